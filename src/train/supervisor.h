@@ -53,7 +53,7 @@ class TraceDesk : public Interface<TraceDesk> {
   virtual void write_part(int64_t step, int rank, const std::string& events) = 0;
 
   // These on rank 0.
-  virtual bool is_asked_for(int64_t step) = 0;
+  virtual bool is_asked_for(int64_t step, bool follows_a_trace) = 0;
   virtual void join_parts(int64_t step) = 0;
   virtual void write_timeline(Json timeline) = 0;
 };

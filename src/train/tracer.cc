@@ -1,5 +1,7 @@
 #include "train/tracer.h"
 
+#include <utility>
+
 #include "train/trace_formats.h"
 
 namespace grappe {
@@ -8,7 +10,7 @@ constexpr double kTimelineSeconds = 60;
 
 bool Tracer::wants_trace(int64_t step) {
   if (worker_.rank() != 0) return false;
-  return pulse_.waiting([&] { return desk_.is_asked_for(step); }) ||
+  return pulse_.waiting([&] { return desk_.is_asked_for(step, is_of_each_kernel_); }) ||
          std::ranges::count(settings_.trace_steps, step) > 0;
 }
 
@@ -29,7 +31,7 @@ void Tracer::end(int64_t step) {
   if (worker_.trace() == nullptr) return;
   const std::vector<StepTrace::Span> spans = worker_.end_trace();
   write_timeline(step, spans);
-  if (!is_of_each_kernel_) return;
+  if (!std::exchange(is_of_each_kernel_, false)) return;
   worker_.run_kernels_singly(false);
   const int rank = worker_.rank();
   pulse_.waiting(

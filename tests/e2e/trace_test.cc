@@ -53,15 +53,22 @@ TEST_F(Tracing, ALiveRunIsTracedOnRequestAndLearnsTheSame) {
   set_crawling(true);
   Process run(at(""), endless({}, 2), on_slow_disk());
   await_step("r", 3);
+  // The run then looks for requests at each step, and so also while it serves this one.
+  write_file_atomically(at("creep"), "");
+  await_step("r", step() + 3);
   const std::string next = succeed({"trace", "r"}).out;
+  std::filesystem::remove(at("creep"));
   EXPECT_EQ(slices_of(at(next.substr(0, next.size() - 1))).size(), 2);
-  const std::string later = std::to_string(step() + 30);
-  EXPECT_THAT(succeed({"trace", "r", "--step", later}).out, testing::EndsWith(later + ".json\n"));
+  const int64_t later = step() + 30;
+  Process neighbour(at(""), {"trace", "r", "--step", std::to_string(later + 1)});
+  EXPECT_THAT(succeed({"trace", "r", "--step", std::to_string(later)}).out,
+              testing::EndsWith(fmt::format("{}.json\n", later)));
+  EXPECT_THAT(neighbour.wait().out, testing::EndsWith(fmt::format("{}.json\n", later + 1)));
   expect_refusal({"trace", "r", "--step", "1"}, "is not to come");
   succeed({"stop", "r"});
   EXPECT_EQ(run.wait().code, 75);
   expect_refusal({"trace", "r"}, "is not live");
-  EXPECT_EQ(entries_of(at("r/traces")).size(), 2);
+  EXPECT_EQ(entries_of(at("r/traces")).size(), 3);
   expect_undisturbed();
 }
 

@@ -23,11 +23,13 @@ void TraceFiles::write_part(int64_t step, int rank, const std::string& events) {
   }
 }
 
-bool TraceFiles::is_asked_for(int64_t step) {
+bool TraceFiles::is_asked_for(int64_t step, bool follows_a_trace) {
   if (!since_look_ || since_look_->seconds() >= kTraceLookSeconds) {
     wanted_ = ControlFolder(directory_).wanted_traces();
     since_look_.emplace();
   }
+  // The step before is still under way, and will answer these when it ends.
+  if (follows_a_trace) std::erase_if(wanted_, [&](int64_t wanted) { return wanted < step; });
   return std::erase_if(wanted_, [&](int64_t wanted) { return wanted <= step; }) > 0;
 }
 

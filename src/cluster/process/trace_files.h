@@ -14,7 +14,7 @@ class TraceFiles : public TraceDesk {
 
   std::string name_of_track(int rank) const override;
   void write_part(int64_t step, int rank, const std::string& events) override;
-  bool is_asked_for(int64_t step) override;
+  bool is_asked_for(int64_t step, bool follows_a_trace) override;
   void join_parts(int64_t step) override;
   void write_timeline(Json timeline) override;
 

@@ -1,7 +1,7 @@
 // Preloaded into grappe. Each line of metrics takes 10 ms, so that a tiny model trains at a pace
 // that leaves the processor to other tests. While a file named "hold" is in the working folder,
 // every sync waits, and the file "held" appears. While there is one named "crawl", a line takes 100
-// ms.
+// ms, and with one named "creep" 250 ms.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -9,10 +9,19 @@
 
 #include <string_view>
 
+namespace {
+
+useconds_t line_microseconds() {
+  if (::access("creep", F_OK) == 0) return 250'000;
+  return ::access("crawl", F_OK) == 0 ? 100'000 : 10'000;
+}
+
+}  // namespace
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" ssize_t write(int descriptor, const void* bytes, size_t size) {
   if (std::string_view(static_cast<const char*>(bytes), size).starts_with(R"({"step":)"))
-    ::usleep(::access("crawl", F_OK) == 0 ? 100'000 : 10'000);
+    ::usleep(line_microseconds());
   return reinterpret_cast<decltype(write)*>(::dlsym(RTLD_NEXT, "write"))(descriptor, bytes, size);
 }
 
