@@ -34,10 +34,11 @@ TEST_F(LiveRun, ShardsComeFromASnapshotAndALoneWorkerFromDisk) {
   EXPECT_EQ(await_event("recovery", "worker 1").at("source"), "snapshot");
   succeed({"resize", "r", "1"});
   await_training(1);
+  const Json reached = lines("r/metrics.jsonl").back().at("step");
   ::kill(pid_of(0), SIGKILL);
   const Json from_start = await_event("recovery", "worker 0");
   EXPECT_EQ(from_start.at("source"), "initial");
-  EXPECT_GE(from_start.at("steps_lost"), 50);
+  EXPECT_GE(from_start.at("steps_lost"), reached);
   await_training(1);
   succeed({"stop", "r"});
   EXPECT_EQ(run.wait().code, 75);
