@@ -10,6 +10,7 @@ from pathlib import Path
 
 import audit_cost
 import chaos as faults
+import chat_data
 import goodput as restarts
 import gpu_speed
 import held_worker
@@ -197,6 +198,16 @@ def pool(_: argparse.Namespace) -> None:
     print_table([shared_pool.row()])
 
 
+def chat(args: argparse.Namespace) -> None:
+    """Rendering and tokenizing conversations, against transformers."""
+    print_table(chat_data.speed_table(Path(os.environ["TRL_TEMPLATES"]), args.rounds))
+
+
+def defaults(_: argparse.Namespace) -> None:
+    """The README's fine-tuning run, at the default learning rate and at higher ones."""
+    print_table(chat_data.quality_table())
+
+
 def prepare(args: argparse.Namespace) -> None:
     """Tokenizing a corpus, and one of ten times its size: against Hugging Face's tokenizers."""
     print_table(preparation.table(args.rounds))
@@ -217,7 +228,7 @@ def watch(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    speed = (single, ops, memory, parallel, exact, apart, prepare, plan, gpu)
+    speed = (single, ops, memory, parallel, exact, apart, prepare, chat, defaults, plan, gpu)
     care = (chaos, goodput, straggler, audit, power, pool, watch)
     benchmarks = {run.__name__: run for run in speed + care}
     parser = argparse.ArgumentParser(

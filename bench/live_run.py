@@ -57,6 +57,7 @@ class LiveRun:
             "train.steps": 10**9,
             "train.micro_batch": shape.micro_batch,
             "optimizer.schedule": "constant",
+            "optimizer.warmup_steps": 0,
             **settings,
         }
         self.file.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in values.items()))
@@ -131,6 +132,6 @@ class LiveRun:
         return event, step_ends()[0] - struck
 
     def weights_hash(self, directory: Path) -> str:
-        self.grappe("export", directory, self.file.parent / "export")
+        self.grappe("export", directory, self.file.parent / "export", "--force")
         weights = self.file.parent / "export/model.safetensors"
         return hashlib.sha256(weights.read_bytes()).hexdigest()

@@ -10,7 +10,7 @@ build_packages=(
   libcli11-dev libcurl4-openssl-dev libdnnl-dev libfmt-dev libgloo-dev libhwy-dev libpcre2-dev
   libsimdjson-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   libcpp-httplib-dev libssl-dev libzstd-dev zlib1g-dev libisal-dev libprotozero-dev prometheus-cpp-dev
-  libgtest-dev libgmock-dev
+  libarchive-dev libgtest-dev libgmock-dev
 )
 
 say() { printf '%s\n' "$*" >&2; }

@@ -8,8 +8,9 @@ grappe_module(device USES graph)
 grappe_module(device/cpu USES device PRIVATE PkgConfig::highway external::dnnl OpenMP::OpenMP_CXX)
 grappe_module(comm USES device)
 grappe_module(comm/gloo USES comm PRIVATE external::gloo)
-grappe_module(data USES config SUBFOLDERS read tokenizer
-  PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson ZLIB::ZLIB PkgConfig::zstd)
+grappe_module(data USES config SUBFOLDERS chat jinja read tokenizer
+  PRIVATE PkgConfig::archive PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson ZLIB::ZLIB
+  PkgConfig::zstd)
 grappe_module(state USES data models SUBFOLDERS export PRIVATE CURL::libcurl)
 grappe_module(plan USES device models)
 grappe_module(observe USES base PRIVATE PkgConfig::isal external::prometheus-cpp-core)

@@ -56,6 +56,9 @@ target_compile_options(e2e_tests PRIVATE -O0)
 add_dependencies(e2e_tests grappe_cli write_faults slow_disk fake_gpus fake_nvml)
 gtest_discover_tests(e2e_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
+add_executable(render_template interop/render_template.cc)
+target_link_libraries(render_template PRIVATE grappe_data)
+
 add_library(fuzz_main OBJECT fuzz/main.cc)
 target_link_libraries(fuzz_main PUBLIC test_support)
 if(GRAPPE_FUZZ)

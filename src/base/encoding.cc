@@ -24,7 +24,8 @@ const char* wide_encoding(std::string_view front) {
 
 Utf8Converter::Utf8Converter(const char* encoding) : converter_(nullptr, iconv_close) {
   iconv_t opened = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(opened) == -1) fail("this system's iconv lacks {}", encoding);
+  if (reinterpret_cast<intptr_t>(opened) == -1)
+    reject("this system's iconv knows no encoding {}. `iconv --list` shows their names", encoding);
   converter_.reset(opened);
 }
 
@@ -38,6 +39,13 @@ bool Utf8Converter::convert(std::string_view& in, std::span<char>& out) {
   in.remove_prefix(in.size() - left);
   out = out.last(room);
   return is_valid;
+}
+
+void Utf8Converter::finish(std::span<char>& out) {
+  char* to = out.data();
+  size_t room = out.size();
+  iconv(converter_.get(), nullptr, nullptr, &to, &room);
+  out = out.last(room);
 }
 
 std::string to_utf8(std::string_view text, std::string_view origin) {

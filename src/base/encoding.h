@@ -16,6 +16,8 @@ class Utf8Converter {
 
   // Moves both past what it has used. False at bytes that are not of the encoding.
   bool convert(std::string_view& in, std::span<char>& out);
+  // Some encodings hold a letter back until they know that no accent follows.
+  void finish(std::span<char>& out);
 
  private:
   std::unique_ptr<void, int (*)(void*)> converter_;

@@ -28,6 +28,8 @@ std::optional<double> parse_number(std::string_view text);  // a finite one
 // What a clone has in place of a large file begins so.
 constexpr std::string_view kLfsPointer = "version https://git-lfs";
 
+size_t edit_distance(std::string_view from, std::string_view to);
+
 // The candidate that is the fewest edits away.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
 

@@ -12,8 +12,16 @@
 namespace grappe::cli {
 namespace {
 
-void add_step(CLI::App& command, std::optional<int64_t>& step) {
-  add_number(command, "--step", step, INT64_MAX, "The checkpoint to take (default: the newest)");
+void add_step(CLI::App& command, StepChoice& choice) {
+  const auto take = [&choice](const std::string& text) {
+    choice = {parse_integer(text), text == "best"};
+    if (!choice.is_best && choice.step.value_or(0) < 1)
+      throw CLI::ValidationError("--step", "expected a whole number from 1, or best");
+  };
+  command
+      .add_option_function<std::string>(
+          "--step", take, "The checkpoint, or best by held-out loss (default: the newest)")
+      ->type_name("N");
 }
 
 class CommandLine {
@@ -25,7 +33,9 @@ class CommandLine {
     app_.footer(
         "Exit codes: 0 done; 1 failed, and a retry may help; 2 the input is wrong; 75 stopped and "
         "saved.");
+    add_init();
     add_training_commands();
+    add_branch();
     add_plan();
     add_steering_commands();
     add_launching_commands();
@@ -81,8 +91,8 @@ class CommandLine {
         add_command("train", "Start a run, resume it, or join it",
                     "run.toml --workers 2 --set train.steps=100", [this] { return train(run_); });
     CLI::App& preparer =
-        add_command("prepare", "Tokenize a run's data into the cache", "run.toml --out tokens.npy",
-                    [this] { return prepare(run_, tokens_out_); });
+        add_command("prepare", "Tokenize a run's data into the cache, or show what is trained",
+                    "run.toml --show 2", [this] { return prepare(run_, prepare_); });
     CLI::App& printer = add_command("program", "Print the instructions of one rank's step",
                                     "run.toml --workers 4 --rank 3 --set parallel.pipeline=2",
                                     [this] { return print_program(run_, rank_); });
@@ -97,11 +107,45 @@ class CommandLine {
     add_store(trainer, run_.store);
     add_text(trainer, "--relative-to", run_.folder, "FOLDER",
              "Read paths as if the run file lay there");
-    preparer.add_option("--out", tokens_out_, "Also write the ids of data.train here")
+    preparer.add_option("--out", prepare_.out, "Also write the ids of data.train here")
         ->type_name("FILE.npy");
+    add_number(preparer, "--show", prepare_.show, INT64_MAX,
+               "Print the first N records as the model sees them");
+    add_number(preparer, "--step", prepare_.step, 1'000'000'000'000,
+               "Print that step's samples instead");
+    preparer.add_flag("--json", prepare_.json, "Print their input_ids and labels, one line each");
     printer.add_option("--rank", rank_, "The rank (default: 0)")
         ->transform(whole_number(0, kMaxLocalWorkers))
         ->type_name("N");
+  }
+
+  void add_init() {
+    CLI::App& command =
+        add_command("init", "Write a run file for a model and its data",
+                    "--model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl",
+                    [this] { return init(init_); });
+    command.add_option("RUN.toml", init_.file, "The file to write (default: run.toml)")
+        ->type_name("");
+    command.add_option("--model", init_.model, "A Hugging Face folder or a hub id")
+        ->required()
+        ->type_name("M");
+    add_repeated(command, "--data", init_.data, "PATH", "A file, folder, pattern or hf:// address");
+    command.get_option("--data")->required();
+    add_repeated(command, "--set", init_.settings, "data.KEY=VALUE",
+                 "One more key that says how the data is read");
+    command.add_flag("--lora", init_.lora)->group("");
+  }
+
+  void add_branch() {
+    CLI::App& command =
+        add_command("branch", "Start a new run from a checkpoint, optimizer state included",
+                    "runs/demo runs/longer --step 500", [this] { return branch(branch_); });
+    command.add_option("RUN_DIR", branch_.run_dir, "The run directory, or its run file")
+        ->required()
+        ->type_name("");
+    command.add_option("NEW_DIR", branch_.out, "A new or empty folder")->required()->type_name("");
+    add_step(command, branch_.step);
+    add_overrides(command, branch_.overrides);
   }
 
   void add_plan() {
@@ -234,6 +278,7 @@ class CommandLine {
     add_text(command, "--prompt-field", eval_.prompt_field, "NAME", "As data.prompt_field");
     add_text(command, "--completion-field", eval_.completion_field, "NAME",
              "As data.completion_field");
+    add_text(command, "--encoding", eval_.encoding, "NAME", "As data.encoding");
     add_inference_options(command);
   }
 
@@ -281,7 +326,7 @@ class CommandLine {
         ->type_name("");
     command
         .add_option("OUT", export_.out,
-                    "A new or empty folder, a file for GGUF, or an earlier export")
+                    "A new or empty folder, a file for GGUF, or this run's earlier export")
         ->required()
         ->type_name("");
     add_precision(command, "--dtype", export_.precision, "The type of the weights (default: fp32)");
@@ -293,6 +338,7 @@ class CommandLine {
         ->transform(whole_number(1, 1'000'000'000))
         ->type_name("N");
     add_step(command, export_.step);
+    command.add_flag("--force", export_.force, "Replace another run's export");
     add_overrides(command, export_.overrides);
   }
 
@@ -304,7 +350,9 @@ class CommandLine {
   LaunchOptions launch_;
   int max_age_s_ = 30;
   SteerArguments steer_;
-  std::string tokens_out_;
+  InitArguments init_;
+  PrepareArguments prepare_;
+  BranchArguments branch_;
   int rank_ = 0;
   InferenceArguments inference_;
   EvalArguments eval_;

@@ -22,6 +22,34 @@ struct RunArguments {
   std::optional<std::string> folder;
 };
 
+struct InitArguments {
+  std::string file = "run.toml";
+  std::string model;
+  std::vector<std::string> data;
+  std::vector<std::string> settings;  // of [data]
+  bool lora = false;
+};
+
+struct PrepareArguments {
+  std::string out;
+  std::optional<int64_t> show;
+  std::optional<int64_t> step;
+  bool json = false;
+};
+
+// What --step names. With neither, the newest checkpoint.
+struct StepChoice {
+  std::optional<int64_t> step;
+  bool is_best = false;
+};
+
+struct BranchArguments {
+  std::string run_dir;
+  std::vector<std::string> overrides;
+  std::string out;
+  StepChoice step;
+};
+
 struct SubmitArguments {
   Submission submission;
   bool prints = false;
@@ -52,7 +80,7 @@ struct DoctorArguments {
 struct InferenceArguments {
   std::string model;  // a run directory, a run file, a Hugging Face folder or a hub id
   std::vector<std::string> overrides;
-  std::optional<int64_t> step;
+  StepChoice step;
   std::optional<int> workers;
   std::optional<int> tensor;
   std::optional<int> pipeline;
@@ -69,6 +97,7 @@ struct EvalArguments {
   std::optional<std::string> field;
   std::optional<std::string> prompt_field;
   std::optional<std::string> completion_field;
+  std::optional<std::string> encoding;
 };
 
 struct GenerateArguments {
@@ -85,7 +114,8 @@ struct ExportArguments {
   Precision precision = Precision::fp32;
   std::optional<bool> is_gguf;
   int64_t max_shard_mb = 5000;
-  std::optional<int64_t> step;
+  StepChoice step;
+  bool force = false;
 };
 
 // Of the commands that look at a live run, or change it.
@@ -117,7 +147,9 @@ ExitCode drain(const SteerArguments& arguments);
 ExitCode power(const SteerArguments& arguments);
 ExitCode quarantine(const SteerArguments& arguments);
 ExitCode stop(const SteerArguments& arguments);
-ExitCode prepare(const RunArguments& arguments, const std::string& out);
+ExitCode init(const InitArguments& arguments);
+ExitCode branch(const BranchArguments& arguments);
+ExitCode prepare(const RunArguments& run, const PrepareArguments& arguments);
 ExitCode print_program(const RunArguments& arguments, int rank);
 ExitCode eval(const InferenceArguments& inference, const EvalArguments& arguments);
 ExitCode generate(const InferenceArguments& inference, const GenerateArguments& arguments);

@@ -1,20 +1,25 @@
 #include <cmath>
 
 #include "base/console.h"
+#include "base/system.h"
 #include "cli/inference.h"
+#include "state/hub_data.h"
 #include "train/evaluation.h"
 #include "train/training_inputs.h"
 
 namespace grappe::cli {
 
 ExitCode eval(const InferenceArguments& inference_arguments, const EvalArguments& arguments) {
-  find_corpus_files("", arguments.data, "--data");  // before a model is fetched
+  HubPins pins;
+  const DataPlaces places = data_places("", pins);
+  find_corpus_files(places, arguments.data, Purpose::evaluation);  // before a model is fetched
   Inference inference(inference_arguments);
   const ModelDescription& model = inference.model();
   DataSection data =
       inference.run()
           ? inference.run()->evaluation_defaults()
-          : DataSection{.seq_len = std::min(DataSection().seq_len, model.config.max_positions)};
+          : DataSection{.seq_len = std::min(DataSection().seq_len, model.config.max_positions),
+                        .template_time = static_cast<int64_t>(unix_seconds()) / 86'400 * 86'400};
   if (!arguments.data.empty()) {
     data.eval.clear();
     for (const std::string& path : arguments.data) data.eval.push_back({{path}});
@@ -30,15 +35,20 @@ ExitCode eval(const InferenceArguments& inference_arguments, const EvalArguments
   }
   data.seq_len = arguments.seq_len.value_or(data.seq_len);
   data.field = arguments.field.value_or(data.field);
-  data.prompt_field = arguments.prompt_field.value_or(data.prompt_field);
+  if (arguments.prompt_field) data.prompt_field = {*arguments.prompt_field};
   data.completion_field = arguments.completion_field.value_or(data.completion_field);
-
-  const std::vector<Corpus> corpora = find_corpora("", data.eval, data, "the data");
-  Dataset dataset = load_dataset(corpora, data, model.token_space(), {}, "the data");
-  if (data.held_out > 0) dataset = dataset.split_off(data.held_out);
+  data.encoding = arguments.encoding.value_or(data.encoding);
+  const std::vector<Corpus> corpora = find_corpora(places, data).eval;
+  const std::vector<TokenizedPart> parts =
+      tokenize(corpora, data, model.token_space(), {}, "the data");
+  if (!inference.run() && !arguments.seq_len) {
+    for (const TokenizedPart& part : parts)
+      data.seq_len = std::max(data.seq_len, std::min(part.longest - 1, model.config.max_positions));
+  }
+  const auto [rest, held_out] = cut_into_samples(parts, data, data.held_out, "the data");
+  const Dataset& dataset = data.held_out > 0 ? held_out : rest;
   dataset.require_samples("the data");
   const int64_t samples = std::min(dataset.samples(), arguments.samples.value_or(INT64_MAX));
-
   const Workload work{.model = model.config,
                       .seq_len = data.seq_len,
                       .batch = samples,
@@ -49,17 +59,18 @@ ExitCode eval(const InferenceArguments& inference_arguments, const EvalArguments
     if (std::isnan(result.loss))
       reject("the model's output is not finite: its weights are damaged");
     if (worker.rank() != 0) return;
-    const double perplexity = std::exp(result.loss);
     if (inference_arguments.json) {
-      write_result(to_text({{"loss", result.loss},
-                            {"perplexity", perplexity},
-                            {"tokens", result.tokens},
-                            {"samples", result.samples}}) +
-                   "\n");
-    } else {
-      write_result(fmt::format("loss {:.6f}  perplexity {:.4f}  tokens {}\n", result.loss,
-                               perplexity, result.tokens));
+      Json json = to_json(result);
+      json["samples"] = result.samples;
+      return write_result(to_text(json) + "\n");
     }
+    const auto line = [](double loss, int64_t tokens) {
+      return fmt::format("loss {:.6f}  perplexity {:.4f}  tokens {}\n", loss, std::exp(loss),
+                         tokens);
+    };
+    write_result(line(result.loss, result.tokens));
+    for (const auto& [name, loss, tokens] : result.sets)
+      write_result("  " + name + ": " + line(loss, tokens));
   });
 }
 

@@ -6,6 +6,7 @@ namespace grappe::cli {
 
 std::optional<RunDirectory> find_run(const std::string& argument,
                                      std::span<const std::string> overrides) {
+  reject_url(argument);
   if (is_run_file(argument)) {
     RunDirectory run(load_run_file(argument, overrides).run.dir);
     if (!run.exists())
@@ -34,6 +35,10 @@ RunDirectory require_run(const std::string& argument, std::span<const std::strin
         "tokenized",
         argument);
   return *run;
+}
+
+std::optional<int64_t> step_of(const StepChoice& choice, const RunDirectory& run) {
+  return choice.is_best ? run.best_step() : choice.step;
 }
 
 }  // namespace grappe::cli

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "cli/commands.h"
 #include "state/run_directory.h"
 
 namespace grappe::cli {
@@ -16,5 +17,8 @@ std::optional<RunDirectory> find_run(const std::string& argument,
 
 // Rejects what is no run.
 RunDirectory require_run(const std::string& argument, std::span<const std::string> overrides);
+
+// Nothing stands for the newest checkpoint.
+std::optional<int64_t> step_of(const StepChoice& choice, const RunDirectory& run);
 
 }  // namespace grappe::cli

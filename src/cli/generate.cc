@@ -35,7 +35,7 @@ ExitCode generate(const InferenceArguments& inference_arguments,
   if (arguments.prompt_ids.empty())
     tokenizer.emplace(Tokenizer::parse(model.tokenizer_json(), model.tokenizer_origin));
   const GenerationRequest request{prompt_of(arguments, model, tokenizer), arguments.max_tokens,
-                                  model.stop_ids(), arguments.sampling};
+                                  model.tokens.stop_ids, arguments.sampling};
   const Workload work = generation_workload(model.config, request);
 
   return inference.with_workers(work, [&](Worker& worker) {

@@ -24,7 +24,7 @@ Inference::Inference(const InferenceArguments& arguments)
       run_(find_run(arguments.model, arguments.overrides)),
       model_(describe_model(run_ ? run_->model_folder().string() : arguments.model)) {
   if (run_) model_.name = run_->path();
-  if (!run_ && arguments.step)
+  if (!run_ && (arguments.step.step || arguments.step.is_best))
     reject("--step needs a run directory, and {} is none", arguments.model);
 }
 
@@ -39,7 +39,7 @@ ExitCode Inference::with_workers(const Workload& work, const std::function<void(
   const Layout layout =
       choose_layout(work, wishes, site_of(*hardware.backend, memory_limits(), workers)).layout;
   const std::shared_ptr<const TensorSource> weights =
-      run_ ? run_->open_checkpoint(arguments_.step).tensors(Storage::weights)
+      run_ ? run_->open_checkpoint(step_of(arguments_.step, *run_)).tensors(Storage::weights)
            : open_pretrained(model_.folder.value(), model_.tensors()).source;
 
   run_workers(hardware, [&](const WorkerEnvironment& environment) {

@@ -15,22 +15,30 @@ namespace {
 constexpr int64_t kMaxPlannedWorkers = 1'000'000;
 
 // A cluster's run is often planned where its corpus is not.
-Workload workload_to_plan(const RunConfig& config) {
+std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
   try {
-    return TrainingInputs(config).workload(config);
+    TrainingInputs inputs(config);
+    inputs.decide_quickly();
+    return {inputs.config, inputs.workload()};
   } catch (const InputError& error) {
     RunConfig bare = config;
     bare.data.train.clear();
     bare.data.eval.clear();
+    bare.data.chat_template = "model";
+    // Its length is then unknown, unless it is in steps or tokens.
+    if (bare.train.tokens == 0) bare.open.steps = false;
     if (config.data.tokenizer == "model" || !config.model.from.empty() ||
         Json::parse(config.model.config_json).contains("vocab_size"))
       bare.data.tokenizer = "bytes";
-    Workload work = TrainingInputs(bare).workload(config);
+    TrainingInputs inputs(bare);
+    inputs.estimate_settings();
+    Workload work = inputs.workload();
+    work.evaluates = config.data.evaluates();
     note(
         "warning: this plan is made without the data, as if that were plain text. `grappe train` "
         "would stop: {}",
         error.what());
-    return work;
+    return {inputs.config, work};
   }
 }
 
@@ -79,6 +87,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
     layouts.push_back(
         {{"layout", layout.describe()},
          {"data", layout.data()},
+         {"idle_workers", idle_workers(layout, work.batch)},
          {"settings", settings_of(layout)},
          {"slow_paths", slow_paths_of(work, layout, site.backend)},
          {"peak_bytes", plan.memory.peak_bytes},
@@ -152,12 +161,12 @@ Json plan_for_this_machine(const RunConfig& config, const Workload& work,
 }  // namespace
 
 ExitCode plan(const RunArguments& run, const PlanArguments& arguments) {
-  const RunConfig config = load_run_file(run.file, run.overrides);
+  const RunConfig written = load_run_file(run.file, run.overrides);
   ClusterDescription cluster =
       arguments.cluster ? load_cluster(*arguments.cluster) : ClusterDescription();
   Reliability& reliability = cluster.reliability;
   reliability.node_mtbf_hours = arguments.node_mtbf_hours.value_or(reliability.node_mtbf_hours);
-  const Workload work = workload_to_plan(config);
+  const auto [config, work] = run_to_plan(written);
   const Json plans = arguments.cluster
                          ? plan_for_cluster(config, work, cluster, run.workers)
                          : plan_for_this_machine(config, work, reliability, run.workers);

@@ -44,6 +44,15 @@ std::string remarks(const Json& layouts) {
                             format_bytes(copies_bytes))
               : "the host has no room for copies of the state, so a failure costs the steps since "
                 "the last checkpoint.\n";
+  for (int number = 1; const Json& layout : layouts) {
+    if (layout["idle_workers"] > 0) {
+      text += fmt::format(
+          "Layout {} leaves {} idle: it has more data ranks than micro-batches. Raise "
+          "train.batch.\n",
+          number, count_of(layout["idle_workers"], "worker"));
+    }
+    ++number;
+  }
   const double gain =
       layouts.size() > 1
           ? layouts[0]["step_s"].get<double>() / layouts[1]["step_s"].get<double>() - 1

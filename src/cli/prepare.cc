@@ -2,17 +2,21 @@
 
 #include "base/console.h"
 #include "cli/commands.h"
+#include "cli/show_data.h"
 #include "config/run_file.h"
 #include "train/training_inputs.h"
 
 namespace grappe::cli {
 
-ExitCode prepare(const RunArguments& arguments, const std::string& out) {
+ExitCode prepare(const RunArguments& run, const PrepareArguments& arguments) {
+  const std::string& out = arguments.out;
+  reject_url(out);
+  if (arguments.json && !arguments.show && !arguments.step) reject("--json needs --show N");
   if (!out.empty() && Path(out).extension() != ".npy")
     reject("--out must name a .npy file, not {}", out);
-  const RunConfig config = load_run_file(arguments.file, arguments.overrides);
-  const TrainingInputs inputs(config);
-  for (const std::vector<Corpus>* corpora : {&inputs.train, &inputs.eval}) {
+  TrainingInputs inputs(load_run_file(run.file, run.overrides), arguments.show || arguments.step);
+  const RunConfig& config = inputs.config;
+  for (const std::vector<Corpus>* corpora : {&inputs.corpora.train, &inputs.corpora.eval}) {
     for (const Corpus& corpus : *corpora) {
       const auto is_out = [&](const Path& file) {
         std::error_code absent;
@@ -28,12 +32,18 @@ ExitCode prepare(const RunArguments& arguments, const std::string& out) {
     if (dataset.samples() == 0)
       note("warning: data.{} gives no sample, so `train` will refuse it", name);
   };
-  const TrainingData data = inputs.load_data(config);
-  report("train", data.train);
-  if (config.data.evaluates()) report("eval", data.eval);
+  const TrainingData data = inputs.load_data(arguments.step.has_value());
+  if (arguments.step) {
+    show_step(inputs, data, *arguments.step, arguments.show.value_or(INT64_MAX), arguments.json);
+  } else if (arguments.show) {
+    show_records(inputs, data, *arguments.show, arguments.json);
+  } else {
+    report("train", data.train);
+    if (config.data.evaluates()) report("eval", data.eval);
+  }
   if (!out.empty()) {
     make_folders(std::filesystem::absolute(out).parent_path());
-    data.train.write_npy(out, inputs.model.config.vocabulary);
+    write_npy(data.train.tokenized(), out, inputs.model.config.vocabulary);
   }
   return ExitCode::done;
 }

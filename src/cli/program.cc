@@ -10,7 +10,9 @@ ExitCode print_program(const RunArguments& arguments, int rank) {
   const RunConfig config = load_run_file(arguments.file, arguments.overrides);
   const Hardware hardware = choose_hardware(config.run, arguments.workers);
   if (rank >= hardware.workers) reject("--rank {} needs --workers {} or more", rank, rank + 1);
-  const Workload work = TrainingInputs(config).workload(config);
+  TrainingInputs inputs(config);
+  if (!inputs.is_shape_decided()) inputs.decide_quickly();
+  const Workload work = inputs.workload();
   const Site site = site_of(*hardware.backend, memory_limits(), hardware.workers);
   const Layout layout =
       choose_layout(work, wishes_at_next_start(config, hardware.workers), site).layout;

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/find_run.h"
 #include "cluster/show/overview.h"
+#include "config/run_file.h"
 #include "observe/page.h"
 
 namespace grappe::cli {
@@ -14,6 +15,7 @@ ExitCode write_report(const SteerArguments& arguments) {
     write_result(page);
     return ExitCode::done;
   }
+  reject_url(arguments.out.value_or(""));
   Path path = arguments.out.value_or(run.path());
   if (std::filesystem::is_directory(path)) path /= "report.html";
   if (std::filesystem::is_other(path))

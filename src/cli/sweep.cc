@@ -10,6 +10,7 @@ namespace grappe::cli {
 ExitCode run_sweep(const Submission& each, const SweepArguments& arguments) {
   const auto first = sweep::trials_of(arguments.space).front();
   const RunConfig config = load_run_file(each.file, each.overrides + first);
+  reject_url(arguments.folder);
   const Path folder = arguments.folder.empty()
                           ? Path((config.run.dir / "").parent_path()) += "-sweep"
                           : Path(arguments.folder);

@@ -2,6 +2,7 @@
 
 #include "base/console.h"
 #include "base/hash.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "base/version.h"
 
@@ -10,6 +11,12 @@ namespace {
 
 constexpr const char* kDirectoryKey =
     "the id of run.dir, which must be one folder on a shared file system,";
+
+// A store that the user named is likely misnamed if it is silent. A job's own is just not up yet.
+double store_patience_s(double usual_s) {
+  constexpr double kStartSeconds = 180;
+  return environment(kStoreStartsVariable).empty() ? usual_s : std::max(usual_s, kStartSeconds);
+}
 
 [[noreturn]] void reject_differing(const EtcdStore::Incumbent& run) {
   reject(
@@ -51,7 +58,7 @@ std::string key_prefix(const RunConfig& config) {
 NetworkInterface reach_store(EtcdClient& client, const ClusterSection& cluster) {
   std::optional<NetworkInterface> interface;
   if (!cluster.interface.empty()) interface = find_interface(cluster.interface);
-  const std::vector<std::string> advertised = client.connect(cluster.timeout_s);
+  const std::vector<std::string> advertised = client.connect(store_patience_s(cluster.timeout_s));
   if (!interface) interface = interface_towards(cluster.store.endpoints);
   // On etcd's own machine its name may resolve to loopback. Others know it as it advertises itself.
   if (!interface) interface = interface_towards(advertised);
@@ -64,6 +71,8 @@ Json identity_of(const TrainingRun& run, const Hardware& hardware,
   for (const auto& [key, value] : run.record["model"].items())
     identity["the model's " + key] = value;
   identity["data.train"] = run.record["data"]["data.train"];
+  for (const char* key : {"seq_len", "batch", "steps", "lr", "warmup_steps"})
+    identity[fmt::format("the run's {}", key)] = run.record["resolved"][key];
   if (run.work.evaluates) identity["data.eval"] = run.data.eval.describe();
   identity["the build"] = fmt::format("{} with the hash {}", build_description(),
                                       to_hex(hash_of(MappedFile("/proc/self/exe").text())));
@@ -91,7 +100,8 @@ bool enter_run(EtcdStore& store, PeerClient& peers, const Member& self, double t
           "read and write the run's key prefix",
           error.what());
     } catch (const NetworkError& error) {
-      if (is_last_try) fail("the store does not answer: {}", error.what());
+      if (waited.seconds() > store_patience_s(patience_s))
+        fail("the store does not answer: {}", error.what());
     }
   }
   return false;

@@ -9,6 +9,9 @@
 
 namespace grappe {
 
+// Set in the jobs of `submit` that bring their own store, which starts when the machines do.
+constexpr const char* kStoreStartsVariable = "GRAPPE_STORE_STARTS";
+
 // Empty for a run on one machine.
 std::string key_prefix(const RunConfig& config);
 

@@ -154,7 +154,9 @@ class AgentLoop {
     if (outcome.code == ExitCode::done && directive->last_loaded == 0) {
       note("{} is already at step {}. Raise {} to go on", run_.config.run.dir.string(),
            saved_step(),
-           run_.config.train.stop_at < run_.config.train.steps ? "train.stop_at" : "train.steps");
+           run_.config.train.stop_at < run_.config.train.steps
+               ? "train.stop_at"
+               : "train.steps, train.epochs or train.tokens");
       return outcome.code;
     }
     if (run_ends || run_.config.cluster.store.endpoints.empty()) {

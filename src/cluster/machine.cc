@@ -10,15 +10,6 @@
 #include "cluster/show/page_server.h"
 
 namespace grappe {
-namespace {
-
-Json last_numerics(const RunConfig& config) {
-  const std::optional<Checkpoint> newest = RunDirectory(config.run.dir).newest_manifest();
-  return newest ? member(newest->record(), "numerics") : Json();
-}
-
-}  // namespace
-
 ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
   const ClusterSection& cluster = config.cluster;
   const bool is_alone = cluster.store.endpoints.empty();
@@ -27,16 +18,20 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
   check_listen_address(config.observe.listen);
   DevicePool pool(config, hardware);
   TrainingInputs inputs(config);
-  Planner planner(config, inputs.workload(config), hardware, last_numerics(config));
+  check_for_any_size(config, inputs.workload());
+  std::optional<Planner> planner;
+  const auto plan = [&](const Workload& work) {
+    planner.emplace(inputs.config, work, hardware, inputs.stored.part("numerics"));
+  };
   NetworkInterface interface;
   if (!is_alone) {
     // Gone again before the fork, with its connections and the threads that look names up.
     EtcdClient client(cluster);
     interface = reach_store(client, cluster);
   }
-  const TrainingRun run = open_run(config, inputs, key_prefix(config));
+  const TrainingRun run = open_run(inputs, key_prefix(config), plan);
   const ControlFolder::Keys keys = ControlFolder(run.directory).open();
-  announce(run, inputs.model);
+  announce(run, inputs);
 
   const HeldSignals signals;
   PeerClient peers(keys.secret, interface, cluster.timeout_s);
@@ -56,7 +51,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
                     .address = server.address(),
                     .workers = pool.offer().workers,
                     .most_workers = pool.offer().most_workers,
-                    .memory_bytes = planner.memory_bytes(),
+                    .memory_bytes = planner.value().memory_bytes(),
                     .page = page.url()};
   std::unique_ptr<Store> store = make_embedded_store();
   if (!is_alone) {
@@ -69,7 +64,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
     store = std::move(etcd);
   }
   LocalCrew crew(run, self.id, interface, nursery, vault, pool, warden);
-  RunOffice office(run, hardware, planner);
+  RunOffice office(run, hardware, *planner);
   return run_agent(run, signals, self, *store, crew, office);
 }
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cluster/generation_files.h"
 #include "models/decoder.h"
+#include "state/branch.h"
 #include "train/run_record.h"
 
 namespace grappe {
@@ -37,7 +38,7 @@ Office::Claim RunOffice::claim(int64_t generation) {
       fence.detach_writers(directory.events_file());
     }
     directory.checkpoints(generation).remove_unfinished();
-    if (is_first) directory.describe(run_.model_files, run_.evaluation_defaults);
+    if (is_first) directory.describe(run_.model_files, run_.evaluation_defaults, run_.settings);
     log_.emplace(run_.open_log(generation));
     log_->mend();
     return Claim{read_roster(fence).value_or(Roster()),
@@ -55,7 +56,9 @@ int64_t RunOffice::saved_step(int64_t trusted_step) {
     std::vector<std::pair<int64_t, std::string>> damage;
     const std::optional<Checkpoint> newest = folder.open_newest(
         [&](int64_t step, const std::string& why) { damage.emplace_back(step, why); });
-    for (const char* part : {"model", "data"}) check_same(newest.value(), part, run_.record[part]);
+    check_same(newest.value(), "model", run_.record["model"]);
+    if (newest->step() != branch_step(run_.directory))
+      check_same(*newest, "data", run_.record["data"]);
     for (const auto& [step, why] : damage) {
       folder.set_aside(step);
       note("warning: {}; going back to the checkpoint before step {}", why, step);
@@ -87,6 +90,10 @@ void RunOffice::announce(const Roster& roster) {
   const char* precision = precision_name(layout.type);
   note("layout: {} on {} in {}; {}; up to {} each", count_of(layout.workers(), "worker"), device,
        precision, layout.describe(), format_bytes(plan.memory.peak_bytes));
+  if (const int idle = idle_workers(layout, run_.work.batch); idle > 0) {
+    note("warning: train.batch = {} leaves {} without a sequence. Raise it, or use fewer workers",
+         run_.work.batch, count_of(idle, "worker"));
+  }
   if (layout.apart && layout.replicas == 1) {
     note(
         "warning: parallel.sync_every is above 1 with one replica: it saves no traffic, and its "

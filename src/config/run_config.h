@@ -41,13 +41,19 @@ struct DataSource {
   std::vector<std::string> paths;  // files, folders or glob patterns, as written
   double weight = 0;               // 0: it is not part of a mixture
   std::string field{};             // in place of data.field
+  std::string name{};              // of an evaluation set that is also reported alone
   bool operator==(const DataSource&) const = default;
 };
 
 struct FieldNames {
-  std::string text = "text";
-  std::string prompt = "prompt";
+  std::string text{};  // empty: "text", unless the records have answers
+  std::vector<std::string> prompt = {"prompt"};
   std::string completion = "completion";
+
+  std::string_view text_field() const { return text.empty() ? "text" : std::string_view(text); }
+  bool names_answers() const {
+    return prompt != FieldNames().prompt || completion != FieldNames().completion;
+  }
 };
 
 struct DataSection {
@@ -56,13 +62,18 @@ struct DataSection {
   std::string tokenizer = "model";
   int64_t seq_len = 1024;
   bool shuffle = true;
-  std::string field{};  // empty: "text", unless the records have answers
-  std::string prompt_field = FieldNames().prompt;
+  std::string chat_template = "model";
+  std::string encoding = "utf-8";
+  std::string field{};
+  std::vector<std::string> prompt_field = FieldNames().prompt;
   std::string completion_field = FieldNames().completion;
   double held_out = 0;
   bool isolate = false;
   bool skip_broken = false;
   bool skips_overlong = false;
+  // No run file sets these two. They are stored with a run.
+  bool holds_out_documents = true;  // or samples
+  int64_t template_time = 0;        // the chat template's date, in seconds since 1970
 
   bool evaluates() const { return !eval.empty() || held_out > 0; }
   bool operator==(const DataSection&) const = default;
@@ -70,6 +81,8 @@ struct DataSection {
 
 struct TrainSection {
   int64_t steps = 1000;
+  double epochs = 0;   // where the run file gives the length so
+  int64_t tokens = 0;  // likewise
   int64_t batch = 32;
   std::optional<int> micro_batch{};
   std::optional<Precision> precision{};
@@ -81,11 +94,23 @@ struct TrainSection {
   bool operator==(const TrainSection&) const = default;
 };
 
+// After a run was made longer, the rate climbs from the one that it had at this step.
+struct RateRamp {
+  int64_t step = 0;  // 0: there is none
+  double rate = 0;
+
+  bool operator==(const RateRamp&) const = default;
+};
+
 struct OptimizerSection {
   double lr = 3e-4;
   double min_lr = 0;
   Schedule schedule = Schedule::cosine;
   int64_t warmup_steps = 0;
+  double warmup_share = 0;  // where the run file gives it so
+  // No run file sets these two.
+  RateRamp ramp{};
+  int64_t origin = 0;  // the step after which a branch began the schedule anew
   double beta1 = 0.9;
   double beta2 = 0.95;
   double eps = 1e-8;
@@ -107,7 +132,7 @@ struct ParallelSection {
   bool operator==(const ParallelSection&) const = default;
 };
 
-// One of the two is set.
+// At most one of the two is set. With neither, the run decides by time.
 struct Interval {
   int64_t steps = 0;
   double seconds = 0;
@@ -121,7 +146,7 @@ struct EvalSection {
 };
 
 struct CheckpointSection {
-  Interval every{.steps = 500};
+  Interval every{};
   int64_t keep = 3;
   bool operator==(const CheckpointSection&) const = default;
 };
@@ -186,6 +211,18 @@ struct ObserveSection {
   bool operator==(const ObserveSection&) const = default;
 };
 
+// The settings that are still to be decided from the model, the data or the run's checkpoint.
+// Until then, each holds a stand-in.
+struct OpenSettings {
+  bool seq_len = false;
+  bool steps = false;
+  bool batch = false;
+  bool lr = false;
+  bool warmup_steps = false;
+
+  bool operator==(const OpenSettings&) const = default;
+};
+
 struct RunConfig {
   Path folder;  // of the run file; its paths are relative to this
   RunSection run;
@@ -200,6 +237,7 @@ struct RunConfig {
   HealthSection health;
   PowerSection power;
   ObserveSection observe;
+  OpenSettings open;
   // As written, by key: the settings that all machines of a run must agree on.
   std::map<std::string, std::string> common;
   bool operator==(const RunConfig&) const = default;

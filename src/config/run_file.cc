@@ -7,27 +7,31 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "config/key_hints.h"
 #include "config/setting.h"
+#include "config/spellings.h"
 #include "config/toml_text.h"
 
 namespace grappe {
 namespace {
 
-template <size_t N>
-using Names = std::array<std::string_view, N>;
-constexpr Names<2> kDevices = {"cpu", "cuda"};
-constexpr Names<2> kInits = {"pretrained", "random"};
-constexpr Names<2> kOverlongPolicies = {"truncate", "skip"};
-constexpr Names<2> kPrecisions = {"fp32", "bf16"};
-constexpr Names<4> kSchedules = {"cosine", "linear", "wsd", "constant"};
-constexpr Names<3> kShards = {"none", "optimizer", "all"};
-constexpr Names<2> kRecomputes = {"none", "block"};
-constexpr Names<3> kPipelineSchedules = {"1f1b", "interleaved", "zero-bubble"};
-constexpr Names<3> kStepPolicies = {"stop", "skip", "apply"};
-
 constexpr int64_t kMaxSteps = 1'000'000'000'000;
 constexpr int kMaxBatch = 1'000'000;
 constexpr int kMaxWorkers = 1'000'000;
+
+template <class Field, class Value>
+void decide(Field& field, bool& is_open, std::optional<Value> value) {
+  is_open = !value;
+  if (value) field = *value;
+}
+
+void read_warmup(const Setting& value, RunConfig& config) {
+  if (value.is("auto")) return;
+  const std::optional<double> share = value.percentage();
+  config.open.warmup_steps = share.value_or(0) > 0;
+  config.optimizer.warmup_share = share.value_or(0);
+  if (!share) config.optimizer.warmup_steps = value.integer(0, kMaxSteps);
+}
 
 struct Key {
   std::string_view name;
@@ -47,25 +51,30 @@ constexpr std::array kKeys = {
     KEY("data.train", c.data.train = v.data_sources(true)),
     KEY("data.eval", c.data.eval = v.data_sources(false)),
     KEY("data.tokenizer", c.data.tokenizer = v.text()),
-    KEY("data.seq_len", c.data.seq_len = v.integer(1, 1 << 24)),
+    KEY("data.chat_template", c.data.chat_template = v.text()),
+    KEY("data.encoding", c.data.encoding = v.text()),
+    KEY("data.seq_len", decide(c.data.seq_len, c.open.seq_len, v.count_or("auto", 1 << 24))),
     KEY("data.shuffle", c.data.shuffle = v.boolean()),
     KEY("data.field", c.data.field = v.is("auto") ? "" : v.text()),
-    KEY("data.prompt_field", c.data.prompt_field = v.text()),
+    KEY("data.prompt_field", c.data.prompt_field = v.names()),
     KEY("data.completion_field", c.data.completion_field = v.text()),
     KEY("data.held_out", c.data.held_out = v.fraction()),
     KEY("data.isolate", c.data.isolate = v.boolean()),
     KEY("data.skip_broken", c.data.skip_broken = v.boolean()),
     KEY("data.overlong", c.data.skips_overlong = v.choice<bool>(kOverlongPolicies)),
-    KEY("train.steps", c.train.steps = v.integer(1, kMaxSteps)),
+    KEY("train.steps", if (!v.is("auto")) c.train.steps = v.integer(1, kMaxSteps);
+                       c.open.steps = v.is("auto")),
+    KEY("train.epochs", c.train.epochs = v.positive()),
+    KEY("train.tokens", c.train.tokens = v.large_count()),
     KEY("train.stop_at", c.train.stop_at = v.is("end") ? INT64_MAX : v.integer(1, kMaxSteps)),
-    KEY("train.batch", c.train.batch = v.integer(1, kMaxBatch)),
+    KEY("train.batch", decide(c.train.batch, c.open.batch, v.count_or("auto", kMaxBatch))),
     KEY("train.micro_batch", c.train.micro_batch = v.count_or("auto", kMaxBatch)),
     KEY("train.precision", c.train.precision = v.choice_or_auto<Precision>(kPrecisions)),
     KEY("train.exact", c.train.exact = v.boolean()),
-    KEY("optimizer.lr", c.optimizer.lr = v.non_negative()),
+    KEY("optimizer.lr", decide(c.optimizer.lr, c.open.lr, v.non_negative_or_auto())),
     KEY("optimizer.min_lr", c.optimizer.min_lr = v.non_negative()),
     KEY("optimizer.schedule", c.optimizer.schedule = v.choice<Schedule>(kSchedules)),
-    KEY("optimizer.warmup_steps", c.optimizer.warmup_steps = v.integer(0, kMaxSteps)),
+    KEY("optimizer.warmup_steps", read_warmup(v, c)),
     KEY("optimizer.betas", c.optimizer.beta1 = v.list(2)[0].fraction();
                            c.optimizer.beta2 = v.list(2)[1].fraction()),
     KEY("optimizer.eps", c.optimizer.eps = v.positive()),
@@ -83,7 +92,7 @@ constexpr std::array kKeys = {
     KEY("parallel.sync_every", c.parallel.sync_every = v.integer(1, kMaxSteps)),
     KEY("eval.every", c.eval.every = v.integer(1, kMaxSteps)),
     KEY("eval.samples", c.eval.samples = v.count_or("all", 1'000'000'000)),
-    KEY("checkpoint.every", c.checkpoint.every = v.interval()),
+    KEY("checkpoint.every", c.checkpoint.every = v.is("auto") ? Interval() : v.interval()),
     KEY("checkpoint.keep", c.checkpoint.keep = v.integer(1, 1'000'000)),
     KEY("cluster.store", c.cluster.store = v.store_address()),
     KEY("cluster.min_workers", c.cluster.min_workers = static_cast<int>(v.integer(1, kMaxWorkers))),
@@ -118,34 +127,16 @@ constexpr std::array kKeys = {
 // clang-format on
 
 // A machine's own business, or paths whose contents are compared instead.
-constexpr Names<15> kOwnKeys = {"run.dir",           "run.device",          "run.threads",
-                                "model.from",        "model.config",        "data.train",
-                                "data.eval",         "data.tokenizer",      "cluster.store",
-                                "cluster.interface", "cluster.tls_ca",      "cluster.tls_cert",
-                                "cluster.tls_key",   "cluster.credentials", "observe.listen"};
+constexpr Spellings<16> kOwnKeys = {
+    "data.chat_template", "run.dir",         "run.device",          "run.threads",
+    "model.from",         "model.config",    "data.train",          "data.eval",
+    "data.tokenizer",     "cluster.store",   "cluster.interface",   "cluster.tls_ca",
+    "cluster.tls_cert",   "cluster.tls_key", "cluster.credentials", "observe.listen"};
 
-// The value is TOML where it parses as such, and otherwise plain text: a shell strips quotes.
 toml::table parse_override(const std::string& argument) {
-  const std::string origin = "--set " + argument;
-  const size_t equals = argument.find('=');
-  if (equals == std::string::npos || equals == 0) {
-    reject("{}: expected KEY=VALUE, such as --set train.steps=100", origin);
-  }
-  check_key_depth(argument, origin);
-  std::string quoted;
-  for (const char letter : argument.substr(equals + 1)) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    quoted += letter;
-  }
-  const std::string as_text = fmt::format("{}=\"{}\"", argument.substr(0, equals), quoted);
-  for (const std::string& line : {argument, as_text}) {
-    try {
-      return toml::parse(std::string_view(line), std::string_view(origin));
-    } catch (const toml::parse_error&) {
-      continue;
-    }
-  }
-  reject("{}: expected KEY=VALUE, such as --set train.steps=100", origin);
+  const std::string line =
+      fmt::format("{}={}", argument.substr(0, argument.find('=')), override_value(argument));
+  return toml::parse(std::string_view(line), std::string_view("--set " + argument));
 }
 
 // Moves the nodes, which keep their source for later messages.
@@ -160,21 +151,21 @@ void merge(toml::table& from, toml::table& into) {
   }
 }
 
-[[noreturn]] void reject_unknown(const toml::node& node, const std::string& name) {
-  const std::vector<std::string> keys = run_file_keys();
-  std::string suggestion = nearest(name, keys);
-  // A right name in the wrong section is a likelier slip than a misspelling.
-  const std::string last_part = "." + name.substr(name.rfind('.') + 1);
-  for (const std::string& key : keys) {
-    if (key.ends_with(last_part) && !suggestion.ends_with(last_part)) suggestion = key;
-  }
-  if (last_part == ".learning_rate") suggestion = "optimizer.lr";
-  reject("{}: unknown key {}. Did you mean {}?", place_of(node), name, suggestion);
+// A length on the command line takes the place of the file's, in whichever unit.
+void drop_other_lengths(const toml::table& change, toml::table& table) {
+  constexpr Spellings<3> kLengths = {"steps", "epochs", "tokens"};
+  const auto is_given = [&](std::string_view key) {
+    return static_cast<bool>(change["train"][key]);
+  };
+  toml::table* train = table["train"].as_table();
+  if (train == nullptr || std::ranges::none_of(kLengths, is_given)) return;
+  for (const std::string_view key : kLengths) train->erase(key);
 }
 
 void read_table(const toml::table& table, const std::string& prefix, RunConfig& config) {
   for (const auto& [word, node] : table) {
     const std::string name = prefix + std::string(word.str());
+    if (name == kProvenanceTable) continue;
     const auto* key = std::ranges::find(kKeys, name, &Key::name);
     const bool is_section = std::ranges::any_of(
         kKeys, [&](const Key& known) { return known.name.starts_with(name + "."); });
@@ -185,7 +176,7 @@ void read_table(const toml::table& table, const std::string& prefix, RunConfig& 
     } else if (node.is_table() && prefix.empty() && (is_section || !node.as_table()->empty())) {
       read_table(*node.as_table(), name + ".", config);
     } else {
-      reject_unknown(node, name);
+      reject("{}: unknown key {}. {}", place_of(node), name, hint_for_key(name, run_file_keys()));
     }
   }
 }
@@ -216,7 +207,10 @@ void check_together(const RunConfig& config, const toml::table& table, const std
   }
   if (config.data.held_out > 0 && !config.data.eval.empty())
     reject("{}: data.held_out is for a run without data.eval. Drop one of the two", origin);
-  if (config.optimizer.min_lr > config.optimizer.lr) {
+  const TrainSection& train = config.train;
+  if (int{!config.open.steps} + int{train.epochs > 0} + int{train.tokens > 0} > 1)
+    reject("{}: set only one of train.steps, train.epochs and train.tokens", origin);
+  if (!config.open.lr && config.optimizer.min_lr > config.optimizer.lr) {
     reject("{}: optimizer.min_lr ({}) is above optimizer.lr ({})", origin, config.optimizer.min_lr,
            config.optimizer.lr);
   }
@@ -251,7 +245,25 @@ std::vector<std::string> run_file_keys() {
   return names;
 }
 
+void reject_url(std::string_view written) {
+  const size_t end = written.find("://");
+  const auto is_in_scheme = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '+' || c == '-';
+  };
+  if (end == std::string_view::npos || end == 0 ||
+      !std::ranges::all_of(written.substr(0, end), is_in_scheme))
+    return;
+  // It may hold a password.
+  const size_t host = written.substr(0, written.find('/', end + 3)).rfind('@');
+  reject(
+      "{}{} is a URL, and a path is needed here. Mount or copy it, and give that path. A model on "
+      "the hub is OWNER/NAME, and a data set there is hf://datasets/OWNER/NAME",
+      written.substr(0, end + 3),
+      written.substr(host == std::string_view::npos ? end + 3 : host + 1));
+}
+
 Path resolve_path(const Path& folder, std::string_view written) {
+  reject_url(written);
   if (written.starts_with("~/")) return Path(environment("HOME")) / written.substr(2);
   std::error_code absent;
   const Path as_on_windows = folder / replaced(written, "\\", "/");
@@ -266,9 +278,11 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
   toml::table table = parse_toml(text, path.string());
   for (const std::string& argument : overrides) {
     toml::table change = parse_override(argument);
+    drop_other_lengths(change, table);
     merge(change, table);
   }
   RunConfig config;
+  config.open = {.seq_len = true, .steps = true, .batch = true, .lr = true, .warmup_steps = true};
   config.folder = path.parent_path();
   config.run.dir = config.folder / "runs" / path.stem();
   read_table(table, "", config);
@@ -280,6 +294,29 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
   check_cluster(config.cluster, path.string());
   config.model.random_init |= config.model.from.empty();
   return config;
+}
+
+std::string override_value(const std::string& argument) {
+  const std::string origin = "--set " + argument;
+  const size_t equals = argument.find('=');
+  if (equals == std::string::npos || equals == 0)
+    reject("{}: expected KEY=VALUE, such as --set train.steps=100", origin);
+  check_key_depth(argument, origin);
+  const std::string written = argument.substr(equals + 1);
+  std::string quoted;
+  for (const char letter : written) {
+    if (letter == '"' || letter == '\\') quoted += '\\';
+    quoted += letter;
+  }
+  for (const std::string& value : {written, '"' + quoted + '"'}) {
+    try {
+      std::ignore = toml::parse(std::string_view(argument.substr(0, equals + 1) + value));
+      return value;
+    } catch (const toml::parse_error&) {
+      continue;
+    }
+  }
+  reject("{}: expected KEY=VALUE, such as --set train.steps=100", origin);
 }
 
 RunConfig settings_without_run(std::span<const std::string> overrides) {
@@ -295,6 +332,8 @@ RunConfig load_run_file(const Path& path, std::span<const std::string> overrides
   if (std::filesystem::is_directory(path)) {
     reject("{} is a folder. Give a run file, such as run.toml", path.string());
   }
+  reject_url(path.native());
+  if (folder) reject_url(folder->native());
   return parse_run_file(read_file(path, kMaxRunFileBytes),
                         folder ? *folder / path.filename() : path, overrides);
 }

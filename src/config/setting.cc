@@ -32,6 +32,15 @@ std::optional<double> parse_duration(std::string_view text) {
   return seconds > 0 && std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;
 }
 
+// Of a text whose last letter is a unit.
+std::optional<double> number_before_unit(std::string_view text) {
+  double number = 0;
+  const auto [end, error] =
+      std::from_chars(text.data(), &text.back(), number, std::chars_format::fixed);
+  if (error != std::errc() || end != &text.back() || !(number >= 0)) return std::nullopt;
+  return number;
+}
+
 std::optional<double> finite_number(const toml::node& node) {
   const auto value = node.is_number() ? node.value<double>() : std::nullopt;
   return value && std::isfinite(*value) ? value : std::nullopt;
@@ -104,6 +113,33 @@ double Setting::non_negative() const {
   return *value;
 }
 
+std::optional<double> Setting::non_negative_or_auto() const {
+  if (is("auto")) return std::nullopt;
+  const auto value = finite_number(node_);
+  if (!value || *value < 0) expected("\"auto\" or a number that is 0 or more");
+  return value;
+}
+
+int64_t Setting::large_count() const {
+  constexpr std::string_view kUnits = "kmbt";
+  const std::string text = to_lower(node_.value_or(std::string()));
+  const size_t unit = text.empty() ? std::string::npos : kUnits.find(text.back());
+  double count = finite_number(node_).value_or(0);
+  if (unit != std::string::npos)
+    count = number_before_unit(text).value_or(0) * std::pow(1000, unit + 1);
+  if (count < 1 || count > 1e18) expected(R"(a count, such as 2000000, "500M", "10B" or "1.5T")");
+  return std::llround(count);
+}
+
+std::optional<double> Setting::percentage() const {
+  if (whole_number(node_)) return std::nullopt;
+  const std::string text = node_.value_or(std::string());
+  const std::optional<double> percent =
+      text.ends_with('%') ? number_before_unit(text) : std::nullopt;
+  if (!percent || *percent > 100) expected(R"("auto", a number of steps, or a share such as "3%")");
+  return *percent / 100;
+}
+
 double Setting::positive() const {
   const auto value = finite_number(node_);
   if (!value || *value <= 0) expected("a number above 0");
@@ -137,6 +173,12 @@ std::vector<std::string> Setting::texts() const {
   return values;
 }
 
+std::vector<std::string> Setting::names() const {
+  if (!node_.is_string() && (!node_.is_array() || node_.as_array()->empty()))
+    expected("a field's name in quotes, or a list of them");
+  return texts();
+}
+
 DataSource Setting::data_source(bool takes_weight) const {
   const toml::table* table = node_.as_table();
   if (table == nullptr) return {{text()}};
@@ -149,9 +191,11 @@ DataSource Setting::data_source(bool takes_weight) const {
       source.field = value.text();
     } else if (word == "weight" && takes_weight) {
       source.weight = value.positive();
+    } else if (word == "name" && !takes_weight) {
+      source.name = value.text();
     } else {
       reject("{}: unknown key {} in {}. It takes path{} and field", place_of(node), word.str(),
-             key_, takes_weight ? ", weight" : "");
+             key_, takes_weight ? ", weight" : ", name");
     }
   }
   if (source.paths.empty()) reject("{}: {} needs a path", place_of(node_), key_);
@@ -184,7 +228,7 @@ Interval Setting::interval() const {
   if (const auto seconds = parse_duration(node_.value_or(std::string_view()))) {
     return {.seconds = *seconds};
   }
-  expected("a number of steps, or a duration such as \"30s\", \"10m\" or \"2h\"");
+  expected("\"auto\", a number of steps, or a duration such as \"30s\", \"10m\" or \"2h\"");
 }
 
 StoreAddress Setting::store_address() const {

@@ -25,11 +25,15 @@ class Setting {
   // A positive number, or nothing for `word`.
   std::optional<int> count_or(std::string_view word, int most) const;
   double non_negative() const;
+  std::optional<double> non_negative_or_auto() const;
+  int64_t large_count() const;               // also as "500M" or "1.5B"
+  std::optional<double> percentage() const;  // "3%" as 0.03; nothing for a whole number
   double positive() const;
   double limit() const;     // above 0, or 0 for "none"
   double fraction() const;  // in [0, 1)
   std::string text() const;
   std::vector<std::string> texts() const;  // one text counts as a list of one
+  std::vector<std::string> names() const;  // likewise, and at least one
   std::vector<DataSource> data_sources(bool takes_weights) const;
   std::vector<Setting> list(size_t size) const;
   Interval interval() const;

@@ -3,137 +3,151 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fmt/format.h>
+
 #include "base/console.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "data/documents.h"
 #include "data/packed_records.h"
-#include "data/read/npy.h"
 
 namespace grappe {
 namespace {
 
-std::string name_of_files(const Path& first, size_t count) {
-  return first.string() + (count > 1 ? " and the files after it" : "");
+std::string describe_tokens(int64_t tokens, uint64_t fingerprint) {
+  return fmt::format("{} tokens with the hash {}", tokens, to_hex(fingerprint));
 }
 
-class DatasetLoader {
- public:
-  DatasetLoader(const DataSection& data, const TokenSpace& space, const CacheOptions& cache,
-                std::string_view key)
-      : data_(data), space_(space), cache_(cache), key_(key) {}
+uint64_t chained(uint64_t fingerprint, const std::string& text) {
+  return hash_of(to_hex(fingerprint) + text);
+}
 
-  Dataset load(std::span<const Corpus> corpora) {
-    dataset_.seq_len = data_.seq_len;
-    std::vector<SharedSamples> unweighted;
-    while (!corpora.empty()) {
-      // Without weights, neighbours of one kind make one stream.
-      const Corpus& first = corpora.front();
-      size_t count = 1;
-      while (count < corpora.size() && first.weight == 0 &&
-             corpora[count].has_answers == first.has_answers)
-        ++count;
-      const SharedSamples samples = samples_of(corpora.first(count));
-      corpora = corpora.subspan(count);
-      if (first.weight == 0) {
-        unweighted.push_back(samples);
-        continue;
-      }
-      dataset_.sources.push_back(
-          {samples, first.weight, name_of_files(first.files[0], first.files.size())});
-      add_to_fingerprint(fmt::format("{}", first.weight));
-    }
-    if (!unweighted.empty()) dataset_.sources.push_back({joined(std::move(unweighted))});
-    return std::move(dataset_);
+// Of the part's ids, and of the documents' bounds where they count and the end id does not give
+// them.
+uint64_t fingerprint_of(const TokenizedPart& part, const DataSection& data) {
+  const TokenStream& stream = *part.stream;
+  if (!data.isolate || part.has_answers()) return stream.fingerprint();
+  const Range head{1, std::min(stream.size(), kLongestDocumentSearch)};
+  const std::vector<int64_t> starts = stream.document_starts(head, part.delimiters);
+  const auto follows_end = [&](int64_t place) {
+    int32_t before = 0;
+    stream.read(place - 1, {&before, 1});
+    return before == part.delimiters.end_id;
+  };
+  if (std::ranges::all_of(starts, follows_end)) return stream.fingerprint();
+  return chained(stream.fingerprint(), fmt::format("{}", fmt::join(starts, " ")));
+}
+
+void check_has_documents(const TokenizedPart& part) {
+  constexpr int64_t kEnoughToTell = 16 * kLongestDocumentSearch;
+  const int64_t size = part.stream->size();
+  for (int64_t from = 1; from < std::min(size, kEnoughToTell); from += kLongestDocumentSearch) {
+    if (next_document(part, from).value_or(size) < size) return;
   }
+  int32_t last = 0;
+  if (size > 0) part.stream->read(size - 1, {&last, 1});
+  if (size == 0 || last == part.delimiters.end_id) return;
+  reject(
+      "data.isolate needs the id that ends a document, and {}. Set eos_token_id under "
+      "[model.config]",
+      part.delimiters.end_id ? fmt::format("{} has no {}", part.label, *part.delimiters.end_id)
+                             : "the model names none");
+}
+
+SharedSamples samples_in(const TokenizedPart& part, const RangeSet& places,
+                         const DataSection& data) {
+  if (!part.has_answers()) {
+    return windows_of(part.stream, places, data.seq_len,
+                      data.isolate ? std::optional(part.delimiters) : std::nullopt);
+  }
+  return std::make_shared<PackedRecords>(part.stream, data.seq_len, data.skips_overlong,
+                                         [&](int64_t begin) {
+                                           return places.overlaps({begin, begin + 1});
+                                         });
+}
+
+void tell_of_packing(const SharedSamples& samples, const DataSection& data, std::string_view key) {
+  const auto* packed = dynamic_cast<const PackedRecords*>(samples.get());
+  if (packed == nullptr) return;
+  const PackedRecords::Report& report = packed->report();
+  const int64_t places = std::max<int64_t>(1, packed->size() * data.seq_len);
+  note("{}: {} with answers in {}; {}% of their places are filled, and {}% are trained", key,
+       count_of(report.packed, "record"), count_of(packed->size(), "sample"),
+       100 * report.places / places, 100 * report.targets / places);
+  if (report.truncated + report.overlong_skipped == 0) return;
+  note(
+      "warning: {}: {} longer than a sample: {} truncated, and {} left out{}. All fit with "
+      "data.seq_len = {}",
+      key, count_of(report.truncated + report.overlong_skipped, "record"), report.truncated,
+      report.overlong_skipped, data.skips_overlong ? "" : " as no answer was left",
+      report.longest - 1);
+}
+
+// Takes that share of the samples, and at least one. Null where they are too few.
+SharedSamples split_samples(SharedSamples& samples, double share) {
+  const int64_t size = samples->size();
+  if (size < 2) return nullptr;
+  const int64_t count = std::llround(share * static_cast<double>(size));
+  const HeldOutSplit split = hold_out(samples, std::clamp<int64_t>(count, 1, size - 1));
+  samples = split.rest;
+  return split.held_out;
+}
+
+class SampleCutter {
+ public:
+  SampleCutter(const DataSection& data, double share, std::string_view key)
+      : data_(data), share_(share), key_(key) {}
+
+  Dataset::Source cut(std::span<const TokenizedPart> parts) {
+    const TokenizedPart& first = parts[0];
+    Dataset::Source source{.samples = {},
+                           .weight = first.weight > 0 ? first.weight : 1,
+                           .name = first.weight > 0 ? first.label : first.set_name};
+    const size_t held_before = held_out_.size();
+    std::vector<SharedSamples> samples;
+    for (const TokenizedPart& part : parts) {
+      source.parts.push_back(cut_part(part));
+      samples.push_back(source.parts.back().samples);
+    }
+    source.samples = joined(std::move(samples));
+    if (share_ > 0 && !data_.holds_out_documents) hold(split_samples(source.samples, share_));
+    if (share_ > 0 && held_out_.size() == held_before) {
+      reject("{} gives {}, too few for data.held_out. Add data, or lower data.seq_len",
+             source.name.empty() ? "data.train" : source.name,
+             count_of(source.samples->size(), "sample"));
+    }
+    return source;
+  }
+
+  const std::vector<SharedSamples>& held_out() const { return held_out_; }
 
  private:
-  void add_to_fingerprint(const std::string& text) {
-    dataset_.fingerprint = hash_of(to_hex(dataset_.fingerprint) + text);
+  void hold(SharedSamples samples) {
+    if (samples) held_out_.push_back(std::move(samples));
   }
 
-  SharedSamples samples_of(std::span<const Corpus> corpora) {
-    const std::shared_ptr<const TokenStream> stream = stream_of(corpora);
-    if (dataset_.streams.empty()) {
-      dataset_.fingerprint = stream->fingerprint();
-    } else {
-      add_to_fingerprint(to_hex(stream->fingerprint()));
+  Dataset::Part cut_part(const TokenizedPart& tokens) {
+    if (data_.isolate && !tokens.has_answers()) check_has_documents(tokens);
+    Dataset::Part part{tokens};
+    const bool holds_out = share_ > 0 && data_.holds_out_documents;
+    if (holds_out)
+      part.held_out =
+          documents_to_hold_out(tokens, share_, tokens.has_answers() ? 1 : data_.seq_len + 1);
+    part.samples = samples_in(tokens, part.held_out.complement(tokens.stream->size()), data_);
+    tell_of_packing(part.samples, data_, key_);
+    if (part.held_out.size() > 0) {
+      hold(samples_in(tokens, part.held_out, data_));
+      tell_of_packing(held_out_.back(), data_, "data.held_out");
+    } else if (holds_out) {
+      hold(split_samples(part.samples, share_));
     }
-    dataset_.streams.push_back(stream);
-    dataset_.tokens += stream->size();
-    if (!corpora[0].has_answers) {
-      return windows_of(stream, data_.seq_len,
-                        data_.isolate ? std::optional(space_.end_id()) : std::nullopt);
-    }
-    const auto packed = std::make_shared<PackedRecords>(stream, data_.seq_len, data_.skips_overlong,
-                                                        space_.special_ids());
-    dataset_.end_ids.insert(packed->report().end_ids.begin(), packed->report().end_ids.end());
-    tell(*packed);
-    return packed;
-  }
-
-  std::shared_ptr<const TokenStream> stream_of(std::span<const Corpus> corpora) const {
-    const bool has_answers = corpora[0].has_answers;
-    // The encoder has checked ids with marks.
-    const auto stream = std::make_shared<TokenStream>(has_answers ? INT32_MAX : space_.vocabulary);
-    std::vector<RecordFile> waiting;
-    Tally tally;
-    const auto add_waiting = [&] {
-      if (waiting.empty()) return;
-      const TextEncoding encoding = std::ranges::any_of(corpora, &Corpus::needs_tokenizer)
-                                        ? space_.encoding()
-                                        : TextEncoding();
-      const std::vector<CachedIds> cached =
-          cached_ids(waiting, encoding,
-                     {has_answers, data_.skip_broken, encoding.end_id, space_.vocabulary}, cache_);
-      stream->add_cached(cached, "the tokens of " + name_of_files(waiting[0].path, waiting.size()));
-      for (const CachedIds& entry : cached) tally.add(entry.tally);
-      waiting.clear();
-    };
-    for (const Corpus& corpus : corpora) {
-      for (const Path& file : corpus.files) {
-        if (holds_ids(corpus_format(file))) {
-          add_waiting();
-          stream->add_file(file);
-        } else {
-          waiting.push_back({file, corpus.names});
-        }
-      }
-    }
-    add_waiting();
-    tell(tally, has_answers);
-    return stream;
-  }
-
-  void tell(const Tally& tally, bool has_answers) const {
-    if (tally.broken > 0) {
-      note("warning: {}: skipped {}. The first: {}", key_, count_of(tally.broken, "broken record"),
-           tally.first_broken);
-    }
-    if (tally.empty == 0) return;
-    note("warning: {}: {} {} of {}", key_, has_answers ? "left out" : "found",
-         count_of(tally.empty, has_answers ? "empty answer" : "empty text"), tally.records);
-  }
-
-  void tell(const PackedRecords& packed) const {
-    const PackedRecords::Report& report = packed.report();
-    const int64_t places = std::max<int64_t>(1, packed.size() * data_.seq_len);
-    note("{}: {} with answers in {}; {}% of their places are filled, and {}% are trained", key_,
-         count_of(report.packed, "record"), count_of(packed.size(), "sample"),
-         100 * report.places / places, 100 * report.targets / places);
-    if (report.truncated + report.overlong_skipped == 0) return;
-    note(
-        "warning: {}: {} longer than a sample: {} truncated, and {} left out{}. All fit with "
-        "data.seq_len = {}",
-        key_, count_of(report.truncated + report.overlong_skipped, "record"), report.truncated,
-        report.overlong_skipped, data_.skips_overlong ? "" : " as no answer was left",
-        report.longest - 1);
+    return part;
   }
 
   const DataSection& data_;
-  const TokenSpace& space_;
-  const CacheOptions& cache_;
+  double share_;
   std::string_view key_;
-  Dataset dataset_;
+  std::vector<SharedSamples> held_out_;
 };
 
 }  // namespace
@@ -144,9 +158,21 @@ int64_t Dataset::samples() const {
   return count;
 }
 
-std::string Dataset::describe() const {
-  return fmt::format("{} tokens with the hash {}", tokens, to_hex(fingerprint));
+std::vector<double> Dataset::weights() const {
+  std::vector<double> all(sources.size());
+  std::ranges::transform(sources, all.begin(), &Source::weight);
+  return all;
 }
+
+std::vector<TokenizedPart> Dataset::tokenized() const {
+  std::vector<TokenizedPart> all;
+  for (const Source& source : sources) {
+    for (const Part& part : source.parts) all.push_back(part.tokens);
+  }
+  return all;
+}
+
+std::string Dataset::describe() const { return describe_tokens(tokens, fingerprint); }
 
 void Dataset::require_samples(std::string_view key) const {
   for (const Source& source : sources) {
@@ -162,40 +188,55 @@ void Dataset::require_samples(std::string_view key) const {
   }
 }
 
-Dataset Dataset::split_off(double share) {
-  std::vector<SharedSamples> parts;
-  for (Source& source : sources) {
-    const int64_t size = source.samples->size();
-    if (size < 2) {
-      reject("{} gives {}, too few for data.held_out. Add data, or lower data.seq_len",
-             source.name.empty() ? "data.train" : source.name, count_of(size, "sample"));
+SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSection& data,
+                              double held_out, std::string_view key) {
+  SampleCutter cutter(data, held_out, key);
+  Dataset all{.sources = {}, .seq_len = data.seq_len};
+  while (!parts.empty()) {
+    const auto end = std::find_if(parts.begin() + 1, parts.end(), [&](const TokenizedPart& next) {
+      return next.weight > 0 || next.set_name != parts[0].set_name;
+    });
+    const std::span own(parts.begin(), end);
+    int64_t tokens = 0;
+    uint64_t fingerprint = 0;
+    for (const TokenizedPart& part : own) {
+      const uint64_t of_part = fingerprint_of(part, data);
+      const bool is_first = &part == own.data();
+      fingerprint = is_first ? of_part : chained(fingerprint, to_hex(of_part));
+      all.fingerprint =
+          is_first && all.sources.empty() ? of_part : chained(all.fingerprint, to_hex(of_part));
+      tokens += part.stream->size();
     }
-    const int64_t count = std::llround(share * static_cast<double>(size));
-    const HeldOutSplit split = hold_out(source.samples, std::clamp<int64_t>(count, 1, size - 1));
-    source.samples = split.rest;
-    parts.push_back(split.held_out);
+    if (own[0].weight > 0)
+      all.fingerprint = chained(all.fingerprint, fmt::format("{}", own[0].weight));
+    all.tokens += tokens;
+    all.sources.push_back(cutter.cut(own));
+    all.sources.back().description = describe_tokens(tokens, fingerprint);
+    parts = {end, parts.end()};
   }
-  const SharedSamples held_out = joined(std::move(parts));
-  return {{{held_out}}, seq_len, held_out->size() * seq_len, fingerprint};
+  if (cutter.held_out().empty()) return {all, {}};
+  const SharedSamples held = joined(cutter.held_out());
+  return {all, {{{held}}, data.seq_len, held->size() * data.seq_len, all.fingerprint}};
 }
 
-void Dataset::write_npy(const Path& path, int64_t vocabulary) const {
-  NpyWriter writer(path, vocabulary);
-  std::vector<int32_t> ids;
-  for (const auto& stream : streams) {
-    for (int64_t first = 0; first < stream->size(); first += std::ssize(ids)) {
-      ids.resize(std::min<int64_t>(1 << 20, stream->size() - first));
-      stream->read(first, ids);
-      for (int32_t& id : ids) id = id < vocabulary ? id : id & kMaxTokenId;  // without marks
-      writer.append(ids);
+SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> places,
+                              const DataSection& data) {
+  std::vector<SharedSamples> samples;
+  for (size_t i = 0; i < source.parts.size(); ++i) {
+    const Dataset::Part& part = source.parts[i];
+    if (!part.tokens.has_answers()) {
+      samples.push_back(samples_outside(part.samples, places[i]));
+      continue;
     }
+    std::vector<Range> records;
+    for (int64_t sample = 0; sample < part.samples->size(); ++sample) {
+      for (const auto& [stream, range] : part.samples->extents(sample)) {
+        if (!places[i].overlaps(range)) records.push_back(range);
+      }
+    }
+    samples.push_back(samples_in(part.tokens, RangeSet(std::move(records)), data));
   }
-  writer.commit();
-}
-
-Dataset load_dataset(std::span<const Corpus> corpora, const DataSection& data,
-                     const TokenSpace& space, const CacheOptions& cache, std::string_view key) {
-  return DatasetLoader(data, space, cache, key).load(corpora);
+  return joined(std::move(samples));
 }
 
 }  // namespace grappe

@@ -1,47 +1,57 @@
 #pragma once
 
-#include <functional>
-#include <set>
+#include <map>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "data/samples.h"
+#include "data/tokenized.h"
 
 namespace grappe {
 
-// What data needs to know of the model. Each function is called only where it matters.
-struct TokenSpace {
-  int64_t vocabulary;
-  std::function<TextEncoding()> encoding{};
-  std::function<int32_t()> end_id{};
-  std::function<std::set<int32_t>()> special_ids{};
-};
-
 // The samples of data.train or data.eval.
 struct Dataset {
+  struct Part {
+    TokenizedPart tokens;
+    RangeSet held_out{};  // where whole documents are
+    SharedSamples samples{};
+  };
+
+  // An entry of a mixture, a named evaluation set, or all that is neither.
   struct Source {
     SharedSamples samples;
     double weight = 1;
     std::string name{};
+    std::string description{};  // of its tokens, as describe() would give it for these alone
+    std::vector<Part> parts{};
   };
 
-  std::vector<Source> sources;  // more than one in a mixture
+  std::vector<Source> sources;
   int64_t seq_len = 0;
   int64_t tokens = 0;
   uint64_t fingerprint = 0;
-  std::set<int32_t> end_ids{};  // the special tokens that answers end with
-  std::vector<std::shared_ptr<const TokenStream>> streams{};
 
   int64_t samples() const;
+  std::vector<double> weights() const;
+  std::vector<TokenizedPart> tokenized() const;
   std::string describe() const;
   // `key` names the data in the error.
   void require_samples(std::string_view key) const;
-  // Takes that share of each source's samples, and at least one.
-  Dataset split_off(double share);
-  void write_npy(const Path& path, int64_t vocabulary) const;
 };
 
-// Prepares what is not in the cache, and says on standard error what it has left out.
-Dataset load_dataset(std::span<const Corpus> corpora, const DataSection& data,
-                     const TokenSpace& space, const CacheOptions& cache, std::string_view key);
+struct SplitDataset {
+  Dataset rest;
+  Dataset held_out;  // without sources where the share is 0
+};
+
+// Holds out that share of each part, and says on standard error how records were packed.
+SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSection& data,
+                              double held_out, std::string_view key);
+
+// The source's samples that have none of those places, which are given for each of its parts.
+// Records are packed anew.
+SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> places,
+                              const DataSection& data);
 
 }  // namespace grappe

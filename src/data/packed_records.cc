@@ -5,20 +5,16 @@
 #include "base/token.h"
 
 namespace grappe {
-namespace {
-
-bool is_trained(int32_t id) { return (id & kTrainedMark) != 0; }
-
-}  // namespace
 
 PackedRecords::PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t seq_len,
-                             bool skips_overlong, const std::set<int32_t>& special_ids)
+                             bool skips_overlong, const std::function<bool(int64_t)>& takes)
     : stream_(std::move(stream)), seq_len_(seq_len), skips_overlong_(skips_overlong) {
   std::vector<int32_t> block;
   std::vector<int32_t> record;
   int64_t at = 0;
   const auto end_record = [&] {
-    if (!record.empty()) add(at - std::ssize(record), record, special_ids);
+    const int64_t begin = at - std::ssize(record);
+    if (!record.empty() && takes(begin)) add(begin, record);
     record.clear();
   };
   while (at < stream_->size()) {
@@ -33,17 +29,9 @@ PackedRecords::PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t 
   end_record();
 }
 
-void PackedRecords::add(int64_t begin, std::span<const int32_t> record,
-                        const std::set<int32_t>& special_ids) {
+void PackedRecords::add(int64_t begin, std::span<const int32_t> record) {
   // Nothing after the last target has any effect.
   while (!record.empty() && !is_trained(record.back())) record = record.first(record.size() - 1);
-  // A template may put white space after the token that ends a turn.
-  for (size_t back = 1; back <= std::min<size_t>(3, record.size()); ++back) {
-    const int32_t id = record[record.size() - back];
-    if (!is_trained(id) || !special_ids.contains(id & kMaxTokenId)) continue;
-    report_.end_ids.insert(id & kMaxTokenId);
-    break;
-  }
   report_.longest = std::max(report_.longest, std::ssize(record));
   const bool is_overlong = std::ssize(record) > seq_len_ + 1;
   if (is_overlong) record = record.first(seq_len_ + 1);
@@ -87,6 +75,14 @@ void PackedRecords::read(int64_t index, const Sequence& out) const {
       out.positions[at] = position;
     }
   }
+}
+
+std::vector<Extent> PackedRecords::extents(int64_t index) const {
+  std::vector<Extent> all;
+  for (int64_t piece = first_pieces_[index]; piece >= 0; piece = pieces_[piece].next)
+    all.push_back(
+        {stream_.get(), Range{0, pieces_[piece].places + 1}.shifted(pieces_[piece].begin)});
+  return all;
 }
 
 }  // namespace grappe

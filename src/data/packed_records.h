@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <functional>
 
 #include "data/samples.h"
 
@@ -19,16 +19,16 @@ class PackedRecords : public Samples {
     int64_t longest = 0;
     int64_t places = 0;
     int64_t targets = 0;
-    std::set<int32_t> end_ids;  // the special tokens that answers end with
   };
 
-  // The stream's ids have the marks of RecordEncoder.
+  // Of the records that `takes` by the place of their first token. The stream's ids have marks.
   PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t seq_len, bool skips_overlong,
-                const std::set<int32_t>& special_ids);
+                const std::function<bool(int64_t)>& takes);
 
   const Report& report() const { return report_; }
   int64_t size() const override { return std::ssize(first_pieces_); }
   void read(int64_t index, const Sequence& out) const override;
+  std::vector<Extent> extents(int64_t index) const override;
 
  private:
   struct Piece {
@@ -41,7 +41,7 @@ class PackedRecords : public Samples {
     int64_t last_piece;
   };
 
-  void add(int64_t begin, std::span<const int32_t> record, const std::set<int32_t>& special_ids);
+  void add(int64_t begin, std::span<const int32_t> record);
   void place(int64_t begin, int64_t places);
 
   std::shared_ptr<const TokenStream> stream_;

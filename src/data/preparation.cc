@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/system.h"
+#include "data/read/corpus_files.h"
 
 namespace grappe {
 namespace {
@@ -12,30 +13,48 @@ namespace {
 constexpr int64_t kChunkBytes = 1 << 19;
 
 struct Chunk {
-  std::vector<std::pair<Record, const RecordFile*>> records;
+  struct Item {
+    Record record;
+    const RecordFile* file;
+    size_t file_index;
+  };
+
+  std::vector<Item> items;
   int64_t bytes = 0;
   EncodedPart part;
 };
 
+EncodedPart encode_chunk(RecordEncoder& encoder, Chunk chunk) {
+  EncodedPart& part = chunk.part;
+  for (auto& [record, file, index] : chunk.items) {
+    if (part.file_sizes.empty() || part.file_sizes.back().first != index)
+      part.file_sizes.emplace_back(index, 0);
+    const int64_t before = std::ssize(part.ids);
+    encoder.encode(record, *file, part.ids, part.tally);
+    part.file_sizes.back().second += std::ssize(part.ids) - before;
+  }
+  return std::move(part);
+}
+
 // The calling thread reads and writes. Each chunk in between has a thread and an encoder.
 class Pipeline {
  public:
-  Pipeline(const std::optional<Tokenizer>& tokenizer, const EncodingRules& rules,
-           const std::function<void(const EncodedPart&)>& take)
+  Pipeline(const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
+           const EncodingRules& rules, const std::function<void(const EncodedPart&)>& take)
       : take_(take) {
-    for (int i = 0; i <= usable_cores(); ++i) encoders_.emplace_back(tokenizer, rules);
+    for (int i = 0; i <= usable_cores(); ++i) encoders_.emplace_back(tokenizer, encoding, rules);
   }
 
   void add(Record record, const RecordFile& file, Bookmark end, int64_t bytes_read) {
     chunk_.bytes += record.bytes() + int64_t{sizeof record};
-    chunk_.records.emplace_back(std::move(record), &file);
+    chunk_.items.push_back({std::move(record), &file, end.file});
     chunk_.part.end = end;
     chunk_.part.bytes_read = bytes_read;
     if (chunk_.bytes >= kChunkBytes) send();
   }
 
   void finish() {
-    if (!chunk_.records.empty()) send();
+    if (!chunk_.items.empty()) send();
     while (!pending_.empty()) deliver();
   }
 
@@ -43,14 +62,8 @@ class Pipeline {
   void send() {
     if (pending_.size() == encoders_.size()) deliver();
     RecordEncoder& encoder = encoders_[sent_++ % encoders_.size()];
-    pending_.push_back(std::async(
-        std::launch::async,
-        [&encoder](Chunk chunk) {
-          for (auto& [record, file] : chunk.records)
-            encoder.encode(record, file->path, file->names, chunk.part.ids, chunk.part.tally);
-          return std::move(chunk.part);
-        },
-        std::exchange(chunk_, {})));
+    pending_.push_back(
+        std::async(std::launch::async, encode_chunk, std::ref(encoder), std::exchange(chunk_, {})));
   }
 
   void deliver() {
@@ -68,11 +81,11 @@ class Pipeline {
 }  // namespace
 
 void encode_files(std::span<const RecordFile> files, Bookmark start,
-                  const std::optional<Tokenizer>& tokenizer, const EncodingRules& rules,
-                  const std::function<void(const EncodedPart&)>& take) {
+                  const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
+                  const EncodingRules& rules, const std::function<void(const EncodedPart&)>& take) {
   std::optional<Tokenizer> cutter = tokenizer;
   const FindCut find_cut = [&](std::string_view text) { return cutter->find_cut(text); };
-  Pipeline pipeline(tokenizer, rules, take);
+  Pipeline pipeline(tokenizer, encoding, rules, take);
   const auto reading = [&](const auto& action) {
     try {
       return action();
@@ -87,7 +100,7 @@ void encode_files(std::span<const RecordFile> files, Bookmark start,
     const File file = reading([&] { return File(source.path, File::Mode::read); });
     if (index >= start.file) {
       const auto reader = reading(
-          [&] { return read_records(file, corpus_format(source.path), source.names, find_cut); });
+          [&] { return read_records(file, corpus_format(source.path), source.options, find_cut); });
       // A packed file cannot be entered in the middle, so what is done is read and passed over.
       for (int64_t count = 1; auto record = reading([&] { return reader->next(); }); ++count) {
         if (index == start.file && count <= start.records) continue;

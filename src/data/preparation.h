@@ -7,11 +7,6 @@
 
 namespace grappe {
 
-struct RecordFile {
-  Path path;
-  FieldNames names;
-};
-
 // How far a list of files has been encoded.
 struct Bookmark {
   size_t file = 0;
@@ -20,6 +15,7 @@ struct Bookmark {
 
 struct EncodedPart {
   std::vector<int32_t> ids;
+  std::vector<std::pair<size_t, int64_t>> file_sizes;  // how many of the ids each file gave
   Tally tally;
   Bookmark end;
   int64_t bytes_read = 0;  // of all the files as they are stored
@@ -28,7 +24,7 @@ struct EncodedPart {
 // Reads the files from the bookmark on, encodes them on all cores, and gives `take` the parts in
 // order. Memory does not grow with the files. Before any error, all that precedes it is given.
 void encode_files(std::span<const RecordFile> files, Bookmark start,
-                  const std::optional<Tokenizer>& tokenizer, const EncodingRules& rules,
-                  const std::function<void(const EncodedPart&)>& take);
+                  const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
+                  const EncodingRules& rules, const std::function<void(const EncodedPart&)>& take);
 
 }  // namespace grappe

@@ -1,27 +1,74 @@
 #include "data/record_encoder.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
+#include "data/read/corpus.h"
 
 namespace grappe {
 namespace {
 
-constexpr int64_t kUntrainedLabel = -100;
-constexpr std::string_view kNotUtf8 = "not valid UTF-8. Convert the file, with iconv for one";
+EndTokens end_tokens_of(const Tokenizer& tokenizer, const TextEncoding& encoding) {
+  const auto text_of = [&](int32_t id) {
+    const auto added = tokenizer.added_tokens().find(id);
+    return added != tokenizer.added_tokens().end() ? added->second
+                                                   : std::string(tokenizer.bytes_of(id));
+  };
+  EndTokens tokens{.end = text_of(encoding.end_id)};
+  for (const int32_t id : encoding.stop_ids) {
+    if (std::string text = text_of(id); !text.empty()) tokens.stop.push_back(std::move(text));
+  }
+  for (const auto& [id, text] : tokenizer.added_tokens()) {
+    if (tokenizer.is_special(id)) tokens.special.push_back(text);
+  }
+  return tokens;
+}
+
+void check_utf8(std::string_view text) {
+  if (find_invalid_utf8(text)) reject_record("{}", kNotUtf8);
+}
 
 }  // namespace
 
 void Tally::add(const Tally& later) {
-  records += later.records;
-  empty += later.empty;
-  broken += later.broken;
+  for (const auto count : {&Tally::records, &Tally::empty, &Tally::marked_bad, &Tally::continued,
+                           &Tally::broken, &Tally::lost_context}) {
+    this->*count += later.*count;
+  }
   if (first_broken.empty()) first_broken = later.first_broken;
+  if (first_lost_context.empty()) first_lost_context = later.first_lost_context;
+  longest = std::max(longest, later.longest);
+  largest_id = std::max(largest_id, later.largest_id);
 }
 
 void reject_broken(std::string_view place_and_problem) {
+  // Leaving out every line with an accent is no cure for a wrong encoding.
+  if (place_and_problem.ends_with(kNotUtf8)) {
+    reject("{}. Only if the file is damaged, set data.skip_broken = true to leave out such parts",
+           place_and_problem);
+  }
   reject("{}{} To leave out such records, set data.skip_broken = true", place_and_problem,
          place_and_problem.ends_with('?') ? "" : ".");
+}
+
+void RecordEncoder::encode(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
+                           Tally& tally) {
+  json_.parse(record, file.options);
+  if (!record.problem.empty()) return count_broken(record, file.path, record.problem, tally);
+  const size_t first = ids.size();
+  try {
+    if (rules_.has_answers) {
+      encode_answers(record, file, ids, tally);
+    } else {
+      encode_text(record, file, ids, tally);
+    }
+  } catch (const RecordError& error) {
+    return count_broken(record, file.path, error.what(), tally);
+  }
+  tally.records += record.ends_text ? 1 : 0;
+  for (const int32_t id : std::span(ids).subspan(first))
+    tally.largest_id = std::max<int64_t>(tally.largest_id, id & kMaxTokenId);
 }
 
 void RecordEncoder::count_broken(const Record& record, const Path& file, std::string_view problem,
@@ -33,101 +80,138 @@ void RecordEncoder::count_broken(const Record& record, const Path& file, std::st
 }
 
 // In a text file, what breaks is a line.
-void RecordEncoder::drop_invalid_lines(Record& record, const Path& file, Tally& tally) const {
+std::string RecordEncoder::valid_lines(std::string_view text, Record& record, const Path& file,
+                                       Tally& tally) const {
   std::string kept;
-  for (std::string_view rest = *record.text; !rest.empty(); ++record.line) {
-    const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
-    rest.remove_prefix(line.size());
+  for (; !text.empty(); ++record.line) {
+    const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+    text.remove_prefix(line.size());
     if (find_invalid_utf8(line)) {
       count_broken(record, file, kNotUtf8, tally);
     } else {
       kept += line;
     }
   }
-  record.text = std::move(kept);
+  return kept;
 }
 
-void RecordEncoder::encode(Record& record, const Path& file, const FieldNames& names,
-                           std::vector<int32_t>& ids, Tally& tally) {
-  json_.parse(record, names);
-  std::string problem = problem_of(record, names, rules_.has_answers);
-  if (problem.empty() && rules_.has_answers && !record.input_ids)
-    problem = label_completion(record);
-  if (problem.empty() && rules_.has_answers) problem = append_labelled(record, ids, tally);
-  if (!problem.empty()) return count_broken(record, file, problem, tally);
-  if (!rules_.has_answers) {
-    const bool is_whole = record.starts_text && record.ends_text;
-    const auto is_text_file = [&] { return corpus_format(file) == CorpusFormat::text; };
-    if (record.json.empty() && find_invalid_utf8(*record.text)) {
-      if (!is_text_file()) return count_broken(record, file, kNotUtf8, tally);
-      drop_invalid_lines(record, file, tally);
-    }
-    const bool is_empty = is_whole && record.text->empty();
-    tally.empty += is_empty ? 1 : 0;
-    if (!is_empty || !is_text_file()) {
-      tokenizer_->encode(*record.text, ids, {record.starts_text, record.ends_text});
-      if (record.ends_text) ids.push_back(rules_.end_id);
-    }
+bool RecordEncoder::is_white(int32_t id) const {
+  return !tokenizer_->is_special(id) &&
+         tokenizer_->bytes_of(id).find_first_not_of(" \t\r\n") == std::string_view::npos;
+}
+
+void RecordEncoder::encode_text(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
+                                Tally& tally) {
+  const auto messages =
+      file.names.text.empty() ? messages_field(record, file.names, json_) : std::nullopt;
+  if (messages && record.has(*messages)) {
+    reject_record(
+        "this is a conversation among records of plain text. List the two kinds apart in "
+        "data.train, or set data.field = \"text\" to train on the text alone");
   }
-  tally.records += record.ends_text ? 1 : 0;
+  const bool is_null = !record.document && !record.has(file.names.text_field());
+  std::string text = take_text(record, file.names);
+  const auto is_text_file = [&] { return corpus_format(file.path) == CorpusFormat::text; };
+  if (record.json.empty() && find_invalid_utf8(text)) {
+    if (!is_text_file()) reject_record("{}", kNotUtf8);
+    text = valid_lines(text, record, file.path, tally);
+  }
+  const bool is_empty = record.starts_text && record.ends_text && text.empty();
+  tally.empty += is_empty ? 1 : 0;
+  if (is_empty && (is_null || is_text_file())) return;
+
+  const auto first = std::ssize(ids);
+  tokenizer_->encode(text, ids, {record.starts_text, record.ends_text});
+  if (!record.ends_text) return;
+  // The text may spell out its end token, and the tokenizer may add one.
+  const auto tail = std::find_if_not(ids.rbegin(), ids.rend() - first, [&](int32_t id) {
+    return id == encoding_.end_id || is_white(id);
+  });
+  const bool is_only_its_start = is_empty && !tokenizer_->leading_ids().empty();
+  if (!is_only_its_start) ids.erase(std::find(tail.base(), ids.end(), encoding_.end_id), ids.end());
+  ids.push_back(encoding_.end_id);
+}
+
+void RecordEncoder::encode_answers(const Record& record, const RecordFile& file,
+                                   std::vector<int32_t>& ids, Tally& tally) {
+  if (is_marked_bad(record, file.names)) {
+    ++tally.marked_bad;
+    return;
+  }
+  const RecordKind kind = kind_of(record, file.names, json_);
+  Documents documents;
+  bool loses_context = false;
+  if (kind == RecordKind::ids) {
+    documents = marked_documents(record, rules_.vocabulary, json_);
+  } else {
+    const Example example =
+        example_of(record, kind, file.names, !encoding_.chat.source.empty(), json_);
+    if (!tokenizer_) reject_record("the first record had input_ids, and this has none");
+    const auto* completion = std::get_if<Completion>(&example);
+    documents = completion ? encode_completion(*completion)
+                           : encode_conversation(std::get<Conversation>(example), loses_context);
+  }
+  if (loses_context)
+    tally.add({.lost_context = 1, .first_lost_context = place_of(record, file.path)});
+
+  const size_t before = ids.size();
+  for (std::vector<int32_t>& document : documents) {
+    if (document.empty()) continue;
+    const bool is_continued = kind != RecordKind::ids && ids.size() > before;
+    document[0] = (document[0] & kMaxTokenId) | (is_continued ? kContinuedMarks : kFirstMark);
+    const auto reversed = std::views::reverse(document);
+    const std::ptrdiff_t size = reversed.end() - std::ranges::find_if(reversed, is_trained);
+    if (size == 0) continue;
+    tally.longest = std::max(tally.longest, size);
+    tally.continued += is_continued ? 1 : 0;
+    ids.insert(ids.end(), document.begin(), document.end());
+  }
+  tally.empty += ids.size() == before ? 1 : 0;
 }
 
 // The two are encoded as one text, as the model will meet them. The answer begins where those ids
 // part from the prompt's own.
-std::string RecordEncoder::label_completion(Record& record) {
-  if (!tokenizer_) return "the first record had input_ids, and this has none";
-  if (find_invalid_utf8(*record.prompt) || find_invalid_utf8(*record.completion))
-    return std::string(kNotUtf8);
+RecordEncoder::Documents RecordEncoder::encode_completion(const Completion& completion) {
+  check_utf8(completion.prompt);
+  check_utf8(completion.answer);
+  if (completion.answer.empty()) return {};
   std::vector<int32_t> prompt;
   std::vector<int32_t> whole;
-  if (!record.completion->empty()) {
-    tokenizer_->encode(*record.prompt, prompt, {.end = false});
-    tokenizer_->encode(*record.prompt + *record.completion, whole, {.end = false});
-  }
+  tokenizer_->encode(completion.prompt, prompt, {.end = false});
+  tokenizer_->encode(completion.prompt + completion.answer, whole, {.end = false});
   const std::ptrdiff_t answer = std::ranges::mismatch(whole, prompt).in1 - whole.begin();
-  const auto is_white = [&](int32_t id) {
-    return tokenizer_->bytes_of(id).find_first_not_of(" \t\r\n") == std::string_view::npos;
-  };
-  const auto last = std::find_if_not(whole.rbegin(), whole.rend() - answer, is_white);
-  if (!whole.empty() && (last == whole.rend() - answer || !tokenizer_->is_special(*last)))
-    whole.push_back(rules_.end_id);
-  record.labels = record.input_ids.emplace(whole.begin(), whole.end());
-  std::fill_n(record.labels->begin(), answer, kUntrainedLabel);
-  return "";
+  const auto last = std::find_if_not(whole.rbegin(), whole.rend() - answer,
+                                     [&](int32_t id) { return is_white(id); });
+  const bool is_ended = last != whole.rend() - answer &&
+                        (*last == encoding_.end_id || encoding_.stop_ids.contains(*last));
+  if (!is_ended) whole.push_back(encoding_.end_id);
+  for (int32_t& id : std::span(whole).subspan(answer)) id |= kTrainedMark;
+  return {std::move(whole)};
 }
 
-std::string RecordEncoder::append_labelled(const Record& record, std::vector<int32_t>& ids,
-                                           Tally& tally) const {
-  const std::vector<int64_t>& inputs = *record.input_ids;
-  const std::vector<int64_t>& labels = record.labels ? *record.labels : inputs;
-  for (const auto& [name, field] : kIdFields) {
-    if (const auto& values = record.*field; values && values->size() != inputs.size())
-      return fmt::format("it has {} input_ids and {} {}", inputs.size(), values->size(), name);
+RecordEncoder::Documents RecordEncoder::encode_conversation(const Conversation& conversation,
+                                                            bool& loses_context) {
+  if (encoding_.chat.source.empty()) {
+    reject(
+        "the data holds conversations, and {} has no chat template. Set data.chat_template to a "
+        "Jinja file, or to a model that has one, such as this one's instruction-tuned version. "
+        "`grappe init` writes a plain template",
+        encoding_.chat.origin);
   }
-  const auto allows = [](const auto& mask, size_t i) { return !mask || (*mask)[i] != 0; };
-  std::vector<int32_t> marked;
-  bool has_target = false;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] < 0 || inputs[i] >= std::min<int64_t>(rules_.vocabulary, kTrainedMark)) {
-      return fmt::format("the token id {} is outside the model's vocabulary (vocab_size = {})",
-                         inputs[i], rules_.vocabulary);
-    }
-    if (labels[i] != inputs[i] && labels[i] != kUntrainedLabel) {
-      return fmt::format(
-          "labels[{}] is {}, and must be -100 or the id at the same place, {}. Grappe shifts them",
-          i, labels[i], inputs[i]);
-    }
-    if (!allows(record.attention_mask, i)) continue;
-    const bool is_target = !marked.empty() && labels[i] != kUntrainedLabel &&
-                           allows(record.completion_mask, i) && allows(record.assistant_masks, i);
-    has_target |= is_target;
-    marked.push_back(static_cast<int32_t>(inputs[i]) | (marked.empty() ? kFirstMark
-                                                        : is_target    ? kTrainedMark
-                                                                       : 0));
+  if (!chat_) {
+    chat_.emplace(encoding_.chat);
+    end_tokens_ = end_tokens_of(*tokenizer_, encoding_);
   }
-  tally.empty += has_target ? 0 : 1;
-  if (has_target) ids.insert(ids.end(), marked.begin(), marked.end());
-  return "";
+  Documents documents;
+  for (auto& [text, spans, has_lost] : trained_texts(conversation, *chat_, end_tokens_)) {
+    check_utf8(text);
+    loses_context = loses_context || has_lost;
+    std::vector<int32_t>& ids = documents.emplace_back(tokenizer_->encode_with_spans(text, spans));
+    for (const Range span : spans) {
+      for (int64_t i = span.begin; i < span.end; ++i) ids[i] |= kTrainedMark;
+    }
+  }
+  return documents;
 }
 
 }  // namespace grappe

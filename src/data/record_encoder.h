@@ -1,33 +1,56 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "data/read/corpus.h"
+#include "base/json.h"
+#include "data/chat/example.h"
+#include "data/chat/trained_text.h"
+#include "data/marked_ids.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace grappe {
-
-// Marks on the ids of records with answers, above the bits of any id.
-constexpr int32_t kTrainedMark = kMaxTokenId + 1;
-constexpr int32_t kFirstMark = 2 * kTrainedMark;
 
 // What became of records.
 struct Tally {
   int64_t records = 0;  // that were read whole
   int64_t empty = 0;    // a text of no letters, or an answer of no tokens
+  int64_t marked_bad = 0;
+  int64_t continued = 0;  // further texts of conversations
   int64_t broken = 0;
   std::string first_broken{};  // its place and its problem
+  int64_t lost_context = 0;    // conversations
+  std::string first_lost_context{};
+  int64_t longest = 0;  // record with an answer, up to its last target
+  int64_t largest_id = 0;
 
   void add(const Tally& later);
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Tally, records, empty, marked_bad, continued, broken, first_broken,
+                                 lost_context, first_lost_context, longest, largest_id)
+};
+
+// How text becomes ids.
+struct TextEncoding {
+  std::string tokenizer_json{};  // empty where the records bring their ids
+  std::string origin{};
+  int32_t end_id = 0;
+  std::set<int32_t> stop_ids{};
+  ChatFormat chat{};
 };
 
 struct EncodingRules {
   bool has_answers = false;
   bool skips_broken = false;
-  int32_t end_id = 0;
-  int64_t vocabulary = 0;
+  int64_t vocabulary = 0;  // the bound of ids that records bring
+};
+
+struct RecordFile {
+  Path path;
+  FieldNames names{};
+  ReadOptions options{};
 };
 
 [[noreturn]] void reject_broken(std::string_view place_and_problem);
@@ -36,23 +59,34 @@ struct EncodingRules {
 class RecordEncoder {
  public:
   // Records that bring their ids need no tokenizer.
-  RecordEncoder(std::optional<Tokenizer> tokenizer, const EncodingRules& rules)
-      : tokenizer_(std::move(tokenizer)), rules_(rules) {}
+  RecordEncoder(std::optional<Tokenizer> tokenizer, const TextEncoding& encoding,
+                const EncodingRules& rules)
+      : tokenizer_(std::move(tokenizer)), encoding_(encoding), rules_(rules) {}
 
-  void encode(Record& record, const Path& file, const FieldNames& names, std::vector<int32_t>& ids,
-              Tally& tally);
+  void encode(Record& record, const RecordFile& file, std::vector<int32_t>& ids, Tally& tally);
 
  private:
+  using Documents = std::vector<std::vector<int32_t>>;
+
   void count_broken(const Record& record, const Path& file, std::string_view problem,
                     Tally& tally) const;
-  void drop_invalid_lines(Record& record, const Path& file, Tally& tally) const;
-  // These return the record's problem, if it has one.
-  std::string label_completion(Record& record);
-  std::string append_labelled(const Record& record, std::vector<int32_t>& ids, Tally& tally) const;
+  std::string valid_lines(std::string_view text, Record& record, const Path& file,
+                          Tally& tally) const;
+  bool is_white(int32_t id) const;
+
+  // These throw RecordError before they add anything.
+  void encode_text(Record& record, const RecordFile& file, std::vector<int32_t>& ids, Tally& tally);
+  void encode_answers(const Record& record, const RecordFile& file, std::vector<int32_t>& ids,
+                      Tally& tally);
+  Documents encode_completion(const Completion& completion);
+  Documents encode_conversation(const Conversation& conversation, bool& loses_context);
 
   std::optional<Tokenizer> tokenizer_;
+  const TextEncoding& encoding_;
   EncodingRules rules_;
-  JsonRecords json_;
+  JsonParser json_;
+  std::optional<ChatTemplate> chat_;  // parsed for the first conversation
+  EndTokens end_tokens_;
 };
 
 }  // namespace grappe

@@ -16,31 +16,61 @@ void Batch::append(const Batch& more) {
     (this->*part).insert((this->*part).end(), (more.*part).begin(), (more.*part).end());
 }
 
-Sampler::Sampler(const Dataset& dataset, std::optional<uint64_t> seed) : dataset_(dataset) {
-  const double places = dataset.sources.size() == 1 ? 1 : 100'000;
-  const double heaviest = std::ranges::max(dataset.sources, {}, &Dataset::Source::weight).weight;
+Turns::Turns(std::span<const double> weights) {
+  const double places = weights.size() == 1 ? 1 : 100'000;
+  const double heaviest = std::ranges::max(weights);
   double total = 0;
-  for (const Dataset::Source& source : dataset.sources) total += source.weight / heaviest;
-  for (size_t source = 0; source < dataset.sources.size(); ++source) {
-    const double share = dataset.sources[source].weight / heaviest / total;
-    turns_.push_back(std::max<int64_t>(1, std::llround(places * share)));
-    for (int64_t turn = 0; turn < turns_.back(); ++turn) round_.push_back({source, turn});
-    if (seed)
-      shuffles_.emplace_back(*seed, source == 0 ? "shuffle" : fmt::format("shuffle {}", source));
+  for (const double weight : weights) total += weight / heaviest;
+  for (size_t source = 0; source < weights.size(); ++source) {
+    const double share = weights[source] / heaviest / total;
+    counts_.push_back(std::max<int64_t>(1, std::llround(places * share)));
+    for (int64_t turn = 0; turn < counts_.back(); ++turn) round_.push_back({source, turn});
   }
   // Turn k of n falls at (k + 1/2) / n of the round.
-  std::ranges::stable_sort(round_, [&](const Pick& a, const Pick& b) {
-    return (2 * a.sample + 1) * turns_[b.source] < (2 * b.sample + 1) * turns_[a.source];
+  std::ranges::stable_sort(round_, [&](const Turn& a, const Turn& b) {
+    return (2 * a.earlier + 1) * counts_[b.source] < (2 * b.earlier + 1) * counts_[a.source];
   });
 }
 
+Turns::Turn Turns::at(int64_t place) const {
+  const auto [source, earlier] = round_[place % std::ssize(round_)];
+  return {source, place / std::ssize(round_) * counts_[source] + earlier};
+}
+
+int64_t Turns::before(int64_t place, size_t source) const {
+  return place / std::ssize(round_) * counts_[source] +
+         std::ranges::count(std::span(round_).first(place % std::ssize(round_)), source,
+                            &Turn::source);
+}
+
+Sampler::Sampler(const Dataset& dataset, std::optional<uint64_t> seed,
+                 std::vector<SourceStart> starts)
+    : dataset_(dataset), starts_(std::move(starts)), turns_(dataset.weights()) {
+  while (starts_.size() < dataset.sources.size()) starts_.push_back({std::ssize(starts_)});
+  if (!seed) return;
+  for (const SourceStart& start : starts_)
+    shuffles_.emplace_back(
+        *seed, start.shuffle == 0 ? "shuffle" : fmt::format("shuffle {}", start.shuffle));
+}
+
 Sampler::Pick Sampler::pick(int64_t place) const {
-  const auto [source, turn] = round_[place % std::ssize(round_)];
-  const int64_t own = place / std::ssize(round_) * turns_[source] + turn;
-  const int64_t size = dataset_.sources[source].samples->size();
-  if (shuffles_.empty()) return {source, own % size};
-  return {source,
-          static_cast<int64_t>(shuffles_[source].substream(own / size).permute(own % size, size))};
+  const auto [source, earlier] = turns_.at(place);
+  return draw(source, starts_[source].drawn + earlier);
+}
+
+Sampler::Pick Sampler::draw(size_t source, int64_t drawn) const {
+  const Samples* among = dataset_.sources[source].samples.get();
+  if (const SharedSamples& rest = starts_[source].rest) {
+    if (drawn < rest->size()) {
+      among = rest.get();
+    } else {
+      drawn += among->size() - rest->size();
+    }
+  }
+  const int64_t size = among->size();
+  if (shuffles_.empty()) return {source, drawn % size, among};
+  const uint64_t sample = shuffles_[source].substream(drawn / size).permute(drawn % size, size);
+  return {source, static_cast<int64_t>(sample), among};
 }
 
 void Sampler::fill(Range places, int64_t sequences, Batch& batch) const {
@@ -50,9 +80,8 @@ void Sampler::fill(Range places, int64_t sequences, Batch& batch) const {
   batch.positions.assign(sequences * length, 0);
   for (int64_t i = 0; i < places.size(); ++i) {
     const auto part = [&](std::span<int32_t> all) { return all.subspan(i * length, length); };
-    const auto [source, sample] = pick(places.begin + i);
-    dataset_.sources[source].samples->read(
-        sample, {part(batch.tokens), part(batch.targets), part(batch.positions)});
+    const auto [source, sample, among] = pick(places.begin + i);
+    among->read(sample, {part(batch.tokens), part(batch.targets), part(batch.positions)});
   }
 }
 

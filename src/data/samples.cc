@@ -9,27 +9,65 @@ namespace {
 
 class Windows : public Samples {
  public:
-  Windows(std::shared_ptr<const TokenStream> stream, int64_t seq_len, std::optional<int32_t> end_id)
-      : stream_(std::move(stream)), seq_len_(seq_len), end_id_(end_id) {}
+  Windows(std::shared_ptr<const TokenStream> stream, RangeSet places, int64_t seq_len,
+          std::optional<Delimiters> delimiters)
+      : stream_(std::move(stream)),
+        places_(std::move(places)),
+        seq_len_(seq_len),
+        delimiters_(delimiters) {}
 
-  int64_t size() const override { return std::max<int64_t>(0, stream_->size() - 1) / seq_len_; }
+  int64_t size() const override { return std::max<int64_t>(0, places_.size() - 1) / seq_len_; }
 
   void read(int64_t index, const Sequence& out) const override {
-    stream_->read(index * seq_len_, out.tokens);
-    stream_->read(index * seq_len_ + 1, out.targets);
+    const Range inputs = Range{index, index + 1}.scaled(seq_len_);
+    stream_->read(places_.locate({inputs.begin, inputs.begin + 1})[0].begin, out.tokens.first(1));
+    int64_t done = 0;
+    std::vector<int64_t> ends;  // of documents: their targets lie in the next one
+    for (const Range range : places_.locate(inputs.shifted(1))) {
+      stream_->read(range.begin, out.targets.subspan(done, range.size()));
+      if (delimiters_) {
+        for (const int64_t start : stream_->document_starts(range, *delimiters_))
+          ends.push_back(done + start - range.begin);
+      }
+      done += range.size();
+    }
+    std::copy(out.targets.begin(), out.targets.end() - 1, out.tokens.begin() + 1);
+    for (const int64_t end : ends) out.targets[end] = kNoTarget;
     int32_t position = 0;
     for (int64_t i = 0; i < seq_len_; ++i) {
       out.positions[i] = position++;
-      if (out.tokens[i] != end_id_) continue;
-      out.targets[i] = kNoTarget;  // it lies in the next document
-      position = 0;
+      if (out.targets[i] == kNoTarget) position = 0;
     }
+  }
+
+  std::vector<Extent> extents(int64_t index) const override {
+    std::vector<Extent> all;
+    for (const Range range : places_.locate(Range{index, index + 1}.scaled(seq_len_)))
+      all.push_back({stream_.get(), range});
+    return all;
   }
 
  private:
   std::shared_ptr<const TokenStream> stream_;
+  RangeSet places_;
   int64_t seq_len_;
-  std::optional<int32_t> end_id_;
+  std::optional<Delimiters> delimiters_;
+};
+
+class Chosen : public Samples {
+ public:
+  Chosen(SharedSamples all, std::vector<int64_t> indices)
+      : all_(std::move(all)), indices_(std::move(indices)) {}
+
+  int64_t size() const override { return std::ssize(indices_); }
+  void read(int64_t index, const Sequence& out) const override { all_->read(indices_[index], out); }
+  std::vector<Extent> extents(int64_t index) const override {
+    return all_->extents(indices_[index]);
+  }
+
+ private:
+  SharedSamples all_;
+  std::vector<int64_t> indices_;
 };
 
 class Joined : public Samples {
@@ -43,6 +81,11 @@ class Joined : public Samples {
   void read(int64_t index, const Sequence& out) const override {
     const auto begin = std::ranges::upper_bound(begins_, index) - 1;
     parts_[begin - begins_.begin()]->read(index - *begin, out);
+  }
+
+  std::vector<Extent> extents(int64_t index) const override {
+    const auto begin = std::ranges::upper_bound(begins_, index) - 1;
+    return parts_[begin - begins_.begin()]->extents(index - *begin);
   }
 
  private:
@@ -59,13 +102,15 @@ class Share : public Samples {
 
   int64_t size() const override { return size_; }
 
-  void read(int64_t index, const Sequence& out) const override {
-    const __int128 all = all_->size();
-    all_->read(static_cast<int64_t>((is_held_out_ ? (index + 1) * all - 1 : index * all) / size_),
-               out);
-  }
+  void read(int64_t index, const Sequence& out) const override { all_->read(in_all(index), out); }
+  std::vector<Extent> extents(int64_t index) const override { return all_->extents(in_all(index)); }
 
  private:
+  int64_t in_all(int64_t index) const {
+    const __int128 all = all_->size();
+    return static_cast<int64_t>((is_held_out_ ? (index + 1) * all - 1 : index * all) / size_);
+  }
+
   SharedSamples all_;
   int64_t size_;
   bool is_held_out_;
@@ -73,9 +118,18 @@ class Share : public Samples {
 
 }  // namespace
 
-SharedSamples windows_of(std::shared_ptr<const TokenStream> stream, int64_t seq_len,
-                         std::optional<int32_t> end_id) {
-  return std::make_shared<Windows>(std::move(stream), seq_len, end_id);
+SharedSamples windows_of(std::shared_ptr<const TokenStream> stream, RangeSet places,
+                         int64_t seq_len, std::optional<Delimiters> delimiters) {
+  return std::make_shared<Windows>(std::move(stream), std::move(places), seq_len, delimiters);
+}
+
+SharedSamples samples_outside(SharedSamples all, const RangeSet& places) {
+  const auto overlaps = [&](const Extent& extent) { return places.overlaps(extent.range); };
+  std::vector<int64_t> indices;
+  for (int64_t index = 0; index < all->size(); ++index) {
+    if (std::ranges::none_of(all->extents(index), overlaps)) indices.push_back(index);
+  }
+  return std::make_shared<Chosen>(std::move(all), std::move(indices));
 }
 
 SharedSamples joined(std::vector<SharedSamples> parts) {

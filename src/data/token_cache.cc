@@ -13,7 +13,7 @@ namespace grappe {
 namespace {
 
 // Raise it whenever the same input would give other ids, or other records.
-constexpr std::string_view kCacheVersion = "3";
+constexpr std::string_view kCacheVersion = "4";
 constexpr double kSecondsBetweenMarks = 2;
 
 // An entry is NAME.ids, and NAME.json, which says how much of that is on disk for sure.
@@ -23,17 +23,15 @@ struct Progress {
   int64_t bytes = 0;
   Bookmark bookmark{};
   Tally tally{};
+  std::vector<int64_t> file_sizes{};
 
   // Nothing is done of an entry that is missing or damaged.
   static Progress of(const Path& entry) {
     try {
       const Json json = read_json_object(entry.string() + ".json");
-      const Progress progress{
-          json.at("done"),
-          json.at("width"),
-          json.at("bytes"),
-          {json.at("file"), json.at("passed")},
-          {json.at("records"), json.at("empty"), json.at("broken"), json.at("first_broken")}};
+      const Progress progress{json.at("done"),  json.at("width"),
+                              json.at("bytes"), {json.at("file"), json.at("passed")},
+                              json.at("tally"), json.at("file_sizes")};
       const int64_t size = File(entry.string() + ".ids", File::Mode::read).size();
       const bool fits = progress.is_done ? size == progress.bytes : size >= progress.bytes;
       return fits && (progress.width == 2 || progress.width == 4) ? progress : Progress();
@@ -48,10 +46,8 @@ struct Progress {
                                                {"bytes", bytes},
                                                {"file", bookmark.file},
                                                {"passed", bookmark.records},
-                                               {"records", tally.records},
-                                               {"empty", tally.empty},
-                                               {"broken", tally.broken},
-                                               {"first_broken", tally.first_broken}});
+                                               {"tally", tally},
+                                               {"file_sizes", file_sizes}});
   }
 };
 
@@ -90,7 +86,8 @@ class CacheFiller {
       tokenizer_.emplace(Tokenizer::parse(encoding_.tokenizer_json, encoding_.origin));
     Progress& progress = entry.progress;
     const bool is_narrow =
-        !rules_.has_answers && tokenizer_->size() <= 65536 && rules_.end_id < 65536;
+        !rules_.has_answers && tokenizer_->size() <= 65536 && encoding_.end_id < 65536;
+    progress.file_sizes.resize(entry.files.size());
     progress.width = is_narrow ? 2 : 4;
     if (progress.bytes > 0) {
       note("tokenizing goes on in {}, after {} tokens",
@@ -114,11 +111,12 @@ class CacheFiller {
       progress.bytes += std::ssize(part.ids) * progress.width;
       progress.bookmark = part.end;
       progress.tally.add(part.tally);
+      for (const auto& [file, size] : part.file_sizes) progress.file_sizes[file] += size;
       if (since_mark.seconds() >= kSecondsBetweenMarks) mark();
       if (status_.due()) show(part.bytes_read);
     };
     try {
-      encode_files(entry.files, progress.bookmark, tokenizer_, rules_, take);
+      encode_files(entry.files, progress.bookmark, tokenizer_, encoding_, rules_, take);
     } catch (const InputError&) {
       mark();
       throw;
@@ -144,15 +142,30 @@ class CacheFiller {
 };
 
 // Whether broken records are skipped is not in it: turning that on goes on from the first of them.
-std::string name_of_entry(std::span<const RecordFile> files, uint64_t tokenizer_hash,
-                          const EncodingRules& rules) {
+uint64_t hash_of_rules(const TextEncoding& encoding, const EncodingRules& rules) {
   Hasher key;
-  key.add_field(fmt::format("{} {} {} {}", kCacheVersion, tokenizer_hash, rules.end_id,
-                            rules.has_answers ? rules.vocabulary : 0));
-  for (const auto& [path, names] : files) {
-    for (const std::string& part :
-         {file_stamp(path), path.filename().string(), names.text, names.prompt, names.completion})
+  key.add_field(fmt::format("{} {} {}", kCacheVersion, encoding.end_id, rules.has_answers));
+  key.add_field(encoding.tokenizer_json);
+  if (!rules.has_answers) return key.digest();
+  const ChatFormat& chat = encoding.chat;
+  const bool uses_time =
+      (chat.source + chat.tool_use_source).find("strftime_now") != std::string::npos;
+  key.add_field(
+      Json({rules.vocabulary, encoding.stop_ids, chat.special_tokens, uses_time ? chat.time : 0})
+          .dump());
+  key.add_field(chat.source);
+  key.add_field(chat.tool_use_source);
+  return key.digest();
+}
+
+std::string name_of_entry(std::span<const RecordFile> files, uint64_t rules_hash) {
+  Hasher key;
+  key.add_field(to_hex(rules_hash));
+  for (const auto& [path, names, options] : files) {
+    for (const std::string& part : {file_stamp(path), path.filename().string(), options.encoding,
+                                    names.text, join(names.prompt, "\n"), names.completion}) {
       key.add_field(part);
+    }
   }
   return to_hex(key.digest());
 }
@@ -187,7 +200,7 @@ std::string file_stamp(const Path& file) {
 
 std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextEncoding& encoding,
                                   const EncodingRules& rules, const CacheOptions& options) {
-  const uint64_t tokenizer_hash = hash_of(encoding.tokenizer_json);
+  const uint64_t rules_hash = hash_of_rules(encoding, rules);
   std::vector<Entry> entries;
   while (!files.empty()) {
     Entry& entry = entries.emplace_back();
@@ -196,7 +209,7 @@ std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextE
       entry.bytes += File(files[count++].path, File::Mode::read).size();
     entry.files = files.first(count);
     files = files.subspan(count);
-    const std::string name = name_of_entry(entry.files, tokenizer_hash, rules);
+    const std::string name = name_of_entry(entry.files, rules_hash);
     entry.path = cache_folder() / "tokens" / name;
     entry.progress = Progress::of(entry.path);
     if (!entry.progress.is_done) entry.path = writable_folder(options.shared_folder) / name;
@@ -207,7 +220,7 @@ std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextE
   for (const auto& [own_files, bytes, path, progress] : entries) {
     if (progress.tally.broken > 0 && !rules.skips_broken)
       reject_broken(progress.tally.first_broken);
-    cached.push_back({path.string() + ".ids", progress.width, progress.tally});
+    cached.push_back({path.string() + ".ids", progress.width, progress.tally, progress.file_sizes});
   }
   return cached;
 }

@@ -8,13 +8,6 @@
 
 namespace grappe {
 
-// How text becomes ids.
-struct TextEncoding {
-  std::string tokenizer_json;  // empty where the records bring their ids
-  std::string origin;
-  int32_t end_id = 0;
-};
-
 // $GRAPPE_CACHE, or grappe/ in the user's cache folder.
 Path cache_folder();
 
@@ -25,6 +18,7 @@ struct CachedIds {
   Path path;  // of bare ids
   int width = 4;
   Tally tally{};
+  std::vector<int64_t> file_sizes{};  // in ids
 };
 
 struct CacheOptions {

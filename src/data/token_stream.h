@@ -1,12 +1,22 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "data/read/id_array.h"
 #include "data/token_cache.h"
 
 namespace grappe {
+
+// What shows where documents begin, beside a Megatron index.
+struct Delimiters {
+  std::optional<int32_t> end_id{};
+  std::optional<int32_t> begin_id{};  // which llm.c puts before each document
+  bool are_marked = false;            // records with answers
+};
 
 // The ids of several files as one array, mapped into memory.
 class TokenStream {
@@ -20,25 +30,47 @@ class TokenStream {
   void add_cached(std::span<const CachedIds> entries, const std::string& label);
 
   int64_t size() const { return size_; }
+  int64_t largest_id() const { return largest_id_; }
   // Of the ids: not of the files' names, times or integer types.
   uint64_t fingerprint() const { return fingerprint_; }
+  // Where each data file's ids lie.
+  const std::vector<Range>& files() const { return files_; }
+
   void read(int64_t first, std::span<int32_t> out) const;
 
+  // The places in the range where a document begins, in order.
+  std::vector<int64_t> document_starts(Range range, const Delimiters& delimiters) const;
+
  private:
-  struct Segment {
+  enum class Format { cached, npy, llmc, megatron };
+
+  struct Mapping {
     MappedFile file;
+    std::optional<MappedFile> index;
     IdArray ids;
-    int64_t begin;
   };
+
+  struct Segment {
+    Path path;
+    Format format;
+    Range range{};
+    std::shared_ptr<const Mapping> kept{};  // or null: a process may have only so many mappings
+
+    std::shared_ptr<const Mapping> open() const;
+  };
+
   struct Summary;
 
-  void append(MappedFile file, IdArray ids);
+  const Segment& segment_at(int64_t place) const;
+  void append(Segment segment);
   Summary scan(size_t first_segment, const std::string& label) const;
   void check(size_t first_segment, const std::string& stamps, const std::string& label);
 
   int64_t vocabulary_;
   std::vector<Segment> segments_;
+  std::vector<Range> files_;
   int64_t size_ = 0;
+  int64_t largest_id_ = 0;
   uint64_t fingerprint_ = 0;
 };
 

@@ -45,7 +45,7 @@ RunConfig Submission::load_and_check() const {
   if (min_nodes == max_nodes && !(extra_partition + extra_qos).empty())
     reject("--extra-partition and --extra-qos need --nodes MIN:MAX");
   // A pod's files may be on a volume that this machine does not have.
-  if (scheduler == Scheduler::slurm) check_ahead(config, true);
+  if (scheduler == Scheduler::slurm) check_ahead(TrainingInputs(config));
   return config;
 }
 

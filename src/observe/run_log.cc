@@ -106,20 +106,36 @@ void RunLog::add_step(const StepMetrics& m) {
   }
   metrics_.write(fmt::format(
       R"({{"step":{},"loss":{},"grad_norm":{},"lr":{},"tokens":{},"step_s":{:.6f},"tokens_per_s":{:.2f},)"
-      R"("workers":{},"time":{:.6f}{}}})"
+      R"("epoch":{:.6f},"workers":{},"time":{:.6f}{}}})"
       "\n",
       m.step, or_null(m.loss), or_null(m.grad_norm), m.lr, m.tokens, m.step_s, m.tokens_per_s,
-      m.workers, m.time, more));
+      m.epoch, m.workers, m.time, more));
 }
 
-void RunLog::add_evaluation(int64_t step, double loss, int64_t tokens) {
-  if (tensorboard_) {
+Json to_json(const Evaluation& evaluation) {
+  const auto figures = [](double loss, int64_t tokens) {
+    return Json{{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}};
+  };
+  Json json = figures(evaluation.loss, evaluation.tokens);
+  for (const auto& [name, loss, tokens] : evaluation.sets)
+    json["sets"][name] = figures(loss, tokens);
+  return json;
+}
+
+void RunLog::add_evaluation(int64_t step, const Evaluation& evaluation) {
+  const auto add_scalars = [&](const std::string& prefix, double loss) {
+    const std::array tags = {prefix + "/loss", prefix + "/perplexity"};
     tensorboard_->add(
         step, unix_seconds(),
-        std::to_array<Scalar>({{"eval/loss", loss}, {"eval/perplexity", std::exp(loss)}}));
+        std::to_array<Scalar>({{tags[0].c_str(), loss}, {tags[1].c_str(), std::exp(loss)}}));
+  };
+  if (tensorboard_) {
+    add_scalars("eval", evaluation.loss);
+    for (const Evaluation::Set& set : evaluation.sets) add_scalars("eval/" + set.name, set.loss);
   }
-  add_event("eval",
-            {{"step", step}, {"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}});
+  Json event = to_json(evaluation);
+  event["step"] = step;
+  add_event("eval", event);
 }
 
 void RunLog::add_event(std::string_view kind, const Json& details) {

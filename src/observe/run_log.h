@@ -23,7 +23,24 @@ struct StepMetrics {
   double watts = NAN;  // where all devices measure it
   bool is_skipped = false;
   double mfu = NAN;  // where the peak is known
+  double epoch = 0;
 };
+
+struct Evaluation {
+  struct Set {
+    std::string name;
+    double loss = 0;
+    int64_t tokens = 0;
+  };
+
+  double loss = 0;  // NaN where the model's output is not finite
+  int64_t samples = 0;
+  int64_t tokens = 0;       // that are targets
+  std::vector<Set> sets{};  // those that have a name
+};
+
+// With "sets" where there are any.
+Json to_json(const Evaluation& evaluation);
 
 // metrics.jsonl and events.jsonl. Each line is one write, so threads and processes can share them.
 class RunLog {
@@ -44,7 +61,7 @@ class RunLog {
   }
 
   void add_step(const StepMetrics& metrics);
-  void add_evaluation(int64_t step, double loss, int64_t tokens);
+  void add_evaluation(int64_t step, const Evaluation& evaluation);
   void add_event(std::string_view kind, const Json& details);
   // Never throws: a full disk must not hide how the run ended.
   void add_last_event(std::string_view kind, const Json& details);

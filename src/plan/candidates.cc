@@ -29,14 +29,14 @@ class CandidateLister {
         device_(device),
         graph_(build_decoder(work.model, {})) {}
 
-  std::vector<Layout> candidates() const {
+  std::vector<Layout> candidates(const WishCheck& fits) const {
     check_wishes();
     std::vector<Degrees> shapes = possible_degrees();
     std::erase_if(shapes, [&](Degrees d) {
       return wanted_.tensor.value_or(d.tensor) != d.tensor ||
              wanted_.pipeline.value_or(d.pipeline) != d.pipeline;
     });
-    if (shapes.empty()) reject_degrees();
+    if (shapes.empty()) reject_degrees(fits);
     std::ranges::sort(shapes, {}, [&](Degrees d) {
       const bool leaves_some_idle = data_degree(d) > work_.batch;
       return std::tuple(leaves_some_idle, d.tensor * d.pipeline, d.tensor);
@@ -115,29 +115,42 @@ class CandidateLister {
     return possible;
   }
 
-  [[noreturn]] void reject_degrees() const {
+  [[noreturn]] void reject_degrees(const WishCheck& fits) const {
+    constexpr size_t kMostTried = 12;
+    constexpr int kMostOffered = 4;
     const Degrees asked{wanted_.tensor.value_or(1), wanted_.pipeline.value_or(1)};
     std::vector<Degrees> possible = possible_degrees();
     std::ranges::stable_sort(possible, {}, [&](Degrees d) {
       return std::abs(d.tensor - asked.tensor) + std::abs(d.pipeline - asked.pipeline);
     });
-    possible.resize(std::min<size_t>(possible.size(), 4));
+    const auto leaves_some_idle = [&](Degrees d) { return data_degree(d) > work_.batch; };
+    if (!std::ranges::all_of(possible, leaves_some_idle)) std::erase_if(possible, leaves_some_idle);
+    possible.resize(std::min(possible.size(), kMostTried));
+    const auto can_run = [&](LayoutWishes wishes, Degrees d) {
+      wishes.parallel.tensor = d.tensor;
+      wishes.parallel.pipeline = d.pipeline;
+      return !fits || fits(wishes);
+    };
     std::string ways;
-    for (const Degrees d : possible) {
-      ways += fmt::format("\n  tensor = {}, pipeline = {} (data {})", d.tensor, d.pipeline,
-                          data_degree(d));
+    for (int offered = 0; const Degrees d : possible) {
+      if (offered == kMostOffered || !can_run(wishes_, d)) continue;
+      ++offered;
+      ways += fmt::format("\n  tensor = {}, pipeline = {} (data {}{})", d.tensor, d.pipeline,
+                          data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
     }
     LayoutWishes resized = wishes_;
     const int64_t unit = int64_t{asked.tensor} * asked.pipeline * wanted_.shard_group.value_or(1);
     resized.workers = static_cast<int>(std::min<int64_t>(
         1 << 30, work_.generates || apart() ? unit : round_up(wishes_.workers, unit)));
-    if (CandidateLister(work_, resized, device_).objection(asked).empty()) {
+    if (CandidateLister(work_, resized, device_).objection(asked).empty() &&
+        can_run(resized, asked)) {
       ways += fmt::format("\n  tensor = {}, pipeline = {} with --workers {}", asked.tensor,
                           asked.pipeline, resized.workers);
     }
-    reject("this layout cannot run on {}: {}. The nearest that work:{}",
-           count_of(wishes_.workers, "worker"), objection(asked),
-           ways.empty() ? "\n  one worker, with no [parallel] settings" : ways);
+    reject("this layout cannot run on {}: {}. {}", count_of(wishes_.workers, "worker"),
+           objection(asked),
+           ways.empty() ? "None near it can either. Leave [parallel] on \"auto\""
+                        : "The nearest that work:" + ways);
   }
 
   std::vector<int> micro_batches(Degrees d) const {
@@ -226,8 +239,14 @@ class CandidateLister {
 }  // namespace
 
 std::vector<Layout> candidate_layouts(const Workload& work, const LayoutWishes& wishes,
-                                      const DeviceTraits& device) {
-  return CandidateLister(work, wishes, device).candidates();
+                                      const DeviceTraits& device, const WishCheck& fits) {
+  return CandidateLister(work, wishes, device).candidates(fits);
+}
+
+int idle_workers(const Layout& layout, int64_t batch) {
+  const int64_t idle_ranks =
+      std::max<int64_t>(0, layout.data() - ceil_div(batch, layout.micro_batch));
+  return static_cast<int>(idle_ranks) * layout.tensor * layout.pipeline;
 }
 
 }  // namespace grappe

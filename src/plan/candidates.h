@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include <functional>
+
 #include "config/run_config.h"
 #include "plan/rank_plan.h"
 
@@ -16,9 +18,14 @@ struct LayoutWishes {
   bool exact = false;
 };
 
+using WishCheck = std::function<bool(const LayoutWishes&)>;
+
 // The layouts that meet the wishes, the plainest first. Rejects wishes that no memory would make
-// work, with the nearest that can.
+// work, with the nearest that can. Where `fits` is given, those are only such as it accepts.
 std::vector<Layout> candidate_layouts(const Workload& work, const LayoutWishes& wishes,
-                                      const DeviceTraits& device);
+                                      const DeviceTraits& device, const WishCheck& fits = {});
+
+// The workers of the data ranks that get no sequence of a batch.
+int idle_workers(const Layout& layout, int64_t batch);
 
 }  // namespace grappe

@@ -27,7 +27,15 @@ class LayoutSearch {
   LayoutSearch(const Workload& work, const LayoutWishes& wishes, const Site& site)
       : work_(work), site_(site), device_(site.backend.traits()) {
     Sketcher sketcher(work, device_, site.prices);
-    for (const Layout& layout : candidate_layouts(work, wishes, device_))
+    const auto fits_in_memory = [&](const LayoutWishes& others) {
+      try {
+        LayoutSearch(work, others, site).first_that_fits();
+        return true;
+      } catch (const InputError&) {
+        return false;
+      }
+    };
+    for (const Layout& layout : candidate_layouts(work, wishes, device_, fits_in_memory))
       candidates_.push_back({layout, work.trains ? sketcher.sketch(layout) : Sketch()});
   }
 
@@ -58,6 +66,7 @@ class LayoutSearch {
     std::set kinds = {kind_of(plans[0].layout)};
     for (Candidate* other : in_order_of(&Sketch::step_s)) {
       if (plans.size() == kMostSurveyed) break;
+      if (other->layout.data() > std::max<int64_t>(work_.batch, plans[0].layout.data())) continue;
       const bool is_affordable = other->plan || effort_ < kEffortToSurvey;
       if (!is_affordable || kinds.contains(kind_of(other->layout)) || !fits(*other)) continue;
       kinds.insert(kind_of(other->layout));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fstream>
+
 #include "base/hash.h"
 #include "base/text.h"
 
@@ -11,6 +13,7 @@ namespace {
 
 constexpr int64_t kChunkBytes = int64_t{1} << 20;
 constexpr std::string_view kStepPrefix = "step-";
+constexpr const char* kScoreFile = "evaluation.json";
 constexpr std::string_view kUnfinished = ".partial";
 
 std::string shard_name(size_t rank) { return fmt::format("shard-{:05}.safetensors", rank); }
@@ -171,10 +174,29 @@ void CheckpointFolder::commit(int64_t step, std::span<const ShardSummary> shards
   rename_durably(unfinished(step), path_of(step));
 }
 
+void CheckpointFolder::add_score(const Score& score) const {
+  write_json_file(staging_ / kScoreFile, {{"loss", score.loss}, {"data", score.data}});
+  rename_durably(staging_ / kScoreFile, path_of(score.step) / kScoreFile);
+}
+
+std::optional<CheckpointFolder::Score> CheckpointFolder::best() const {
+  std::optional<Score> best;
+  for (const int64_t step : steps()) {
+    std::ifstream file(path_of(step) / kScoreFile);  // absent as a rule
+    const Json score = Json::parse(file, nullptr, false);
+    if (!member(score, "loss").is_number() || !member(score, "data").is_string()) continue;
+    if (!best || score["data"] != best->data || score["loss"] < best->loss)
+      best = {step, score["loss"], score["data"]};
+  }
+  return best;
+}
+
 // Renamed first, so that a kill never leaves half a checkpoint under a whole one's name.
 void CheckpointFolder::prune(int64_t keep) const {
   const std::vector<int64_t> all = steps();
+  const int64_t best_step = best().value_or(Score()).step;
   for (int64_t i = 0; i + keep < std::ssize(all); ++i) {
+    if (all[i] == best_step) continue;
     rename_durably(path_of(all[i]), unfinished(all[i]));
     std::filesystem::remove_all(unfinished(all[i]));
   }

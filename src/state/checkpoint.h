@@ -60,7 +60,17 @@ class CheckpointFolder {
   // Every rank writes its shard; then one commits them.
   ShardSummary write_shard(int64_t step, int rank, std::span<const TensorSetPart> parts) const;
   void commit(int64_t step, std::span<const ShardSummary> shards, const Json& record) const;
+  // Of all but the newest `keep` and the best.
   void prune(int64_t keep) const;
+
+  struct Score {
+    int64_t step = 0;
+    double loss = 0;
+    std::string data{};  // losses on other data do not compare
+  };
+  void add_score(const Score& score) const;
+  // The lowest loss on the data of the newest score.
+  std::optional<Score> best() const;
 
   // While no save is under way.
   void remove_unfinished() const;

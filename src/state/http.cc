@@ -47,6 +47,13 @@ size_t take_body(char* data, size_t /*one*/, size_t size, void* context) {
 
 }  // namespace
 
+std::string escape_url_path(const std::string& path) {
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, path.data(), static_cast<int>(path.size())), curl_free);
+  if (!escaped) throw std::bad_alloc();
+  return replaced(escaped.get(), "%2F", "/");
+}
+
 HttpResponse send_request(const HttpRequest& request) {
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> owner(curl_easy_init(),
                                                                   curl_easy_cleanup);

@@ -23,6 +23,9 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;
 };
 
+// Slashes stay as they are.
+std::string escape_url_path(const std::string& path);
+
 HttpResponse send_request(const HttpRequest& request);
 
 }  // namespace grappe

@@ -5,6 +5,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/json.h"
 #include "base/system.h"
 #include "base/text.h"
 
@@ -20,6 +21,18 @@ bool is_plain_name(std::string_view text) {
   };
   return !text.empty() && text.size() < 200 && text.front() != '.' &&
          std::ranges::all_of(text, is_plain);
+}
+
+// A path that stays within the repository's folder.
+bool is_inner_path(const Path& name) {
+  const auto is_odd = [](const Path& part) { return part.empty() || part == "." || part == ".."; };
+  return name.is_relative() && !name.empty() && std::ranges::none_of(name, is_odd) &&
+         name.native().find('\0') == std::string::npos;
+}
+
+bool is_commit(std::string_view revision) {
+  return revision.size() == 40 &&
+         revision.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 std::string environment_or(const char* name, const std::function<std::string()>& fallback) {
@@ -68,54 +81,108 @@ bool looks_like_hub_id(std::string_view text) {
   return is_plain_name(text.substr(0, slash)) && is_plain_name(text.substr(slash + 1));
 }
 
-HubRepository::HubRepository(std::string_view id, const std::string& probe, HubSettings settings)
-    : settings_(std::move(settings)), name_(id.substr(0, id.find('@'))) {
-  const std::string revision(id.size() > name_.size() ? id.substr(name_.size() + 1) : "main");
-  std::string folder_name = "models--" + name_;
-  if (const size_t slash = folder_name.find('/'); slash != std::string::npos)
-    folder_name.replace(slash, 1, "--");
-  root_ = settings_.cache / folder_name;
+std::string pinned_id(const std::string& id, const HubPins& pins, const std::string& key) {
+  const auto pin = pins.find(key);
+  return pin == pins.end() || !is_commit(pin->second)
+             ? id
+             : id.substr(0, id.find('@')) + "@" + pin->second;
+}
 
-  const bool is_commit =
-      revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string::npos;
-  commit_ = is_commit ? revision : first_line_of(root_ / "refs" / revision);
-  const bool is_cached = is_plain_name(commit_) && std::filesystem::exists(folder() / probe);
-  if (is_cached && (is_commit || settings_.offline)) return;
+HubRepository::HubRepository(std::string_view id, HubSettings settings, bool is_data_set)
+    : settings_(std::move(settings)),
+      is_data_set_(is_data_set),
+      name_(id.substr(0, id.find('@'))),
+      revision_(id.size() > name_.size() ? id.substr(name_.size() + 1) : "main"),
+      root_(settings_.cache /
+            ((is_data_set ? "datasets--" : "models--") + replaced(name_, "/", "--"))),
+      commit_(is_commit(revision_) ? revision_ : first_line_of(root_ / "refs" / revision_)) {}
+
+HubRepository::HubRepository(std::string_view id, const std::string& probe, HubSettings settings)
+    : HubRepository(id, std::move(settings), false) {
+  resolve(is_plain_name(commit_) && std::filesystem::exists(folder() / probe), [&](int tries) {
+    const HttpResponse head = send([&] { return HttpRequest{url(revision_, probe)}; }, tries);
+    if (head.status != 200) reject_answer(head, probe);
+    return header(head, {"x-repo-commit"});
+  });
+}
+
+HubRepository HubRepository::data_set(std::string_view id, HubSettings settings) {
+  if (!looks_like_hub_id(id)) reject("{} is not the name of a data set on the hub", id);
+  HubRepository hub(id, std::move(settings), true);
+  hub.resolve(is_plain_name(hub.commit_) && std::filesystem::exists(hub.listing_file(hub.commit_)),
+              [&](int tries) { return hub.ask_for_listing(tries); });
+  return hub;
+}
+
+void HubRepository::resolve(bool is_cached, const std::function<std::string(int)>& ask_for_commit) {
+  if (is_cached && (is_commit(revision_) || settings_.offline)) return;
   if (settings_.offline) {
-    reject("{} is no folder, it is not in {}, and HF_HUB_OFFLINE is set", id,
+    reject("{} is no folder, it is not in {}, and HF_HUB_OFFLINE is set", name_,
            settings_.cache.string());
   }
-
-  HttpResponse head;
+  std::string commit;
   try {
-    head = send([&] { return HttpRequest{url(revision, probe)}; }, is_cached ? 1 : kTries);
+    commit = ask_for_commit(is_cached ? 1 : kTries);
   } catch (const NetworkError& error) {
-    if (!is_cached)
-      fail("{} is no folder, and the hub at {} cannot be reached: {}", id, settings_.endpoint,
+    if (!is_cached) {
+      fail("{} is no folder, and the hub at {} cannot be reached: {}", name_, settings_.endpoint,
            error.what());
-    note("the hub cannot be reached ({}); using the cached {}", error.what(), id);
+    }
+    note("the hub cannot be reached ({}); using the cached {}", error.what(), name_);
     settings_.offline = true;
     return;
   }
-  if (head.status != 200) reject_answer(head, probe);
-  const std::string commit = header(head, {"x-repo-commit"});
   if (!is_plain_name(commit))
     reject("{} does not answer as a hub does. Check HF_ENDPOINT", settings_.endpoint);
-  if (std::exchange(commit_, commit) != commit && !is_commit) {
+  if (std::exchange(commit_, commit) != commit && !is_commit(revision_)) {
     make_folders(root_ / "refs");
-    write_file_atomically(root_ / "refs" / revision, commit);
+    write_file_atomically(root_ / "refs" / revision_, commit);
   }
 }
 
+// Keeps the answer in the cache, and returns its commit.
+std::string HubRepository::ask_for_listing(int tries) const {
+  std::string body;
+  const auto take = [&](long /*status*/, std::string_view bytes) {
+    body += bytes;
+    if (std::ssize(body) > kMaxJsonBytes) reject("the list of {}'s files is too long", name_);
+  };
+  const HttpResponse response = send(
+      [&] {
+        body.clear();
+        return HttpRequest{.url = fmt::format("{}/api/datasets/{}/revision/{}?blobs=true",
+                                              settings_.endpoint, name_, revision_),
+                           .on_body = take};
+      },
+      tries);
+  if (response.status != 200) reject_answer(response, "list of files");
+  const Json sha = member(parse_json(body, "the hub's list of files"), "sha");
+  if (!sha.is_string() || !is_plain_name(sha.get<std::string>())) return "";
+  make_folders(listing_file(sha).parent_path());
+  write_file_atomically(listing_file(sha), body);
+  return sha;
+}
+
+std::map<std::string, int64_t> HubRepository::files() const {
+  const Json listing = read_json_object(listing_file(commit_));
+  std::map<std::string, int64_t> sizes;
+  reading_json("the hub's list of files", [&] {
+    for (const Json& file : listing.at("siblings"))
+      sizes[file.at("rfilename")] = member_or<int64_t>(file, "size", 0);
+  });
+  return sizes;
+}
+
 std::string HubRepository::url(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, name_, revision, name);
+  return fmt::format("{}/{}{}/resolve/{}/{}", settings_.endpoint, is_data_set_ ? "datasets/" : "",
+                     name_, revision, escape_url_path(name));
 }
 
 void HubRepository::reject_answer(const HttpResponse& response, const std::string& name) const {
   const bool is_denied = response.status == 401 || response.status == 403;
-  reject("{} is no folder, and the hub at {} answers {} for its {}. Check the name{}", name_,
-         settings_.endpoint, response.status, name,
-         is_denied ? "; for a private or gated model, accept its terms and set HF_TOKEN" : "");
+  reject("{} is {}, and the hub at {} answers {} for its {}. Check the name{}", name_,
+         is_data_set_ ? "not in the cache" : "no folder", settings_.endpoint, response.status, name,
+         is_denied ? "; for a private or gated one, accept its terms and set HF_TOKEN" : "");
 }
 
 HttpResponse HubRepository::send(const std::function<HttpRequest()>& make_request,
@@ -168,7 +235,8 @@ void HubRepository::download(const std::string& name, const HttpResponse& head,
 }
 
 bool HubRepository::fetch(const std::string& name) {
-  if (!is_plain_name(name)) reject("{} names a file that cannot be fetched: {:.100}", name_, name);
+  if (is_data_set_ ? !is_inner_path(name) : !is_plain_name(name))
+    reject("{} names a file that cannot be fetched: {:.100}", name_, name);
   const Path link = folder() / name;
   const Path absence = root_ / ".no_exist" / commit_ / name;
   if (std::filesystem::exists(link)) return true;
@@ -186,13 +254,14 @@ bool HubRepository::fetch(const std::string& name) {
   if (!is_plain_name(tag)) fail("the hub gave no usable ETag for {} of {}", name, name_);
 
   const Path locks = settings_.cache / ".locks" / root_.filename();
-  for (const Path& needed : {locks, root_ / "blobs", folder()}) make_folders(needed);
+  for (const Path& needed : {locks, root_ / "blobs", link.parent_path()}) make_folders(needed);
   File lock(locks / (tag + ".lock"), File::Mode::append);
   lock.lock_by_flock();
   if (!std::filesystem::exists(root_ / "blobs" / tag)) download(name, head, root_ / "blobs" / tag);
   if (!std::filesystem::exists(link)) {
     std::filesystem::remove(link);  // one that dangles
-    std::filesystem::create_symlink(Path("../../blobs") / tag, link);
+    std::filesystem::create_symlink((root_ / "blobs" / tag).lexically_relative(link.parent_path()),
+                                    link);
   }
   return true;
 }

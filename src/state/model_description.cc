@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "config/run_file.h"
+#include "data/read/text_input.h"
 #include "data/tokenizer/byte_level.h"
 #include "data/tokenizer/tokenizer.h"
 #include "models/config_json.h"
@@ -11,65 +13,75 @@
 namespace grappe {
 namespace {
 
-constexpr const char* kTokenizerFile = "tokenizer.json";
-constexpr const char* kGenerationFile = "generation_config.json";
-constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+constexpr int64_t kMaxTemplateFileBytes = 2'000'000;
 
-// Sets the model's files to those of the tokenizer that data.tokenizer names.
-void load_chosen_tokenizer(const Path& base, const std::string& choice, ModelDescription& model) {
+// The files of the tokenizer that data.tokenizer names, and where it is from.
+std::pair<ModelFiles, std::string> chosen_tokenizer(const Path& base, const std::string& choice,
+                                                    HubPins& pins) {
   const Path path = resolve_path(base, choice);
   if (choice == "byte" && !std::filesystem::exists(path))
     reject("data.tokenizer: did you mean \"bytes\"?");
-  if (choice == "bytes") {
-    model.files = {{kTokenizerFile, byte_tokenizer_json()}};
-    model.tokenizer_origin = "the byte tokenizer";
-  } else if (std::filesystem::is_regular_file(path) && path.filename() != kTokenizerFile) {
-    model.files = {{kTokenizerFile, read_file(path, kMaxJsonBytes)}};
-    model.tokenizer_origin = path;
-  } else {
-    const bool is_file = std::filesystem::is_regular_file(path);
-    if (!is_file && path.extension() == ".json")
-      reject("data.tokenizer: there is no file {}", path.string());
-    ModelFolder folder = is_file ? ModelFolder(path.parent_path(), ".", kTokenizerFile)
-                                 : ModelFolder(base, choice, kTokenizerFile);
-    model.files = folder.companion_files();
-    model.files.erase(kGenerationFile);  // another model's
-    model.tokenizer_origin = folder.path() / kTokenizerFile;
-  }
+  if (choice == "bytes") return {{{kTokenizerFile, byte_tokenizer_json()}}, "the byte tokenizer"};
+  const bool is_file = std::filesystem::is_regular_file(path);
+  if (is_file && path.filename() != kTokenizerFile)
+    return {{{kTokenizerFile, read_file(path, kMaxJsonBytes)}}, path};
+  if (!is_file && path.extension() == ".json")
+    reject("data.tokenizer: there is no file {}", path.string());
+  ModelFolder folder = is_file ? ModelFolder(path.parent_path(), ".", kTokenizerFile)
+                               : ModelFolder(base, choice, kTokenizerFile, &pins);
+  ModelFiles files = folder.companion_files();
+  files.erase(kGenerationFile);  // another model's
+  return {files, folder.path() / kTokenizerFile};
 }
 
-std::optional<int32_t> find_end_id(const Tokenizer& tokenizer, const ModelFiles& files) {
-  for (const char* name : {kTokenizerConfigFile, "special_tokens_map.json"}) {
-    if (!files.contains(name)) continue;
-    if (const auto text = special_token(parse_json(files.at(name), name), "eos_token"))
-      return tokenizer.find(*text);
+// The ids of the model's config belong to its own tokenizer, so those of another replace them,
+// unless [model.config] says otherwise.
+void adopt_tokenizer(ModelDescription& model, ModelFiles files, const Json& overrides) {
+  model.has_other_tokenizer = !model.files.contains(kTokenizerFile) ||
+                              json_file(model.files, kTokenizerFile) !=
+                                  parse_json(files.at(kTokenizerFile), model.tokenizer_origin);
+  if (!model.has_other_tokenizer) {
+    for (auto& [name, contents] : files) model.files[name] = std::move(contents);
+    return;
   }
-  for (const std::string_view usual : {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"}) {
-    if (const auto id = tokenizer.find(usual)) return id;
-  }
-  return std::nullopt;
-}
-
-// The ids of the model's config belong to its own tokenizer, so those of the chosen one replace
-// them, unless [model.config] says otherwise.
-void adopt_tokenizer(ModelDescription& model, const Json& overrides) {
-  const Tokenizer tokenizer =
-      Tokenizer::parse(model.files.at(kTokenizerFile), model.tokenizer_origin);
-  Json& json = model.config_json;
-  json.emplace("vocab_size", tokenizer.size());
+  Tokenizer::parse(files.at(kTokenizerFile), model.tokenizer_origin);
+  model.files = std::move(files);
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    if (!overrides.contains(key)) json[key] = nullptr;
+    if (!overrides.contains(key)) model.config_json[key] = nullptr;
   }
-  const auto end_id = find_end_id(tokenizer, model.files);
-  if (end_id && json["eos_token_id"].is_null()) json["eos_token_id"] = *end_id;
-  Json settings = {{"tokenizer_class", "PreTrainedTokenizerFast"},
-                   {"clean_up_tokenization_spaces", false}};
-  if (end_id) settings["eos_token"] = tokenizer.bytes_of(*end_id);
-  model.files.emplace(kTokenizerConfigFile, to_text(settings) + "\n");
+}
+
+ChatFormat chosen_template(const Path& base, const std::string& choice, HubPins& pins) {
+  if (choice == "none") return {};
+  const Path path = resolve_path(base, choice);
+  const bool is_file = std::filesystem::is_regular_file(path);
+  if (!is_file && !std::filesystem::is_directory(path) &&
+      (!looks_like_hub_id(choice) || choice.find('/') == std::string::npos ||
+       path.extension() == ".jinja")) {
+    reject(
+        "data.chat_template: there is no file {:.200}. Give \"model\", \"none\", a Jinja file, "
+        "or the folder or hub id of a model that has a template",
+        path.string());
+  }
+  ChatFormat chat;
+  if (!is_file) {
+    chat = chat_format_in(ModelFolder(base, choice, kTokenizerConfigFile, &pins).companion_files());
+  } else if (path.extension() == ".json") {
+    chat = chat_format_in({{kTokenizerConfigFile, read_file(path, kMaxJsonBytes)}});
+  } else {
+    const File file(path, File::Mode::read);
+    TextInput input(file, "utf-8");
+    input.reaches(kMaxTemplateFileBytes);  // the parser refuses far less
+    chat.source = input.ahead();
+    if (find_invalid_utf8(chat.source)) reject("data.chat_template: save {} as UTF-8", choice);
+  }
+  if (chat.source.empty()) reject("data.chat_template: {} has no chat template", choice);
+  return chat;
 }
 
 ModelDescription describe(const Path& base, const ModelSection& section,
-                          const std::string& tokenizer) {
+                          const std::string& tokenizer, const std::string& chat_template,
+                          HubPins& pins) {
   const Json overrides = parse_json(section.config_json, "[model.config]");
   ModelDescription model;
   model.name = section.from;
@@ -77,33 +89,37 @@ ModelDescription describe(const Path& base, const ModelSection& section,
   Json stored;
   if (!section.from.empty()) {
     const Path path =
-        model.folder.emplace(base, section.from, "config.json").path() / "config.json";
+        model.folder.emplace(base, section.from, "config.json", &pins).path() / "config.json";
     stored = read_json_object(path);
     origin = path.string() + (overrides.empty() ? "" : " with [model.config]");
   }
   for (const auto& [key, place] : section.config_places) check_override_key(key, stored, place);
   model.config_json = merge_model_json(stored, overrides, origin);
-  if (tokenizer != "model") {
-    load_chosen_tokenizer(base, tokenizer, model);
-    adopt_tokenizer(model, overrides);
-  }
-  model.config = read_model_config(model.config_json, origin);
-  if (tokenizer == "model" && model.folder) {
+  // Before more is fetched for a model that cannot be computed.
+  if (model.config_json.contains("vocab_size")) read_model_config(model.config_json, origin);
+  if (model.folder) {
     model.files = model.folder->companion_files();
     model.tokenizer_origin = model.folder->path() / kTokenizerFile;
   }
+  if (tokenizer != "model") {
+    auto [files, place] = chosen_tokenizer(base, tokenizer, pins);
+    model.tokenizer_origin = place;
+    adopt_tokenizer(model, std::move(files), overrides);
+  }
+  model.template_origin = chat_template != "model"    ? chat_template
+                          : model.has_other_tokenizer ? model.tokenizer_origin
+                                                      : section.from;
+  if (chat_template != "model")
+    set_chat_template(model.files, chosen_template(base, chat_template, pins));
+  model.tokens = settle_special_tokens(model.files, model.config_json,
+                                       overrides.contains("eos_token_id"), model.tokenizer_origin);
+  if (tokenizer != "model") model.config_json.emplace("vocab_size", model.tokens.tokenizer_size);
+  model.config = read_model_config(model.config_json, origin);
   if (model.name.empty()) model.name = model.config.family;
   return model;
 }
 
 }  // namespace
-
-std::optional<std::string> special_token(const Json& settings, const char* key) {
-  const Json& token = member(settings, key);
-  const Json& text = token.is_object() ? member(token, "content") : token;
-  if (!text.is_string()) return std::nullopt;
-  return text.get<std::string>();
-}
 
 std::vector<NamedTensor> ModelDescription::tensors() const {
   return build_decoder(config, {}).named_tensors();
@@ -121,65 +137,50 @@ const std::string& ModelDescription::tokenizer_json() const {
 
 TextEncoding ModelDescription::text_encoding() const {
   const std::string& json = tokenizer_json();
-  const auto end_id = config.end_ids.empty()
-                          ? find_end_id(Tokenizer::parse(json, tokenizer_origin), files)
-                          : config.end_ids.front();
-  if (!end_id)
+  if (!tokens.end_id)
     reject("{} has no end-of-text token. Set eos_token_id under [model.config]", tokenizer_origin);
-  if (*end_id >= config.vocabulary) {
+  if (*tokens.end_id >= config.vocabulary) {
     reject(
         "the end-of-text id of {} is {}, outside the model's vocabulary. Set vocab_size to {} or "
         "more",
-        tokenizer_origin, *end_id, *end_id + 1);
+        tokenizer_origin, *tokens.end_id, *tokens.end_id + 1);
   }
-  return {json, tokenizer_origin, *end_id};
-}
-
-Json ModelDescription::json_file(const std::string& file) const {
-  return files.contains(file) ? parse_json(files.at(file), file) : Json();
+  ChatFormat chat = chat_format_in(files);
+  chat.origin = chat.source.empty() ? name : template_origin;
+  return {json, tokenizer_origin, *tokens.end_id,
+          std::set(tokens.stop_ids.begin(), tokens.stop_ids.end()), chat};
 }
 
 TokenSpace ModelDescription::token_space() const {
-  const auto end_id = [this] {
-    if (config.end_ids.empty() && !files.contains(kTokenizerFile))
-      reject(
-          "data.isolate needs the id that ends a document. Set eos_token_id under [model.config]");
-    return config.end_ids.empty() ? text_encoding().end_id : config.end_ids.front();
-  };
-  const auto special_ids = [this] {
-    std::set<int32_t> ids;
-    const Json tokenizer = json_file(kTokenizerFile);
-    for (const Json& token : member(tokenizer, "added_tokens")) {
-      if (member(token, "special") == true)
-        ids.insert(read_token_id(member(token, "id"), tokenizer_origin));
+  return {config.vocabulary, [this] { return text_encoding(); }, {tokens.end_id, tokens.begin_id}};
+}
+
+void ModelDescription::set_vocabulary(int64_t size) {
+  config_json["vocab_size"] = size;
+  config = read_model_config(config_json, name);
+}
+
+void ModelDescription::extend_context(int64_t positions) {
+  if (positions <= config.max_positions) return;
+  if (config.rope.scaling == RopeConfig::Scaling::llama3 ||
+      config.rope.scaling == RopeConfig::Scaling::yarn) {
+    // Where these two are absent, they follow from the length.
+    for (const char* table : {"rope_scaling", "rope_parameters"}) {
+      if (!member(config_json, table).is_object()) continue;
+      config_json[table]["factor"] = config.rope.factor;
+      config_json[table]["original_max_position_embeddings"] =
+          std::llround(config.rope.original_positions);
     }
-    return ids;
-  };
-  return {config.vocabulary, [this] { return text_encoding(); }, end_id, special_ids};
-}
-
-std::vector<int32_t> ModelDescription::stop_ids() const {
-  const Json settings = json_file(kGenerationFile);
-  std::vector<int32_t> ids;
-  for (const Json& id : member(settings, "eos_token_id"))
-    ids.push_back(read_token_id(id, kGenerationFile));
-  return ids.empty() ? config.end_ids : ids;
-}
-
-void ModelDescription::add_stop_ids(const std::set<int32_t>& ids) {
-  const std::vector<int32_t> before = stop_ids();
-  std::vector<int32_t> all = before;
-  std::ranges::copy_if(ids, std::back_inserter(all),
-                       [&](int32_t id) { return std::ranges::count(before, id) == 0; });
-  if (all == before && files.contains(kGenerationFile)) return;
-  Json settings = json_file(kGenerationFile);
-  if (!settings.is_object()) settings = Json::object();
-  for (const char* key : {"bos_token_id", "pad_token_id"}) {
-    if (member(config_json, key).is_number_unsigned()) settings.emplace(key, config_json.at(key));
   }
-  settings.erase("_from_model_config");  // with it, transformers 4 may take the config's instead
-  if (!all.empty()) settings["eos_token_id"] = all;
-  files[kGenerationFile] = settings.dump(2) + "\n";
+  config_json["max_position_embeddings"] = positions;
+  // The tokenizer's truncation follows this one.
+  Json settings = json_file(files, kTokenizerConfigFile);
+  if (const Json& most = member(settings, "model_max_length");
+      most.is_number() && most < positions) {
+    settings["model_max_length"] = positions;
+    set_json_file(files, kTokenizerConfigFile, settings);
+  }
+  config = read_model_config(config_json, name);
 }
 
 ModelFiles ModelDescription::folder_files(DType type) const {
@@ -191,14 +192,16 @@ ModelFiles ModelDescription::folder_files(DType type) const {
   return all;
 }
 
-ModelDescription describe_model(const RunConfig& config, bool reads_text) {
+ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPins& pins) {
   const bool needs_default =
       config.data.tokenizer == "model" && config.model.from.empty() && reads_text;
-  return describe(config.folder, config.model, needs_default ? "bytes" : config.data.tokenizer);
+  return describe(config.folder, config.model, needs_default ? "bytes" : config.data.tokenizer,
+                  config.data.chat_template, pins);
 }
 
 ModelDescription describe_model(const std::string& folder_or_id) {
-  return describe("", {.from = folder_or_id}, "model");
+  HubPins pins;
+  return describe("", {.from = folder_or_id}, "model", "model", pins);
 }
 
 }  // namespace grappe

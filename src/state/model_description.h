@@ -1,13 +1,15 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "base/json.h"
 #include "config/run_config.h"
-#include "data/dataset.h"
+#include "data/tokenized.h"
 #include "graph/parameter.h"
 #include "models/model_config.h"
-#include "state/model_folder.h"
+#include "state/special_tokens.h"
 
 namespace grappe {
 
@@ -18,6 +20,9 @@ struct ModelDescription {
   ModelConfig config;
   ModelFiles files;
   std::string tokenizer_origin;
+  std::string template_origin;
+  SpecialTokens tokens;
+  bool has_other_tokenizer = false;   // than its folder's
   std::optional<ModelFolder> folder;  // where its pretrained weights are, if anywhere
 
   std::vector<NamedTensor> tensors() const;
@@ -25,20 +30,18 @@ struct ModelDescription {
   TextEncoding text_encoding() const;
   // It refers to this object.
   TokenSpace token_space() const;
-  // Where generation ends.
-  std::vector<int32_t> stop_ids() const;
-  void add_stop_ids(const std::set<int32_t>& ids);
-  // A small JSON file's contents, or null.
-  Json json_file(const std::string& file) const;
+
+  void set_vocabulary(int64_t size);
+  // Raises max_position_embeddings to that, and leaves RoPE as it was.
+  void extend_context(int64_t positions);
+
   // config.json and the rest, for a folder whose weights have this type.
   ModelFiles folder_files(DType type) const;
 };
 
-// The text of a token that tokenizer_config.json or special_tokens_map.json names, as "eos_token".
-std::optional<std::string> special_token(const Json& settings, const char* key);
+// The model, tokenizer and chat template that a run file asks for.
+ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPins& pins);
 
-// The model and tokenizer that a run file asks for.
-ModelDescription describe_model(const RunConfig& config, bool reads_text);
 // Those of a folder or a hub id.
 ModelDescription describe_model(const std::string& folder_or_id);
 

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/json.h"
 #include "config/run_file.h"
+#include "state/grown_tensors.h"
 #include "state/safetensors.h"
 
 namespace grappe {
@@ -94,7 +95,8 @@ void check_spare_head(NamedTensor embedding, const Found& head, StoredTensors& s
 
 }  // namespace
 
-ModelFolder::ModelFolder(const Path& base, const std::string& written, const std::string& probe)
+ModelFolder::ModelFolder(const Path& base, const std::string& written, const std::string& probe,
+                         HubPins* pins)
     : path_(resolve_path(base, written)) {
   if (std::filesystem::is_regular_file(path_)) {
     reject("{} is a file. Give the folder that holds {}", path_.string(), probe);
@@ -102,7 +104,9 @@ ModelFolder::ModelFolder(const Path& base, const std::string& written, const std
   if (!std::filesystem::is_directory(path_)) {
     if (!looks_like_hub_id(written))
       reject("there is no folder {}", std::filesystem::absolute(path_).string());
-    path_ = hub_.emplace(written, probe, HubSettings::from_environment()).folder();
+    const std::string id = pins ? pinned_id(written, *pins, written) : written;
+    path_ = hub_.emplace(id, probe, HubSettings::from_environment()).folder();
+    if (pins) (*pins)[written] = hub_->commit();
   }
   if (!has(probe) && std::filesystem::exists(path_ / "run.json")) {
     reject("{} is a run directory. `grappe export` makes a model's folder of it", path_.string());
@@ -129,7 +133,15 @@ PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTens
   std::map<std::string, Found> found = find_tensors(folder);
   const bool is_tied = std::ranges::count(tensors, kHead, &NamedTensor::name) == 0;
   auto stored = std::make_shared<StoredTensors>();
-  for (const NamedTensor& tensor : tensors) {
+  const Json vocabulary = member(read_json_object(folder.path() / "config.json"), "vocab_size");
+  std::vector<NamedTensor> as_stored(tensors.begin(), tensors.end());
+  std::vector<NamedTensor> grown;
+  for (NamedTensor& tensor : as_stored) {
+    if ((tensor.name == kEmbedding || tensor.name == kHead) && vocabulary.is_number_unsigned() &&
+        vocabulary < tensor.shape.rows) {
+      tensor.shape.rows = vocabulary;
+      grown.push_back(tensor);
+    }
     const bool is_both = is_tied && tensor.name == kEmbedding;
     auto node = found.extract(tensor.name);
     if (!node && is_both) node = found.extract(kHead);
@@ -145,10 +157,10 @@ PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTens
     reject("{}: the weights have the tensor {}, for which the model's config has no place",
            folder.path().string(), found.begin()->first);
   }
-  std::vector<Piece> sample = whole_pieces(tensors);
+  std::vector<Piece> sample = whole_pieces(as_stored);
   for (Piece& piece : sample)
     piece.box.rows = piece.box.rows.intersect({0, 1 + 4096 / piece.box.columns.size()});
-  return {stored, hash_pieces(*stored, sample)};
+  return {with_mean_rows(stored, grown), hash_pieces(*stored, sample)};
 }
 
 }  // namespace grappe

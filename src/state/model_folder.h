@@ -16,7 +16,8 @@ using ModelFiles = std::map<std::string, std::string>;
 class ModelFolder {
  public:
   // `written` is a path from `base`, or else a hub id. `probe` is a file that must be there.
-  ModelFolder(const Path& base, const std::string& written, const std::string& probe);
+  ModelFolder(const Path& base, const std::string& written, const std::string& probe,
+              HubPins* pins = nullptr);
 
   const Path& path() const { return path_; }
   bool has(const std::string& name);
@@ -33,7 +34,8 @@ struct PretrainedWeights {
   uint64_t fingerprint = 0;  // of a sample of each tensor
 };
 
-// Rejects a missing, unknown or misshapen tensor, and a truncated file.
+// Rejects a missing, unknown or misshapen tensor, and a truncated file. Where the vocabulary has
+// grown beyond that of the folder's config, each new row is the mean of the stored ones.
 PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTensor> tensors);
 
 }  // namespace grappe

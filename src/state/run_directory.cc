@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/console.h"
+#include "base/hash.h"
 #include "base/system.h"
 
 namespace grappe {
@@ -19,9 +20,13 @@ void write_if_changed(const Path& path, const std::string& contents) {
   write_file_atomically(path, contents);
 }
 
-std::string description_of(const DataSection& data) {
+std::string description_of(const std::string& id, const DataSection& data) {
   return to_text({{"format_version", kRunDirectoryVersion},
+                  {"id", id},
                   {"seq_len", data.seq_len},
+                  {"encoding", data.encoding},
+                  {"holds_out_documents", data.holds_out_documents},
+                  {"template_time", data.template_time},
                   {"eval", to_json(data.eval)},
                   {"held_out", data.held_out},
                   {"field", data.field},
@@ -35,16 +40,22 @@ std::string description_of(const DataSection& data) {
 
 // An entry of "eval" may be a bare path, and the keys after it may be absent.
 DataSection data_described(const Json& json) {
-  DataSection data{.seq_len = json.at("seq_len")};
+  DataSection data{.seq_len = json.at("seq_len"), .holds_out_documents = false};
   for (const Json& entry : json.at("eval")) {
     data.eval.push_back(entry.is_string()
                             ? DataSource{{entry.get<std::string>()}}
-                            : DataSource{entry.at("paths"), entry.at("weight"), entry.at("field")});
+                            : DataSource{entry.at("paths"), entry.at("weight"), entry.at("field"),
+                                         member_or<std::string>(entry, "name", "")});
   }
   const auto read = [&](const char* key, auto& value) { value = member_or(json, key, value); };
   read("held_out", data.held_out);
   read("field", data.field);
-  read("prompt_field", data.prompt_field);
+  // One name or a list: the library iterates over either.
+  if (const Json& names = member(json, "prompt_field"); !names.is_null())
+    data.prompt_field.assign(names.begin(), names.end());
+  read("encoding", data.encoding);
+  read("holds_out_documents", data.holds_out_documents);
+  read("template_time", data.template_time);
   read("completion_field", data.completion_field);
   read("isolate", data.isolate);
   read("skip_broken", data.skip_broken);
@@ -56,10 +67,11 @@ DataSection data_described(const Json& json) {
 
 Json to_json(const std::vector<DataSource>& sources) {
   Json list = Json::array();
-  for (const auto& [paths, weight, field] : sources) {
-    const bool is_bare = paths.size() == 1 && weight == 0 && field.empty();
+  for (const auto& [paths, weight, field, name] : sources) {
+    const bool is_bare = paths.size() == 1 && weight == 0 && field.empty() && name.empty();
     list.push_back(is_bare ? Json(paths[0])
                            : Json{{"paths", paths}, {"weight", weight}, {"field", field}});
+    if (!name.empty()) list.back()["name"] = name;
   }
   return list;
 }
@@ -79,6 +91,19 @@ Json RunDirectory::read_description() const {
            path_.string(), to_text(member(json, "format_version")), kRunDirectoryVersion);
   }
   return json;
+}
+
+std::string RunDirectory::id() const {
+  const Json id = member(read_description(), "id");
+  return id.is_string() ? id.get<std::string>()
+                        : to_hex(hash_of(std::filesystem::canonical(path_).native()));
+}
+
+int64_t RunDirectory::best_step() const {
+  read_description();
+  if (const auto best = checkpoints().best()) return best->step;
+  reject("{} has no checkpoint that was evaluated. Set data.eval or data.held_out, or give a step",
+         path_.string());
 }
 
 DataSection RunDirectory::evaluation_defaults() const {
@@ -135,7 +160,7 @@ File RunDirectory::claim(const std::string& cluster) const {
     if (lock.try_lock(File::Lock::exclusive, std::chrono::milliseconds(10))) {
       lock.truncate(0);
       lock.write(holder);
-      if (!exists()) write_if_changed(path_ / kDescriptionFile, description_of({}));
+      if (!exists()) write_if_changed(path_ / kDescriptionFile, description_of(random_hex(8), {}));
       if (!cluster.empty()) lock.try_lock(File::Lock::shared, {});
       return lock;
     }
@@ -160,8 +185,15 @@ bool RunDirectory::predates_claim(const Path& file) const {
          std::filesystem::last_write_time(lock_file(), absent);
 }
 
-void RunDirectory::describe(const ModelFiles& model, const DataSection& defaults) const {
-  write_if_changed(path_ / kDescriptionFile, description_of(defaults));
+void RunDirectory::describe(const ModelFiles& model, const DataSection& defaults,
+                            const std::string& settings) const {
+  write_if_changed(path_ / kDescriptionFile, description_of(id(), defaults));
+  // A file of that name may be the user's own.
+  if (!std::filesystem::exists(settings_file()) ||
+      read_file(settings_file(), kMaxJsonBytes)
+          .starts_with(settings.substr(0, settings.find('\n')))) {
+    write_if_changed(settings_file(), settings);
+  }
   make_folders(model_folder());
   if (checkpoints().steps().empty()) {
     // A start that saved nothing may have been of another model.

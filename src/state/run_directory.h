@@ -22,6 +22,7 @@ class RunDirectory {
   Path metrics_file() const { return path_ / "metrics.jsonl"; }
   Path events_file() const { return path_ / "events.jsonl"; }
   Path status_file() const { return path_ / "status.json"; }
+  Path settings_file() const { return path_ / "settings.toml"; }
   Path tensorboard_folder() const { return path_ / "tensorboard"; }
   Path trace_file(int64_t step) const;
   Fence fence(int64_t generation) const { return {path_, generation}; }
@@ -31,11 +32,15 @@ class RunDirectory {
   }
 
   bool exists() const;
+  // It tells this run's exports from those of others.
+  std::string id() const;
   // What `eval` takes where it is not told otherwise. With held_out, that share of its `eval`.
   DataSection evaluation_defaults() const;
   // The newest whole checkpoint, or that of `step`.
   Checkpoint open_checkpoint(std::optional<int64_t> step) const;
 
+  // The step of the checkpoint with the lowest held-out loss. Rejects a run that has none.
+  int64_t best_step() const;
   // The newest checkpoint whose manifest is whole, with nothing else of it read.
   std::optional<Checkpoint> newest_manifest() const;
 
@@ -46,7 +51,8 @@ class RunDirectory {
   bool is_claimed() const;
   // Whether the file was last written before the live run, or the last one, began.
   bool predates_claim(const Path& file) const;
-  void describe(const ModelFiles& model, const DataSection& defaults) const;
+  void describe(const ModelFiles& model, const DataSection& defaults,
+                const std::string& settings) const;
 
  private:
   Json read_description() const;

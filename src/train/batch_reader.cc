@@ -6,16 +6,15 @@ BatchReader::BatchReader(const TrainingRun& run, Worker& worker)
     : worker_(worker),
       work_(run.work),
       size_(run.config.train.batch),
-      sampler_(run.data.train, run.config.data.shuffle
-                                   ? std::optional<uint64_t>(run.config.run.seed)
-                                   : std::nullopt) {}
+      order_(run.data.order),
+      sampler_(run.data.sampler(run.config)) {}
 
 // One beyond the batch holds no targets.
 void BatchReader::append(int64_t step, int64_t micro_batch, Batch& batch) const {
   const int64_t each = worker_.layout().micro_batch;
   const Range places = Range{micro_batch, micro_batch + 1}.scaled(each).intersect({0, size_});
   Batch part;
-  sampler_.fill(places.shifted((step - 1) * size_), each, part);
+  sampler_.fill(places.shifted(order_.place_after(step - 1, size_)), each, part);
   batch.append(part);
 }
 
@@ -24,7 +23,7 @@ const Batch& BatchReader::read(int64_t step, bool swaps_lanes) {
   const Position at = worker_.position();
   const int64_t slots = layout.micro_batches(size_, at);
   if (!swaps_lanes || layout.apart) {
-    sampler_.fill(layout.sequences(size_, at).shifted((step - 1) * size_),
+    sampler_.fill(layout.sequences(size_, at).shifted(order_.place_after(step - 1, size_)),
                   slots * layout.micro_batch, batch_);
     return batch_;
   }

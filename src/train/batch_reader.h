@@ -24,6 +24,7 @@ class BatchReader {
   Worker& worker_;
   const Workload& work_;
   int64_t size_;
+  const DataOrder& order_;
   Sampler sampler_;
   Batch batch_;
 };

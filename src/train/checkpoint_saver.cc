@@ -71,6 +71,21 @@ void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
   if (copies && !worker_.is_asynchronous()) release_state();
 }
 
+void CheckpointSaver::add_score(const CheckpointFolder::Score& score) {
+  saving_ = std::async(std::launch::async, [this, score, saving = std::move(saving_)]() mutable {
+    if (saving.valid()) saving.get();
+    try {
+      writing([&] {
+        const CheckpointFolder folder = run_.directory.checkpoints(assignment_.generation);
+        folder.add_score(score);
+        folder.prune(run_.config.checkpoint.keep);
+      });
+    } catch (...) {
+      abandon_();
+    }
+  });
+}
+
 // Pinned memory is kept, since the driver waits for an idle device to let it go.
 std::shared_ptr<MemoryCopy> CheckpointSaver::memory_for_copy() {
   if (pinned_copy_) return pinned_copy_;
@@ -104,6 +119,16 @@ void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, 
     shards[i] = {words[i], static_cast<uint64_t>(words[workers + i])};
   if (log != nullptr) commit(run_, assignment_, step, shards, *log, stopwatch);
   savers_.sum(std::span(words).first(1));  // a barrier: all count as saving until rank 0 is done
+  seconds_ = stopwatch.seconds();
+}
+
+// The first save comes early, so that a disk that cannot take it is found out early.
+double seconds_between_saves(const Interval& every, bool is_first, double save_s) {
+  constexpr double kFirstSeconds = 60;
+  constexpr double kUsualSeconds = 600;
+  constexpr double kMostShare = 0.05;  // of the time, where the disk is slow
+  if (every.seconds > 0) return every.seconds;
+  return is_first ? kFirstSeconds : std::max(kUsualSeconds, save_s / kMostShare);
 }
 
 void save_copies(const TrainingRun& run, const Assignment& assignment,

@@ -2,12 +2,16 @@
 
 #include <cmath>
 
+#include <map>
+
 #include "base/console.h"
 
 namespace grappe {
 
-std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t samples,
-                                   const std::function<bool()>& stop_requested) {
+namespace {
+
+std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int64_t samples,
+                                       const std::function<bool()>& stop_requested) {
   const Sampler sampler(data, std::nullopt);
   samples = std::min(samples, data.samples());
   const Layout& layout = worker.layout();
@@ -36,6 +40,27 @@ std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t 
   for (const int64_t count : worker.gather(own_targets)) tokens += count;
   tokens /= int64_t{layout.tensor} * layout.pipeline;
   return Evaluation{loss_sum / static_cast<double>(std::max<int64_t>(tokens, 1)), samples, tokens};
+}
+
+}  // namespace
+
+std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t samples,
+                                   const std::function<bool()>& stop_requested) {
+  std::map<std::string, std::vector<SharedSamples>> sets;
+  for (const Dataset::Source& source : data.sources) sets[source.name].push_back(source.samples);
+  Evaluation all;
+  for (const auto& [name, parts] : sets) {
+    const std::optional<Evaluation> own =
+        evaluate_set(worker, {{{joined(parts)}}, data.seq_len}, samples, stop_requested);
+    if (!own) return std::nullopt;
+    all.samples += own->samples;
+    all.tokens += own->tokens;
+    const double share =
+        static_cast<double>(own->tokens) / static_cast<double>(std::max<int64_t>(all.tokens, 1));
+    all.loss += (own->loss - all.loss) * share;
+    if (!name.empty()) all.sets.push_back({name, own->loss, own->tokens});
+  }
+  return all;
 }
 
 }  // namespace grappe

@@ -82,6 +82,8 @@ void Executor::run(size_t begin, size_t end) {
   StepTrace* trace = resources_.trace->get();
   for (size_t i = begin; i < end; ++i) {
     const Step& step = steps_[i];
+    resources_.pulse->share_done.store(static_cast<float>(i) / static_cast<float>(steps_.size()),
+                                       std::memory_order_relaxed);
     if (step.kernels) {
       const auto kernels = [&] { traced(trace, step.activity, compute, step.kernels); };
       const bool may_rest = i < commit_;  // the state is locked during an update

@@ -1,26 +1,8 @@
 #include "train/optimizer_step.h"
 
 #include <cmath>
-#include <numbers>
 
 namespace grappe {
-
-double learning_rate(const OptimizerSection& optimizer, int64_t step, int64_t steps) {
-  if (step <= optimizer.warmup_steps) {
-    return optimizer.lr * static_cast<double>(step) / static_cast<double>(optimizer.warmup_steps);
-  }
-  const double done = static_cast<double>(step - 1 - optimizer.warmup_steps) /
-                      static_cast<double>(steps - optimizer.warmup_steps);
-  constexpr double kDecayShare = 0.2;  // of wsd
-  double height = 1;
-  switch (optimizer.schedule) {
-    case Schedule::cosine: height = (1 + std::cos(std::numbers::pi * done)) / 2; break;
-    case Schedule::linear: height = 1 - done; break;
-    case Schedule::wsd: height = std::min(1.0, (1 - done) / kDecayShare); break;
-    case Schedule::constant: break;
-  }
-  return height == 1 ? optimizer.lr : optimizer.min_lr + (optimizer.lr - optimizer.min_lr) * height;
-}
 
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets) {
   const Layout& layout = worker.layout();

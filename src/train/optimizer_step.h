@@ -5,9 +5,6 @@
 
 namespace grappe {
 
-// For step `step`, from 1, of a run of `steps`.
-double learning_rate(const OptimizerSection& optimizer, int64_t step, int64_t steps);
-
 struct Targets {
   int64_t of_replica = 0;  // all, unless replicas train apart
   int64_t of_batch = 0;

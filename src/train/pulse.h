@@ -10,6 +10,7 @@ namespace grappe {
 struct Pulse {
   std::atomic<int> waits = 0;     // above 0 while the main thread waits for a peer, device or disk
   std::atomic<int64_t> step = 0;  // under way; 0 between steps
+  std::atomic<float> share_done = 0;  // of the program that is being run
   std::atomic<bool> is_saving = false;
   std::atomic<bool> is_resting = false;  // on the governor's word
 

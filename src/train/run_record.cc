@@ -57,11 +57,22 @@ Json numerics_record(const Layout& layout, const DeviceTraits& device) {
 void check_same(const Checkpoint& checkpoint, const std::string& part, const Json& now) {
   const std::vector<std::string> found = differences(member(checkpoint.record(), part), now);
   if (found.empty()) return;
+  const std::string refusal =
+      fmt::format("cannot resume from {} with {}:\n  {}", checkpoint.folder().string(),
+                  part == "model" ? "another model" : "other data", join(found, "\n  "));
+  if (part == "model") reject("{}\nUndo the change, or choose another run.dir", refusal);
+  const bool may_be_corrected =
+      !checkpoint.record().contains("resolved") &&
+      member(member(checkpoint.record(), part), "data.train") != now["data.train"];
+  const std::string run = checkpoint.folder().parent_path().parent_path();
   reject(
-      "cannot resume from {} with {}:\n  {}\nUndo the change, or choose another run.dir. To go on "
-      "from these weights, `grappe export` them to a new folder and name that in model.from",
-      checkpoint.folder().string(), part == "model" ? "another model" : "other data",
-      join(found, "\n  "));
+      "{0}\n{1}. To go on from these weights and optimizer state, run `grappe branch {2} {2}-2`, "
+      "and train with that as run.dir",
+      refusal,
+      may_be_corrected ? "If the files are as they were, this Grappe has corrected how they are "
+                         "read, which gives other samples (see CHANGELOG.md)"
+                       : "Undo the change, or choose another run.dir",
+      run);
 }
 
 void keep_exact_choices(const Json& numerics, LayoutWishes& wishes) {

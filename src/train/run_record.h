@@ -3,8 +3,9 @@
 #include "plan/choose_layout.h"
 #include "state/checkpoint.h"
 
-// What a checkpoint says of its run, and what a resume makes of that. A record has three parts:
-// "model" and "data", which must not change, and "numerics", on which exact mode's bits depend.
+// What a checkpoint says of its run, and what a resume makes of that. Of a record's parts, "model"
+// and "data" must not change, and exact mode's bits depend on "numerics". auto_settings.h has
+// "resolved", and data_order.h has "order".
 
 namespace grappe {
 

@@ -2,23 +2,47 @@
 
 #include <algorithm>
 
+#include "base/console.h"
 #include "base/system.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "config/run_file.h"
+#include "config/settings_text.h"
+#include "state/branch.h"
+#include "state/hub_data.h"
+#include "state/tokenizer_files.h"
+#include "train/auto_settings.h"
+#include "train/run_record.h"
 
 namespace grappe {
 namespace {
 
-bool has_text(std::span<const Corpus> corpora) {
-  return std::ranges::any_of(corpora, &Corpus::needs_tokenizer);
-}
+constexpr int64_t kQuickToTokenize = 64'000'000;  // bytes
 
 std::vector<DataSource> as_sources(std::span<const Corpus> corpora) {
   std::vector<DataSource> sources;
   for (const Corpus& corpus : corpora) {
-    sources.push_back({{}, corpus.weight, corpus.has_answers ? "" : corpus.names.text});
+    sources.push_back({{}, corpus.weight, corpus.names.text, corpus.name});
     for (const Path& file : corpus.files)
       sources.back().paths.push_back(std::filesystem::absolute(file).lexically_normal());
   }
   return sources;
+}
+
+int64_t bytes_of(std::span<const Corpus> corpora) {
+  int64_t bytes = 0;
+  for (const Corpus& corpus : corpora) {
+    for (const Path& file : corpus.files)
+      bytes += static_cast<int64_t>(std::filesystem::file_size(file));
+  }
+  return bytes;
+}
+
+bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts) {
+  int64_t tokens = 0;
+  for (const TokenizedPart& part : parts) tokens += part.stream->size();
+  return member_or<std::string>(stored.part("data"), "data.train", "")
+      .starts_with(fmt::format("{} ", tokens));
 }
 
 // Beside the run directory is the one place that all machines are known to share.
@@ -29,38 +53,192 @@ CacheOptions cache_for(const RunConfig& config) {
 
 }  // namespace
 
-TrainingInputs::TrainingInputs(const RunConfig& config)
-    : train(find_corpora(config.folder, config.data.train, config.data, "data.train")),
-      eval(find_corpora(config.folder, config.data.eval, config.data, "data.eval")),
-      model(describe_model(config, has_text(train) || has_text(eval))) {}
-
-void TrainingInputs::check_tokenizer() const {
-  if (has_text(train) || has_text(eval)) model.text_encoding();
+Sampler TrainingData::sampler(const RunConfig& config) const {
+  return {train, config.data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt,
+          starts};
 }
 
-Workload TrainingInputs::workload(const RunConfig& config) const {
+TrainingInputs::TrainingInputs(RunConfig written, bool resumes)
+    : config(std::move(written)),
+      were_open(config.open),
+      stored(resumes ? StoredRun(RunDirectory(config.run.dir)) : StoredRun()),
+      pins(member_or(stored.resolved, "commits", HubPins())),
+      corpora(find_corpora(data_places(config.folder, pins), config.data)),
+      model(describe_model(config, has_text(), pins)) {
+  take_stored_reading(stored, config);
+  if (!stored.is_new_branch) take_stored_shape(stored, config);
+  const auto grown = member_or<int64_t>(stored.resolved, "vocab_size", 0);
+  if (grown > model.config.vocabulary && grown <= largest_vocabulary()) model.set_vocabulary(grown);
+  if (model.tokens.end_id >= model.config.vocabulary &&
+      model.tokens.end_id < largest_vocabulary() && has_text())
+    model.set_vocabulary(largest_vocabulary());
+}
+
+bool TrainingInputs::has_text() const {
+  return std::ranges::any_of(corpora.train, &Corpus::needs_tokenizer) ||
+         std::ranges::any_of(corpora.eval, &Corpus::needs_tokenizer);
+}
+
+// A size that the run file states is meant as it is.
+int64_t TrainingInputs::largest_vocabulary() const {
+  const bool is_stated = Json::parse(config.model.config_json).contains("vocab_size");
+  return std::max(model.config.vocabulary, is_stated ? 0 : model.tokens.tokenizer_size);
+}
+
+void TrainingInputs::check_tokenizer() const {
+  if (has_text()) model.text_encoding();
+}
+
+Workload TrainingInputs::workload() const {
   return {.model = model.config,
           .seq_len = config.data.seq_len,
           .batch = config.train.batch,
           .trains = true,
           .evaluates = config.data.evaluates(),
-          .isolates = needs_isolation(train, config.data) || needs_isolation(eval, config.data),
+          .isolates = needs_isolation(corpora.train, config.data) ||
+                      needs_isolation(corpora.eval, config.data),
           .audits = config.health.audit > 0};
 }
 
-TrainingData TrainingInputs::load_data(const RunConfig& config) const {
-  const TokenSpace space = model.token_space();
-  TrainingData data{load_dataset(train, config.data, space, cache_for(config), "data.train"),
-                    load_dataset(eval, config.data, space, cache_for(config), "data.eval")};
-  if (config.data.held_out > 0) data.eval = data.train.split_off(config.data.held_out);
+std::vector<TokenizedPart> TrainingInputs::tokenize(std::span<const Corpus> some,
+                                                    const DataSection& section,
+                                                    std::string_view key) const {
+  TokenSpace space = model.token_space();
+  space.vocabulary = largest_vocabulary();
+  return grappe::tokenize(some, section, space, cache_for(config), key);
+}
+
+void TrainingInputs::grow_vocabulary(std::span<const TokenizedPart> parts) {
+  for (const TokenizedPart& part : parts) {
+    if (part.largest_id < model.config.vocabulary) continue;
+    note(
+        "model: the data has tokens that were added to the tokenizer, so vocab_size grows from {} "
+        "to {}",
+        model.config.vocabulary, largest_vocabulary());
+    model.set_vocabulary(largest_vocabulary());
+  }
+}
+
+// By its settings.toml; or, without one, as this run's tokens were cut for it.
+ParentData TrainingInputs::load_parent(std::span<const TokenizedPart> own) {
+  constexpr std::string_view kKey = "the parent's data";
+  const Path file = parent_settings_file(RunDirectory(config.run.dir));
+  const bool has_settings = std::filesystem::exists(file);
+  DataSection section =
+      has_settings ? parse_run_file(read_file(file, kMaxJsonBytes), file, {}).data : config.data;
+  const Json& record = stored.part("data");
+  section.eval.clear();
+  section.seq_len = record.at("data.seq_len");
+  section.skips_overlong = member(record, "data.overlong") == "skip";
+  section.holds_out_documents = stored.resolved.at("holds_out_documents");
+  section.template_time = config.data.template_time;
+  const std::vector<TokenizedPart> parts =
+      has_settings ? tokenize(find_corpora(data_places("", pins), section).train, section, kKey)
+                   : std::vector(own.begin(), own.end());
+  return {cut_into_samples(parts, section, member_or(record, "data.held_out", 0.0), kKey).rest,
+          section};
+}
+
+TrainingData TrainingInputs::load_data(bool checks) {
+  const std::vector<TokenizedPart> train = tokenize(corpora.train, config.data, "data.train");
+  const std::vector<TokenizedPart> eval = tokenize(corpora.eval, config.data, "data.eval");
+  if (const auto plain = std::ranges::find_if(corpora.train, &Corpus::is_plain);
+      plain != corpora.train.end() && !chat_format_in(model.files).source.empty()) {
+    note(
+        "warning: {} has plain prompts, and the chat template is not used for them. To train them "
+        "as a user's and an assistant's turns, call the fields \"instruction\" and \"output\", and "
+        "leave out data.prompt_field and data.completion_field",
+        plain->files[0].string());
+  }
+  int64_t longest = 0;
+  for (const std::vector<TokenizedPart>* parts : {&train, &eval}) {
+    grow_vocabulary(*parts);
+    for (const TokenizedPart& part : *parts) longest = std::max(longest, part.longest);
+  }
+  const bool has_only_answers = std::ranges::all_of(train, &TokenizedPart::has_answers);
+  const bool has_new_data = stored.is_new_branch && !has_tokens_of(stored, train);
+  if (!has_new_data) take_stored_shape(stored, config);
+  if (stored.is_new_branch && member(stored.part("data"), "data.held_out") == 0)
+    config.data.holds_out_documents = true;
+  decide_seq_len(!has_only_answers, longest, model.config, config);
+
+  auto [rest, held_out] = cut_into_samples(train, config.data, config.data.held_out, "data.train");
+  TrainingData data{std::move(rest),
+                    eval.empty() ? std::move(held_out)
+                                 : cut_into_samples(eval, config.data, 0, "data.eval").rest};
+  decide_batch(data.train.samples(), config);
+  const Json record = data_record(config, data.train.describe());
+  const bool differs = stored.exists() && !differences(stored.part("data"), record).empty();
+  if (checks) {
+    data.train.require_samples("data.train");
+    data.eval.require_samples("data.eval");
+    if (differs && !stored.is_new_branch) check_same(stored.newest.value(), "data", record);
+  }
+  const bool is_changed = differs && stored.is_new_branch && data.train.samples() > 0;
+  data.order = is_changed ? branch_order(stored, config, data.train, record,
+                                         [&] { return load_parent(train); })
+                          : stored_order(differs ? StoredRun() : stored, data.train);
+  data.starts = starts_of(data.order, data.train, config.data, RunDirectory(config.run.dir));
+  decide_schedule(stored,
+                  {.samples = data.train.samples(),
+                   .has_only_answers = has_only_answers,
+                   .first_step = data.order.step,
+                   .samples_before = data.order.samples_after(data.order.step, 0),
+                   .tokens_before = data.order.tokens,
+                   .is_changed = is_changed,
+                   .has_new_data = has_new_data},
+                  model.config, config);
   return data;
 }
 
-DataSection TrainingInputs::evaluation_defaults(const DataSection& data) const {
-  DataSection defaults = data;
+void TrainingInputs::estimate_settings() {
+  constexpr int64_t kBytesOfToken = 4;
+  take_stored_shape(stored, config);
+  decide_seq_len(true, 0, model.config, config);
+  const int64_t samples = bytes_of(corpora.train) / kBytesOfToken / config.data.seq_len;
+  decide_batch(corpora.train.empty() ? INT32_MAX : samples, config);
+  decide_schedule(stored,
+                  {.samples = samples,
+                   .has_only_answers = std::ranges::all_of(corpora.train, &Corpus::has_answers)},
+                  model.config, config);
+}
+
+void TrainingInputs::decide_quickly() {
+  const bool needs_data = !is_shape_decided() || config.open.steps;
+  if (needs_data && !corpora.train.empty() &&
+      bytes_of(corpora.train) + bytes_of(corpora.eval) <= kQuickToTokenize) {
+    load_data(false);
+    return;
+  }
+  const OpenSettings guessed{config.open.seq_len, config.open.steps, config.open.batch};
+  estimate_settings();
+  if (needs_data)
+    note("estimated without tokenizing the data: {}", describe_decisions(guessed, config));
+}
+
+DataSection TrainingInputs::evaluation_defaults() const {
+  DataSection defaults = config.data;
   defaults.train.clear();
-  defaults.eval = as_sources(data.held_out > 0 ? train : eval);
+  defaults.eval = as_sources(config.data.held_out > 0 ? corpora.train : corpora.eval);
   return defaults;
+}
+
+std::string TrainingInputs::settings() const {
+  RunConfig all = config;
+  all.data.train = as_sources(corpora.train);
+  all.data.eval = as_sources(corpora.eval);
+  for (std::string* name : {&all.model.from, &all.data.tokenizer, &all.data.chat_template}) {
+    const Path path = resolve_path(config.folder, *name);
+    if (name->empty() ||
+        (name != &all.model.from && (*name == "model" || *name == "bytes" || *name == "none")))
+      continue;
+    *name = std::filesystem::exists(path)
+                ? std::filesystem::absolute(path).lexically_normal().string()
+                : pinned_id(*name, pins, *name);
+  }
+  Json provenance = {{"version", build_description()}};
+  if (!pins.empty()) provenance["commits"] = pins;
+  return settings_text(all, provenance);
 }
 
 bool needs_isolation(std::span<const Corpus> corpora, const DataSection& data) {

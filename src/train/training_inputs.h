@@ -2,31 +2,61 @@
 
 #include <optional>
 
-#include "data/dataset.h"
 #include "plan/choose_layout.h"
 #include "state/model_description.h"
+#include "train/data_order.h"
 
 namespace grappe {
 
 struct TrainingData {
   Dataset train;
   Dataset eval;  // without sources where the run does not evaluate
+  DataOrder order{};
+  std::vector<SourceStart> starts{};
+
+  // It refers to this object.
+  Sampler sampler(const RunConfig& config) const;
 };
 
-// The model and the data files that a run file names. Nothing is tokenized yet.
-struct TrainingInputs {
-  explicit TrainingInputs(const RunConfig& config);
+// The model and the data files that a run file names, and its settings as far as they are decided.
+class TrainingInputs {
+ public:
+  // Nothing is tokenized yet. `resumes` lets the run directory's newest checkpoint count.
+  explicit TrainingInputs(RunConfig written, bool resumes = true);
 
   // Against the model, where there is text.
   void check_tokenizer() const;
-  Workload workload(const RunConfig& config) const;
-  TrainingData load_data(const RunConfig& config) const;
-  // What `grappe eval` needs to find the same held-out samples.
-  DataSection evaluation_defaults(const DataSection& data) const;
 
-  std::vector<Corpus> train;
-  std::vector<Corpus> eval;
+  // Decides all open settings, and may add rows to the vocabulary. With `checks`, it rejects data
+  // that gives no sample, or that is not the checkpoint's.
+  TrainingData load_data(bool checks = true);
+  // Decides them without the data: from the checkpoint, or else from the sizes of its files.
+  void estimate_settings();
+  // By the first where the data is small, and by the second, with a note, where it is not.
+  void decide_quickly();
+
+  bool is_shape_decided() const { return !config.open.seq_len && !config.open.batch; }
+  Workload workload() const;
+
+  // What `grappe eval` needs to find the same held-out samples.
+  DataSection evaluation_defaults() const;
+  // The contents of settings.toml.
+  std::string settings() const;
+
+  RunConfig config;
+  OpenSettings were_open;
+  StoredRun stored;
+  HubPins pins;
+  Corpora corpora;
   ModelDescription model;
+
+ private:
+  bool has_text() const;
+  int64_t largest_vocabulary() const;
+  std::vector<TokenizedPart> tokenize(std::span<const Corpus> some, const DataSection& section,
+                                      std::string_view key) const;
+  void grow_vocabulary(std::span<const TokenizedPart> parts);
+  ParentData load_parent(std::span<const TokenizedPart> own);
 };
 
 bool needs_isolation(std::span<const Corpus> corpora, const DataSection& data);

@@ -6,6 +6,7 @@
 #include "observe/progress.h"
 #include "train/checkpoint_saver.h"
 #include "train/evaluation.h"
+#include "train/learning_rate.h"
 #include "train/power_meter.h"
 #include "train/slow_path_report.h"
 #include "train/state_keeper.h"
@@ -103,7 +104,11 @@ class TrainingLoop {
       supervisor_.on_loaded(*log_, last_line);
       if (bytes_per_s > 0)
         desk_.report_network(*log_, environment_.device_transport.describe(), bytes_per_s);
-      progress_.emplace(config_.train.last_step());
+      progress_.emplace(config_.train.last_step(), [this] {
+        return TrainingProgress::StepUnderWay{pulse_.step, pulse_.share_done};
+      });
+      const auto best = run_.directory.checkpoints().best();
+      if (best && best->data == evaluation_key()) best_loss_ = best->loss;
     }
     report_slow_paths(worker_, run_.work, environment_.backend.traits(), log());
     guard_.start(step_, log());
@@ -170,18 +175,21 @@ class TrainingLoop {
             gradients.is_finite ? guard_.loss_of(gradients) : NAN,
             gradients.is_finite ? gradients.norm : NAN,
             learning_rate(config_.optimizer, step, config_.train.steps),
-            step * each_step,
+            run_.data.order.tokens_after(step, each_step),
             seconds,
             tokens / seconds,
             workers,
             unix_seconds(),
             votes.meters == workers ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN,
             ruling.action == StepPolicy::skip,
-            peak_flops_ > 0 ? step_flops_ / seconds / workers / peak_flops_ : NAN};
+            peak_flops_ > 0 ? step_flops_ / seconds / workers / peak_flops_ : NAN,
+            static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
+                static_cast<double>(run_.data.train.samples())};
   }
 
   Votes take_step() {
     const Stopwatch stopwatch;
+    if (leads()) progress_->begin_step();
     const int64_t step = pulse_.step = step_ + 1;
     Pacer& pacer = worker_.pacer();
     const double rest_before_s = pacer.rest_s();
@@ -247,12 +255,15 @@ class TrainingLoop {
     const Interval& every = config_.checkpoint.every;
     const Wish wish = supervisor_.wish();
     const bool is_last = step == config_.train.last_step();
+    const double due_s =
+        seconds_between_saves(every, saved_step_ <= run_.data.order.step, saver_.seconds());
     const bool is_due = every.steps > 0 ? step / every.steps > saved_step_ / every.steps
-                                        : save_age_s_ + since_save_.seconds() >= every.seconds;
+                                        : save_age_s_ + since_save_.seconds() >= due_s;
     const bool needs_disk = wish == Wish::save_and_pause ||
                             (wish == Wish::pause && !assignment_.plan.has_room_for_copy);
-    const bool evaluates = may_evaluate && run_.work.evaluates && step > 0 &&
-                           (is_last || step % config_.eval.every == 0);
+    const bool evaluates =
+        may_evaluate && run_.work.evaluates &&
+        (step > 0 ? is_last || step % config_.eval.every == 0 : !config_.model.random_init);
     // A generation's first step is untypical, and a step that is being timed needs no second.
     const bool times_next = (step > assignment_.step || step + 1 == config_.train.last_step()) &&
                             worker_.trace() == nullptr;
@@ -283,7 +294,7 @@ class TrainingLoop {
     if (snapshots) keeper_.take_snapshot(verified_step_ == step_);
     if (goes_on && votes.take_stock > 0 && stock_.take(step_, log()))
       pulse_.waiting([&] { reader_.read(step_ + 1); });
-    if (votes.evaluate == 0 || !(goes_on || is_last) || evaluate_held_out()) return goes_on;
+    if (votes.evaluate == 0 || !(goes_on || is_last) || evaluate_held_out(goes_on)) return goes_on;
     save(false);
     return false;
   }
@@ -300,17 +311,33 @@ class TrainingLoop {
     save_age_s_ = 0;
   }
 
-  bool evaluate_held_out() {
+  std::string evaluation_key() const {
+    return fmt::format("{}, {} held out, {} samples of length {}", run_.data.eval.describe(),
+                       config_.data.held_out, config_.eval.samples.value_or(0),
+                       config_.data.seq_len);
+  }
+
+  // Returns false where it was cut short. The best step so far is saved, unless the run file
+  // names the steps to save.
+  bool evaluate_held_out(bool more_steps_follow) {
     const int64_t samples = config_.eval.samples ? *config_.eval.samples : INT64_MAX;
     const std::optional<Evaluation> result =
         evaluate(worker_, run_.data.eval, samples, environment_.stop_requested);
     if (!result && leads()) note("the evaluation of step {} is cut short", step_);
-    if (result && leads()) {
+    if (!result) return false;
+    if (leads()) {
       note("step {}: held-out loss {:.4f}, perplexity {:.2f}", step_, result->loss,
            std::exp(result->loss));
-      log_->add_evaluation(step_, result->loss, result->tokens);
+      for (const Evaluation::Set& set : result->sets)
+        note("  {}: loss {:.4f}, perplexity {:.2f}", set.name, set.loss, std::exp(set.loss));
+      log_->add_evaluation(step_, *result);
     }
-    return result.has_value();
+    const bool may_save = saved_step_ == step_ || config_.checkpoint.every.steps == 0;
+    if (!worker_.anyone(leads() && step_ > 0 && may_save && result->loss < best_loss_)) return true;
+    best_loss_ = result->loss;
+    save(more_steps_follow);
+    if (leads()) saver_.add_score({step_, result->loss, evaluation_key()});
+    return true;
   }
 
   const TrainingRun& run_;
@@ -335,7 +362,8 @@ class TrainingLoop {
   int64_t step_;
   std::optional<int64_t> verified_step_;
   int64_t saved_step_;
-  double save_age_s_;  // when since_save_ began
+  double best_loss_ = INFINITY;  // among the checkpoints; the leading rank knows it
+  double save_age_s_;            // when since_save_ began
   Stopwatch since_save_;
 };
 

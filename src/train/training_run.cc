@@ -4,25 +4,51 @@
 #include "base/text.h"
 #include "models/config_json.h"
 #include "models/decoder.h"
+#include "train/auto_settings.h"
 #include "train/run_record.h"
 
 namespace grappe {
 namespace {
 
-void announce_data(const RunConfig& config, const Dataset& data) {
+// A branch always has a checkpoint, unless that was removed under it.
+class NoWeights : public TensorSource {
+ public:
+  void read(const std::string& /*name*/, const Box& /*box*/,
+            std::span<float> /*out*/) const override {
+    reject("the branch's checkpoints are gone. Make it again with `grappe branch`");
+  }
+};
+
+void announce_data(const RunConfig& config, const TrainingData& all) {
+  const Dataset& data = all.train;
+  const int64_t steps = std::max<int64_t>(0, config.train.steps - all.order.step);
   const auto batch = static_cast<double>(config.train.batch);
-  const double samples = static_cast<double>(config.train.steps) * batch;
-  note("data: {} tokens; {} steps of {} tokens are {:.2f} epochs",
-       format_count(static_cast<double>(data.tokens)), config.train.steps,
+  const double samples = static_cast<double>(steps) * batch;
+  note("data: {} tokens; {} of {} tokens: {:.2f} epochs",
+       format_count(static_cast<double>(data.tokens)), count_of(steps, "step"),
        format_count(batch * static_cast<double>(data.seq_len)),
        samples / static_cast<double>(data.samples()));
   if (data.sources.size() == 1) return;
   double total = 0;
   for (const Dataset::Source& source : data.sources) total += source.weight;
-  for (const auto& [own, weight, name] : data.sources) {
-    note("data: {:.3g}% from {}, which is {:.2f} epochs", 100 * weight / total, name,
-         samples * weight / total / static_cast<double>(own->size()));
+  for (const Dataset::Source& source : data.sources) {
+    note("data: {:.3g}% from {}, which is {:.2f} epochs", 100 * source.weight / total, source.name,
+         samples * source.weight / total / static_cast<double>(source.samples->size()));
   }
+}
+
+// A branch's weights come from its checkpoint, whatever model.from holds.
+Json checked_model_record(const TrainingInputs& inputs,
+                          const std::optional<PretrainedWeights>& pretrained) {
+  const StoredRun& stored = inputs.stored;
+  Json record = model_record(inputs.config, inputs.model.config,
+                             pretrained ? std::optional(pretrained->fingerprint) : std::nullopt);
+  if (stored.is_branch) {
+    record = stored.part("model");
+    record.update(architecture_of(inputs.model.config));
+  }
+  if (stored.newest) check_same(*stored.newest, "model", record);
+  return record;
 }
 
 }  // namespace
@@ -41,60 +67,66 @@ void TrainingRun::open_tensorboard(RunLog& log, const Json& last_line, int64_t s
                          std::min(step, member_or<int64_t>(last_line, "step", 0)) + 1);
 }
 
-TrainingRun open_run(const RunConfig& config, TrainingInputs& inputs, const std::string& cluster) {
+TrainingRun open_run(TrainingInputs& inputs, const std::string& cluster,
+                     const std::function<void(const Workload&)>& check) {
   // Quick checks come first: nobody should wait for a download or a tokenizer to learn of a slip.
+  const RunConfig& config = inputs.config;
   ModelDescription& model = inputs.model;
-  const Workload work = inputs.workload(config);
+  const bool was_decided = inputs.is_shape_decided();
+  if (was_decided) check(inputs.workload());
   RunDirectory directory(config.run.dir);
   std::optional<File> lock;
   // A new directory is made only once all input has passed.
   if (directory.exists()) lock.emplace(directory.claim(cluster));
-  const std::optional<Checkpoint> resumed = directory.newest_manifest();
-
-  const std::vector<NamedTensor> tensors = model.tensors();
   std::optional<PretrainedWeights> pretrained;
-  if (model.folder && !config.model.random_init)
-    pretrained = open_pretrained(*model.folder, tensors);
-  Json record = {
-      {"model", model_record(config, model.config,
-                             pretrained ? std::optional(pretrained->fingerprint) : std::nullopt)}};
-  if (resumed) check_same(*resumed, "model", record["model"]);
-
-  TrainingData data = inputs.load_data(config);
-  data.train.require_samples("data.train");
-  data.eval.require_samples("data.eval");
+  Json record;
+  const auto open_model = [&] {
+    if (model.folder && !config.model.random_init && !inputs.stored.is_branch)
+      pretrained = open_pretrained(*model.folder, model.tensors());
+    record["model"] = checked_model_record(inputs, pretrained);
+  };
+  open_model();
+  const int64_t vocabulary = model.config.vocabulary;
+  TrainingData data = inputs.load_data();
+  const bool has_grown = model.config.vocabulary != vocabulary;
+  if (has_grown) open_model();
+  if (has_grown || !was_decided) check(inputs.workload());
   record["data"] = data_record(config, data.train.describe());
-  if (resumed) check_same(*resumed, "data", record["data"]);
-  model.add_stop_ids(data.train.end_ids);
-  ModelFiles files = model.folder_files(DType::f32);
-  if (!lock) lock.emplace(directory.claim(cluster));
+  record["order"] = data.order;
+  record["resolved"] = resolved_record(config, model.config, inputs.pins);
 
-  return {config,
-          work,
-          std::move(data),
-          pretrained ? pretrained->source
-                     : std::make_shared<RandomTensors>(tensors, config.run.seed,
-                                                       model.config.init_deviation),
-          record,
-          std::move(files),
-          inputs.evaluation_defaults(config.data),
-          directory,
-          std::move(*lock)};
+  std::shared_ptr<const TensorSource> weights = std::make_shared<NoWeights>();
+  if (pretrained) {
+    weights = pretrained->source;
+  } else if (!inputs.stored.is_branch) {
+    weights = std::make_shared<RandomTensors>(model.tensors(), config.run.seed,
+                                              model.config.init_deviation);
+  }
+  if (!lock) lock.emplace(directory.claim(cluster));
+  return {.config = config,
+          .work = inputs.workload(),
+          .data = std::move(data),
+          .initial_weights = weights,
+          .record = record,
+          .model_files = model.folder_files(DType::f32),
+          .evaluation_defaults = inputs.evaluation_defaults(),
+          .settings = inputs.settings(),
+          .directory = directory,
+          .lock = std::move(*lock)};
 }
 
-void check_ahead(const RunConfig& config, bool against_checkpoint) {
-  const TrainingInputs inputs(config);
+void check_ahead(const TrainingInputs& inputs) {
   inputs.check_tokenizer();
-  check_for_any_size(config, inputs.workload(config));
-  const std::optional<Checkpoint> resumed =
-      against_checkpoint ? RunDirectory(config.run.dir).newest_manifest() : std::nullopt;
-  if (!resumed) return;
-  Json model = member(resumed->record(), "model");
+  check_for_any_size(inputs.config, inputs.workload());
+  const StoredRun& stored = inputs.stored;
+  if (!stored.newest) return;
+  Json model = stored.part("model");
   model.update(architecture_of(inputs.model.config));
-  check_same(*resumed, "model", model);
-  Json data = data_record(config, "");
-  data["data.train"] = member(member(resumed->record(), "data"), "data.train");
-  check_same(*resumed, "data", data);
+  check_same(*stored.newest, "model", model);
+  if (stored.is_new_branch) return;
+  check_same(
+      *stored.newest, "data",
+      data_record(inputs.config, member_or<std::string>(stored.part("data"), "data.train", "")));
 }
 
 LayoutWishes wishes_at_next_start(const RunConfig& config, int workers) {
@@ -104,12 +136,20 @@ LayoutWishes wishes_at_next_start(const RunConfig& config, int workers) {
   return wishes;
 }
 
-void announce(const TrainingRun& run, const ModelDescription& model) {
+void announce(const TrainingRun& run, const TrainingInputs& inputs) {
   const RunConfig& config = run.config;
+  const ModelDescription& model = inputs.model;
   const int64_t parameters = build_decoder(model.config, {}).parameter_count();
   note("model: {}, {} parameters, {}", model.name, format_count(static_cast<double>(parameters)),
-       config.model.random_init ? "from random weights" : "pretrained");
-  announce_data(config, run.data.train);
+       inputs.stored.is_branch    ? "a branch"
+       : config.model.random_init ? "from random weights"
+                                  : "pretrained");
+  if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())
+    note("auto: {}", decided);
+  announce_data(config, run.data);
+  if (const RateRamp& ramp = config.optimizer.ramp;
+      ramp.step > 0 && ramp.step == inputs.stored.step())
+    note("the learning rate climbs from {:.2e} to that of the new schedule", ramp.rate);
   for (const int64_t step : config.observe.trace_steps) {
     if (step > config.train.last_step())
       note("warning: observe.trace_steps has {}, which is after the last step", step);
@@ -118,7 +158,7 @@ void announce(const TrainingRun& run, const ModelDescription& model) {
     note("warning: data.seq_len is above the {} positions that the model was made for",
          model.config.max_positions);
   }
-  if (!config.model.random_init && config.data.tokenizer != "model") {
+  if (!config.model.random_init && model.has_other_tokenizer) {
     note("warning: pretrained weights suit only their own tokenizer, and data.tokenizer names {}",
          config.data.tokenizer);
   }

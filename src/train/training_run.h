@@ -18,6 +18,7 @@ struct TrainingRun {
   Json record;  // of the model and the data
   ModelFiles model_files;
   DataSection evaluation_defaults;
+  std::string settings;
   RunDirectory directory;
   File lock;
 
@@ -28,16 +29,18 @@ struct TrainingRun {
 };
 
 // Checks all input and takes the run directory, with the machines that name the same `cluster`. A
-// refusal changes nothing that is stored there.
-TrainingRun open_run(const RunConfig& config, TrainingInputs& inputs, const std::string& cluster);
+// refusal changes nothing that is stored there. `check` gets the work as soon as that is known, and
+// again if it changes.
+TrainingRun open_run(TrainingInputs& inputs, const std::string& cluster,
+                     const std::function<void(const Workload&)>& check);
 
 // For a run that starts later or elsewhere: the checks that need no weights, tokens or devices.
-void check_ahead(const RunConfig& config, bool against_checkpoint);
+void check_ahead(const TrainingInputs& inputs);
 
 // With what an exact run keeps of its newest checkpoint.
 LayoutWishes wishes_at_next_start(const RunConfig& config, int workers);
 
 // On standard error.
-void announce(const TrainingRun& run, const ModelDescription& model);
+void announce(const TrainingRun& run, const TrainingInputs& inputs);
 
 }  // namespace grappe

@@ -3,6 +3,7 @@
 #include <regex>
 
 #include "base/json.h"
+#include "config/settings_text.h"
 #include "config/store_url.h"
 #include "support/expect.h"
 
@@ -21,7 +22,7 @@ TEST(RunFile, TheReferenceHasEveryKeyAndNoOtherWithItsTrueDefault) {
   std::vector<std::string> keys;
   int defaults = 0;
   std::smatch match;
-  for (std::string line; std::getline(page, line);) {
+  for (std::string line; std::getline(page, line) && line != "## What auto means";) {
     if (!std::regex_match(line, match, row)) continue;
     keys.push_back(match[1]);
     const std::string value = match.str(2) + match.str(3);
@@ -32,7 +33,7 @@ TEST(RunFile, TheReferenceHasEveryKeyAndNoOtherWithItsTrueDefault) {
     ++defaults;
   }
   EXPECT_THAT(keys, testing::UnorderedElementsAreArray(run_file_keys()));
-  EXPECT_EQ(std::ssize(keys) - defaults, 8);  // a path, or none
+  EXPECT_EQ(std::ssize(keys) - defaults, 10);  // a path, or none
 }
 
 TEST(RunFile, TheRunDirectoryIsNamedAfterTheFile) {
@@ -113,15 +114,58 @@ TEST(RunFile, UnknownKeysNameTheirLineAndTheNearestKey) {
                   "--set train.step=3: unknown key train.step. Did you mean train.steps?");
 }
 
+TEST(RunFile, AbsentFeaturesAndOtherTrainersKeysAreCalledSo) {
+  EXPECT_REJECTED(parse("[lora]\nr = 8"), "unknown key lora.r. This Grappe has no LoRA");
+  EXPECT_REJECTED(parse("[train]\nnum_train_epochs = 3"), "Did you mean train.epochs?");
+  EXPECT_REJECTED(parse("cutoff_len = 3"), "Did you mean data.seq_len?");
+  EXPECT_REJECTED(parse("[colour]\nof_sky = 3"), "docs/run-file.md lists the keys");
+}
+
+TEST(RunFile, TheSettingsOfARunHaveEveryKeyAndReadBackTheSame) {
+  RunConfig config = parse(R"(eval = [{name = "a\"\u007f", path = ["x", "y"], field = "f"}]
+seq_len = 9
+[run]
+dir = "/out"
+[model.config]
+rope_scaling = {factor = 2.0, "odd key" = 1}
+[train]
+steps = 7
+batch = 3
+[optimizer]
+lr = 1e-7
+warmup_steps = 2
+[checkpoint]
+every = "1.5s"
+[cluster]
+store = "etcds://[::1]:9,b/team/run"
+tls_ca = "/a"
+tls_cert = "/b"
+tls_key = "/c"
+credentials = "/d"
+[observe]
+listen = "[::1]:80")");
+  RunConfig again =
+      parse_run_file(settings_text(config, {{"version", "v"}}), "jobs/first.toml", {});
+  // Those that are compared as paths, and the length in its two other units.
+  EXPECT_EQ(again.common.size() + 16 + 2, run_file_keys().size());
+  again.common = config.common;
+  again.model.config_places = config.model.config_places;
+  EXPECT_TRUE(again == config);
+}
+
 TEST(RunFile, BadValuesSayWhatIsExpected) {
-  EXPECT_REJECTED(parse("seq_len = 0"), ":5: data.seq_len must be a whole number from 1");
+  EXPECT_REJECTED(parse("seq_len = 0"),
+                  ":5: data.seq_len must be \"auto\" or a whole number from 1");
   EXPECT_REJECTED(parse("seq_len = 1.5"), "not 1.5");
   EXPECT_REJECTED(parse("shuffle = 'yes'"), "true or false");
-  EXPECT_REJECTED(parse("", {"optimizer.lr=nan"}), "optimizer.lr must be a number");
+  EXPECT_REJECTED(parse("", {"optimizer.lr=nan"}), "optimizer.lr must be \"auto\" or a number");
   EXPECT_REJECTED(parse("", {"optimizer.betas=[0.9, 1]"}), "below 1");
   EXPECT_REJECTED(parse("", {"parallel.shard=zero"}),
                   R"(one of "auto", "none", "optimizer", "all")");
   EXPECT_REJECTED(parse("", {"checkpoint.every=10 minutes"}), "a duration such as");
+  EXPECT_REJECTED(parse("[train]\nsteps = 1\nepochs = 1"), "only one of");
+  EXPECT_REJECTED(parse("", {"train.tokens=10GB"}), "\"10B\"");
+  EXPECT_REJECTED(parse("", {"optimizer.warmup_steps=0.03"}), "a share such as \"3%\"");
   EXPECT_REJECTED(parse("", {"steps"}), "expected KEY=VALUE");
   EXPECT_REJECTED(parse("", {"train.exact=true", "parallel.sync_every=2"}), "cannot be combined");
   EXPECT_REJECTED(parse("seq_len = "), "first.toml:5: not valid TOML");

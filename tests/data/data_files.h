@@ -15,6 +15,7 @@ using Ids = std::vector<int32_t>;
 class DataFiles : public testing::Test {
  protected:
   static constexpr int32_t kEnd = 256;
+  static constexpr int32_t kBegin = 299;
 
   DataFiles() { ::setenv("GRAPPE_CACHE", at("cache").c_str(), 1); }
 
@@ -27,19 +28,34 @@ class DataFiles : public testing::Test {
   }
 
   // As data.train, with more of [data] in TOML.
-  Dataset load(const std::string& train, const std::string& settings = "") const {
+  SplitDataset split(const std::string& train, const std::string& settings = "") const {
     const RunConfig config = parse_run_file("model.from = 'm'\n[data]\n" + settings, at("run.toml"),
                                             std::vector{"data.train=" + train});
-    const TokenSpace space{300, [&] { return encoding; }, [] { return kEnd; },
-                           [] { return std::set{kEnd}; }};
-    return load_dataset(find_corpora(config.folder, config.data.train, config.data, "data.train"),
-                        config.data, space, cache, "data.train");
+    const TokenSpace space{300, [&] { return encoding; }, {kEnd, kBegin}};
+    const std::vector<Corpus> corpora = find_corpora({config.folder}, config.data).train;
+    return cut_into_samples(tokenize(corpora, config.data, space, cache, "data.train"), config.data,
+                            config.data.held_out, "data.train");
+  }
+  Dataset load(const std::string& train, const std::string& settings = "") const {
+    return split(train, settings).rest;
   }
   Ids ids_of(const std::string& train, const std::string& settings = "") const {
-    const std::shared_ptr<const TokenStream> stream = load(train, settings).streams.at(0);
+    const std::shared_ptr<const TokenStream> stream =
+        load(train, settings).tokenized().at(0).stream;
     Ids ids(stream->size());
     stream->read(0, ids);
     return ids;
+  }
+  // Records with answers, a line each: what is trained is in [], and the end token is $.
+  std::string records_of(const std::string& train, const std::string& settings = "") const {
+    std::string text;
+    bool is_open = false;
+    for (const int32_t id : ids_of(train, settings)) {
+      if (std::exchange(is_open, is_trained(id)) != is_trained(id)) text += is_open ? '[' : ']';
+      if ((id & kFirstMark) != 0 && !text.empty()) text += '\n';
+      text += (id & kMaxTokenId) == kEnd ? '$' : static_cast<char>(id & kMaxTokenId);
+    }
+    return text + (is_open ? "]" : "");
   }
   std::string notes_of(const std::string& train, const std::string& settings = "") const {
     testing::internal::CaptureStderr();
@@ -55,7 +71,7 @@ class DataFiles : public testing::Test {
     return ids;
   }
 
-  TextEncoding encoding{byte_tokenizer_json(), "bytes", kEnd};
+  TextEncoding encoding{byte_tokenizer_json(), "bytes", kEnd, {kEnd}};
   CacheOptions cache;
 
  private:

@@ -1,6 +1,8 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include <fstream>
+
 #include "base/text.h"
 #include "data/data_files.h"
 #include "data/read/npy.h"
@@ -64,6 +66,13 @@ TEST_F(Formats, EveryWayOfSavingGivesTheSameTokens) {
       {"csv", "id,text\n1,\"é, \"\"b\"\";\nc\"\n2,d\n"},
       {"csv", "\nid; Text \n\n1;\"é, \"\"b\"\";\nc\"\n;\n2;d;\n"},
       {"csv", "sep=;\ntext;a,b,c\n\"é, \"\"b\"\";\nc\";1,5\nd;2\n"},
+      {"csv", "Sayings of 2031,\n,\nid,text\n  \n1,\"é, \"\"b\"\";\nc\"\n2,d\n"},
+      {"json", "{\"version\": 1, \"data\": [" + replaced(lines, "}\n{", "},\n {") + "]}\n"},
+      {"jsonl", replaced(lines, "}\n{", "}{")},
+      {"jsonl",
+       replaced(lines, "\"id\": 1",
+                R"("a": NaN, "b": -Infinity, "c": 123456789012345678901234567890, "d": "\ud83d")")},
+      {"jsonl", replaced(lines, "}\n{", "}\n{\"text\": null}\n{")},
       {"csv", "text\n\"é, \"\"b\"\";\nc\"\nd\n"},
       {"tsv", "text\tid\n\"é, \"\"b\"\";\nc\"\t1\nd\t2\n"}};
   int count = 0;
@@ -84,8 +93,9 @@ TEST_F(Formats, EveryWayOfSavingGivesTheSameTokens) {
   EXPECT_EQ(ids_of(write("b.txt.zst", zstd_packed("\xEF\xBB\xBFx\r\ny\r"))), documents({"x\ny\r"}));
   EXPECT_EQ(ids_of(write("raw.tsv", "id\ttext\n1\t\"a\" b\n2\t\"c\n")),
             documents({"\"a\" b", "\"c"}));
-  EXPECT_EQ(ids_of(write("stray.tsv", "text\tid\n\"a\t1\nb\t2\n6 ft 2\"\t3\n")),
-            documents({"\"a", "b", "6 ft 2\""}));
+  EXPECT_EQ(ids_of(write("lines.tsv", "id\ttext\n1\t\"def f():\n\treturn 1\"\n")),
+            documents({"def f():\n\treturn 1"}));
+  EXPECT_REJECTED(load(write("stray.tsv", "text\tid\n\"a\t1\nb\t2\n6 ft 2\"\t3\n")), "stray.tsv:2");
 }
 
 TEST_F(Formats, RecordsAndLineEndsCrossBlocksAndFrames) {
@@ -102,6 +112,66 @@ TEST_F(Formats, RecordsAndLineEndsCrossBlocksAndFrames) {
   EXPECT_EQ(ids_of(write("a.txt",
                          zstd_packed(table.substr(0, 65'536)) + zstd_packed(table.substr(65'536)))),
             documents({replaced(table, "\r\n", "\n")}));
+}
+
+TEST_F(Formats, XzBzip2AndOtherEncodingsAreRead) {
+  using namespace std::string_literals;
+  // What xz and bzip2 make of "ab".
+  write("a.txt.xz",
+        "\xfd\x37\x7a\x58\x5a\x00\x00\x04\xe6\xd6\xb4\x46\x02\x00\x21\x01\x16\x00\x00\x00"
+        "\x74\x2f\xe5\xa3\x01\x00\x01\x61\x62\x00\x00\x00\x46\xb0\x84\x0e\x20\x73\x65\xbc"
+        "\x00\x01\x1a\x02\xdc\x2e\xa5\x7e\x1f\xb6\xf3\x7d\x01\x00\x00\x00\x00\x04\x59\x5a"s);
+  write("b.txt.bz2",
+        "\x42\x5a\x68\x39\x31\x41\x59\x26\x53\x59\xe9\x93\xfd\xcd\x00\x00\x00\x01\x00\x30"
+        "\x00\x20\x00\x21\x00\x82\xb1\x77\x24\x53\x85\x09\x0e\x99\x3f\xdc\xd0"s);
+  EXPECT_EQ(ids_of("['a.txt.xz', 'b.txt.bz2']"), documents({"ab", "ab"}));
+  EXPECT_REJECTED(load(write("c.csv", "text\nd\xE9j\xE0 \x80\n")), "data.encoding");
+  EXPECT_EQ(ids_of("c.csv", "encoding = 'windows-1252'"), documents({"déjà €"}));
+  EXPECT_EQ(ids_of(write("d.txt", "\xEF\xBB\xBFé"), "encoding = 'windows-1252'"), documents({"é"}));
+  EXPECT_REJECTED(load("c.csv", "encoding = 'klingon'"), "klingon");
+}
+
+TEST_F(Formats, TheEndTokenComesOnce) {
+  write("a.jsonl", R"(["a<|endoftext|>", "b<|endoftext|>\n", "c\n"])");
+  EXPECT_EQ(ids_of("a.jsonl"), documents({"a", "b", "c\n"}));
+  Json adding = Json::parse(encoding.tokenizer_json);
+  adding["post_processor"] = Json::parse(R"({"type": "TemplateProcessing",
+      "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "e"}}], "special_tokens": {"e": {"ids": [256]}}})");
+  encoding.tokenizer_json = adding.dump();
+  EXPECT_EQ(ids_of("a.jsonl"), documents({"a", "b", "c\n"}));
+}
+
+TEST_F(Formats, MegatronsIndexAndLlmcsBeginTokenIsolateDocuments) {
+  const auto positions = [&](const char* file) {
+    Batch batch;
+    const Dataset data = load(file, "seq_len = 4\nisolate = true");
+    Sampler(data, std::nullopt).fill({0, 1}, 1, batch);
+    return batch.positions;
+  };
+  // Three sequences, of which the first two are one document.
+  write("a.bin", bytes_of(5, 6, 7, 8, 9));
+  write("a.idx", std::string("MMIDIDX\0\0", 9) +
+                     bytes_of(1L, '\4', 3L, 3L, 1, 1, 3, 0L, 4L, 8L, 0L, 2L, 3L));
+  EXPECT_EQ(positions("a"), (Ids{0, 1, 0, 1}));
+  write("b.bin",
+        bytes_of(20240801, 7, 5) + std::string(1012, '\0') + bytes_of(kBegin, 1, 2, kBegin, 3));
+  EXPECT_EQ(positions("b.bin"), (Ids{0, 1, 2, 0}));
+  write("c.npy", npy("|u1", "(5,)", "abcde"));
+  EXPECT_REJECTED(positions("c.npy"), "c.npy has no 256. Set eos_token_id");
+}
+
+TEST_F(Formats, MappingsDoNotGrowWithTheFiles) {
+  constexpr int kFiles = 6000;
+  for (int i = 0; i < kFiles; ++i)
+    write(fmt::format("d/{:05}.npy", i), npy("|u1", "(1,)", std::string(1, static_cast<char>(i))));
+  const Dataset data = load("d");
+  std::ifstream maps("/proc/self/maps");
+  int mapped = 0;
+  for (std::string line; std::getline(maps, line);) mapped += line.ends_with(".npy") ? 1 : 0;
+  EXPECT_LE(mapped, 4096);
+  Ids ids(kFiles);
+  data.tokenized()[0].stream->read(0, ids);
+  for (int i = 0; i < kFiles; ++i) ASSERT_EQ(ids[i], i % 256);
 }
 
 TEST_F(Formats, TheTextFieldCanBeChosen) {
@@ -152,10 +222,8 @@ TEST_F(Formats, ABrokenRecordIsNamedOrElseSkippedAndCounted) {
       {"a.jsonl", "\"a\"\n\n{\"text\": \n\"b\"", "a.jsonl:3: not valid JSON"},
       {"b.jsonl", "{\"body\": \"x\"}\n\"a\"\n\"b\"",
        "b.jsonl:1: the record has no string under \"text\". It has: body"},
-      {"c.jsonl", "\"a\"\n{\"text\": \"x\", \"n\": " + deep + "}\n\"b\"",
-       "c.jsonl:2: the record is nested over 64"},
-      {"d.json", "[\"a\",\n{\"text\": null}, \"b\"]",
-       "d.json:2, record 2: the record has no string"},
+      {"c.jsonl", "\"a\"\n{\"text\": " + deep + "}\n\"b\"", "c.jsonl:2: \"text\" must be a string"},
+      {"d.json", "[\"a\",\n{\"body\": 1}, \"b\"]", "d.json:2, record 2: the record has no string"},
       {"e.csv", "text,n\na,\"1\n\"\nx,y,z\nb,2", "e.csv:4: the row has 3 cells"},
       {"f.csv", "text,n\na,1\n\"x\"y,2\nb,3", "f.csv:3: a quoted cell does not end"},
       {"g.csv", "text\na\n\xE9\nb", "g.csv:3: not valid UTF-8"}};
@@ -182,7 +250,7 @@ TEST_F(Formats, ADamagedFileIsNeverSkipped) {
       {"d.txt", cut(utf16(text, false)), "d.txt is truncated or damaged"},
       {"e.json", "[\"a\",\n\"b\"", "e.json:2: not valid JSON: the file ends"},
       {"f.json", "[{}\n{}]", "f.json:2: not valid JSON: a comma is missing"},
-      {"g.json", std::string(100'000, '['), "nested over 64 deep"},
+      {"g.json", std::string(100'000, '['), "the file ends within this record"},
       {"h.csv", std::string(20'000, ','), "over 10000 columns"},
       {"i.jsonl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {"j.csv", "PK\3\4", "packed with zip"}};
@@ -196,20 +264,6 @@ TEST_F(Formats, AnEndlessRecordIsRefusedAtItsLimit) {
   for (int i = 0; i < 1000; ++i) endless += frame;
   EXPECT_REJECTED(load(write("a.jsonl.zst", endless)),
                   ":2: the record is over the limit of 128 MB");
-}
-
-TEST_F(Formats, FindsFilesByPatternAndFolder) {
-  for (const char* name : {"b.txt", "a.jsonl", "sub/c.npy", ".hidden/e.txt", "notes.md",
-                           "dataset_info.json", "r/run.json", "r/events.jsonl"})
-    write(std::string("[x]/d/") + name, "");
-  const auto find = [&](const std::vector<std::string>& patterns) {
-    return find_corpus_files(at("[x]"), patterns, "data.train");
-  };
-  EXPECT_THAT(find({"d"}),
-              ElementsAre(at("[x]/d/a.jsonl"), at("[x]/d/b.txt"), at("[x]/d/sub/c.npy")));
-  EXPECT_THAT(find({"d\\*.txt", "d/a.jsonl"}), ElementsAre(at("[x]/d/b.txt"), at("[x]/d/a.jsonl")));
-  EXPECT_REJECTED(find({"d/*.npy"}), "data.train: no data file matches");
-  EXPECT_REJECTED(find({"d/notes.md"}), "notes.md: Grappe reads");
 }
 
 }  // namespace

@@ -67,13 +67,30 @@ TEST_F(Drawing, AMixtureKeepsItsSharesInEveryStretch) {
 TEST_F(Drawing, HeldOutSamplesAreNeverTrainedOn) {
   for (const auto& [size, share, count] : {std::tuple(100, 0.1, 10), std::tuple(37, 0.3, 11),
                                            std::tuple(2, 0.01, 1), std::tuple(7, 0.99, 6)}) {
-    Dataset data = load(counting(size, size + 1), "seq_len = 1");
-    const Dataset held_out = data.split_off(share);
+    const auto [data, held_out] =
+        split(counting(size, size + 1), fmt::format("seq_len = 1\nheld_out = {}", share));
     EXPECT_EQ(held_out.samples(), count);
     Batch all = batch_of(data, {0, data.samples()}, 5);
     all.append(batch_of(held_out, {0, count}));
     EXPECT_EQ(all.tokens.size(), size);
     EXPECT_EQ(std::set(all.tokens.begin(), all.tokens.end()).size(), size);
+  }
+}
+
+TEST_F(Drawing, HeldOutDocumentsAreWhole) {
+  Dice dice(3);
+  for (const int count : {12, 40, 95}) {
+    // Each document repeats a letter of its own.
+    Json texts;
+    for (int i = 0; i < count; ++i)
+      texts.push_back(std::string(dice.between(10, 60), static_cast<char>(' ' + i)));
+    const auto [data, held_out] =
+        split(write(fmt::format("{}.json", count), texts.dump()), "seq_len = 16\nheld_out = 0.2");
+    const Ids trained = batch_of(data, {0, data.samples()}).targets;
+    for (const int32_t id : batch_of(held_out, {0, held_out.samples()}).targets)
+      ASSERT_TRUE(id == kEnd || std::ranges::count(trained, id) == 0) << count;
+    EXPECT_NEAR(static_cast<double>(held_out.samples()) / static_cast<double>(data.samples()), 0.25,
+                1.5 / count);
   }
 }
 
@@ -95,7 +112,6 @@ TEST_F(Drawing, RecordsArePackedWholeAndOnlyAnswersAreTargets) {
   EXPECT_EQ(batch.targets,
             (Ids{kNone, 'a', kEnd, kNone, 3, kNone, 'b', 'c', 'd', 'e', kEnd, kNone}));
   EXPECT_EQ(batch.positions, (Ids{0, 1, 2, 0, 1, 0, 0, 1, 2, 3, 4, 0}));
-  EXPECT_EQ(data.end_ids, std::set{kEnd});
 }
 
 TEST_F(Drawing, OverlongAndEmptyRecordsAreCountedAloud) {
@@ -118,25 +134,50 @@ TEST_F(Drawing, BadAnswersSayWhatIsWrong) {
                   "2 input_ids and 1 labels");
   EXPECT_REJECTED(load_line("c.jsonl", R"({"input_ids": [1, 300]})"),
                   "c.jsonl:1: the token id 300");
-  EXPECT_REJECTED(load_line("d.jsonl", R"({"messages": [{"role": "user"}]})"),
-                  "examples/render_messages.py");
   EXPECT_REJECTED(
       load_line("e.jsonl", "{\"prompt\": \"a\", \"completion\": \"b\"}\n{\"text\": \"c\"}"),
       "e.jsonl:2: for fine-tuning a record needs");
   // None of these may turn into pretraining on the prompts.
-  EXPECT_REJECTED(load_line("f.jsonl", R"({"prompt": "a", "completion": null, "text": "a"})"),
-                  "completion (null)");
+  EXPECT_EQ(records_of(write("f.jsonl", R"({"prompt": "a", "completion": null, "text": "a"})")),
+            "");
   const std::string wide =
-      fmt::format(R"({{"text": "a", "{:x>201}": 1, "prompt": "a", "completion": null}})", "");
-  EXPECT_REJECTED(load_line("wide.jsonl", wide.c_str()), "for fine-tuning");
+      fmt::format(R"({{"text": "a", "{:x>201}": 1, "prompt": "a", "completion": 7}})", "");
+  EXPECT_EQ(records_of(write("wide.jsonl", wide)), "a[7$]");
   write("g.jsonl", R"({"q": "a", "a": "b", "text": "ab"})");
   EXPECT_REJECTED(load("g.jsonl", "prompt_field = 'qq'\ncompletion_field = 'a'"),
                   "under \"qq\" and \"a\"");
-  EXPECT_THAT(notes_of("g.jsonl", "prompt_field = 'qq'\ncompletion_field = 'aa'"),
-              HasSubstr("taken as plain text"));
+  EXPECT_REJECTED(load("g.jsonl", "prompt_field = 'qq'\ncompletion_field = 'aa'"),
+                  "Check their spelling");
+  EXPECT_REJECTED(
+      load_line("i.jsonl",
+                R"({"text": "a"} {"text": "b", "messages": [{"role": "user", "content": "c"}]})"),
+      "a conversation among records of plain text");
+  EXPECT_THAT(notes_of(write("j.jsonl", R"({"prompt": "a", "context": "b", "completion": "c"})")),
+              HasSubstr(R"(has "context", which is not read)"));
+  EXPECT_THAT(notes_of(write("k.txt", "Prompt\tCompletion\r\na\tb\r\n")),
+              HasSubstr("rename it to .tsv"));
   write("h/README.txt", "a");
   write("h/pairs.csv", "prompt,completion\na,b");
   EXPECT_REJECTED(load("h", "skip_broken = true"), "List them apart");
+}
+
+TEST_F(Drawing, AMaskIsHonouredInAnyTypeOrRefused) {
+  int count = 0;
+  const auto record = [&](std::string_view fields) {
+    return records_of(write(fmt::format("{}.jsonl", ++count),
+                            fmt::format(R"({{"input_ids": [97, 98, 99, 100], {}}})", fields)));
+  };
+  for (const char* fields :
+       {R"("completion_mask": [false, false, true, true])", R"("loss_mask": [0.0, 0.0, 1.0, 1.0])",
+        R"("labels": [-100.0, -100.0, 99.0, 100.0])", R"("assistant_masks": "[0, 0, 1, 1]")"})
+    EXPECT_EQ(record(fields), "ab[cd]") << fields;
+  for (const char* fields : {R"("seq_lengths": [2, 2])", R"("position_ids": [0, 1, 0, 1])",
+                             R"("attention_mask": [1, 1, 2, 2])"})
+    EXPECT_EQ(record(fields), "a[b]\nc[d]") << fields;
+  EXPECT_REJECTED(record(R"("loss_mask": [0, 0.5, 1, 1])"),
+                  "loss_mask must be a list of whole numbers");
+  EXPECT_REJECTED(record(R"("loss_mask": [0, 2, 1, 1])"), "must be 0 or 1");
+  EXPECT_REJECTED(record(R"("seq_lengths": [2, 1])"), "add up to 3");
 }
 
 TEST_F(Drawing, MasksDropPaddingAndPrompts) {

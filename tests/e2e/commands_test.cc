@@ -111,7 +111,7 @@ TEST_F(Project, BadInputExitsWithTwoBeforeTrainingStarts) {
                  "The nearest that work:\n  tensor = 1, pipeline = 1 (data 3)");
   expect_refusal(train("r", {"model.config.hiden_size=8"}),
                  "--set model.config.hiden_size=8: unknown key");
-  expect_refusal(train("r", {"data.train=**/*.npy"}), "Name the folder");
+  expect_refusal(train("r", {"data.train=**/*.csv"}), "no data file matches");
   expect_refusal({"prepare", "run.toml", "--out", "eval.npy"}, "own data files");
   EXPECT_FALSE(std::filesystem::exists(at("r")));
 

@@ -4,7 +4,7 @@
 namespace grappe::test {
 namespace {
 
-// Answers end with <|end|>, which is also the padding, and which the base model never stops at.
+// Answers end with <|end|>, which is also the padding, and which only the template stops at.
 class FineTuning : public Project {
  protected:
   static constexpr int kEndOfTurn = 257;
@@ -15,7 +15,8 @@ class FineTuning : public Project {
         {{"id", kEndOfTurn}, {"content", "<|end|>"}, {"special", true}});
     make_folders(at("words"));
     write_json_file(at("words/tokenizer.json"), tokenizer);
-    write_file_atomically(at("words/chat_template.jinja"), "{{ messages }}\r\n");
+    write_file_atomically(at("words/chat_template.jinja"),
+                          "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}\r\n");
     std::string table = "prompt,completion\n";
     for (int i = 0; i < 60; ++i)
       table += fmt::format("{0}{1}?,{0}!<|end|>\n", i % 3, std::string(i % 7, '.'));
@@ -52,7 +53,7 @@ TEST_F(FineTuning, AMixtureWithTextHasOneHashOnEveryLayoutAndAcrossAResume) {
   succeed(train("many", exact + Words{"parallel.shard=all"}, 3));
   EXPECT_EQ(hash("many"), hash("one"));
   EXPECT_EQ(losses("many"), losses("one"));
-  expect_refusal(train("one", exact + Words{"data.isolate=true"}), "data.isolate was false");
+  expect_refusal(train("one", exact + Words{"data.shuffle=false"}), "data.shuffle was true");
 }
 
 TEST_F(Project, AnExportInShardsReplacesAndIsReplaced) {

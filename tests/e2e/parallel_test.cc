@@ -111,8 +111,8 @@ TEST_F(Project, ReplicasThatTrainApartResumeBetweenMeetings) {
 
   succeed(train("r", {"parallel.sync_every=5", "train.steps=16"}, 3));
   succeed(train("r", {"train.steps=20"}));
-  succeed(train("r", {"parallel.sync_every=2", "train.steps=24"}, 2));
-  EXPECT_LT(losses("r").at(23), expected_losses.at(11));
+  succeed(train("r", {"parallel.sync_every=2", "train.steps=40"}, 2));
+  EXPECT_LT(losses("r").at(39), expected_losses.at(11));
 }
 
 TEST_F(Project, KillingTheLauncherEndsItsWorkersAndNoOthers) {

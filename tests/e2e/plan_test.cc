@@ -1,4 +1,5 @@
 #include <fstream>
+#include <regex>
 
 #include "e2e/live_run.h"
 
@@ -91,6 +92,22 @@ TEST_F(Planning, MoreFailuresMeanLessGoodputAndMoreCheckpoints) {
   EXPECT_GT(rough["days"], calm["days"]);
   EXPECT_EQ(plan(words + set({"cluster.max_workers=32"}))["workers"], 32);
   EXPECT_THAT(succeed(Words{"plan"} + words).out, testing::ContainsRegex("chosen +1: data"));
+}
+
+TEST_F(Planning, OnlyLayoutsThatCanRunAreOfferedAndIdleWorkersAreNamed) {
+  const Words large = {example("llama-405b.toml"), "--cluster", "h100", "--workers", "256"};
+  const std::string refusal = grappe(Words{"plan"} + large + set({"parallel.tensor=3"})).err;
+  const std::regex offer(R"(tensor = (\d+), pipeline = (\d+) \(data)");
+  int offers = 0;
+  for (std::sregex_iterator it(refusal.begin(), refusal.end(), offer), end; it != end;
+       ++it, ++offers)
+    plan(large + set({"parallel.tensor=" + it->str(1), "parallel.pipeline=" + it->str(2)}));
+  EXPECT_GT(offers, 0) << refusal;
+
+  const Words few = Words{example("llama-8b.toml"), "--cluster", "h100", "--workers", "16"} +
+                    set({"train.batch=12"});
+  EXPECT_EQ(plan(few).at("layouts").at(0).at("idle_workers"), 4);
+  EXPECT_THAT(succeed(Words{"plan"} + few).out, testing::HasSubstr("leaves 4 workers idle"));
 }
 
 TEST_F(Planning, WhatCannotBePlannedIsRefused) {

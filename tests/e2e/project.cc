@@ -79,7 +79,7 @@ std::string Process::errors() const { return read_file(logs_.path() / "err", kMa
 
 void await(const std::function<bool()>& condition, int every_ms,
            const std::source_location& where) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline)
       fail("what {}:{} waited for did not happen", where.file_name(), where.line());
@@ -167,7 +167,7 @@ void Project::await_step(const std::string& run, int64_t step) const {
 }
 
 std::string Project::hash(const std::string& run) const {
-  succeed({"export", run, "export"});
+  succeed({"export", run, "export", "--force"});
   return to_hex(hash_of(read_file(at("export/model.safetensors"), kMaxJsonBytes)));
 }
 

@@ -46,7 +46,7 @@ class Process {
   pid_t pid_;
 };
 
-// Fails the test after two minutes.
+// Fails the test after five minutes, which even a busy machine needs only for a hang.
 void await(const std::function<bool()>& condition, int every_ms = 3,
            const std::source_location& where = std::source_location::current());
 

@@ -134,7 +134,9 @@ TEST_F(LiveRun, ACrashLoopEndsTheRunWithItsCause) {
   EXPECT_EQ(outcome.code, 1);
   EXPECT_THAT(outcome.err,
               testing::ContainsRegex("error: worker 0 .* signal 9.*cluster.max_restarts"));
-  EXPECT_EQ(events("r", "recovery").size(), 2);
+  // Some writes come by the clock, so a restart may get a step further and begin the count anew.
+  EXPECT_GE(events("r", "recovery").size(), 2);
+  EXPECT_THAT(outcome.err, HasSubstr("After 2 restarts without progress"));
   EXPECT_EQ(status()["state"], "failed");
 }
 

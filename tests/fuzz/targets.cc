@@ -3,6 +3,7 @@
 #include "config/cluster_file.h"
 #include "config/run_file.h"
 #include "config/store_url.h"
+#include "data/read/file_kind.h"
 #include "data/read/npy.h"
 #include "data/record_encoder.h"
 #include "data/tokenizer/byte_level.h"
@@ -33,7 +34,11 @@ void read_npy(std::string_view bytes) { read_all(npy_ids(bytes, "ids.npy")); }
 
 // Six bytes of ids and their index; or the start of a shard's header, which is then filled up.
 void read_shards(std::string_view bytes) {
-  if (bytes.starts_with('M')) return read_all(megatron_ids("abcdef", bytes, "ids.bin"));
+  if (bytes.starts_with('M')) {
+    read_all(megatron_ids("abcdef", bytes, "ids.bin"));
+    megatron_document_starts(bytes, {0, 3});
+    return;
+  }
   std::string shard(bytes);
   shard.resize(std::max<size_t>(shard.size(), 1030));
   read_all(llmc_ids(shard, "ids.bin"));
@@ -59,23 +64,35 @@ class BytesAsFile : public Readable {
 void read_corpus(std::string_view bytes, const Path& name) {
   static const Tokenizer kBytes = Tokenizer::parse(byte_tokenizer_json(), "bytes");
   const BytesAsFile file(bytes);
-  const auto reader = read_records(file, corpus_format(name), {}, [](std::string_view text) {
-    return Tokenizer(kBytes).find_cut(text);
-  });
-  RecordEncoder texts(kBytes, {false, true, 256, 257});
-  RecordEncoder answers(kBytes, {true, true, 256, 257});
+  const RecordFile source{name, {}, read_options({}, true, "utf-8")};
+  const auto reader =
+      read_records(file, corpus_format(name), source.options,
+                   [](std::string_view text) { return Tokenizer(kBytes).find_cut(text); });
+  const TextEncoding encoding{.end_id = 256,
+                              .chat = {"{% for m in messages %}{{ m }}{% endfor %}"}};
+  RecordEncoder texts(kBytes, encoding, {false, true, 257});
+  RecordEncoder answers(kBytes, encoding, {true, true, 257});
   Tally tally;
-  Tally unused;
+  Tally of_answers;
   std::vector<int32_t> ids;
   // A few packed bytes can stand for gigabytes.
   for (int count = 0; count < 1000 && ids.size() < 1'000'000; ++count) {
     std::optional<Record> record = reader->next();
     if (!record || record->bytes() > 1'000'000) break;
     Record copy = *record;
-    texts.encode(*record, name, {}, ids, tally);
-    answers.encode(copy, name, {}, ids, unused);
+    texts.encode(*record, source, ids, tally);
+    answers.encode(copy, source, ids, of_answers);
   }
-  if (tally.broken > 0) reject_broken(tally.first_broken);
+  if (tally.broken > 0 && of_answers.broken > 0) reject_broken(tally.first_broken);
+}
+
+void read_template(std::string_view bytes) {
+  const std::vector<Message> messages = {{.role = "user", .content = "q"},
+                                         {.role = "assistant",
+                                          .content = "<think>t</think>a",
+                                          .calls = {{.name = "f"}},
+                                          .is_trained = true}};
+  trained_texts({messages}, ChatTemplate({std::string(bytes)}), {"$", {"$"}});
 }
 
 void read_tokenizer(std::string_view bytes) {
@@ -124,6 +141,17 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"json", [](std::string_view bytes) { read_corpus(bytes, "a.json"); },
        "[{\"text\": \"a\\u00e9\", \"n\": [1, {}], \"prompt\": \"p\", \"completion\": \"c\"},\r\n\n"
        "{\"text\": \"é\", \"input_ids\": [1, 2], \"labels\": [-100, 2]}]"},
+      {"conversation", [](std::string_view bytes) { read_corpus(bytes, "a.jsonl"); },
+       R"({"tools":"[{}]","messages":[{"role":"user","content":[{"text":"q"}]},{"from":"gpt","weight":1,)"
+       R"("tool_calls":[{"name":"f","arguments":"{\"a\":NaN}"}]}]})"},
+      {"template", read_template,
+       "{% set ns = namespace(a=[1.5, {'k': none}]) %}{% macro f(x, y=2) %}{{ x | tojson(indent=y) "
+       "}}{% endmacro %}"
+       "{%- for m in messages[::1] if m.role is string %}{{ '%s' % m.role[:2] | upper ~ loop.index "
+       "* 2 }}"
+       "{% generation %}{{ m.content.split('x') | join('x') }}{{ f(m.tool_calls or ns.a) }}{% "
+       "endgeneration %}"
+       "{# c #}{% endfor %}"},
       {"table",
        [](std::string_view bytes) {
          read_corpus(bytes, bytes.ends_with('\t') ? "a.tsv" : "a.csv");

@@ -50,6 +50,7 @@ def write_tiny_run(folder: Path, settings: Settings) -> Path:
         "train.steps": 10**7,
         "train.batch": 8,
         "optimizer.lr": 0.003,
+        "optimizer.warmup_steps": 0,
         "observe.listen": "127.0.0.1:0",
     }
     return write_run_file(folder, {**TINY, **usual, **settings})

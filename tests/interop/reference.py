@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,6 +43,11 @@ def write_run_file(folder: Path, settings: Settings) -> Path:
     lines = [f"{key} = {json.dumps(value)}\n" for key, value in chosen.items()]
     (folder / "run.toml").write_text("".join(lines))
     return folder / "run.toml"
+
+
+def without_end(text: str) -> str:
+    """A text that spells out its end token does not get a second."""
+    return re.sub(r"(<\|endoftext\|>[ \t\r\n]*)+\Z", "", text)
 
 
 def prepared_ids(folder: Path, settings: Settings) -> list[int]:

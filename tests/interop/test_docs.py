@@ -17,10 +17,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # Too slow to run twice. Each is run by the file that is named.
 RUN_ELSEWHERE = {
-    "grappe train examples/finetune.toml": "tests/interop/test_serving.py",
-    "grappe export runs/finetune": "tests/interop/test_serving.py",
+    "grappe train examples/chat.toml": "tests/interop/test_serving.py",
+    "grappe export examples/runs/chat": "tests/interop/test_serving.py",
     "llama-server": "tests/interop/test_serving.py",
-    "python examples/render_messages.py": "tests/interop/test_fine_tuning.py",
     "scripts/demo": "scripts/check-install",
     "scripts/test": ".ci/run",
     "scripts/gpu-check": "tests/interop/test_gpu_path.py",
@@ -109,7 +108,7 @@ def run_as_user(line, folder, stack):
     if is_live:
         status = stack.enter_context(live_run(file)).training()
         step = status["step"] + 1000
-    elif command in ("status", "quarantine", "eval", "generate", "export"):
+    elif command in ("status", "quarantine", "eval", "generate", "export", "branch"):
         grappe("train", file)
     words = [str(step) if word == "N" else word for word in words]
     if command == "submit":

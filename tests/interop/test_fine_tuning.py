@@ -1,16 +1,12 @@
 """Packed records against PyTorch on the same records, each in a forward pass of its own."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 from reference import (
     DEVICE,
-    ROOT,
-    TINY,
     Replica,
     grappe,
     learnable_ids,
@@ -23,7 +19,7 @@ from reference import (
 )
 from safetensors.torch import load_file
 from tokenizer_styles import trained_tokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer
 
 SETTINGS = {
     "model.from": "base",
@@ -160,40 +156,22 @@ def test_isolated_pretraining_matches_the_documents_alone(tmp_path):
     assert_trains_as_unpacked(tmp_path, settings, records, 2)
 
 
-def render(model, folder):
-    script = ROOT / "examples/render_messages.py"
-    command = [sys.executable, script, model, folder / "chats.jsonl", folder / "rendered.jsonl"]
-    subprocess.run(command, check=True)
-    return [json.loads(line) for line in (folder / "rendered.jsonl").read_text().splitlines()]
-
-
-def test_the_example_renders_messages_with_the_models_template(tmp_path):
-    turns = ["Hello", "Hi there.", "Two and two?", "Four."]
-    chat = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
-    shared = [{"from": ("human", "gpt")[i % 2], "value": t} for i, t in enumerate(turns)]
-    forms = [{"conversations": shared}, {"prompt": chat[:3], "completion": chat[3:]}]
-    (tmp_path / "chats.jsonl").write_text(json.dumps(forms))
+def test_conversations_match_with_the_models_own_template(tmp_path):
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = AutoTokenizer.from_pretrained(model)
-    record, same = render(model, tmp_path)
-    assert record == same
-    assert record["input_ids"] == tokenizer.apply_chat_template(chat, return_dict=False)
-    trained = [label for label in record["labels"] if label != -100]
-    assert tokenizer.decode(trained) == "Hi there.<|im_end|>\nFour.<|im_end|>\n"
-    settings = TINY | {"data.train": "rendered.jsonl", "data.tokenizer": model}
-    assert prepared_ids(tmp_path, settings) == 2 * record["input_ids"]
-
-    # Another template, which shows only the last answer, gives other tokens for the same file.
-    other = PreTrainedTokenizerFast(tokenizer_object=trained_tokenizer("llama3"))
-    other.chat_template = (
-        "<s>{% for m in messages if m.role == 'user' or m == messages[-1] %}"
-        "{{ m.content }}</s>{% endfor %}"
-    )
-    other.save_pretrained(tmp_path / "other")
-    write_lines(tmp_path / "chats.jsonl", [{"messages": chat}])
-    records = render(tmp_path / "other", tmp_path)
-    assert [other.decode(record["input_ids"]) for record in records] == [
-        "<s>Hello</s>Hi there.</s>",
-        "<s>Hello</s>Two and two?</s>Four.</s>",
-    ]
-    assert prepared_ids(tmp_path, settings) == records[0]["input_ids"] + records[1]["input_ids"]
+    random_model("llama", vocab_size=len(tokenizer)).save_pretrained(tmp_path / "base")
+    tokenizer.save_pretrained(tmp_path / "base")
+    chats, records = [], []
+    for count in range(6):
+        turns = ["Hello", "Hi there" + "!" * count, "Two and two?", "Four."]
+        chat = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
+        ids = tokenizer.apply_chat_template(chat, return_dict=False)
+        labels = [-100] * len(ids)
+        for i in (1, 3):
+            asked = tokenizer.apply_chat_template(chat[:i], add_generation_prompt=True).input_ids
+            end = ids.index(tokenizer.eos_token_id, len(asked)) + 1
+            labels[len(asked) : end] = ids[len(asked) : end]
+        chats.append({"messages": chat})
+        records.append({"input_ids": ids, "labels": labels})
+    write_lines(tmp_path / "records.jsonl", chats)
+    assert_trains_as_unpacked(tmp_path, SETTINGS | {"data.seq_len": 200}, records, 2)

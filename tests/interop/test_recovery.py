@@ -1,5 +1,6 @@
 """A killed worker, on whichever device is under test."""
 
+import hashlib
 import os
 import signal
 
@@ -10,7 +11,7 @@ from reference import grappe, need_devices
 
 def weights_of(run, folder):
     grappe("export", run, folder)
-    return (folder / "model.safetensors").read_bytes()
+    return hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -77,14 +77,9 @@ def test_smollm2_fine_tuned_by_the_example_says_the_same_everywhere(tmp_path):
     grappe("train", example, *[word for setting in shorter for word in ("--set", setting)])
     grappe("export", run, tmp_path / "model", "--max-shard-mb", 200)
     grappe("export", run, tmp_path / "model.gguf", "--format", "gguf")
-    unchanged = ["run.dir=" + str(tmp_path / "base"), "train.steps=1", "optimizer.lr=0"]
-    grappe("train", example, *[w for setting in shorter + unchanged for w in ("--set", setting)])
-
-    def held_out_loss(folder):
-        events = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
-        return [event["loss"] for event in events if event["kind"] == "eval"][-1]
-
-    assert held_out_loss(run) < held_out_loss(tmp_path / "base") - 0.2
+    events = map(json.loads, (run / "events.jsonl").read_text().splitlines())
+    before, after = (event["loss"] for event in events if event["kind"] == "eval")
+    assert after < before - 0.2
 
     prompt = "Request: a saying about science.\nSaying:"
     ours = generate(tmp_path / "model", prompt)
@@ -101,6 +96,29 @@ def test_smollm2_fine_tuned_by_the_example_says_the_same_everywhere(tmp_path):
         text = "In 2024,  1234 cats\n\n  said: d\u00e9j\u00e0 vu \U0001f642"
         as_shipped = PreTrainedTokenizerFast(tokenizer_file=str(tmp_path / "model/tokenizer.json"))
         assert post("tokenize", content=text)["tokens"] == as_shipped.encode(text)
+
+
+@pytest.mark.long
+def test_the_readmes_two_keys_teach_a_character_and_keep_the_rest(tmp_path):
+    run = tmp_path / "run"
+    grappe("train", ROOT / "examples/chat.toml", "--set", f"run.dir={run}")
+
+    def results(*options):
+        models = ("HuggingFaceTB/SmolLM2-135M-Instruct", run)
+        return [json.loads(grappe("eval", model, "--json", *options)) for model in models]
+
+    before, after = results("--data", ROOT / "examples/pirate", "--seq-len", 256)
+    assert after["loss"] < before["loss"] * 2 / 3
+    general = ROOT / "build/fortunes/held_out.txt"
+    before, after = results("--data", general, "--seq-len", 512, "--samples", 6)
+    assert after["perplexity"] < before["perplexity"] * 1.05
+    grappe("export", run, tmp_path / "pirate.gguf")
+    with llama_server(tmp_path / "pirate.gguf") as post:
+        messages = [{"role": "user", "content": "What is the capital of Austria?"}]
+        reply = post("v1/chat/completions", messages=messages, temperature=0, max_tokens=60)
+    [choice] = reply["choices"]
+    assert choice["message"]["content"].startswith(("Arr", "Ahoy")), choice
+    assert choice["finish_reason"] == "stop"
 
 
 def rope(kind, **settings):

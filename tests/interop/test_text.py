@@ -18,6 +18,7 @@ from reference import (
     prepared_ids,
     train_with_grappe,
     train_with_torch,
+    without_end,
 )
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -34,6 +35,8 @@ PIECES = [
 def documents():
     draw = random.Random(0)
     mixed = ["".join(draw.choices(PIECES, k=draw.randint(0, 30))) for _ in range(2000)]
+    # SmolLM2 has no token for \x04, so these too would end with the end token.
+    mixed = [text for text in mixed if not re.search(r"\|>\s*\x04[\s\x04]*\Z", text)]
     return [*ENGLISH.split("\n\n"), *mixed]
 
 
@@ -43,7 +46,7 @@ def ids_of(folder, texts, settings):
 
 
 def joined(encode, texts, end_id):
-    return [token for text in texts for token in [*encode(text), end_id]]
+    return [token for text in texts for token in [*encode(without_end(text)), end_id]]
 
 
 def test_a_byte_models_export_has_a_tokenizer_that_transformers_loads(tmp_path):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import hf_hub_download
 from mixed_text import documents
-from reference import GRAPPE, TINY, prepared_ids, write_run_file
+from reference import GRAPPE, TINY, prepared_ids, without_end, write_run_file
 from tokenizer_styles import STYLES, trained_tokenizer
 from tokenizers import Tokenizer
 
@@ -36,9 +36,12 @@ def test_ids_equal_those_of_tokenizers(tmp_path, style):
     book = "\n".join(texts()[:600]).replace("\r", "")
     (tmp_path / "b.txt").write_text(book)
     settings = {"data.train": ["a.jsonl", "b.txt"], "data.tokenizer": "words.json"}
-    actual = prepared_ids(tmp_path, TINY | settings | {"model.config.eos_token_id": 0})
+    end = tokenizer.token_to_id("<|endoftext|>") if style in HUB else 0
+    actual = prepared_ids(tmp_path, TINY | settings | {"model.config.eos_token_id": end})
+    if style in HUB:
+        chosen = [without_end(text) for text in chosen]
     encodings = tokenizer.encode_batch_fast([*chosen, book])
-    np.testing.assert_array_equal(actual, np.concatenate([[*e.ids, 0] for e in encodings]))
+    np.testing.assert_array_equal(actual, np.concatenate([[*e.ids, end] for e in encodings]))
 
 
 def refusal(folder, name):
@@ -74,8 +77,9 @@ def test_parquet_with_lists_structs_nulls_and_damage(tmp_path):
     assert prepared_ids(tmp_path, TINY | settings) == [1, 2, 3, 4, 5]
     settings = {"data.train": write("s.parquet", meta=[{"title": "a"}]), "data.field": "meta.title"}
     assert prepared_ids(tmp_path, TINY | settings) == [ord("a"), 256]
-    assert "n.parquet, record 3" in refusal(tmp_path, write("n.parquet", text=["a", "b", None]))
+    settings = {"data.train": write("n.parquet", text=["a", None, "b"])}
+    assert prepared_ids(tmp_path, TINY | settings) == [ord("a"), 256, ord("b"), 256]
     chats = write("m.parquet", messages=[[{"role": "user", "content": "a"}]])
-    assert "render_messages.py" in refusal(tmp_path, chats)
+    assert "has no chat template" in refusal(tmp_path, chats)
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "n.parquet").read_bytes()[:-9])
     assert "cut.parquet is truncated" in refusal(tmp_path, "cut.parquet")

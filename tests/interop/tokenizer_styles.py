@@ -89,3 +89,13 @@ def trained_tokenizer(style: str) -> Tokenizer:
     if style == "llama2":
         tokenizer.add_tokens([AddedToken("[mask]", normalized=True)])
     return tokenizer
+
+
+def byte_tokenizer(special_tokens: list[str]) -> Tokenizer:
+    """The special tokens follow the 256 bytes."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(special_tokens)
+    return tokenizer

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <thread>
 
+#include "base/json.h"
+#include "state/hub_data.h"
 #include "support/expect.h"
 
 namespace grappe {
@@ -80,6 +82,41 @@ class Hub : public testing::Test {
       [this](const auto& request, auto& response) { answer_as_storage(request, response); }};
   Server hub{[this](const auto& request, auto& response) { answer_as_hub(request, response); }};
 };
+
+TEST(HubData, OnlyTheWantedSplitIsFetchedAndItsCommitIsPinned) {
+  std::atomic<bool> is_down = false;
+  const std::string files = fmt::format("/datasets/org/set/resolve/{}/", kCommit);
+  const Server hub([&](const httplib::Request& request, httplib::Response& response) {
+    EXPECT_FALSE(is_down) << request.path;
+    const Json listing = {{"sha", kCommit},
+                          {"siblings",
+                           {{{"rfilename", "data/train a#.jsonl"}},
+                            {{"rfilename", "data/test.jsonl"}},
+                            {{"rfilename", "../escape.txt"}}}}};
+    response.set_header("ETag", "\"tag\"");
+    if (request.path == "/api/datasets/org/set/revision/main")
+      return response.set_content(listing.dump(), "application/json");
+    EXPECT_EQ(request.path, files + "data/train a#.jsonl");
+    response.set_content("\"words\"", "text/plain");
+  });
+  const TemporaryFolder cache;
+  ::setenv("HF_ENDPOINT", hub.url().c_str(), 1);
+  ::setenv("HF_HUB_CACHE", cache.path().c_str(), 1);
+  HubPins pins;
+  const auto find = [&](const std::string& address) {
+    return find_corpus_files(data_places("", pins), std::vector{address}, Purpose::training);
+  };
+  const std::vector<Path> found = find("hf://datasets/org/set");
+  EXPECT_THAT(found, testing::ElementsAre(cache.path() / "datasets--org--set/snapshots" / kCommit /
+                                          "data/train a#.jsonl"));
+  EXPECT_EQ(read_file(found.at(0), 99), "\"words\"");
+  is_down = true;
+  EXPECT_EQ(find("hf://datasets/org/set/data/train*"), found);
+  EXPECT_REJECTED(find("hf://datasets/org/set/*.txt"), "cannot be fetched");
+  EXPECT_REJECTED(find("hf://datasets/org/set/absent"), "no data file matches");
+  ::unsetenv("HF_ENDPOINT");
+  ::unsetenv("HF_HUB_CACHE");
+}
 
 TEST_F(Hub, RetriesResumesAndFillsTheStandardCache) {
   failures = 2;

@@ -90,8 +90,9 @@ TEST(Layouts, EachSampleIsEvaluatedOnceEvenWhereRanksHaveNone) {
   const TemporaryFolder folder;
   const std::vector<Path> files = {folder.path() / "ids.npy"};
   write_ids(files[0], learnable_ids(9 * 7 + 1, 101));
-  const Dataset data =
-      load_dataset(std::vector<Corpus>{{files}}, {.seq_len = 9}, {101}, {}, "data");
+  const std::vector<TokenizedPart> parts =
+      tokenize(std::vector<Corpus>{{files}}, {}, {101}, {}, "data");
+  const Dataset data = cut_into_samples(parts, {.seq_len = 9}, 0, "data").rest;
   const Workload work{.model = tiny_model(), .seq_len = 9, .evaluates = true};
   const auto loss = [&](const Layout& layout, int64_t samples) {
     std::atomic<double> result = 0;

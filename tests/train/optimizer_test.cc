@@ -3,6 +3,7 @@
 #include "device/cpu/cpu_backend.h"
 #include "support/expect.h"
 #include "support/training.h"
+#include "train/learning_rate.h"
 #include "train/token_picker.h"
 
 namespace grappe::test {

@@ -1,102 +1,184 @@
 #include "data/read/corpus.h"
 
 #include <algorithm>
-#include <optional>
+#include <set>
 
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "data/chat/example.h"
+#include "data/read/text_input.h"
 
 namespace grappe {
 namespace {
 
-bool names_answers(const FieldNames& names) {
-  return names.prompt != FieldNames().prompt || names.completion != FieldNames().completion;
+// Fields whose names suggest a part of the prompt or the answer, and that are not read.
+void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Path& path) {
+  const FieldNames& names = corpus.names;
+  std::vector<std::string> suspects = {"system_prompt", "inputs"};
+  if (corpus.kind == RecordKind::text) suspects = {"answer", "completion", "output", "response"};
+  if (corpus.kind == RecordKind::text && !names.text.empty()) return;
+  if (corpus.kind == RecordKind::completion && corpus.is_plain) suspects.emplace_back("system");
+  if (corpus.kind == RecordKind::completion &&
+      names.prompt != std::vector<std::string>{"instruction"})
+    suspects.insert(suspects.end(), {"input", "context"});
+  std::erase_if(suspects, [&](const std::string& name) {
+    return (name == names.completion && corpus.has_answers()) ||
+           std::ranges::count(names.prompt, name) > 0 ||
+           (", " + record.all_fields + ",").find(", " + name + ",") == std::string::npos;
+  });
+  if (suspects.empty()) return;
+  note(
+      "warning: {} has \"{}\", which is not read. To use it, list the fields of the prompt in "
+      "data.prompt_field, and name the answer in data.completion_field",
+      path.string(), join(suspects, "\", \""));
 }
 
-// Also where a value is missing or one name is misspelt, so that prompts are never trained on by a
-// slip.
-bool is_meant_for_fine_tuning(const Record& record, const FieldNames& names) {
-  const auto [prompt, completion, input_ids] = record.answer_fields;
-  return record.has_answer() || input_ids ||
-         (names_answers(names) ? prompt || completion : prompt && completion);
+// Spreadsheets save tables as .txt.
+void warn_of_records_in_text(const Path& path, const DataSection& data) {
+  constexpr size_t kEnough = 1000;
+  const File file(path, File::Mode::read);
+  TextInput input(file, data.encoding);
+  input.reaches(kEnough);
+  const std::string start = to_lower(std::string(input.ahead().substr(0, kEnough)));
+  const std::string header = "\t" + start.substr(0, start.find('\n')) + "\t";
+  const auto has_column = [&](const std::string& name) {
+    return header.size() > name.size() + 2 &&
+           header.find("\t" + to_lower(name) + "\t") != std::string::npos;
+  };
+  const bool is_table = has_column(data.completion_field) || has_column("instruction") ||
+                        has_column(data.field.empty() ? "text" : data.field);
+  if (!is_table && !start.starts_with("{\"")) return;
+  note(
+      "warning: {} is trained as one text, and looks like {}. To read its records, rename it to {}",
+      path.string(), is_table ? "a table" : "JSON", is_table ? ".tsv" : ".jsonl");
+}
+
+// Throws RecordError for a record that shows no more than that it is broken.
+void take_kind(Record& record, JsonParser& json, Corpus& corpus, const Path& path) {
+  if (!record.problem.empty()) reject_record("{}", record.problem);
+  corpus.kind = kind_of(record, corpus.names, json);
+  corpus.needs_tokenizer = corpus.kind != RecordKind::ids;
+  if (corpus.kind == RecordKind::text) {
+    take_text(record, corpus.names);
+  } else if (corpus.kind != RecordKind::ids) {
+    corpus.is_plain = std::holds_alternative<Completion>(
+        example_of(record, corpus.kind, corpus.names, true, json));
+  }
+  if (corpus.needs_tokenizer) warn_of_unread_fields(record, corpus, path);
+  const bool is_chat =
+      corpus.kind == RecordKind::conversation || corpus.kind == RecordKind::instruction;
+  if (is_chat && corpus.names.text.empty() && record.has("text")) {
+    note("data: {} is trained by its answers. To train on its \"text\", set data.field = \"text\"",
+         path.string());
+  }
 }
 
 // By its first record that can be read.
-void look_into(const Path& path, bool may_have_answers, bool skips_broken, Corpus& corpus) {
+void look_into(const Path& path, const DataSection& data, Corpus& corpus) {
   constexpr int kMostTries = 1000;
   constexpr const char* kIfOnlyAFew = ". If only a few records are so, set data.skip_broken = true";
   corpus.needs_tokenizer = true;
+  const ReadOptions options = read_options(corpus.names, true, data.encoding);
   const File file(path, File::Mode::read);
-  const auto reader = read_records(file, corpus_format(path), corpus.names, {});
-  JsonRecords json;
+  const auto reader = read_records(file, corpus_format(path), options, {});
+  JsonParser json;
   for (int i = 0; i < kMostTries; ++i) {
     std::optional<Record> record = reader->next();
     if (!record) return;
-    json.parse(*record, corpus.names);
-    corpus.has_answers = may_have_answers && is_meant_for_fine_tuning(*record, corpus.names);
-    corpus.needs_tokenizer = !(corpus.has_answers && record->input_ids);
-    const std::string problem = problem_of(*record, corpus.names, corpus.has_answers);
-    if (problem.empty()) return;
-    if (!skips_broken)
-      reject("{}: {}{}", place_of(*record, path), problem, corpus.has_answers ? kIfOnlyAFew : "");
+    json.parse(*record, options);
+    try {
+      return take_kind(*record, json, corpus, path);
+    } catch (const RecordError& error) {
+      const bool is_preference = corpus.kind == RecordKind::preference;
+      if (data.skip_broken && !is_preference) continue;
+      reject("{}: {}{}", place_of(*record, path), error.what(),
+             corpus.has_answers() && !is_preference ? kIfOnlyAFew : "");
+    }
   }
 }
 
-}  // namespace
-
-std::vector<Corpus> find_corpora(const Path& folder, std::span<const DataSource> sources,
-                                 const DataSection& data, std::string_view key) {
-  std::vector<Corpus> corpora;
-  for (const DataSource& source : sources) {
-    const std::string& field = source.field.empty() ? data.field : source.field;
-    Corpus corpus{
-        find_corpus_files(folder, source.paths, key),
-        {field.empty() ? FieldNames().text : field, data.prompt_field, data.completion_field},
-        source.weight};
-    const auto has_records = [](const Path& file) {
-      return !holds_ids(corpus_format(file)) && corpus_format(file) != CorpusFormat::text;
-    };
+void find_kinds(std::vector<Corpus>& corpora, const DataSection& data, Purpose purpose) {
+  const auto has_records = [](const Path& file) {
+    return !holds_ids(corpus_format(file)) && corpus_format(file) != CorpusFormat::text;
+  };
+  for (Corpus& corpus : corpora) {
     corpus.needs_tokenizer =
         std::ranges::count(corpus.files, CorpusFormat::text, corpus_format) > 0;
     const auto first = std::ranges::find_if(corpus.files, has_records);
-    if (first != corpus.files.end()) look_into(*first, field.empty(), data.skip_broken, corpus);
+    if (first != corpus.files.end()) look_into(*first, data, corpus);
+    if (to_lower(corpus.files.at(0).extension()) == ".txt")
+      warn_of_records_in_text(corpus.files[0], data);
     for (const Path& file : corpus.files) {
-      if (!corpus.has_answers || has_records(file)) continue;
-      reject("{}: {} has prompts and answers, and {} has none. List them apart", key,
+      if (!corpus.has_answers() || has_records(file)) continue;
+      reject("{}: {} has prompts and answers, and {} has none. List them apart", key_of(purpose),
              first->string(), file.string());
     }
-    corpora.push_back(std::move(corpus));
   }
-  if (!corpora.empty() && names_answers(corpora[0].names) && data.field.empty() &&
+  if (!corpora.empty() && corpora[0].names.names_answers() && data.field.empty() &&
       std::ranges::none_of(corpora, &Corpus::has_answers)) {
-    note("warning: {} has no fields \"{}\" and \"{}\", so it is taken as plain text", key,
-         data.prompt_field, data.completion_field);
+    const std::string problem =
+        fmt::format(R"({} has no fields "{}" and "{}")", key_of(purpose),
+                    join(data.prompt_field, "\", \""), data.completion_field);
+    const auto holds_records = [&](const Corpus& corpus) {
+      return std::ranges::any_of(corpus.files, has_records);
+    };
+    if (purpose == Purpose::training && std::ranges::any_of(corpora, holds_records))
+      reject("{}. Check their spelling, or remove those two keys to train on plain text", problem);
+    note("warning: {}, so it is taken as plain text", problem);
+  }
+}
+
+std::vector<Corpus> list_corpora(const DataPlaces& places, const DataSection& data,
+                                 Purpose purpose) {
+  std::vector<Corpus> corpora;
+  for (const DataSource& source : purpose == Purpose::training ? data.train : data.eval) {
+    corpora.push_back({.files = find_corpus_files(places, source.paths, purpose),
+                       .names = {source.field.empty() ? data.field : source.field,
+                                 data.prompt_field, data.completion_field},
+                       .weight = source.weight,
+                       .name = source.name});
   }
   return corpora;
 }
 
-std::string problem_of(const Record& record, const FieldNames& names, bool needs_answer) {
-  if (!record.problem.empty()) return record.problem;
-  if (needs_answer ? record.has_answer() : record.text.has_value()) return "";
-  for (const std::string& name :
-       {std::string("messages"), std::string("conversations"), names.prompt}) {
-    if (record.all_fields.find(name + " (a list)") == std::string::npos) continue;
-    return fmt::format(
-        "\"{}\" holds a conversation, which needs the model's chat template. Render the file "
-        "with examples/render_messages.py, and train on its output",
-        name);
+// Where nothing else would be left, the run file can only mean to evaluate on its training data.
+void leave_out_evaluation(Corpora& corpora) {
+  std::set<Path> evaluated;
+  for (const Corpus& corpus : corpora.eval) {
+    for (const Path& file : corpus.files) evaluated.insert(std::filesystem::canonical(file));
   }
-  if (needs_answer) {
-    return fmt::format(
-        "for fine-tuning a record needs strings under \"{}\" and \"{}\", or in JSON or Parquet a "
-        "list of input_ids. This has: {}",
-        names.prompt, names.completion, record.all_fields);
+  if (evaluated.empty()) return;
+  const auto is_evaluated = [&](const Path& file) {
+    return evaluated.contains(std::filesystem::canonical(file));
+  };
+  const auto is_all_evaluated = [&](const Corpus& corpus) {
+    return std::ranges::all_of(corpus.files, is_evaluated);
+  };
+  const bool leaves_nothing = std::ranges::all_of(corpora.train, is_all_evaluated);
+  for (Corpus& corpus : corpora.train) {
+    const auto first = std::ranges::find_if(corpus.files, is_evaluated);
+    if (first == corpus.files.end()) continue;
+    if (leaves_nothing || (corpus.weight > 0 && is_all_evaluated(corpus))) {
+      note("warning: data.eval has {}, which is trained on. Its loss says nothing of new data",
+           first->string());
+      continue;
+    }
+    note("data.train: left out what data.eval has, such as {}", first->string());
+    std::erase_if(corpus.files, is_evaluated);
   }
-  return fmt::format(
-      "the record has no string under \"{}\". It has: {}. Name the text in data.field, or a "
-      "question and its answer in data.prompt_field and data.completion_field",
-      names.text, record.all_fields);
+  std::erase_if(corpora.train, [](const Corpus& corpus) { return corpus.files.empty(); });
+}
+
+}  // namespace
+
+Corpora find_corpora(const DataPlaces& places, const DataSection& data) {
+  Corpora corpora{list_corpora(places, data, Purpose::training),
+                  list_corpora(places, data, Purpose::evaluation)};
+  leave_out_evaluation(corpora);
+  find_kinds(corpora.train, data, Purpose::training);
+  find_kinds(corpora.eval, data, Purpose::evaluation);
+  return corpora;
 }
 
 std::string place_of(const Record& record, const Path& file) {

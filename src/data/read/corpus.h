@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/read/corpus_files.h"
+#include "data/read/record_kind.h"
 
 namespace grappe {
 
@@ -13,15 +14,22 @@ struct Corpus {
   std::vector<Path> files;
   FieldNames names{};
   double weight = 0;
-  bool has_answers = false;  // for fine-tuning
+  std::string name{};  // of an evaluation set
+  RecordKind kind = RecordKind::text;
   bool needs_tokenizer = false;
+  bool is_plain = false;  // prompts and completions that no chat template renders
+
+  bool has_answers() const { return kind != RecordKind::text; }
 };
 
-std::vector<Corpus> find_corpora(const Path& folder, std::span<const DataSource> sources,
-                                 const DataSection& data, std::string_view key);
+struct Corpora {
+  std::vector<Corpus> train;
+  std::vector<Corpus> eval;
+};
 
-// What keeps a parsed record from being trained on, with its cure; or nothing.
-std::string problem_of(const Record& record, const FieldNames& names, bool needs_answer);
+// Those of data.train and data.eval. A file of the second is left out of the first.
+Corpora find_corpora(const DataPlaces& places, const DataSection& data);
+
 // "FILE:LINE", or what else finds the record.
 std::string place_of(const Record& record, const Path& file);
 

@@ -1,5 +1,6 @@
 #include "data/read/corpus_files.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 
 #include <algorithm>
@@ -13,28 +14,26 @@
 namespace grappe {
 namespace {
 
-constexpr std::string_view kKnownFiles =
-    ".txt, .jsonl, .json, .csv and .tsv, also with .gz or .zst; .parquet; and ids in .npy or .bin";
+constexpr int64_t kMaxCardBytes = 64'000'000;
 
-std::optional<CorpusFormat> known_format(const Path& file) {
-  constexpr std::array<std::pair<std::string_view, CorpusFormat>, 10> kFormats = {
-      {{".txt", CorpusFormat::text},
-       {".jsonl", CorpusFormat::json},
-       {".ndjson", CorpusFormat::json},
-       {".json", CorpusFormat::json},
-       {".csv", CorpusFormat::csv},
-       {".tsv", CorpusFormat::tsv},
-       {".parquet", CorpusFormat::parquet},
-       {".npy", CorpusFormat::npy},
-       {".bin", CorpusFormat::bin},
-       {".idx", CorpusFormat::bin}}};
-  std::string extension = to_lower(file.extension());
-  const bool is_packed = extension == ".gz" || extension == ".zst" || extension == ".zstd";
-  if (is_packed) extension = to_lower(file.stem().extension());
-  for (const auto& [known, format] : kFormats) {
-    if (extension == known && (!is_packed || format < CorpusFormat::parquet)) return format;
+bool is_passed_over(const std::filesystem::directory_entry& entry) {
+  const Path& path = entry.path();
+  const std::string name = path.filename();
+  if (name.starts_with('.')) return true;
+  return entry.is_directory() && (name == "node_modules" || name == "__pycache__" ||
+                                  std::filesystem::exists(path / "pyvenv.cfg") ||
+                                  std::filesystem::exists(path / "run.json"));
+}
+
+std::vector<Path> expand(const Path& folder, const std::string& pattern);
+
+// What the pattern matches in the folder, and in each below it.
+void expand_below(const Path& folder, const std::string& pattern, std::vector<Path>& matches) {
+  std::ranges::move(expand(folder, pattern), std::back_inserter(matches));
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.is_directory() && !entry.is_symlink() && !is_passed_over(entry))
+      expand_below(entry, pattern, matches);
   }
-  return std::nullopt;
 }
 
 std::vector<Path> expand(const Path& folder, const std::string& pattern) {
@@ -43,9 +42,12 @@ std::vector<Path> expand(const Path& folder, const std::string& pattern) {
   // Megatron names a pair of files by their common beginning.
   if (Path index = resolve_path(folder, pattern + ".idx"); std::filesystem::exists(index))
     return {index};
-  if (pattern.find("**") != std::string::npos) {
-    reject("{}: ** is not supported. Name the folder, which stands for all files below it",
-           pattern);
+  if (const size_t any = ("/" + pattern).find("/**/"); any != std::string::npos) {
+    std::vector<Path> matches;
+    for (const Path& top : expand(folder, any == 0 ? "." : pattern.substr(0, any))) {
+      if (std::filesystem::is_directory(top)) expand_below(top, pattern.substr(any + 3), matches);
+    }
+    return matches;
   }
   std::string escaped;  // the folder's own name is no pattern
   for (const char letter : folder.string()) {
@@ -60,64 +62,103 @@ std::vector<Path> expand(const Path& folder, const std::string& pattern) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-// What Hugging Face's datasets writes beside the data.
-bool describes_data(const std::string& name) {
-  return name == "dataset_info.json" || name == "dataset_infos.json" || name == "state.json";
-}
-
-void add_files_below(const Path& folder, std::vector<Path>& files) {
+std::vector<Path> files_of_folder(const Path& folder, Purpose purpose) {
   constexpr auto kFollowLinks = std::filesystem::directory_options::follow_directory_symlink;
-  std::vector<Path> others;
+  std::vector<ListedFile> listed;
   for (std::filesystem::recursive_directory_iterator entry(folder, kFollowLinks), end; entry != end;
        ++entry) {
-    const std::string name = entry->path().filename();
-    const bool is_run =
-        entry->is_directory() && std::filesystem::exists(entry->path() / "run.json");
-    if (is_run || name.starts_with('.')) {
+    const Path& path = entry->path();
+    if (is_passed_over(*entry)) {
       entry.disable_recursion_pending();
     } else if (!entry->is_directory()) {
-      (known_format(name) && !describes_data(name) ? files : others).push_back(entry->path());
+      listed.push_back({path.lexically_relative(folder),
+                        entry->is_regular_file() ? static_cast<int64_t>(entry->file_size()) : 0});
     }
   }
-  if (others.empty() || files.empty()) return;
-  note("data: left out {} of other kinds, such as {}", count_of(std::ssize(others), "file"),
-       std::ranges::min(others).string());
+  const Path card = folder / "README.md";
+  std::vector<Path> files;
+  for (const std::string& name : data_files_among(
+           listed, std::filesystem::is_regular_file(card) ? read_file(card, kMaxCardBytes) : "",
+           purpose, (folder / "").parent_path().native())) {
+    files.push_back(folder / name);
+  }
+  return files;
+}
+
+std::vector<Path> local_files(const Path& folder, const std::string& pattern, Purpose purpose) {
+  const std::string place = std::filesystem::absolute(resolve_path(folder, pattern));
+  const std::vector<Path> matches = expand(folder, pattern);
+  if (matches.empty())
+    reject("{}: no data file matches {}: there is nothing of that name{}", key_of(purpose), place,
+           std::ranges::count(pattern, '/') == 1 && pattern.find_first_of(".*") == std::string::npos
+               ? fmt::format(". A data set on the hub is {}{}", kHubDataPrefix, pattern)
+               : "");
+  std::vector<Path> files;
+  for (const Path& path : matches) {
+    if (std::filesystem::is_directory(path)) {
+      std::ranges::move(files_of_folder(path, purpose), std::back_inserter(files));
+    } else {
+      corpus_format(path);
+      files.push_back(path);
+    }
+  }
+  if (files.empty())
+    reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), place, kKnownFiles);
+  return files;
+}
+
+// hf://datasets/OWNER/NAME[@REVISION][/FILE, FOLDER or PATTERN]
+std::vector<Path> remote_files(const DataPlaces& places, std::string address, Purpose purpose) {
+  while (address.ends_with('/')) address.pop_back();
+  const size_t owner_end = address.find('/', kHubDataPrefix.size());
+  if (owner_end == std::string::npos)
+    reject("{}: write {} as {}OWNER/NAME", key_of(purpose), address, kHubDataPrefix);
+  const size_t name_end = std::min(address.find('/', owner_end + 1), address.size());
+  const std::unique_ptr<RemoteFolder> remote =
+      places.open_remote(address.substr(kHubDataPrefix.size(), name_end - kHubDataPrefix.size()));
+  const std::string inner = address.substr(std::min(name_end + 1, address.size()));
+  const std::string prefix = inner.empty() ? "" : inner + "/";
+
+  std::vector<std::string> names;
+  std::vector<ListedFile> below;
+  std::string card;
+  for (const auto& [name, bytes] : remote->files()) {
+    if (Path(name).filename().native().starts_with('.')) continue;
+    if (name == inner || ::fnmatch(inner.c_str(), name.c_str(), 0) == 0) names.push_back(name);
+    if (name.starts_with(prefix)) below.push_back({name.substr(prefix.size()), bytes});
+    if (inner.empty() && name == "README.md") card = read_file(remote->fetch(name), kMaxCardBytes);
+  }
+  if (names.empty()) {
+    for (const std::string& name : data_files_among(below, card, purpose, address))
+      names.push_back(prefix + name);
+  }
+  if (names.empty())
+    reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), address, kKnownFiles);
+  std::ranges::for_each(names, corpus_format);
+  std::vector<Path> files;
+  files.reserve(names.size());
+  for (const std::string& name : names) files.push_back(remote->fetch(name));
+  return files;
 }
 
 }  // namespace
 
-CorpusFormat corpus_format(const Path& file) {
-  if (const auto format = known_format(file)) return *format;
-  reject("{}: Grappe reads {}. Rename, unpack or convert this one", file.string(), kKnownFiles);
+std::string_view key_of(Purpose purpose) {
+  return purpose == Purpose::training ? "data.train" : "data.eval";
 }
 
-std::vector<Path> find_corpus_files(const Path& folder, std::span<const std::string> patterns,
-                                    std::string_view key) {
+std::vector<Path> find_corpus_files(const DataPlaces& places, std::span<const std::string> patterns,
+                                    Purpose purpose) {
   std::vector<Path> all;
   for (const std::string& pattern : patterns) {
-    std::vector<Path> files;
-    const std::vector<Path> matches = expand(folder, pattern);
-    for (const Path& path : matches) {
-      if (std::filesystem::is_directory(path)) {
-        add_files_below(path, files);
-      } else {
-        corpus_format(path);
-        files.push_back(path);
-      }
-    }
-    if (matches.empty()) {
-      reject("{}: no data file matches {}: there is nothing of that name", key,
-             std::filesystem::absolute(resolve_path(folder, pattern)).string());
-    }
-    if (files.empty()) {
-      reject("{}: no data file matches {}. Grappe reads {}", key,
-             std::filesystem::absolute(resolve_path(folder, pattern)).string(), kKnownFiles);
-    }
+    std::vector<Path> files = pattern.starts_with(kHubDataPrefix)
+                                  ? remote_files(places, pattern, purpose)
+                                  : local_files(places.folder, pattern, purpose);
     for (Path& file : files) {
       if (to_lower(file.extension()) == ".idx")
         file.replace_extension(file.extension() == ".IDX" ? ".BIN" : ".bin");
       if (!std::filesystem::is_regular_file(file))
-        reject("{}: {} is not a regular file", key, file.string());
+        reject("{}: {} is not a regular file", key_of(purpose), file.string());
     }
     std::ranges::sort(files, {}, [](const Path& path) { return path.native(); });
     files.erase(std::ranges::unique(files).begin(), files.end());

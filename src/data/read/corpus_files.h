@@ -1,22 +1,39 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "data/read/readers.h"
+#include "data/read/file_kind.h"
+#include "data/read/folder_contents.h"
 
 namespace grappe {
 
-// By the file's extension, apart from that of its compression.
-CorpusFormat corpus_format(const Path& file);
-inline bool holds_ids(CorpusFormat format) {
-  return format == CorpusFormat::npy || format == CorpusFormat::bin;
-}
+constexpr std::string_view kHubDataPrefix = "hf://datasets/";
 
-// The files that paths, folders and glob patterns stand for, each pattern's in byte order. `key`
-// names the list in errors.
-std::vector<Path> find_corpus_files(const Path& folder, std::span<const std::string> patterns,
-                                    std::string_view key);
+// A data set on the hub, at one commit.
+class RemoteFolder : public Interface<RemoteFolder> {
+ public:
+  virtual std::vector<ListedFile> files() = 0;
+  // Downloads the file if need be.
+  virtual Path fetch(const std::string& name) = 0;
+};
+
+struct DataPlaces {
+  Path folder;  // that paths are relative to
+  // Of "owner/name" or "owner/name@revision".
+  std::function<std::unique_ptr<RemoteFolder>(const std::string&)> open_remote{};
+};
+
+// "data.train" or "data.eval".
+std::string_view key_of(Purpose purpose);
+
+// The files that paths, folders, glob patterns and hf:// addresses stand for, each one's in byte
+// order.
+std::vector<Path> find_corpus_files(const DataPlaces& places, std::span<const std::string> patterns,
+                                    Purpose purpose);
 
 }  // namespace grappe

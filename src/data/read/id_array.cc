@@ -11,6 +11,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the file formats are little-endian");
 
+constexpr size_t kIndexHeaderBytes = 34;
+constexpr std::array kWidthOfType = {0, 1, 1, 2, 4, 8, 0, 0, 2};  // 6 and 7 are floats
+
 template <class T>
 void widen(const char* from, std::span<int64_t> out) {
   for (int64_t& value : out) {
@@ -65,25 +68,51 @@ IdArray llmc_ids(std::string_view file, std::string_view origin) {
 // The index: a magic text, a version, a type, two counts; then each sequence's length, each one's
 // offset, and the documents. Sequences lie end to end.
 IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin) {
-  constexpr size_t kHeaderBytes = 34;
-  constexpr std::array kWidthOfType = {0, 1, 1, 2, 4, 8, 0, 0, 2};  // 6 and 7 are floats
-  if (index.size() < kHeaderBytes || !index.starts_with(std::string_view("MMIDIDX\0\0", 9)) ||
+  if (index.size() < kIndexHeaderBytes || !index.starts_with(std::string_view("MMIDIDX\0\0", 9)) ||
       number_at<uint64_t>(index, 9) != 1)
     reject("the .idx of {} is not a Megatron index of version 1", origin);
   const auto type = number_at<uint8_t>(index, 17);
   const int width = type < kWidthOfType.size() ? kWidthOfType.at(type) : 0;
   if (width == 0) reject("{} has the type code {}, and token ids must be integers", origin, type);
   const auto count = number_at<uint64_t>(index, 18);
-  if (count > (index.size() - kHeaderBytes) / 12) reject("the .idx of {} is truncated", origin);
+  if (count > (index.size() - kIndexHeaderBytes) / 12)
+    reject("the .idx of {} is truncated", origin);
   const uint64_t end =
-      count == 0 ? 0
-                 : number_at<uint64_t>(index, kHeaderBytes + 12 * count - 8) +
-                       uint64_t{number_at<uint32_t>(index, kHeaderBytes + 4 * count - 4)} * width;
+      count == 0
+          ? 0
+          : number_at<uint64_t>(index, kIndexHeaderBytes + 12 * count - 8) +
+                uint64_t{number_at<uint32_t>(index, kIndexHeaderBytes + 4 * count - 4)} * width;
   if (end != file.size()) {
     reject("{} is truncated, or its .idx is another file's: it has {} bytes, and the index says {}",
            origin, file.size(), end);
   }
   return {file, width, type != 1 && type != 8};
+}
+
+std::vector<int64_t> megatron_document_starts(std::string_view index, Range ids) {
+  const int width = kWidthOfType.at(number_at<uint8_t>(index, 17));
+  const auto sequences = number_at<uint64_t>(index, 18);
+  const size_t offsets = kIndexHeaderBytes + 4 * sequences;
+  const size_t first_sequences = offsets + 8 * sequences;
+  const size_t documents =
+      std::min(number_at<uint64_t>(index, 26), (index.size() - first_sequences) / 8);
+  const auto start_of = [&](size_t document) {
+    const auto sequence = number_at<uint64_t>(index, first_sequences + 8 * document);
+    return sequence < sequences ? number_at<int64_t>(index, offsets + 8 * sequence) / width
+                                : INT64_MAX;
+  };
+  size_t low = 0;
+  for (size_t high = documents; low < high;) {
+    const size_t middle = low + (high - low) / 2;
+    if (start_of(middle) < ids.begin) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  std::vector<int64_t> starts;
+  for (; low < documents && ids.contains(start_of(low)); ++low) starts.push_back(start_of(low));
+  return starts;
 }
 
 }  // namespace grappe

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
+
+#include "base/range.h"
 
 namespace grappe {
 
@@ -26,5 +29,7 @@ class IdArray {
 IdArray llmc_ids(std::string_view file, std::string_view origin);
 // Megatron's .bin, by its .idx.
 IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin);
+// Where its documents begin among those ids, in order. The index has passed megatron_ids.
+std::vector<int64_t> megatron_document_starts(std::string_view index, Range ids);
 
 }  // namespace grappe

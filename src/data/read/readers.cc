@@ -13,8 +13,8 @@ namespace {
 
 class PlainText : public RecordReader {
  public:
-  PlainText(const Readable& file, FindCut find_cut)
-      : input_(file), find_cut_(std::move(find_cut)) {}
+  PlainText(const Readable& file, const ReadOptions& options, FindCut find_cut)
+      : input_(file, options.encoding), find_cut_(std::move(find_cut)) {}
 
   std::optional<Record> next() override {
     if (has_ended_) return std::nullopt;
@@ -26,7 +26,7 @@ class PlainText : public RecordReader {
       cut = has_ended_ ? text.size() : find_cut_(text);
     }
     Record record{.line = input_.line(),
-                  .text = std::string(input_.ahead().substr(0, cut)),
+                  .document = std::string(input_.ahead().substr(0, cut)),
                   .starts_text = !std::exchange(has_started_, true),
                   .ends_text = has_ended_};
     input_.take(cut);
@@ -42,34 +42,39 @@ class PlainText : public RecordReader {
   bool has_ended_ = false;
 };
 
-}  // namespace
-
-std::unique_ptr<RecordReader> read_plain_text(const Readable& file, FindCut find_cut) {
-  return std::make_unique<PlainText>(file, std::move(find_cut));
-}
-
 // The library stays open for the life of the process.
-std::unique_ptr<RecordReader> read_parquet(const Readable& file, const FieldNames& names) {
+std::unique_ptr<RecordReader> read_columns(const Readable& file, CorpusFormat format,
+                                           const ReadOptions& options) {
   if (file.read_text_at(0, std::min<int64_t>(file.size(), 64)).starts_with(kLfsPointer))
     reject("{} is a Git LFS pointer, not the data. Run `git lfs pull`", file.name());
   const Path path = program_folder() / kParquetPluginFile;
   if (!std::filesystem::exists(path)) {
     reject(
-        "{}: Parquet needs {}. Link to the program rather than copy it, or convert the file to "
+        "{}: Parquet and Arrow need {}. Link to the program rather than copy it, or convert the "
+        "file to "
         "JSON Lines",
         file.name(), path.string());
   }
-  return load_plugin<ParquetPlugin>(path, "grappe_parquet_plugin").read(file.name(), names);
+  return load_plugin<ParquetPlugin>(path, "grappe_parquet_plugin")
+      .read(file.name(), format, options);
+}
+
+}  // namespace
+
+std::unique_ptr<RecordReader> read_plain_text(const Readable& file, const ReadOptions& options,
+                                              FindCut find_cut) {
+  return std::make_unique<PlainText>(file, options, std::move(find_cut));
 }
 
 std::unique_ptr<RecordReader> read_records(const Readable& file, CorpusFormat format,
-                                           const FieldNames& names, FindCut find_cut) {
+                                           const ReadOptions& options, FindCut find_cut) {
   switch (format) {
-    case CorpusFormat::text: return read_plain_text(file, std::move(find_cut));
-    case CorpusFormat::json: return read_json(file);
+    case CorpusFormat::text: return read_plain_text(file, options, std::move(find_cut));
+    case CorpusFormat::json: return read_json(file, options);
     case CorpusFormat::csv:
-    case CorpusFormat::tsv: return read_table(file, names, format);
-    case CorpusFormat::parquet: return read_parquet(file, names);
+    case CorpusFormat::tsv: return read_table(file, options, format);
+    case CorpusFormat::parquet:
+    case CorpusFormat::arrow: return read_columns(file, format, options);
     default: fail("{} holds ids, not records", file.name());
   }
 }

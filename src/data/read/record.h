@@ -1,76 +1,68 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/file.h"
-#include "config/run_config.h"
+#include "base/interface.h"
+#include "data/jinja/value.h"
 
 namespace grappe {
 
 constexpr int64_t kMaxRecordBytes = 128'000'000;
 
-// Which fields for fine-tuning a record has, whatever they hold.
-struct AnswerFields {
-  bool prompt = false;
-  bool completion = false;
-  bool input_ids = false;
-
-  void add(std::string_view field, const FieldNames& names) {
-    prompt |= field == names.prompt;
-    completion |= field == names.completion;
-    input_ids |= field == "input_ids";
-  }
+// A 0 in one of these leaves a token untrained.
+inline constexpr std::array<std::string_view, 4> kLossMasks = {"completion_mask", "assistant_masks",
+                                                               "assistant_mask", "loss_mask"};
+inline constexpr std::array<std::string_view, 5> kIdLists = {
+    "input_ids", "labels", "attention_mask", "position_ids", "seq_lengths"};
+// Why one record cannot be trained on. Whoever catches it adds the record's place.
+class RecordError : public InputError {
+ public:
+  using InputError::InputError;
 };
 
-// One line, row or element of a file, with the fields that Grappe reads.
-struct Record {
-  int64_t line = 0;    // 0 where the format has no lines
-  int64_t number = 0;  // 0 where the line tells records apart
-  std::string json{};  // until it is parsed, which any thread can do
+template <class... Args>
+[[noreturn]] void reject_record(fmt::format_string<Args...> message, Args&&... args) {
+  throw RecordError(fmt::format(message, std::forward<Args>(args)...));
+}
 
-  std::optional<std::string> text{};
-  std::optional<std::string> prompt{};
-  std::optional<std::string> completion{};
-  std::optional<std::vector<int64_t>> input_ids{};
-  std::optional<std::vector<int64_t>> labels{};
-  std::optional<std::vector<int64_t>> attention_mask{};
-  std::optional<std::vector<int64_t>> completion_mask{};
-  std::optional<std::vector<int64_t>> assistant_masks{};
-  AnswerFields answer_fields{};
+bool is_number_list(std::string_view field);
+// What booleans and floats in such a list stand for.
+std::optional<int64_t> as_whole_number(double number);
+
+// One line, row or element of a file, with the fields that were asked for. A value that could not
+// be read is Undefined, so that it fails the record only where it is used.
+struct Record {
+  int64_t line = 0;                       // 0 where the format has no lines
+  int64_t number = 0;                     // 0 where the line tells records apart
+  std::string json{};                     // until it is parsed, which any thread can do
+  std::optional<std::string> document{};  // of a text file, or a bare string
+  std::map<std::string, jinja::Value, std::less<>> fields{};
+  std::map<std::string, std::vector<int64_t>, std::less<>> number_lists{};
   std::string all_fields{};  // their names, for messages
   std::string problem{};     // why it cannot be read
-
   // A long text comes in several records.
   bool starts_text = true;
   bool ends_text = true;
 
-  bool has_answer() const { return (prompt && completion) || input_ids; }
-  int64_t bytes() const {
-    const auto size = [](const auto& field) { return field ? std::ssize(*field) : 0; };
-    return std::ssize(json) + size(text) + size(prompt) + size(completion) + 8 * size(input_ids);
-  }
+  // Null where it is absent. A name with dots that is no field is a path into objects.
+  const jinja::Value* find(std::string_view name) const;
+  // Whether it is there, and is not null.
+  bool has(std::string_view name) const;
+  void describe_field(std::string_view name, std::string_view kind);
+  int64_t bytes() const;
 };
 
-struct TextField {
-  std::string FieldNames::*name;
-  std::optional<std::string> Record::*value;
-};
-inline constexpr std::array kTextFields = {TextField{&FieldNames::text, &Record::text},
-                                           TextField{&FieldNames::prompt, &Record::prompt},
-                                           TextField{&FieldNames::completion, &Record::completion}};
+struct ReadOptions {
+  std::vector<std::string> fields{};
+  std::string encoding = "utf-8";
 
-struct IdField {
-  std::string_view name;
-  std::optional<std::vector<int64_t>> Record::*value;
+  // The field that a key or column holds, whatever its letter case; or null.
+  const std::string* field_of(std::string_view key) const;
 };
-inline constexpr std::array kIdFields = {IdField{"input_ids", &Record::input_ids},
-                                         IdField{"labels", &Record::labels},
-                                         IdField{"attention_mask", &Record::attention_mask},
-                                         IdField{"completion_mask", &Record::completion_mask},
-                                         IdField{"assistant_masks", &Record::assistant_masks}};
 
 // Damage after which the next record cannot be found is an InputError. Any other is the record's
 // `problem`.

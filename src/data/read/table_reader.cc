@@ -12,51 +12,60 @@ namespace {
 constexpr size_t kMostColumns = 10'000;
 constexpr int kNoDelimiter = 256;
 
-std::string column_key(std::string_view name) {
-  const size_t begin = std::min(name.size(), name.find_first_not_of(' '));
-  return to_lower(std::string(name.substr(begin, name.find_last_not_of(' ') + 1 - begin)));
+constexpr int kMostTitleRows = 20;
+
+bool is_blank_cell(const std::string& cell) {
+  return cell.find_first_not_of(" \t") == std::string::npos;
 }
 
 // RFC 4180, with the delimiter that the header shows.
 class TableReader : public RecordReader {
  public:
-  TableReader(const Readable& file, const FieldNames& names, CorpusFormat format)
-      : input_(file), may_be_raw_(format == CorpusFormat::tsv) {
+  TableReader(const Readable& file, const ReadOptions& options, CorpusFormat format)
+      : input_(file, options.encoding),
+        options_(options),
+        may_be_raw_(format == CorpusFormat::tsv) {
     while (is_line_end(letter_at(0)) && input_.reaches(0)) input_.take(1);
     if (input_.reaches(5) && input_.ahead().starts_with("sep=") && is_line_end(letter_at(5)))
       input_.take(6);  // Excel's hint, which the header bears out
-    choose_delimiter(names);
-    const Row header = read_row();
-    input_.take(header.size);
-    if (!header.problem.empty()) reject("{}:1: {}", input_.name(), header.problem);
-    width_ = header.cells.size();
-    all_fields_ = join(header.cells, ", ").substr(0, 200);
-    for (const std::string& cell : header.cells) answer_fields_.add(cell, names);
-    columns_ = find_columns(header, names);
+    input_.take(size_of_title());
+    choose_delimiter(0);
+    may_be_raw_ |= delimiter_ == '\t';
+    header_ = read_row(0);
+    if (!header_.problem.empty())
+      reject("{}:{}: {}", input_.name(), input_.line(), header_.problem);
+    find_columns();
+    input_.take(header_.size);
   }
 
   std::optional<Record> next() override {
+    const size_t width = header_.cells.size();
     while (input_.reaches(0)) {
-      Record record{
-          .line = input_.line(), .answer_fields = answer_fields_, .all_fields = all_fields_};
-      Row row = read_row();
-      if (may_be_raw_ && is_whole_rows(input_.ahead().substr(0, row.size - 1)))
-        row = read_row(false);
+      Record record{.line = input_.line(), .all_fields = all_fields_};
+      Row row = read_row(0);
+      const std::string_view written = input_.ahead().substr(0, row.size - 1);
+      const bool is_blank = std::ranges::all_of(row.cells, is_blank_cell) &&
+                            (width != 1 || !written.starts_with('"'));
+      if (may_be_raw_ && may_be_stray_quotes(written)) {
+        row.problem =
+            "a quote opens here and closes on a later line, yet each of these lines would be a "
+            "whole row, too. Save the file as CSV or JSON Lines, whose quotes leave no doubt";
+      }
       input_.take(row.size);
-      const auto is_blank = [](const std::string& cell) { return cell.empty(); };
-      const bool is_quoted_empty_text = width_ == 1 && row.size > 2;
-      if (row.problem.empty() && !is_quoted_empty_text && std::ranges::all_of(row.cells, is_blank))
-        continue;
-      while (row.cells.size() > width_ && row.cells.back().empty()) row.cells.pop_back();
+      // Files that were joined repeat their header.
+      if (row.problem.empty() && (is_blank || (width > 1 && row.cells == header_.cells))) continue;
+      while (row.cells.size() > width && is_blank_cell(row.cells.back())) row.cells.pop_back();
       record.problem = row.problem;
-      if (row.problem.empty() && row.cells.size() != width_) {
+      if (row.problem.empty() && row.cells.size() != width) {
         record.problem = fmt::format(
             "the row has {}, and the header {}. Is a cell with the delimiter or a line end in it "
             "not in quotes?",
-            count_of(std::ssize(row.cells), "cell"), width_);
+            count_of(std::ssize(row.cells), "cell"), width);
       }
-      for (size_t i = 0; i < kTextFields.size() && record.problem.empty(); ++i) {
-        if (columns_[i] < width_) record.*kTextFields[i].value = row.cells[columns_[i]];
+      if (!record.problem.empty()) return record;
+      for (const auto& [field, column] : columns_) {
+        auto cell = std::make_shared<const std::string>(std::move(row.cells[column]));
+        record.fields[field] = jinja::String{.text = *cell, .owner = cell};
       }
       return record;
     }
@@ -71,8 +80,6 @@ class TableReader : public RecordReader {
     size_t size = 0;  // in the input, with its line end
     std::string problem;
   };
-  using Columns = std::array<size_t, kTextFields.size()>;  // the width, for one that is absent
-
   static bool is_line_end(int letter) { return letter == '\n' || letter == '\r' || letter < 0; }
 
   // -1 at the end.
@@ -81,32 +88,53 @@ class TableReader : public RecordReader {
     return input_.reaches(at) ? static_cast<unsigned char>(input_.ahead()[at]) : -1;
   }
 
-  static Columns find_columns(const Row& header, const FieldNames& names) {
-    Columns columns{};
-    for (size_t i = 0; i < columns.size(); ++i) {
-      const std::string& name = names.*kTextFields[i].name;
-      auto found = std::ranges::find(header.cells, name);
-      if (found == header.cells.end())
-        found = std::ranges::find(header.cells, column_key(name), column_key);
-      columns[i] = found - header.cells.begin();
+  void find_columns() {
+    all_fields_ = join(header_.cells, ", ").substr(0, 200);
+    for (size_t column = 0; column < header_.cells.size(); ++column) {
+      const std::string& cell = header_.cells[column];
+      const std::string* field = options_.field_of(cell);
+      if (field != nullptr && !columns_.emplace(*field, column).second &&
+          header_.cells[columns_[*field]] != *field && cell == *field)
+        columns_[*field] = column;
     }
-    return columns;
   }
 
   // The one that brings out a wanted column, or else the most. A lone column has none, since a
-  // spreadsheet quotes only its own delimiter, and that is then unknown.
-  void choose_delimiter(const FieldNames& names) {
+  // spreadsheet quotes only its own delimiter, and that is then unknown. Says whether the row at
+  // `begin` has a wanted column.
+  bool choose_delimiter(size_t begin) {
+    const auto is_wanted = [&](const std::string& cell) {
+      return options_.field_of(cell) != nullptr;
+    };
     std::pair<bool, size_t> best_score;
     int best = kNoDelimiter;
     for (const int delimiter : std::array<int, 5>{kNoDelimiter, ',', ';', '\t', '|'}) {
       delimiter_ = delimiter;
-      const Row header = read_row();
-      const bool has_wanted = std::ranges::min(find_columns(header, names)) < header.cells.size();
-      const std::pair score(has_wanted, header.problem.empty() ? header.cells.size() : 0);
+      const Row header = read_row(begin);
+      const std::pair score(std::ranges::any_of(header.cells, is_wanted),
+                            header.problem.empty() ? header.cells.size() : 0);
       if (score > best_score) std::tie(best_score, best) = std::pair(score, delimiter);
     }
     delimiter_ = best;
-    may_be_raw_ |= best == '\t';
+    return best_score.first;
+  }
+
+  // Of the rows above the first that names a wanted column, if none has more than one cell filled
+  // or as many as that header.
+  size_t size_of_title() {
+    const auto filled = [](const Row& row) {
+      return std::ssize(row.cells) - std::ranges::count_if(row.cells, is_blank_cell);
+    };
+    size_t header = 0;
+    for (int rows = 0; !choose_delimiter(header); ++rows) {
+      header += read_row(header).size;
+      if (rows == kMostTitleRows || !input_.reaches(header)) return 0;
+    }
+    const int64_t most = std::max<int64_t>(1, filled(read_row(header)) - 1);
+    for (size_t at = 0; at < header; at += read_row(at).size) {
+      if (filled(read_row(at)) > most) return 0;
+    }
+    return header;
   }
 
   // From an opening quote. Nothing where the closing one is missing, or has text after it.
@@ -121,23 +149,27 @@ class TableReader : public RecordReader {
     return replaced(input_.ahead().substr(begin, end - begin), "\"\"", "\"");
   }
 
-  // Then two stray quotes are likelier than one cell with just so many tabs on each of its lines.
-  bool is_whole_rows(std::string_view text) const {
-    if (width_ < 2 || text.find('\n') == std::string_view::npos) return false;
+  // Whether a row of several lines is as likely to be several rows that were written with no
+  // quoting. An indented line or a doubled quote shows that it is one.
+  bool may_be_stray_quotes(std::string_view text) const {
+    const auto holds = [&](std::string_view part) {
+      return text.find(part) != std::string_view::npos;
+    };
+    const int64_t width = std::ssize(header_.cells);
+    if (width < 2 || !holds("\n") || holds("\n\t") || holds("\"\"")) return false;
     for (size_t begin = 0; begin <= text.size();) {
       const std::string_view line = text.substr(begin, text.find('\n', begin) - begin);
-      if (!line.empty() && std::cmp_not_equal(std::ranges::count(line, delimiter_) + 1, width_))
-        return false;
+      if (!line.empty() && std::ranges::count(line, delimiter_) + 1 != width) return false;
       begin += line.size() + 1;
     }
     return true;
   }
 
   // Takes nothing from the input. A broken row ends with its line.
-  Row read_row(bool knows_quotes = true) {
+  Row read_row(size_t row_begin) {
     Row row;
-    for (size_t at = 0;; ++at) {
-      const bool is_quoted = knows_quotes && letter_at(at) == '"' && row.problem.empty();
+    for (size_t at = row_begin;; ++at) {
+      const bool is_quoted = letter_at(at) == '"' && row.problem.empty();
       std::optional<std::string> cell = is_quoted ? read_quoted(at) : std::nullopt;
       // Much TSV is written with no quoting at all, and a quote is then just text.
       if (!cell && is_quoted && !may_be_raw_)
@@ -151,25 +183,25 @@ class TableReader : public RecordReader {
       if (row.cells.size() == kMostColumns)
         reject("{}:{}: over {} columns", input_.name(), input_.line(), kMostColumns);
       row.cells.push_back(std::move(*cell));
-      row.size = at + 1;
+      row.size = at + 1 - row_begin;
       if (is_line_end(letter_at(at))) return row;
     }
   }
 
   TextInput input_;
+  ReadOptions options_;
   bool may_be_raw_;
   int delimiter_ = kNoDelimiter;
-  size_t width_ = 0;
-  AnswerFields answer_fields_;
+  Row header_;
   std::string all_fields_;
-  Columns columns_{};
+  std::map<std::string, size_t> columns_;  // by field
 };
 
 }  // namespace
 
-std::unique_ptr<RecordReader> read_table(const Readable& file, const FieldNames& names,
+std::unique_ptr<RecordReader> read_table(const Readable& file, const ReadOptions& options,
                                          CorpusFormat format) {
-  return std::make_unique<TableReader>(file, names, format);
+  return std::make_unique<TableReader>(file, options, format);
 }
 
 }  // namespace grappe

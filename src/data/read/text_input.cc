@@ -1,6 +1,7 @@
 #include "data/read/text_input.h"
 
 #define ZLIB_CONST
+#include <archive.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -62,6 +63,7 @@ class Decoder : public ByteSource {
       from_.pending.erase(0, from_.pending.size() - rest.size());
       if (room.size() < kBlockBytes || has_moved || from_.source->read(from_.pending)) continue;
       if (!is_whole || !from_.pending.empty()) refuse("it ends too early");
+      finish(room);
       break;
     } while (room.size() == kBlockBytes);
     out.resize(out.size() - room.size());
@@ -78,11 +80,13 @@ class Decoder : public ByteSource {
  private:
   // Moves both past what it has used.
   virtual void decode(std::string_view& in, std::span<char>& out) = 0;
+  virtual void finish(std::span<char>& /*out*/) {}
 
   Opened from_;
   std::string name_;
 };
 
+// libarchive would not check gzip's checksums, nor take zstd's long windows.
 class Gzip : public Decoder {
  public:
   Gzip(Opened from, std::string name) : Decoder(std::move(from), std::move(name)) {
@@ -133,18 +137,75 @@ class Zstd : public Decoder {
   std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
 };
 
-class Unicode : public Decoder {
+class XzOrBzip2 : public ByteSource {
  public:
-  Unicode(Opened from, std::string name, const char* encoding)
-      : Decoder(std::move(from), std::move(name)), converter_(encoding) {}
+  XzOrBzip2(Opened from, std::string name) : from_(std::move(from)), name_(std::move(name)) {
+    if (!archive_) throw std::bad_alloc();
+    archive_read_support_filter_xz(archive_.get());
+    archive_read_support_filter_bzip2(archive_.get());
+    archive_read_support_format_raw(archive_.get());
+    archive_read_support_format_empty(archive_.get());
+    check(archive_read_open(archive_.get(), this, nullptr, supply, nullptr));
+    archive_entry* entry = nullptr;
+    is_empty_ = check(archive_read_next_header(archive_.get(), &entry)) == ARCHIVE_EOF;
+  }
+
+  bool read(std::string& out) override {
+    if (is_empty_) return false;
+    const size_t before = out.size();
+    out.resize(before + kBlockBytes);
+    out.resize(before + check(archive_read_data(archive_.get(), &out[before], kBlockBytes)));
+    return out.size() > before;
+  }
+
+ private:
+  // No exception may pass through the library.
+  static la_ssize_t supply(archive* /*archive*/, void* context, const void** bytes) {
+    auto& self = *static_cast<XzOrBzip2*>(context);
+    try {
+      self.supplied_ = std::exchange(self.from_.pending, {});
+      if (self.supplied_.empty()) self.from_.source->read(self.supplied_);
+    } catch (...) {
+      self.read_error_ = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+    *bytes = self.supplied_.data();
+    return std::ssize(self.supplied_);
+  }
+
+  la_ssize_t check(la_ssize_t result) const {
+    if (read_error_) std::rethrow_exception(read_error_);
+    if (result >= 0) return result;
+    const char* why = archive_error_string(archive_.get());
+    reject("{} is truncated or damaged: {}. Download or copy it again", name_,
+           why != nullptr ? why : "it cannot be unpacked");
+  }
+
+  Opened from_;
+  std::string name_;
+  std::string supplied_;
+  std::exception_ptr read_error_;
+  bool is_empty_ = false;
+  std::unique_ptr<archive, decltype(&archive_read_free)> archive_{archive_read_new(),
+                                                                  archive_read_free};
+};
+
+class Recoded : public Decoder {
+ public:
+  Recoded(Opened from, const std::string& name, const std::string& encoding)
+      : Decoder(std::move(from), name),
+        converter_(encoding.c_str()),
+        refusal_(fmt::format("{} has bytes that are not {}. Check data.encoding", name, encoding)) {
+  }
 
  private:
   void decode(std::string_view& in, std::span<char>& out) override {
-    if (!converter_.convert(in, out))
-      refuse("it begins as UTF-16 or UTF-32, and does not go on so");
+    if (!converter_.convert(in, out)) throw InputError(refusal_);
   }
+  void finish(std::span<char>& out) override { converter_.finish(out); }
 
   Utf8Converter converter_;
+  std::string refusal_;
 };
 
 class Unchanged : public ByteSource {
@@ -167,19 +228,24 @@ Opened unpacked(Opened stored, const std::string& name) {
   // The second is a skippable frame, with which pzstd begins.
   if (front.starts_with("\x28\xB5\x2F\xFD") || front.find("\x2A\x4D\x18") == 1)
     return {std::make_unique<Zstd>(std::move(stored), name)};
-  for (const char* magic : {"PK\3\4", "\xFD\x37zXZ", "BZh91AY"}) {
-    if (front.starts_with(magic))
-      reject("{} is packed with zip, xz or bzip2. Unpack it, or use gzip or zstd", name);
-  }
+  const bool is_bzip2 = front.starts_with("BZh") && front.size() >= 8 &&
+                        (front.substr(4, 4) == "1AY&" || front.substr(4, 4) == "\x17rE8");
+  if (is_bzip2 || front.starts_with("\xFD\x37zXZ"))
+    return {std::make_unique<XzOrBzip2>(std::move(stored), name)};
+  if (front.starts_with("PK\3\4")) reject("{} is packed with zip. Unpack it", name);
   return stored;
 }
 
 }  // namespace
 
-TextInput::TextInput(const Readable& file) : name_(file.name()) {
+TextInput::TextInput(const Readable& file, const std::string& encoding) : name_(file.name()) {
   Opened text = unpacked({std::make_unique<FileBytes>(file, bytes_read_)}, name_);
-  if (const char* encoding = wide_encoding(text.front()))
-    text = {std::make_unique<Unicode>(std::move(text), name_, encoding)};
+  const bool has_mark = without_byte_order_mark(text.front()) != text.front();
+  if (const char* wide = wide_encoding(text.front())) {
+    text = {std::make_unique<Recoded>(std::move(text), name_, wide)};
+  } else if (!has_mark && encoding != ReadOptions().encoding) {
+    text = {std::make_unique<Recoded>(std::move(text), name_, encoding)};
+  }
   if (text.front().starts_with(kLfsPointer))
     reject("{} is a Git LFS pointer, not the data. Run `git lfs pull`", name_);
   text.pending = std::string(without_byte_order_mark(text.front()));

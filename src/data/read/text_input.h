@@ -14,11 +14,11 @@ class ByteSource : public Interface<ByteSource> {
   virtual bool read(std::string& out) = 0;
 };
 
-// A file's text as it is read: gzip and zstd are unpacked, UTF-16 becomes UTF-8, a byte-order mark
-// is dropped, and CRLF becomes LF. The file's contents decide, not its name.
+// A file's text as it is read: it is unpacked and becomes UTF-8, a byte-order mark is dropped, and
+// CRLF becomes LF. The file's contents decide how it is packed, not its name.
 class TextInput {
  public:
-  explicit TextInput(const Readable& file);
+  TextInput(const Readable& file, const std::string& encoding);
 
   // What has been read and not yet taken. more() moves it.
   std::string_view ahead() const { return std::string_view(buffer_).substr(taken_); }

@@ -61,6 +61,7 @@ void Tokenizer::read_added_tokens(const Json& tokens, std::string_view origin) {
               says("lstrip"), says("rstrip"), says("single_word")});
   }
   added_ = added;
+  for (int32_t id = 0; id < size(); ++id) added->size_by_id.push_back(bytes_of(id).size());
 }
 
 void Tokenizer::read_post_processor(const Json& processor, std::string_view origin) {
@@ -87,18 +88,76 @@ void Tokenizer::read_post_processor(const Json& processor, std::string_view orig
   }
 }
 
-void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, TextEnds ends) {
+void Tokenizer::encode_between_added(std::string_view raw, Start start, std::vector<int32_t>& ids) {
   const PreTokenizer::WordSink encode_word = [&](std::string_view word) { bpe_.encode(word, ids); };
-  const std::ptrdiff_t first = std::ssize(ids);
   std::string storage;
+  split_at(added_->normalized, normalizer_.apply(raw, start == Start::within_piece, storage), start,
+           ids,
+           [&](std::string_view plain, Start at) { pre_tokenizer_.split(plain, at, encode_word); });
+}
+
+int64_t Tokenizer::size_of(std::span<const int32_t> ids) const {
+  int64_t bytes = 0;
+  for (const int32_t id : ids) bytes += added_->size_by_id[id];
+  return bytes;
+}
+
+std::vector<int32_t> Tokenizer::encode_with_spans(std::string_view text, std::span<Range> spans) {
+  struct Piece {
+    Range bytes;
+    Range tokens;
+    bool is_added;
+  };
+  std::vector<int32_t> ids;
+  std::vector<Piece> pieces;
+  const auto end_piece = [&](size_t end, bool is_added) {
+    const Piece last = pieces.empty() ? Piece() : pieces.back();
+    pieces.push_back({{last.bytes.end, static_cast<int64_t>(end)},
+                      {last.tokens.end, std::ssize(ids)},
+                      is_added});
+  };
+  for (size_t done = 0; done < text.size();) {
+    const std::optional<AddedTokens::Match> match = added_->raw.find(text, done);
+    const size_t end = match ? match->begin : text.size();
+    if (end > done) {
+      encode_between_added(text.substr(done, end - done),
+                           done == 0 ? Start::of_text : Start::of_piece, ids);
+      end_piece(end, false);
+    }
+    if (!match) break;
+    ids.push_back(match->id);
+    done = match->end;
+    end_piece(done, true);
+  }
+
+  // The tokens that a place lies within: one, or none where it lies between two.
+  const auto locate = [&](int64_t at) -> Range {
+    const auto piece =
+        std::ranges::upper_bound(pieces, at, {}, [](const Piece& each) { return each.bytes.end; });
+    if (piece == pieces.end()) return {std::ssize(ids), std::ssize(ids)};
+    const auto [bytes, tokens, is_added] = *piece;
+    if (at == bytes.begin) return {tokens.begin, tokens.begin};
+    if (is_added) return tokens;
+    // Counted from the end, since a space may have been put in front.
+    int64_t rest = bytes.end - at;
+    if (size_of(std::span(ids).subspan(tokens.begin, tokens.size())) != bytes.size()) {
+      std::vector<int32_t> normalized;
+      encode_between_added(text.substr(at, rest), Start::within_piece, normalized);
+      rest = size_of(normalized);
+    }
+    int64_t token = tokens.end;
+    while (rest > 0 && token > tokens.begin) rest -= added_->size_by_id[ids[--token]];
+    return {token, rest < 0 ? token + 1 : token};
+  };
+  for (Range& span : spans)
+    span = span.empty() ? Range() : Range{locate(span.begin).begin, locate(span.end).end};
+  return ids;
+}
+
+void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, TextEnds ends) {
+  const std::ptrdiff_t first = std::ssize(ids);
   split_at(added_->raw, text, ends.start ? Start::of_text : Start::within_piece, ids,
-           [&](std::string_view raw, Start raw_start) {
-             split_at(added_->normalized,
-                      normalizer_.apply(raw, raw_start == Start::within_piece, storage), raw_start,
-                      ids, [&](std::string_view plain, Start start) {
-                        pre_tokenizer_.split(plain, start, encode_word);
-                      });
-           });
+           [&](std::string_view raw, Start start) { encode_between_added(raw, start, ids); });
   const auto own = ids.begin() + first;
   if (ends.start &&
       std::ranges::mismatch(leading_ids_, std::span(own, ids.end())).in1 != leading_ids_.end())

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/range.h"
 #include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/normalizer.h"
@@ -28,6 +29,9 @@ class Tokenizer {
   // Appends the ids of valid UTF-8 text, with those that the post-processor puts around it. A text
   // that spells out the begin token gets no second one.
   void encode(std::string_view text, std::vector<int32_t>& ids, TextEnds ends = {});
+  // The ids of the text alone, as for a chat template. Spans of bytes become the spans of the
+  // tokens that overlap them.
+  std::vector<int32_t> encode_with_spans(std::string_view text, std::span<Range> spans);
   // A place near the end of a long text where it can be cut with no change to its ids, or 0. The
   // text need not be valid.
   size_t find_cut(std::string_view text);
@@ -36,6 +40,8 @@ class Tokenizer {
   std::string_view bytes_of(int32_t id) const;
   std::optional<int32_t> find(std::string_view token) const;
   bool is_special(int32_t id) const { return added_->special_ids.contains(id); }
+  // Their texts, by id.
+  const std::map<int32_t, std::string>& added_tokens() const { return added_->text_by_id; }
   // One more than the largest id.
   int64_t size() const;
   const PreTokenizer& pre_tokenizer() const { return pre_tokenizer_; }
@@ -47,11 +53,14 @@ class Tokenizer {
     AddedTokens normalized;
     std::map<int32_t, std::string> text_by_id;
     std::set<int32_t> special_ids;
+    std::vector<uint32_t> size_by_id;  // of every token, in bytes
   };
 
   Tokenizer(const Json& json, std::string_view origin);
   void read_added_tokens(const Json& tokens, std::string_view origin);
   void read_post_processor(const Json& processor, std::string_view origin);
+  void encode_between_added(std::string_view raw, Start start, std::vector<int32_t>& ids);
+  int64_t size_of(std::span<const int32_t> ids) const;
   bool keeps_its_ids(std::string_view text, size_t cut);
 
   Normalizer normalizer_;

@@ -1,6 +1,7 @@
 #include "data/tokenizer/vocabulary.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 
 #include "base/text.h"
@@ -91,18 +92,23 @@ void Vocabulary::add_token(const std::string& token, int32_t id) {
 }
 
 void Vocabulary::read_merges(const Json& model, std::string_view origin) {
-  const Json& vocabulary = model.at("vocab");
+  const Json& merges = model.at("merges");
+  if (merges.empty()) return;
+  std::unordered_map<std::string_view, int32_t> ids(model.at("vocab").size());
+  for (const auto& [token, id] : model.at("vocab").get_ref<const Json::object_t&>())
+    ids[token] = id;
   int32_t rank = 0;
-  merges_.reserve(2 * model.at("merges").size());
-  for (const Json& merge : model.at("merges")) {
+  merges_.resize(std::bit_ceil(2 * merges.size()));
+  for (const Json& merge : merges) {
     const auto id_of = [&](const std::string& token) {
-      const Json& id = member(vocabulary, token);
-      if (id.is_null() || token.empty())
+      const auto found = ids.find(token);
+      if (found == ids.end() || token.empty())
         reject("{}: the merge {:.80} is not of tokens in the vocabulary", origin, to_text(merge));
-      return id.get<int32_t>();
+      return found->second;
     };
     const auto [left, right] = read_merge(merge);
-    merges_[pair_key(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
+    const uint64_t pair = pair_key(id_of(left), id_of(right));
+    merges_[slot_of(pair)] = {pair, {rank++, id_of(left + right)}};
     if (!right.starts_with(kSpaceMark)) continue;
     joins_space_mark_.set(static_cast<unsigned char>(left.back()));
     if (left.find("<0x") != std::string::npos) joins_space_mark_.set();
@@ -114,9 +120,17 @@ int32_t Vocabulary::find(std::string_view text) const {
   return found == id_by_text_.end() ? -1 : found->second;
 }
 
+// The pair's own slot, or the free one that it would take.
+size_t Vocabulary::slot_of(uint64_t pair) const {
+  const size_t mask = merges_.size() - 1;
+  size_t slot = (pair * 0x9e3779b97f4a7c15) >> (64 - std::bit_width(mask));
+  while (merges_[slot].pair != pair && merges_[slot].pair != kNoPair) slot = (slot + 1) & mask;
+  return slot;
+}
+
 const Vocabulary::Merge* Vocabulary::find_merge(int32_t left, int32_t right) const {
-  const auto found = merges_.find(pair_key(left, right));
-  return found == merges_.end() ? nullptr : &found->second;
+  const MergeSlot& slot = merges_[slot_of(pair_key(left, right))];
+  return slot.pair == kNoPair ? nullptr : &slot.merge;
 }
 
 // As in Hugging Face's tokenizers, what the vocabulary lacks is dropped where there is no unknown

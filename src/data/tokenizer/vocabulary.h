@@ -34,6 +34,7 @@ class Vocabulary {
   // Empty for an id that the vocabulary skips.
   const std::vector<std::string>& bytes_by_id() const { return bytes_by_id_; }
   bool has_merges() const { return !merges_.empty(); }
+  // Only where it has merges.
   const Merge* find_merge(int32_t left, int32_t right) const;
   // The word's own token where the model takes that before any merge, or -1.
   int32_t whole_word(std::string_view word) const { return ignores_merges_ ? find(word) : -1; }
@@ -47,6 +48,14 @@ class Vocabulary {
     size_t operator()(std::string_view text) const { return std::hash<std::string_view>()(text); }
   };
 
+  // Open addressing: most pairs are no merge, and this tells so from one cache line.
+  struct MergeSlot {
+    uint64_t pair = kNoPair;
+    Merge merge{};
+  };
+  static constexpr uint64_t kNoPair = UINT64_MAX;
+
+  size_t slot_of(uint64_t pair) const;
   int32_t find(std::string_view text) const;
   void add_token(const std::string& token, int32_t id);
   void read_merges(const Json& model, std::string_view origin);
@@ -59,8 +68,8 @@ class Vocabulary {
   std::unordered_map<std::string, int32_t, TextHash, std::equal_to<>> id_by_text_;
   std::vector<std::string> bytes_by_id_;
   std::array<int32_t, 256> byte_ids_{};
-  std::unordered_map<uint64_t, Merge> merges_;  // by both ids
-  std::bitset<256> joins_space_mark_;           // by the byte before it
+  std::vector<MergeSlot> merges_;      // a power of two, at most half full
+  std::bitset<256> joins_space_mark_;  // by the byte before it
 };
 
 }  // namespace grappe

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "cluster/admission.h"
 #include "cluster/heartbeat.h"
 #include "config/run_file.h"
 #include "launch/credentials.h"
@@ -173,11 +174,12 @@ class Author {
     if (!s_.memory.empty()) resources["requests"]["memory"] = s_.memory;
     if (s_.gpus) resources["requests"]["nvidia.com/gpu"] = std::to_string(*s_.gpus);
     resources["limits"] = resources["requests"];
+    Json variables = {variable("XDG_CACHE_HOME", mount_ / ".cache"), variable("HOME", "/tmp"),
+                      variable(kHeartbeatVariable, "/tmp/grappe-heartbeat")};
+    if (has_store_) variables.push_back(variable(kStoreStartsVariable, "1"));
     return {{"image", s_.image},
             {"command", literals(train_command())},
-            {"env",
-             {variable("XDG_CACHE_HOME", mount_ / ".cache"), variable("HOME", "/tmp"),
-              variable(kHeartbeatVariable, "/tmp/grappe-heartbeat")}},
+            {"env", variables},
             {"resources", resources},
             {"terminationMessagePolicy", "FallbackToLogsOnError"},
             // Tokenizing may take a day, and a leader may check a checkpoint for many minutes.

@@ -3,6 +3,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cluster/admission.h"
 #include "cluster/control.h"
 #include "cluster/process/signals.h"
 #include "cluster/status.h"
@@ -33,12 +34,14 @@ class Node {
     if (folder_.empty()) reject("--role is for the jobs that `grappe submit` makes");
     if (task_ < 0 && is_base_job_gone()) return ExitCode::done;
     Command train = Command{own_program(), "train", submission_.file} + submission_.train_options();
+    CommandOptions options;
     if (submission_.needs_own_store(config_)) {
       const std::optional<std::vector<std::string>> settings = form_store();
       if (!settings) return ExitCode::stopped;
       train = train + set_options(*settings);
+      options.environment[kStoreStartsVariable] = "1";
     }
-    const int code = watch(start_command(train));
+    const int code = watch(start_command(train, options));
     if (task_ >= 0) outstay();
     if (task_ >= 0 && !await_batch_pulse()) end_orphaned_job(code);
     // A signal that comes before the agent is ready just ends it.

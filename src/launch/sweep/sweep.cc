@@ -23,9 +23,11 @@ std::vector<Trial> checked_trials(const Submission& each, const Space& space) {
       const RunConfig config = load_run_file(each.file, each.overrides + settings);
       if (!config.data.evaluates())
         reject("trials are ranked by held-out loss. Set data.eval or data.held_out");
-      check_ahead(config, false);
+      TrainingInputs inputs(config, false);
+      check_ahead(inputs);
+      if (config.open.steps) inputs.load_data();
       holds_out |= config.data.held_out > 0;
-      trials.push_back({std::move(settings), config.train.last_step()});
+      trials.push_back({std::move(settings), inputs.config.train.last_step()});
     } catch (const InputError& error) {
       reject("trial {} ({}): {}", trials.size() + 1, join(settings, " "), error.what());
     }

@@ -95,25 +95,32 @@ std::vector<Piece> rows_in_order(const NamedTensor& tensor, const ModelConfig& c
   return rows;
 }
 
-void check_destination(const Path& out) {
-  if (!std::filesystem::exists(out)) return;
-  const File file(out, File::Mode::read);
-  if (file.size() == 0 || (file.size() >= 4 && file.read_text_at(0, 4) == "GGUF")) return;
-  reject("{} exists, and is not a GGUF file. Give another name", out.string());
+void check_destination(const ExportDestination& destination) {
+  constexpr int64_t kHeadBytes = 256;  // the run's id is the header's second entry
+  if (!std::filesystem::exists(destination.path)) return;
+  const File file(destination.path, File::Mode::read);
+  const std::string head = file.read_text_at(0, std::min(file.size(), kHeadBytes));
+  if (head.empty()) return;
+  if (!head.starts_with("GGUF"))
+    reject("{} exists, and is not a GGUF file. Give another name", destination.path.string());
+  if (!destination.replaces_any_export && head.find(destination.run_id) == std::string::npos)
+    destination.reject_as_anothers();
 }
 
 }  // namespace
 
 void export_gguf(const ModelDescription& model, const TensorSource& weights, DType type,
-                 const Path& out) {
+                 const ExportDestination& destination) {
   constexpr int kAllF32 = 0;
   constexpr int kMostlyBf16 = 32;
   const ModelConfig& config = model.config;
-  check_destination(out);
+  const Path& out = destination.path;
+  check_destination(destination);
   check_for_llama_cpp(config);
   const std::string architecture = architecture_in_gguf(config);
   GgufHeader header;
   header.add_text("general.architecture", architecture);
+  header.add_text("grappe.run_id", destination.run_id);
   header.add_text("general.name", out.stem().string());
   header.add_count("general.file_type", type == DType::bf16 ? kMostlyBf16 : kAllF32);
   describe_sizes(config, architecture + ".", header);
@@ -129,6 +136,8 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
 
   const Path path = std::filesystem::absolute(out);
   make_folders(path.parent_path());
+  const ExportLock lock(path.parent_path() / ("." + path.filename().string() + ".lock"));
+  check_destination(destination);  // another export may have ended meanwhile
   remove_partial_files(path);
   AtomicFile written(path);
   File& file = written.file();

@@ -1,13 +1,14 @@
 #pragma once
 
+#include "state/export/destination.h"
 #include "state/export/gguf_header.h"
 #include "state/model_description.h"
 
 namespace grappe {
 
-// Writes one file for llama.cpp. It replaces another GGUF file, and nothing else.
+// Writes one file for llama.cpp. It never replaces a file of another kind.
 void export_gguf(const ModelDescription& model, const TensorSource& weights, DType type,
-                 const Path& out);
+                 const ExportDestination& destination);
 
 // Rejects a tokenizer that llama.cpp has no name for.
 void describe_tokenizer(const ModelDescription& model, GgufHeader& header);

@@ -76,15 +76,14 @@ void describe_scores(const Json& model, int64_t count, GgufHeader& header) {
 
 void describe_special_ids(const ModelDescription& model, const Tokenizer& tokenizer,
                           GgufHeader& header) {
-  const Json settings = model.json_file("tokenizer_config.json");
+  const std::map<std::string, std::string> names = named_tokens(model.files);
   const auto named = [&](const char* key) {
-    const auto text = special_token(settings, key);
-    return text ? tokenizer.find(*text) : std::nullopt;
+    return names.contains(key) ? tokenizer.find(names.at(key)) : std::nullopt;
   };
   const auto add = [&](std::string_view kind, std::optional<int32_t> id) {
     if (id) header.add_count(fmt::format("tokenizer.ggml.{}_token_id", kind), *id);
   };
-  const int32_t end_id = named("eos_token") ? *named("eos_token") : model.text_encoding().end_id;
+  const int32_t end_id = model.text_encoding().end_id;
   const std::vector<int32_t>& leading = tokenizer.leading_ids();
   add("bos", leading.empty() ? named("bos_token").value_or(end_id) : leading[0]);
   add("eos", end_id);
@@ -92,26 +91,14 @@ void describe_special_ids(const ModelDescription& model, const Tokenizer& tokeni
   add("padding", named("pad_token"));
   header.add_flag("tokenizer.ggml.add_bos_token", !leading.empty());
   header.add_flag("tokenizer.ggml.add_eos_token", false);
-  // There is room for two more, and those that training added come last.
-  std::vector<int32_t> stops = model.stop_ids();
+  // There is room for two more, and the end of a turn comes last.
+  std::vector<int32_t> stops = model.tokens.stop_ids;
   std::erase(stops, end_id);
   for (const char* kind : {"eot", "eom"}) {
     if (stops.empty()) break;
     add(kind, stops.back());
     stops.pop_back();
   }
-}
-
-std::string chat_template_of(const ModelDescription& model) {
-  if (model.files.contains("chat_template.jinja")) return model.files.at("chat_template.jinja");
-  for (const char* file : {"chat_template.json", "tokenizer_config.json"}) {
-    const Json templates = member(model.json_file(file), "chat_template");
-    if (templates.is_string()) return templates;
-    for (const Json& named : templates) {
-      if (member(named, "name") == "default") return named.at("template");
-    }
-  }
-  return "";
 }
 
 }  // namespace
@@ -129,7 +116,7 @@ void describe_tokenizer(const ModelDescription& model, GgufHeader& header) {
         "{} has {} tokens and the model only {}, which GGUF cannot hold. Export it as safetensors",
         model.tokenizer_origin, tokenizer.size(), count);
   }
-  const Json json = model.json_file("tokenizer.json");
+  const Json json = json_file(model.files, kTokenizerFile);
   const bool is_byte_level = tokenizer.pre_tokenizer().is_byte_level();
   std::vector<int32_t> ids;
   tokenizer.encode("a", ids, {.end = false});
@@ -149,7 +136,7 @@ void describe_tokenizer(const ModelDescription& model, GgufHeader& header) {
   is_byte_level ? describe_merges(json.at("model"), header)
                 : describe_scores(json.at("model"), count, header);
   describe_special_ids(model, tokenizer, header);
-  if (const std::string text = chat_template_of(model); !text.empty())
+  if (const std::string text = chat_format_in(model.files).source; !text.empty())
     header.add_text("tokenizer.chat_template", text);
 }
 

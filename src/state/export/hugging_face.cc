@@ -10,16 +10,20 @@ namespace {
 
 // Lists the files that the export wrote, and so may replace.
 constexpr const char* kMarkerFile = "grappe_export.json";
+constexpr const char* kExportLockFile = ".grappe_export.lock";
 
-std::vector<std::string> files_of_earlier_export(const Path& out) {
+std::vector<std::string> files_of_earlier_export(const ExportDestination& destination) {
+  const Path& out = destination.path;
   if (std::filesystem::exists(out / kMarkerFile)) {
-    return reading_json(kMarkerFile, [&] {
-      return read_json_object(out / kMarkerFile).at("files").get<std::vector<std::string>>();
-    });
+    const Json marker = read_json_object(out / kMarkerFile);
+    if (!destination.replaces_any_export && member(marker, "run_id") != destination.run_id)
+      destination.reject_as_anothers();
+    return reading_json(kMarkerFile,
+                        [&] { return marker.at("files").get<std::vector<std::string>>(); });
   }
-  if (std::filesystem::exists(out) &&
-      !(std::filesystem::is_directory(out) && std::filesystem::is_empty(out))) {
-    reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
+  for (const auto& entry : std::filesystem::directory_iterator(out)) {
+    if (entry.path().filename() != kExportLockFile)
+      reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
   }
   return {};
 }
@@ -73,8 +77,13 @@ void write_safetensors(const TensorSource& weights, std::span<const NamedTensor>
 }  // namespace
 
 void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
-                   DType type, int64_t max_shard_bytes, const Path& out) {
-  const std::vector<std::string> earlier = files_of_earlier_export(out);
+                   DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
+  const Path& out = destination.path;
+  if (std::filesystem::exists(out) && !std::filesystem::is_directory(out))
+    reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
+  make_folders(out);
+  const ExportLock lock(out / kExportLockFile);
+  const std::vector<std::string> earlier = files_of_earlier_export(destination);
   const WeightFiles shards = deal_into_files(model.tensors(), type, max_shard_bytes);
   ModelFiles files = model.folder_files(type);
   if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
@@ -82,10 +91,9 @@ void export_folder(const ModelDescription& model, const TensorSource& weights, i
   for (const auto& [name, tensors] : shards) names.insert(name);
   for (const auto& [name, contents] : files) names.insert(name);
 
-  make_folders(out);
   std::set<std::string> old_and_new = names;
   old_and_new.insert(earlier.begin(), earlier.end());
-  write_json_file(out / kMarkerFile, {{"files", old_and_new}});
+  write_json_file(out / kMarkerFile, {{"run_id", destination.run_id}, {"files", old_and_new}});
   // All are written before any takes its name, so that a full disk leaves the earlier export whole.
   std::list<AtomicFile> written;
   for (const auto& [name, tensors] : shards) {
@@ -99,7 +107,8 @@ void export_folder(const ModelDescription& model, const TensorSource& weights, i
   for (const std::string& name : earlier) {
     if (!names.contains(name)) std::filesystem::remove(out / Path(name).filename());
   }
-  write_json_file(out / kMarkerFile, {{"step", step}, {"files", names}});
+  write_json_file(out / kMarkerFile,
+                  {{"run_id", destination.run_id}, {"step", step}, {"files", names}});
 }
 
 }  // namespace grappe

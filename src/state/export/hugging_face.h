@@ -1,5 +1,6 @@
 #pragma once
 
+#include "state/export/destination.h"
 #include "state/model_description.h"
 
 namespace grappe {
@@ -7,6 +8,6 @@ namespace grappe {
 // Writes a Hugging Face folder, holding a few megabytes of the weights at a time. `out` must be
 // new or empty, or an earlier export, which is replaced.
 void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
-                   DType type, int64_t max_shard_bytes, const Path& out);
+                   DType type, int64_t max_shard_bytes, const ExportDestination& destination);
 
 }  // namespace grappe

@@ -107,6 +107,8 @@ TEST_F(Kubernetes, ScheduledPodsTrainToTheEndWithinTheQuotaAndResize) {
     EXPECT_EQ(job()["spec"]["parallelism"], workers);
   }
   set_crawling(false);
+  // Each call of kubectl takes much of a core from the run, and no pod ends before the run does.
+  await([&] { return status()["state"] == "finished"; }, 200);
   turn_until([&] { return conditions().find(R"("type":"Complete")") != std::string::npos; });
   EXPECT_THAT(kubelet.exit_codes, testing::IsSupersetOf({75, 0}));
   EXPECT_EQ(status()["state"], "finished");

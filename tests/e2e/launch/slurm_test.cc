@@ -99,6 +99,20 @@ TEST_F(Slurm, ARunFinishesAfterAPreemption) {
   await_empty_queue();
 }
 
+TEST_F(Slurm, NodesWaitForAnEtcdThatIsSlowToStart) {
+  std::filesystem::create_directory(at("bin"));
+  write_file_atomically(at("bin/etcd"), "#!/bin/sh\nsleep 8\nPATH=${PATH#*:} exec etcd \"$@\"\n");
+  std::filesystem::permissions(at("bin/etcd"), std::filesystem::perms::owner_all);
+  const std::string path = "PATH=" + at("bin").string() + ":" + environment("PATH");
+  const std::string job = succeed(Words{"submit", "slurm", "run.toml", "--nodes", "2"} +
+                                      set({"run.dir=r", "cluster.timeout_s=3"}),
+                                  at_login({path, GRAPPE_PROGRAM}))
+                              .out;
+  await_empty_queue();
+  EXPECT_THAT(slurm({"scontrol", "show", "job", "--oneliner", job.substr(0, job.find('\n'))}),
+              testing::ContainsRegex("JobState=COMPLETED .* Restarts=0 "));
+}
+
 // m2 also has a member of the job's etcd.
 TEST_F(Slurm, ARunFinishesInTheSameJobAfterTheLossOfANode) {
   submit("r", {"--nodes", "4"}, lasting(400));

@@ -1,0 +1,158 @@
+#include "cli/show_data.h"
+
+#include "base/console.h"
+#include "base/text.h"
+#include "data/documents.h"
+
+namespace grappe::cli {
+namespace {
+
+struct Shown {
+  std::vector<int32_t> ids;
+  std::vector<int64_t> labels;
+  std::vector<int32_t> positions;  // of a sample
+
+  void add(int32_t id, bool is_target) {
+    ids.push_back(id);
+    labels.push_back(is_target ? id : kUntrainedLabel);
+  }
+
+  void add(const TokenizedPart& part, Range range) {
+    std::vector<int32_t> read(range.size());
+    part.stream->read(range.begin, read);
+    for (const int32_t id : read)
+      add(part.has_answers() ? id & kMaxTokenId : id, !part.has_answers() || is_trained(id));
+  }
+};
+
+class DataPrinter {
+ public:
+  DataPrinter(const ModelDescription& model, bool as_json) : as_json_(as_json) {
+    if (as_json) return;
+    note("what is trained stands between ⟦ and ⟧");
+    if (model.files.contains(kTokenizerFile))
+      tokenizer_.emplace(Tokenizer::parse(model.tokenizer_json(), model.tokenizer_origin));
+  }
+
+  void print(const Shown& shown, const std::string& title) const {
+    if (as_json_) {
+      Json line = {{"input_ids", shown.ids}, {"labels", shown.labels}};
+      if (!shown.positions.empty()) line["position_ids"] = shown.positions;
+      return write_result(to_text(line) + "\n");
+    }
+    std::string bytes;
+    bool is_open = false;
+    for (size_t i = 0; i < shown.ids.size(); ++i) {
+      const bool is_target = shown.labels[i] != kUntrainedLabel;
+      if (std::exchange(is_open, is_target) != is_target) bytes += is_target ? "⟦" : "⟧";
+      bytes += text_of(shown.ids[i]);
+    }
+    if (is_open) bytes += "⟧";
+    write_result(
+        fmt::format("--- {}: {} tokens, {} trained\n{}\n", title, shown.ids.size(),
+                    std::ssize(shown.ids) - std::ranges::count(shown.labels, kUntrainedLabel),
+                    take_characters(bytes, true)));
+  }
+
+ private:
+  // Data must not steer the terminal.
+  std::string text_of(int32_t id) const {
+    if (!tokenizer_ || tokenizer_->bytes_of(id).empty()) return fmt::format("{} ", id);
+    std::string text;
+    for (const char c : tokenizer_->bytes_of(id)) {
+      const bool is_control = static_cast<unsigned char>(c) < ' ' && c != '\n' && c != '\t';
+      text += is_control ? fmt::format("\\x{:02x}", c) : std::string(1, c);
+    }
+    return text;
+  }
+
+  bool as_json_;
+  std::optional<Tokenizer> tokenizer_;
+};
+
+// Where the record that begins there ends. A conversation's further texts are records here.
+int64_t end_of_record(const TokenizedPart& part, int64_t begin) {
+  if (!part.has_answers())
+    return next_document(part, begin + 1).value_or(begin + kLongestDocumentSearch);
+  int64_t end = begin + 1;
+  for (int32_t id = 0; end < part.stream->size(); ++end) {
+    part.stream->read(end, {&id, 1});
+    if ((id & kFirstMark) != 0) break;
+  }
+  return end;
+}
+
+// What is cut off an overlong one is not shown, and nothing is of one that is left out.
+Shown record_in(const TokenizedPart& part, Range range, const DataSection& data) {
+  Shown shown;
+  shown.add(part, range);
+  const auto is_target = [](int64_t label) { return label != kUntrainedLabel; };
+  const int64_t most = data.seq_len + 1;
+  if (!part.has_answers() || range.size() <= most ||
+      std::none_of(shown.labels.begin() + most, shown.labels.end(), is_target)) {
+    return shown;
+  }
+  shown.ids.resize(most);
+  shown.labels.resize(most);
+  return data.skips_overlong || std::ranges::none_of(shown.labels, is_target) ? Shown() : shown;
+}
+
+Shown window_in(const Batch& sample) {
+  Shown shown;
+  for (size_t i = 0; i < sample.tokens.size(); ++i)
+    shown.add(sample.tokens[i], i > 0 && sample.targets[i - 1] != kNoTarget);
+  shown.positions = sample.positions;
+  if (sample.targets.back() == kNoTarget) return shown;
+  shown.add(sample.targets.back(), true);
+  shown.positions.push_back(sample.positions.back() + 1);
+  return shown;
+}
+
+}  // namespace
+
+void show_records(const TrainingInputs& inputs, const TrainingData& data, int64_t count,
+                  bool as_json) {
+  const DataPrinter printer(inputs.model, as_json);
+  int64_t printed = 0;
+  for (const TokenizedPart& part : data.train.tokenized()) {
+    for (int64_t begin = 0; printed < count && begin < part.stream->size();) {
+      const int64_t end = end_of_record(part, begin);
+      const Shown shown = record_in(part, {begin, end}, inputs.config.data);
+      if (!shown.ids.empty()) printer.print(shown, fmt::format("record {}", ++printed));
+      begin = end;
+    }
+  }
+}
+
+void show_step(const TrainingInputs& inputs, const TrainingData& data, int64_t step, int64_t count,
+               bool as_json) {
+  const int64_t batch = inputs.config.train.batch;
+  if (step <= data.order.step)
+    reject("step {} is its parent's: this branch has its own samples from step {}", step,
+           data.order.step + 1);
+  const DataPrinter printer(inputs.model, as_json);
+  const Sampler sampler = data.sampler(inputs.config);
+  const std::vector<TokenizedPart> parts = data.train.tokenized();
+  for (int64_t i = 0; i < std::min(count, batch); ++i) {
+    const int64_t place = data.order.place_after(step - 1, batch) + i;
+    const Sampler::Pick pick = sampler.pick(place);
+    const std::vector<Extent> extents = pick.among->extents(pick.sample);
+    const TokenizedPart& part = *std::ranges::find(
+        parts, extents[0].stream, [](const TokenizedPart& own) { return own.stream.get(); });
+    Shown shown;
+    if (part.has_answers()) {
+      for (const Extent& record : extents) {
+        shown.add(part, record.range);
+        for (int32_t position = 0; position < record.range.size(); ++position)
+          shown.positions.push_back(position);
+      }
+    } else {
+      Batch sample;
+      sampler.fill({place, place + 1}, 1, sample);
+      shown = window_in(sample);
+    }
+    printer.print(shown, fmt::format("step {}, sample {}", step, i + 1));
+  }
+}
+
+}  // namespace grappe::cli

@@ -1,0 +1,16 @@
+// `prepare --show`: what the model is given, and which of it is trained.
+#pragma once
+
+#include "train/training_inputs.h"
+
+namespace grappe::cli {
+
+// The first records or documents of data.train, held-out ones included.
+void show_records(const TrainingInputs& inputs, const TrainingData& data, int64_t count,
+                  bool as_json);
+
+// The first samples of that step's batch.
+void show_step(const TrainingInputs& inputs, const TrainingData& data, int64_t step, int64_t count,
+               bool as_json);
+
+}  // namespace grappe::cli

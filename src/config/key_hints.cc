@@ -1,0 +1,93 @@
+#include "config/key_hints.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+
+namespace grappe {
+namespace {
+
+// Each list of words has a space before and after every word.
+struct Hint {
+  std::string_view words;
+  std::string_view meaning;
+};
+
+// What transformers, TRL, Axolotl, LLaMA-Factory, torchtune and Megatron call Grappe's keys.
+constexpr std::array kOtherNames = std::to_array<Hint>({
+    {" learning_rate max_lr peak_lr ", "optimizer.lr"},
+    {" lr_scheduler lr_scheduler_type scheduler lr_decay_style ", "optimizer.schedule"},
+    {" warmup warmup_ratio warmup_iters lr_warmup_iters num_warmup_steps ",
+     "optimizer.warmup_steps"},
+    {" max_grad_norm grad_clip clip_grad gradient_clipping ", "optimizer.clip_norm"},
+    {" adam_beta1 adam_beta2 beta1 beta2 ", "optimizer.betas"},
+    {" adam_epsilon adam_eps ", "optimizer.eps"},
+    {" num_train_epochs num_epochs n_epochs max_epochs ", "train.epochs"},
+    {" max_steps max_iters train_iters num_steps ", "train.steps"},
+    {" batch_size global_batch_size train_batch_size gradient_accumulation_steps ", "train.batch"},
+    {" per_device_train_batch_size micro_batch_size ", "train.micro_batch"},
+    {" bf16 fp16 dtype mixed_precision torch_dtype ", "train.precision"},
+    {" max_length max_seq_length max_seq_len sequence_len seq_length cutoff_len block_size ",
+     "data.seq_len"},
+    {" dataset datasets dataset_name data_files train_file data_path ", "data.train"},
+    {" eval_dataset validation_file test_datasets ", "data.eval"},
+    {" val_set_size val_size test_size validation_split ", "data.held_out"},
+    {" dataset_text_field text_column text_field ", "data.field"},
+    {" template chat_template_path ", "data.chat_template"},
+    {" base_model model_name model_name_or_path pretrained_model_name_or_path ", "model.from"},
+    {" output_dir out_dir save_dir ", "run.dir"},
+    {" save_steps save_interval save_every ", "checkpoint.every"},
+    {" save_total_limit ", "checkpoint.keep"},
+    {" eval_steps eval_interval ", "eval.every"},
+    {" gradient_checkpointing activation_checkpointing ", "parallel.recompute"},
+    {" fsdp zero_stage deepspeed ", "parallel.shard"},
+    {" tensor_parallel_size tensor_model_parallel_size tp ", "parallel.tensor"},
+    {" pipeline_parallel_size pipeline_model_parallel_size pp ", "parallel.pipeline"},
+});
+
+constexpr std::array kAbsentFeatures = std::to_array<Hint>({
+    {" lora qlora peft adapter lora_r lora_rank lora_alpha lora_dropout use_peft ", "LoRA"},
+    {" load_in_4bit load_in_8bit quantization ", "quantized training"},
+    {" dpo kto orpo grpo ppo rl ", "preference training or reinforcement learning"},
+    {" distill teacher ", "distillation"},
+    {" moe expert ", "mixtures of experts"},
+    {" offload cpu_offload ", "offloading"},
+    {" wandb wandb_project mlflow report_to ",
+     "reporting to a tracking service, only TensorBoard files"},
+    {" optim ", "optimizer but AdamW"},
+});
+
+const Hint* find_hint(std::span<const Hint> hints, std::string_view word) {
+  const auto found = std::ranges::find_if(hints, [&](const Hint& hint) {
+    return hint.words.find(fmt::format(" {} ", word)) != std::string_view::npos;
+  });
+  return found == hints.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+std::string hint_for_key(const std::string& name, std::span<const std::string> known) {
+  const std::string last = to_lower(name.substr(name.rfind('.') + 1));
+  for (const std::string& word : {to_lower(name.substr(0, name.find('.'))), last}) {
+    if (const Hint* absent = find_hint(kAbsentFeatures, word))
+      return fmt::format("This Grappe has no {}", absent->meaning);
+  }
+  if (name == "optimizer.name") return "This Grappe has no optimizer but AdamW";
+  if (const Hint* other = find_hint(kOtherNames, last))
+    return fmt::format("Did you mean {}?", other->meaning);
+
+  // A right name in the wrong section is a likelier slip than a misspelling.
+  std::string suggestion = nearest(name, known);
+  for (const std::string& key : known) {
+    if (key.ends_with("." + last) && !suggestion.ends_with("." + last)) suggestion = key;
+  }
+  const bool is_near = suggestion.ends_with("." + last) || suggestion.starts_with(name + ".") ||
+                       3 * edit_distance(name, suggestion) <= name.size() + 2;
+  return is_near ? fmt::format("Did you mean {}?", suggestion) : "docs/run-file.md lists the keys";
+}
+
+}  // namespace grappe

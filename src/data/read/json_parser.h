@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "data/read/record.h"
+
+namespace grappe {
+
+// Reads JSON as Python does, with NaN and integers of any size. Each thread needs its own.
+class JsonParser {
+ public:
+  JsonParser();
+  JsonParser(const JsonParser&) = delete;
+  JsonParser& operator=(const JsonParser&) = delete;
+  ~JsonParser();
+
+  // Fills the record's fields from its `json`, if it has any. Other fields are only passed over.
+  void parse(Record& record, const ReadOptions& options);
+  // A list or an object that a field holds as text. Undefined where the text is neither.
+  jinja::Value parse_nested(std::string_view text);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+constexpr std::string_view kNotUtf8 =
+    "not valid UTF-8. Name the file's encoding in data.encoding, such as \"windows-1252\"";
+
+}  // namespace grappe

@@ -1,0 +1,35 @@
+// What a record's fields say that it is.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "config/run_config.h"
+#include "data/read/json_parser.h"
+
+namespace grappe {
+
+enum class RecordKind { text, ids, completion, conversation, instruction, preference };
+
+// The fields to read: the text's alone, or all that can bear on an answer.
+ReadOptions read_options(const FieldNames& names, bool has_answers, const std::string& encoding);
+
+RecordKind kind_of(const Record& record, const FieldNames& names, JsonParser& json);
+
+// The field that holds the record's messages, if one does.
+std::optional<std::string_view> messages_field(const Record& record, const FieldNames& names,
+                                               JsonParser& json);
+
+// These throw RecordError.
+
+// A string, or a number as Python prints it. Empty where the field is absent or null.
+std::string text_in(const Record& record, std::string_view field);
+// The document of a record without an answer.
+std::string take_text(Record& record, const FieldNames& names);
+// Whether its `label` marks it as a bad answer, as in data for KTO.
+bool is_marked_bad(const Record& record, const FieldNames& names);
+[[noreturn]] void reject_as_unanswered(const Record& record, const FieldNames& names,
+                                       RecordKind kind);
+
+}  // namespace grappe

@@ -1,0 +1,119 @@
+#include "data/tokenized.h"
+
+#include <algorithm>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "data/read/npy.h"
+
+namespace grappe {
+namespace {
+
+std::string name_of_files(const Path& first, size_t count) {
+  return first.string() + (count > 1 ? " and the files after it" : "");
+}
+
+void tell(const Tally& tally, bool has_answers, std::string_view key) {
+  if (tally.broken > 0) {
+    note("warning: {}: skipped {}. The first: {}", key, count_of(tally.broken, "broken record"),
+         tally.first_broken);
+  }
+  if (tally.empty > 0) {
+    note("warning: {}: {} {} of {}", key, has_answers ? "left out" : "found",
+         count_of(tally.empty, has_answers ? "empty answer" : "empty text"), tally.records);
+  }
+  if (tally.marked_bad > 0)
+    note("{}: left out {} whose label is false", key, count_of(tally.marked_bad, "record"));
+  if (tally.continued > 0) {
+    note("{}: the chat template shortens earlier turns, so {} got a record of their own", key,
+         count_of(tally.continued, "turn"));
+  }
+  if (tally.lost_context > 0) {
+    note(
+        "warning: {}: the chat template leaves out the tools or an untrained turn's text in {}. "
+        "The first: {}. `grappe prepare --show` prints what the model sees",
+        key, count_of(tally.lost_context, "conversation"), tally.first_lost_context);
+  }
+}
+
+TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& data,
+                            const TokenSpace& space, const CacheOptions& cache,
+                            std::string_view key) {
+  const Corpus& first = corpora[0];
+  const bool has_answers = first.has_answers();
+  // The encoder has checked ids with marks.
+  const auto stream = std::make_shared<TokenStream>(has_answers ? INT32_MAX : space.vocabulary);
+  std::vector<RecordFile> waiting;
+  Tally tally;
+  const auto add_waiting = [&] {
+    if (waiting.empty()) return;
+    TextEncoding encoding =
+        std::ranges::any_of(corpora, &Corpus::needs_tokenizer) ? space.encoding() : TextEncoding();
+    encoding.chat.time = data.template_time;
+    const std::vector<CachedIds> cached =
+        cached_ids(waiting, encoding, {has_answers, data.skip_broken, space.vocabulary}, cache);
+    stream->add_cached(cached, "the tokens of " + name_of_files(waiting[0].path, waiting.size()));
+    for (const CachedIds& entry : cached) tally.add(entry.tally);
+    waiting.clear();
+  };
+  for (const Corpus& corpus : corpora) {
+    const ReadOptions options = read_options(corpus.names, has_answers, data.encoding);
+    for (const Path& file : corpus.files) {
+      if (holds_ids(corpus_format(file))) {
+        add_waiting();
+        stream->add_file(file);
+      } else {
+        waiting.push_back({file, corpus.names, options});
+      }
+    }
+  }
+  add_waiting();
+  tell(tally, has_answers, key);
+  if (tally.largest_id >= space.vocabulary) {
+    reject(
+        "{}: the token id {} is outside the model's vocabulary (vocab_size = {}). Use the model's "
+        "own tokenizer, or a larger vocab_size",
+        key, tally.largest_id, space.vocabulary);
+  }
+  return {.stream = stream,
+          .delimiters = has_answers ? Delimiters{.are_marked = true} : space.delimiters,
+          .weight = first.weight,
+          .label = name_of_files(first.files[0], first.files.size()),
+          .set_name = first.name,
+          .longest = tally.longest,
+          .largest_id = has_answers ? tally.largest_id : stream->largest_id()};
+}
+
+}  // namespace
+
+std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataSection& data,
+                                    const TokenSpace& space, const CacheOptions& cache,
+                                    std::string_view key) {
+  std::vector<TokenizedPart> parts;
+  while (!corpora.empty()) {
+    const Corpus& first = corpora.front();
+    const auto end = std::find_if(corpora.begin() + 1, corpora.end(), [&](const Corpus& next) {
+      return first.weight > 0 || next.has_answers() != first.has_answers() ||
+             next.name != first.name;
+    });
+    parts.push_back(tokenize_part({corpora.begin(), end}, data, space, cache, key));
+    corpora = {end, corpora.end()};
+  }
+  return parts;
+}
+
+void write_npy(std::span<const TokenizedPart> parts, const Path& path, int64_t vocabulary) {
+  NpyWriter writer(path, vocabulary);
+  std::vector<int32_t> ids;
+  for (const TokenizedPart& part : parts) {
+    for (int64_t first = 0; first < part.stream->size(); first += std::ssize(ids)) {
+      ids.resize(std::min<int64_t>(1 << 20, part.stream->size() - first));
+      part.stream->read(first, ids);
+      for (int32_t& id : ids) id = part.has_answers() ? id & kMaxTokenId : id;
+      writer.append(ids);
+    }
+  }
+  writer.commit();
+}
+
+}  // namespace grappe

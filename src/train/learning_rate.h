@@ -1,0 +1,10 @@
+#pragma once
+
+#include "config/run_config.h"
+
+namespace grappe {
+
+// Steps count from 1.
+double learning_rate(const OptimizerSection& optimizer, int64_t step, int64_t steps);
+
+}  // namespace grappe
