@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache_folder=${XDG_CACHE_HOME:-$HOME/.cache}/grappe
 build_packages=(
   ca-certificates g++ cmake ninja-build pkg-config ccache
-  libcli11-dev libcurl4-openssl-dev libdnnl-dev libfmt-dev libgloo-dev libhwy-dev libpcre2-dev
+  libcli11-dev libcurl4-openssl-dev libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev
   libsimdjson-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   libcpp-httplib-dev libssl-dev libzstd-dev zlib1g-dev libisal-dev libprotozero-dev prometheus-cpp-dev
   libarchive-dev libgtest-dev libgmock-dev

@@ -7,18 +7,18 @@ grappe_module(models USES graph)
 grappe_module(device USES graph)
 grappe_module(device/cpu USES device PRIVATE PkgConfig::highway external::dnnl OpenMP::OpenMP_CXX)
 grappe_module(comm USES device)
-grappe_module(comm/gloo USES comm PRIVATE external::gloo)
+grappe_module(comm/tcp USES comm)
 grappe_module(data USES config SUBFOLDERS chat jinja read tokenizer
   PRIVATE PkgConfig::archive PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson ZLIB::ZLIB
   PkgConfig::zstd)
-grappe_module(state USES data models SUBFOLDERS export PRIVATE CURL::libcurl)
+grappe_module(state USES data models SUBFOLDERS export PRIVATE CURL::libcurl OpenSSL::Crypto)
 grappe_module(plan USES device models)
 grappe_module(observe USES base PRIVATE PkgConfig::isal external::prometheus-cpp-core)
 target_include_directories(grappe_observe SYSTEM PRIVATE ${protozero_INCLUDE_DIR})
 grappe_embed_page(grappe_observe ${CMAKE_CURRENT_SOURCE_DIR}/observe/page)
 grappe_module(health USES device SUBFOLDERS decide sense verify PRIVATE ${CMAKE_DL_LIBS})
 grappe_module(train USES comm state plan observe health)
-grappe_module(cluster USES train comm_gloo device_cpu SUBFOLDERS agent care doctor peers process show store
+grappe_module(cluster USES train comm_tcp device_cpu SUBFOLDERS agent care doctor peers process show store
   PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::httplib)
 grappe_module(launch USES cluster SUBFOLDERS k8s slurm sweep PRIVATE OpenSSL::Crypto)
 grappe_module(cli USES launch PRIVATE CLI11::CLI11 PROGRAM grappe)
@@ -41,7 +41,7 @@ set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS
 # AVX-512, AVX2, NEON and a portable fallback. The kernels need vectors of a known size.
 target_compile_definitions(grappe_device_cpu PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-target_compile_options(grappe_comm_gloo PRIVATE -ftree-vectorize)
+target_compile_options(grappe_comm_tcp PRIVATE -ftree-vectorize)
 # Highway compiles each kernel file several times over, which a unity build would break.
 set_target_properties(grappe_device_cpu PROPERTIES UNITY_BUILD OFF)
 

@@ -1,8 +1,10 @@
 #include "base/console.h"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstdio>
 #include <string>
 
@@ -16,8 +18,16 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 bool stderr_is_terminal() { return ::isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb"; }
 
-// A closed standard error must not end a run, so errors are dropped.
-void write_stderr(std::string_view text) { (void)std::fwrite(text.data(), 1, text.size(), stderr); }
+// A closed standard error must not end a run, so errors are dropped. A pipe that is ready takes
+// PIPE_BUF bytes without blocking.
+void write_stderr(std::string_view text, std::chrono::milliseconds patience = {}) {
+  pollfd output{STDERR_FILENO, POLLOUT, 0};
+  while (!text.empty() && ::poll(&output, 1, static_cast<int>(patience.count())) > 0) {
+    const ssize_t count = ::write(STDERR_FILENO, text.data(), std::min<size_t>(text.size(), PIPE_BUF));
+    if (count <= 0) return;
+    text.remove_prefix(count);
+  }
+}
 
 size_t terminal_width() {
   winsize size{};
@@ -26,8 +36,8 @@ size_t terminal_width() {
 
 }  // namespace
 
-void write_note(std::string_view line) {
-  write_stderr(fmt::format("{}{}\n", stderr_is_terminal() ? kEraseLine : "", line));
+void write_note(std::string_view line, std::chrono::milliseconds patience) {
+  write_stderr(fmt::format("{}{}\n", stderr_is_terminal() ? kEraseLine : "", line), patience);
 }
 
 void write_result(std::string_view text) {
@@ -53,7 +63,7 @@ void StatusLine::show(std::string_view line) {
   if (on_terminal_) {
     write_stderr(fmt::format("{}{}", kEraseLine, line.substr(0, terminal_width() - 1)));
   } else {
-    write_note(line);
+    write_note(line, {});
   }
 }
 

@@ -8,8 +8,10 @@
 
 namespace grappe {
 
-// Writes one whole line to standard error, over any status line.
-void write_note(std::string_view line);
+// Writes one whole line to standard error, over any status line. If nobody takes it for that long,
+// it is dropped, so that a reader that has stopped does not stop the run.
+void write_note(std::string_view line,
+                std::chrono::milliseconds patience = std::chrono::milliseconds(50));
 
 template <class... Args>
 void note(fmt::format_string<Args...> message, Args&&... args) {

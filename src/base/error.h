@@ -7,7 +7,7 @@
 
 namespace grappe {
 
-enum class ExitCode { done = 0, failed = 1, bad_input = 2, stopped = 75 };
+enum class ExitCode { done = 0, failed = 1, bad_input = 2, unfit = 69, stopped = 75 };
 
 // The user's input is wrong, and a retry will not help. Every other exception means "failed".
 class InputError : public std::runtime_error {
@@ -18,6 +18,12 @@ class InputError : public std::runtime_error {
 class DeniedError : public InputError {
  public:
   using InputError::InputError;
+};
+
+// This machine cannot take part in the run, and another may do.
+class UnfitError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
 };
 
 // No whole answer came, and another try may bring one.

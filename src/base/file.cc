@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -17,23 +18,30 @@
 namespace grappe {
 namespace {
 
-[[noreturn]] void raise_file_error(std::string_view action, const Path& path, int code = errno) {
-  const std::string message =
-      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code));
-  switch (code) {
-    case ENOENT:
-    case ENOTDIR:
-    case EISDIR:
-    case EEXIST:
-    case EROFS:
-    case ELOOP:
-    case ENAMETOOLONG: throw InputError(message);
-    case EACCES:
-    case EPERM: throw DeniedError(message);
-    case ENOSPC:
-    case EDQUOT: fail("{}. Free some space and run the same command again", message);
-    default: throw std::runtime_error(message);
-  }
+template <class Error>
+class FileError : public Error, public StorageFault {  // NOLINT(misc-multiple-inheritance)
+ public:
+  FileError(const std::string& message, const Path& file) : Error(message), StorageFault{file} {}
+};
+
+bool locks_are_absent() { return errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP; }
+
+FileStamp stamp_of(const File& file, int freshness) {
+  struct statx status {};
+  if (::statx(file.descriptor(), "", AT_EMPTY_PATH | freshness,
+              STATX_TYPE | STATX_SIZE | STATX_MTIME, &status) != 0)
+    raise_file_error("inspect", file.path());
+  if (S_ISDIR(status.stx_mode)) raise_file_error("read", file.path(), EISDIR);
+  return {static_cast<int64_t>(status.stx_size),
+          status.stx_mtime.tv_sec * 1'000'000'000 + status.stx_mtime.tv_nsec};
+}
+
+// Some servers store a user's files under another id.
+uid_t owner_of_new_files(const Path& folder) {
+  AtomicFile sample(folder / "owner");
+  struct stat status {};
+  if (::fstat(sample.file().descriptor(), &status) != 0) raise_file_error("inspect", folder);
+  return status.st_uid;
 }
 
 int open_flags(File::Mode mode) {
@@ -41,6 +49,7 @@ int open_flags(File::Mode mode) {
     case File::Mode::read: return O_RDONLY;
     case File::Mode::replace: return O_RDWR | O_CREAT | O_TRUNC;
     case File::Mode::append: return O_RDWR | O_CREAT | O_APPEND;
+    case File::Mode::update: return O_RDWR | O_CREAT;
   }
   return 0;
 }
@@ -60,6 +69,30 @@ Path replaceable(Path path) {
 }
 
 }  // namespace
+
+bool is_storage_error(const std::exception& error) {
+  return dynamic_cast<const StorageFault*>(&error) != nullptr ||
+         dynamic_cast<const std::filesystem::filesystem_error*>(&error) != nullptr;
+}
+
+void raise_file_error(std::string_view action, const Path& path, int code) {
+  const std::string message =
+      fmt::format("cannot {} {}: {}", action, path.string(), std::generic_category().message(code));
+  switch (code) {
+    case ENOENT:
+    case ENOTDIR:
+    case EISDIR:
+    case EEXIST:
+    case EROFS:
+    case ELOOP:
+    case ENAMETOOLONG: throw FileError<InputError>(message, path);
+    case EACCES:
+    case EPERM: throw FileError<DeniedError>(message, path);
+    case ENOSPC:
+    case EDQUOT: throw FileError<std::runtime_error>(message + ". Free some space", path);
+    default: throw FileError<std::runtime_error>(message, path);
+  }
+}
 
 File::File(Path path, Mode mode)
     : path_(std::move(path)),
@@ -84,12 +117,9 @@ File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-int64_t File::size() const {
-  struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) raise_file_error("inspect", path_);
-  if (S_ISDIR(status.st_mode)) raise_file_error("read", path_, EISDIR);
-  return status.st_size;
-}
+FileStamp File::stamp() const { return stamp_of(*this, AT_STATX_FORCE_SYNC); }
+
+FileStamp File::cached_stamp() const { return stamp_of(*this, AT_STATX_SYNC_AS_STAT); }
 
 void File::read_at(int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
@@ -106,6 +136,16 @@ std::string Readable::read_text_at(int64_t offset, int64_t size) const {
   std::string text(size, '\0');
   read_at(offset, std::as_writable_bytes(std::span(text)));
   return text;
+}
+
+void Readable::read_chunks(int64_t bytes,
+                           const std::function<void(std::span<const std::byte>)>& take) const {
+  std::vector<std::byte> buffer(std::min<int64_t>(bytes, 1 << 20));
+  for (int64_t offset = 0; offset < bytes; offset += std::ssize(buffer)) {
+    const std::span chunk(buffer.data(), std::min(std::ssize(buffer), bytes - offset));
+    read_at(offset, chunk);
+    take(chunk);
+  }
 }
 
 void File::write(std::span<const std::byte> bytes) {
@@ -135,6 +175,10 @@ void File::truncate(int64_t size) {
   if (::ftruncate(descriptor_, size) != 0) raise_file_error("truncate", path_);
 }
 
+void File::flush() const {
+  if (::close(::dup(descriptor_)) != 0) raise_file_error("write", path_);
+}
+
 void File::sync() const {
   // Some file systems cannot sync a folder, and say so with EINVAL.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) raise_file_error("write", path_);
@@ -143,7 +187,7 @@ void File::sync() const {
 bool File::try_lock(Lock kind, std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   const struct flock range = whole_file(kind);
-  while (::fcntl(descriptor_, F_OFD_SETLK, &range) != 0) {
+  while (::fcntl(descriptor_, F_OFD_SETLK, &range) != 0 && !locks_are_absent()) {
     if (errno != EAGAIN && errno != EACCES && errno != EINTR) raise_file_error("lock", path_);
     if (std::chrono::steady_clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -153,26 +197,27 @@ bool File::try_lock(Lock kind, std::chrono::milliseconds patience) {
 
 void File::lock() {
   const struct flock range = whole_file(Lock::exclusive);
-  while (::fcntl(descriptor_, F_OFD_SETLKW, &range) != 0) {
+  while (::fcntl(descriptor_, F_OFD_SETLKW, &range) != 0 && !locks_are_absent()) {
     if (errno != EINTR) raise_file_error("lock", path_);
   }
 }
 
 void File::lock_by_flock() {
-  while (::flock(descriptor_, LOCK_EX) != 0) {
+  while (::flock(descriptor_, LOCK_EX) != 0 && !locks_are_absent()) {
     if (errno != EINTR) raise_file_error("lock", path_);
   }
 }
 
 bool File::is_locked_elsewhere() const {
   struct flock range = whole_file(Lock::exclusive);
-  if (::fcntl(descriptor_, F_OFD_GETLK, &range) != 0) raise_file_error("inspect", path_);
-  return range.l_type != F_UNLCK;
+  if (::fcntl(descriptor_, F_OFD_GETLK, &range) == 0) return range.l_type != F_UNLCK;
+  if (!locks_are_absent()) raise_file_error("inspect", path_);
+  return false;
 }
 
 AtomicFile::AtomicFile(Path path)
     : path_(replaceable(std::move(path))),
-      file_(fmt::format("{}.{}.partial", path_.string(), random_hex(4)), File::Mode::replace) {}
+      file_(partial_name(path_), File::Mode::replace) {}
 
 AtomicFile::~AtomicFile() { ::unlink(file_.path().c_str()); }
 
@@ -196,8 +241,6 @@ MappedFile::~MappedFile() {
   if (address_ != nullptr) ::munmap(address_, size_);
 }
 
-void MappedFile::let_pages_go() const { ::madvise(address_, size_, MADV_DONTNEED); }
-
 TemporaryFolder::TemporaryFolder() {
   std::string pattern = std::filesystem::temp_directory_path() / "grappe-XXXXXX";
   if (::mkdtemp(pattern.data()) == nullptr) raise_file_error("create", pattern);
@@ -207,6 +250,17 @@ TemporaryFolder::TemporaryFolder() {
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
+}
+
+// A listing is fresh where a lookup is cached. NFS keeps a lookup for a minute at most.
+bool is_there(const Path& path) {
+  constexpr int kMostLooks = 700;
+  for (int look = 0; look < kMostLooks; ++look) {
+    if (std::filesystem::exists(std::filesystem::symlink_status(path))) return true;
+    if (std::ranges::count(entries_of(path.parent_path()), path) == 0) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  return false;
 }
 
 std::string read_file(const Path& path, int64_t max_bytes) {
@@ -225,19 +279,44 @@ void write_file_atomically(const Path& path, std::string_view contents) {
   out.commit();
 }
 
+Path partial_name(const Path& path) {
+  return fmt::format("{}.{}.partial", path.string(), random_hex(4));
+}
+
+std::vector<Path> partial_files(const Path& path) {
+  std::vector<Path> found = entries_of(path.parent_path());
+  std::erase_if(found, [&](const Path& entry) {
+    return entry.extension() != ".partial" || entry.stem().stem() != path.filename();
+  });
+  return found;
+}
+
 void remove_partial_files(const Path& path) {
-  for (const auto& entry : std::filesystem::directory_iterator(path.parent_path())) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(path.filename().string() + ".") && name.ends_with(".partial")) {
-      std::filesystem::remove(entry);
-    }
-  }
+  std::error_code ignored;
+  for (const Path& partial : partial_files(path)) std::filesystem::remove(partial, ignored);
 }
 
 void make_folders(const Path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error) raise_file_error("create the folder", path, error.value());
+}
+
+void make_folder(const Path& path) {
+  if (::mkdir(path.c_str(), 0777) != 0 && errno != EEXIST)
+    raise_file_error("create the folder", path);
+}
+
+void make_private_folder(const Path& path) {
+  make_folders(std::filesystem::absolute(path).parent_path());
+  struct stat status {};
+  if ((::mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
+      ::stat(path.c_str(), &status) != 0)
+    raise_file_error("create the folder", path);
+  if (status.st_uid != ::geteuid() && status.st_uid != owner_of_new_files(path))
+    reject("{} belongs to the user with the id {}", path.string(), status.st_uid);
+  if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0 && ::chmod(path.c_str(), S_IRWXU) != 0)
+    raise_file_error("protect", path);
 }
 
 void rename_durably(const Path& from, const Path& to) {

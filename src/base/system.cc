@@ -88,6 +88,11 @@ double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+int64_t start_of_today() {
+  const auto today = std::chrono::floor<std::chrono::days>(std::chrono::system_clock::now());
+  return std::chrono::system_clock::to_time_t(today);
+}
+
 std::string random_hex(int bytes) {
   std::vector<uint8_t> values(bytes);
   if (::getentropy(values.data(), values.size()) != 0) fail("the system gives no random numbers");

@@ -13,6 +13,8 @@ std::string environment(const char* name);
 
 std::string host_name();
 double unix_seconds();
+// In Unix seconds, by UTC.
+int64_t start_of_today();
 // From the kernel's generator: fit for secrets.
 std::string random_hex(int bytes);
 

@@ -19,7 +19,7 @@ ExitCode eval(const InferenceArguments& inference_arguments, const EvalArguments
       inference.run()
           ? inference.run()->evaluation_defaults()
           : DataSection{.seq_len = std::min(DataSection().seq_len, model.config.max_positions),
-                        .template_time = static_cast<int64_t>(unix_seconds()) / 86'400 * 86'400};
+                        .template_time = start_of_today()};
   if (!arguments.data.empty()) {
     data.eval.clear();
     for (const std::string& path : arguments.data) data.eval.push_back({{path}});

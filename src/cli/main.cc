@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
@@ -11,7 +12,7 @@ namespace grappe::cli {
 namespace {
 
 ExitCode report(std::string_view message, ExitCode code) {
-  note("error: {}", message);
+  write_note(fmt::format("error: {}", message), std::chrono::seconds(30));
   return code;
 }
 
@@ -19,6 +20,11 @@ ExitCode run(int argc, char** argv) {
   // A closed socket or a file-size limit should be an error with a message, not a silent end.
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
+  // The first process of a container gets no signal that it does not handle.
+  if (::getpid() == 1) {
+    for (const int signal : {SIGTERM, SIGINT})
+      (void)std::signal(signal, [](int number) { ::_exit(128 + number); });
+  }
   // Each further heap would reserve 64 MB of a capped address space, and steps do not allocate.
   ::mallopt(M_ARENA_MAX, 1);
   // A worker has a socket for each peer, and the usual soft limit is 1,024.
@@ -30,6 +36,8 @@ ExitCode run(int argc, char** argv) {
     return run_command_line(argc, argv);
   } catch (const InputError& error) {
     return report(error.what(), ExitCode::bad_input);
+  } catch (const UnfitError& error) {
+    return report(error.what(), ExitCode::unfit);
   } catch (const std::filesystem::filesystem_error& error) {
     const bool is_denied = error.code() == std::errc::permission_denied;
     return report(fmt::format("{}: {}", error.path1().string(), error.code().message()),

@@ -74,6 +74,18 @@ std::string status_text(const Json& status, const std::string& trends, size_t mo
       "step     {}{}{}\n", to_text(status["step"]),
       status["steps"].is_null() ? "" : " of " + to_text(status["steps"]),
       status["step_age_s"].is_null() ? "" : ", " + format_duration(status["step_age_s"]) + " ago");
+  if (status["checkpoint_age_s"].is_number()) {
+    text += fmt::format("saved    step {}, {} ago\n", to_text(status["checkpoint_step"]),
+                        format_duration(status["checkpoint_age_s"]));
+  } else if (status["step"] > 0) {
+    text += "saved    no step\n";
+  }
+  for (const Json& outage : status["outages"]) {
+    text += fmt::format("outage   for {}, on {}: {}\n", format_duration(outage["seconds"]),
+                        outage["machines"] == 1 ? outage["hosts"][0].get<std::string>()
+                                                : count_of(outage["machines"], "machine"),
+                        outage["reason"].get<std::string>());
+  }
   if (status["loss"].is_number()) {
     text += fmt::format("loss     {:.4f}, at {} tokens/s{}\n", status["loss"].get<double>(),
                         format_count(member_or(status, "tokens_per_s", 0.0)),

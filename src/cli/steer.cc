@@ -16,13 +16,13 @@ namespace {
 // "is training", "has failed: WHY".
 std::string condition_of(const Json& status) {
   const std::string state = status["state"];
-  const std::string reason = status["reason"];
+  const std::string reason = (status["outages"].empty() ? status : status["outages"][0])["reason"];
   const char* verb = state == "interrupted" ? "was" : is_live(status) ? "is" : "has";
   return fmt::format("{} {}{}", verb, state, reason.empty() ? "" : ": " + reason);
 }
 
 Json require_live(const RunDirectory& run) {
-  Json status = read_status(run);
+  Json status = confirm_status(run);
   if (!is_live(status)) {
     if (status_with_jobs(run)["state"] == "queued")
       reject("{} is not live yet: its job is queued", run.path().string());
@@ -39,7 +39,9 @@ Json ask_until(const RunDirectory& run, const OwnerRequest& request,
   Json status;
   StatusLine line;
   ControlFolder(run).ask(request, [&] {
-    status = read_status(run);
+    // A directory that is away for a moment must not pass for the run's end.
+    if (!run.exists() || try_read_status(run).is_null()) return false;
+    status = confirm_status(run);
     if (line.due()) line.show(fmt::format("waiting: the run {}", condition_of(status)));
     return !is_live(status) || is_done(status);
   });
@@ -62,8 +64,8 @@ void scale_job(const RunDirectory& run, const JobRecord& job, int workers) {
            count_of(job.min_nodes, "pod"));
   k8s::scale(job, pods);
   StatusLine line;
-  for (Json status = read_status(run); is_live(status) && std::ssize(status["machines"]) != pods;
-       status = read_status(run)) {
+  for (Json status = confirm_status(run); is_live(status) && std::ssize(status["machines"]) != pods;
+       status = confirm_status(run)) {
     if (line.due())
       line.show(fmt::format("waiting: the run has {} of {} pods", status["machines"].size(), pods));
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
@@ -85,7 +87,7 @@ ExitCode trace(const SteerArguments& arguments) {
   }
   StatusLine line;
   const std::optional<int64_t> step = ControlFolder(run).ask_for_trace(wanted, [&] {
-    status = read_status(run);
+    status = confirm_status(run);
     if (line.due())
       line.show(fmt::format("waiting: the run is at step {}", to_text(status["step"])));
     return is_live(status);
@@ -153,7 +155,7 @@ ExitCode stop(const SteerArguments& arguments) {
   const RunDirectory run = require_run(arguments.run_dir, arguments.overrides);
   const std::optional<JobRecord> job = JobRecord::read(run);
   if (job) set_stopped_by_owner(run);
-  Json status = read_status(run);
+  Json status = confirm_status(run);
   if (is_live(status))
     status = ask_until(run, {OwnerRequest::Kind::stop}, [](const Json& /*now*/) { return false; });
   if (const JobState state = job ? state_of(*job, run) : JobState::gone;

@@ -37,10 +37,10 @@ bool try_to_enter(EtcdStore& store, PeerClient& peers, const Member& self, bool 
     if (has_leader) peers.greet(run.leader_address, self.address);
   } catch (const PeerError& error) {
     if (!is_last_try) return false;
-    fail(
+    throw UnfitError(fmt::format(
         "this machine ({}) and the leader, {} ({}), cannot reach each other: {}. Set "
         "cluster.interface, on either, to one that the other can reach, or open the firewall",
-        self.address, run.leader_host, run.leader_address, error.what());
+        self.address, run.leader_host, run.leader_address, error.what()));
   }
   return store.join();
 }

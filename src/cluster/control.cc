@@ -17,16 +17,17 @@ constexpr int kSecretBytes = 24;
 constexpr int64_t kMaxRequestFileBytes = 10'000;
 constexpr double kAskAgainSeconds = 1;
 
-std::optional<OwnerRequest> read_request(const Path& path) {
+std::optional<OwnerRequest> read_request(const Path& path, const std::string& claim) {
   try {
     const Json json = parse_json(read_file(path, kMaxRequestFileBytes), "a request");
+    if (json.at("claim") != claim) return std::nullopt;
     return OwnerRequest{json.at("kind"), json.at("workers"), json.at("host"), json.at("budget_w")};
   } catch (const std::exception&) {
     return std::nullopt;  // withdrawn
   }
 }
 
-// A request for a trace is an empty file, STEP-ID.trace.
+// A request for a trace is a file STEP-ID.trace, which holds the id of the claim.
 std::map<Path, int64_t> trace_requests(const Path& folder) {
   std::map<Path, int64_t> requests;
   for (const Path& path : entries_of(folder)) {
@@ -64,15 +65,15 @@ void ControlFolder::require_owner() const {
 
 ControlFolder::Keys ControlFolder::open() const {
   require_owner();
-  if (!std::filesystem::exists(path_ / "secret")) {
+  if (!is_there(path_) || !is_there(path_ / "secret")) {
     // A folder replaces only an empty one, so of machines that start together the first wins.
     const Path draft = Path(path_) += "." + random_hex(4);
-    make_folders(draft);
-    std::filesystem::permissions(draft, std::filesystem::perms::owner_all);
+    make_private_folder(draft);
     write_file_atomically(draft / "secret", random_hex(kSecretBytes));
     std::error_code lost;
     std::filesystem::rename(draft, path_, lost);
     std::filesystem::remove_all(draft);
+    if (lost) is_there(path_);  // waits until this machine sees the other's
   }
   std::filesystem::permissions(path_, std::filesystem::perms::owner_all);
   const std::string text = read_file(path_ / "secret", kMaxRequestFileBytes);
@@ -81,21 +82,16 @@ ControlFolder::Keys ControlFolder::open() const {
   return {text.substr(0, kIdLetters), text.substr(kIdLetters)};
 }
 
-void ControlFolder::serve(const std::function<std::string(const OwnerRequest&)>& decide) const {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(path_, ignored)) {
-    Path path = entry.path();
+std::vector<ControlFolder::Request> ControlFolder::take_requests() const {
+  std::vector<Request> requests;
+  for (Path path : entries_of(path_)) {
     if (path.extension() != ".request") continue;
-    const std::optional<OwnerRequest> request =
-        directory_.predates_claim(path) ? std::nullopt : read_request(path);
-    std::filesystem::remove(path, ignored);
-    const std::string refusal = request ? decide(*request) : "";
-    try {
-      if (!refusal.empty()) write_file_atomically(path.replace_extension(".refusal"), refusal);
-    } catch (const std::exception& error) {
-      note("warning: {}", error.what());
-    }
+    const std::optional<OwnerRequest> wish = read_request(path, directory_.claim_id());
+    std::error_code stays;
+    std::filesystem::remove(path, stays);
+    if (wish) requests.push_back({*wish, path.replace_extension(".refusal")});
   }
+  return requests;
 }
 
 void ControlFolder::ask(const OwnerRequest& request, const std::function<bool()>& is_done) const {
@@ -103,18 +99,25 @@ void ControlFolder::ask(const OwnerRequest& request, const std::function<bool()>
   const Path file = path_ / (random_hex(8) + ".request");
   const Path refusal = Path(file).replace_extension(".refusal");
   const Withdrawal withdrawal(file, refusal);
+  bool has_warned = false;
   for (std::optional<Stopwatch> since_asked; !is_done();
        std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
-    if (std::filesystem::exists(refusal)) throw InputError(read_file(refusal, kMaxJsonBytes));
+    if (is_there(refusal)) throw InputError(read_file(refusal, kMaxJsonBytes));
     if ((since_asked && since_asked->seconds() < kAskAgainSeconds) ||
         !std::filesystem::exists(path_))
       continue;
     require_owner();
-    write_file_atomically(file, to_text({{"kind", request.kind},
-                                         {"workers", request.workers},
-                                         {"host", request.host},
-                                         {"budget_w", request.budget_w}}));
     since_asked.emplace();
+    try {
+      write_file_atomically(file, to_text({{"kind", request.kind},
+                                           {"workers", request.workers},
+                                           {"host", request.host},
+                                           {"budget_w", request.budget_w},
+                                           {"claim", directory_.claim_id()}}));
+    } catch (const std::exception& error) {
+      if (!is_storage_error(error)) throw;
+      if (!std::exchange(has_warned, true)) note("warning: {}; trying again", error.what());
+    }
   }
 }
 
@@ -124,11 +127,11 @@ std::optional<int64_t> ControlFolder::ask_for_trace(int64_t step,
   const Path file = path_ / fmt::format("{}-{}.trace", step, random_hex(8));
   const Path answer = Path(file).replace_extension(".traced");
   const Withdrawal withdrawal(file, answer);
-  write_file_atomically(file, "");
+  write_file_atomically(file, directory_.claim_id());
   for (bool is_last_look = false; !is_last_look;
        std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
     is_last_look = !goes_on();
-    if (const auto traced = parse_integer(first_line(answer))) return traced;
+    if (is_there(answer)) return parse_integer(first_line(answer));
   }
   return std::nullopt;
 }
@@ -137,7 +140,7 @@ std::vector<int64_t> ControlFolder::wanted_traces() const {
   std::vector<int64_t> steps;
   for (const auto& [path, step] : trace_requests(path_)) {
     std::error_code withdrawn;
-    if (directory_.predates_claim(path)) {
+    if (first_line(path) != directory_.claim_id()) {
       std::filesystem::remove(path, withdrawn);
     } else {
       steps.push_back(step);

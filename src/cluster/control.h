@@ -21,8 +21,12 @@ class ControlFolder {
   const Path& path() const { return path_; }
   // For an agent that has claimed the directory. Makes the folder where it is missing.
   Keys open() const;
-  // For the leader. `decide` returns why a request is refused, or nothing.
-  void serve(const std::function<std::string(const OwnerRequest&)>& decide) const;
+  struct Request {
+    OwnerRequest wish;
+    Path refusal_file;  // into which the leader may write why not
+  };
+  // For the leader. It takes them away.
+  std::vector<Request> take_requests() const;
 
   // Asks again and again until `is_done`. Rejects a request that is refused, or is not the owner's.
   void ask(const OwnerRequest& request, const std::function<bool()>& is_done) const;

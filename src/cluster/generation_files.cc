@@ -31,8 +31,8 @@ void try_to_write(const Fence& fence, const char* name, const Json& value) {
 }  // namespace
 
 void write_roster(const Fence& fence, const Roster& roster) {
-  fence.write(fence.folder() / kRosterFile, encode(roster));
   if (!roster.plan.empty()) fence.write(fence.folder() / kSeatingFile, encode(roster));
+  fence.write(fence.folder() / kRosterFile, encode(roster));
 }
 
 std::optional<Roster> read_last_seating(const Fence& fence) {

@@ -7,7 +7,7 @@
 #include "cluster/process/agent_link.h"
 #include "cluster/process/child.h"
 #include "cluster/shared_board.h"
-#include "comm/gloo/gloo_transport.h"
+#include "comm/tcp/tcp_transport.h"
 
 namespace grappe {
 namespace {
@@ -27,7 +27,7 @@ int work_as(int rank, const Hardware& hardware, SharedBoard& board, const Work& 
   };
   try {
     if (hardware.workers > 1) hardware.prepare_for_peers();
-    const std::unique_ptr<Transport> host = make_gloo_transport(board);
+    const std::unique_ptr<Transport> host = make_tcp_transport(board);
     const std::unique_ptr<Transport> own =
         hardware.make_transport ? hardware.make_transport(board) : nullptr;
     work({rank, *hardware.backend, *host, own ? *own : *host, [] { return false; }, leave_together,

@@ -8,15 +8,31 @@
 #include "cluster/peers/peer_server.h"
 #include "cluster/process/worker_main.h"
 #include "cluster/show/page_server.h"
+#include "cluster/status.h"
 
 namespace grappe {
+namespace {
+
+// Without a store there is no other machine to try, and the user must mend this one.
+template <class Make>
+auto of_this_machine(const RunConfig& config, const Make& make) {
+  try {
+    return make();
+  } catch (const InputError& error) {
+    if (config.cluster.store.endpoints.empty()) throw;
+    throw UnfitError(error.what());
+  }
+}
+
+}  // namespace
+
 ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
   const ClusterSection& cluster = config.cluster;
   const bool is_alone = cluster.store.endpoints.empty();
-  const Hardware hardware = choose_hardware(config.run, workers);
+  const Hardware hardware = of_this_machine(config, [&] { return choose_hardware(config.run, workers); });
   check_power_settings(config.power, hardware);
   check_listen_address(config.observe.listen);
-  DevicePool pool(config, hardware);
+  DevicePool pool = of_this_machine(config, [&] { return DevicePool(config, hardware); });
   TrainingInputs inputs(config);
   check_for_any_size(config, inputs.workload());
   std::optional<Planner> planner;
@@ -29,6 +45,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
     EtcdClient client(cluster);
     interface = reach_store(client, cluster);
   }
+  require_no_other_run(RunDirectory(config.run.dir), key_prefix(config));
   const TrainingRun run = open_run(inputs, key_prefix(config), plan);
   const ControlFolder::Keys keys = ControlFolder(run.directory).open();
   announce(run, inputs);
@@ -44,7 +61,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
   Warden warden(config, hardware, *gauges);
   Vault vault;
   const PeerServer server(keys.secret, interface, vault, peers);
-  const PageServer page(config, run.directory, server.address());
+  PageServer page(config, run.directory, server.address());
   if (!page.url().empty()) note("page: {}", page.url());
   const Member self{.id = random_hex(8),
                     .host = host_name(),
@@ -63,9 +80,10 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
       return ExitCode::stopped;
     store = std::move(etcd);
   }
-  LocalCrew crew(run, self.id, interface, nursery, vault, pool, warden);
+  StorageWatch storage(run.directory, cluster.timeout_s);
+  LocalCrew crew(run, self.id, interface, nursery, vault, pool, warden, storage);
   RunOffice office(run, hardware, *planner);
-  return run_agent(run, signals, self, *store, crew, office);
+  return run_agent({run, signals, *store, crew, office, storage, peers, vault, page}, self);
 }
 
 }  // namespace grappe

@@ -9,40 +9,56 @@
 
 namespace grappe {
 
-// What fails because the folder has been taken away is no fault of this machine.
+// What fails because the folder has been taken, or is away, must not pass for damage.
 template <class Work>
 auto RunOffice::fenced(const Work& work) {
   try {
     return work();
   } catch (const std::exception&) {
-    if (!fence_->is_held()) throw Superseded{fence_->holder()};
+    if (const int64_t holder = fence_->holder(); holder > fence_->generation())
+      throw Superseded{holder};
+    run_.directory.require_there();
     throw;
   }
 }
 
-Office::Claim RunOffice::claim(int64_t generation) {
-  const RunDirectory& directory = run_.directory;
-  const Fence fence = directory.fence(generation);
+void RunOffice::take_fence(int64_t generation) {
+  const bool is_alone = run_.config.cluster.store.endpoints.empty();
+  const Fence fence = run_.directory.fence(generation);
+  run_.directory.require_there();
+  if (is_alone && fence_ && fence.holder() > tried_generation_) {
+    throw RunError(fmt::format("another run has taken over {}, where locks do not keep it out",
+                               run_.directory.path().string()));
+  }
+  tried_generation_ = generation;
   const std::optional<int64_t> before = fence.take();
   if (!before) throw Superseded{fence.holder()};
-  // Only a leader's machine writes the logs. This one has ended its own workers, and the lock shows
-  // that a run on one machine has no others.
-  const bool may_have_writers = !run_.config.cluster.store.endpoints.empty() && *before > 0 &&
-                                (!log_ || fence_->generation() != *before);
-  const bool is_first = !fence_;
+  // Only a leader's machine writes the logs, and this one has ended its own workers.
+  may_have_writers_ |= *before > 0 && (!fence_ || fence_->generation() != *before) &&
+                       (!is_alone || !run_.directory.is_claimed());
   fence_ = fence;
   log_.reset();
+}
+
+Office::Claim RunOffice::claim(int64_t generation) {
+  const RunDirectory& directory = run_.directory;
+  if (!fence_ || fence_->generation() != generation) take_fence(generation);
   return fenced([&] {
-    if (may_have_writers) {
-      fence.detach_writers(directory.metrics_file());
-      fence.detach_writers(directory.events_file());
+    fence_->secure();
+    if (may_have_writers_) {
+      fence_->detach_writers(directory.metrics_file());
+      fence_->detach_writers(directory.events_file());
+      may_have_writers_ = false;
     }
-    directory.checkpoints(generation).remove_unfinished();
-    if (is_first) directory.describe(run_.model_files, run_.evaluation_defaults, run_.settings);
-    log_.emplace(run_.open_log(generation));
+    if (!has_described_) run_.describe_in(directory);
+    has_described_ = true;
+    log_.emplace(open_log(directory, generation));
     log_->mend();
-    return Claim{read_roster(fence).value_or(Roster()),
-                 member_or<int64_t>(last_metrics(directory.metrics_file()), "step", 0)};
+    const Json last = last_metrics(directory.metrics_file());
+    Claim claim{read_roster(*fence_).value_or(Roster()), member_or<int64_t>(last, "step", 0),
+                member_or(last, "step_s", 0.0), directory.checkpoints().newest_step()};
+    fence_->check();  // what is away reads as empty
+    return claim;
   });
 }
 
@@ -50,12 +66,18 @@ int64_t RunOffice::saved_step(int64_t trusted_step) {
   return fenced([&]() -> int64_t {
     const CheckpointFolder folder = run_.directory.checkpoints(fence_->generation());
     const std::vector<int64_t> steps = folder.steps();
+    fence_->check();
     if (steps.empty()) return 0;
     if (steps.back() <= trusted_step) return steps.back();
 
     std::vector<std::pair<int64_t, std::string>> damage;
-    const std::optional<Checkpoint> newest = folder.open_newest(
-        [&](int64_t step, const std::string& why) { damage.emplace_back(step, why); });
+    const auto open_newest = [&] {
+      damage.clear();
+      return folder.open_newest(
+          [&](int64_t step, const std::string& why) { damage.emplace_back(step, why); });
+    };
+    std::optional<Checkpoint> newest = open_newest();
+    if (!damage.empty()) newest = open_newest();  // the storage may only have failed for a moment
     check_same(newest.value(), "model", run_.record["model"]);
     if (newest->step() != branch_step(run_.directory))
       check_same(*newest, "data", run_.record["data"]);
@@ -75,10 +97,9 @@ bool RunOffice::owes_last_evaluation() {
 
 void RunOffice::post(const Roster& roster) {
   fenced([&] {
+    if (roster.is_first) write_session(*fence_, {unix_seconds(), roster.step});
     write_roster(*fence_, roster);
-    if (!roster.is_first) return;
-    write_session(*fence_, {unix_seconds(), roster.step});
-    announce(roster);
+    if (roster.is_first) announce(roster);
   });
 }
 
@@ -120,7 +141,7 @@ void RunOffice::announce(const Roster& roster) {
                            Checkpoint::Depth::manifest);
   const Json& before = member(resumed.record(), "numerics");
   if (!layout.exact && member(before, "train.exact") != true) return;
-  for (const std::string& change : differences(before, Json::parse(roster.choices))) {
+  for (const std::string& change : differences(before, Json::parse(roster.directive.choices))) {
     note("warning: {}, so the bits will differ from those of an unbroken exact run", change);
     log_->add_event("exact_changed", {{"step", roster.step}, {"change", change}});
   }
@@ -137,7 +158,7 @@ void RunOffice::log_notice(const std::string& host, const Notice& notice) {
 }
 
 void RunOffice::log_last(std::string_view kind, const Json& details) {
-  if (log_) log_->add_last_event(kind, details);
+  if (log_) log_->add_event(kind, details);
 }
 
 }  // namespace grappe

@@ -30,12 +30,16 @@ class RunOffice : public Office {
  private:
   template <class Work>
   auto fenced(const Work& work);
+  void take_fence(int64_t generation);
   void announce(const Roster& roster);
 
   const TrainingRun& run_;
   const Hardware& hardware_;
   Planner& planner_;
   std::optional<Fence> fence_;
+  int64_t tried_generation_ = 0;
+  bool may_have_writers_ = false;
+  bool has_described_ = false;
   std::optional<RunLog> log_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/system.h"
 #include "base/text.h"
+#include "cluster/admission.h"
 #include "cluster/generation_files.h"
 #include "cluster/planner.h"
 #include "cluster/status.h"
@@ -69,6 +70,7 @@ Json describe_run(const StoreView& view, const Roster& roster, const RunConfig& 
           {"layout", roster.plan.empty() ? "" : decode_plan(roster.plan).layout.describe()},
           {"has_trained", directive.last_loaded > 0},
           {"host", host_name()},
+          {"cluster", key_prefix(config)},
           {"workers", workers},
           {"machines", machines}};
 }
@@ -76,9 +78,23 @@ Json describe_run(const StoreView& view, const Roster& roster, const RunConfig& 
 void write_status(const RunDirectory& directory, const Fence& fence, Json description) {
   const Session session = description["has_trained"] == true ? read_session(fence) : Session();
   description.erase("has_trained");
-  description.update(
-      {{"time", unix_seconds()}, {"began", session.began}, {"first_step", session.first_step}});
-  fence.write(directory.status_file(), to_text(description) + "\n");
+  description.update({{"time", unix_seconds()},
+                      {"began", session.began},
+                      {"first_step", session.first_step},
+                      {"claim", directory.claim_id()},
+                      {"has_lock", directory.is_claimed()}});
+  // The spaces keep room, so that it can still say that the disk is full.
+  constexpr size_t kSpareBytes = 3000;
+  std::string text = to_text(description) + "\n";
+  try {
+    fence.write(directory.status_file(), text + std::string(kSpareBytes, ' '));
+  } catch (const StorageFault&) {
+    fence.check();
+    File file(directory.status_file(), File::Mode::update);
+    if (std::ssize(text) > file.size()) throw;
+    text.resize(file.size(), ' ');
+    file.write(text);
+  }
 }
 
 }  // namespace grappe

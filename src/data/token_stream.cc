@@ -6,6 +6,7 @@
 #include "base/console.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "data/cache_folder.h"
 #include "data/read/file_kind.h"
 #include "data/read/npy.h"
 
@@ -13,8 +14,8 @@ namespace grappe {
 
 namespace {
 
-constexpr size_t kMostKeptMappings = 4096;
-constexpr size_t kScanBlock = 65536;  // ids; whoever reads as many will not soon read them again
+constexpr size_t kMostOpenFiles = 256;
+constexpr int64_t kBlockIds = 16384;
 
 Path index_of(const Path& file) {
   return Path(file).replace_extension(file.extension() == ".BIN" ? ".IDX" : ".idx");
@@ -27,50 +28,57 @@ struct TokenStream::Summary {
   uint64_t largest = 0;  // as unsigned, so a negative id is the largest of all
   int64_t largest_at = 0;
 
-  static std::optional<Summary> load(const Path& record) {
+  static Path file_for(const std::string& stamps) {
+    return private_folder(cache_folder(), "summaries") / (to_hex(hash_of(stamps)) + ".json");
+  }
+
+  static std::optional<Summary> load(const std::string& stamps) {
     try {
-      const Json json = read_json_object(record);
+      const Json json = read_json_object(file_for(stamps));
       return Summary{json.at("hash"), json.at("largest"), json.at("largest_at")};
     } catch (const std::exception&) {
       return std::nullopt;
     }
   }
 
-  void save(const Path& record, const std::string& label) const {
+  void save(const std::string& stamps, const std::string& label) const {
     try {
-      make_folders(record.parent_path());
-      write_json_file(record, {{"hash", hash}, {"largest", largest}, {"largest_at", largest_at}});
+      write_json_file(file_for(stamps), {{"hash", hash}, {"largest", largest}, {"largest_at", largest_at}});
     } catch (const std::exception& error) {
       note("{} will be checked again at each start: {}", label, error.what());
     }
   }
 };
 
-std::shared_ptr<const TokenStream::Mapping> TokenStream::Segment::open() const {
-  if (kept) return kept;
-  MappedFile file(path);
-  std::optional<MappedFile> index;
-  if (format == Format::megatron) index.emplace(index_of(path));
-  const IdArray ids = format == Format::npy ? npy_ids(file.text(), path.native())
-                      : format == Format::llmc
-                          ? llmc_ids(file.text(), path.native())
-                          : megatron_ids(file.text(), index->text(), path.native());
-  if (!range.empty() && ids.size() != range.size())
-    reject("{} has changed since the run began", path.string());
-  return std::make_shared<Mapping>(Mapping{std::move(file), std::move(index), ids});
+void TokenStream::Segment::read(int64_t first, std::span<int64_t> out) const {
+  const std::string bytes =
+      file->read_text_at(first_byte + (first - range.begin) * width, std::ssize(out) * width);
+  IdArray(bytes, width, is_signed).read(0, out);
+}
+
+std::shared_ptr<const CheckedFile> TokenStream::open(const Path& path,
+                                                     std::optional<uint64_t> checksum) const {
+  return std::make_shared<CheckedFile>(path, checksum, segments_.size() < kMostOpenFiles);
 }
 
 void TokenStream::add_file(const Path& path) {
-  const Format format = corpus_format(path) == CorpusFormat::npy  ? Format::npy
-                        : std::filesystem::exists(index_of(path)) ? Format::megatron
-                                                                  : Format::llmc;
-  Segment segment{path, format};
-  segment.kept = segment.open();
-  append(std::move(segment));
+  const bool is_npy = corpus_format(path) == CorpusFormat::npy;
+  const bool has_index = !is_npy && std::filesystem::exists(index_of(path));
+  Segment segment{open(path), has_index ? open(index_of(path)) : nullptr, !is_npy && !has_index};
+  const std::string stamps = file_stamp(path) + (has_index ? file_stamp(index_of(path)) : "");
+
+  // Only for its header: a mapped file that is cut short kills whoever reads it.
+  const MappedFile file(path);
+  const IdArray ids =
+      is_npy      ? npy_ids(file.text(), path.native())
+      : has_index ? megatron_ids(file.text(), MappedFile(index_of(path)).text(), path.native())
+                  : llmc_ids(file.text(), path.native());
+  segment.first_byte = ids.bytes().data() - file.text().data();
+  segment.width = ids.width();
+  segment.is_signed = ids.is_signed();
+  append(std::move(segment), ids.size());
   files_.push_back(segments_.back().range);
-  check(segments_.size() - 1,
-        file_stamp(path) + (format == Format::megatron ? file_stamp(index_of(path)) : ""), path);
-  if (segments_.size() > kMostKeptMappings) segments_.back().kept.reset();
+  check(segments_.size() - 1, stamps, path);
 }
 
 // They count as one part of the fingerprint, wherever the cache has cut them.
@@ -82,18 +90,15 @@ void TokenStream::add_cached(std::span<const CachedIds> entries, const std::stri
       files_.push_back({begin, begin + size});
       begin += size;
     }
-    MappedFile file(entry.path);
-    const IdArray ids(file.text(), entry.width, false);
-    append({.path = entry.path,
-            .format = Format::cached,
-            .kept = std::make_shared<Mapping>(Mapping{std::move(file), std::nullopt, ids})});
+    append({.file = open(entry.path, entry.checksum), .width = entry.width},
+           entry.bytes / entry.width);
     stamps += file_stamp(entry.path);
   }
   check(segments_.size() - entries.size(), stamps, label);
 }
 
-void TokenStream::append(Segment segment) {
-  segment.range = {size_, size_ + segment.kept->ids.size()};
+void TokenStream::append(Segment segment, int64_t ids) {
+  segment.range = {size_, size_ + ids};
   size_ = segment.range.end;
   segments_.push_back(std::move(segment));
 }
@@ -103,13 +108,13 @@ TokenStream::Summary TokenStream::scan(size_t first_segment, const std::string& 
   Summary summary;
   Hasher hasher;
   StatusLine status;
-  std::vector<int64_t> buffer(16384);
+  std::vector<int64_t> buffer(kBlockIds);
   for (const Segment& segment : std::span(segments_).subspan(first_segment)) {
-    const IdArray& ids = segment.kept->ids;
-    for (int64_t first = 0; first < ids.size(); first += std::ssize(buffer)) {
-      const std::span chunk(buffer.data(), std::min(std::ssize(buffer), ids.size() - first));
-      const int64_t done = segment.range.begin - begin + first;
-      ids.read(first, chunk);
+    const Range range = segment.range;
+    for (int64_t first = range.begin; first < range.end; first += kBlockIds) {
+      const std::span chunk(buffer.data(), std::min(kBlockIds, range.end - first));
+      const int64_t done = first - begin;
+      segment.read(first, chunk);
       hasher.add(std::as_bytes(chunk));
       for (int64_t i = 0; i < std::ssize(chunk); ++i) {
         const auto id = static_cast<uint64_t>(chunk[i]);
@@ -117,7 +122,6 @@ TokenStream::Summary TokenStream::scan(size_t first_segment, const std::string& 
         summary.largest = id;
         summary.largest_at = done + i;
       }
-      if (first % (1 << 20) == 0) segment.kept->file.let_pages_go();
       if (status.due())
         status.show(fmt::format("checking {}: {}%", label, 100 * done / (size_ - begin)));
     }
@@ -130,10 +134,9 @@ TokenStream::Summary TokenStream::scan(size_t first_segment, const std::string& 
 void TokenStream::check(size_t first_segment, const std::string& stamps, const std::string& label) {
   constexpr int64_t kQuickToScan = 4'000'000;
   const bool is_large = size_ - segments_[first_segment].range.begin > kQuickToScan;
-  const Path record = cache_folder() / "summaries" / (to_hex(hash_of(stamps)) + ".json");
-  const std::optional<Summary> saved = is_large ? Summary::load(record) : std::nullopt;
+  const std::optional<Summary> saved = is_large ? Summary::load(stamps) : std::nullopt;
   const Summary summary = saved ? *saved : scan(first_segment, label);
-  if (is_large && !saved) summary.save(record, label);
+  if (is_large && !saved) summary.save(stamps, label);
   if (std::cmp_greater_equal(summary.largest, vocabulary_)) {
     reject(
         "{}: the token id {} at position {} is outside the model's vocabulary (vocab_size = {}). "
@@ -151,20 +154,14 @@ const TokenStream::Segment& TokenStream::segment_at(int64_t place) const {
 }
 
 void TokenStream::read(int64_t first, std::span<int32_t> out) const {
-  const bool is_scan = out.size() >= kScanBlock;
-  std::array<int64_t, 256> wide{};
+  std::vector<int64_t> wide;
   while (!out.empty()) {
     const Segment& segment = segment_at(first);
-    const std::shared_ptr<const Mapping> mapping = segment.open();
-    while (!out.empty() && first < segment.range.end) {
-      const int64_t count =
-          std::min({std::ssize(out), std::ssize(wide), segment.range.end - first});
-      mapping->ids.read(first - segment.range.begin, std::span(wide).first(count));
-      std::copy_n(wide.begin(), count, out.begin());
-      out = out.subspan(count);
-      first += count;
-    }
-    if (is_scan) mapping->file.let_pages_go();
+    wide.resize(std::min({std::ssize(out), kBlockIds, segment.range.end - first}));
+    segment.read(first, wide);
+    std::ranges::copy(wide, out.begin());
+    out = out.subspan(wide.size());
+    first += std::ssize(wide);
   }
 }
 
@@ -178,7 +175,7 @@ std::vector<int64_t> TokenStream::document_starts(Range range, const Delimiters&
     ids.resize(part.end - from);
     read(from, ids);
     const bool has_begin_ids =
-        segment.format == Format::llmc && delimiters.begin_id != delimiters.end_id;
+        segment.is_llmc && delimiters.begin_id != delimiters.end_id;
     for (int64_t place = first; place < part.end; ++place) {
       const int32_t id = ids[place - from];
       const bool starts_one = delimiters.are_marked
@@ -187,11 +184,10 @@ std::vector<int64_t> TokenStream::document_starts(Range range, const Delimiters&
                                         (has_begin_ids && id == delimiters.begin_id);
       if (starts_one) starts.push_back(place);
     }
-    if (segment.format == Format::megatron) {
-      const std::shared_ptr<const Mapping> mapping = segment.open();
+    if (segment.index) {
       const int64_t offset = segment.range.begin;
       for (const int64_t start :
-           megatron_document_starts(mapping->index->text(), part.shifted(-offset)))
+           megatron_document_starts(*segment.index, part.shifted(-offset)))
         starts.push_back(start + offset);
     }
     first = part.end;

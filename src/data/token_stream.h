@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/checked_file.h"
 #include "data/read/id_array.h"
 #include "data/token_cache.h"
 
@@ -18,7 +19,7 @@ struct Delimiters {
   bool are_marked = false;            // records with answers
 };
 
-// The ids of several files as one array, mapped into memory.
+// The ids of several files as one array.
 class TokenStream {
  public:
   // Every id that is added must lie below `vocabulary`.
@@ -42,27 +43,24 @@ class TokenStream {
   std::vector<int64_t> document_starts(Range range, const Delimiters& delimiters) const;
 
  private:
-  enum class Format { cached, npy, llmc, megatron };
-
-  struct Mapping {
-    MappedFile file;
-    std::optional<MappedFile> index;
-    IdArray ids;
-  };
-
   struct Segment {
-    Path path;
-    Format format;
+    std::shared_ptr<const CheckedFile> file;
+    std::shared_ptr<const CheckedFile> index{};  // Megatron's
+    bool is_llmc = false;
+    int64_t first_byte = 0;
+    int width = 0;
+    bool is_signed = false;
     Range range{};
-    std::shared_ptr<const Mapping> kept{};  // or null: a process may have only so many mappings
 
-    std::shared_ptr<const Mapping> open() const;
+    // From a place in the stream on.
+    void read(int64_t first, std::span<int64_t> out) const;
   };
-
   struct Summary;
 
   const Segment& segment_at(int64_t place) const;
-  void append(Segment segment);
+  std::shared_ptr<const CheckedFile> open(const Path& path,
+                                          std::optional<uint64_t> checksum = {}) const;
+  void append(Segment segment, int64_t ids);
   Summary scan(size_t first_segment, const std::string& label) const;
   void check(size_t first_segment, const std::string& stamps, const std::string& label);
 

@@ -43,13 +43,14 @@ std::vector<SickDevice> Quarantine::list() const {
 
 bool Quarantine::holds(const SickDevice& device) const {
   std::error_code unreadable;
-  return std::filesystem::exists(path_of(device), unreadable) || unreadable;
+  return std::filesystem::exists(path_of(device), unreadable) || unreadable ||
+         !std::filesystem::exists(folder_, unreadable);  // the run directory is away
 }
 
 void Quarantine::add(const SickDevice& device) const {
   Json json = to_json(device);
   json["format_version"] = kQuarantineVersion;
-  make_folders(folder_);
+  make_folder(folder_);
   write_json_file(path_of(device), json);
 }
 

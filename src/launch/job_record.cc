@@ -1,5 +1,7 @@
 #include "launch/job_record.h"
 
+#include <fstream>
+
 #include "base/system.h"
 
 namespace grappe {
@@ -51,12 +53,15 @@ void begin_submission(const RunDirectory& directory) {
 }
 
 void set_job_failure(const RunDirectory& directory, const std::string& reason) {
-  write_file_atomically(failure_file(directory), reason);
+  write_file_atomically(failure_file(directory), directory.claim_id() + "\n" + reason);
 }
 
 std::string job_failure(const RunDirectory& directory) {
-  const Path path = failure_file(directory);
-  return std::filesystem::exists(path) && !directory.predates_claim(path) ? first_line(path) : "";
+  std::ifstream file(failure_file(directory));
+  std::string claim;
+  std::string reason;
+  std::getline(std::getline(file, claim), reason);
+  return claim == directory.claim_id() ? reason : "";
 }
 
 void set_stopped_by_owner(const RunDirectory& directory) {

@@ -66,7 +66,7 @@ void cancel(const JobRecord& record, const RunDirectory& directory) {
 }
 
 Json status_with_jobs(const RunDirectory& directory, History* history) {
-  Json status = read_status(directory, history);
+  Json status = confirm_status(directory, history);
   status["jobs"] = Json::array();
   const std::optional<JobRecord> record = JobRecord::read(directory);
   if (!record) return status;
@@ -77,7 +77,7 @@ Json status_with_jobs(const RunDirectory& directory, History* history) {
   }
   // Submitting claims the directory, so only an end since then is of this job.
   const bool has_ended = (status["state"] == "finished" || status["state"] == "failed") &&
-                         !directory.predates_claim(directory.status_file());
+                         is_status_of_claim(directory);
   if (const std::string failure = job_failure(directory);
       !is_live(status) && !has_ended && !failure.empty()) {
     status["state"] = "failed";

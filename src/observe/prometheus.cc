@@ -65,6 +65,7 @@ void expose_run(const Json& overview, Exposition& out) {
           member(overview.at("last_checkpoint"), "step"));
   out.add("checkpoint_timestamp_seconds", "When it was written.",
           member(overview.at("last_checkpoint"), "time"));
+  out.add("checkpoint_age_seconds", "Since then.", status.at("checkpoint_age_s"));
   out.add("workers", "That train now.", status.at("workers").size());
   out.add("machines", "With spares.", status.at("machines").size());
   out.add("quarantined_devices", "That are kept out of the run.", status.at("quarantine").size());
@@ -74,7 +75,7 @@ void expose_run(const Json& overview, Exposition& out) {
   // From 0, or the first of a kind would be no increase.
   Json counts = {{"failure", 0},    {"recovery", 0},   {"corruption", 0},
                  {"spike", 0},      {"non_finite", 0}, {"straggler", 0},
-                 {"quarantine", 0}, {"over_limit", 0}, {"damaged_checkpoint", 0}};
+                 {"quarantine", 0}, {"over_limit", 0}, {"damaged_checkpoint", 0}, {"outage", 0}};
   counts.update(overview.at("event_counts"));
   for (const auto& [kind, count] : counts.items())
     out.add("events_total", "In events.jsonl.", count, {{"kind", kind}});
@@ -103,12 +104,16 @@ void expose_worker(const Json& worker, Exposition& out) {
 }  // namespace
 
 std::string prometheus_text(const Json& overview, const std::string& host,
-                            const std::string& address, bool leads) {
+                            const std::string& address, bool leads, const Problems& problems) {
   Exposition out(overview.at("name"));
   out.add("agent_leads", "1 on the leader's machine, and 0 on the others.", leads,
           {{"host", host}});
-  if (leads) expose_run(overview, out);
-  for (const Json& worker : overview.at("status").at("workers")) {
+  for (size_t kind = 0; kind < kOutageNames.size(); ++kind) {
+    out.add("outage", "1 while this machine cannot use or write that.",
+            problems.contains(static_cast<Outage>(kind)), {{"host", host}, {"of", kOutageNames.at(kind)}});
+  }
+  if (leads && overview.contains("last_step")) expose_run(overview, out);
+  for (const Json& worker : member(member(overview, "status"), "workers")) {
     if (worker.at("address") == address) expose_worker(worker, out);
   }
   return out.text();

@@ -3,7 +3,6 @@
 #include <array>
 #include <functional>
 
-#include "base/console.h"
 #include "base/system.h"
 
 namespace grappe {
@@ -45,6 +44,15 @@ Line find_last(const File& file, const std::function<bool(const Json&)>& matches
 
 bool any_record(const Json& /*record*/) { return true; }
 
+bool is_step(const Json& record) {
+  constexpr std::array kNumbers = {"loss", "grad_norm", "lr",    "step_s",          "tokens_per_s",
+                                   "time", "mfu",       "watts", "joules_per_token"};
+  return member(record, "step").is_number_unsigned() &&
+         std::ranges::all_of(kNumbers, [&](const char* key) {
+           return member(record, key).is_number() || member(record, key).is_null();
+         });
+}
+
 void trim_to_last(File& file, const std::function<bool(const Json&)>& keeps) {
   const int64_t size = file.size();  // first, since a worker may add a line meanwhile
   const int64_t end = find_last(file, keeps).end;
@@ -54,30 +62,30 @@ void trim_to_last(File& file, const std::function<bool(const Json&)>& keeps) {
 }  // namespace
 
 void RunLog::mend() {
-  trim_to_last(metrics_, any_record);
-  trim_to_last(events_, any_record);
+  trim_to_last(metrics_->file(), is_step);
+  trim_to_last(events_->file(), any_record);
 }
 
 void RunLog::roll_back(int64_t last_step) {
-  trim_to_last(metrics_, [&](const Json& record) { return member(record, "step") <= last_step; });
+  trim_to_last(metrics_->file(), [&](const Json& record) { return is_step(record) && record["step"] <= last_step; });
 }
 
 bool RunLog::has_event(std::string_view kind, int64_t step) const {
   int left = 100;
   const Line last = find_last(
-      events_, [&](const Json& event) { return --left == 0 || member(event, "kind") == kind; });
+      events_->file(), [&](const Json& event) { return --left == 0 || member(event, "kind") == kind; });
   return member(last.record, "kind") == kind && member(last.record, "step") >= step;
 }
 
 Json last_metrics(const Path& metrics) {
   if (!std::filesystem::exists(metrics)) return {};
-  return find_last(File(metrics, File::Mode::read), any_record).record;
+  return find_last(File(metrics, File::Mode::read), is_step).record;
 }
 
 std::vector<Json> last_steps(const Path& metrics, size_t count) {
   std::vector<Json> lines;
   find_last(File(metrics, File::Mode::read), [&](const Json& line) {
-    lines.insert(lines.begin(), line);
+    if (is_step(line)) lines.insert(lines.begin(), line);
     return lines.size() == count;
   });
   return lines;
@@ -104,12 +112,13 @@ void RunLog::add_step(const StepMetrics& m) {
     more += fmt::format(R"(,"watts":{:.1f},"joules_per_token":{:.5g})", m.watts,
                         m.watts / m.tokens_per_s);
   }
-  metrics_.write(fmt::format(
+  metrics_->add(fmt::format(
       R"({{"step":{},"loss":{},"grad_norm":{},"lr":{},"tokens":{},"step_s":{:.6f},"tokens_per_s":{:.2f},)"
       R"("epoch":{:.6f},"workers":{},"time":{:.6f}{}}})"
       "\n",
       m.step, or_null(m.loss), or_null(m.grad_norm), m.lr, m.tokens, m.step_s, m.tokens_per_s,
       m.epoch, m.workers, m.time, more));
+  events_->add("");  // tries those again that wait
 }
 
 Json to_json(const Evaluation& evaluation) {
@@ -138,18 +147,23 @@ void RunLog::add_evaluation(int64_t step, const Evaluation& evaluation) {
   add_event("eval", event);
 }
 
-void RunLog::add_event(std::string_view kind, const Json& details) {
+std::string event_line(std::string_view kind, const Json& details) {
   const std::string rest = details.empty() ? "}" : "," + to_text(details).substr(1);
-  events_.write(fmt::format("{{\"time\":{:.6f},\"kind\":\"{}\"{}\n", unix_seconds(), kind, rest));
+  return fmt::format("{{\"time\":{:.6f},\"kind\":\"{}\"{}\n", unix_seconds(), kind, rest);
 }
 
-void RunLog::add_last_event(std::string_view kind, const Json& details) {
-  try {
-    trim_to_last(events_, any_record);
-    add_event(kind, details);
-  } catch (const std::exception& error) {
-    note("warning: {}", error.what());
-  }
+void RunLog::add_event(std::string_view kind, const Json& details) {
+  events_->add(event_line(kind, details));
+}
+
+bool RunLog::flush() {
+  const bool has_metrics = metrics_->flush();
+  return events_->flush() && has_metrics;
+}
+
+std::string RunLog::problem() const {
+  const std::string problem = metrics_->problem();
+  return problem.empty() ? events_->problem() : problem;
 }
 
 }  // namespace grappe

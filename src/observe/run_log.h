@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "observe/line_file.h"
 #include "observe/tensorboard.h"
 
 namespace grappe {
@@ -42,11 +43,16 @@ struct Evaluation {
 // With "sets" where there are any.
 Json to_json(const Evaluation& evaluation);
 
+std::string event_line(std::string_view kind, const Json& details);
+
 // metrics.jsonl and events.jsonl. Each line is one write, so threads and processes can share them.
+// Adding never fails: see LineFile.
 class RunLog {
  public:
-  RunLog(const Path& metrics, const Path& events)
-      : metrics_(metrics, File::Mode::append), events_(events, File::Mode::append) {}
+  // `check` throws where they may not be written now.
+  RunLog(const Path& metrics, const Path& events, const std::function<void()>& check = [] {})
+      : metrics_(std::make_unique<LineFile>(metrics, LineFile::Writers::one, check)),
+        events_(std::make_unique<LineFile>(events, LineFile::Writers::several, check)) {}
 
   // These read from the end, so their time does not grow with the run.
   // Drops torn last lines. Nobody else may be writing.
@@ -63,18 +69,23 @@ class RunLog {
   void add_step(const StepMetrics& metrics);
   void add_evaluation(int64_t step, const Evaluation& evaluation);
   void add_event(std::string_view kind, const Json& details);
-  // Never throws: a full disk must not hide how the run ended.
-  void add_last_event(std::string_view kind, const Json& details);
-  // Before a checkpoint commits: its steps must not be missing after a power cut.
-  void sync_metrics() const { metrics_.sync(); }
+
+  // Before a checkpoint commits: its steps must not be missing after a power cut. Throws.
+  void sync_metrics() { metrics_->sync(); }
+  // Returns whether no line waits.
+  bool flush();
+  int64_t waiting_steps() const { return metrics_->waiting_lines(); }
+  // Why lines wait; empty if none does.
+  std::string problem() const;
 
  private:
-  File metrics_;
-  File events_;
+  std::unique_ptr<LineFile> metrics_;
+  std::unique_ptr<LineFile> events_;
   std::optional<TensorBoardFile> tensorboard_;
 };
 
-// The last whole line of a metrics file; null where there is none.
+// The last whole line of a metrics file; null where there is none. Both pass over lines whose
+// fields have the wrong types.
 Json last_metrics(const Path& metrics);
 // The last lines, up to `count` and in order.
 std::vector<Json> last_steps(const Path& metrics, size_t count);

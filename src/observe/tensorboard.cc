@@ -71,7 +71,7 @@ void warn_of_events(const std::exception& error) {
 
 TensorBoardFile::TensorBoardFile(const Path& folder, int64_t first_step) {
   try {
-    make_folders(folder);
+    make_folder(folder);
     file_.emplace(next_event_file(folder), File::Mode::replace);
   } catch (const std::exception& error) {
     warn_of_events(error);

@@ -11,7 +11,6 @@
 namespace grappe {
 namespace {
 
-constexpr int64_t kChunkBytes = int64_t{1} << 20;
 constexpr std::string_view kStepPrefix = "step-";
 constexpr const char* kScoreFile = "evaluation.json";
 constexpr std::string_view kUnfinished = ".partial";
@@ -23,23 +22,11 @@ std::string manifest_checksum(Json manifest) {
   return to_hex(hash_of(to_text(manifest)));
 }
 
-std::string file_checksum(const File& file) {
-  Hasher hasher;
-  std::vector<std::byte> buffer(kChunkBytes);
-  const int64_t size = file.size();
-  for (int64_t offset = 0; offset < size; offset += kChunkBytes) {
-    const std::span chunk(buffer.data(), std::min(kChunkBytes, size - offset));
-    file.read_at(offset, chunk);
-    hasher.add(chunk);
-  }
-  return to_hex(hasher.digest());
-}
-
 void check_shard(const File& file, const Json& description, Checkpoint::Depth depth) {
   const std::string path = file.path();
   if (description.at("bytes") != file.size())
     reject("{} has {} bytes, not {}", path, file.size(), to_text(description.at("bytes")));
-  if (depth == Checkpoint::Depth::checksums && description.at("xxh3") != file_checksum(file))
+  if (depth == Checkpoint::Depth::checksums && description.at("xxh3") != to_hex(hash_of(file)))
     reject("{} does not match its checksum", path);
 }
 
@@ -92,7 +79,7 @@ Path CheckpointFolder::path_of(int64_t step) const {
 }
 
 Path CheckpointFolder::unfinished(int64_t step) const {
-  return (staging_ / path_of(step).filename()) += kUnfinished;
+  return (fence_.staging() / path_of(step).filename()) += kUnfinished;
 }
 
 std::vector<int64_t> CheckpointFolder::steps() const {
@@ -139,7 +126,7 @@ int64_t CheckpointFolder::newest_step() const {
 
 ShardSummary CheckpointFolder::write_shard(int64_t step, int rank,
                                            std::span<const TensorSetPart> parts) const {
-  std::filesystem::create_directory(unfinished(step));
+  make_folder(unfinished(step));
   File file(unfinished(step) / shard_name(rank), File::Mode::replace);
   Hasher hasher;
   const auto write = [&](std::span<const std::byte> bytes) {
@@ -151,8 +138,8 @@ ShardSummary CheckpointFolder::write_shard(int64_t step, int rank,
   for_each_chunk(
       parts, [&](const TensorSetPart& part, const Piece& piece, std::span<const float> chunk) {
         if (!std::ranges::all_of(chunk, [](float value) { return std::isfinite(value); })) {
-          fail("step {} is not saved: {}/{} is not finite. Lower optimizer.lr", step, part.set,
-               piece.name);
+          throw RunError(fmt::format("step {} is not saved: {}/{} is not finite. Lower optimizer.lr",
+                                     step, part.set, piece.name));
         }
         write(std::as_bytes(chunk));
       });
@@ -170,13 +157,26 @@ void CheckpointFolder::commit(int64_t step, std::span<const ShardSummary> shards
   }
   manifest["checksum"] = manifest_checksum(manifest);
   write_json_file(unfinished(step) / "manifest.json", manifest);
-  make_folders(path_);
+  make_folder(path_);
+  // A try that seemed to fail may have come as far as the rename.
+  if (std::filesystem::exists(path_of(step))) {
+    sync_path(path_);
+    return fence_.discard(unfinished(step));
+  }
   rename_durably(unfinished(step), path_of(step));
 }
 
+void CheckpointFolder::remove_shard(int64_t step, int rank) const {
+  std::error_code ignored;
+  std::filesystem::remove(unfinished(step) / shard_name(rank), ignored);
+  std::filesystem::remove(unfinished(step) / "manifest.json", ignored);
+  std::filesystem::remove(unfinished(step), ignored);  // by the last rank
+}
+
 void CheckpointFolder::add_score(const Score& score) const {
-  write_json_file(staging_ / kScoreFile, {{"loss", score.loss}, {"data", score.data}});
-  rename_durably(staging_ / kScoreFile, path_of(score.step) / kScoreFile);
+  const Path draft = fence_.staging() / kScoreFile;
+  write_json_file(draft, {{"loss", score.loss}, {"data", score.data}});
+  rename_durably(draft, path_of(score.step) / kScoreFile);
 }
 
 std::optional<CheckpointFolder::Score> CheckpointFolder::best() const {
@@ -191,29 +191,18 @@ std::optional<CheckpointFolder::Score> CheckpointFolder::best() const {
   return best;
 }
 
-// Renamed first, so that a kill never leaves half a checkpoint under a whole one's name.
 void CheckpointFolder::prune(int64_t keep) const {
   const std::vector<int64_t> all = steps();
   const int64_t best_step = best().value_or(Score()).step;
   for (int64_t i = 0; i + keep < std::ssize(all); ++i) {
-    if (all[i] == best_step) continue;
-    rename_durably(path_of(all[i]), unfinished(all[i]));
-    std::filesystem::remove_all(unfinished(all[i]));
-  }
-}
-
-void CheckpointFolder::remove_unfinished() const {
-  for (const auto& entry : std::filesystem::directory_iterator(staging_)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(kStepPrefix) && name.ends_with(kUnfinished))
-      std::filesystem::remove_all(entry);
+    if (all[i] != best_step) fence_.discard(path_of(all[i]));
   }
 }
 
 void CheckpointFolder::set_aside(int64_t step) const {
   Path name = path_of(step) += ".damaged";
   while (std::filesystem::exists(name)) name += "~";
-  const Path passage = staging_ / name.filename();
+  const Path passage = fence_.staging() / name.filename();
   rename_durably(path_of(step), passage);
   rename_durably(passage, name);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "state/fence.h"
 #include "state/tensor_sets.h"
 
 namespace grappe {
@@ -46,9 +47,8 @@ struct ShardSummary {
 // A run's checkpoints. Each is a folder that gets its name only when it is whole and on disk.
 class CheckpointFolder {
  public:
-  // Every change passes through `staging`, and fails once that folder is gone.
-  CheckpointFolder(Path path, Path staging)
-      : path_(std::move(path)), staging_(std::move(staging)) {}
+  // Every change passes through the fence.
+  CheckpointFolder(Path path, Fence fence) : path_(std::move(path)), fence_(std::move(fence)) {}
 
   std::vector<int64_t> steps() const;  // ascending
   int64_t newest_step() const;         // 0 where there is none
@@ -60,6 +60,8 @@ class CheckpointFolder {
   // Every rank writes its shard; then one commits them.
   ShardSummary write_shard(int64_t step, int rank, std::span<const TensorSetPart> parts) const;
   void commit(int64_t step, std::span<const ShardSummary> shards, const Json& record) const;
+  // Of a save that has failed, so that it takes no space.
+  void remove_shard(int64_t step, int rank) const;
   // Of all but the newest `keep` and the best.
   void prune(int64_t keep) const;
 
@@ -72,15 +74,13 @@ class CheckpointFolder {
   // The lowest loss on the data of the newest score.
   std::optional<Score> best() const;
 
-  // While no save is under way.
-  void remove_unfinished() const;
   void set_aside(int64_t step) const;
 
  private:
   Path unfinished(int64_t step) const;
 
   Path path_;
-  Path staging_;
+  Fence fence_;
 };
 
 }  // namespace grappe

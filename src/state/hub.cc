@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "state/hub_blob.h"
 
 namespace grappe {
 namespace {
@@ -57,6 +58,34 @@ std::string header(const HttpResponse& response, std::initializer_list<const cha
     return value;
   }
   return "";
+}
+
+class RateLimited : public NetworkError {
+ public:
+  using NetworkError::NetworkError;
+};
+
+// From Retry-After, or the t=SECONDS that ends the hub's RateLimit.
+std::chrono::seconds asked_pause(const HttpResponse& response) {
+  constexpr int64_t kMostSeconds = 600;
+  const std::string text = header(response, {"retry-after", "ratelimit"});
+  const int64_t seconds = parse_integer(text.substr(text.rfind('=') + 1)).value_or(0);
+  return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMostSeconds));
+}
+
+// Its writer may still be at work, so it is copied and not taken.
+void copy_longest_partial(const Path& blob, int64_t size, File& own) {
+  std::optional<File> longest;
+  try {
+    for (const Path& path : partial_files(blob)) {
+      File file(path, File::Mode::read);
+      if (file.size() < size && (!longest || file.size() > longest->size()))
+        longest.emplace(std::move(file));
+    }
+    if (longest) longest->read_chunks(longest->size(), [&](auto bytes) { own.write(bytes); });
+  } catch (const std::exception&) {
+    own.truncate(0);
+  }
 }
 
 }  // namespace
@@ -114,21 +143,28 @@ HubRepository HubRepository::data_set(std::string_view id, HubSettings settings)
   return hub;
 }
 
-void HubRepository::resolve(bool is_cached, const std::function<std::string(int)>& ask_for_commit) {
-  if (is_cached && (is_commit(revision_) || settings_.offline)) return;
+void HubRepository::resolve(bool is_in_cache,
+                            const std::function<std::string(int)>& ask_for_commit) {
+  if (is_in_cache && (is_commit(revision_) || settings_.offline)) return;
   if (settings_.offline) {
     reject("{} is no folder, it is not in {}, and HF_HUB_OFFLINE is set", name_,
            settings_.cache.string());
   }
   std::string commit;
   try {
-    commit = ask_for_commit(is_cached ? 1 : kTries);
+    commit = ask_for_commit(is_in_cache ? 1 : kTries);
   } catch (const NetworkError& error) {
-    if (!is_cached) {
+    if (!is_in_cache) {
       fail("{} is no folder, and the hub at {} cannot be reached: {}", name_, settings_.endpoint,
            error.what());
     }
     note("the hub cannot be reached ({}); using the cached {}", error.what(), name_);
+    // A hub that is only busy will still give what the cache lacks.
+    settings_.offline = dynamic_cast<const RateLimited*>(&error) == nullptr;
+    return;
+  } catch (const InputError& refusal) {
+    if (!is_in_cache) throw;
+    note("warning: {}. The cached copy is used", refusal.what());
     settings_.offline = true;
     return;
   }
@@ -191,26 +227,51 @@ HttpResponse HubRepository::send(const std::function<HttpRequest()>& make_reques
   for (int attempt = 1;; ++attempt, pause *= 2) {
     HttpRequest request = make_request();
     request.token = settings_.token;
+    std::chrono::milliseconds wait = pause;
+    std::string failure;
+    long status = 0;
     try {
       HttpResponse response = send_request(request);
-      if (response.status < 500 && response.status != 429 && response.status != 408)
-        return response;
-      throw NetworkError(fmt::format("it answers {}", response.status));
+      status = response.status;
+      if (status < 500 && status != 429 && status != 408) return response;
+      failure = fmt::format("{}: it answers {}", request.url, status);
+      wait = std::max<std::chrono::milliseconds>(wait, asked_pause(response));
     } catch (const NetworkError& error) {
-      if (attempt == tries) throw NetworkError(fmt::format("{}: {}", request.url, error.what()));
-      note("{}: {}; trying again", request.url, error.what());
+      failure = fmt::format("{}: {}", request.url, error.what());
     }
-    std::this_thread::sleep_for(pause);
+    if (attempt == tries && status == 429) throw RateLimited(failure);
+    if (attempt == tries) throw NetworkError(failure);
+    note("{}; trying again in {:g} s", failure, std::chrono::duration<double>(wait).count());
+    std::this_thread::sleep_for(wait);
   }
 }
 
-// Carries on from what an earlier try, or an earlier process, left.
+// Into a file of its own, which carries on from what a killed process left.
 void HubRepository::download(const std::string& name, const HttpResponse& head,
                              const Path& blob) const {
   const auto size = parse_integer(header(head, {"x-linked-size", "content-length"}));
-  File partial(blob.string() + ".incomplete", File::Mode::append);
-  if (!size || partial.size() >= *size) partial.truncate(0);
+  File partial(partial_name(blob), File::Mode::append);
+  copy_longest_partial(blob, size.value_or(0), partial);
   if (size > 10'000'000) note("downloading {} of {} ({})", name, name_, format_bytes(*size));
+  for (int attempt = 1;; ++attempt) {
+    download_rest(name, size, partial);
+    if (partial.size() == size.value_or(partial.size()) && matches_tag(partial, blob.filename()))
+      break;
+    partial.truncate(0);
+    if (attempt == 2) {
+      remove_partial_files(blob);
+      fail("{} of {} has come twice without matching its size and hash. Check HF_ENDPOINT, and any "
+           "proxy", name, name_);
+    }
+  }
+  partial.sync();
+  rename_durably(partial.path(), blob);
+  record_as_checked(blob, checked_folder());
+  remove_partial_files(blob);
+}
+
+void HubRepository::download_rest(const std::string& name, std::optional<int64_t> size,
+                                  File& partial) const {
   StatusLine status;
   bool is_first_piece = true;
   const auto take = [&](long code, std::string_view bytes) {
@@ -228,10 +289,19 @@ void HubRepository::download(const std::string& name, const HttpResponse& head,
       },
       kTries);
   if (response.status / 100 != 2) reject_answer(response, name);
-  if (size && partial.size() != *size)
-    fail("the download of {} has {} bytes, not {}", name, partial.size(), *size);
-  partial.sync();
-  rename_durably(partial.path(), blob);
+}
+
+// Where links cannot be made, huggingface_hub leaves plain files, which have no hash.
+bool HubRepository::is_cached(const std::string& name) const {
+  const Path link = folder() / name;
+  if (!std::filesystem::exists(link)) return false;
+  if (!std::filesystem::is_symlink(link) ||
+      is_sound_blob(std::filesystem::canonical(link), checked_folder()))
+    return true;
+  if (settings_.offline)
+    reject("{} does not match its hash. Fetch it again where the hub can be reached", link.string());
+  note("warning: {} does not match its hash, and is fetched again", link.string());
+  return false;
 }
 
 bool HubRepository::fetch(const std::string& name) {
@@ -239,7 +309,7 @@ bool HubRepository::fetch(const std::string& name) {
     reject("{} names a file that cannot be fetched: {:.100}", name_, name);
   const Path link = folder() / name;
   const Path absence = root_ / ".no_exist" / commit_ / name;
-  if (std::filesystem::exists(link)) return true;
+  if (is_cached(name)) return true;
   if (settings_.offline || std::filesystem::exists(absence)) return false;
 
   const HttpResponse head = send([&] { return HttpRequest{url(commit_, name)}; }, kTries);
@@ -257,12 +327,16 @@ bool HubRepository::fetch(const std::string& name) {
   for (const Path& needed : {locks, root_ / "blobs", link.parent_path()}) make_folders(needed);
   File lock(locks / (tag + ".lock"), File::Mode::append);
   lock.lock_by_flock();
-  if (!std::filesystem::exists(root_ / "blobs" / tag)) download(name, head, root_ / "blobs" / tag);
-  if (!std::filesystem::exists(link)) {
-    std::filesystem::remove(link);  // one that dangles
-    std::filesystem::create_symlink((root_ / "blobs" / tag).lexically_relative(link.parent_path()),
-                                    link);
+  const Path blob = root_ / "blobs" / tag;
+  try {
+    if (!is_sound_blob(blob, checked_folder())) download(name, head, blob);
+  } catch (const StorageFault&) {
+    // Where locks do not work, another may have finished first, and removed this one's file.
+    if (!is_sound_blob(blob, checked_folder())) throw;
   }
+  const Path draft = partial_name(link);
+  std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), draft);
+  std::filesystem::rename(draft, link);
   return true;
 }
 

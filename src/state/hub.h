@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <optional>
 #include <string>
 
 #include "base/file.h"
@@ -31,7 +32,7 @@ using HubPins = std::map<std::string, std::string>;
 std::string pinned_id(const std::string& id, const HubPins& pins, const std::string& key);
 
 // One revision of a model or a data set on the Hugging Face hub, kept in the cache that
-// huggingface_hub keeps. Where the hub cannot be reached, the cached revision serves.
+// huggingface_hub keeps. Where the hub cannot be reached, or refuses, the cached revision serves.
 class HubRepository {
  public:
   // `probe` is a file that the repository must have.
@@ -49,12 +50,15 @@ class HubRepository {
   HubRepository(std::string_view id, HubSettings settings, bool is_data_set);
 
   // Asks the hub what the revision stands for, unless the cache can tell or has to.
-  void resolve(bool is_cached, const std::function<std::string(int tries)>& ask_for_commit);
+  void resolve(bool is_in_cache, const std::function<std::string(int tries)>& ask_for_commit);
   std::string ask_for_listing(int tries) const;
   Path listing_file(const std::string& commit) const { return root_ / ".listings" / commit; }
   std::string url(const std::string& revision, const std::string& name) const;
   HttpResponse send(const std::function<HttpRequest()>& make_request, int tries) const;
   void download(const std::string& name, const HttpResponse& head, const Path& blob) const;
+  void download_rest(const std::string& name, std::optional<int64_t> size, File& partial) const;
+  bool is_cached(const std::string& name) const;
+  Path checked_folder() const { return root_ / ".checked"; }
   [[noreturn]] void reject_answer(const HttpResponse& response, const std::string& name) const;
 
   HubSettings settings_;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include <algorithm>
 
 #include "base/console.h"
@@ -80,7 +82,16 @@ Path RunDirectory::trace_file(int64_t step) const {
   return path_ / "traces" / fmt::format("step-{:08}.json", step);
 }
 
-bool RunDirectory::exists() const { return std::filesystem::exists(path_ / kDescriptionFile); }
+bool RunDirectory::exists() const { return is_there(path_ / kDescriptionFile); }
+
+void RunDirectory::require_there() const { File(path_ / kDescriptionFile, File::Mode::read).size(); }
+
+void RunDirectory::probe() const {
+  require_there();
+  File file(path_ / ".probe", File::Mode::update);
+  file.write("\n");
+  file.flush();
+}
 
 Json RunDirectory::read_description() const {
   if (!exists())
@@ -154,13 +165,14 @@ File RunDirectory::claim(const std::string& cluster) const {
   const std::string holder =
       cluster.empty() ? fmt::format("process {} on {}", ::getpid(), host_name())
                       : fmt::format("machines that share the key prefix {} of a store", cluster);
-  const auto current = [&] { return lock.read_text_at(0, std::min<int64_t>(lock.size(), 2000)); };
+  const auto current = [&] { return first_line(lock_file()); };
   // The workers of a run that was just killed may hold it a moment longer.
   for (const Stopwatch waited; waited.seconds() < 2;) {
     if (lock.try_lock(File::Lock::exclusive, std::chrono::milliseconds(10))) {
       lock.truncate(0);
-      lock.write(holder);
-      if (!exists()) write_if_changed(path_ / kDescriptionFile, description_of(random_hex(8), {}));
+      lock.write(fmt::format("{}\n{}\n", holder, random_hex(8)));
+      lock.flush();
+      if (!exists()) write_file_atomically(path_ / kDescriptionFile, description_of(random_hex(8), {}));
       if (!cluster.empty()) lock.try_lock(File::Lock::shared, {});
       return lock;
     }
@@ -179,10 +191,12 @@ bool RunDirectory::is_claimed() const {
          File(lock_file(), File::Mode::read).is_locked_elsewhere();
 }
 
-bool RunDirectory::predates_claim(const Path& file) const {
-  std::error_code absent;
-  return std::filesystem::last_write_time(file, absent) <
-         std::filesystem::last_write_time(lock_file(), absent);
+std::string RunDirectory::claim_id() const {
+  std::ifstream lock(lock_file());
+  std::string holder;
+  std::string id;
+  std::getline(lock, holder) >> id;
+  return id;
 }
 
 void RunDirectory::describe(const ModelFiles& model, const DataSection& defaults,
@@ -194,7 +208,7 @@ void RunDirectory::describe(const ModelFiles& model, const DataSection& defaults
           .starts_with(settings.substr(0, settings.find('\n')))) {
     write_if_changed(settings_file(), settings);
   }
-  make_folders(model_folder());
+  make_folder(model_folder());
   if (checkpoints().steps().empty()) {
     // A start that saved nothing may have been of another model.
     for (const auto& entry : std::filesystem::directory_iterator(model_folder())) {

@@ -28,10 +28,14 @@ class RunDirectory {
   Fence fence(int64_t generation) const { return {path_, generation}; }
   // Without a generation, only for reading.
   CheckpointFolder checkpoints(int64_t generation = 0) const {
-    return {path_ / "checkpoints", fence(generation).folder()};
+    return {path_ / "checkpoints", fence(generation)};
   }
 
   bool exists() const;
+  // Throws where it is away, as when a mount has dropped out and left an empty folder.
+  void require_there() const;
+  // Throws unless this machine can write to it. That takes no space after the first time.
+  void probe() const;
   // It tells this run's exports from those of others.
   std::string id() const;
   // What `eval` takes where it is not told otherwise. With held_out, that share of its `eval`.
@@ -49,8 +53,8 @@ class RunDirectory {
   // holds another program's files under our names.
   File claim(const std::string& cluster) const;
   bool is_claimed() const;
-  // Whether the file was last written before the live run, or the last one, began.
-  bool predates_claim(const Path& file) const;
+  // New with each claim. What is left for a live run names it, so that a later run ignores that.
+  std::string claim_id() const;
   void describe(const ModelFiles& model, const DataSection& defaults,
                 const std::string& settings) const;
 

@@ -16,7 +16,6 @@ constexpr int64_t kLargestBatch = 32;
 constexpr int64_t kLeastStepsInEpoch = 16;
 constexpr double kFineTuningRate = 2e-5;
 constexpr double kWarmupShare = 0.03;
-constexpr int64_t kSecondsInDay = 86'400;
 
 // 3e-4 at a width of 1024. Wider models than that are usually trained at more than its inverse.
 double rate_for_width(int64_t hidden) {
@@ -74,8 +73,7 @@ void keep_rate_steady(const StoredRun& stored, const OptimizerSection& before, R
 
 void take_stored_reading(const StoredRun& stored, RunConfig& config) {
   const Json& resolved = stored.resolved;
-  const int64_t today = static_cast<int64_t>(unix_seconds()) / kSecondsInDay * kSecondsInDay;
-  config.data.template_time = member_or(resolved, "template_time", today);
+  config.data.template_time = member_or(resolved, "template_time", start_of_today());
   config.data.holds_out_documents = member_or(resolved, "holds_out_documents", true);
   if (!config.common.contains("checkpoint.every"))
     config.checkpoint.every.steps = member_or<int64_t>(resolved, "checkpoint_every", 0);

@@ -5,42 +5,47 @@
 namespace grappe {
 namespace {
 
-// Starting again would meet the same full disk, and meanwhile nothing would be saved.
-template <class Write>
-void writing(const Write& write) {
+// The next save prunes again.
+void prune(const CheckpointFolder& folder, int64_t keep) {
   try {
-    write();
-  } catch (const PeerError&) {
-    throw;
+    folder.prune(keep);
   } catch (const std::exception& error) {
-    throw RunError(error.what());
+    note("warning: an old checkpoint stays for now: {}", error.what());
   }
 }
 
-void commit(const TrainingRun& run, const Assignment& assignment, int64_t step,
-            std::span<const ShardSummary> shards, RunLog& log, const Stopwatch& stopwatch) {
-  const CheckpointFolder folder = run.directory.checkpoints(assignment.generation);
+void commit(const RunConfig& config, const CheckpointFolder& folder, const Json& record,
+            int64_t step, std::span<const ShardSummary> shards, RunLog& log,
+            const Stopwatch& stopwatch) {
   log.sync_metrics();
-  folder.commit(step, shards, assignment.record);
+  folder.commit(step, shards, record);
   int64_t bytes = 0;
   for (const ShardSummary& shard : shards) bytes += shard.bytes;
   log.add_event("checkpoint", {{"step", step}, {"bytes", bytes}, {"seconds", stopwatch.seconds()}});
-  folder.prune(run.config.checkpoint.keep);
+  prune(folder, config.checkpoint.keep);
 }
 
 }  // namespace
 
 CheckpointSaver::CheckpointSaver(const TrainingRun& run, const Assignment& assignment,
-                                 Worker& worker, const WorkerEnvironment& environment)
+                                 Worker& worker, const WorkerEnvironment& environment,
+ Supervisor& supervisor)
     : run_(run),
       assignment_(assignment),
       worker_(worker),
+      supervisor_(supervisor),
       pulse_(*environment.pulse),
       abandon_(environment.abandon),
       savers_(pulse_.waiting([&] {
         return HostGroup(environment.host_transport, "savers", worker.rank(),
                          worker.layout().workers());
-      })) {}
+      })),
+      saved_step_(assignment.saved_step),
+      backoff_(3 * run.config.cluster.timeout_s) {}
+
+bool CheckpointSaver::is_retry_due() const {
+  return !pulse_.is_saving && backoff_.has_failed() && backoff_.is_due();
+}
 
 void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
   finish();
@@ -56,10 +61,10 @@ void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
           if (copy) {
             copy->fill({}, [] {});
             released.set_value();
-            writing([&] { write(step, parts_of_shard({copy, &copy->file()}), log); });
+            write(step, parts_of_shard({copy, &copy->file()}), log);
             copy.reset();
           } else {
-            writing([&] { write(step, worker_.state_parts(false), log); });
+            write(step, worker_.state_parts(false), log);
             released.set_value();
           }
         } catch (...) {
@@ -74,16 +79,20 @@ void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
 void CheckpointSaver::add_score(const CheckpointFolder::Score& score) {
   saving_ = std::async(std::launch::async, [this, score, saving = std::move(saving_)]() mutable {
     if (saving.valid()) saving.get();
-    try {
-      writing([&] {
-        const CheckpointFolder folder = run_.directory.checkpoints(assignment_.generation);
-        folder.add_score(score);
-        folder.prune(run_.config.checkpoint.keep);
-      });
-    } catch (...) {
-      abandon_();
-    }
+    score_ = score;
+    write_score();
   });
+}
+
+void CheckpointSaver::write_score() {
+  if (!score_ || score_->step != saved_step_) return;
+  const CheckpointFolder folder = run_.directory.checkpoints(assignment_.generation);
+  try {
+    folder.add_score(*score_);
+    prune(folder, run_.config.checkpoint.keep);
+  } catch (const std::exception& error) {
+    note("warning: step {} is not marked as the best: {}", score_->step, error.what());
+  }
 }
 
 // Pinned memory is kept, since the driver waits for an idle device to let it go.
@@ -103,6 +112,22 @@ void CheckpointSaver::finish() {
   if (saving_.valid()) pulse_.waiting([&] { saving_.get(); });
 }
 
+// A collective, which also adds `sums` up over the ranks.
+bool CheckpointSaver::all_succeed(const std::function<void()>& own_part,
+                                  std::vector<int64_t>& sums) {
+  int64_t failures = 0;
+  try {
+    own_part();
+  } catch (const std::exception& error) {
+    if (!is_storage_error(error)) throw;
+    supervisor_.report_outage(Outage::checkpoint, error.what());
+    ++failures;
+  }
+  sums.push_back(failures);
+  savers_.sum(sums);
+  return sums.back() == 0;
+}
+
 void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log) {
   const Stopwatch stopwatch;
   const CheckpointFolder folder = run_.directory.checkpoints(assignment_.generation);
@@ -110,16 +135,28 @@ void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, 
   const size_t rank = worker_.rank();
 
   std::vector<int64_t> words(2 * workers);  // each rank's size, then each one's checksum
-  const ShardSummary own = folder.write_shard(step, worker_.rank(), parts);
-  words[rank] = own.bytes;
-  words[workers + rank] = static_cast<int64_t>(own.checksum);
-  savers_.sum(words);
-  std::vector<ShardSummary> shards(workers);
-  for (size_t i = 0; i < workers; ++i)
-    shards[i] = {words[i], static_cast<uint64_t>(words[workers + i])};
-  if (log != nullptr) commit(run_, assignment_, step, shards, *log, stopwatch);
-  savers_.sum(std::span(words).first(1));  // a barrier: all count as saving until rank 0 is done
+  const auto write_own = [&] {
+    const ShardSummary own = folder.write_shard(step, worker_.rank(), parts);
+    words[rank] = own.bytes;
+    words[workers + rank] = static_cast<int64_t>(own.checksum);
+  };
+  const auto commit_all = [&] {
+    std::vector<ShardSummary> shards(workers);
+    for (size_t i = 0; i < workers; ++i)
+      shards[i] = {words[i], static_cast<uint64_t>(words[workers + i])};
+    if (log != nullptr)
+      commit(run_.config, folder, assignment_.record, step, shards, *log, stopwatch);
+  };
+  std::vector<int64_t> nothing;
+  if (!all_succeed(write_own, words) || !all_succeed(commit_all, nothing)) {
+    folder.remove_shard(step, worker_.rank());
+    return backoff_.on_failure();
+  }
+  backoff_.on_success();
+  saved_step_ = step;
   seconds_ = stopwatch.seconds();
+  supervisor_.on_saved(step);
+  write_score();
 }
 
 // The first save comes early, so that a disk that cannot take it is found out early.
@@ -131,22 +168,35 @@ double seconds_between_saves(const Interval& every, bool is_first, double save_s
   return is_first ? kFirstSeconds : std::max(kUsualSeconds, save_s / kMostShare);
 }
 
-void save_copies(const TrainingRun& run, const Assignment& assignment,
+std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
+                                   const Assignment& assignment) {
+  RunLog log = open_log(directory, assignment.generation);
+  const Json last_line = last_metrics(directory.metrics_file());
+  if (config.observe.tensorboard) {
+    log.open_tensorboard(directory.tensorboard_folder(),
+                         std::min(assignment.step, member_or<int64_t>(last_line, "step", 0)) + 1);
+  }
+  restore_metrics(log, last_line, assignment.recent, assignment.step);
+  return {std::move(log), last_line};
+}
+
+void save_copies(const RunConfig& config, const RunDirectory& directory,
+                 const Assignment& assignment,
                  std::span<const std::shared_ptr<const Readable>> copies) {
   const Stopwatch stopwatch;
-  writing([&] {
-    RunLog log = run.open_log(assignment.generation);
-    const Json last_line = last_metrics(run.directory.metrics_file());
-    run.open_tensorboard(log, last_line, assignment.step);
-    restore_metrics(log, last_line, assignment.recent, assignment.step);
-    std::vector<ShardSummary> shards;
+  const CheckpointFolder folder = directory.checkpoints(assignment.generation);
+  RunLog log = resume_log(config, directory, assignment).first;
+  std::vector<ShardSummary> shards;
+  try {
     for (const auto& copy : copies) {
-      shards.push_back(
-          run.directory.checkpoints(assignment.generation)
-              .write_shard(assignment.step, static_cast<int>(shards.size()), parts_of_shard(copy)));
+      shards.push_back(folder.write_shard(assignment.step, static_cast<int>(shards.size()),
+                                          parts_of_shard(copy)));
     }
-    commit(run, assignment, assignment.step, shards, log, stopwatch);
-  });
+    commit(config, folder, assignment.record, assignment.step, shards, log, stopwatch);
+  } catch (const std::exception&) {
+    for (int part = 0; part < std::ssize(copies); ++part) folder.remove_shard(assignment.step, part);
+    throw;
+  }
 }
 
 }  // namespace grappe

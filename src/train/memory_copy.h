@@ -9,7 +9,7 @@
 namespace grappe {
 
 // By step modulo the size. The machine that wrote the metrics may have died with the last lines.
-using RecentSteps = std::array<StepMetrics, 256>;
+using RecentSteps = std::array<StepMetrics, 1024>;
 
 // A shard and then the recent steps, in memory that can be handed to another process.
 class MemoryCopy {

@@ -120,7 +120,8 @@ void StepGuard::log_anomaly(int64_t step, const Gradients& gradients, std::strin
     details["loss"] = loss_of(gradients);
     details["grad_norm"] = gradients.norm;
   }
-  log_->add_event(gradients.is_finite ? "spike" : "non_finite", details);
+  worker_.pulse().waiting(
+[&] { log_->add_event(gradients.is_finite ? "spike" : "non_finite", details); });
   if (action == StepPolicy::stop) return;
   note("warning: step {} {}; computed again it {}", step, symptom_of(gradients),
        is_hardware                  ? "differs, so a device made a passing error"

@@ -93,12 +93,12 @@ bool Stocktaking::take(int64_t step, RunLog* log) {
   if (log != nullptr) environment_.pulse->waiting([&] { report(accounts); });
   if (!std::exchange(is_warm_, true)) return false;
   share_power(accounts);
-  if (log != nullptr) watch_limits(accounts, step, *log);
+  if (log != nullptr) environment_.pulse->waiting([&] { watch_limits(accounts, step, *log); });
   watch_for_stragglers(accounts);
   if (!balance(accounts)) return false;
   if (log != nullptr) {
     const std::vector<int>& shares = balancer_->shares();
-    log->add_event("rebalance", {{"step", step}, {"micro_batches", shares}});
+    environment_.pulse->waiting([&] { log->add_event("rebalance", {{"step", step}, {"micro_batches", shares}}); });
     if (shares.size() <= 16)
       note("from step {}, the data ranks take {} micro-batches", step + 1, fmt::join(shares, ", "));
   }

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "health/decide/straggler_watch.h"
+#include "observe/outage.h"
 #include "observe/run_log.h"
 #include "state/copy_name.h"
 
@@ -26,6 +27,10 @@ class Supervisor : public Interface<Supervisor> {
   virtual void spread(const CopyName& name, int64_t bytes) = 0;
   // Verified copies stay, unless `set` is verified too.
   virtual void forget_before(const CopySet& set) = 0;
+
+  virtual void on_saved(int64_t step) = 0;
+  // An empty reason ends it.
+  virtual void report_outage(Outage outage, const std::string& reason) = 0;
 
   // Ends the process.
   virtual void leave(bool has_finished) = 0;

@@ -48,7 +48,7 @@ bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts
 // Beside the run directory is the one place that all machines are known to share.
 CacheOptions cache_for(const RunConfig& config) {
   if (config.cluster.store.endpoints.empty() || !environment("GRAPPE_CACHE").empty()) return {};
-  return {(std::filesystem::absolute(config.run.dir) / "../.grappe-cache").lexically_normal()};
+  return {(std::filesystem::absolute(config.run.dir) / "..").lexically_normal()};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "train/training_loop.h"
 
 #include <cmath>
+#include <thread>
 
 #include "comm/bandwidth.h"
 #include "observe/progress.h"
@@ -17,6 +18,11 @@
 namespace grappe {
 namespace {
 
+// A machine that dies may take unsynced lines with it, and the others remember only RecentSteps.
+constexpr int64_t kSharedSyncSteps = 128;
+constexpr int64_t kLoneSyncSteps = 16'384;
+constexpr int64_t kMostWaitingSteps = std::tuple_size_v<RecentSteps> - 2 * kSharedSyncSteps;
+
 // Ranks see wishes and clocks at different times, so they count how many of them say each.
 struct Votes {
   int64_t pause = 0;
@@ -29,6 +35,7 @@ struct Votes {
   int64_t timeline = 0;
   int64_t meters = 0;  // ranks that measure their power
   int64_t milliwatts = 0;
+  int64_t await_logs = 0;
 };
 
 class TrainingLoop {
@@ -45,7 +52,7 @@ class TrainingLoop {
         pulse_(*environment.pulse),
         worker_(run.work, assignment.plan.layout, environment),
         keeper_(worker_, assignment, supervisor),
-        saver_(run, assignment, worker_, environment),
+        saver_(run, assignment, worker_, environment, supervisor),
         reader_(run, worker_),
         guard_(run, worker_, environment, reader_, desk),
         stock_(config_, assignment, worker_, environment, desk),
@@ -60,10 +67,11 @@ class TrainingLoop {
   StateKeeper& keeper() { return keeper_; }
 
   // Returns whether the run is finished.
-  bool run() {
-    pulse_.waiting([&] { start(); });
+  bool run(std::shared_ptr<const TensorSets> state) {
+    pulse_.waiting([&] { start(std::move(state)); });
     // The generation before may have ended in this step's checkpoint or evaluation.
-    Votes votes = vote(step_, leads() && !log_->has_event("eval", step_));
+    Votes votes =
+        vote(step_, leads() && !pulse_.waiting([&] { return log_->has_event("eval", step_); }));
     while (between_steps(votes)) {
       if (votes.trace + votes.timeline > 0) tracer_.begin(votes.trace > 0);
       votes = take_step();
@@ -72,6 +80,8 @@ class TrainingLoop {
 
     const bool is_finished = step_ == config_.train.last_step();
     saver_.finish();
+    if (saved_step_ == step_) await_storage([&] { return try_last_save(); });
+    await_logs();
     worker_.synchronize();
     pulse_.waiting(environment_.leave_together);  // parking aborts transfers, so all must be done
     if (!is_finished) keeper_.park([] {});
@@ -89,26 +99,51 @@ class TrainingLoop {
         [&] { traced(worker_.trace(), {kind}, worker_.device().compute_stream(), work); });
   }
 
-  void start() {
-    load_state();
+  // Between steps, where waiting is no failure. All ranks go on once it has succeeded for each.
+  void await_storage(const std::function<bool()>& succeeds) {
+    for (int failures = 1; worker_.anyone(!pulse_.waiting(succeeds)); ++failures) {
+      const std::chrono::duration<double> pause(backoff_seconds(failures, config_.cluster.timeout_s));
+      pulse_.waiting([&] { std::this_thread::sleep_for(pause); });
+    }
+  }
+
+  bool try_last_save() {
+    if (saver_.saved_step() != step_) saver_.start(step_, false, log());
+    saver_.finish();
+    return saver_.saved_step() == step_;
+  }
+
+  void await_logs() {
+    await_storage([&] {
+      const bool are_written = !leads() || log_->flush();
+      if (leads()) report_on_logs();
+      return are_written;
+    });
+  }
+
+  void report_on_logs() {
+    if (const std::string now = log_->problem(); std::exchange(log_problem_, now) != now)
+      supervisor_.report_outage(Outage::logs, now);
+  }
+
+  void start(std::shared_ptr<const TensorSets> state) {
+    load_state(state.get());
+    state.reset();  // NFS cannot prune a checkpoint that is open
     reader_.read(step_ + 1);
     worker_.anyone(false);  // a barrier: nobody needs the source after it
     keeper_.on_loaded();
     const double bytes_per_s = measure_network();
     if (leads()) {
-      log_.emplace(run_.open_log(assignment_.generation));
-      const Json last_line = last_metrics(run_.directory.metrics_file());
-      run_.open_tensorboard(*log_, last_line, step_);
-      restore_metrics(*log_, last_line, assignment_.recent, step_);
+      auto [log, last_line] = resume_log(config_, run_.directory, assignment_);
+      log_.emplace(std::move(log));
       if (assignment_.shares_directory) log_->sync_metrics();
       supervisor_.on_loaded(*log_, last_line);
       if (bytes_per_s > 0)
         desk_.report_network(*log_, environment_.device_transport.describe(), bytes_per_s);
+      read_best_loss();
       progress_.emplace(config_.train.last_step(), [this] {
         return TrainingProgress::StepUnderWay{pulse_.step, pulse_.share_done};
       });
-      const auto best = run_.directory.checkpoints().best();
-      if (best && best->data == evaluation_key()) best_loss_ = best->loss;
     }
     report_slow_paths(worker_, run_.work, environment_.backend.traits(), log());
     guard_.start(step_, log());
@@ -129,15 +164,15 @@ class TrainingLoop {
     return measure_bandwidth(worker_.device(), *communicator, members, bytes);
   }
 
-  void load_state() {
+  void load_state(const TensorSets* state) {
     const bool apart = worker_.layout().apart;
-    if (!assignment_.state) {
+    if (state == nullptr) {
       worker_.load_weights(*run_.initial_weights);
       if (apart) worker_.load(Storage::anchor, *run_.initial_weights);
       return;
     }
     // Replicas that the source has no state for take another's.
-    const TensorSets& source = *assignment_.state;
+    const TensorSets& source = *state;
     const int replica = apart ? worker_.position().replica % source.replicas() : 0;
     worker_.load_weights(*source.tensors(Storage::weights, replica));
     for (const Storage moment : {Storage::first_moment, Storage::second_moment}) {
@@ -231,9 +266,12 @@ class TrainingLoop {
 
   void record(const StepMetrics& metrics) {
     log_->add_step(metrics);
-    // A machine that dies may take unsynced lines with it, and the others remember only so many.
-    if (assignment_.shares_directory && step_ % (std::ssize(assignment_.recent) / 2) == 0)
-      log_->sync_metrics();
+    try {
+      if (step_ % (assignment_.shares_directory ? kSharedSyncSteps : kLoneSyncSteps) == 0)
+        log_->sync_metrics();
+    } catch (const StorageFault&) {  // NOLINT(bugprone-empty-catch): the log keeps the lines
+    }
+    report_on_logs();
     progress_->add(metrics);
   }
 
@@ -245,7 +283,7 @@ class TrainingLoop {
         "{}, so the step was not applied. Computed again it is the same, so no device is at fault. "
         "{}. Lower optimizer.lr, raise optimizer.warmup_steps, or {}",
         ruling.objection,
-        saved_step_ > 0 ? fmt::format("The checkpoint of step {} is intact", saved_step_)
+        saver_.saved_step() > 0 ? fmt::format("The checkpoint of step {} is intact", saver_.saved_step())
                         : "No step was saved",
         ruling.remedy));
   }
@@ -257,8 +295,9 @@ class TrainingLoop {
     const bool is_last = step == config_.train.last_step();
     const double due_s =
         seconds_between_saves(every, saved_step_ <= run_.data.order.step, saver_.seconds());
-    const bool is_due = every.steps > 0 ? step / every.steps > saved_step_ / every.steps
-                                        : save_age_s_ + since_save_.seconds() >= due_s;
+    const bool is_due = saver_.is_retry_due() ||
+                        (every.steps > 0 ? step / every.steps > saved_step_ / every.steps
+                                         : save_age_s_ + since_save_.seconds() >= due_s);
     const bool needs_disk = wish == Wish::save_and_pause ||
                             (wish == Wish::pause && !assignment_.plan.has_room_for_copy);
     const bool evaluates =
@@ -278,7 +317,8 @@ class TrainingLoop {
                          count(!is_last && tracer_.wants_trace(step + 1)),
                          count(times_next && tracer_.wants_timeline()),
                          count(!std::isnan(watts)),
-                         std::isnan(watts) ? 0 : static_cast<int64_t>(watts * 1e3)};
+                         std::isnan(watts) ? 0 : static_cast<int64_t>(watts * 1e3),
+ count(leads() && !log_problem_.empty() && pulse_.waiting([&] { return log_->waiting_steps(); }) >= kMostWaitingSteps)};
     on_host(StepTrace::Activity::Kind::vote, [&] { worker_.everyone().sum(counts); });
     return std::bit_cast<Votes>(counts);
   }
@@ -290,6 +330,7 @@ class TrainingLoop {
     const bool snapshots = goes_on && votes.no_snapshot == 0;
     // An audit is of most use where the state that it vouches for is then kept.
     if (goes_on && votes.audit > 0 && (snapshots || !assignment_.plan.takes_snapshots)) verify();
+    if (votes.await_logs > 0) await_logs();
     if (votes.save > 0) save(goes_on);
     if (snapshots) keeper_.take_snapshot(verified_step_ == step_);
     if (goes_on && votes.take_stock > 0 && stock_.take(step_, log()))
@@ -317,6 +358,17 @@ class TrainingLoop {
                        config_.data.seq_len);
   }
 
+  // Anew each time, since the save of the last best step may have failed.
+  void read_best_loss() {
+    try {
+      run_.directory.require_there();
+      const auto best = run_.directory.checkpoints().best();
+      best_loss_ = best && best->data == evaluation_key() ? best->loss : INFINITY;
+    } catch (const std::exception& error) {
+      if (!is_storage_error(error)) throw;
+    }
+  }
+
   // Returns false where it was cut short. The best step so far is saved, unless the run file
   // names the steps to save.
   bool evaluate_held_out(bool more_steps_follow) {
@@ -330,7 +382,10 @@ class TrainingLoop {
            std::exp(result->loss));
       for (const Evaluation::Set& set : result->sets)
         note("  {}: loss {:.4f}, perplexity {:.2f}", set.name, set.loss, std::exp(set.loss));
-      log_->add_evaluation(step_, *result);
+      pulse_.waiting([&] {
+        log_->add_evaluation(step_, *result);
+        if (!pulse_.is_saving) read_best_loss();
+      });
     }
     const bool may_save = saved_step_ == step_ || config_.checkpoint.every.steps == 0;
     if (!worker_.anyone(leads() && step_ > 0 && may_save && result->loss < best_loss_)) return true;
@@ -361,7 +416,8 @@ class TrainingLoop {
   double peak_flops_;  // of one worker; 0 where it is unknown
   int64_t step_;
   std::optional<int64_t> verified_step_;
-  int64_t saved_step_;
+  std::string log_problem_;  // that the agent knows of
+  int64_t saved_step_;       // of the last save that was begun
   double best_loss_ = INFINITY;  // among the checkpoints; the leading rank knows it
   double save_age_s_;            // when since_save_ began
   Stopwatch since_save_;
@@ -369,13 +425,13 @@ class TrainingLoop {
 
 }  // namespace
 
-void train(const TrainingRun& run, const Assignment& assignment,
+void train(const TrainingRun& run, Assignment assignment,
            const WorkerEnvironment& environment, Supervisor& supervisor, HealthDesk& desk,
            TraceDesk& traces) {
   TrainingLoop loop(run, assignment, environment, supervisor, desk, traces);
   supervisor.set_parker([&](const auto& on_progress) { return loop.keeper().park(on_progress); });
   try {
-    supervisor.leave(loop.run());
+    supervisor.leave(loop.run(std::move(assignment.state)));
   } catch (...) {
     environment.abandon();
   }

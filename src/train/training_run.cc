@@ -53,18 +53,9 @@ Json checked_model_record(const TrainingInputs& inputs,
 
 }  // namespace
 
-// Checked after opening: a generation that comes later puts other files in their place.
-RunLog TrainingRun::open_log(int64_t generation) const {
-  RunLog log(directory.metrics_file(), directory.events_file());
-  if (!directory.fence(generation).is_held())
-    throw PeerError("a later generation has the run directory");
-  return log;
-}
-
-void TrainingRun::open_tensorboard(RunLog& log, const Json& last_line, int64_t step) const {
-  if (config.observe.tensorboard)
-    log.open_tensorboard(directory.tensorboard_folder(),
-                         std::min(step, member_or<int64_t>(last_line, "step", 0)) + 1);
+RunLog open_log(const RunDirectory& directory, int64_t generation) {
+  return {directory.metrics_file(), directory.events_file(),
+          [fence = directory.fence(generation)] { fence.check(); }};
 }
 
 TrainingRun open_run(TrainingInputs& inputs, const std::string& cluster,
@@ -127,6 +118,12 @@ void check_ahead(const TrainingInputs& inputs) {
   check_same(
       *stored.newest, "data",
       data_record(inputs.config, member_or<std::string>(stored.part("data"), "data.train", "")));
+}
+
+void fetch_ahead(TrainingInputs& inputs) {
+  ModelDescription& model = inputs.model;
+  if (model.folder && !inputs.config.model.random_init && !inputs.stored.is_branch)
+    open_pretrained(*model.folder, model.tensors());
 }
 
 LayoutWishes wishes_at_next_start(const RunConfig& config, int workers) {

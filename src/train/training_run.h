@@ -22,11 +22,14 @@ struct TrainingRun {
   RunDirectory directory;
   File lock;
 
-  // Throws unless the generation holds the directory. No other generation can write through it.
-  RunLog open_log(int64_t generation) const;
-  // Before the metrics, which ended in `last_line`, are made to end at `step`.
-  void open_tensorboard(RunLog& log, const Json& last_line, int64_t step) const;
+  // All but checkpoints and logs.
+  void describe_in(const RunDirectory& place) const {
+    place.describe(model_files, evaluation_defaults, settings);
+  }
 };
+
+// Throws unless the generation holds the directory. No other generation can write through it.
+RunLog open_log(const RunDirectory& directory, int64_t generation);
 
 // Checks all input and takes the run directory, with the machines that name the same `cluster`. A
 // refusal changes nothing that is stored there. `check` gets the work as soon as that is known, and
@@ -36,6 +39,9 @@ TrainingRun open_run(TrainingInputs& inputs, const std::string& cluster,
 
 // For a run that starts later or elsewhere: the checks that need no weights, tokens or devices.
 void check_ahead(const TrainingInputs& inputs);
+
+// Its nodes may have no way to the hub.
+void fetch_ahead(TrainingInputs& inputs);
 
 // With what an exact run keeps of its newest checkpoint.
 LayoutWishes wishes_at_next_start(const RunConfig& config, int workers);

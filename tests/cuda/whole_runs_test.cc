@@ -134,12 +134,12 @@ TEST_F(EmulatedGpus, TheDoctorNamesTheLibrariesAndSuspectsThemIfNoGpuPasses) {
                                          "suspect the software"));
 }
 
-TEST_F(EmulatedGpus, AMixedLayoutTrainsThroughNcclAsOnGloo) {
+TEST_F(EmulatedGpus, AMixedLayoutTrainsThroughNcclAsOnTcp) {
   const Words mixed = small + Words{"parallel.tensor=2", "parallel.pipeline=2",
                                     "parallel.shard=all", "train.precision=fp32"};
   succeed(train("nccl", mixed, 8), on_gpus());
-  succeed(train("gloo", mixed + Words{"run.device=cpu"}, 8));
-  expect_near_losses("nccl", "gloo", 1e-5);
+  succeed(train("tcp", mixed + Words{"run.device=cpu"}, 8));
+  expect_near_losses("nccl", "tcp", 1e-5);
   EXPECT_THAT(events("nccl", "network").at(0).at("transport"), HasSubstr("NCCL"));
 }
 

@@ -36,7 +36,9 @@ void read_npy(std::string_view bytes) { read_all(npy_ids(bytes, "ids.npy")); }
 void read_shards(std::string_view bytes) {
   if (bytes.starts_with('M')) {
     read_all(megatron_ids("abcdef", bytes, "ids.bin"));
-    megatron_document_starts(bytes, {0, 3});
+    File index = File::in_memory(0);
+    index.write(bytes);
+    megatron_document_starts(index, {0, 3});
     return;
   }
   std::string shard(bytes);

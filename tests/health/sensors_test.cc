@@ -97,7 +97,7 @@ TEST_F(Sysfs, AFallFromInfinibandToSocketsIsSeen) {
       testing::HasSubstr("(mlx5_0 at 200 Gb/sec (4X HDR)), and the workers use NCCL over TCP"));
   EXPECT_EQ(transport("IB"), "NCCL over InfiniBand verbs");
   EXPECT_EQ(transport_warning(root(), transport("IB"), "eth0"), "");
-  EXPECT_EQ(transport_warning(root(), "Gloo over TCP sockets", "ib0"), "");
+  EXPECT_EQ(transport_warning(root(), "TCP sockets", "ib0"), "");
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ class CopyCollector : public Supervisor {
   }
   void spread(const CopyName& /*name*/, int64_t /*bytes*/) override {}
   void forget_before(const CopySet& /*set*/) override {}
+  void on_saved(int64_t /*step*/) override {}
+  void report_outage(Outage /*outage*/, const std::string& /*reason*/) override {}
   void leave(bool /*has_finished*/) override {}
 
   std::map<int64_t, std::shared_ptr<const Readable>> copies;

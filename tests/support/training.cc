@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "cluster/shared_board.h"
-#include "comm/gloo/gloo_transport.h"
+#include "comm/tcp/tcp_transport.h"
 #include "models/decoder.h"
 
 namespace grappe::test {
@@ -113,7 +113,7 @@ void on_each_rank(int workers, const Backend& backend,
   threads.reserve(workers);
   for (int rank = 0; rank < workers; ++rank) {
     threads.emplace_back([&, rank] {
-      const auto transport = make_gloo_transport(board, {.deadline = std::chrono::minutes(2)});
+      const auto transport = make_tcp_transport(board, {.deadline = std::chrono::minutes(2)});
       body({rank, backend, *transport, *transport, [] { return false; },
             [&] { leaving.arrive_and_wait(); }});
     });

@@ -29,7 +29,7 @@ void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory&
 // Adds the rank's part of the state. Fails the test where two ranks' copies differ in a bit.
 void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory);
 
-// Each rank is a thread, and they talk through Gloo.
+// Each rank is a thread, and they talk through TCP.
 void on_each_rank(int workers, const Backend& backend,
                   const std::function<void(const WorkerEnvironment&)>& body);
 using RankBody = std::function<void(const WorkerEnvironment&)>;

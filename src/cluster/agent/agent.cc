@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/file.h"
 #include "base/text.h"
+#include "cluster/agent/patience.h"
 #include "comm/communicator.h"
 
 namespace grappe {
@@ -11,15 +13,29 @@ namespace {
 constexpr double kBallotSeconds = 0.5;
 // A machine that is leaving, or has no device, leads only if no other has within this time.
 constexpr double kReluctanceSeconds = 1;
-// Timeouts for which it stays, so that others can take the state that it holds.
-constexpr double kHandoverPatience = 3;
-// Once they have begun to read, it stays for as long as they would wait for each other.
+// While others read its copies, a leaving machine stays as long as they would wait for each other.
 constexpr double kReadingSeconds = std::chrono::duration<double>(kCollectiveDeadline).count();
+// Of the time between a signal and the kill: for the step, and then for the others. The rest is
+// for saving by itself.
+constexpr double kGraceShare = 1.0 / 3;
+constexpr int kSaveAttempts = 3;  // after a signal, however soon its patience ends
 
 }  // namespace
 
 void Agent::on_news(const StoreNews& news) {
+  const int64_t revision = view_.directive_revision;
+  const std::optional<Directive> known = news.is_whole || news.directive ? view_.directive : std::nullopt;
   news.apply_to(view_);
+  has_rejoined_ |= news.has_rejoined || (news.is_whole && !view_.directive);
+  if (view_.directive_revision < revision) {  // the store has been wiped
+    leader_.reset();
+    first_revision_ = 0;
+    has_rejoined_ = true;
+  }
+  if (!view_.directive && known && known->phase != RunPhase::end) {
+    view_.directive = known;
+    view_.directive->term = 0;
+  }
   if (!first_revision_) first_revision_ = view_.directive_revision;
 }
 
@@ -33,7 +49,19 @@ void Agent::on_worker_ended(const Ending& ending) {
 }
 
 void Agent::on_signal() {
+  is_signalled_ = true;
   if (self_.leaving == Leaving::no) self_.leaving = Leaving::signalled;
+}
+
+void Agent::on_problems(const Problems& problems, const std::string& cut_from) {
+  self_.problems = problems;
+  self_.cut_from = cut_from;
+}
+
+void Agent::on_unfit(const std::string& reason) {
+  if (self_.leaving != Leaving::no) return;
+  self_.leaving = Leaving::unfit;
+  last_failure_ = reason;
 }
 
 void Agent::on_offer(const Offer& offer) {
@@ -52,6 +80,9 @@ void Agent::on_straggler(const Straggler& straggler) {
 
 void Agent::tick(double now_s) {
   if (outcome_) return;
+  if (std::exchange(has_rejoined_, false))
+    rejoin_until_s_ = now_s + patience::kRejoin * rules_.timeout_s;
+  if (is_signalled_ && !signalled_s_) signalled_s_ = now_s;
   if (view_.directive) follow(*view_.directive);
   if (outcome_) return;
   const bool is_outdated = view_.directive && view_.directive->generation != seated_in_;
@@ -70,6 +101,9 @@ void Agent::follow(const Directive& directive) {
   }
   if (self_.leaving == Leaving::no && std::ranges::count(directive.drained, self_.id) > 0)
     self_.leaving = Leaving::drained;
+  if (std::ranges::count(directive.unfit, self_.id) > 0 && !self_.problems.empty())
+    on_unfit(self_.problems.begin()->second);
+  if (directive.phase == RunPhase::train) self_.is_isolated = false;
   if (std::exchange(recalls_, directive.recalls) < directive.recalls) world_.crew.recall();
   if (running_ > 0 && directive.benching.member == self_.id && directive.generation == seated_in_ &&
       !std::exchange(has_benched_, true))
@@ -99,10 +133,20 @@ void Agent::take_seat(const Directive& directive) {
   if (!was_counted) return;
   seated_in_ = directive.generation;  // so that a broken machine stays until the next decision
   if (self_.leaving == Leaving::broken && directive.phase == RunPhase::load) return;
-  self_.pids = world_.crew.start(directive.generation);
-  running_ = self_.pids.size();
+  start_workers(directive.generation);
   if (running_ == 0) seated_in_ = 0;
-  has_asked_to_park_ = has_asked_to_pause_ = has_benched_ = false;
+}
+
+void Agent::start_workers(int64_t generation) {
+  if (self_.problems.contains(Outage::directory)) return;  // reading the roster could hang
+  try {
+    self_.pids = world_.crew.start(generation);
+  } catch (const std::exception& error) {
+    self_.ending = {is_storage_error(error) ? Ending::Kind::no_storage : Ending::Kind::crashed,
+                    fmt::format("{} cannot start its workers: {}", self_.host, error.what())};
+  }
+  running_ = self_.pids.size();
+  if (running_ > 0) has_asked_to_park_ = has_asked_to_pause_ = has_hurried_ = has_benched_ = false;
 }
 
 void Agent::count_strike(const Directive& directive) {
@@ -110,9 +154,10 @@ void Agent::count_strike(const Directive& directive) {
     strikes_ = 0;
   if (directive.blamed != self_.id) return;
   if (directive.is_lone_failure && self_.ending.blames_device) world_.crew.count_crash();
-  const bool is_sick = self_.leaving == Leaving::sick;
-  if (!is_sick) last_failure_ = self_.ending.reason;
-  if (++strikes_ > rules_.max_restarts && !is_sick) self_.leaving = Leaving::broken;
+  const bool has_cause = self_.leaving == Leaving::sick || self_.leaving == Leaving::unfit;
+  if (!has_cause) last_failure_ = self_.ending.reason;
+  was_cut_off_ = self_.ending.kind == Ending::Kind::lost_peer;
+  if (++strikes_ > rules_.max_restarts && !has_cause) self_.leaving = Leaving::broken;
   // It may still try, twice, to save what the others hold.
   if (strikes_ > rules_.max_restarts + 2) leave({ExitCode::stopped, ""});
 }
@@ -120,7 +165,8 @@ void Agent::count_strike(const Directive& directive) {
 void Agent::keep_office(double now_s) {
   const bool leads = view_.leader == self_.id && view_.has_members;
   if (leader_ && (!leads || leader_->term() != view_.term)) leader_.reset();
-  if (leads && !leader_) leader_.emplace(self_.id, view_, rules_, world_);
+  if (leads && !leader_) leader_.emplace(self_.id, view_, rules_, world_, rejoin_until_s_);
+  if (leader_ && running_ == 0 && is_cut_from_most(view_)) self_.is_isolated = true;
   if (!view_.leader.empty()) leaderless_s_.reset();
   if (view_.leader.empty() && !leaderless_s_) {
     leaderless_s_ = now_s;
@@ -139,36 +185,78 @@ void Agent::keep_office(double now_s) {
   if (leader_) leader_->tick(now_s);
 }
 
+Directive Agent::lineage() const {
+  Directive lineage = view_.directive.value_or(Directive());
+  lineage.trusts_only_verified |= self_.ending.kind == Ending::Kind::corrupt;
+  if (self_.ending.kind == Ending::Kind::failed) return {};
+  return lineage;
+}
+
+int64_t Agent::newest_held_step() const {
+  const Directive line = lineage();
+  int64_t step = 0;
+  for (const HeldCopy& copy : world_.crew.copies()) {
+    if (line.trusts(copy.name.set)) step = std::max(step, copy.name.set.step);
+  }
+  return step;
+}
+
+bool Agent::others_are_in(RunPhase phase) const {
+  const std::optional<Directive>& directive = view_.directive;
+  return directive && directive->generation != seated_in_ && directive->phase == phase;
+}
+
+bool Agent::goes_on_without() const {
+  return !leader_ && (others_are_in(RunPhase::train) || others_are_in(RunPhase::wait));
+}
+
+// A step and a save if they can be had; otherwise their state goes into this agent's memory.
+void Agent::end_workers(double now_s) {
+  if (self_.leaving == Leaving::unfit) {
+    if (!std::exchange(has_asked_to_park_, true)) world_.crew.park();
+    return;
+  }
+  if (!std::exchange(has_asked_to_pause_, true)) world_.crew.pause(true);
+  const bool cannot_save = self_.problems.contains(Outage::directory) ||
+                           self_.problems.contains(Outage::checkpoint) ||
+                           self_.problems.contains(Outage::logs);
+  if (signalled_s_ && (cannot_save || now_s - *signalled_s_ > kGraceShare * rules_.grace_s) &&
+      !std::exchange(has_hurried_, true))
+    world_.crew.hurry();
+}
+
 void Agent::consider_leaving(double now_s) {
   if (running_ > 0) {
     idle_s_.reset();
-    if (!std::exchange(has_asked_to_pause_, true)) world_.crew.pause(true);
-    return;
+    return end_workers(now_s);
   }
   if (!idle_s_) idle_s_ = now_s;
-  const std::optional<Directive>& directive = view_.directive;
-  const auto others_are_in = [&](RunPhase phase) {
-    return directive && directive->generation != seated_in_ && directive->phase == phase;
-  };
-  const bool goes_on_without =
-      !leader_ && (others_are_in(RunPhase::train) || others_are_in(RunPhase::wait));
-  const bool is_read_from = others_are_in(RunPhase::load) || others_are_in(RunPhase::save);
-  const double patience_s = is_read_from ? kReadingSeconds : kHandoverPatience * rules_.timeout_s;
-  if (goes_on_without || now_s - *idle_s_ > patience_s)
-    leave({ExitCode::stopped, "this machine has left the run"});
+  const Outcome left{ExitCode::stopped, "this machine has left the run"};
+  if (goes_on_without()) return leave(left);
+  const Directive line = lineage();
+  if (!signalled_s_ && newest_held_step() > line.saved_step) return;
+
+  const double patience_s =
+      std::min(patience::kHandover * rules_.timeout_s, kGraceShare * rules_.grace_s);
+  const bool is_read_from = (others_are_in(RunPhase::load) || others_are_in(RunPhase::save)) &&
+                            !self_.problems.contains(Outage::store) && self_.cut_from.empty();
+  const bool keeps_failing = signalled_s_ && line.attempts >= kSaveAttempts &&
+                             now_s - *signalled_s_ > patience_s && line.phase == RunPhase::halt;
+  if (keeps_failing || now_s - *idle_s_ > (is_read_from ? kReadingSeconds : patience_s)) leave(left);
 }
 
 void Agent::leave(const Outcome& outcome) {
   outcome_ = outcome;
+  const ExitCode unfit = rules_.is_alone ? ExitCode::failed : ExitCode::unfit;
   if (self_.leaving == Leaving::sick && outcome.code == ExitCode::stopped) {
-    outcome_ = {ExitCode::failed, last_failure_ +
-                                      ". This machine has no other device. `grappe "
-                                      "doctor` checks it, and `grappe quarantine` clears it"};
+    outcome_ = {unfit, last_failure_ +
+                           ". This machine has no other device. `grappe doctor` checks it, and "
+                           "`grappe quarantine` clears it"};
   }
-  if (self_.leaving != Leaving::broken || (outcome.code == ExitCode::done && view_.directive &&
-                                           view_.directive->phase == RunPhase::end))
-    return;
-  outcome_ = {ExitCode::failed,
+  if (self_.leaving == Leaving::unfit && outcome.code == ExitCode::stopped)
+    outcome_ = {unfit, last_failure_ + ". So this machine leaves the run"};
+  if (self_.leaving != Leaving::broken || outcome.code == ExitCode::done) return;
+  outcome_ = {was_cut_off_ ? unfit : ExitCode::failed,
               fmt::format("{}. After {} without progress, the most that cluster.max_restarts "
                           "allows, this machine gives up",
                           last_failure_, count_of(rules_.max_restarts, "restart"))};

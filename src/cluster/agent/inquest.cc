@@ -26,10 +26,17 @@ Inquest hold_inquest(const Roster& roster, const Members& members, bool ended_by
       inquest.departures.push_back(seat.host + " leaves, since it keeps failing");
     if (member.leaving == Leaving::sick)
       inquest.departures.push_back(seat.host + " leaves, since it has no sound device");
+    if (member.leaving == Leaving::unfit)
+      inquest.departures.push_back(seat.host + " leaves, since it lacks storage or a network");
+    inquest.is_outage |= member.lacks_storage() || !member.cut_from.empty();
     if (member.generation != roster.generation) continue;
 
     if (member.ending.kind > inquest.worst.kind) inquest.worst = member.ending;
     if (member.ending.kind == Ending::Kind::lost_peer) bystander = &member;
+    if (member.ending.kind == Ending::Kind::no_storage) {
+      inquest.failures.push_back(member.ending.reason);
+      inquest.is_outage = true;
+    }
     // All workers give the same words for corruption.
     if (member.ending.kind == Ending::Kind::crashed ||
         (member.ending.kind == Ending::Kind::corrupt &&
@@ -45,6 +52,7 @@ Inquest hold_inquest(const Roster& roster, const Members& members, bool ended_by
     inquest.failures.push_back(bystander->ending.reason);
     inquest.blamed = bystander->id;
   }
+  if (inquest.is_outage) inquest.blamed.clear();
   return inquest;
 }
 

@@ -11,6 +11,7 @@ struct Inquest {
   std::string blamed{};        // the member that failed, where it is still there
   Ending worst{};              // of all its machines
   bool was_signalled = false;  // one of them
+  bool is_outage = false;      // of storage or the network, for which nobody is blamed
 };
 
 // `members` are those that have halted since. Workers that are halted for no fault of theirs also

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <set>
 
+#include "base/backoff.h"
 #include "base/text.h"
+#include "cluster/agent/patience.h"
 
 namespace grappe {
 namespace {
@@ -13,52 +14,21 @@ namespace {
 constexpr double kRepublishSeconds = 1;
 // Machines that start together should cost one new generation, not one each.
 constexpr double kGatherSeconds = 0.5;
-// Parking a large state takes a while. A member that takes more timeouts than this is left out.
-constexpr double kHaltPatience = 12;
-constexpr size_t kMaxAncestors = 4;
-constexpr size_t kMaxCauses = 8;
 // The speed of the run without a slow worker is only a guess, so it must be this much higher.
 constexpr double kWorthBenching = 1.15;
 
-int offer_of(const Members& members) {
-  int workers = 0;
-  for (const Member* member : members) workers += member->workers;
-  return workers;
-}
-
-void add_causes(Directive& directive, std::span<const std::string> causes) {
-  for (const std::string& cause : causes) {
-    if (directive.causes.size() < kMaxCauses && std::ranges::count(directive.causes, cause) == 0)
-      directive.causes.push_back(cause);
-  }
-}
-
-std::vector<std::string> arrivals(const std::vector<Seat>& seats, const Roster& previous) {
-  if (previous.plan.empty()) return {"enough machines are there again"};
-  std::set<std::string_view> known;
-  for (const Seat& seat : previous.seats) known.insert(seat.member);
-  std::vector<std::string> causes;
-  for (const Seat& seat : seats) {
-    if (!known.contains(seat.member)) causes.push_back(seat.host + " joins");
-  }
-  return causes;
-}
-
-void end_with(Directive& directive, ExitCode code, std::string message) {
-  directive.phase = RunPhase::end;
-  directive.stops = false;  // a machine that misses the end must not bring it to the next run
-  directive.outcome = {code, std::move(message)};
-}
-
 }  // namespace
 
-Leader::Leader(std::string self, const StoreView& view, const Rules& rules, Surroundings world)
+Leader::Leader(std::string self, const StoreView& view, const Rules& rules, Surroundings world,
+ double rejoin_until_s)
     : self_(std::move(self)),
       view_(view),
       rules_(rules),
       world_(world),
       term_(view.term),
-      current_(view.directive.value_or(Directive())) {}
+      current_(view.directive.value_or(Directive())),
+ rejoin_until_s_(rejoin_until_s),
+ fitness_(rules.timeout_s) {}
 
 Members Leader::everyone() const {
   Members members;
@@ -67,18 +37,13 @@ Members Leader::everyone() const {
   return members;
 }
 
-// This machine first, since rank 0 writes the logs; then those that had seats, in their order.
-Members Leader::staying(Members members, const Roster& previous) const {
-  std::erase_if(members, [](const Member* member) { return member->leaving != Leaving::no; });
-  std::map<std::string_view, int> places;
-  for (const Seat& seat : previous.seats) places[seat.member] = seat.first_rank;
-  places[self_] = -1;
-  std::ranges::stable_sort(members, {}, [&](const Member* member) {
-    const auto found = places.find(member->id);
-    return std::pair(found == places.end() ? std::numeric_limits<int>::max() : found->second,
-                     std::string_view(member->host));
+// Those that train keep their seats through an outage, since most pass without stopping them.
+Members Leader::candidates() const {
+  Members members = everyone();
+  std::erase_if(members, [&](const Member* member) {
+    return !can_work(*member, self_) && roster_.seat_of(member->id) == nullptr;
   });
-  return members;
+  return in_seating_order(members, roster_, self_);
 }
 
 bool Leader::has_successor() const {
@@ -103,6 +68,7 @@ void Leader::halt(int64_t after_generation) {
   benching_.reset();
   roster_ = {};
   halted_s_ = now_s_;
+  claim_.reset();
   publish(std::move(next));
 }
 
@@ -129,6 +95,7 @@ void Leader::tick(double now_s) {
   if (current_.phase == RunPhase::load && loaded_ == current_.generation) {
     Directive next = current_;
     next.phase = RunPhase::train;
+    next.has_trained = true;
     next.causes.clear();
     next.has_failed = false;
     return publish(std::move(next));
@@ -155,7 +122,7 @@ void Leader::on_straggler(const Straggler& straggler) {
   for (const Seat& seat : roster_.seats) {
     const int worker = straggler.rank - seat.first_rank;
     if (worker < 0 || worker >= seat.workers) continue;
-    const int left = workers_without_one(staying(everyone(), roster_), seat.member, current_,
+    const int left = workers_without_one(candidates(), seat.member, current_,
                                          rules_, world_.office);
     if (straggler.slowdown * left < kWorthBenching * roster_.workers()) return;
     benching_ = {seat.member, worker,
@@ -173,10 +140,15 @@ std::string Leader::request(const OwnerRequest& request) {
     if (request.workers < rules_.min_workers)
       return fmt::format("the run cannot have fewer workers than cluster.min_workers, {}",
                          rules_.min_workers);
+    if (request.workers == current_.failed_resize.workers) {
+      return fmt::format("the run could not start with {}, and is back at its old size: {}",
+                         count_of(request.workers, "worker"),
+                         std::exchange(current_.failed_resize, {}).reason);
+    }
     Directive wishes = current_;
     wishes.workers = request.workers;
     const Seating seating =
-        seat_members(staying(everyone(), roster_), wishes, rules_, world_.office);
+        seat_members(candidates(), wishes, rules_, world_.office);
     if (seating.workers != request.workers &&
         std::ranges::any_of(view_.members,
                             [](const auto& entry) { return !entry.second.sitting_out.empty(); })) {
@@ -191,29 +163,35 @@ std::string Leader::request(const OwnerRequest& request) {
   return "";
 }
 
-void Leader::consider_change() {
-  if (!requests_.empty() || benching_) {
-    Directive next = current_;
-    next.benching = std::exchange(benching_, std::nullopt).value_or(next.benching);
-    std::erase_if(next.drained, [&](const std::string& id) { return !view_.members.contains(id); });
-    for (const auto& [kind, workers, host, budget_w] : std::exchange(requests_, {})) {
-      if (kind == OwnerRequest::Kind::stop) next.stops = true;
-      if (kind == OwnerRequest::Kind::resize) next.workers = workers;
-      if (kind == OwnerRequest::Kind::recall) ++next.recalls;
-      if (kind == OwnerRequest::Kind::power) next.budget_w = budget_w;
-      for (const auto& [id, member] : view_.members) {
-        if (kind == OwnerRequest::Kind::drain && member.host == host &&
-            std::ranges::count(next.drained, id) == 0)
-          next.drained.push_back(id);
-      }
+// Returns whether it has published a new directive.
+bool Leader::take_requests() {
+  const std::vector<std::string> unfit =
+      fitness_.look(view_, current_.phase == RunPhase::train, now_s_);
+  if (requests_.empty() && !benching_ && unfit == current_.unfit) return false;
+  Directive next = current_;
+  next.unfit = unfit;
+  next.benching = std::exchange(benching_, std::nullopt).value_or(next.benching);
+  std::erase_if(next.drained, [&](const std::string& id) { return !view_.members.contains(id); });
+  for (const auto& [kind, workers, host, budget_w] : std::exchange(requests_, {})) {
+    if (kind == OwnerRequest::Kind::stop) next.stops = true;
+    if (kind == OwnerRequest::Kind::resize) next.workers = workers;
+    if (kind == OwnerRequest::Kind::recall) ++next.recalls;
+    if (kind == OwnerRequest::Kind::power) next.budget_w = budget_w;
+    for (const auto& [id, member] : view_.members) {
+      if (kind == OwnerRequest::Kind::drain && member.host == host &&
+          std::ranges::count(next.drained, id) == 0)
+        next.drained.push_back(id);
     }
     has_new_wishes_ = true;
-    return publish(std::move(next));
   }
+  publish(std::move(next));
+  return true;
+}
 
-  int offer = 0;
-  for (const auto& [id, member] : view_.members)
-    offer += member.leaving == Leaving::no ? member.workers : 0;
+void Leader::consider_change() {
+  if (take_requests()) return;
+
+  const int offer = offer_of(candidates());
   if (offer != considered_offer_ && !offer_changed_s_) offer_changed_s_ = now_s_;
   const bool has_gathered = offer_changed_s_ && now_s_ - *offer_changed_s_ >= kGatherSeconds;
   if (!std::exchange(has_new_wishes_, false) && !has_gathered) return;
@@ -221,132 +199,54 @@ void Leader::consider_change() {
   offer_changed_s_.reset();
 
   const int workers =
-      seat_members(staying(everyone(), roster_), current_, rules_, world_.office).workers;
+      seat_members(candidates(), current_, rules_, world_.office).workers;
   if (current_.phase == RunPhase::wait) {
-    if (workers > 0 || offer == 0 || current_.stops) halt();
+    const auto stays = [](const Member* member) { return member->leaving == Leaving::no; };
+    if (workers > 0 || current_.stops || std::ranges::none_of(everyone(), stays)) halt();
   } else if (current_.stops || workers != roster_.workers()) {
     world_.crew.pause(current_.stops);
   }
 }
 
 void Leader::await_halt() {
-  const auto has_halted = [&](const Member& member) {
-    return member.halted_for == current_.generation;
+  // One that could not reach an earlier leader has yet to try this one.
+  const auto has_halted = [&](const Member* member) {
+    return member->halted_for == current_.generation &&
+           (member->cut_from.empty() || member->cut_from == self_);
   };
-  const auto self = view_.members.find(self_);
-  if (self == view_.members.end() || !has_halted(self->second)) return;
-  if (!self->second.can_lead() && has_successor()) return;  // its agent resigns
-  if (now_s_ - halted_s_ < kHaltPatience * rules_.timeout_s &&
-      !std::ranges::all_of(view_.members, [&](const auto& e) { return has_halted(e.second); }))
+  const auto found = view_.members.find(self_);
+  if (found == view_.members.end() || !has_halted(&found->second)) return;
+  const Member& self = found->second;
+  if (!self.can_lead() && has_successor()) return;  // its agent resigns
+  if (self.problems.contains(Outage::directory) || now_s_ < retry_s_) return;
+  Members halted = everyone();
+  if (std::erase_if(halted, std::not_fn(has_halted)) > 0 &&
+      now_s_ - halted_s_ < patience::kHalt * rules_.timeout_s)
     return;
 
-  Members halted = everyone();
-  std::erase_if(halted, [&](const Member* member) { return !has_halted(*member); });
   try {
     decide(halted);
+    failed_decisions_ = 0;
+    problem_.clear();
   } catch (const Superseded& later) {
     halt(later.generation);
+  } catch (const RunError&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (std::ranges::none_of(halted, &Member::has_served)) throw;  // there is nothing to lose
+    problem_ = error.what();
+    retry_s_ = now_s_ + backoff_seconds(++failed_decisions_, rules_.timeout_s);
   }
 }
 
 void Leader::decide(const Members& halted) {
-  Office::Claim claim = world_.office.claim(current_.generation);
-  Directive next = current_;
-  if (std::ranges::none_of(halted, &Member::has_served)) {
-    // What the store and the directory hold is of machines that are all gone.
-    next = {.generation = current_.generation, .term = term_};
-    claim.previous = {};
-  }
-  const Inquest inquest = hold_inquest(claim.previous, halted, claim.previous.generation == ended_);
-  for (const std::string& failure : inquest.failures) world_.office.log_failure(failure);
-  add_causes(next, inquest.failures);
-  for (const Member* member : halted) {
-    for (const Notice& notice : member->notices) {
-      world_.office.log_notice(member->host, notice);
-      add_causes(next, std::array{notice.describe(member->host)});
-    }
-  }
-  add_causes(next, inquest.departures);
-  next.trusts_only_verified |= inquest.worst.kind == Ending::Kind::corrupt;
-  next.is_lone_failure = inquest.failures.size() == 1 && claim.previous.workers() > 1;
-  next.has_failed |= !inquest.failures.empty();
-  next.blamed = inquest.blamed;
-  next.furthest_step = std::max(next.furthest_step, claim.last_step);
-
-  roster_ = {.generation = next.generation};
-  choose_phase(next, inquest, claim.previous, halted);
-  roster_.causes = next.causes;
-  roster_.choices = next.choices;
-  roster_.has_failed = next.has_failed;
-  world_.office.post(roster_);
-  publish(std::move(next));
-}
-
-void Leader::choose_phase(Directive& next, const Inquest& inquest, const Roster& previous,
-                          const Members& halted) {
-  const Ending& worst = inquest.worst;
-  if (worst.kind == Ending::Kind::bad_input)
-    return end_with(next, ExitCode::bad_input, worst.reason);
-  if (worst.kind == Ending::Kind::failed) return end_with(next, ExitCode::failed, worst.reason);
-
-  std::vector<CopySet> sets = whole_sets(halted, next);
-  const Members stayers = staying(halted, previous);
-  const Seating seating = seat_members(stayers, next, rules_, world_.office);
-  considered_offer_ = offer_of(stayers);
-  const bool stops =
-      next.stops || stayers.empty() || (seating.seats.empty() && inquest.was_signalled);
-  // Reading a checkpoint through takes long, so only one that is about to be used is checked.
-  const int64_t in_memory = sets.empty() ? 0 : sets.front().step;
-  const bool was_just_saved = worst.kind == Ending::Kind::finished || stops;
-  roster_.saved_step =
-      world_.office.saved_step(was_just_saved ? std::numeric_limits<int64_t>::max() : in_memory);
-  roster_.step = std::max(roster_.saved_step, in_memory);
-  const bool can_load = !stops && !seating.seats.empty();
-  // The last step is saved before it is evaluated, and a failure may have come between the two.
-  const bool evaluates_again = can_load && roster_.saved_step == rules_.steps &&
-                               worst.kind != Ending::Kind::finished &&
-                               world_.office.owes_last_evaluation();
-  if (roster_.saved_step >= rules_.steps && !evaluates_again)
-    return end_with(next, ExitCode::done, "");
-
-  if (can_load) {
-    next.phase = RunPhase::load;
-    next.choices = seating.planned.choices;
-    roster_.seats = seating.seats;
-    roster_.plan = seating.planned.plan;
-    roster_.is_first = next.last_loaded == 0;
-    if (!roster_.is_first) add_causes(next, arrivals(seating.seats, previous));
-    if (!roster_.is_first && next.causes.empty()) {
-      next.has_failed = !worst.is_orderly();
-      next.causes.emplace_back(next.has_failed ? "a lease in the store ended"
-                                               : "the owner asked for another size");
-    }
-  } else if (in_memory > roster_.saved_step) {
-    const Member& self = view_.members.at(self_);
-    next.phase = RunPhase::save;
-    next.stops = stops;
-    roster_.seats = {{self.id, self.host, self.address, 0, 1}};
-  } else if (stops) {
-    return end_with(next, ExitCode::stopped, "");
-  } else {
-    next.phase = RunPhase::wait;
-    next.outcome.message = seating.planned.objection;
-    return;
-  }
-
-  if (!sets.empty() && in_memory == roster_.step) {
-    roster_.source = sets.front();
-    roster_.holders = holders_of(sets.front(), halted);
-  }
-  std::erase_if(sets, [&](const CopySet& set) { return set.step < roster_.saved_step; });
-  // The newest verified one stays, however old.
-  const auto verified = std::ranges::find(sets, true, &CopySet::is_verified);
-  if (verified != sets.end() && verified - sets.begin() >= int64_t{kMaxAncestors})
-    sets[kMaxAncestors - 1] = *verified;
-  sets.resize(std::min(sets.size(), kMaxAncestors));
-  next.trusts_only_verified = false;
-  next.last_loaded = next.generation;
-  next.ancestors = sets;
+  if (!claim_) claim_ = world_.office.claim(current_.generation);
+  Decision decision({self_, rules_, world_.office}, current_, *claim_, halted,
+                    claim_->previous.generation == ended_);
+  if (decision.is_too_early(now_s_ - halted_s_, now_s_ < rejoin_until_s_)) return;
+  roster_ = decision.carry_out();
+  considered_offer_ = decision.offer();
+  publish(roster_.directive);
 }
 
 }  // namespace grappe

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "cluster/agent/inquest.h"
+#include "cluster/agent/decision.h"
+#include "cluster/agent/fitness_watch.h"
 #include "health/decide/straggler_watch.h"
 
 namespace grappe {
@@ -18,13 +19,17 @@ struct OwnerRequest {
 // whole state, and has them load it.
 class Leader {
  public:
-  // The view must hold the members, and outlive this.
-  Leader(std::string self, const StoreView& view, const Rules& rules, Surroundings world);
+  // The view must hold the members, and outlive this. Machines that are missing may be on their way
+  // back until `rejoin_until_s`.
+  Leader(std::string self, const StoreView& view, const Rules& rules, Surroundings world,
+         double rejoin_until_s);
 
   int64_t term() const { return term_; }
   // Of the generation under way; without seats while it halts or waits.
   const Roster& roster() const { return roster_; }
   bool has_successor() const;
+  // Why it cannot decide; empty if it can.
+  const std::string& problem() const { return problem_; }
 
   void tick(double now_s);
   void on_loaded(int64_t generation) { loaded_ = generation; }
@@ -45,11 +50,10 @@ class Leader {
   void halt(int64_t after_generation = 0);
   void await_halt();
   void decide(const Members& halted);
-  void choose_phase(Directive& next, const Inquest& inquest, const Roster& previous,
-                    const Members& halted);
   bool generation_has_ended() const;
   void consider_change();
-  Members staying(Members members, const Roster& previous) const;
+  bool take_requests();
+  Members candidates() const;
   Members everyone() const;
 
   std::string self_;
@@ -62,6 +66,12 @@ class Leader {
   Directive current_;  // the last that was published
   std::optional<Publication> unconfirmed_;
   double halted_s_ = 0;
+  double rejoin_until_s_;
+  std::optional<Office::Claim> claim_;  // of the generation that halts
+  int failed_decisions_ = 0;
+  double retry_s_ = 0;
+  std::string problem_;
+  FitnessWatch fitness_;
   Roster roster_;
   int64_t loaded_ = 0;  // the last generation that has loaded its state
   int64_t ended_ = 0;   // the last that ended without this leader's word

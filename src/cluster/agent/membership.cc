@@ -14,16 +14,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, kind, device, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Benching, member, worker, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, id, host, address, workers, most_workers, memory_bytes,
                                    leaving, has_served, halted_for, copies, generation, pids,
-                                   ending, notices, measures_power, sitting_out, page)
+                                   ending, notices, measures_power, sitting_out, page, problems, cut_from, is_isolated)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, code, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailedResize, workers, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Directive, generation, phase, term, last_loaded, ancestors,
                                    choices, workers, stops, drained, causes, has_failed, blamed,
                                    furthest_step, outcome, trusts_only_verified, budget_w, benching,
-                                   is_lone_failure, recalls)
+                                   is_lone_failure, recalls, saved_step, has_trained, proven_workers, failed_resize, unfit, attempts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, member, host, address, first_rank, workers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyHolders, bytes, addresses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Roster, generation, seats, plan, choices, step, saved_step,
-                                   source, holders, is_first, causes, has_failed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Roster, generation, seats, plan, step, source, holders, is_first, directive)
 
 namespace {
 
@@ -47,6 +47,11 @@ std::string Notice::describe(const std::string& host) const {
   return fmt::format("{} on {} {}: {}", device, host, change, reason);
 }
 
+bool Directive::trusts(const CopySet& set) const {
+  return (set.generation == last_loaded || std::ranges::count(ancestors, set) > 0) &&
+         (set.is_verified || !trusts_only_verified);
+}
+
 const Seat* Roster::seat_of(const std::string& member) const {
   const auto found = std::ranges::find(seats, member, &Seat::member);
   return found == seats.end() ? nullptr : &*found;
@@ -57,6 +62,7 @@ void StoreNews::apply_to(StoreView& view) const {
   if (leader) {
     view.leader = leader->id;
     view.term = leader->term;
+    view.leader_address = leader->address;
   }
   if (directive) {
     view.directive = directive->value;

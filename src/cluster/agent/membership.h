@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "observe/outage.h"
 #include "state/copy_name.h"
 
 // What agents tell each other. Each writes its own Member to the store, and only the leader reads
@@ -29,6 +30,7 @@ struct Ending {
     finished,
     parked,  // at once, on its agent's word
     lost_peer,
+    no_storage,  // a file could not be read or written
     crashed,
     corrupt,  // with all others, since one of them has computed wrongly
     failed,   // in a way that a restart would not mend
@@ -39,10 +41,15 @@ struct Ending {
   bool blames_device = false;  // for a crash
 
   bool is_orderly() const { return kind == Kind::paused || kind == Kind::finished; }
+  // The worker is not at fault, so its state is sound.
+  bool parks() const {
+    return kind == Kind::parked || kind == Kind::lost_peer || kind == Kind::no_storage ||
+           kind == Kind::bad_input;
+  }
   bool operator==(const Ending&) const = default;
 };
 
-enum class Leaving { no, drained, signalled, broken, sick };
+enum class Leaving { no, drained, signalled, broken, sick, unfit };
 
 // Why a machine offers a device no longer, or again.
 struct Notice {
@@ -76,8 +83,17 @@ struct Member {
   std::vector<std::string> sitting_out{};  // devices that were too slow
   std::string page{};                      // the URL that it serves, if any
 
+  Problems problems{};
+  std::string cut_from{};    // the leader that it could not reach when it last tried
+  bool is_isolated = false;  // most machines could not reach it when it led
+
+  bool lacks_storage() const {
+    return problems.contains(Outage::directory) || problems.contains(Outage::data);
+  }
   // Rank 0 is on the leader's machine.
-  bool can_lead() const { return leaving == Leaving::no && workers > 0; }
+  bool can_lead() const {
+    return leaving == Leaving::no && workers > 0 && !lacks_storage() && !is_isolated;
+  }
   bool operator==(const Member&) const = default;
 };
 
@@ -97,6 +113,12 @@ struct Benching {
   std::string reason{};
 };
 
+// A size at which the run could not start.
+struct FailedResize {
+  int workers = 0;
+  std::string reason{};
+};
+
 struct Directive {
   int64_t generation = 0;
   RunPhase phase = RunPhase::halt;
@@ -107,6 +129,8 @@ struct Directive {
   std::vector<CopySet> ancestors{};   // what that one could have started from
   std::string choices{};              // what exact mode keeps
   bool trusts_only_verified = false;  // of those copies
+  int64_t saved_step = 0;             // when the generation began
+  bool has_trained = false;
 
   // The owner's wishes.
   int workers = 0;  // 0: all that are offered
@@ -116,7 +140,11 @@ struct Directive {
 
   int64_t recalls = 0;  // each brings back all devices that sit out
 
-  Benching benching{};  // in this generation
+  int proven_workers = 0;  // the last wish under which it made progress
+  FailedResize failed_resize{};
+
+  Benching benching{};               // in this generation
+  std::vector<std::string> unfit{};  // members whose own storage or network has long been bad
 
   // What has happened since the run last trained.
   std::vector<std::string> causes{};
@@ -124,9 +152,12 @@ struct Directive {
   std::string blamed{};          // the member whose failure began this generation
   bool is_lone_failure = false;  // that one
   int64_t furthest_step = 0;     // ever committed
+  int attempts = 0;              // generations that have failed since that step
 
   Outcome outcome{};  // of the end
 
+  // Whether the set is of the line of descent, and sound.
+  bool trusts(const CopySet& set) const;
   double budget_or(double run_files_w) const { return budget_w < 0 ? run_files_w : budget_w; }
 };
 
@@ -148,14 +179,11 @@ struct Roster {
   int64_t generation = 0;
   std::vector<Seat> seats{};
   std::string plan{};  // empty where the one seat only saves
-  std::string choices{};
   int64_t step = 0;  // to start after
-  int64_t saved_step = 0;
   CopySet source{};                    // without parts: the checkpoint, or the initial weights
   std::vector<CopyHolders> holders{};  // of each part of the source
   bool is_first = false;               // of this live run
-  std::vector<std::string> causes{};
-  bool has_failed = false;
+  Directive directive{};               // that began it; the store may lose its own
 
   int workers() const { return seats.empty() ? 0 : seats.back().first_rank + seats.back().workers; }
   const Seat* seat_of(const std::string& member) const;
@@ -166,6 +194,7 @@ struct Roster {
 struct StoreView {
   std::string leader{};  // empty while there is none
   int64_t term = 0;
+  std::string leader_address{};
   std::optional<Directive> directive{};
   int64_t directive_revision = 0;
   bool has_members = false;  // only the leader's view has them
@@ -177,6 +206,7 @@ struct StoreNews {
   struct Leader {
     std::string id;
     int64_t term = 0;
+    std::string address{};
   };
   struct NewDirective {
     std::optional<Directive> value;
@@ -188,6 +218,7 @@ struct StoreNews {
   std::optional<Leader> leader{};
   std::optional<NewDirective> directive{};
   std::map<std::string, std::optional<Member>> members{};  // nothing: gone
+  bool has_rejoined = false;                               // this machine, after its lease ended
 
   void apply_to(StoreView& view) const;
 };

@@ -47,6 +47,29 @@ int workers_at_hand(const Members& members, const Directive& wishes) {
 
 }  // namespace
 
+bool can_work(const Member& member, const std::string& leader) {
+  return !member.lacks_storage() && member.cut_from != leader;
+}
+
+Members in_seating_order(Members members, const Roster& previous, const std::string& leader) {
+  std::erase_if(members, [](const Member* member) { return member->leaving != Leaving::no; });
+  std::map<std::string_view, int> places;
+  for (const Seat& seat : previous.seats) places[seat.member] = seat.first_rank;
+  places[leader] = -1;
+  std::ranges::stable_sort(members, {}, [&](const Member* member) {
+    const auto found = places.find(member->id);
+    return std::pair(found == places.end() ? std::numeric_limits<int>::max() : found->second,
+                     std::string_view(member->host));
+  });
+  return members;
+}
+
+int offer_of(const Members& members) {
+  int workers = 0;
+  for (const Member* member : members) workers += member->workers;
+  return workers;
+}
+
 Seating seat_members(const Members& members, const Directive& wishes, const Rules& rules,
                      Office& office) {
   const int at_hand = workers_at_hand(members, wishes);
@@ -88,11 +111,7 @@ std::vector<CopySet> whole_sets(const Members& members, const Directive& lineage
   }
   std::vector<CopySet> sets;
   for (const auto& [set, held] : parts) {
-    const bool descends =
-        set.generation == lineage.last_loaded || std::ranges::count(lineage.ancestors, set) > 0;
-    if (descends && std::ssize(held) == set.parts &&
-        (set.is_verified || !lineage.trusts_only_verified))
-      sets.push_back(set);
+    if (lineage.trusts(set) && std::ssize(held) == set.parts) sets.push_back(set);
   }
   return sets;
 }

@@ -6,6 +6,13 @@ namespace grappe {
 
 using Members = std::vector<const Member*>;
 
+// It has the storage and the network that a worker needs.
+bool can_work(const Member& member, const std::string& leader);
+// Without those that are leaving. The leader comes first, since rank 0 writes the logs; then those
+// that had seats, in their order.
+Members in_seating_order(Members members, const Roster& previous, const std::string& leader);
+int offer_of(const Members& members);
+
 struct Seating {
   std::vector<Seat> seats{};  // empty where the run cannot train
   int workers = 0;

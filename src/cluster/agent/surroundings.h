@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "base/interface.h"
@@ -25,12 +26,15 @@ class StoreWriter : public Interface<StoreWriter> {
 // This machine's workers, and the copies of state that outlive them.
 class Crew : public Interface<Crew> {
  public:
-  // Starts what the generation's roster gives this machine. Returns their process ids.
+  // Starts what the generation's roster gives this machine. Returns their process ids. If it
+  // throws, none runs.
   virtual std::vector<int> start(int64_t generation) = 0;
   // The word of one worker ends all of a generation's, after their current step.
   virtual void pause(bool saves) = 0;
   // Ends them at once. Those that can, leave their state behind.
   virtual void park() = 0;
+  // Parks them as soon as no save is under way, if there is room for their state.
+  virtual void hurry() = 0;
 
   // Takes that worker's device out of the offer for a while, and pauses.
   virtual void bench(int worker, const std::string& reason) = 0;
@@ -49,12 +53,14 @@ struct Superseded {
   int64_t generation;
 };
 
-// What only a leader does. Calls on the run directory throw Superseded.
+// What only a leader does. Calls on the run directory throw Superseded, or what the storage does.
 class Office : public Interface<Office> {
  public:
   struct Claim {
     Roster previous;
     int64_t last_step = 0;  // in the metrics
+    double step_s = 0;      // of that one
+    int64_t saved_step = 0;  // not checked for damage
   };
   struct Planned {
     std::string plan{};  // empty where no layout works
@@ -62,7 +68,8 @@ class Office : public Interface<Office> {
     std::string objection{};
   };
 
-  // From here on, no earlier generation can write to the run directory.
+  // From here on, no earlier generation can write to the run directory. After a failure it may
+  // be called again.
   virtual Claim claim(int64_t generation) = 0;
   // Of the newest checkpoint, or 0. Those after `trusted_step` are checked for damage.
   virtual int64_t saved_step(int64_t trusted_step) = 0;
@@ -89,6 +96,8 @@ struct Rules {
   int max_workers = 0;  // 0: no limit
   int max_restarts = 5;
   double timeout_s = 10;
+  bool is_alone = false;      // without a store
+  double grace_s = INFINITY;  // from a signal until the scheduler kills
 };
 
 }  // namespace grappe

@@ -33,7 +33,7 @@ void GpuLimits::lower(size_t gpu, double watts) {
   watts = std::min(std::max(watts, limit->least_w), original_w);
   if (std::abs(watts - limit->watts) < 0.02 * watts) return;
   if (!originals_w_.contains(gpu)) {
-    make_folders(folder_);
+    make_folder(folder_);
     write_file_atomically(folder_ / uuids_[gpu], fmt::format("{:.0f}\n", original_w * 1e3));
     originals_w_[gpu] = original_w;
   }

@@ -8,7 +8,7 @@
 #include "cluster/doctor/waiting_room.h"
 #include "cluster/process/errand.h"
 #include "comm/bandwidth.h"
-#include "comm/gloo/gloo_transport.h"
+#include "comm/tcp/tcp_transport.h"
 #include "health/sense/links.h"
 
 namespace grappe {
@@ -53,7 +53,7 @@ Json measure_ring(WaitingRoom& room, std::span<const std::string> hosts, const H
   const std::unique_ptr<Device> device = hardware.backend->open(0);
   const std::unique_ptr<Transport> transport =
       hardware.make_transport ? hardware.make_transport(room)
-                              : make_gloo_transport(room, {interface.ip, std::chrono::seconds(20)});
+                              : make_tcp_transport(room, {interface.ip, std::chrono::seconds(20)});
   const auto machines = static_cast<int>(hosts.size());
   const int links = machines == 2 ? 1 : machines;
   std::vector<std::unique_ptr<Communicator>> open;  // until all are done

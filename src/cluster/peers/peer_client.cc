@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/file.h"
+#include "base/json.h"
 #include "cluster/peers/vault.h"
 
 namespace grappe {
@@ -113,6 +113,15 @@ bool PeerClient::answers(const std::string& address) {
   } catch (const NetworkError&) {
     return false;
   }
+}
+
+PeerClient::Holdings PeerClient::list_copies(const std::string& address) {
+  const Json answer =
+      Json::parse(call(address, {.url = "/copies", .silence_s = 2 * kGreetingSeconds}).body);
+  Holdings holdings{{}, answer.at("is_saving")};
+  for (const auto& [word, bytes] : answer.at("copies").items())
+    holdings.copies.push_back({parse_copy_name(word).value(), bytes});
+  return holdings;
 }
 
 void PeerClient::read_copy(const std::string& address, const CopyName& name, Range bytes,

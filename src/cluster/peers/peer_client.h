@@ -19,6 +19,12 @@ class PeerClient {
   // Whether any server answers there, of whatever run.
   bool answers(const std::string& address);
 
+  struct Holdings {
+    std::vector<HeldCopy> copies;
+    bool is_saving = false;
+  };
+  Holdings list_copies(const std::string& address);
+
   void read_copy(const std::string& address, const CopyName& name, Range bytes,
                  const std::function<void(std::string_view)>& take,
                  const std::function<bool()>& is_cancelled = {});

@@ -6,6 +6,7 @@
 #include <future>
 #include <list>
 
+#include "base/json.h"
 #include "base/text.h"
 
 namespace grappe {
@@ -79,6 +80,7 @@ class PeerServer::Routes {
     server_.Get("/board", handler(&Routes::get_from_board));
     server_.Post("/copy", handler(&Routes::take_copy));
     server_.Get("/copy", handler(&Routes::give_copy));
+    server_.Get("/copies", handler(&Routes::list_copies));
   }
   Routes(const Routes&) = delete;
   Routes& operator=(const Routes&) = delete;
@@ -152,6 +154,13 @@ class PeerServer::Routes {
         request.body, name, {0, bytes}, [&](std::string_view piece) { copy.write(piece); },
         [this] { return is_closing_.load(); });
     vault_.add(name, std::move(copy));
+  }
+
+  void list_copies(const Request& /*request*/, Response& response) {
+    Json copies = Json::object();
+    for (const auto& [name, bytes] : vault_.list()) copies[to_word(name)] = bytes;
+    response.set_content(to_text({{"is_saving", vault_.is_saving()}, {"copies", copies}}),
+                         "application/json");
   }
 
   void give_copy(const Request& request, Response& response) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -20,7 +21,12 @@ class Vault {
   std::vector<HeldCopy> list();
   void forget_if(const std::function<bool(const CopySet&)>& is_obsolete);
 
+  // Its agent is writing a checkpoint by itself, and others should stay and leave that to it.
+  bool is_saving() const { return is_saving_; }
+  void set_saving(bool is_saving) { is_saving_ = is_saving; }
+
  private:
+  std::atomic<bool> is_saving_ = false;
   std::mutex mutex_;
   std::condition_variable added_;
   std::map<CopyName, std::shared_ptr<const File>> copies_;

@@ -62,12 +62,15 @@ void AgentLink::beat() {
 
 void AgentLink::serve() {
   StuckWatch watch(timeout_s_);
+  bool hurries = false;
   for (int64_t used_ns = 0;;) {
     const Stopwatch lap;
     if (const std::optional<Channel::Message> order = channel_.receive(beat_s_)) {
       if (order->body == "park") end({Ending::Kind::parked});
-      wish_ = std::max(wish(), order->body == "save" ? Wish::save_and_pause : Wish::pause);
+      hurries |= order->body == "hurry";
+      wish_ = std::max(wish(), order->body == "pause" ? Wish::pause : Wish::save_and_pause);
     }
+    if (hurries && !pulse_->is_saving) end({Ending::Kind::parked});
     if (channel_.is_closed()) ::_exit(1);
     if (signals_.take_stop() != 0) send({{"kind", "signal"}});
     beat();
@@ -87,7 +90,7 @@ void AgentLink::end(const Ending& ending) {
   std::unique_lock lock(mutex_);
   const Parker parker = parker_;
   lock.unlock();
-  if (parker && (ending.kind == Ending::Kind::parked || ending.kind == Ending::Kind::lost_peer)) {
+  if (parker && ending.parks()) {
     try {
       // The other thread may be here too, and be the one that copies.
       const auto on_progress = [this] {
@@ -103,6 +106,7 @@ void AgentLink::end(const Ending& ending) {
       note("warning: {} could not leave its state behind: {}", name_, error.what());
     }
   }
+  send({{"kind", "last"}});  // closing a file on a mount that hangs would hide the exit
   ::_exit(0);
 }
 

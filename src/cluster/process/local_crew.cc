@@ -8,6 +8,7 @@
 #include "base/console.h"
 #include "base/text.h"
 #include "cluster/generation_files.h"
+#include "cluster/planner.h"
 #include "cluster/process/worker_main.h"
 
 namespace grappe {
@@ -16,9 +17,9 @@ namespace {
 // Timeouts of silence after which a killed process is taken to be held up in the kernel.
 constexpr double kUnkillablePatience = 7;
 
-// Not SIGKILL, which comes from outside.
+// Not SIGKILL, which comes from outside, nor SIGBUS, which comes from a mapped file.
 bool is_fault(int status) {
-  constexpr std::array kFaults = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+  constexpr std::array kFaults = {SIGSEGV, SIGILL, SIGFPE, SIGABRT};
   return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) > 0;
 }
 
@@ -26,6 +27,14 @@ bool is_fault(int status) {
 
 std::vector<int> LocalCrew::start(int64_t generation) {
   const std::optional<Roster> roster = read_roster(run_.directory.fence(generation));
+  if (roster) {
+    if (!roster->plan.empty()) peers_.clear();
+    for (const Seat& each : roster->seats) peers_.insert(each.address);
+    for (const CopyHolders& part : roster->holders)
+      peers_.insert(part.addresses.begin(), part.addresses.end());
+    if (roster->directive.saved_step >= roster->step) problems_.clear();
+  }
+  problems_.erase(Outage::logs);
   const Seat* seat = roster ? roster->seat_of(member_) : nullptr;
   // A device may have gone since the leader counted it. It then plans again.
   const auto devices = pool_.take(seat == nullptr || roster->plan.empty() ? 0 : seat->workers);
@@ -33,30 +42,41 @@ std::vector<int> LocalCrew::start(int64_t generation) {
   warden_.seat(devices_, roster ? roster->workers() : 0);
   crashes_.clear();
   if (seat == nullptr || !devices) return {};
-  const int last_rank = seat->first_rank + seat->workers - 1;
   if (seat->first_rank > 0) {
     note("from step {}, this machine runs {} of {}, from rank {}; {} leads, and shows the progress",
          roster->step, count_of(seat->workers, "worker"), roster->workers(), seat->first_rank,
          roster->seats[0].host);
   }
   generation_ = generation;
-  since_fence_check_s_ = 0;
+  are_parking_ = false;
+  has_room_for_copy_ = !roster->plan.empty() && decode_plan(roster->plan).has_room_for_copy;
+  try {
+    spawn_workers(*roster, *seat);
+  } catch (const std::exception&) {
+    workers_.clear();
+    throw;
+  }
   std::vector<int> pids;
-  for (int rank = seat->first_rank; rank <= last_rank; ++rank) {
-    const int device = devices_.empty() ? -1 : devices_[rank - seat->first_rank];
+  pids.reserve(workers_.size());
+  for (const Process& worker : workers_) pids.push_back(worker.child.pid());
+  return pids;
+}
+
+void LocalCrew::spawn_workers(const Roster& roster, const Seat& seat) {
+  for (int index = 0; index < seat.workers; ++index) {
+    const int rank = seat.first_rank + index;
+    const int device = devices_.empty() ? -1 : devices_[index];
     auto [child, channel] =
-        nursery_.spawn({{"generation", generation},
-                        {"seat", seat - roster->seats.data()},
+        nursery_.spawn({{"generation", roster.generation},
+                        {"seat", &seat - roster.seats.data()},
                         {"rank", rank},
                         {"device", device},
                         {"self_test", device >= 0 && pool_.owes_self_test(device)},
+                        {"since_save_s", since_save_.seconds()},
                         {"interface", interface_.name},
                         {"ip", interface_.ip}});
-    pids.push_back(child.pid());
-    workers_.push_back(
-        {worker_name(rank, seat->host), std::move(child), std::move(channel), device});
+    workers_.push_back({worker_name(rank, seat.host), std::move(child), std::move(channel), device});
   }
-  return pids;
 }
 
 void LocalCrew::pause(bool saves) {
@@ -64,8 +84,15 @@ void LocalCrew::pause(bool saves) {
 }
 
 void LocalCrew::park() {
-  since_fence_check_s_.reset();
+  are_parking_ = true;
   for (const Process& worker : workers_) worker.channel.send("park");
+}
+
+// A save on a mount that does not answer would never end.
+void LocalCrew::hurry() {
+  if (!has_room_for_copy_) return;
+  if (storage_.problems().contains(Outage::directory)) return park();
+  for (const Process& worker : workers_) worker.channel.send("hurry");
 }
 
 void LocalCrew::bench(int worker, const std::string& reason) {
@@ -109,6 +136,14 @@ bool LocalCrew::read_messages(Process& worker, Agent& agent) {
     if (kind == "straggler")
       agent.on_straggler({body.at("rank"), body.at("slowness"), body.at("slowdown")});
     if (kind == "loaded") agent.on_loaded();
+    if (kind == "unreadable") storage_.watch_file(body.at("path").get<std::string>());
+    if (kind == "outage") on_outage(body.at("of"), body.at("reason"));
+    if (kind == "saved") {
+      saved_step_ = body.at("step");
+      since_save_ = {};
+      problems_.erase(Outage::checkpoint);
+    }
+    worker.has_said_all |= kind == "last";
     if (kind == "ending" && body.at("how").get<Ending::Kind>() > worker.ending.kind)
       worker.ending = {body.at("how"), body.at("reason"), body.at("blames_device")};
     was_signalled |= kind == "signal";
@@ -116,10 +151,17 @@ bool LocalCrew::read_messages(Process& worker, Agent& agent) {
   return was_signalled;
 }
 
+void LocalCrew::on_outage(Outage outage, const std::string& reason) {
+  problems_[outage] = reason;
+  if (reason.empty()) problems_.erase(outage);
+}
+
 void LocalCrew::on_ended(Process& worker, int status) {
   Ending& ending = worker.ending;
   if (ending.kind == Ending::Kind::none || (status != 0 && ending.kind < Ending::Kind::crashed))
     ending = {Ending::Kind::crashed, worker.name + " " + describe_status(status), is_fault(status)};
+  if (ending.kind == Ending::Kind::no_storage && worker.device < 0)
+    on_outage(Outage::checkpoint, ending.reason);
   if (ending.kind != Ending::Kind::crashed || worker.device < 0) return;
   pool_.on_crash(worker.device);
   crashes_.emplace_back(worker.device, ending.reason);
@@ -141,42 +183,52 @@ void LocalCrew::drain_sick_devices() {
 }
 
 // A machine that is cut off from the store learns in no other way that the run has gone on.
-void LocalCrew::check_fence(double seconds) {
-  if (workers_.empty() || !since_fence_check_s_) return;
-  *since_fence_check_s_ += seconds;
-  if (*since_fence_check_s_ < 1) return;
-  since_fence_check_s_ = 0;
-  std::error_code unreadable;
-  if (!std::filesystem::exists(run_.directory.fence(generation_).folder(), unreadable) &&
-      !unreadable)
-    park();
+void LocalCrew::check_fence() {
+  if (!workers_.empty() && !are_parking_ && storage_.fence_holder() > generation_) park();
+}
+
+// One that the kernel holds up counts as ended, so that this machine can go on serving its copies.
+bool LocalCrew::has_ended(Process& worker, std::optional<int> status, Agent& agent) {
+  const double timeout_s = run_.config.cluster.timeout_s;
+  if (status) {
+    on_ended(worker, *status);
+    return true;
+  }
+  if (worker.silent_s <= timeout_s) return false;
+  if (!worker.channel.is_closed() && !worker.has_said_all) {
+    if (worker.ending.kind < Ending::Kind::crashed) {
+      worker.ending = {Ending::Kind::crashed,
+                       fmt::format("{} (process {}) is stuck: it has been silent for {:g} s",
+                                   worker.name, worker.child.pid(), timeout_s)};
+    }
+    worker.child.kill();
+  }
+  const bool is_on_mount = !storage_.problems().empty();
+  if (worker.silent_s < (is_on_mount ? 2 : kUnkillablePatience) * timeout_s) return false;
+  if (!is_on_mount) {
+    agent.on_unfit(fmt::format(
+        "{} (process {}) does not end when killed. Check this machine's driver and mounts",
+        worker.name, worker.child.pid()));
+  }
+  on_ended(worker, 0);
+  held_up_.push_back(std::move(worker.child));
+  return true;
 }
 
 bool LocalCrew::attend(Agent& agent, double seconds) {
-  const double timeout_s = run_.config.cluster.timeout_s;
   bool was_signalled = false;
   drain_sick_devices();
   workers_.remove_if([&](Process& worker) {
     worker.silent_s += seconds;
     const std::optional<int> status = worker.child.status();
     was_signalled |= read_messages(worker, agent);
-    if (status) {
-      on_ended(worker, *status);
-      agent.on_worker_ended(worker.ending);
-    } else if (worker.silent_s > kUnkillablePatience * timeout_s) {
-      fail("{} (process {}) does not end when killed. Check this machine's driver and mounts",
-           worker.name, worker.child.pid());
-    } else if (worker.silent_s > timeout_s && !worker.channel.is_closed()) {
-      if (worker.ending.kind < Ending::Kind::crashed) {
-        worker.ending = {Ending::Kind::crashed,
-                         fmt::format("{} (process {}) is stuck: it has been silent for {:g} s",
-                                     worker.name, worker.child.pid(), timeout_s)};
-      }
-      worker.child.kill();
-    }
-    return status.has_value();
+    if (!has_ended(worker, status, agent)) return false;
+    agent.on_worker_ended(worker.ending);
+    return true;
   });
-  check_fence(seconds);
+  held_up_.remove_if([](Child& child) { return child.status().has_value(); });
+  nursery_.tend();
+  check_fence();
   if (const std::optional<Offer> offer = pool_.take_news()) agent.on_offer(*offer);
   agent.on_power_sensor(warden_.measures_power());
   if (const auto& directive = agent.view().directive)

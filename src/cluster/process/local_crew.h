@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 
 #include "cluster/agent/agent.h"
 #include "cluster/care/device_pool.h"
@@ -8,6 +9,7 @@
 #include "cluster/peers/network.h"
 #include "cluster/peers/vault.h"
 #include "cluster/process/nursery.h"
+#include "cluster/storage_watch.h"
 #include "train/training_run.h"
 
 namespace grappe {
@@ -16,18 +18,20 @@ namespace grappe {
 class LocalCrew : public Crew {
  public:
   LocalCrew(const TrainingRun& run, std::string member, NetworkInterface interface,
-            Nursery& nursery, Vault& vault, DevicePool& pool, Warden& warden)
+            Nursery& nursery, Vault& vault, DevicePool& pool, Warden& warden, StorageWatch& storage)
       : run_(run),
         member_(std::move(member)),
         interface_(std::move(interface)),
         nursery_(nursery),
         vault_(vault),
         pool_(pool),
-        warden_(warden) {}
+        warden_(warden),
+ storage_(storage) {}
 
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
   void park() override;
+  void hurry() override;
   void bench(int worker, const std::string& reason) override;
   void recall() override { pool_.recall(); }
   void count_crash() override;
@@ -40,6 +44,13 @@ class LocalCrew : public Crew {
   // `seconds` have passed since the last call. Returns whether one of them was asked to stop.
   bool attend(Agent& agent, double seconds);
 
+  // What its workers could not write.
+  const Problems& problems() const { return problems_; }
+  // The newest that they have saved, or 0.
+  int64_t saved_step() const { return saved_step_; }
+  // The servers of the machines that last had workers or copies.
+  const std::set<std::string>& peers() const { return peers_; }
+
  private:
   struct Process {
     std::string name;
@@ -48,12 +59,16 @@ class LocalCrew : public Crew {
     int device;  // -1 for one that only saves
     Ending ending{};
     double silent_s = 0;
+    bool has_said_all = false;
   };
 
   bool read_messages(Process& worker, Agent& agent);
   void on_ended(Process& worker, int status);
   void drain_sick_devices();
-  void check_fence(double seconds);
+  void check_fence();
+  void spawn_workers(const Roster& roster, const Seat& seat);
+  void on_outage(Outage outage, const std::string& reason);
+  bool has_ended(Process& worker, std::optional<int> status, Agent& agent);
 
   const TrainingRun& run_;
   std::string member_;
@@ -62,11 +77,18 @@ class LocalCrew : public Crew {
   Vault& vault_;
   DevicePool& pool_;
   Warden& warden_;
+  StorageWatch& storage_;
   int64_t generation_ = 0;
+  bool has_room_for_copy_ = false;
   std::vector<int> devices_;  // of that generation's workers, in order
   std::list<Process> workers_;
   std::vector<std::pair<int, std::string>> crashes_;  // in that generation: device and reason
-  std::optional<double> since_fence_check_s_;         // nothing once they are told to park
+  std::list<Child> held_up_;  // in the kernel, after they were killed
+  bool are_parking_ = false;
+  Problems problems_;
+  int64_t saved_step_ = 0;
+  Stopwatch since_save_;  // across generations, or failures could put off a timed one for ever
+  std::set<std::string> peers_;
 };
 
 }  // namespace grappe

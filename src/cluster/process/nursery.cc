@@ -12,8 +12,10 @@ namespace {
 
 constexpr double kSpawnSeconds = 30;
 
+int serve_orders(const Nursery::Main& main, const HeldSignals& signals, Channel& to_agent);
+
 // Through a parent that ends at once, so that the agent inherits the worker.
-void hand_over_worker(const Nursery::Main& main, Channel::Message& order, const Channel& to_agent,
+void hand_over_worker(const Nursery::Main& main, const HeldSignals& signals, Channel::Message& order, const Channel& to_agent,
                       pid_t agent) {
   const pid_t parent = ::getpid();
   const pid_t worker = ::fork();
@@ -26,20 +28,22 @@ void hand_over_worker(const Nursery::Main& main, Channel::Message& order, const 
   ::prctl(PR_SET_NAME, "grappe-worker");
   if (::getppid() == agent && order.file) {
     Channel channel(std::move(*order.file));
+    if (order.body == "standby") ::_exit(serve_orders(main, signals, channel));
     main(order.body, channel);
   }
   ::_exit(1);
 }
 
 int serve_orders(const Nursery::Main& main, const HeldSignals& signals, Channel& to_agent) {
-  ::prctl(PR_SET_NAME, "grappe-nursery");
+  ::prctl(PR_SET_NAME, "grappe-standby");
   const pid_t agent = ::getppid();
   while (!to_agent.is_closed()) {
     std::optional<Channel::Message> order = to_agent.receive(0.1);
     if (signals.take_stop() != 0) ::kill(agent, SIGTERM);
     if (!order) continue;
+    ::prctl(PR_SET_NAME, "grappe-nursery");
     const pid_t parent = ::fork();
-    if (parent == 0) hand_over_worker(main, *order, to_agent, agent);
+    if (parent == 0) hand_over_worker(main, signals, *order, to_agent, agent);
     if (parent < 0) to_agent.send(parent);
     if (parent > 0) ::waitpid(parent, nullptr, 0);
   }
@@ -48,19 +52,38 @@ int serve_orders(const Nursery::Main& main, const HeldSignals& signals, Channel&
 
 }  // namespace
 
-Nursery::Nursery(const Main& main, const HeldSignals& signals, std::pair<Channel, Channel> ends)
-    : process_(Child::fork([&] { return serve_orders(main, signals, ends.second); })),
-      channel_(std::move(ends.first)) {
+Nursery::Nursery(const Main& main, const HeldSignals& signals) {
+  std::pair<Channel, Channel> ends = Channel::make_pair();
+  copies_.emplace_back(Child::fork([&] { return serve_orders(main, signals, ends.second); }),
+                       std::move(ends.first));
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  tend();
+}
+
+void Nursery::tend() {
+  copies_.remove_if([](auto& copy) { return copy.first.status().has_value(); });
+  if (copies_.size() != 1 || !backoff_.is_due()) return;
+  try {
+    copies_.push_back(spawn("standby"));
+    backoff_.on_success();
+  } catch (const std::exception&) {
+    backoff_.on_failure();
+  }
 }
 
 std::pair<Child, Channel> Nursery::spawn(const Json& order) {
-  auto [ours, theirs] = Channel::make_pair();
-  channel_.send(order, &theirs.socket());
-  const std::optional<Channel::Message> answer = channel_.receive(kSpawnSeconds);
-  if (!answer) fail("the process that starts workers ({}) is gone, or stopped", process_.pid());
-  if (answer->body < 0) fail("cannot start a worker: too many processes, or too little memory");
-  return {Child(answer->body.get<pid_t>()), std::move(ours)};
+  for (; !copies_.empty(); copies_.pop_front()) {
+    auto& [process, channel] = copies_.front();
+    auto [ours, theirs] = Channel::make_pair();
+    channel.send(order, &theirs.socket());
+    for (const Stopwatch waited; !process.status() && waited.seconds() < kSpawnSeconds;) {
+      const std::optional<Channel::Message> answer = channel.receive(0.1);
+      if (!answer) continue;
+      if (answer->body < 0) fail("there are too many processes, or there is too little memory");
+      return {Child(answer->body.get<pid_t>()), std::move(ours)};
+    }
+  }
+  fail("both processes that start workers are gone, or stopped");
 }
 
 }  // namespace grappe

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <list>
+
+#include "base/backoff.h"
 #include "cluster/process/channel.h"
 #include "cluster/process/child.h"
 #include "cluster/process/signals.h"
@@ -8,22 +11,22 @@ namespace grappe {
 
 // Forks workers for an agent, which cannot do so itself once it has threads. It is a copy of the
 // agent from before that, so a worker starts in a millisecond, with all input as it was checked.
+// A second copy stands by, and either can replace the other.
 class Nursery {
  public:
   using Main = std::function<void(const Json& order, Channel& to_agent)>;
 
   // The caller must have no other thread yet. A signal to stop is passed on to it.
-  Nursery(const Main& main, const HeldSignals& signals)
-      : Nursery(main, signals, Channel::make_pair()) {}
+  Nursery(const Main& main, const HeldSignals& signals);
 
   // The worker is a child of the caller, and ends with it.
   std::pair<Child, Channel> spawn(const Json& order);
+  // Replaces a copy that has ended. Never throws.
+  void tend();
 
  private:
-  Nursery(const Main& main, const HeldSignals& signals, std::pair<Channel, Channel> ends);
-
-  Child process_;
-  Channel channel_;
+  std::list<std::pair<Child, Channel>> copies_;  // the first serves
+  Backoff backoff_{60};
 };
 
 }  // namespace grappe

@@ -12,12 +12,14 @@ std::string TraceFiles::name_of_track(int rank) const {
 }
 
 Path TraceFiles::part_file(int rank) const {
-  return fence_.folder() / fmt::format("trace-{}.part", rank);
+  return fence_.staging() / fmt::format("trace-{}.part", rank);
 }
 
 void TraceFiles::write_part(int64_t step, int rank, const std::string& events) {
   try {
-    fence_.write(part_file(rank), events);
+    File file(part_file(rank), File::Mode::replace);
+    file.write(events);
+    file.flush();
   } catch (const std::exception& error) {
     note("warning: step {} is not traced: {}", step, error.what());
   }
@@ -36,7 +38,7 @@ bool TraceFiles::is_asked_for(int64_t step, bool follows_a_trace) {
 void TraceFiles::join_parts(int64_t step) {
   const Path path = directory_.trace_file(step);
   try {
-    const Path draft = fence_.folder() / "trace.part";
+    const Path draft = fence_.staging() / "trace.part";
     File file(draft, File::Mode::replace);
     file.write("{\"traceEvents\":[\n");
     for (int rank = 0; rank < roster_.workers(); ++rank) {
@@ -46,7 +48,7 @@ void TraceFiles::join_parts(int64_t step) {
       std::filesystem::remove(part_file(rank));
     }
     file.write(fmt::format("\n],\"displayTimeUnit\":\"ms\",\"step\":{}}}\n", step));
-    make_folders(path.parent_path());
+    make_folder(path.parent_path());
     rename_durably(draft, path);
     note("step {} is traced in {}", step, path.string());
   } catch (const std::exception& error) {

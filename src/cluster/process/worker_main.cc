@@ -10,7 +10,7 @@
 #include "cluster/planner.h"
 #include "cluster/process/trace_files.h"
 #include "cluster/process/worker_desk.h"
-#include "comm/gloo/gloo_transport.h"
+#include "comm/tcp/tcp_transport.h"
 #include "health/verify/known_answers.h"
 #include "train/checkpoint_saver.h"
 #include "train/training_loop.h"
@@ -24,6 +24,21 @@ Roster roster_of(const RunDirectory& directory, int64_t generation) {
   return std::move(*roster);
 }
 
+// From a catch block. To a live run, no error of the storage is bad input or a crash.
+Ending ending_of_worker(const std::string& name, const RunDirectory& directory, AgentLink& link) {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    // The leader has just found it whole, and will look again.
+    const bool seems_damaged = dynamic_cast<const DamagedCheckpoint*>(&error) != nullptr;
+    if (!seems_damaged && !is_storage_error(error)) return ending_by_error(name);
+    const auto* fault = dynamic_cast<const StorageFault*>(&error);
+    if (fault != nullptr && !fault->path.native().starts_with((directory.path() / "").native()))
+      link.send({{"kind", "unreadable"}, {"path", fault->path}});
+    return {Ending::Kind::no_storage, fmt::format("{}: {}", name, error.what())};
+  }
+}
+
 class TrainingWorker : public Supervisor {
  public:
   TrainingWorker(const Inheritance& inheritance, const Json& order, AgentLink& link)
@@ -31,11 +46,12 @@ class TrainingWorker : public Supervisor {
         machine_(inheritance.hardware),
         link_(link),
         gauges_(inheritance.gauges),
+        since_save_s_(order.at("since_save_s")),
         rank_(order.at("rank")),
         device_(order.at("device")),
         owes_self_test_(order.at("self_test") == true && run_.config.health.self_test),
         interface_{order.at("interface"), order.at("ip")},
-        roster_(roster_of(run_.directory, order.at("generation"))),
+        roster_(link.pulse()->waiting([&] { return roster_of(run_.directory, order.at("generation")); })),
         seat_(roster_.seats.at(order.at("seat"))),
         peers_(inheritance.secret, interface_, run_.config.cluster.timeout_s),
         desk_(link, roster_, run_.directory.fence(roster_.generation), interface_) {}
@@ -45,20 +61,21 @@ class TrainingWorker : public Supervisor {
     Assignment assignment{.generation = roster_.generation,
                           .record = run_.record,
                           .step = roster_.step,
-                          .saved_step = roster_.saved_step,
+                          .saved_step = roster_.directive.saved_step,
+.since_save_s = since_save_s_,
                           .shares_directory = roster_.seats.size() > 1};
-    assignment.record["numerics"] = Json::parse(roster_.choices);
+    assignment.record["numerics"] = Json::parse(roster_.directive.choices);
     if (!copies.empty())
       assignment.recent = link_.pulse()->waiting([&] { return recent_steps_of(*copies.front()); });
     if (roster_.plan.empty()) {
-      link_.pulse()->waiting([&] { save_copies(run_, assignment, copies); });
-      return leave(roster_.step == run_.config.train.last_step());
+      link_.pulse()->waiting([&] { save_copies(run_.config, run_.directory, assignment, copies); });
+      on_saved(roster_.step);
+      return leave(false);
     }
     assignment.plan = decode_plan(roster_.plan);
     assignment.state = link_.pulse()->waiting([&] { return open_state(copies); });
-    assignment.since_save_s = seconds_since_save();
     layout_ = assignment.plan.layout;
-    train_as(assignment);
+    train_as(std::move(assignment));
   }
 
   Wish wish() const override { return link_.wish(); }
@@ -79,6 +96,12 @@ class TrainingWorker : public Supervisor {
     link_.send({{"kind", "obsolete"}, {"name", to_word({set})}});
   }
 
+  void on_saved(int64_t step) override { link_.send({{"kind", "saved"}, {"step", step}}); }
+
+  void report_outage(Outage outage, const std::string& reason) override {
+    link_.send({{"kind", "outage"}, {"of", outage}, {"reason", reason}});
+  }
+
   void leave(bool has_finished) override {
     link_.end({has_finished ? Ending::Kind::finished : Ending::Kind::paused});
   }
@@ -90,8 +113,8 @@ class TrainingWorker : public Supervisor {
         std::max<int64_t>(0, member_or<int64_t>(last_line, "step", 0) - roster_.step);
     const double last_progress = std::max(member_or(last_line, "time", 0.0), session().began);
     const double seconds = std::max(0.0, unix_seconds() - last_progress);
-    const std::string cause = join(roster_.causes, "; ");
-    log.add_event(roster_.has_failed ? "recovery" : "resize", {{"cause", cause},
+    const std::string cause = join(roster_.directive.causes, "; ");
+    log.add_event(roster_.directive.has_failed ? "recovery" : "resize", {{"cause", cause},
                                                                {"source", source_name()},
                                                                {"step", roster_.step},
                                                                {"steps_lost", lost},
@@ -139,17 +162,6 @@ class TrainingWorker : public Supervisor {
     return state;
   }
 
-  // Across generations, or failures could put off a timed checkpoint for ever.
-  double seconds_since_save() const {
-    const double since_start = unix_seconds() - session().began;
-    std::error_code absent;
-    const auto saved = std::filesystem::last_write_time(
-        run_.directory.checkpoints().path_of(roster_.saved_step), absent);
-    if (absent) return since_start;
-    return std::min(since_start,
-                    std::chrono::duration<double>(decltype(saved)::clock::now() - saved).count());
-  }
-
   // Returns the first error, or nothing. Only with the others' results is it known who is at fault.
   std::string test_device(const Backend& backend) {
     const OpFindings findings = link_.pulse()->waiting(
@@ -159,15 +171,15 @@ class TrainingWorker : public Supervisor {
     return "";
   }
 
-  void train_as(const Assignment& assignment) {
+  void train_as(Assignment assignment) {
     const Hardware hardware = machine_.resized(seat_.workers);
     if (layout_.workers() > 1) hardware.prepare_for_peers();
     const std::string self_test_error = owes_self_test_ ? test_device(*hardware.backend) : "";
     const std::unique_ptr<Rendezvous> board =
         peers_.board(roster_.seats[0].address, roster_.generation);
-    const std::chrono::duration<double> patience(std::max(5.0, run_.config.cluster.timeout_s));
+    const std::chrono::duration<double> patience(std::max(10.0, run_.config.cluster.timeout_s));
     const std::unique_ptr<Transport> host =
-        make_gloo_transport(*board, {interface_.ip, kCollectiveDeadline,
+        make_tcp_transport(*board, {interface_.ip, kCollectiveDeadline,
                                      std::chrono::ceil<std::chrono::milliseconds>(patience)});
     ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface_.name).c_str(), 0);
     const std::unique_ptr<Transport> own =
@@ -177,7 +189,7 @@ class TrainingWorker : public Supervisor {
     const auto abandon = [&] { link_.end(ending_of_error()); };
     TraceFiles traces(run_.directory, roster_);
     try {
-      train(run_, assignment,
+      train(run_, std::move(assignment),
             {.rank = rank_,
              .backend = *hardware.backend,
              .host_transport = *host,
@@ -197,7 +209,7 @@ class TrainingWorker : public Supervisor {
   }
 
   Ending ending_of_error() const {
-    Ending ending = ending_by_error(worker_name(rank_, seat_.host));
+    Ending ending = ending_of_worker(worker_name(rank_, seat_.host), run_.directory, link_);
     if (ending.kind == Ending::Kind::lost_peer)
       ending.reason += "; its interface is " + interface_.describe();
     return ending;
@@ -207,6 +219,7 @@ class TrainingWorker : public Supervisor {
   const Hardware& machine_;
   AgentLink& link_;
   std::shared_ptr<Gauges> gauges_;
+  double since_save_s_;
   int rank_;
   int device_;
   bool owes_self_test_;
@@ -231,7 +244,7 @@ void run_worker(const Inheritance& inheritance, const Json& order, Channel& to_a
     TrainingWorker(inheritance, order, link).work();
     fail("it has nothing left to do");
   } catch (...) {
-    link.end(ending_by_error(name));
+    link.end(ending_of_worker(name, inheritance.run.directory, link));
   }
 }
 

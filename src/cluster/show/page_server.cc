@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/system.h"
 #include "cluster/peers/network.h"
+#include "cluster/show/local_reader.h"
 #include "cluster/show/overview.h"
 #include "cluster/status.h"
 #include "observe/page.h"
@@ -43,7 +44,6 @@ class PageServer::Routes {
   Routes(const RunConfig& config, const RunDirectory& directory, std::string agent_address)
       : directory_(directory),
         agent_address_(std::move(agent_address)),
-        is_alone_(config.cluster.store.endpoints.empty()),
         overview_(directory) {
     server_.new_task_queue = [] { return new httplib::ThreadPool(kPageThreads); };
     server_.set_keep_alive_max_count(1)
@@ -69,9 +69,16 @@ class PageServer::Routes {
     if (port == 0 || !server_.bind_to_port(address.host, port))
       port = port == 0 || address.is_auto ? server_.bind_to_any_port(address.host) : -1;
     if (port < 0) return port;
+    port_ = port;
     listener_ = std::jthread([this] { server_.listen_after_bind(); });
     while (!server_.is_running()) std::this_thread::yield();  // or stop() would do nothing
     return port;
+  }
+
+  void set_facts(bool leads, const Problems& problems) {
+    const std::scoped_lock lock(facts_mutex_);
+    leads_ = leads;
+    problems_ = problems;
   }
 
  private:
@@ -85,10 +92,14 @@ class PageServer::Routes {
     if (is_private && !host.empty() &&
         !names_loopback(host.starts_with('[') ? host : host.substr(0, host.find(':'))))
       return refuse(403, "This page answers to localhost only. observe.listen opens it to others.");
+    if (is_private &&
+        !may_read(user_of_connection(request.remote_port, port_), directory_.metrics_file())) {
+      return refuse(403, "This page is for those who may read the run directory. An observe.listen "
+                         "beyond loopback opens it to all.");
+    }
     if (request.method != "GET" && request.method != "HEAD")
       return refuse(405, "This page is read-only.");
     try {
-      const std::scoped_lock lock(mutex_);
       if (request.path == "/") return response.set_content(live_page(), "text/html; charset=utf-8");
       // With the character set, the library does not compress it, which would cost more than all
       // else.
@@ -102,7 +113,8 @@ class PageServer::Routes {
     }
   }
 
-  const std::string& overview_text() {
+  std::string overview_text() {
+    const std::scoped_lock lock(mutex_);
     if (overview_text_.empty() || since_overview_.seconds() >= kOverviewSeconds) {
       overview_text_ = to_text(overview_.whole());
       since_overview_ = {};
@@ -110,21 +122,45 @@ class PageServer::Routes {
     return overview_text_;
   }
 
-  // Only the leader reads the logs for them.
+  // Only the leader reads the logs for them. Null where the directory cannot be read.
+  Json read_figures(bool leads) {
+    try {
+      directory_.require_there();
+      const std::scoped_lock lock(mutex_);
+      return leads ? overview_.figures() : Json{{"status", read_status(directory_)}};
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+
+  // In an outage they are the last that were read, with their ages as they are now.
   std::string metrics_text() {
-    const Json status = read_status(directory_);
-    const bool leads =
-        is_alone_ || std::ranges::any_of(status.at("machines"), [&](const Json& machine) {
-          return machine.at("address") == agent_address_ && machine.at("role") == "leader";
-        });
-    return prometheus_text(
-        leads ? overview_.figures() : Json{{"name", overview_.name()}, {"status", status}},
-        host_name(), agent_address_, leads);
+    std::unique_lock lock(facts_mutex_);
+    if (!problems_.contains(Outage::directory)) {
+      const bool leads = leads_;
+      lock.unlock();
+      Json fresh = read_figures(leads);
+      lock.lock();
+      if (!fresh.is_null()) last_figures_ = std::move(fresh);
+    }
+    Json figures = last_figures_;
+    figures["name"] = overview_.name();
+    for (const char* key : {"step_age_s", "checkpoint_age_s"}) {
+      if (const Json age = member(member(figures, "status"), key); age.is_number())
+        figures["status"][key] = age.get<double>() + unix_seconds() - member_or(figures, "time", 0.0);
+    }
+    return prometheus_text(figures, host_name(), agent_address_, leads_, problems_);
   }
 
   RunDirectory directory_;
   std::string agent_address_;
-  bool is_alone_;
+  std::atomic<int> port_ = 0;
+
+  std::mutex facts_mutex_;  // guards the next three, and is never held over the directory
+  bool leads_ = false;
+  Problems problems_;
+  Json last_figures_;
+
   std::mutex mutex_;  // guards the next three
   Overview overview_;
   std::string overview_text_;
@@ -147,6 +183,10 @@ PageServer::PageServer(const RunConfig& config, const RunDirectory& directory,
 }
 
 PageServer::~PageServer() = default;
+
+void PageServer::set_facts(bool leads, const Problems& problems) {
+  if (routes_) routes_->set_facts(leads, problems);
+}
 
 void check_listen_address(const ListenAddress& address) {
   if (address.host.empty() || address.is_auto) return;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "config/run_config.h"
+#include "observe/outage.h"
 #include "state/run_directory.h"
 
 namespace grappe {
@@ -20,6 +21,8 @@ class PageServer {
 
   // Empty where nothing is served.
   const std::string& url() const { return url_; }
+  // What its agent knows, for the metrics: the run directory may be out of reach.
+  void set_facts(bool leads, const Problems& problems);
 
  private:
   class Routes;

@@ -139,6 +139,8 @@ bool EtcdStore::enrol() {
     if (!succeeded(answer)) continue;
     lock.lock();
     lease_ = lease;
+    is_record_gone_ = false;
+    write_failure_.reset();
     stored_record_ = record;
     record_revision_ = revision_of(answer);
     changed_.notify_all();
@@ -166,27 +168,50 @@ void EtcdStore::rest(const std::stop_token& stop, double seconds) {
   changed_.wait_for(lock, stop, std::chrono::duration<double>(seconds), [] { return false; });
 }
 
-void EtcdStore::renew_lease(const std::stop_token& stop) {
-  Stopwatch silence;
+std::string EtcdStore::problem() const {
+  const std::scoped_lock lock(mutex_);
+  for (const std::optional<Failure>& failure : {renewal_failure_, write_failure_}) {
+    if (failure && failure->age.seconds() > static_cast<double>(lease_s_)) return failure->reason;
+  }
+  return "";
+}
 
+void EtcdStore::note_failure(std::optional<Failure>& failure, const NetworkError& error) {
+  const std::scoped_lock lock(mutex_);
+  if (!failure) failure.emplace();
+  const std::string_view what = error.what();
+  failure->reason = what.find("space exceeded") == std::string::npos
+                        ? fmt::format("{} ({})", kStoreIsSilent, what)
+                        : fmt::format("{} ({}). Compact and defragment it, and run `etcdctl alarm "
+                                      "disarm`", kStoreIsFull, what);
+}
+
+void EtcdStore::renew_only_while(const std::function<bool()>& is_alive) {
+  const std::scoped_lock lock(mutex_);
+  is_alive_ = is_alive;
+}
+
+void EtcdStore::renew_once() {
+  if (const std::scoped_lock lock(mutex_); !is_alive_()) return;
+  const Json answer = client_.call("lease/keepalive", {{"ID", std::to_string(lease_)}});
+  if (!answer.contains("result")) throw NetworkError(fmt::format("{:.200}", to_text(answer)));
+  if (int64_in(answer["result"], "TTL") <= 0 || is_record_gone_) {
+    deliver({.has_rejoined = true});
+    if (!enrol()) reject("another run has taken this one's place in the store");
+    note("the store had forgotten this machine, so it has joined the run again");
+  }
+  const std::scoped_lock lock(mutex_);
+  renewal_failure_.reset();
+}
+
+void EtcdStore::renew_lease(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     try {
-      const Json answer = client_.call("lease/keepalive", {{"ID", std::to_string(lease_)}});
-      if (!answer.contains("result")) throw NetworkError(fmt::format("{:.200}", to_text(answer)));
-      if (is_silent_.exchange(false)) note("the store answers again");
-      silence = {};
-      if (int64_in(answer["result"], "TTL") <= 0) {
-        note(
-            "this machine and the store were out of touch for too long, so it joins the run again");
-        if (!enrol()) reject("another run has taken this one's place in the store");
-      }
+      renew_once();
       rest(stop, static_cast<double>(lease_s_) / 5);
     } catch (const NetworkError& error) {
-      if (silence.seconds() > static_cast<double>(lease_s_) && !stop.stop_requested() &&
-          !is_silent_.exchange(true))
-        note("warning: the store does not answer ({}). No failure can be mended until it does",
-             error.what());
-      rest(stop, is_silent_ ? 5 * kRetrySeconds : kRetrySeconds);
+      note_failure(renewal_failure_, error);
+      rest(stop, problem().empty() ? kRetrySeconds : 5 * kRetrySeconds);
     }
   }
 }
@@ -234,9 +259,10 @@ void EtcdStore::send_report() {
                  {"success", Json::array({put(key, record, lease_)})},
                  {"failure", Json::array({get(key)})}});
   const Json stored = found_by(answer, 0);
-  if (!succeeded(answer) && stored.is_null()) throw NetworkError("the lease has ended");
   lock.lock();
   if (record_revision_ != revision) return;  // it has enrolled again meanwhile
+  is_record_gone_ = !succeeded(answer) && stored.is_null();
+  if (is_record_gone_) throw NetworkError("the lease has ended");
   stored_record_ = succeeded(answer) ? record : bytes_in(stored, "value");
   record_revision_ = succeeded(answer) ? revision_of(answer) : int64_in(stored, "mod_revision");
 }
@@ -252,12 +278,16 @@ void EtcdStore::write(const std::stop_token& stop) {
     try {
       if (has_report) send_report();
       for (const Json& transaction : transactions) client_.call("kv/txn", transaction);
-    } catch (const NetworkError&) {
-      // The agent repeats its own requests. The report may have landed, or may yet.
       lock.lock();
-      if (has_report) stored_record_.clear();
+      write_failure_.reset();
+    } catch (const NetworkError& error) {
+      note_failure(write_failure_, error);
+      // The agent repeats its own requests. The report may have landed, or may yet, and is sent in
+      // any case, to learn when the store takes writes again.
+      lock.lock();
+      stored_record_.clear();
       lock.unlock();
-      rest(stop, kRetrySeconds);
+      rest(stop, problem().empty() ? kRetrySeconds : 10 * kRetrySeconds);
     }
   }
 }
@@ -267,7 +297,7 @@ void EtcdStore::add_change(const Json& entry, bool is_deleted, StoreNews& news) 
   const std::string value = is_deleted ? "" : bytes_in(entry, "value");
   if (key == kLeaderKey) {
     news.leader = {is_deleted ? "" : text_in(value_in(entry), "id"),
-                   int64_in(entry, "create_revision")};
+                   int64_in(entry, "create_revision"), text_in(value_in(entry), "address")};
   } else if (key == kOrderKey) {
     news.directive = {decode_directive(value), is_deleted ? 0 : int64_in(entry, "mod_revision")};
   } else if (key.starts_with(kMembersFolder)) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <thread>
 
+#include "base/console.h"
 #include "cluster/store/etcd_client.h"
 #include "cluster/store/store.h"
 
@@ -36,14 +37,22 @@ class EtcdStore : public Store {
   // False where a run with another identity is live. Nothing else may be called before it is true.
   bool join();
 
-  bool is_silent() const override { return is_silent_; }
+  std::string problem() const override;
+  void renew_only_while(const std::function<bool()>& is_alive) override;
   void report(const Member& self) override;
   void campaign() override;
   void resign(int64_t term) override;
   void publish(const Directive& directive, int64_t term, int64_t over_revision) override;
 
  private:
+  struct Failure {
+    std::string reason;
+    Stopwatch age{};
+  };
+
   bool enrol();
+  void renew_once();
+  void note_failure(std::optional<Failure>& failure, const NetworkError& error);
   void renew_lease(const std::stop_token& stop);
   void write(const std::stop_token& stop);
   void send_report();
@@ -66,9 +75,12 @@ class EtcdStore : public Store {
   std::string id_;
   std::string contact_;  // the value of head/leader
   std::atomic<int64_t> lease_ = 0;
-  std::atomic<bool> is_silent_ = false;
+  std::atomic<bool> is_record_gone_ = false;
 
-  std::mutex mutex_;  // guards the rest
+  mutable std::mutex mutex_;  // guards the rest
+  std::function<bool()> is_alive_ = [] { return true; };
+  std::optional<Failure> renewal_failure_;
+  std::optional<Failure> write_failure_;
   std::condition_variable_any changed_;
   std::string record_;
   std::string stored_record_;

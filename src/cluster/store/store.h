@@ -1,11 +1,16 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 
 #include "base/file.h"
 #include "cluster/agent/surroundings.h"
 
 namespace grappe {
+
+// A store's problem begins with one of these.
+constexpr const char* kStoreIsSilent = "the store does not answer";
+constexpr const char* kStoreIsFull = "the store is full";
 
 // Where a run's agents meet. The agent's thread makes every call.
 class Store : public StoreWriter {
@@ -16,8 +21,10 @@ class Store : public StoreWriter {
   int descriptor() const { return doorbell_.descriptor(); }
   // Throws what has ended this machine's membership for good.
   std::vector<StoreNews> take_news();
-  // It has not answered for a lease's time.
-  virtual bool is_silent() const { return false; }
+  // Why it has not answered, or has refused writes, for a lease's time. Empty if all is well.
+  virtual std::string problem() const { return ""; }
+  // Its lease is renewed only while this is true. It is called on another thread.
+  virtual void renew_only_while(const std::function<bool()>& /*is_alive*/) {}
 
  protected:
   // From any thread.

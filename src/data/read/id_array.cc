@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
@@ -29,6 +30,14 @@ template <class T>
 T number_at(std::string_view bytes, size_t at) {
   T value{};
   if (at + sizeof value <= bytes.size()) std::memcpy(&value, bytes.data() + at, sizeof value);
+  return value;
+}
+
+template <class T>
+T number_at(const Readable& file, size_t at) {
+  T value{};
+  if (std::cmp_less_equal(at + sizeof value, file.size()))
+    file.read_at(static_cast<int64_t>(at), std::as_writable_bytes(std::span(&value, 1)));
   return value;
 }
 
@@ -89,13 +98,13 @@ IdArray megatron_ids(std::string_view file, std::string_view index, std::string_
   return {file, width, type != 1 && type != 8};
 }
 
-std::vector<int64_t> megatron_document_starts(std::string_view index, Range ids) {
+std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids) {
   const int width = kWidthOfType.at(number_at<uint8_t>(index, 17));
   const auto sequences = number_at<uint64_t>(index, 18);
   const size_t offsets = kIndexHeaderBytes + 4 * sequences;
   const size_t first_sequences = offsets + 8 * sequences;
   const size_t documents =
-      std::min(number_at<uint64_t>(index, 26), (index.size() - first_sequences) / 8);
+      std::min(number_at<uint64_t>(index, 26), (static_cast<size_t>(index.size()) - first_sequences) / 8);
   const auto start_of = [&](size_t document) {
     const auto sequence = number_at<uint64_t>(index, first_sequences + 8 * document);
     return sequence < sequences ? number_at<int64_t>(index, offsets + 8 * sequence) / width

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
 #include "base/range.h"
 
 namespace grappe {
@@ -16,6 +17,9 @@ class IdArray {
       : bytes_(bytes), width_(width), is_signed_(is_signed) {}
 
   int64_t size() const { return std::ssize(bytes_) / width_; }
+  std::string_view bytes() const { return bytes_; }
+  int width() const { return width_; }
+  bool is_signed() const { return is_signed_; }
   // An unsigned value of 2^63 or more comes out negative.
   void read(int64_t first, std::span<int64_t> out) const;
 
@@ -30,6 +34,6 @@ IdArray llmc_ids(std::string_view file, std::string_view origin);
 // Megatron's .bin, by its .idx.
 IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin);
 // Where its documents begin among those ids, in order. The index has passed megatron_ids.
-std::vector<int64_t> megatron_document_starts(std::string_view index, Range ids);
+std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids);
 
 }  // namespace grappe

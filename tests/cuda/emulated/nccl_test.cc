@@ -62,7 +62,7 @@ class EmulatedNccl : public EmulatedGpu {
 };
 
 // An odd count of tokens makes the tensor groups' parts unequal, which takes NCCL's groups.
-TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnGloo) {
+TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTcp) {
   const Workload work{.model = tiny_model({{"tie_word_embeddings", true}}),
                       .seq_len = 5,
                       .batch = 6,

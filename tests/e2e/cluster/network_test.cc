@@ -19,13 +19,13 @@ TEST_F(Cluster, TheTransportAndItsMeasuredSpeedAreShown) {
   start_run({1, 1});
   await([&] { return !status()["network"].is_null(); });
   const Json network = status()["network"];
-  EXPECT_EQ(network.at("transport"), "Gloo over TCP sockets");
+  EXPECT_EQ(network.at("transport"), "TCP sockets");
   EXPECT_EQ(network.at("interface"), "eth0");
   EXPECT_GT(network.at("bytes_per_s"), 0);
   EXPECT_LT(network.at("bytes_per_s"), kCapWithBurst);
   EXPECT_EQ(events("r", "network").at(0).at("bytes_per_s"), network.at("bytes_per_s"));
   EXPECT_THAT(agent("m1").errors(),
-              testing::ContainsRegex("network: Gloo over TCP sockets on eth0, measured at .*B/s\n"
+              testing::ContainsRegex("network: TCP sockets on eth0, measured at .*B/s\n"
                                      "warning: this machine has InfiniBand .mlx5_0 at 200 Gb"));
   stop_run();
 

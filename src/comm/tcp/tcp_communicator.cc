@@ -1,6 +1,10 @@
-#include "comm/gloo/gloo_communicator.h"
+#include "comm/tcp/tcp_communicator.h"
 
-#include <gloo/common/error.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
 
 #include <array>
 #include <cstring>
@@ -56,31 +60,38 @@ void add_terms(DType type, const Terms& terms, int64_t bytes, std::byte* out) {
 
 }  // namespace
 
-GlooCommunicator::GlooCommunicator(std::shared_ptr<gloo::Context> context, std::string name)
-    : context_(std::move(context)), name_(std::move(name)), arrivals_(kArrivalBytes) {}
+TcpCommunicator::TcpCommunicator(const Membership& group, std::map<int, File> sockets,
+                                 std::chrono::milliseconds deadline)
+    : name_(group.key),
+      index_(group.index),
+      size_(static_cast<int>(group.ranks.size())),
+      sockets_(std::move(sockets)),
+      deadline_(deadline),
+      arrivals_(kArrivalBytes),
+      abort_signal_("eventfd", ::eventfd(0, EFD_CLOEXEC)) {
+  if (abort_signal_.descriptor() < 0) fail("cannot make an event descriptor. Raise `ulimit -n`");
+  const int on = 1;
+  for (const auto& [peer, socket] : sockets_)
+    ::setsockopt(socket.descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+}
 
-void GlooCommunicator::launch(const Launch& launch, Stream& stream) {
+void TcpCommunicator::launch(const Launch& launch, Stream& stream) {
   dynamic_cast<HostStream&>(stream).submit([this, &launch] {
     try {
       run(launch);
-    } catch (const gloo::IoException& error) {
+    } catch (const PeerError&) {
       abort();
-      throw PeerError(fmt::format("{} in the group {} lost a peer: {}", name_of(launch.kind), name_,
-                                  error.what()));
+      throw;
     }
   });
 }
 
-void GlooCommunicator::abort() {
-  const std::scoped_lock lock(mutex_);
-  aborted_ = true;
-  for (const Transfer& transfer : transfers_) {
-    transfer.buffer->abortWaitRecv();
-    transfer.buffer->abortWaitSend();
-  }
+void TcpCommunicator::abort() {
+  is_aborted_ = true;
+  ::eventfd_write(abort_signal_.descriptor(), 1);
 }
 
-void GlooCommunicator::run(const Launch& launch) {
+void TcpCommunicator::run(const Launch& launch) {
   const auto by_rows = [](const Operand& x) { return Dealt{x.data, x.type, x.rows, x.columns}; };
   switch (launch.kind) {
     case OpKind::all_gather: return all_gather(launch.inputs[0].data, by_rows(launch.outputs[0]));
@@ -89,7 +100,7 @@ void GlooCommunicator::run(const Launch& launch) {
     case OpKind::all_reduce: {
       const Operand& x = launch.outputs[0];
       const Dealt whole{x.data, x.type, x.size(), 1};
-      std::byte* own = x.data + bytes_of(whole, context_->rank).begin;
+      std::byte* own = x.data + bytes_of(whole, index_).begin;
       reduce_scatter(whole, own);
       return all_gather(own, whole);
     }
@@ -100,66 +111,82 @@ void GlooCommunicator::run(const Launch& launch) {
   finish_transfers();
 }
 
-Range GlooCommunicator::bytes_of(const Dealt& whole, int member) const {
-  return split_evenly(whole.units, context_->size, member).scaled(whole.unit * size_of(whole.type));
+Range TcpCommunicator::bytes_of(const Dealt& whole, int member) const {
+  return split_evenly(whole.units, size_, member).scaled(whole.unit * size_of(whole.type));
 }
 
-void GlooCommunicator::reduce_scatter(const Dealt& whole, std::byte* own_sum) {
-  const int self = context_->rank;
-  const int64_t chunk = kArrivalBytes / context_->size / 64 * 64;
+void TcpCommunicator::reduce_scatter(const Dealt& whole, std::byte* own_sum) {
+  const int64_t chunk = kArrivalBytes / size_ / 64 * 64;
   for (int64_t done = 0; done < bytes_of(whole, 0).size(); done += chunk) {
     const auto chunk_of = [&](int member) {
       const Range part = bytes_of(whole, member);
       return part.intersect({part.begin + done, part.begin + done + chunk});
     };
-    const Range own = chunk_of(self);
-    for (int step = 1; step < context_->size; ++step) {
-      const int peer = (self + step) % context_->size;
+    const Range own = chunk_of(index_);
+    for (int step = 1; step < size_; ++step) {
+      const int peer = (index_ + step) % size_;
       start(false, peer, arrivals_.data() + peer * chunk, own.size());
       const Range theirs = chunk_of(peer);
       if (!theirs.empty()) start(true, peer, whole.data + theirs.begin, theirs.size());
     }
     finish_transfers();
     if (own.empty()) continue;
-    add_terms(whole.type, {arrivals_.data(), chunk, whole.data + own.begin, self, context_->size},
+    add_terms(whole.type, {arrivals_.data(), chunk, whole.data + own.begin, index_, size_},
               own.size(), own_sum + done);
   }
 }
 
-void GlooCommunicator::all_gather(const std::byte* own, const Dealt& whole) {
-  const int self = context_->rank;
-  const Range own_range = bytes_of(whole, self);
+void TcpCommunicator::all_gather(const std::byte* own, const Dealt& whole) {
+  const Range own_range = bytes_of(whole, index_);
   std::byte* own_place = whole.data + own_range.begin;
   if (own != own_place) std::copy_n(own, own_range.size(), own_place);
-  for (int step = 1; step < context_->size; ++step) {
-    const int peer = (self + step) % context_->size;
+  for (int step = 1; step < size_; ++step) {
+    const int peer = (index_ + step) % size_;
     start(false, peer, whole.data + bytes_of(whole, peer).begin, bytes_of(whole, peer).size());
     start(true, peer, own_place, own_range.size());
   }
   finish_transfers();
 }
 
-void GlooCommunicator::start(bool is_send, int peer, std::byte* data, int64_t bytes) {
-  if (bytes == 0) return;
-  const std::scoped_lock lock(mutex_);
-  if (aborted_) throw PeerError(fmt::format("the group {} was aborted", name_));
-  transfers_.push_back({context_->createUnboundBuffer(data, bytes), is_send});
-  if (is_send) {
-    transfers_.back().buffer->send(peer, round_);
-  } else {
-    transfers_.back().buffer->recv(peer, round_);
+void TcpCommunicator::start(bool is_send, int peer, std::byte* data, int64_t bytes) {
+  if (bytes > 0) transfers_.push_back({peer, {data, static_cast<size_t>(bytes)}, is_send});
+}
+
+void TcpCommunicator::finish_transfers() {
+  while (true) {
+    if (is_aborted_) give_up("was aborted");
+    for (Transfer& transfer : transfers_) advance(transfer);
+    std::erase_if(transfers_, [](const Transfer& transfer) { return transfer.rest.empty(); });
+    if (transfers_.empty()) return;
+    await_any();
   }
 }
 
-void GlooCommunicator::finish_transfers() {
-  for (const Transfer& transfer : transfers_) {
-    if (!(transfer.is_send ? transfer.buffer->waitSend() : transfer.buffer->waitRecv())) {
-      throw PeerError(fmt::format("the group {} was aborted", name_));
-    }
+void TcpCommunicator::advance(Transfer& transfer) const {
+  const int socket = sockets_.at(transfer.peer).descriptor();
+  std::span<std::byte>& rest = transfer.rest;
+  const ssize_t count = transfer.is_send ? ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL)
+                                         : ::recv(socket, rest.data(), rest.size(), 0);
+  if (count > 0) {
+    rest = rest.subspan(count);
+  } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+    give_up(fmt::format("lost its member {}: {}", transfer.peer,
+                        std::generic_category().message(count == 0 ? ECONNRESET : errno)));
   }
-  const std::scoped_lock lock(mutex_);
-  transfers_.clear();
-  ++round_;
+}
+
+void TcpCommunicator::await_any() {
+  watched_.assign({{abort_signal_.descriptor(), POLLIN, 0}});
+  for (const Transfer& transfer : transfers_) {
+    watched_.push_back({sockets_.at(transfer.peer).descriptor(),
+                        transfer.is_send ? short{POLLOUT} : short{POLLIN}, 0});
+  }
+  if (::poll(watched_.data(), watched_.size(), static_cast<int>(deadline_.count())) == 0)
+    give_up(fmt::format("has waited too long for its member {}", transfers_.front().peer));
+}
+
+void TcpCommunicator::give_up(const std::string& why) const {
+  throw PeerError(fmt::format("the group {} {}", name_, why));
 }
 
 }  // namespace grappe

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "cluster/shared_board.h"
-#include "comm/gloo/gloo_transport.h"
+#include "comm/tcp/tcp_transport.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/host_stream.h"
 #include "support/training.h"
@@ -17,7 +17,7 @@ Operand rows_of(std::vector<float>& values, Range rows, int64_t columns) {
           rows.size(), columns};
 }
 
-TEST(Gloo, CollectivesDealUnevenRows) {
+TEST(Tcp, CollectivesDealUnevenRows) {
   on_each_rank(3, *make_cpu_backend(1), [](const WorkerEnvironment& environment) {
     const int rank = environment.rank;
     const auto group = environment.host_transport.connect({"group", {0, 1, 2}, rank});
@@ -54,8 +54,8 @@ void expect_to_fail(
     std::chrono::milliseconds deadline,
     const std::function<void(Communicator&, std::unique_ptr<Communicator>&)>& meanwhile) {
   SharedBoard board(1 << 16);
-  const auto first_transport = make_gloo_transport(board, {.deadline = deadline});
-  const auto second_transport = make_gloo_transport(board, {.deadline = deadline});
+  const auto first_transport = make_tcp_transport(board, {.deadline = deadline});
+  const auto second_transport = make_tcp_transport(board, {.deadline = deadline});
   std::unique_ptr<Communicator> second;
   std::jthread joiner([&] { second = second_transport->connect({"pair", {0, 1}, 1}); });
   const auto first = first_transport->connect({"pair", {0, 1}, 0});
@@ -72,17 +72,17 @@ void expect_to_fail(
   EXPECT_THROW(InlineStream().wait(done), PeerError);
 }
 
-TEST(Gloo, AbortEndsAWait) {
+TEST(Tcp, AbortEndsAWait) {
   expect_to_fail(std::chrono::hours(1),
                  [](Communicator& first, auto& /*second*/) { first.abort(); });
 }
 
-TEST(Gloo, ALostPeerEndsAWait) {
+TEST(Tcp, ALostPeerEndsAWait) {
   expect_to_fail(std::chrono::seconds(20),
                  [](Communicator& /*first*/, auto& second) { second.reset(); });
 }
 
-TEST(Gloo, TheDeadlineEndsAWait) {
+TEST(Tcp, TheDeadlineEndsAWait) {
   expect_to_fail(std::chrono::seconds(3), [](Communicator& /*first*/, auto& /*second*/) {});
 }
 

@@ -1,0 +1,124 @@
+#include "cluster/last_save.h"
+
+#include <random>
+#include <thread>
+
+#include "cluster/agent/seating.h"
+#include "cluster/generation_files.h"
+#include "data/cache_folder.h"
+#include "train/checkpoint_saver.h"
+
+namespace grappe {
+
+LastSave::Survey LastSave::survey(const std::set<std::string>& addresses,
+                                  const std::string& own_address) {
+  Survey found{{{.id = "", .address = own_address, .copies = vault_.list()}}};
+  std::map<std::string, std::future<PeerClient::Holdings>> answers;
+  for (const std::string& address : addresses)
+    answers[address] = std::async(std::launch::async, &PeerClient::list_copies, &peers_, address);
+  for (auto& [address, answer] : answers) {
+    try {
+      const PeerClient::Holdings holdings = answer.get();
+      found.holders.push_back({.id = "", .address = address, .copies = holdings.copies});
+      found.is_another_saving |= holdings.is_saving;
+    } catch (const PeerError&) {
+      found.is_complete = false;
+    }
+  }
+  return found;
+}
+
+// Two that begin at once both step back, for different times.
+LastSave::Survey LastSave::await_turn(const std::set<std::string>& addresses,
+                                      const std::string& own_address) {
+  for (std::random_device dice;; std::this_thread::sleep_for(std::chrono::milliseconds(50 + dice() % 200))) {
+    if (survey(addresses, own_address).is_another_saving) continue;
+    vault_.set_saving(true);
+    if (Survey found = survey(addresses, own_address); !found.is_another_saving) return found;
+    vault_.set_saving(false);
+  }
+}
+
+LastSave::Result LastSave::run(const Member& self, Directive lineage, int64_t saved_step,
+                               std::set<std::string> addresses,
+                               const std::string& directory_problem) {
+  addresses.erase(self.address);
+  const Survey found = await_turn(addresses, self.address);
+  Members holders;
+  for (const Member& holder : found.holders) holders.push_back(&holder);
+
+  std::string refusal = directory_problem;
+  const auto in_directory = [&](const std::function<void(const RunDirectory&)>& work) {
+    try {
+      if (refusal.empty()) work(run_.directory);
+    } catch (const Superseded&) {
+      refusal = "another generation has taken the run directory";
+    } catch (const std::exception& error) {
+      refusal = error.what();
+    }
+  };
+  Roster roster;
+  int64_t holder = 0;
+  in_directory([&](const RunDirectory& directory) {
+    holder = directory.fence(0).holder();
+    roster = read_roster(directory.fence(holder)).value_or(Roster());
+    saved_step = std::max(saved_step, directory.checkpoints().newest_step());
+  });
+  // Workers that are not this machine's may be training, and must keep the directory.
+  if (!roster.plan.empty() && roster.seat_of(self.id) == nullptr) return {Result::Kind::in_use};
+  if (roster.directive.last_loaded > lineage.last_loaded) lineage = roster.directive;
+
+  const std::vector<CopySet> sets = whole_sets(holders, lineage);
+  if (sets.empty() || sets[0].step <= saved_step) {
+    const bool holds_newer = std::ranges::any_of(found.holders[0].copies, [&](const HeldCopy& copy) {
+      return lineage.trusts(copy.name.set) && copy.name.set.step > saved_step;
+    });
+    if (found.is_complete || !holds_newer) return {};
+    return {Result::Kind::lost, "it holds only a part of the state, and cannot reach the others"};
+  }
+  in_directory([&](const RunDirectory& directory) {
+    office_.claim(holder + 1);
+    write(directory, holder + 1, lineage, sets[0], holders);
+  });
+  return refusal.empty() ? Result() : write_elsewhere(lineage, sets[0], holders, refusal);
+}
+
+void LastSave::write(const RunDirectory& directory, int64_t generation, const Directive& lineage,
+                     const CopySet& set, const Members& holders) {
+  std::vector<std::shared_ptr<const Readable>> copies;
+  for (const CopyHolders& part : holders_of(set, holders))
+    copies.push_back(peers_.open_copy({set, static_cast<int>(copies.size())}, part));
+  Assignment assignment{.generation = generation,
+                        .record = run_.record,
+                        .step = set.step,
+                        .recent = recent_steps_of(*copies.front())};
+  assignment.record["numerics"] = Json::parse(lineage.choices);
+  save_copies(run_.config, directory, assignment, copies);
+}
+
+LastSave::Result LastSave::write_elsewhere(const Directive& lineage, const CopySet& set,
+                                           const Members& holders, const std::string& refusal) {
+  const std::array<std::function<Path()>, 2> parents = {
+      cache_folder, [] { return std::filesystem::temp_directory_path(); }};
+  for (const auto& parent : parents) {
+    try {
+      const RunDirectory other(private_folder(parent(), "grappe-rescued") /
+                               fmt::format("step-{}-{}", set.step, random_hex(4)));
+      const File lock = other.claim("");
+      run_.describe_in(other);
+      other.fence(1).take();
+      other.fence(1).secure();
+      write(other, 1, lineage, set, holders);
+      return {Result::Kind::elsewhere,
+              fmt::format("{}. So step {} is saved on {} instead. To go on from it, move {} into {}",
+                          refusal, set.step, host_name(),
+                          std::filesystem::absolute(other.checkpoints().path_of(set.step)).string(),
+                          (run_.directory.path() / "checkpoints/").string())};
+    } catch (const std::exception& error) {
+      note("warning: {}", error.what());
+    }
+  }
+  return {Result::Kind::lost, refusal};
+}
+
+}  // namespace grappe

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <poll.h>
+
+#include <atomic>
+#include <map>
+#include <vector>
+
+#include "base/file.h"
+#include "comm/communicator.h"
+
+namespace grappe {
+
+// Each member exchanges directly with each other, which moves as many bytes as a ring does, and
+// sums in the order of the ranks. Members launch in one order, so the bytes need no headers.
+class TcpCommunicator : public Communicator {
+ public:
+  // A socket for each other member. A collective fails if no byte moves within the deadline.
+  TcpCommunicator(const Membership& group, std::map<int, File> sockets,
+                  std::chrono::milliseconds deadline);
+
+  void launch(const Launch& launch, Stream& stream) override;
+  void abort() override;
+
+ private:
+  // Elements of a flat array, dealt to the members in units of `unit`.
+  struct Dealt {
+    std::byte* data;
+    DType type;
+    int64_t units;
+    int64_t unit;
+  };
+  struct Transfer {
+    int peer;
+    std::span<std::byte> rest;
+    bool is_send;
+  };
+
+  void run(const Launch& launch);
+  void reduce_scatter(const Dealt& whole, std::byte* own_sum);
+  void all_gather(const std::byte* own, const Dealt& whole);
+  Range bytes_of(const Dealt& whole, int member) const;
+  void start(bool is_send, int peer, std::byte* data, int64_t bytes);
+  void finish_transfers();
+  void advance(Transfer& transfer) const;
+  void await_any();
+  [[noreturn]] void give_up(const std::string& why) const;
+
+  std::string name_;
+  int index_;
+  int size_;
+  std::map<int, File> sockets_;
+  std::chrono::milliseconds deadline_;
+  std::vector<std::byte> arrivals_;  // one chunk for each member
+  std::vector<Transfer> transfers_;  // at most one each way with each peer
+  std::vector<pollfd> watched_;
+  std::atomic<bool> is_aborted_ = false;
+  File abort_signal_;
+};
+
+}  // namespace grappe

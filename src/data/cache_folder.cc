@@ -1,0 +1,31 @@
+#include "data/cache_folder.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace grappe {
+
+Path cache_folder() {
+  const std::string chosen = environment("GRAPPE_CACHE");
+  return chosen.empty() ? user_cache_folder() / "grappe" : Path(chosen);
+}
+
+Path private_folder(const Path& parent, std::string_view name) {
+  Path folder = parent / fmt::format("{}-{}", name, ::geteuid());
+  make_private_folder(folder);
+  return folder;
+}
+
+std::string file_stamp(const Path& file) {
+  struct stat status {};
+  if (::fstat(File(file, File::Mode::read).descriptor(), &status) != 0)
+    fail("cannot inspect {}", file.string());
+  return fmt::format("{} {} {}.{} {}.{}", std::filesystem::canonical(file).string(), status.st_size,
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
+                     status.st_ctim.tv_nsec);
+}
+
+}  // namespace grappe
