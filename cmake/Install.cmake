@@ -4,7 +4,9 @@
 set(own_folder lib/grappe)
 foreach(target grappe_cli grappe_parquet_plugin grappe_cuda_plugin)
   if(TARGET ${target})
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+    # Also in the build tree. CMake would pad the path with empty entries, which mean the working folder.
+    set_target_properties(${target} PROPERTIES
+      INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS ${target} DESTINATION ${own_folder})
   endif()
 endforeach()

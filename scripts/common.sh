@@ -162,13 +162,15 @@ need_server() {
 # What scripts/testbed needs.
 need_testbed() {
   ((EUID == 0)) || die "this makes network namespaces, and so needs root. Run it through sudo"
-  need_packages iproute2 util-linux hostname mount curl openssl etcd-client
+  need_packages iproute2 util-linux hostname mount curl openssl etcd-client bindfs faketime
   need_server etcd etcd-server
 }
 
 # Its daemons know each other by fixed paths. Without /etc/slurm/slurm.conf their services stay off.
 need_slurm() {
   need_packages slurm-client slurmctld slurmd munge
+  need_from_conda apptainer apptainer
+  export PATH=$PATH:$programs
 }
 
 # need_from_conda NAME PACKAGE... installs programs that Debian lacks, and sets $programs to their folder.

@@ -48,7 +48,7 @@ set_target_properties(grappe_device_cpu PROPERTIES UNITY_BUILD OFF)
 if(TARGET external::parquet)
   add_library(grappe_parquet_plugin MODULE data/parquet/plugin.cc)
   set_target_properties(grappe_parquet_plugin PROPERTIES OUTPUT_NAME grappe-parquet
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   target_link_libraries(grappe_parquet_plugin PRIVATE grappe_data external::parquet)
   add_dependencies(grappe_cli grappe_parquet_plugin)
 endif()

@@ -27,7 +27,7 @@ target_compile_options(unit_tests PRIVATE -Og)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES LABELS unit)
 
-foreach(name write_faults slow_disk)
+foreach(name write_faults slow_disk bad_locks bad_mount)
   add_library(${name} MODULE e2e/preload/${name}.cc)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()
@@ -42,18 +42,20 @@ endforeach()
 
 glob_sources(sources e2e e2e/cluster e2e/health e2e/launch)
 add_executable(e2e_tests ${sources})
-target_link_libraries(e2e_tests PRIVATE test_support GTest::gmock_main)
+target_link_libraries(e2e_tests PRIVATE test_support GTest::gmock_main PkgConfig::httplib)
 target_compile_definitions(e2e_tests PRIVATE
   GRAPPE_PROGRAM="$<TARGET_FILE:grappe_cli>"
   GRAPPE_WRITE_FAULTS="$<TARGET_FILE:write_faults>"
   GRAPPE_SLOW_DISK="$<TARGET_FILE:slow_disk>"
+  GRAPPE_BAD_LOCKS="$<TARGET_FILE:bad_locks>"
+  GRAPPE_BAD_MOUNT="$<TARGET_FILE:bad_mount>"
   GRAPPE_FAKE_GPUS="$<TARGET_FILE:fake_gpus>"
   GRAPPE_FAKE_NVML="$<TARGET_FILE:fake_nvml>"
   GRAPPE_CMAKE="${CMAKE_COMMAND}"
   GRAPPE_SOURCE="${PROJECT_SOURCE_DIR}")
 # These only drive the program, and compile in half the time this way.
 target_compile_options(e2e_tests PRIVATE -O0)
-add_dependencies(e2e_tests grappe_cli write_faults slow_disk fake_gpus fake_nvml)
+add_dependencies(e2e_tests grappe_cli write_faults slow_disk bad_locks bad_mount fake_gpus fake_nvml)
 gtest_discover_tests(e2e_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 add_executable(render_template interop/render_template.cc)

@@ -62,6 +62,13 @@ std::string report_text(const Json& report) {
                         disk["path"].get<std::string>(), format_bytes(disk["free_bytes"]),
                         rate(disk["write_bytes_per_s"]), rate(disk["read_bytes_per_s"]));
   }
+  for (const Json& machine : member(report["shared_directory"], "machines")) {
+    if (machine["is_shared"] == false) continue;
+    text += fmt::format("  on {}: new files show after {:g} s, locks {}, the clock is {:+g} s off\n",
+                        machine["host"].get<std::string>(), machine["stale_lookup_s"].get<double>(),
+                        machine["locks_exclude"] == true ? "hold" : "do not hold",
+                        machine["clock_ahead_s"].get<double>());
+  }
   text += network_text(report["network"]) + "\n";
   for (const Json& finding : report["findings"]) {
     text += fmt::format("{}: {}\n  {}\n", finding["severity"].get<std::string>(),
@@ -85,7 +92,8 @@ ExitCode doctor(const RunArguments& arguments, const DoctorArguments& options) {
   Json report = {{"host", host_name()},
                  {"build", build_description()},
                  {"quarantine", Json::array()},
-                 {"network", nullptr}};
+                 {"network", nullptr},
+{"shared_directory", nullptr}};
   for (const SickDevice& device : Quarantine(config.run.dir).list())
     report["quarantine"].push_back(to_json(device));
   // First, since machines that start together then also come together.
@@ -93,7 +101,9 @@ ExitCode doctor(const RunArguments& arguments, const DoctorArguments& options) {
     note("meeting the other machines in the store");
     const std::string prefix =
         has_run || !cluster.store.prefix.empty() ? key_prefix(config) : "/grappe";
-    report["network"] = check_network({cluster, prefix, options.machines}, hardware);
+    report["network"] = check_network({cluster, prefix, options.machines, config.run.dir == "." && !has_run ? Path() : config.run.dir}, hardware);
+    report["shared_directory"] = member(report["network"], "shared_directory");
+    report["network"].erase("shared_directory");
   }
   note("checking {}, and the disk",
        hardware.gpu_uuids.empty() ? "the processor" : count_of(hardware.workers, "GPU"));

@@ -35,6 +35,7 @@ void LaunchOptions::add_shared(CLI::App& command) {
       .add_option("--grace", s.grace_s, "Seconds that a step and a save may take (default: 300)")
       ->transform(whole_number(1, 65'535))
       ->type_name("S");
+  add("--image", s.image, "IMAGE", "With grappe on its PATH. Slurm runs it with Apptainer");
   add_store(command, store_);
 
   command.option_defaults()->group(kSlurmGroup);
@@ -48,13 +49,13 @@ void LaunchOptions::add_shared(CLI::App& command) {
   add_repeated(command, "--option", s.options, "--NAME=VALUE", "One more for sbatch");
 
   command.option_defaults()->group(kK8sGroup);
-  add("--image", s.image, "IMAGE", "With grappe on its PATH");
   add("--volume", s.volume, "CLAIM[:PATH]",
       "The shared volume, and where pods have it (default: the run file's folder)");
   add("--namespace", s.name_space, "NAME", "The default is kubectl's");
   add("--priority-class", s.priority_class, "NAME", "Of all pods");
   add("--queue", s.queue, "NAME", "Kueue's local queue");
   add("--etcd-image", s.etcd_image, "IMAGE", "For the run's own store");
+  add("--pod-patch", s.pod_patch, "FILE", "A strategic merge patch for the workers' pods");
   add_number(command, "--user", s.user, INT32_MAX,
              "The pods' user id (default: yours, or 1000 for root)");
 }
@@ -64,7 +65,7 @@ void LaunchOptions::add_to_submit(CLI::App& command) {
   command.get_option("SCHEDULER")->required();
   command.add_flag("--print", submit_.prints, "Print what would be sent, and send nothing");
   command.add_option("--role", submit_.role)
-      ->check(CLI::IsMember({"batch", "node", "extra-batch", "extra-node"}))
+      ->check(CLI::IsMember({"batch", "node", "extra-batch", "extra-node", "worker", "watcher"}))
       ->group("");
   add_text(command, "--relative-to", submit_.submission.folder, "FOLDER", "");
   command.get_option("--relative-to")->group("");

@@ -106,7 +106,7 @@ ExitCode resize(const SteerArguments& arguments) {
   require_live(run);
   const int workers = arguments.workers.value();
   if (const auto job = JobRecord::read(run);
-      job && job->scheduler == Scheduler::k8s && state_of(*job, run) == JobState::active)
+      job && !job->scalable_job.empty() && state_of(*job, run) == JobState::active)
     scale_job(run, *job, workers);
   // The wish must be known to the run even where it has that size now.
   const Json status = ask_until(run, {OwnerRequest::Kind::resize, workers}, [&](const Json& now) {

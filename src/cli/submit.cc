@@ -1,12 +1,15 @@
 #include "base/console.h"
 #include "cli/commands.h"
 #include "launch/jobs.h"
+#include "launch/k8s/roles.h"
 #include "launch/slurm/roles.h"
 
 namespace grappe::cli {
 
 ExitCode submit(const SubmitArguments& arguments) {
   const Submission& submission = arguments.submission;
+  if (arguments.role == "watcher") return k8s::run_watcher_pod(submission);
+  if (arguments.role == "worker") return static_cast<ExitCode>(k8s::run_worker_pod(submission));
   if (const std::string& role = arguments.role; !role.empty()) {
     return (role.ends_with("batch") ? slurm::run_batch : slurm::run_node)(
         submission, role.starts_with("extra"));

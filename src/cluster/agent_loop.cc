@@ -25,8 +25,7 @@ Rules rules_of(const RunConfig& config) {
           cluster.max_workers.value_or(0),
           cluster.max_restarts,
           cluster.timeout_s,
-          cluster.store.endpoints.empty(),
-          parse_number(environment(kGraceVariable)).value_or(INFINITY)};
+          cluster.store.endpoints.empty()};
 }
 
 class AgentLoop {
@@ -68,7 +67,7 @@ class AgentLoop {
     const double seconds = std::min(lap.seconds(), 2e-3 * kTickMilliseconds);
 
     while (const int signal = parts_.signals.take_stop()) on_signal(signal);
-    if (parts_.crew.attend(agent_, seconds)) on_signal(SIGTERM);
+    if (const int signal = parts_.crew.attend(agent_, seconds)) on_signal(signal);
     const std::vector<StoreNews> news = parts_.store.take_news();
     for (const StoreNews& each : news) agent_.on_news(each);
     gather_problems();
@@ -91,7 +90,8 @@ class AgentLoop {
       note("stopping{}{}", agent_.self().pids.empty() ? "" : ": saving after this step",
            signal == SIGINT ? " (Ctrl-C again to quit without saving)" : "");
     }
-    agent_.on_signal();
+    const std::optional<double> grace_s = parse_number(environment(kGraceVariable));
+    agent_.on_signal(signal == SIGTERM && grace_s ? *grace_s : INFINITY);
   }
 
   void gather_problems() {

@@ -9,7 +9,7 @@
 
 namespace grappe {
 
-// The seconds between a signal and the kill that follows it. `submit` sets it.
+// The seconds between SIGTERM and the kill that follows it. `submit` sets it.
 constexpr const char* kGraceVariable = "GRAPPE_GRACE";
 
 struct MachineParts {

@@ -75,12 +75,17 @@ int exit_code_of(int status) {
 
 Path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
-void require_program(const std::string& name, const std::string& cure) {
+Path find_program(const std::string& name) {
   std::istringstream folders(environment("PATH"));
   for (std::string folder; std::getline(folders, folder, ':');) {
-    if (::access((Path(folder) / name).c_str(), X_OK) == 0) return;
+    const Path path = Path(folder) / name;
+    if (::access(path.c_str(), X_OK) == 0) return std::filesystem::absolute(path);
   }
-  reject("there is no {} on PATH. {}", name, cure);
+  return {};
+}
+
+void require_program(const std::string& name, const std::string& cure) {
+  if (find_program(name).empty()) reject("there is no {} on PATH. {}", name, cure);
 }
 
 }  // namespace grappe

@@ -35,6 +35,8 @@ Reply run_command(const Command& command, const std::string& input = "",
 // 128 and the signal, where one ended it.
 int exit_code_of(int status);
 Path own_program();
+// Empty where it is not on PATH.
+Path find_program(const std::string& name);
 // Rejects one that is not on PATH.
 void require_program(const std::string& name, const std::string& cure);
 

@@ -30,7 +30,8 @@ std::optional<JobRecord> JobRecord::read(const RunDirectory& directory) {
                      json.at("namespace"),
                      json.at("context"),
                      json.at("min_nodes"),
-                     json.at("workers_per_node")};
+                     json.at("workers_per_node"),
+member_or<std::string>(json, "scalable_job", "")};
   });
 }
 
@@ -43,7 +44,8 @@ void JobRecord::write(const RunDirectory& directory) const {
                                            {"namespace", name_space},
                                            {"context", context},
                                            {"min_nodes", min_nodes},
-                                           {"workers_per_node", workers_per_node}});
+                                           {"workers_per_node", workers_per_node},
+{"scalable_job", scalable_job}});
 }
 
 void begin_submission(const RunDirectory& directory) {

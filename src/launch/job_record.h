@@ -11,9 +11,10 @@ struct JobRecord {
   std::string id;          // Slurm's number, or the name of the Job
   std::string extra_id{};  // of Slurm's array of one-node jobs
   std::string name_space{};
-  std::string context{};  // kubectl's
+  std::string context{};  // kubectl's, or the cluster in a federation of Slurm's
   int min_nodes = 1;
   int workers_per_node = 1;
+  std::string scalable_job{};  // whose number of pods `resize` changes
 
   static std::optional<JobRecord> read(const RunDirectory& directory);
   void write(const RunDirectory& directory) const;

@@ -6,22 +6,25 @@
 #include "config/run_file.h"
 #include "launch/k8s/kubectl.h"
 #include "launch/k8s/manifests.h"
+#include "launch/slurm/resources.h"
 #include "launch/slurm/slurm.h"
+#include "train/training_run.h"
 
 namespace grappe {
 
-std::string submission_text(const Submission& submission) {
-  const RunConfig config = submission.load_and_check();
+std::string submission_text(Submission submission) {
+  const RunConfig config = submission.settle();
   if (submission.scheduler == Scheduler::k8s) return k8s::make_manifests(submission, config).text();
-  std::string text = slurm::script(submission, config, slurm::Role::batch);
+  slurm::add_default_resources(submission);
+  std::string text = slurm::script(submission, config, slurm::Role::batch).text;
   if (submission.max_nodes == submission.min_nodes) return text;
   text += "\n# Once it runs, that job submits:\n#   ";
-  text += replaced(slurm::script(submission, config, slurm::Role::extra_batch), "\n", "\n#   ");
+  text += replaced(slurm::script(submission, config, slurm::Role::extra_batch).text, "\n", "\n#   ");
   return text.substr(0, text.rfind('#'));
 }
 
-JobRecord submit(const Submission& submission) {
-  const RunConfig config = submission.load_and_check();
+JobRecord submit(Submission submission) {
+  const RunConfig config = submission.settle();
   const RunDirectory directory(config.run.dir);
   const std::optional<JobRecord> before = JobRecord::read(directory);
   if (before && state_of(*before, directory) == JobState::active) {
@@ -29,11 +32,12 @@ JobRecord submit(const Submission& submission) {
   }
   if (submission.scheduler == Scheduler::k8s) return k8s::submit(submission, config);
 
+  slurm::add_default_resources(submission);
   // The job may start, and start again, long after the run file has been edited for another.
   Submission frozen = submission;
   frozen.file = jobs_folder(directory) / Path(submission.file).filename();
   frozen.folder = config.folder;
-  const std::string script = slurm::script(frozen, config, slurm::Role::batch);
+  const slurm::Script script = slurm::script(frozen, config, slurm::Role::batch);
   require_program("sbatch", "Submit from one of the cluster's login nodes");
   if (submission.needs_own_store(config))
     require_program(
@@ -41,28 +45,35 @@ JobRecord submit(const Submission& submission) {
   slurm::try_script(script);
   if (submission.max_nodes > submission.min_nodes)
     slurm::try_script(slurm::script(submission, config, slurm::Role::extra_batch));
+  slurm::warn_of_short_grace(submission);
+  TrainingInputs inputs(config);
+  fetch_ahead(inputs);
+  require_no_other_run(directory, "");
   {
     const File lock = directory.claim("");
     ControlFolder(directory).open();
     begin_submission(directory);
     write_file_atomically(frozen.file, read_file(submission.file, kMaxRunFileBytes));
   }
-  const JobRecord record{Scheduler::slurm, slurm::submit_script(script)};
+  const slurm::Job job = slurm::submit_script(script);
+  JobRecord record{.scheduler = Scheduler::slurm, .id = job.id, .context = job.cluster};
   // A quick job has already written more.
   const std::optional<JobRecord> now = JobRecord::read(directory);
-  if (!now || now->id != record.id) record.write(directory);
+  const bool is_recorded = now && now->id == record.id;
+  if (is_recorded) record.extra_id = now->extra_id;
+  if (!is_recorded || !job.cluster.empty()) record.write(directory);
   return record;
 }
 
 JobState state_of(const JobRecord& record, const RunDirectory& directory) {
   if (record.scheduler == Scheduler::k8s) return k8s::state_of(record);
-  const std::optional<std::string> state = slurm::job_state(record.id, directory);
+  const std::optional<std::string> state = slurm::job_state({record.id, record.context}, directory);
   return !state ? JobState::unknown : state->empty() ? JobState::gone : JobState::active;
 }
 
 void cancel(const JobRecord& record, const RunDirectory& directory) {
   if (record.scheduler == Scheduler::k8s) return k8s::remove(record);
-  for (const std::string& id : {record.id, record.extra_id}) slurm::cancel(id, directory);
+  for (const std::string& id : {record.id, record.extra_id}) slurm::cancel({id, record.context}, directory);
 }
 
 Json status_with_jobs(const RunDirectory& directory, History* history) {

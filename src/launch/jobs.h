@@ -8,9 +8,9 @@
 namespace grappe {
 
 // What submit() would send.
-std::string submission_text(const Submission& submission);
+std::string submission_text(Submission submission);
 // Rejects a run that is live, or still has a job.
-JobRecord submit(const Submission& submission);
+JobRecord submit(Submission submission);
 
 enum class JobState { unknown, gone, active };  // active: queued or running
 JobState state_of(const JobRecord& record, const RunDirectory& directory);

@@ -3,9 +3,52 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "config/run_file.h"
+#include "device/cpu/cpu_backend.h"
 #include "train/training_run.h"
 
 namespace grappe {
+namespace {
+
+int64_t workers_of_one_copy(const ParallelSection& parallel) {
+  return int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1) *
+         parallel.shard_group.value_or(1);
+}
+
+void check_size(const Submission& s, const RunConfig& config) {
+  const int workers = s.max_nodes * s.workers_per_node();
+  if (suitable_workers(config, workers) >= config.cluster.min_workers) return;
+  reject(
+      "{} can run {}, and the run needs a multiple of {} for [parallel], and at least {} for "
+      "cluster.min_workers. Raise --nodes, --gpus or --workers, or lower those",
+      count_of(s.max_nodes, "node"), count_of(workers, "worker"),
+      workers_of_one_copy(config.parallel), config.cluster.min_workers);
+}
+
+// Slurm counts in megabytes, or in K, M, G or T. What a GPU holds is known only on its node.
+void check_memory(const Submission& s, const RunConfig& config, const Workload& work) {
+  if (s.memory.empty() || s.gpus) return;
+  const size_t unit = std::string_view("kmgt").find(to_lower(s.memory).back());
+  const bool has_unit = unit != std::string::npos;
+  const int64_t count = parse_integer(s.memory.substr(0, s.memory.size() - (has_unit ? 1 : 0))).value_or(0);
+  if (count <= 0) return;
+  const double bytes = std::ldexp(static_cast<double>(count) * s.max_nodes, has_unit ? 10 * static_cast<int>(unit + 1) : 20);
+  const int workers = suitable_workers(config, s.max_nodes * s.workers_per_node());
+  const auto backend = make_cpu_backend(1);
+  try {
+    choose_layout(work, layout_wishes(config, workers),
+                  site_of(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX}, s.workers_per_node()));
+  } catch (const InputError& error) {
+    reject("{} with --memory {} cannot hold the run: {}", count_of(s.max_nodes, "node"), s.memory,
+           error.what());
+  }
+}
+
+}  // namespace
+
+int suitable_workers(const RunConfig& config, int limit) {
+  limit = std::min(limit, config.cluster.max_workers.value_or(limit));
+  return static_cast<int>(limit - limit % workers_of_one_copy(config.parallel));
+}
 
 std::string name_of(Scheduler scheduler) { return scheduler == Scheduler::slurm ? "slurm" : "k8s"; }
 
@@ -39,13 +82,20 @@ RunConfig Submission::load() const {
   return config;
 }
 
-RunConfig Submission::load_and_check() const {
+RunConfig Submission::settle() {
+  if (gpus && !load().run.device) overrides.emplace_back("run.device=cuda");
   RunConfig config = load();
   if (gpus && workers > gpus) reject("--workers is above --gpus, and each needs a GPU of its own");
   if (min_nodes == max_nodes && !(extra_partition + extra_qos).empty())
     reject("--extra-partition and --extra-qos need --nodes MIN:MAX");
+  // Through a store of the user's, other machines may join.
+  const bool has_all_nodes = config.cluster.store.endpoints.empty();
+  if (has_all_nodes) check_size(*this, config);
   // A pod's files may be on a volume that this machine does not have.
-  if (scheduler == Scheduler::slurm) check_ahead(TrainingInputs(config));
+  if (scheduler != Scheduler::slurm) return config;
+  const TrainingInputs inputs(config);
+  check_ahead(inputs);
+  if (has_all_nodes) check_memory(*this, config, inputs.workload());
   return config;
 }
 

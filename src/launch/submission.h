@@ -36,6 +36,7 @@ struct Submission {
   std::string priority_class;
   std::string queue;
   std::string etcd_image;
+  std::string pod_patch;  // a file
   std::optional<int> user;
 
   // "4", or "2:8".
@@ -45,12 +46,15 @@ struct Submission {
   Command train_options() const;
   // Paths in the result are absolute.
   RunConfig load() const;
-  // Also checks all that can be checked from here.
-  RunConfig load_and_check() const;
+  // Also checks all that can be checked from here. With GPUs, "auto" becomes "cuda".
+  RunConfig settle();
   bool needs_own_store(const RunConfig& config) const {
     return config.cluster.store.endpoints.empty() && (max_nodes > 1 || scheduler == Scheduler::k8s);
   }
 };
+
+// The most workers up to `limit` that the run file's [parallel] and [cluster] allow; 0 if none.
+int suitable_workers(const RunConfig& config, int limit);
 
 Command set_options(std::span<const std::string> settings);
 

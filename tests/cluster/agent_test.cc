@@ -22,7 +22,7 @@ void survive_faults(uint64_t seed, int machines, int faults) {
     world.run_for(dice.flip() ? dice.between(0, 30) * 0.01 : dice.between(0, 40) * 0.1);
     world.strike_at_random();
   }
-  world.run_for(150);
+  world.run_for(250);
   EXPECT_EQ(world.saved_step(), rules.steps);
   EXPECT_EQ(world.steps_logged(), rules.steps);
   EXPECT_EQ(world.machines_alive(), 0);
@@ -124,6 +124,66 @@ TEST(SimulatedAgents, AStragglerIsReplacedOrDroppedOnlyWhereThatIsFaster) {
     EXPECT_EQ(hosts_after(3, {rank, 3, 1.5}), std::pair(3, true));
     EXPECT_EQ(hosts_after(3, {rank, 3, 3}), std::pair(2, false));
   }
+}
+
+void expect_training_on(Simulation& world, int workers) {
+  const int64_t step = world.steps_logged();
+  world.run_for(3);
+  EXPECT_GT(world.steps_logged(), step);
+  EXPECT_EQ(world.workers(), workers);
+}
+
+// A worker dies in the middle of each, so the state is in the agents' memory alone.
+TEST(SimulatedAgents, AnOutageThatAllShareEndsNoMachineAndNeedsNoCheckpoint) {
+  const std::map<std::string, std::function<void(Simulation&)>> outages = {
+      {"full disk", [](Simulation& world) { world.fill_disk(100); }},
+      {"no directory", [](Simulation& world) { world.take_directory_away(100); }},
+      {"no peers", [](Simulation& world) { world.cut_from_peers(100); }},
+      {"no network", [](Simulation& world) { world.pull_all_cables(100); }},
+      {"full store", [](Simulation& world) { world.fill_store(100); }},
+      {"wiped store", [](Simulation& world) { world.wipe_store(); }}};
+  for (const auto& [name, begin] : outages) {
+    for (uint64_t seed = 0; seed < 10; ++seed) {
+      SCOPED_TRACE(fmt::format("{}, seed {}", name, seed));
+      Simulation world(seed, {.steps = kWithoutEnd, .min_workers = 2, .timeout_s = 2});
+      for (int i = 0; i < 4; ++i) world.add_machine(1);
+      world.run_for(10 + static_cast<double>(seed) / 3);
+      begin(world);
+      world.run_for(1);
+      world.crash_worker(seed);
+      world.run_for(130);
+      expect_training_on(world, 4);
+      EXPECT_THAT(world.exits(), testing::IsEmpty());
+      EXPECT_EQ(world.steps_lost(), 0);
+    }
+  }
+}
+
+TEST(SimulatedAgents, AMachineWhoseOwnStorageOrNetworkIsBadLeavesAlone) {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    Simulation world(seed, {.steps = kWithoutEnd, .timeout_s = 2});
+    for (int i = 0; i < 4; ++i) world.add_machine(1);
+    world.run_for(10);
+    seed < 12 ? world.take_directory_away(1000, seed) : world.cut_from_peers(1000, seed);
+    world.run_for(70);
+    expect_training_on(world, 4);  // with the one that has replaced it
+    EXPECT_THAT(world.exits(), testing::ElementsAre(ExitCode::unfit));
+    EXPECT_EQ(world.steps_lost(), 0);
+  }
+}
+
+TEST(SimulatedAgents, AResizeThatCannotStartIsUndoneAndRefusedOnce) {
+  Simulation world(1, {.steps = kWithoutEnd, .max_workers = 2, .max_restarts = 0, .timeout_s = 2});
+  for (int i = 0; i < 2; ++i) world.add_machine(2);
+  world.run_for(10);
+  world.make_size_fail(4);
+  EXPECT_EQ(world.request({OwnerRequest::Kind::resize, 4}), "");
+  world.run_for(10);
+  expect_training_on(world, 2);
+  EXPECT_EQ(world.steps_lost(), 0);
+  EXPECT_THAT(world.request({OwnerRequest::Kind::resize, 4}), testing::HasSubstr("out of memory"));
+  EXPECT_EQ(world.request({OwnerRequest::Kind::resize, 4}), "");
 }
 
 TEST(SimulatedAgents, ADrainedMachineStaysWhileOthersLoadItsShare) {

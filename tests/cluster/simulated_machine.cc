@@ -1,5 +1,7 @@
 #include "cluster/simulated_machine.h"
 
+#include <gtest/gtest.h>
+
 #include <algorithm>
 
 namespace grappe::test {
@@ -40,6 +42,7 @@ void Simulation::Machine::tick() {
   if (!is_alive) return;
   agent_.tick(world_.now_s_);
   if (!agent_.outcome()) return;
+  world_.exits_.push_back(agent_.outcome()->code);
   if (is_reachable() && world_.store_is_up()) world_.drop_member(id());
   die();
 }
@@ -59,14 +62,43 @@ void Simulation::Machine::beat() {
   if (!ranks.empty() && generation_->roster.generation != world_.holder_ &&
       world_.dice_.between(0, 9) == 0)
     park();
+  if (world_.dice_.between(0, 4) == 0) probe();
   if (!is_reachable() || !world_.store_is_up()) return;
   if (!world_.lease_ends_s_.contains(id())) {
+    if (std::exchange(has_enrolled_, true)) agent_.on_news({.has_rejoined = true});
+    if (!world_.store_takes_writes()) return;
     stored_version_ = record_version_;
     world_.broadcast({.members = {{id(), record_}}});
   }
   world_.lease_ends_s_[id()] = world_.now_s_ + world_.rules_.timeout_s;
   if (stored_version_ < record_version_ && world_.dice_.between(0, 4) == 0) send_record();
   if (!is_watching_) watch_anew();
+}
+
+void Simulation::Machine::probe() {
+  const StoreView& view = agent_.view();
+  const bool is_in_doubt =
+      !cut_from_.empty() ||
+      (view.directive && view.directive->attempts > 0 && view.directive->phase != RunPhase::train);
+  if (view.leader == id()) {
+    cut_from_.clear();
+  } else if (is_in_doubt && !view.leader.empty()) {
+    const auto leader = world_.alive_.find(view.leader);
+    const bool reaches =
+        leader != world_.alive_.end() && leader->second->reaches_peers() && reaches_peers();
+    cut_from_ = reaches ? "" : view.leader;
+    if (reaches) agent_.on_leader_reached();
+  }
+  Problems problems;
+  if (!has_directory()) problems[Outage::directory] = "the directory is away";
+  if (has_failed_to_save) problems[Outage::checkpoint] = "a save has failed";
+  if (!cut_from_.empty()) problems[Outage::network] = "the leader is out of reach";
+  if (!is_reachable() || !world_.store_takes_writes()) problems[Outage::store] = "it is silent";
+  agent_.on_problems(problems, cut_from_);
+}
+
+void Simulation::Machine::require_storage() const {
+  if (!can_write()) raise_file_error("write", "the run directory", ENOSPC);
 }
 
 void Simulation::Machine::watch_anew() {
@@ -95,7 +127,7 @@ void Simulation::Machine::write(int64_t bytes, const std::function<void()>& appl
   world_.store_bytes_ += bytes;
   if (!is_reachable()) return;
   world_.after(world_.delay_s(), [this, apply] {
-    if (world_.store_is_up()) apply();
+    if (world_.store_takes_writes()) apply();
   });
 }
 
@@ -142,11 +174,14 @@ bool Simulation::Machine::runs(const Generation& generation) const {
 }
 
 std::vector<int> Simulation::Machine::start(int64_t generation) {
-  if (!ranks.empty()) fail("{} would run two generations at once", id());
+  EXPECT_TRUE(ranks.empty()) << id() << " would run two generations at once";
+  if (!has_directory()) require_storage();
   if (world_.holder_ != generation || world_.roster_.generation != generation) return {};
   const Seat* seat = world_.roster_.seat_of(id());
   if (seat == nullptr) return {};
   if (!world_.roster_.plan.empty() && seat->workers > devices_ - sick_ - benched_) return {};
+  if (world_.now_s_ < cannot_start_until_s) fail("there are too many processes");
+  has_failed_to_save = false;
   std::shared_ptr<Generation>& shared = world_.generations_[generation];
   if (!shared) {
     shared = std::make_shared<Generation>(Generation{world_.roster_});
@@ -202,7 +237,7 @@ void Simulation::Machine::park() {
 
 void Simulation::Machine::end_worker(int rank, const Ending& ending) {
   const Generation& generation = *generation_;
-  if (generation.is_loaded && ending.kind < Ending::Kind::crashed) {
+  if (generation.is_loaded && (ending.parks() || ending.is_orderly())) {
     const CopySet set{generation.roster.generation, generation.step, true, generation.parts()};
     vault[{set, rank % set.parts}] = generation.state;
   }
@@ -230,17 +265,23 @@ void Simulation::Machine::keep_only(std::span<const CopySet> sets, int64_t gener
 
 // As in the real directory, a machine that takes over from itself does not replace the log.
 Office::Claim Simulation::Machine::claim(int64_t generation) {
-  if (world_.holder_ >= generation) throw Superseded{world_.holder_};
+  if (!has_directory()) require_storage();
+  if (world_.holder_ > generation || (world_.holder_ == generation && claimed_ != generation))
+    throw Superseded{world_.holder_};
   world_.holder_ = claimed_ = generation;
   if (std::exchange(world_.log_writer_, id()) != id()) ++world_.log_identity_;
-  return {world_.roster_, std::ssize(world_.log_)};
+  require_storage();
+  return {world_.roster_, std::ssize(world_.log_), kStepSeconds, world_.saved_step_};
 }
 
 int64_t Simulation::Machine::saved_step(int64_t /*trusted_step*/) { return world_.saved_step_; }
 
 void Simulation::Machine::post(const Roster& roster) {
-  if (world_.holder_ != claimed_ || roster.generation != claimed_) fail("a roster without a claim");
-  if (!roster.seats.empty() && roster.seats[0].member != id()) fail("rank 0 is not the leader's");
+  // A leader tries again after any other error.
+  if (roster.generation != claimed_) throw RunError("a roster without a claim");
+  if (!roster.seats.empty() && roster.seats[0].member != id()) throw RunError("rank 0 is not the leader's");
+  if (world_.holder_ != claimed_) throw Superseded{world_.holder_};
+  require_storage();
   world_.roster_ = roster;
 }
 

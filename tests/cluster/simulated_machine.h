@@ -16,6 +16,7 @@ struct Simulation::Generation {
   bool is_corrupt = false;
   bool pauses = false;
   bool saves = false;
+  bool awaits_save = false;  // before it ends
   std::optional<CopySet> last_snapshot{};
 
   // An even number of workers makes a pipeline of two.
@@ -30,6 +31,9 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   Agent& agent() { return agent_; }
   bool is_frozen() const { return world_.now_s_ < frozen_until_s; }
   bool is_reachable() const { return is_alive && !is_frozen() && world_.now_s_ >= cut_until_s; }
+  bool reaches_peers() const { return is_reachable() && world_.now_s_ >= apart_until_s; }
+  bool has_directory() const { return world_.now_s_ >= directory_away_until_s; }
+  bool can_write() const { return has_directory() && world_.now_s_ >= world_.disk_full_until_s_; }
   bool runs(const Generation& generation) const;
 
   void begin();
@@ -40,6 +44,7 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   void end_workers(const Ending& ending);
   void die();
   void lose_device();
+  void lose_watch() { is_watching_ = false; }
 
   void report(const Member& self) override;
   void campaign() override;
@@ -49,6 +54,7 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
   void park() override;
+  void hurry() override { park(); }
   void bench(int worker, const std::string& reason) override;
   void recall() override;
   void count_crash() override {}
@@ -67,12 +73,18 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   bool is_alive = true;
   double frozen_until_s = 0;
   double cut_until_s = 0;  // from the store and its peers, but not from the directory
+  double apart_until_s = 0;  // from its peers alone
+  double directory_away_until_s = 0;
+  double cannot_start_until_s = 0;
+  bool has_failed_to_save = false;
   std::map<CopyName, StateId> vault;
   std::set<int> ranks;
 
  private:
   void tick();
   void beat();
+  void probe();
+  void require_storage() const;
   void write(int64_t bytes, const std::function<void()>& apply);
   void send_record();
   void watch_anew();
@@ -86,6 +98,8 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   int benched_ = 0;
   int64_t record_version_ = 0;
   int64_t stored_version_ = -1;
+  std::string cut_from_;
+  bool has_enrolled_ = false;
   bool is_watching_ = false;
   bool watches_members_ = false;
   double last_news_s_ = 0;  // when the last that is on its way arrives

@@ -5,7 +5,6 @@
 namespace grappe::test {
 namespace {
 
-constexpr double kStepSeconds = 0.1;
 constexpr int64_t kSnapshotEvery = 3;
 constexpr int64_t kAuditEvery = 5 * kSnapshotEvery;
 constexpr int64_t kCheckpointEvery = 40;
@@ -64,10 +63,39 @@ void Simulation::crash_machine(size_t machine) {
   if (Machine* victim = alive(machine)) victim->die();
 }
 
-void Simulation::request(const OwnerRequest& request) {
+std::string Simulation::request(const OwnerRequest& request) {
   const auto found = alive_.find(store_.leader);
-  if (found != alive_.end() && found->second->agent().leader() != nullptr)
-    found->second->agent().leader()->request(request);
+  if (found == alive_.end() || found->second->agent().leader() == nullptr) return "";
+  return found->second->agent().leader()->request(request);
+}
+
+std::vector<Simulation::Machine*> Simulation::chosen(std::optional<size_t> machine) {
+  std::vector<Machine*> machines;
+  for (const auto& [id, each] : alive_) {
+    if (!machine || each == alive(*machine)) machines.push_back(each);
+  }
+  return machines;
+}
+
+void Simulation::take_directory_away(double seconds, std::optional<size_t> machine) {
+  for (Machine* each : chosen(machine)) each->directory_away_until_s = now_s_ + seconds;
+}
+
+void Simulation::cut_from_peers(double seconds, std::optional<size_t> machine) {
+  for (Machine* each : chosen(machine)) each->apart_until_s = now_s_ + seconds;
+}
+
+void Simulation::pull_all_cables(double seconds) {
+  for (Machine* each : chosen({})) each->cut_until_s = now_s_ + seconds + dice_.between(0, 10) * 0.1;
+}
+
+// It is down meanwhile, for longer than any write is on its way.
+void Simulation::wipe_store() {
+  store_down_until_s_ = std::max(store_down_until_s_, now_s_ + 2);
+  store_ = {.has_members = true};
+  revision_ = 0;
+  lease_ends_s_.clear();
+  for (Machine* each : chosen({})) each->lose_watch();
 }
 
 void Simulation::report_straggler(const Straggler& straggler) {
@@ -90,7 +118,9 @@ void Simulation::strike_at_random() {
       leader != alive_.end() && dice_.between(0, 3) == 0 ? leader->second : alive(index);
   if (victim == nullptr) return;
   const double until_s = std::round(now_s_ * 10 + dice_.between(2, 80)) / 10;
-  switch (dice_.between(0, 14)) {
+  const double long_s = dice_.flip() ? until_s - now_s_ : dice_.between(5, 40);
+  const std::optional<size_t> some = dice_.flip() ? std::optional(index) : std::nullopt;
+  switch (dice_.between(0, 22)) {
     case 0: return victim->die();
     case 1:
     case 2: victim->frozen_until_s = std::max(victim->frozen_until_s, until_s); return;
@@ -98,11 +128,18 @@ void Simulation::strike_at_random() {
     case 4: victim->cut_until_s = until_s; return;
     case 5: store_down_until_s_ = until_s; return;
     case 6: return victim->agent().on_signal();
-    case 7: return request({OwnerRequest::Kind::drain, 0, victim->id()});
-    case 8: return request({OwnerRequest::Kind::resize, dice_.between(1, 9)});
+    case 7: request({OwnerRequest::Kind::drain, 0, victim->id()}); return;
+    case 8: request({OwnerRequest::Kind::resize, dice_.between(1, 9)}); return;
     case 9: return victim->lose_device();
     case 10: return report_straggler({dice_.between(0, 3), 10, 10});
     case 11: return corrupt();
+    case 12: return take_directory_away(long_s, some);
+    case 13: return cut_from_peers(long_s, some);
+    case 14: return pull_all_cables(long_s);
+    case 15: return fill_disk(long_s);
+    case 16: return fill_store(long_s);
+    case 17: return wipe_store();
+    case 18: victim->cannot_start_until_s = until_s; return;
     default: return crash_worker(index);
   }
 }
@@ -147,7 +184,8 @@ void Simulation::advance(const std::shared_ptr<Generation>& generation) {
   for (const auto& [id, entry] : generation->started) {
     Machine& machine = *entry.first;
     const bool is_alone = roster.seats.size() == 1 && !machine.is_frozen();
-    is_whole = is_whole && machine.runs(*generation) && (is_alone || machine.is_reachable());
+    is_whole = is_whole && machine.runs(*generation) && (is_alone || machine.reaches_peers());
+    has_lost_some |= !is_alone && now_s_ < machine.apart_until_s && dice_.between(0, 19) == 0;
     has_lost_some |= !machine.runs(*generation);
     if (machine.runs(*generation)) running.push_back(&machine);
   }
@@ -161,7 +199,12 @@ void Simulation::advance(const std::shared_ptr<Generation>& generation) {
       machine->end_workers({Ending::Kind::lost_peer, "a peer is lost"});
   }
   if (!is_whole) return;
+  if (generation->awaits_save) return finish(*generation);
   if (generation->is_loaded) return commit_step(*generation);
+  if (!roster.plan.empty() && roster.workers() == failing_size_)
+    return end_all(*generation, {Ending::Kind::crashed, "out of memory"});
+  if (!running.front()->has_directory())
+    return end_all(*generation, {Ending::Kind::no_storage, "cannot read the roster"});
   if (!load(*generation)) {
     ++failed_loads_;
     return end_all(*generation, {Ending::Kind::lost_peer, "cannot load"});
@@ -170,11 +213,16 @@ void Simulation::advance(const std::shared_ptr<Generation>& generation) {
     Machine& first = *generation->started.at(roster.seats[0].member).first;
     first.agent().on_loaded();
     generation->is_loaded = true;
-    if (generation->step < rules_.steps) return;
+    generation->awaits_save = generation->step == rules_.steps;
+    return;
   }
-  save(*generation);
-  end_all(*generation,
-          {generation->step == rules_.steps ? Ending::Kind::finished : Ending::Kind::paused});
+  end_all(*generation, save(*generation) ? Ending{Ending::Kind::paused}
+                                         : Ending{Ending::Kind::no_storage, "cannot save"});
+}
+
+void Simulation::finish(Generation& generation) {
+  if (!save(generation)) return;
+  end_all(generation, {generation.step == rules_.steps ? Ending::Kind::finished : Ending::Kind::paused});
 }
 
 bool Simulation::load(Generation& generation) {
@@ -187,7 +235,8 @@ bool Simulation::load(Generation& generation) {
   for (int part = 0; part < roster.source.parts; ++part) {
     const std::vector<std::string>& holders = roster.holders.at(part).addresses;
     const auto holder = std::ranges::find_if(holders, [&](const std::string& id) {
-      return alive_.contains(id) && alive_[id]->is_reachable();
+      if (roster.seats.size() == 1 && id == roster.seats[0].member) return true;
+      return alive_.contains(id) && alive_[id]->reaches_peers();
     });
     if (holder == holders.end()) return false;
     const std::map<CopyName, StateId>& vault = alive_[*holder]->vault;
@@ -226,9 +275,10 @@ void Simulation::commit_step(Generation& generation) {
   const bool saves = is_last || generation.saves || generation.step % kCheckpointEvery == 0;
   const bool audits = saves || generation.step % kAuditEvery == 0;
   if (audits && generation.is_corrupt) return end_all(generation, {Ending::Kind::corrupt, "wrong"});
+  generation.awaits_save = is_last || generation.saves;
+  if (generation.awaits_save) return finish(generation);
   if (saves) save(generation);
-  if (is_last || generation.pauses)
-    return end_all(generation, {is_last ? Ending::Kind::finished : Ending::Kind::paused});
+  if (generation.pauses) return end_all(generation, {Ending::Kind::paused});
   if (generation.step % kSnapshotEvery != 0 || roster.workers() == 1) return;
 
   const CopySet set{roster.generation, generation.step, false, roster.workers(), audits};
@@ -245,11 +295,16 @@ void Simulation::commit_step(Generation& generation) {
   }
 }
 
-void Simulation::save(Generation& generation) {
-  if (holder_ != generation.roster.generation)
-    return end_all(generation, {Ending::Kind::failed, "a stale generation cannot save"});
+bool Simulation::save(Generation& generation) {
+  bool is_saved = holder_ == generation.roster.generation;
+  for (const auto& [id, entry] : generation.started) {
+    entry.first->has_failed_to_save = !entry.first->can_write();
+    is_saved = is_saved && entry.first->can_write();
+  }
+  if (!is_saved) return false;
   saved_step_ = generation.step;
   saved_state_ = generation.state;
+  return true;
 }
 
 }  // namespace grappe::test

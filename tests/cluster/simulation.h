@@ -15,6 +15,8 @@ namespace grappe::test {
 // Names one state of the weights. Two generations that take the same step get different ones.
 using StateId = uint64_t;
 
+constexpr double kStepSeconds = 0.1;
+
 class Simulation {
  public:
   class Machine;
@@ -28,15 +30,26 @@ class Simulation {
   void add_machine(int workers);
   void run_for(double seconds);
   void strike_at_random();
+  // Each for that long. `machine` counts the living; without it, all have the fault.
+  void take_directory_away(double seconds, std::optional<size_t> machine = {});
+  void cut_from_peers(double seconds, std::optional<size_t> machine = {});
+  void pull_all_cables(double seconds);
+  void fill_disk(double seconds) { disk_full_until_s_ = now_s_ + seconds; }
+  void fill_store(double seconds) { store_full_until_s_ = now_s_ + seconds; }
+  void wipe_store();
+  // No generation of that many workers gets through loading.
+  void make_size_fail(int workers) { failing_size_ = workers; }
   void crash_worker(size_t machine);
   void crash_machine(size_t machine);
   void report_straggler(const Straggler& straggler);
   // From here on the steps are wrong, until an audit finds that.
   void corrupt();
-  void request(const OwnerRequest& request);
+  // Returns why it is refused.
+  std::string request(const OwnerRequest& request);
   void slow_down_loads(double seconds) { load_s_ = seconds; }
 
   size_t machines_alive() const;
+  const std::vector<ExitCode>& exits() const { return exits_; }
   int64_t steps_logged() const { return std::ssize(log_); }
   int64_t steps_lost() const { return steps_lost_; }
   int failed_loads() const { return failed_loads_; }
@@ -63,6 +76,8 @@ class Simulation {
   Machine* alive(size_t index);
 
   bool store_is_up() const { return now_s_ >= store_down_until_s_; }
+  bool store_takes_writes() const { return store_is_up() && now_s_ >= store_full_until_s_; }
+  std::vector<Machine*> chosen(std::optional<size_t> machine);
   void broadcast(const StoreNews& news);
   void expire_leases();
   void drop_member(const std::string& id);
@@ -70,7 +85,8 @@ class Simulation {
   void advance(const std::shared_ptr<Generation>& generation);
   bool load(Generation& generation);
   void commit_step(Generation& generation);
-  void save(Generation& generation);
+  bool save(Generation& generation);
+  void finish(Generation& generation);
   void end_all(Generation& generation, const Ending& ending);
 
   Dice dice_;
@@ -85,6 +101,7 @@ class Simulation {
   int64_t revision_ = 0;
   std::map<std::string, double> lease_ends_s_;
   double store_down_until_s_ = 0;
+  double store_full_until_s_ = 0;
   int64_t store_bytes_ = 0;
 
   int64_t holder_ = 0;        // of the run directory
@@ -95,6 +112,9 @@ class Simulation {
   int64_t saved_step_ = 0;
   StateId saved_state_ = 0;
   int64_t steps_lost_ = 0;
+  double disk_full_until_s_ = 0;
+  std::vector<ExitCode> exits_;
+  int failing_size_ = 0;
   double load_s_ = 0.05;
   int failed_loads_ = 0;
   std::map<int64_t, std::shared_ptr<Generation>> generations_;

@@ -2,6 +2,10 @@
 
 #include <thread>
 
+#include <netinet/in.h>
+
+#include <future>
+
 #include "base/error.h"
 #include "cluster/shared_board.h"
 #include "comm/tcp/tcp_transport.h"
@@ -70,6 +74,51 @@ void expect_to_fail(
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   meanwhile(*first, second);
   EXPECT_THROW(InlineStream().wait(done), PeerError);
+}
+
+TEST(Tcp, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
+  SharedBoard board(1 << 16);
+  const auto take_part = [&](int rank) {
+    const auto transport = make_tcp_transport(board, {.connect_deadline = std::chrono::seconds(1)});
+    const std::chrono::milliseconds delay(1200 * rank);
+    std::this_thread::sleep_for(delay);
+    HostGroup group(*transport, "all", rank, 2);
+    std::this_thread::sleep_for(delay);
+    std::array<int64_t, 1> value = {rank + 1};
+    group.sum(value);
+    return value[0];
+  };
+  auto slow = std::async(std::launch::async, take_part, 1);
+  EXPECT_EQ(take_part(0), 3);
+  EXPECT_EQ(slow.get(), 3);
+}
+
+// They call before the real peer: one is silent, one hangs up, and one claims to be that peer.
+TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
+  SharedBoard board(1 << 16);
+  const auto take_part = [&](int rank) {
+    std::vector<float> values = {static_cast<float>(rank + 1)};
+    const auto group = make_tcp_transport(board)->connect({"pair", {0, 1}, rank});
+    InlineStream stream;
+    group->launch({OpKind::all_reduce, {}, {rows_of(values, {0, 1}, 1)}}, stream);
+    return values[0];
+  };
+  auto first = std::async(std::launch::async, take_part, 0);
+  std::string ip;
+  uint16_t port = 0;
+  std::istringstream(board.get("pair.0")) >> ip >> port;
+  const auto call = [&] {
+    File socket("socket", ::socket(AF_INET, SOCK_STREAM, 0));
+    const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
+    EXPECT_EQ(::connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    return socket;
+  };
+  const File silent = call();
+  call();
+  File impostor = call();
+  impostor.write(std::string(39, '0') + "1 and then some bytes to add");
+  EXPECT_EQ(take_part(1), 3);
+  EXPECT_EQ(first.get(), 3);
 }
 
 TEST(Tcp, AbortEndsAWait) {

@@ -7,26 +7,29 @@ namespace {
 
 class TokenCache : public DataFiles {
  protected:
-  std::vector<Path> entries(const std::string& folder = "cache") const {
+  std::vector<Path> entries(const std::string& extension = ".ids", const std::string& folder = "cache") const {
     std::vector<Path> found;
-    for (const auto& entry : std::filesystem::directory_iterator(at(folder) / "tokens")) {
-      if (entry.path().extension() == ".ids") found.push_back(entry);
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(at(folder))) {
+      if (entry.path().extension() == extension) found.push_back(entry);
     }
     return found;
   }
 
-  // Ids that are made again lose this mark.
-  static void mark_first_id(const Path& entry) {
-    const std::string ids = read_file(entry, kMaxJsonBytes);
-    File(entry, File::Mode::replace).write("\7" + ids.substr(1));
-  }
+  // An entry that is made again is a new file, without this link.
+  static void mark(const Path& entry) { std::filesystem::create_hard_link(entry, Path(entry) += ".mark"); }
+  static bool is_marked(const Path& entry) { return std::filesystem::hard_link_count(entry) > 1; }
 };
 
 TEST_F(TokenCache, IsReusedUntilTheFileOrTheTokenizerChanges) {
   const uint64_t before = load(write("a.txt", "ab")).fingerprint;
   const Path entry = entries().at(0);
-  mark_first_id(entry);
-  EXPECT_EQ(ids_of("a.txt"), documents({"\7b"}));
+  mark(entry);
+  EXPECT_EQ(ids_of("a.txt"), documents({"ab"}));
+  EXPECT_TRUE(is_marked(entry));
+  const auto written = std::filesystem::last_write_time(entry);
+  File(entry, File::Mode::update).write("\7");
+  std::filesystem::last_write_time(entry, written);
+  EXPECT_EQ(ids_of("a.txt"), documents({"ab"}));
   std::filesystem::resize_file(entry, 3);
   EXPECT_EQ(ids_of("a.txt"), documents({"ab"}));
 
@@ -48,10 +51,35 @@ TEST_F(TokenCache, PreparationGoesOnFromWhereItEnded) {
     lines += fmt::format("{}\"{}\"\n", i == 1400 ? "broken\n" : "", texts.back());
   }
   EXPECT_REJECTED(load(write("a.jsonl", lines)), "a.jsonl:1401");
-  mark_first_id(entries().at(0));
-  File(entries().at(0), File::Mode::append).write("what a killed writer left");
-  texts[0][0] = '\7';
+  File(entries(".partial").at(0), File::Mode::append).write("what a killed writer left");
+  testing::internal::CaptureStderr();
   EXPECT_EQ(ids_of("a.jsonl", "skip_broken = true"), documents(texts));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("tokenizing goes on"));
+  EXPECT_THAT(entries(".partial"), testing::IsEmpty());
+
+  EXPECT_REJECTED(load(write("b.jsonl", lines)), "b.jsonl:1401");
+  File(entries(".partial").at(0), File::Mode::update).write("damage");
+  EXPECT_EQ(ids_of("b.jsonl", "skip_broken = true"), documents(texts));
+}
+
+TEST_F(TokenCache, ARefillLeavesALiveRunItsIds) {
+  const Dataset live = load(write("a.txt", "abcdef"));
+  const auto read = [&] {
+    Ids ids(6);
+    live.sources.at(0).parts.at(0).tokens.stream->read(0, ids);
+    return ids;
+  };
+  const Ids before = read();
+  for (const Path& record : entries(".json")) std::filesystem::remove(record);
+  mark(entries().at(0));
+  load("a.txt");
+  EXPECT_FALSE(is_marked(entries().at(0)));
+  EXPECT_EQ(read(), before);
+  const Path its_file = entries(".mark").at(0);
+  std::filesystem::last_write_time(its_file, {});
+  EXPECT_EQ(read(), before);
+  File(its_file, File::Mode::update).write("\7");
+  EXPECT_REJECTED(read(), "has changed while it was in use");
 }
 
 TEST_F(TokenCache, ManyAtOnceShareTheWorkAndOneChangeRedoesOneEntry) {
@@ -62,10 +90,12 @@ TEST_F(TokenCache, ManyAtOnceShareTheWorkAndOneChangeRedoesOneEntry) {
   for (auto& machine : machines)
     machine = std::async(std::launch::async, [&] { return load("d").fingerprint; });
   for (auto& machine : machines) EXPECT_EQ(machine.get(), whole.fingerprint);
-  EXPECT_EQ(entries("shared").size(), 6);
-  for (const Path& entry : entries("shared")) mark_first_id(entry);
+  EXPECT_EQ(entries(".ids", "shared").size(), 6);
+  for (const Path& entry : entries(".ids", "shared")) mark(entry);
   write("d/3.txt", "changed");
-  EXPECT_EQ(std::ranges::count(ids_of("d"), 7), 5);
+  load("d");
+  EXPECT_EQ(entries(".ids", "shared").size(), 7);
+  EXPECT_EQ(std::ranges::count_if(entries(".ids", "shared"), is_marked), 6);
 }
 
 }  // namespace

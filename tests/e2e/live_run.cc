@@ -51,6 +51,13 @@ Json LiveRun::await_event(const std::string& kind, const std::string& pattern) c
   return found;
 }
 
+void LiveRun::await_outage(const std::string& of, bool is_there) const {
+  await([&] {
+    const auto is_it = [&](const Json& outage) { return outage.at("of") == of; };
+    return std::ranges::any_of(status().at("outages"), is_it) == is_there;
+  });
+}
+
 void LiveRun::set_crawling(bool crawls) const {
   if (crawls) return write_file_atomically(at("crawl"), "");
   std::filesystem::remove(at("crawl"));

@@ -18,6 +18,8 @@ class LiveRun : public Project {
   // Until there is an event of the kind whose cause or reason matches. Returns the first such.
   Json await_event(const std::string& kind, const std::string& pattern) const;
 
+  // Until the status names one, or with false until it does not.
+  void await_outage(const std::string& of, bool is_there = true) const;
   // Ten steps a second at most, so that a run with an end does not reach it too soon.
   void set_crawling(bool crawls) const;
   // Every sync waits from now on.

@@ -77,6 +77,10 @@ Outcome Process::wait() {
 
 std::string Process::errors() const { return read_file(logs_.path() / "err", kMaxJsonBytes); }
 
+void Process::await_error(const std::string& text) const {
+  await([&] { return errors().find(text) != std::string::npos; }, 10);
+}
+
 void await(const std::function<bool()>& condition, int every_ms,
            const std::source_location& where) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);

@@ -39,6 +39,7 @@ class Process {
   std::vector<pid_t> children() const;
   // What it has written to standard error so far.
   std::string errors() const;
+  void await_error(const std::string& text) const;
   Outcome wait();
 
  private:

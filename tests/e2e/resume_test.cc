@@ -40,25 +40,28 @@ TEST_F(Project, AKillOrAFullDiskAtAnyWriteLeavesACheckpoint) {
   succeed(train("start", one_step));
   succeed(train("whole", two_steps));
   const std::string expected = hash("whole");
+  int writes = INT32_MAX;  // until a kill comes too late
   for (const std::string fault : {"kill", "full"}) {
-    int number = 1;
-    for (;; ++number) {
+    for (int number = 1; number < writes; ++number) {
       SCOPED_TRACE(fmt::format("{} at write {}", fault, number));
       std::filesystem::remove_all(at("r"));
       std::filesystem::copy(at("start"), at("r"), std::filesystem::copy_options::recursive);
       const Outcome outcome =
           grappe(train("r", two_steps), {{"LD_PRELOAD=" GRAPPE_WRITE_FAULTS, "FAULT=" + fault,
                                           fmt::format("FAULT_AT={}", number)}});
-      if (outcome.code == 0) break;
+      if (fault == "kill" && outcome.code == 0) writes = number;
       ASSERT_NE(outcome.code, 2) << outcome.err;
-      EXPECT_THAT(outcome.err, HasSubstr(fault == "full" ? "No space left" : ""));
+      // A full disk ends a run only before it has begun.
+      if (fault == "full" && outcome.code != 0) {
+        EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("No space left"), testing::Not(HasSubstr("resuming"))));
+      }
       EXPECT_GE(RunDirectory(at("r")).open_checkpoint(std::nullopt).step(), 1);
-      succeed(train("r", two_steps));
+      if (outcome.code != 0) succeed(train("r", two_steps));
       ASSERT_EQ(losses("r"), losses("whole"));
       ASSERT_EQ(hash("r"), expected);
     }
-    EXPECT_GT(number, 40);
   }
+  EXPECT_GT(writes, 40);
 }
 
 TEST_F(Project, ADamagedCheckpointIsNamedAndTheOneBeforeIsUsed) {

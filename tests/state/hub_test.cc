@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/console.h"
 #include "base/json.h"
 #include "state/hub_data.h"
 #include "support/expect.h"
@@ -13,6 +14,10 @@ namespace grappe {
 namespace {
 
 constexpr std::string_view kCommit = "0123456789abcdef0123456789abcdef01234567";
+
+// By `git hash-object` and `sha256sum`.
+constexpr std::string_view kConfigTag = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
+constexpr std::string_view kWeightsTag = "e67fac109469833c630d23e5ce3e27a3b18157f90296072bc934dc6b7aa0bb1d";
 
 class Server {
  public:
@@ -44,15 +49,16 @@ class Hub : public testing::Test {
   void answer_as_hub(const httplib::Request& request, httplib::Response& response) {
     response.set_header("X-Repo-Commit", std::string(kCommit));
     if (failures-- > 0) {
-      response.status = 503;
+      response.status = failure_status;
+      if (failure_status == 429) response.set_header("Retry-After", "1");
     } else if (request.get_header_value("Authorization") != "Bearer secret") {
       response.status = 401;
     } else if (request.path.starts_with("/org/model/resolve/") &&
                request.path.ends_with("/config.json")) {
-      response.set_header("ETag", "W/\"small\"");
+      response.set_header("ETag", fmt::format("W/\"{}\"", kConfigTag));
       response.set_content("{}", "text/plain");
     } else if (request.path == fmt::format("/org/model/resolve/{}/model.safetensors", kCommit)) {
-      response.set_header("X-Linked-ETag", "\"large\"");
+      response.set_header("X-Linked-ETag", fmt::format("\"{}\"", kWeightsTag));
       response.set_header("X-Linked-Size", std::to_string(weights.size()));
       response.set_redirect(storage.url() + "/blob");
     } else {
@@ -73,7 +79,8 @@ class Hub : public testing::Test {
         });
   }
 
-  const std::string weights = std::string(30'000, 'a') + std::string(30'000, 'b');
+  std::atomic<int> failure_status = 503;
+  std::string weights = std::string(30'000, 'a') + std::string(30'000, 'b');
   std::atomic<int> failures = 0;
   std::atomic<int> downloads = 0;
   std::atomic<int> resumed = 0;
@@ -129,7 +136,7 @@ TEST_F(Hub, RetriesResumesAndFillsTheStandardCache) {
   EXPECT_EQ(repository.folder(), root / "snapshots" / kCommit);
   EXPECT_EQ(read_file(root / "refs/main", 100), kCommit);
   EXPECT_EQ(std::filesystem::read_symlink(repository.folder() / "model.safetensors"),
-            "../../blobs/large");
+            Path("../../blobs") / kWeightsTag);
   EXPECT_EQ(read_file(repository.folder() / "model.safetensors", 100'000), weights);
   EXPECT_TRUE(HubRepository("org/model", "config.json", settings()).fetch("model.safetensors"));
   EXPECT_EQ(downloads, 2);
@@ -146,6 +153,47 @@ TEST_F(Hub, TheCacheServesWhenTheHubDoesNot) {
   EXPECT_TRUE(HubRepository("org/model", "config.json", settings()).fetch("config.json"));
   EXPECT_THAT([&] { HubRepository("org/other", "config.json", settings()); },
               testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("cannot be reached")));
+}
+
+TEST_F(Hub, NoFileIsTrustedWithoutItsHash) {
+  const Path blob = cache.path() / "models--org--model/blobs" / kWeightsTag;
+  const auto fetch = [&](const HubSettings& with) {
+    HubRepository repository("org/model", "config.json", with);
+    EXPECT_TRUE(repository.fetch("config.json") && repository.fetch("model.safetensors"));
+    return read_file(repository.folder() / "model.safetensors", 100'000);
+  };
+  make_folders(blob.parent_path());
+  for (const char* ending : {".incomplete", ".0123abcd.partial"})
+    File(Path(blob) += ending, File::Mode::replace).truncate(15'000);
+  EXPECT_EQ(fetch(settings()), weights);
+  EXPECT_THAT(partial_files(blob), testing::IsEmpty());
+
+  File(blob, File::Mode::update).write("damage");
+  std::filesystem::last_write_time(blob, {});
+  HubSettings offline = settings();
+  offline.offline = true;
+  EXPECT_REJECTED(fetch(offline), "does not match its hash");
+  EXPECT_EQ(fetch(settings()), weights);
+
+  std::filesystem::remove(blob);
+  weights[0] = 'c';
+  EXPECT_THAT([&] { fetch(settings()); }, testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("has come twice")));
+  EXPECT_FALSE(std::filesystem::exists(blob));
+}
+
+TEST_F(Hub, ABusyHubIsWaitedForAndARefusalLeavesTheCacheInUse) {
+  ASSERT_TRUE(HubRepository("org/model", "config.json", settings()).fetch("config.json"));
+  failure_status = 429;
+  failures = 2;
+  const Stopwatch waited;
+  EXPECT_TRUE(HubRepository("org/model", "config.json", settings()).fetch("model.safetensors"));
+  EXPECT_GE(waited.seconds(), 1);
+
+  HubSettings anonymous = settings();
+  anonymous.token = "";
+  HubRepository cached("org/model", "config.json", anonymous);
+  EXPECT_TRUE(cached.fetch("model.safetensors"));
+  EXPECT_FALSE(cached.fetch("merges.txt"));
 }
 
 TEST_F(Hub, RefusalsNameTheCure) {

@@ -44,7 +44,11 @@ class Stored : public testing::Test {
                                 checkpoints().write_shard(step, 1, {&parts[1], 1})};
     checkpoints().commit(step, shards, {{"note", "kept"}});
   }
-  CheckpointFolder checkpoints() const { return CheckpointFolder(at("checkpoints"), at("")); }
+  CheckpointFolder checkpoints() const {
+    const Fence fence(at(""), 1);
+    if (fence.take()) fence.secure();
+    return CheckpointFolder(at("checkpoints"), fence);
+  }
 
  private:
   TemporaryFolder folder_;

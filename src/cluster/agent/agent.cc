@@ -48,8 +48,9 @@ void Agent::on_worker_ended(const Ending& ending) {
   if (--running_ == 0) self_.pids.clear();
 }
 
-void Agent::on_signal() {
+void Agent::on_signal(double grace_s) {
   is_signalled_ = true;
+  grace_s_ = std::min(grace_s_, grace_s);
   if (self_.leaving == Leaving::no) self_.leaving = Leaving::signalled;
 }
 
@@ -220,7 +221,7 @@ void Agent::end_workers(double now_s) {
   const bool cannot_save = self_.problems.contains(Outage::directory) ||
                            self_.problems.contains(Outage::checkpoint) ||
                            self_.problems.contains(Outage::logs);
-  if (signalled_s_ && (cannot_save || now_s - *signalled_s_ > kGraceShare * rules_.grace_s) &&
+  if (signalled_s_ && (cannot_save || now_s - *signalled_s_ > kGraceShare * grace_s_) &&
       !std::exchange(has_hurried_, true))
     world_.crew.hurry();
 }
@@ -237,7 +238,7 @@ void Agent::consider_leaving(double now_s) {
   if (!signalled_s_ && newest_held_step() > line.saved_step) return;
 
   const double patience_s =
-      std::min(patience::kHandover * rules_.timeout_s, kGraceShare * rules_.grace_s);
+      std::min(patience::kHandover * rules_.timeout_s, kGraceShare * grace_s_);
   const bool is_read_from = (others_are_in(RunPhase::load) || others_are_in(RunPhase::save)) &&
                             !self_.problems.contains(Outage::store) && self_.cut_from.empty();
   const bool keeps_failing = signalled_s_ && line.attempts >= kSaveAttempts &&

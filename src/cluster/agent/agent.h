@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "cluster/agent/leader.h"
 
 namespace grappe {
@@ -26,7 +28,8 @@ class Agent {
   void on_news(const StoreNews& news);
   void on_loaded();
   void on_worker_ended(const Ending& ending);
-  void on_signal();
+  // `grace_s` is the time until the scheduler kills.
+  void on_signal(double grace_s = INFINITY);
   // All that are known now. `cut_from` is the leader that it cannot reach, if any.
   void on_problems(const Problems& problems, const std::string& cut_from);
   void on_leader_reached() { self_.is_isolated = false; }
@@ -88,6 +91,7 @@ class Agent {
   bool has_rejoined_ = false;
   double rejoin_until_s_ = 0;
   bool is_signalled_ = false;
+  double grace_s_ = INFINITY;
   std::optional<double> signalled_s_;
   bool was_cut_off_ = false;  // in its last failure
   std::optional<double> leaderless_s_;

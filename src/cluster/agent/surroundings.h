@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <span>
 
 #include "base/interface.h"
@@ -97,7 +96,6 @@ struct Rules {
   int max_restarts = 5;
   double timeout_s = 10;
   bool is_alone = false;      // without a store
-  double grace_s = INFINITY;  // from a signal until the scheduler kills
 };
 
 }  // namespace grappe

@@ -50,8 +50,7 @@ Json measure_disk(const Path& folder, int64_t free_bytes) {
 }  // namespace
 
 Json check_disk(const Path& folder) {
-  Path existing = std::filesystem::absolute(folder).lexically_normal();
-  while (!std::filesystem::exists(existing)) existing = existing.parent_path();
+  const Path existing = nearest_folder(folder);
   Json disk = {{"path", existing.string()}};
   try {
     const auto free_bytes = static_cast<int64_t>(std::filesystem::space(existing).available);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr double kOpenDoorSeconds = 10;
 constexpr double kCountedDoorSeconds = 60;
-constexpr double kMeasuringSeconds = 120;
+constexpr double kMeasuringSeconds = 240;
 
 // Link i joins machine i and the next. Every other link goes first, so that no machine is on two at
 // a time, and the time does not grow with the machines.
@@ -100,6 +100,14 @@ Json meet_and_measure(const Meeting& meeting, const Hardware& hardware) {
     if (hosts.size() > 1) network.update(measure_ring(room, hosts, hardware, interface));
   } catch (const std::exception& error) {
     network["error"] = error.what();
+  }
+  try {
+    if (hosts.size() > 1 && !meeting.shared_folder.empty()) {
+      network["shared_directory"] = {
+          {"machines", check_sharing(room, room.own_index(), static_cast<int>(hosts.size()), meeting.shared_folder)}};
+    }
+  } catch (const std::exception& error) {
+    network["shared_directory"] = {{"error", error.what()}};
   }
   return network;
 }

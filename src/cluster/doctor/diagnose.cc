@@ -86,6 +86,36 @@ class Diagnosis {
     }
   }
 
+  // A run is right with all of these but the first.
+  void of_sharing(const Json& sharing) {
+    if (sharing.contains("error")) {
+      return add("error", "the shared directory cannot be tested: " + text(sharing["error"]),
+                 "All machines must be able to write to run.dir");
+    }
+    const auto find = [&](const char* severity, const char* what, const char* cure, const auto& has_it) {
+      std::vector<std::string> hosts;
+      for (const Json& machine : sharing["machines"]) {
+        if (has_it(machine)) hosts.push_back(machine["host"]);
+      }
+      if (!hosts.empty()) add(severity, fmt::format("on {}, {}", join(hosts, ", "), what), cure);
+    };
+    find("error", "run.dir is not the folder that the first machine has",
+         "Put run.dir on a file system that all machines mount",
+         [](const Json& machine) { return machine["is_shared"] == false; });
+    find("note", "a new file stays unseen for a while",
+         "A run waits for such files. On NFS, lookupcache=positive spares it that",
+         [](const Json& machine) { return member_or(machine, "stale_lookup_s", 0.0) >= 0.5; });
+    find("note", "the first machine's lock does not hold",
+         "A run does without locks. Machines may then tokenize the same files twice",
+         [](const Json& machine) { return member(machine, "locks_exclude") == false; });
+    find("note", "an open file cannot be removed",
+         "An old checkpoint keeps its space for as long as a program reads it",
+         [](const Json& machine) { return member(machine, "removes_open_files") == false; });
+    find("warning", "the clock differs from the first machine's by over 5 s",
+         "Run NTP. No decision rests on clocks, but the times and ages that are shown will be wrong",
+         [](const Json& machine) { return std::abs(machine["clock_ahead_s"].get<double>()) > 5; });
+  }
+
   void of_quarantine(const Json& devices) {
     for (const Json& device : devices) {
       add("warning",
@@ -150,6 +180,8 @@ void diagnose(Json& report) {
   diagnosis.of_devices(report["devices"]);
   diagnosis.of_disk(report["disk"]);
   if (!report["network"].is_null()) diagnosis.of_network(report["network"]);
+  if (const Json& sharing = member(report, "shared_directory"); !sharing.is_null())
+    diagnosis.of_sharing(sharing);
   diagnosis.add_sentences("error", member(report, "power_objection"));
   diagnosis.of_quarantine(report["quarantine"]);
   const auto has = [&](const char* severity) {

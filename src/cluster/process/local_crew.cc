@@ -118,8 +118,7 @@ std::vector<int> LocalCrew::descriptors() const {
   return descriptors;
 }
 
-bool LocalCrew::read_messages(Process& worker, Agent& agent) {
-  bool was_signalled = false;
+void LocalCrew::read_messages(Process& worker, Agent& agent) {
   while (std::optional<Channel::Message> message = worker.channel.receive(0)) {
     worker.silent_s = 0;
     const Json& body = message->body;
@@ -146,9 +145,8 @@ bool LocalCrew::read_messages(Process& worker, Agent& agent) {
     worker.has_said_all |= kind == "last";
     if (kind == "ending" && body.at("how").get<Ending::Kind>() > worker.ending.kind)
       worker.ending = {body.at("how"), body.at("reason"), body.at("blames_device")};
-    was_signalled |= kind == "signal";
+    if (kind == "signal") signal_ = body.at("number");
   }
-  return was_signalled;
 }
 
 void LocalCrew::on_outage(Outage outage, const std::string& reason) {
@@ -215,13 +213,12 @@ bool LocalCrew::has_ended(Process& worker, std::optional<int> status, Agent& age
   return true;
 }
 
-bool LocalCrew::attend(Agent& agent, double seconds) {
-  bool was_signalled = false;
+int LocalCrew::attend(Agent& agent, double seconds) {
   drain_sick_devices();
   workers_.remove_if([&](Process& worker) {
     worker.silent_s += seconds;
     const std::optional<int> status = worker.child.status();
-    was_signalled |= read_messages(worker, agent);
+    read_messages(worker, agent);
     if (!has_ended(worker, status, agent)) return false;
     agent.on_worker_ended(worker.ending);
     return true;
@@ -233,7 +230,7 @@ bool LocalCrew::attend(Agent& agent, double seconds) {
   agent.on_power_sensor(warden_.measures_power());
   if (const auto& directive = agent.view().directive)
     warden_.set_budget(directive->budget_or(run_.config.power.budget_w));
-  return was_signalled;
+  return std::exchange(signal_, 0);
 }
 
 }  // namespace grappe

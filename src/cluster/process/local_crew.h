@@ -41,8 +41,8 @@ class LocalCrew : public Crew {
   // Readable when there is something to attend to. A worker's end shows as SIGCHLD.
   std::vector<int> descriptors() const;
   // Passes on what workers and sensors have said, and kills workers that are silent or sick.
-  // `seconds` have passed since the last call. Returns whether one of them was asked to stop.
-  bool attend(Agent& agent, double seconds);
+  // `seconds` have passed since the last call. Returns a signal that one of them has had, or 0.
+  int attend(Agent& agent, double seconds);
 
   // What its workers could not write.
   const Problems& problems() const { return problems_; }
@@ -62,7 +62,7 @@ class LocalCrew : public Crew {
     bool has_said_all = false;
   };
 
-  bool read_messages(Process& worker, Agent& agent);
+  void read_messages(Process& worker, Agent& agent);
   void on_ended(Process& worker, int status);
   void drain_sick_devices();
   void check_fence();
@@ -85,6 +85,7 @@ class LocalCrew : public Crew {
   std::vector<std::pair<int, std::string>> crashes_;  // in that generation: device and reason
   std::list<Child> held_up_;  // in the kernel, after they were killed
   bool are_parking_ = false;
+  int signal_ = 0;
   Problems problems_;
   int64_t saved_step_ = 0;
   Stopwatch since_save_;  // across generations, or failures could put off a timed one for ever

@@ -39,7 +39,7 @@ int serve_orders(const Nursery::Main& main, const HeldSignals& signals, Channel&
   const pid_t agent = ::getppid();
   while (!to_agent.is_closed()) {
     std::optional<Channel::Message> order = to_agent.receive(0.1);
-    if (signals.take_stop() != 0) ::kill(agent, SIGTERM);
+    if (const int signal = signals.take_stop()) ::kill(agent, passed_on(signal));
     if (!order) continue;
     ::prctl(PR_SET_NAME, "grappe-nursery");
     const pid_t parent = ::fork();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <csignal>
+
 #include "base/file.h"
 
 namespace grappe {
@@ -18,5 +20,8 @@ class HeldSignals {
  private:
   File file_;
 };
+
+// For a process that passes one on to its agent, which may have had it too. Two SIGINTs would quit.
+inline int passed_on(int signal) { return signal == SIGUSR1 ? SIGUSR1 : SIGTERM; }
 
 }  // namespace grappe

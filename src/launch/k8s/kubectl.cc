@@ -33,7 +33,7 @@ void open_directory(const RunDirectory& directory, int user) {
   const File lock = directory.claim("");
   begin_submission(directory);
   if (!is_new || ::geteuid() != 0) return;
-  for (const Path& path : {directory.path(), lock.path(), directory.path() / "run.json"}) {
+  for (const Path& path : {directory.path(), lock.path(), directory.path() / "run.json", jobs_folder(directory)}) {
     if (::chown(path.c_str(), user, user) != 0)
       note("warning: cannot give {} to the pods' user, {}", path.string(), user);
   }
@@ -64,8 +64,10 @@ JobRecord submit(const Submission& submission, const RunConfig& config) {
                    "",
                    submission.name_space,
                    run_command({"kubectl", "config", "current-context"}).out,
-                   submission.min_nodes < submission.max_nodes ? submission.min_nodes : 1,
+                   submission.min_nodes,
                    submission.workers_per_node()};
+  // Kueue refuses any change to a Job that it has admitted.
+  if (submission.queue.empty()) record.scalable_job = manifests.others.back()["metadata"]["name"];
   // What follows deletes, so a failure to ask must end it here.
   if (state_in(kubectl(record, query_for(record))) == JobState::active)
     reject("the Job {0} is still there. `grappe stop`, or `kubectl delete job {0}`, ends it",
@@ -105,8 +107,8 @@ void remove(const JobRecord& record) {
 
 void scale(const JobRecord& record, int pods) {
   kubectl(record,
-          {"patch", "job", record.id, "--type=merge",
-           "--patch=" + to_text({{"spec", {{"parallelism", pods}, {"completions", pods}}}})});
+          {"patch", "job", record.scalable_job, "--type=merge",
+           "--patch=" + to_text({{"spec", {{"parallelism", pods}}}})});
 }
 
 }  // namespace grappe::k8s

@@ -5,11 +5,14 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "cluster/admission.h"
+#include "cluster/agent_loop.h"
 #include "cluster/heartbeat.h"
 #include "config/run_file.h"
 #include "launch/credentials.h"
+#include "launch/k8s/roles.h"
 
 namespace grappe::k8s {
 namespace {
@@ -18,6 +21,8 @@ constexpr const char* kRunFileFolder = "/mnt/grappe-run";
 constexpr const char* kKeysFolder = "/mnt/grappe-store";
 constexpr const char* kEtcdImage = "registry.k8s.io/etcd:3.5.21-0";
 constexpr int kUserForRoot = 1000;
+// Each pod that ends uses one up. Kubernetes takes no more without a limit on failures.
+constexpr int kMostIndexes = 100'000;
 
 bool lies_in(const Path& path, const Path& folder) {
   const Path relative = path.lexically_relative(folder);
@@ -65,9 +70,8 @@ class Author {
              run_dir_.string(), mount_.string());
     }
     has_store_ = s_.needs_own_store(config);
-    max_restarts_ = config.cluster.max_restarts;
-    sets_min_workers_ =
-        s_.min_nodes < s_.max_nodes && !config.common.contains("cluster.min_workers");
+    if (!config.common.contains("cluster.min_workers"))
+      min_workers_ = suitable_workers(config, s_.min_nodes * s_.workers_per_node());
   }
 
   Manifests write() const {
@@ -77,7 +81,8 @@ class Author {
     if (has_store_) {
       for (const Json& part : store()) others.push_back(part);
     }
-    return {job(), others, user_, is_volume_here_};
+    others.push_back(workers_job());
+    return {watcher_job(), others, user_, is_volume_here_};
   }
 
  private:
@@ -98,9 +103,10 @@ class Author {
   }
 
   Json object(const char* version, const char* kind, const std::string& own_name, Json body) const {
+    const char* component = own_name == store_name() ? "store" : "trainer";
     body.update({{"apiVersion", version}, {"kind", kind}});
     body["metadata"] = {{"name", own_name},
-                        {"labels", labels(own_name == name() ? "trainer" : "store")}};
+                        {"labels", labels(component)}};
     if (!s_.name_space.empty()) body["metadata"]["namespace"] = s_.name_space;
     return body;
   }
@@ -118,10 +124,10 @@ class Author {
       spec["volumes"].push_back(source);
     };
     mount("shared", mount_, {{"persistentVolumeClaim", {{"claimName", claim_}}}});
-    if (has_store_)
+    if (has_store_ && component != std::string_view("watcher"))
       mount("keys", kKeysFolder,
             {{"secret", {{"secretName", store_name()}, {"defaultMode", 0444}}}});
-    if (component == std::string_view("trainer")) {
+    if (component != std::string_view("store")) {
       const Json file = {{"key", "run.toml"}, {"path", Path(s_.file).filename().string()}};
       mount("run-file", kRunFileFolder,
             {{"configMap", {{"name", name()}, {"items", Json::array({file})}}}});
@@ -147,15 +153,18 @@ class Author {
     return {{"metadata", {{"labels", labels(component)}}}, {"spec", spec}};
   }
 
-  Command train_command() const {
-    Command words = Command{"grappe", "train", Path(kRunFileFolder) / Path(s_.file).filename(),
+  Command command_for(const std::string& role) const {
+    Command words = Command{"grappe", "submit", "k8s", Path(kRunFileFolder) / Path(s_.file).filename(),
+                            "--role=" + role, fmt::format("--nodes={}:{}", s_.min_nodes, s_.max_nodes),
                             "--relative-to=" + folder_.string()} +
                     s_.train_options();
-    if (sets_min_workers_)
-      words.push_back(
-          fmt::format("--set=cluster.min_workers={}", s_.min_nodes * s_.workers_per_node()));
-    if (!has_store_) return words;
+    if (min_workers_ > 1) words.push_back(fmt::format("--set=cluster.min_workers={}", min_workers_));
+    if (!has_store_ || role == "watcher") return words;
     return words + set_options(store_settings("etcds://" + store_name(), kKeysFolder));
+  }
+
+  static Json variable(const char* key, const std::string& value) {
+    return {{"name", key}, {"value", literal(value)}};
   }
 
   Json trainer() const {
@@ -166,19 +175,19 @@ class Author {
           {"timeoutSeconds", 10},
           {"failureThreshold", failures}};
     };
-    const auto variable = [](const char* key, const std::string& value) {
-      return Json{{"name", key}, {"value", literal(value)}};
-    };
     Json resources = {{"requests", Json::object()}};
     if (s_.cpus) resources["requests"]["cpu"] = std::to_string(*s_.cpus);
     if (!s_.memory.empty()) resources["requests"]["memory"] = s_.memory;
     if (s_.gpus) resources["requests"]["nvidia.com/gpu"] = std::to_string(*s_.gpus);
     resources["limits"] = resources["requests"];
     Json variables = {variable("XDG_CACHE_HOME", mount_ / ".cache"), variable("HOME", "/tmp"),
-                      variable(kHeartbeatVariable, "/tmp/grappe-heartbeat")};
+                      variable(kHeartbeatVariable, "/tmp/grappe-heartbeat"),
+                      variable(kGraceVariable, std::to_string(s_.grace_s)),
+                      variable(kSubmissionVariable, submission_id_),
+                      {{"name", kNodeVariable}, {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}}};
     if (has_store_) variables.push_back(variable(kStoreStartsVariable, "1"));
     return {{"image", s_.image},
-            {"command", literals(train_command())},
+            {"command", literals(command_for("worker"))},
             {"env", variables},
             {"resources", resources},
             {"terminationMessagePolicy", "FallbackToLogsOnError"},
@@ -188,39 +197,73 @@ class Author {
             {"livenessProbe", probe(1800, 3)}};
   }
 
-  Json job() const {
-    const auto on_exit = [](const char* action, ExitCode code) {
-      return Json{{"action", action}, {"onExitCodes", {{"operator", "In"}, {"values", {code}}}}};
-    };
-    const Json disrupted = {
-        {"action", "Ignore"},
-        {"onPodConditions", Json::array({{{"type", "DisruptionTarget"}, {"status", "True"}}})}};
+  Json patched(Json pod) const {
+    if (s_.pod_patch.empty()) return pod;
+    require_program("kubectl", "--pod-patch needs it");
+    pod.update({{"apiVersion", "v1"}, {"kind", "Pod"}});
+    pod["metadata"]["name"] = name();
+    const Reply reply = run_command({"kubectl", "patch", "--local", "--filename=-", "--output=json",
+                                     "--patch-file=" + s_.pod_patch}, to_text(pod));
+    if (reply.code != 0) reject("--pod-patch {} does not apply: {}", s_.pod_patch, reply.errors);
+    pod = parse_json(reply.out, "kubectl's answer");
+    pod["metadata"].erase("name");
+    for (const Json& container : member(pod["spec"], "containers")) {
+      if (!container.contains("image")) {
+        reject("--pod-patch {} adds a container without an image. Grappe's own is named trainer",
+               s_.pod_patch);
+      }
+    }
+    return {{"metadata", pod["metadata"]}, {"spec", pod["spec"]}};
+  }
+
+  Json workers_pod() const {
     Json spec = {{"restartPolicy", "Never"}, {"terminationGracePeriodSeconds", s_.grace_s}};
     if (s_.gpus) spec["tolerations"].push_back({{"key", "nvidia.com/gpu"}, {"operator", "Exists"}});
-    Json job = object(
-        "batch/v1", "Job", name(),
+    return patched(pod("trainer", trainer(), spec));
+  }
+
+  // A new index has no failures behind it, and so gets its pod at once.
+  Json workers_job() const {
+    Json job = object("batch/v1", "Job", name() + "-workers",
         {{"spec",
           {{"completionMode", "Indexed"},
-           {"completions", s_.max_nodes},
+           {"completions", kMostIndexes},
            {"parallelism", s_.max_nodes},
-           {"backoffLimit", std::min<int64_t>(int64_t{max_restarts_} * s_.max_nodes, INT32_MAX)},
-           {"podFailurePolicy",
-            {{"rules",
-              {on_exit("FailJob", ExitCode::bad_input), on_exit("Ignore", ExitCode::stopped),
-               disrupted}}}},
-           // Any pod that exits 0 has seen the run finish, and others may never have been placed.
+           {"backoffLimitPerIndex", 0},
+           {"podReplacementPolicy", "TerminatingOrFailed"},
            {"successPolicy", {{"rules", Json::array({{{"succeededCount", 1}}})}}},
-           {"ttlSecondsAfterFinished", 3600},
-           {"template", pod("trainer", trainer(), spec)}}}});
+           {"template", workers_pod()}}}});
     if (s_.queue.empty()) return job;
     job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = s_.queue;
     job["spec"]["suspend"] = true;
-    if (s_.min_nodes < s_.max_nodes) {
-      job["metadata"]["annotations"] = {
-          {"kueue.x-k8s.io/job-min-parallelism", std::to_string(s_.min_nodes)},
-          {"kueue.x-k8s.io/job-completions-equal-parallelism", "true"}};
-    }
+    if (s_.min_nodes < s_.max_nodes)
+      job["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = std::to_string(s_.min_nodes);
     return job;
+  }
+
+  Json watcher_job() const {
+    const Json amounts = {{"cpu", "100m"}, {"memory", "256Mi"}};
+    const Json container = {{"image", s_.image},
+                            {"command", literals(command_for("watcher"))},
+                            {"env", Json::array({variable(kSubmissionVariable, submission_id_)})},
+                            {"resources", {{"requests", amounts}, {"limits", amounts}}},
+                            {"terminationMessagePolicy", "FallbackToLogsOnError"}};
+    const Json ends = {
+        {"action", "FailJob"},
+        {"onExitCodes", {{"operator", "In"}, {"values", {ExitCode::failed, ExitCode::bad_input}}}}};
+    return object("batch/v1", "Job", name(),
+                  {{"spec",
+                    {{"backoffLimit", INT32_MAX},
+                     {"podFailurePolicy", {{"rules", Json::array({ends})}}},
+                     {"ttlSecondsAfterFinished", 3600},
+                     {"template", pod("watcher", container, helper_spec({{"restartPolicy", "Never"}}))}}}});
+  }
+
+  // For the pods beside the workers: they come from the same registries.
+  Json helper_spec(Json spec) const {
+    if (const Json secrets = member(workers_pod()["spec"], "imagePullSecrets"); !secrets.is_null())
+      spec["imagePullSecrets"] = secrets;
+    return spec;
   }
 
   // One member, with its data on the volume: training goes on while it is placed again.
@@ -251,7 +294,7 @@ class Author {
                      {{"replicas", 1},
                       {"strategy", {{"type", "Recreate"}}},
                       {"selector", {{"matchLabels", labels("store")}}},
-                      {"template", pod("store", container, Json::object())}}}})};
+                      {"template", pod("store", container, helper_spec(Json::object()))}}}})};
   }
 
   const Submission& s_;
@@ -262,8 +305,8 @@ class Author {
   Path run_dir_;
   bool is_volume_here_ = false;
   bool has_store_ = false;
-  bool sets_min_workers_ = false;
-  int max_restarts_ = 0;
+  int min_workers_ = 0;  // where the run file has none
+  std::string submission_id_ = random_hex(4);
 };
 
 }  // namespace

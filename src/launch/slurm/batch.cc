@@ -4,9 +4,11 @@
 
 #include "base/console.h"
 #include "base/system.h"
+#include "cluster/agent/decision.h"
 #include "cluster/control.h"
 #include "cluster/process/signals.h"
 #include "cluster/status.h"
+#include "cluster/store/store.h"
 #include "launch/job_record.h"
 #include "launch/slurm/roles.h"
 #include "launch/slurm/stall_watch.h"
@@ -38,7 +40,7 @@ class Batch {
                             : is_hopeless_ ? ExitCode::bad_input
                                            : as_exit_code(code);
     if (!is_extra_ && reason.empty() &&
-        (result == ExitCode::failed || result == ExitCode::bad_input)) {
+        result != ExitCode::done && result != ExitCode::stopped) {
       set_job_failure(directory_,
                       fmt::format("its job exited {}. {} say why", static_cast<int>(result),
                                   (jobs_folder(directory_) / (id_ + "*.log")).string()));
@@ -60,28 +62,30 @@ class Batch {
   void open_base_job() {
     if (!directory_.exists()) directory_.claim("");
     ControlFolder(directory_).open();
-    if (const auto before = JobRecord::read(directory_)) cancel(before->extra_id, directory_);
+    const std::optional<JobRecord> before = JobRecord::read(directory_);
+    if (before) cancel({before->extra_id}, directory_);
     remove_job_folders();
     make_folders(folder_);
-    shared_.environment = {
+    const Variables variables = {
         {kFolderVariable, folder_},
         {kBaseJobVariable, id_},
         {kHostsVariable, run_command({"scontrol", "show", "hostnames"}).out.substr(0, 2000)}};
+    shared_.environment.insert(variables.begin(), variables.end());
     if (submission_.max_nodes > submission_.min_nodes) {
       try {
-        extra_id_ = submit_script(script(submission_, config_, Role::extra_batch), shared_);
+        extra_id_ = submit_script(script(submission_, config_, Role::extra_batch, variables)).id;
       } catch (const std::exception& error) {
         note("warning: the run goes on without extra nodes. {}", error.what());
       }
     }
-    JobRecord{Scheduler::slurm, id_, extra_id_}.write(directory_);
+    JobRecord{Scheduler::slurm, id_, extra_id_, "", before && before->id == id_ ? before->context : ""}.write(directory_);
   }
 
   void close_base_job() {
     is_out_of_time_ |= std::filesystem::exists(folder_ / kOutOfTimeFile);
     remove_job_folders();
     try {
-      cancel(extra_id_, directory_);
+      cancel({extra_id_}, directory_);
     } catch (const std::exception& error) {
       note("warning: {}", error.what());  // they end by themselves, now that the folder is gone
     }
@@ -89,7 +93,7 @@ class Batch {
 
   int watch_tasks() {
     Command srun = {"srun",     "--no-kill",       "--kill-on-bad-exit=0",
-                    "--wait=0", "--cpu-bind=none", "--open-mode=append"};
+                    "--wait=0", "--cpu-bind=none", "--open-mode=append", "--export=ALL"};
     // Each node writes its own, or its output would end with the batch host.
     if (!is_extra_) srun.push_back("--output=" + log_pattern(directory_, "%j-%N.log"));
     if (submission_.cpus) srun.push_back(fmt::format("--cpus-per-task={}", *submission_.cpus));
@@ -104,8 +108,7 @@ class Batch {
       }
       if (!is_extra_ && since_look.seconds() > 0.5) {
         since_look = {};
-        std::ofstream(folder_ / kBatchPulseFile) << random_hex(4);
-        is_to_stop |= look_at_run();
+        if (overwrite(folder_ / kBatchPulseFile, random_hex(4))) is_to_stop |= look_at_run();
       }
       // srun passes this one on, and would answer SIGTERM by killing the tasks.
       if (is_to_stop && !std::exchange(has_signalled_, true)) tasks.kill(SIGUSR1);
@@ -121,7 +124,9 @@ class Batch {
     if (status.is_null()) return false;
     has_been_live_ |= is_live(status) && status["state"] != "starting";
     most_machines_ = std::max(most_machines_, std::ssize(status["machines"]));
-    if (has_been_live_ && !is_live(status) && !since_end_) since_end_.emplace();
+    // A run also seems interrupted while its leader cannot write.
+    const bool has_ended = !is_live(status) && status["state"] != "interrupted";
+    if (has_been_live_ && has_ended && !since_end_) since_end_.emplace();
     has_finished_ = has_been_live_ && status["state"] == "finished";
     has_failed_ = has_been_live_ && status["state"] == "failed";
 
@@ -130,8 +135,9 @@ class Batch {
     // A node that is lost never comes back into its job.
     const auto machines = std::ssize(status["machines"]);
     const bool has_lost_nodes = machines < std::min<int64_t>(most_machines_, submission_.min_nodes);
-    is_hopeless_ = reason != kStoreIsSilent && machines == submission_.max_nodes;
-    if (reason != kStoreIsSilent && !has_lost_nodes && !is_hopeless_) return false;
+    const bool lacks_store = reason == kStoreIsSilent || reason == kStoreIsFull;
+    is_hopeless_ = !lacks_store && reason != kMachinesAreCutOff && machines == submission_.max_nodes;
+    if (!lacks_store && !has_lost_nodes && !is_hopeless_) return false;
     if (is_hopeless_) note("error: all nodes are there, and the run cannot train: {}", reason);
     stall_ = reason;
     return true;
@@ -171,7 +177,7 @@ class Batch {
                 : environment("SLURM_JOB_ID");
   std::string extra_id_;
   Path folder_ = ControlFolder(directory_).path() / ("job-" + random_hex(4));  // of a base job
-  CommandOptions shared_;  // with the tasks and the extra jobs
+  CommandOptions shared_;  // with the tasks
 
   bool has_signalled_ = false;
   bool is_out_of_time_ = false;
@@ -186,6 +192,17 @@ class Batch {
 };
 
 }  // namespace
+
+bool overwrite(const Path& path, const std::string& text) {
+  try {
+    File file(path, File::Mode::update);
+    file.write(text);
+    file.flush();
+    return true;
+  } catch (const StorageFault&) {
+    return false;
+  }
+}
 
 ExitCode run_batch(const Submission& submission, bool is_extra) {
   return Batch(submission, is_extra).run();

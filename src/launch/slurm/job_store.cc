@@ -38,11 +38,6 @@ int hold_free_port(std::vector<File>& held) {
   return ntohs(address.sin_port);
 }
 
-// Listing the folder has a network file system look again.
-bool is_there(const Path& path) {
-  return std::ranges::count(entries_of(path.parent_path()), path) > 0;
-}
-
 }  // namespace
 
 // Two members would be less safe than one.
@@ -90,6 +85,8 @@ std::optional<std::vector<std::string>> JobStore::form() {
                        "--initial-cluster=" + join(peers, ",")} +
                etcd_security_options(folder_);
     held_ports_.clear();
+    log_.emplace(folder_.parent_path().parent_path() / "jobs" / fmt::format("etcd-{}.log", task_),
+                 File::Mode::append);
     restart();
   }
   return store_settings("etcds://" + join(clients, ","), folder_);
@@ -98,9 +95,7 @@ std::optional<std::vector<std::string>> JobStore::form() {
 void JobStore::restart() {
   if (command_.empty()) return;
   etcd_.reset();
-  const File log(folder_.parent_path().parent_path() / "jobs" / fmt::format("etcd-{}.log", task_),
-                 File::Mode::append);
-  etcd_.emplace(start_command(command_, {.output = &log, .errors = &log}));
+  etcd_.emplace(start_command(command_, {.output = &*log_, .errors = &*log_}));
   since_start_ = {};
 }
 

@@ -30,6 +30,7 @@ class JobStore {
   std::optional<TemporaryFolder> data_;
   std::vector<File> held_ports_;  // until etcd takes them
   Command command_;
+  std::optional<File> log_;
   std::optional<Child> etcd_;
   Stopwatch since_start_;
 };

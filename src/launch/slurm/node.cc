@@ -4,11 +4,14 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cluster/admission.h"
+#include "cluster/agent_loop.h"
 #include "cluster/control.h"
 #include "cluster/process/signals.h"
 #include "cluster/status.h"
 #include "launch/job_record.h"
+#include "launch/slurm/container.h"
 #include "launch/slurm/job_store.h"
+#include "launch/slurm/resources.h"
 #include "launch/slurm/roles.h"
 #include "launch/slurm/stall_watch.h"
 
@@ -33,8 +36,11 @@ class Node {
   ExitCode run() {
     if (folder_.empty()) reject("--role is for the jobs that `grappe submit` makes");
     if (task_ < 0 && is_base_job_gone()) return ExitCode::done;
-    Command train = Command{own_program(), "train", submission_.file} + submission_.train_options();
+    Command train = trainer_program(submission_, config_) + Command{"train", submission_.file} + submission_.train_options();
     CommandOptions options;
+    if (const auto seconds = seconds_until_kill(environment("SLURM_JOB_PARTITION")))
+      options.environment[kGraceVariable] = std::to_string(*seconds);
+    can_write();
     if (submission_.needs_own_store(config_)) {
       const std::optional<std::vector<std::string>> settings = form_store();
       if (!settings) return ExitCode::stopped;
@@ -60,13 +66,22 @@ class Node {
     return std::nullopt;
   }
 
-  bool is_base_job_gone() const {
-    return !std::filesystem::exists(folder_) ||
-           job_state(environment(kBaseJobVariable), directory_).value_or("RUNNING") != "RUNNING";
+  // And not just away with the whole directory.
+  bool is_folder_removed() const {
+    std::error_code error;
+    return !std::filesystem::exists(folder_, error) && !error &&
+           std::filesystem::exists(folder_.parent_path(), error);
   }
 
-  // Returns whether a signal has come.
-  bool tick() {
+  bool can_write() const { return overwrite(folder_ / "probe", "\n"); }
+
+  bool is_base_job_gone() const {
+    return is_folder_removed() ||
+           job_state({environment(kBaseJobVariable)}, directory_).value_or("RUNNING") != "RUNNING";
+  }
+
+  // Returns a signal that has come, or 0.
+  int tick() {
     std::this_thread::sleep_for(kNodeTick);
     const int signal = signals_.take_stop();
     if (store_) signal == SIGTERM ? store_->restart() : store_->tend();
@@ -74,9 +89,12 @@ class Node {
     if (task_ >= 0 && since_pulse_read_.seconds() > 0.25) {
       since_pulse_read_ = {};
       const std::string pulse = first_line(folder_ / kBatchPulseFile);
-      if (std::exchange(pulse_, pulse) != pulse) since_pulse_ = {};
+      // While the storage fails or hangs, the batch process cannot be heard.
+      const bool is_outage = (since_pulse_.seconds() > 2 && !can_write() && !is_folder_removed()) ||
+                             since_pulse_read_.seconds() > 2;
+      if (std::exchange(pulse_, pulse) != pulse || is_outage) since_pulse_ = {};
     }
-    return signal != 0;
+    return signal;
   }
 
   // With --no-kill, Slurm keeps a job that has lost its batch host, and would never end it. The run
@@ -85,7 +103,7 @@ class Node {
 
   bool await_batch_pulse() {
     for (const Stopwatch waited; since_pulse_.seconds() > waited.seconds(); tick()) {
-      if (is_orphaned()) return !std::filesystem::exists(folder_);
+      if (is_orphaned()) return is_folder_removed();
     }
     return true;
   }
@@ -100,14 +118,14 @@ class Node {
     if (code != kBadInput && status["state"] != "finished" && status["state"] != "failed" &&
         !is_stopped_by_owner(directory_))
       return requeue(id, directory_, "it has lost its batch host, and the run is not finished");
-    if (const auto record = JobRecord::read(directory_)) cancel(record->extra_id, directory_);
-    if (job_state(id, directory_) == "RUNNING") cancel(id, directory_);
+    if (const auto record = JobRecord::read(directory_)) cancel({record->extra_id}, directory_);
+    if (job_state({id}, directory_) == "RUNNING") cancel({id}, directory_);
   }
 
   int watch(Child agent) {
     int64_t step = -1;
     for (Stopwatch since_look; !agent.status();) {
-      if (tick()) agent.kill(SIGTERM);
+      if (const int signal = tick()) agent.kill(passed_on(signal));
       if (since_look.seconds() < kAskSlurmSeconds) continue;
       since_look = {};
       const Json status = try_read_status(directory_);
@@ -134,7 +152,8 @@ class Node {
     if (store_ ? !store_->is_member() : task_ != 0) return;
     const auto is_over = [&] {
       for (int i = 0; i < 5; ++i) tick();
-      return !directory_.is_claimed() && !is_live(read_status(directory_));
+      const Json status = can_write() || is_folder_removed() ? try_read_status(directory_) : Json();
+      return !is_live(status) && !directory_.is_claimed();
     };
     const auto have_all_left = [&] {
       return std::ranges::count_if(entries_of(folder_), [](const Path& entry) {

@@ -18,11 +18,15 @@ constexpr const char* kHostsVariable = "GRAPPE_JOB_HOSTS";
 constexpr const char* kBatchPulseFile = "pulse";
 constexpr const char* kOutOfTimeFile = "out-of-time";
 
+// Writes over a file in place, which takes no new space. Returns whether it could.
+bool overwrite(const Path& path, const std::string& text);
+
 constexpr int kBadInput = static_cast<int>(ExitCode::bad_input);
 constexpr int kStopped = static_cast<int>(ExitCode::stopped);
 
 inline ExitCode as_exit_code(int code) {
-  return code == 0 || code == kBadInput || code == kStopped ? static_cast<ExitCode>(code)
+  const bool is_unfit = code == static_cast<int>(ExitCode::unfit);
+  return code == 0 || code == kBadInput || code == kStopped || is_unfit ? static_cast<ExitCode>(code)
                                                             : ExitCode::failed;
 }
 

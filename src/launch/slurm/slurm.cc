@@ -6,6 +6,8 @@
 #include <array>
 #include <sstream>
 
+#include <set>
+
 #include "base/console.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -71,7 +73,8 @@ std::optional<int64_t> limit_seconds(const std::string& time) {
 }
 
 // What is set for a job would mislead one that it submits.
-CommandOptions without_job_variables(CommandOptions options) {
+CommandOptions without_job_variables() {
+  CommandOptions options;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string name = std::string(*entry).substr(0, std::string_view(*entry).find('='));
     if (name.starts_with("SLURM_") && !name.starts_with("SLURM_CONF"))
@@ -80,10 +83,25 @@ CommandOptions without_job_variables(CommandOptions options) {
   return options;
 }
 
-std::string call_sbatch(const Command& arguments, const std::string& script,
-                        CommandOptions options) {
+Command in_cluster_of(const Job& job, Command command) {
+  add_if(command, "--clusters", job.cluster);
+  return command;
+}
+
+// With --export=NONE a job has only a login's PATH, or none.
+std::string path_line(const Submission& s) {
+  std::set<std::string> folders;
+  for (const char* name : {"sbatch", "etcd", s.image.empty() ? "srun" : "apptainer"}) {
+    if (const Path path = find_program(name); !path.empty()) folders.insert(path.parent_path());
+  }
+  std::string line = R"(export PATH="${PATH:-/usr/bin:/bin}")";
+  for (const std::string& folder : folders) line += ":" + shell_word(folder);
+  return line + "\n";
+}
+
+std::string call_sbatch(const std::string& mode, const Script& script) {
   const Reply reply =
-      run_command(Command{"sbatch"} + arguments, script, without_job_variables(std::move(options)));
+      run_command(Command{"sbatch", mode} + script.options, script.text, without_job_variables());
   if (reply.code == 0) return reply.out;
   if (reply.errors.find("Unable to contact") != std::string::npos ||
       reply.errors.find("does not answer") != std::string::npos)
@@ -108,6 +126,8 @@ Command command_for(const Submission& s, Role role) {
                    fmt::format("--grace={}", s.grace_s)};
   add_if(words, "--gpus", s.gpus);
   add_if(words, "--cpus", s.cpus);
+  const bool is_image_file = !s.image.empty() && std::filesystem::exists(s.image);
+  add_if(words, "--image", is_image_file ? std::filesystem::absolute(s.image).string() : s.image);
   if (role == Role::batch) {  // it writes the other job's script
     add_if(words, "--memory", s.memory);
     add_if(words, "--partition", s.partition);
@@ -121,7 +141,9 @@ Command command_for(const Submission& s, Role role) {
   return words + s.train_options();
 }
 
-std::string script(const Submission& s, const RunConfig& config, Role role) {
+Script script(const Submission& s, const RunConfig& config, Role role, const Variables& variables) {
+  if (!s.image.empty() && s.image.find("://") == std::string::npos && !std::filesystem::exists(s.image))
+    reject("--image {} is neither an Apptainer image on this machine nor a URL", s.image);
   const bool is_extra = role == Role::extra_batch;
   // Slurm may send its warning up to a minute early.
   if (const auto limit_s = limit_seconds(s.time); limit_s && *limit_s < s.grace_s + 60)
@@ -137,7 +159,6 @@ std::string script(const Submission& s, const RunConfig& config, Role role) {
       fmt::format("--signal={}USR1@{}", is_extra ? "B:" : "", s.grace_s), "--open-mode=append",
       "--output=" + log_pattern(directory, is_extra ? "%A_%a.log" : "%j.log")};
   if (is_extra) options.push_back(fmt::format("--array=1-{}", s.max_nodes - s.min_nodes));
-  if (!s.cpus && !s.gpus) options.emplace_back("--exclusive");
   add_if(options, "--gpus-per-node", s.gpus);
   add_if(options, "--cpus-per-task", s.cpus);
   add_if(options, "--mem", s.memory);
@@ -152,47 +173,54 @@ std::string script(const Submission& s, const RunConfig& config, Role role) {
     if (option.starts_with("--job-name") || option.starts_with("-J"))
       reject("--option {}: a run knows its jobs by their name, so that cannot change", option);
   }
-  for (const std::string& option : options + s.options) text += directive(option);
+  options = options + s.options;
+  for (const std::string& option : options) text += directive(option);
+  text += path_line(s);
+  for (const auto& [name, value] : variables) text += fmt::format("export {}={}\n", name, shell_word(value));
   text += "exec";
   for (const std::string& word : command_for(s, role)) {
     if (word.find_first_of("\r\n") != std::string::npos)
       reject("Slurm cannot be given {}: it has a line break", to_text(word));
     text += " " + shell_word(word);
   }
-  return text + "\n";
+  return {options, text + "\n"};
 }
 
-void try_script(const std::string& script) { call_sbatch({"--test-only"}, script, {}); }
+void try_script(const Script& script) { call_sbatch("--test-only", script); }
 
-std::string submit_script(const std::string& script, CommandOptions options) {
-  const std::string answer = call_sbatch({"--parsable"}, script, std::move(options));
-  const std::string last_line = answer.substr(answer.rfind('\n') + 1);
-  return last_line.substr(0, last_line.find(';'));
+Job submit_script(const Script& script) {
+  const std::string answer = call_sbatch("--parsable", script);
+  std::istringstream last_line(answer.substr(answer.rfind('\n') + 1));
+  Job job;
+  std::getline(std::getline(last_line, job.id, ';'), job.cluster);
+  return job;
 }
 
-std::optional<std::string> job_state(const std::string& id, const RunDirectory& directory) {
-  const Reply reply = run_command({"squeue", "--noheader", "--jobs=" + id, "--format=%T %j"});
+std::optional<std::string> job_state(const Job& job, const RunDirectory& directory) {
+  const Reply reply = run_command(
+      in_cluster_of(job, {"squeue", "--noheader", "--jobs=" + job.id, "--format=%T %j"}));
   if (reply.code != 0 && reply.errors.find("Invalid job id") == std::string::npos)
     return std::nullopt;
   std::string state;
   std::string name;
-  std::istringstream(reply.out) >> state >> name;
+  std::istringstream words(reply.out);
+  while (words >> state >> name && state == "CLUSTER:") continue;
   return name == job_name(directory) ? state : "";
 }
 
 void requeue(const std::string& id, const RunDirectory& directory, const std::string& reason) {
-  if (job_state(id, directory) != "RUNNING") return;
+  if (job_state({id}, directory) != "RUNNING") return;
   note("requeueing the job, since {}", reason);
   const Reply reply = run_command({"scontrol", "requeue", id});
   if (reply.code != 0 && !reply.errors.empty())
     note("warning: Slurm refuses that: {}", reply.errors);
 }
 
-void cancel(const std::string& id, const RunDirectory& directory) {
-  if (id.empty() || job_state(id, directory) == "") return;
-  const Reply reply = run_command({"scancel", "--quiet", id});
-  if (reply.code != 0 && job_state(id, directory) != "")
-    fail("Slurm does not cancel the job {}:\n{}", id, reply.errors);
+void cancel(const Job& job, const RunDirectory& directory) {
+  if (job.id.empty() || job_state(job, directory) == "") return;
+  const Reply reply = run_command(in_cluster_of(job, {"scancel", "--quiet"}) + Command{job.id});
+  if (reply.code != 0 && job_state(job, directory) != "")
+    fail("Slurm does not cancel the job {}:\n{}", job.id, reply.errors);
 }
 
 }  // namespace grappe::slurm

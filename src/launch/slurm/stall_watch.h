@@ -17,6 +17,7 @@ class StallWatch {
  private:
   double timeout_s_;
   std::filesystem::file_time_type written_;  // of the status
+  Stopwatch since_look_;
   Stopwatch since_sound_;
   Stopwatch since_leader_;
 };

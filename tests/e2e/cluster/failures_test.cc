@@ -106,8 +106,9 @@ TEST_F(Cluster, APartitionThatTheStoreCannotSeeIsFoundAndNamed) {
   await_training(2);
   run_on("m2", {"ip", "route", "add", "blackhole", "10.77.0.1"});
   await_event("failure", "has waited for a peer|is cut off");
+  await_outage("network");
   const Outcome outcome = await_exit("m2");
-  EXPECT_EQ(outcome.code, 1);
+  EXPECT_EQ(outcome.code, 69);
   EXPECT_THAT(outcome.err,
               testing::ContainsRegex("error: .*10.77.0.1.*interface eth0 .10.77.0.2."));
   await_training(1);

@@ -116,7 +116,7 @@ TEST_F(Cluster, AStrayInterfaceIsPassedOverAndAWrongOneIsNamed) {
   expect_refusal(command(1) + set({"cluster.interface=ib0"}),
                  "It has: lo (127.0.0.1), eth0 (10.77.0.2)", on("m2"));
   const Outcome unreachable = grappe(command(1) + set({"cluster.interface=docker0"}), on("m2"));
-  EXPECT_EQ(unreachable.code, 1);
+  EXPECT_EQ(unreachable.code, 69);
   EXPECT_THAT(unreachable.err,
               ContainsRegex("172.17.0.1.*the leader, store .10.77.0.250.*cluster.interface"));
   const Outcome storeless = grappe(

@@ -51,6 +51,12 @@ void Cluster::start_etcd(const Words& options, const Words& client_options) {
   await([&] { return etcdctl(client_options + Words{"endpoint", "health"}).code == 0; });
 }
 
+void Cluster::wipe_etcd() {
+  etcd_.clear();
+  for (const char* member : {"net/e1", "net/e2", "net/e3"}) std::filesystem::remove_all(at(member));
+  start_etcd();
+}
+
 Words Cluster::command(int workers) const {
   return endless(Words{"cluster.timeout_s=2"} + settings, workers) + Words{"--store", store};
 }

@@ -19,6 +19,7 @@ class Cluster : public LiveRun {
   void set_link(const std::string& host, bool is_up) const;
 
   void start_etcd_member(int index, const Words& options = {});
+  void wipe_etcd();
   void kill_etcd_member(int index) { etcd_.erase(index); }
   void start_etcd(const Words& options = {}, const Words& client_options = {});
   Outcome etcdctl(const Words& arguments) const;

@@ -46,16 +46,14 @@ Words as_in_pod(const Json& pod, const Json& command) {
                  "PATH=/mnt/bin",
                  "LD_PRELOAD=/mnt/bin/libslow_disk.so"};
   for (const Json& variable : member(spec.at("containers").at(0), "env"))
-    if (variable.contains("value"))
-      words.push_back(variable.at("name").get<std::string>() + "=" +
-                      expanded(variable.at("value")));
+    words.push_back(variable.at("name").get<std::string>() + "=" +
+                    expanded(variable.value("value", spec.at("nodeName"))));  // the one field that is used
   for (const Json& word : command) words.push_back(expanded(word));
   return words;
 }
 
-bool is_trainer(const Json& pod) {
-  return pod.at("spec").at("containers").at(0).at("name") == "trainer";
-}
+Json kind_of(const Json& pod) { return pod.at("spec").at("containers").at(0).at("name"); }
+bool is_trainer(const Json& pod) { return kind_of(pod) == "trainer"; }
 
 }  // namespace
 
@@ -139,12 +137,12 @@ void Kubelet::turn() {
   const Json pods = Json::parse(kubectl_({"get", "pods", "-ojson"})).at("items");
   std::string store_node;
   for (const Json& pod : pods) {
-    if (!is_trainer(pod)) store_node = pod["spec"].value("nodeName", "");
+    if (kind_of(pod) == "store") store_node = pod["spec"].value("nodeName", "");
   }
   for (const Json& pod : pods) {
     const std::string name = pod["metadata"]["name"];
     if (store_node.empty() || !pod["spec"].contains("nodeName")) continue;
-    if (started_.insert(name).second) start(pod, store_node);
+    if (pod["status"]["phase"] == "Pending" && started_.insert(name).second) start(pod, store_node);
     const auto found = running_.find(name);
     if (found == running_.end()) continue;
     Process& process = *found->second.process;

@@ -57,14 +57,18 @@ class Kubernetes : public Cluster {
            set(Words{"run.dir=" + run, "train.exact=true", "optimizer.schedule=constant"} + more);
   }
 
-  Json job() const { return Json::parse(kubectl({"get", "jobs", "-ojson"})).at("items").at(0); }
+  // The run's own, and then the workers'.
+  Json job(size_t index = 0) const {
+    return Json::parse(kubectl({"get", "jobs", "-ojson"})).at("items").at(index);
+  }
   std::string conditions() const { return to_text(member(job()["status"], "conditions")); }
   std::vector<Json> placed_trainers() const {
     std::vector<Json> pods =
         Json::parse(kubectl({"get", "pods", "-ojson", "-l", "app.kubernetes.io/component=trainer"}))
             .at("items");
     std::erase_if(pods, [](const Json& pod) {
-      return !pod["spec"].contains("nodeName") || pod["status"]["phase"] != "Pending";
+      return !pod["spec"].contains("nodeName") || pod["status"]["phase"] != "Pending" ||
+             pod["metadata"].contains("deletionTimestamp");
     });
     return pods;
   }
@@ -104,7 +108,7 @@ TEST_F(Kubernetes, ScheduledPodsTrainToTheEndWithinTheQuotaAndResize) {
     Process resize(at(""), {"resize", "r", std::to_string(workers)}, at_desk());
     turn_until([&] { return trains_on(workers) && status()["wanted_workers"] == workers; });
     EXPECT_EQ(resize.wait().code, 0);
-    EXPECT_EQ(job()["spec"]["parallelism"], workers);
+    EXPECT_EQ(job(1)["spec"]["parallelism"], workers);
   }
   set_crawling(false);
   // Each call of kubectl takes much of a core from the run, and no pod ends before the run does.
@@ -112,34 +116,57 @@ TEST_F(Kubernetes, ScheduledPodsTrainToTheEndWithinTheQuotaAndResize) {
   turn_until([&] { return conditions().find(R"("type":"Complete")") != std::string::npos; });
   EXPECT_THAT(kubelet.exit_codes, testing::IsSupersetOf({75, 0}));
   EXPECT_EQ(status()["state"], "finished");
+  EXPECT_THAT(succeed({"-r", "done: step 900", "r/jobs"}, {.program = {"grep"}}).out, HasSubstr("-workers-"));
   for (const Json& event : events("r", "resize")) EXPECT_EQ(event.at("steps_lost"), 0);
   expect_undisturbed();
 }
 
-TEST_F(Kubernetes, PodsAreRetriedOrFailTheJobByTheirExitCode) {
-  const Words one = {"--nodes", "1", "--store", "etcd://elsewhere"};
-  expect_refusal(submit("r", one + Words{"--memory", "much"}), "quantities must match", at_desk());
+TEST_F(Kubernetes, PodsAreReplacedAtOnceHoweverOftenAndAlsoOnADeadNode) {
+  write_file_atomically(at("site.yaml"), R"(
+spec:
+  nodeSelector: {pool: gpu}
+  imagePullSecrets: [{name: registry}]
+  containers:
+  - name: trainer
+    env: [{name: HF_TOKEN, valueFrom: {secretKeyRef: {name: hub, key: token}}}]
+)");
+  kubectl({"label", "node", "m2", "m3", "pool=gpu"});
+  const Words one = {"--nodes", "1", "--store", "etcd://elsewhere", "--pod-patch"};
+  expect_refusal(submit("r", one + Words{"site.yaml", "--memory", "much"}), "quantities must match", at_desk());
+  expect_refusal(submit("r", one + Words{"run.toml"}), "--pod-patch run.toml does not apply", at_desk());
   EXPECT_FALSE(std::filesystem::exists(at("r")));
+  succeed(submit("r", one + Words{"site.yaml"}), at_desk());
+  EXPECT_EQ(job()["spec"]["template"]["spec"]["imagePullSecrets"][0]["name"], "registry");
 
-  // With no retries to spend, only an exit that does not count brings a new pod.
+  // With Kubernetes' own back-off, these would take over ten minutes.
+  for (const int code : {1, 69, 75, 137, 1, 69, 75, 0}) {
+    std::vector<Json> pods;
+    await([&] { return !(pods = placed_trainers()).empty(); }, 300);
+    EXPECT_THAT(pods[0]["spec"]["nodeName"], testing::AnyOf("m2", "m3"));
+    EXPECT_THAT(to_text(pods[0]["spec"]["containers"][0]["env"]), testing::ContainsRegex("HF_TOKEN.*GRAPPE_HEARTBEAT"));
+    if (code != 0) kubelet.report_exit(pods[0], code);
+    // No kubelet confirms this, as on a dead node.
+    if (code == 0) kubectl({"delete", "pod", pods[0]["metadata"]["name"], "--wait=false"});
+  }
+  await([&] { return !placed_trainers().empty(); }, 300);
+  await([&] { return kubectl({"get", "pods", "--field-selector=status.phase=Failed", "-ojsonpath={..finalizers}"}).empty(); }, 300);
+}
+
+TEST_F(Kubernetes, BadInputFailsTheJobOnlyIfASecondNodeAgrees) {
+  succeed(submit("r", {"--nodes", "2"}, {"data.train=absent.npy"}), at_desk());
+  turn_until([&] { return conditions().find(R"("type":"Failed")") != std::string::npos; });
+  EXPECT_THAT(conditions(), HasSubstr("exit code 2"));
+  EXPECT_THAT(kubelet.exit_codes, testing::Contains(0));
+  EXPECT_THAT(succeed({"status", "r"}, at_desk()).out, HasSubstr("failed: its pods exited 2"));
+}
+
+TEST_F(Kubernetes, OddNamesStayTextAndAQueuedRunIsResizedWithinItsPods) {
   const std::string run = "it's \"$(HOME)\"\n$$";
-  succeed(submit(to_text(run), one, {"cluster.max_restarts=0"}), at_desk());
-  const auto exit_next_pod = [&](int code) {
-    await([&] { return !placed_trainers().empty(); }, 300);
-    kubelet.report_exit(placed_trainers().at(0), code);
-  };
-  exit_next_pod(75);
-  exit_next_pod(1);
-  await([&] { return conditions().find(R"("type":"Failed")") != std::string::npos; }, 200);
-  EXPECT_THAT(conditions(), HasSubstr("BackoffLimitExceeded"));
-
-  succeed(submit(to_text(run), one), at_desk());
-  exit_next_pod(2);
-  await([&] { return conditions().find(R"("type":"Failed")") != std::string::npos; }, 200);
-  EXPECT_THAT(conditions(), HasSubstr("PodFailurePolicy"));
-
-  succeed(submit(to_text(run), {"--nodes", "1"}, {"train.steps=1000000"}), at_desk());
+  succeed(submit(to_text(run), {"--nodes", "1", "--queue", "q"}, {"train.steps=1000000"}), at_desk());
+  kubectl({"patch", "job", job(1)["metadata"]["name"], "-p", R"({"spec": {"suspend": false}})"});  // as Kueue admits it
   turn_until([&] { return !lines(run + "/metrics.jsonl").empty(); });
+  expect_refusal({"resize", run, "2"}, "its machines can run 1 worker", at_desk());
+  EXPECT_EQ(job(1)["spec"]["parallelism"], 1);
   EXPECT_THAT(succeed({"stop", run}, at_desk()).err, HasSubstr("is cancelled"));
   turn_until([&] {
     return kubectl({"get", "jobs,deployments,services,secrets", "-oname"}).empty();

@@ -1,6 +1,9 @@
 #include <csignal>
 
+#include <httplib.h>
+
 #include "base/system.h"
+#include "base/text.h"
 #include "e2e/cluster/testbed.h"
 
 namespace grappe::test {
@@ -42,6 +45,18 @@ class Slurm : public Cluster {
             .out;
     return id.substr(0, id.find('\n'));
   }
+  std::string description_of(const std::string& job) const {
+    return slurm({"scontrol", "show", "job", "--oneliner", job.substr(0, job.find('\n'))});
+  }
+
+  // In a folder that comes first on the PATH that this returns.
+  std::string put_script(const std::string& name, const std::string& body) const {
+    make_folders(at("bin"));
+    write_file_atomically(at("bin/" + name), "#!/bin/sh\n" + body);
+    std::filesystem::permissions(at("bin/" + name), std::filesystem::perms::owner_all);
+    return "PATH=" + at("bin").string() + ":" + environment("PATH");
+  }
+
   static Words lasting(int steps) { return {fmt::format("train.steps={}", steps)}; }
 
   void await_empty_queue() const {
@@ -100,16 +115,13 @@ TEST_F(Slurm, ARunFinishesAfterAPreemption) {
 }
 
 TEST_F(Slurm, NodesWaitForAnEtcdThatIsSlowToStart) {
-  std::filesystem::create_directory(at("bin"));
-  write_file_atomically(at("bin/etcd"), "#!/bin/sh\nsleep 8\nPATH=${PATH#*:} exec etcd \"$@\"\n");
-  std::filesystem::permissions(at("bin/etcd"), std::filesystem::perms::owner_all);
-  const std::string path = "PATH=" + at("bin").string() + ":" + environment("PATH");
+  const std::string path = put_script("etcd", "sleep 8\nPATH=${PATH#*:} exec etcd \"$@\"\n");
   const std::string job = succeed(Words{"submit", "slurm", "run.toml", "--nodes", "2"} +
                                       set({"run.dir=r", "cluster.timeout_s=3"}),
                                   at_login({path, GRAPPE_PROGRAM}))
                               .out;
   await_empty_queue();
-  EXPECT_THAT(slurm({"scontrol", "show", "job", "--oneliner", job.substr(0, job.find('\n'))}),
+  EXPECT_THAT(description_of(job),
               testing::ContainsRegex("JobState=COMPLETED .* Restarts=0 "));
 }
 
@@ -220,14 +232,103 @@ TEST_F(Slurm, OddNamesStayTextAndBadInputIsNotRetried) {
   // Only a node finds that these tokens do not match the checkpoint.
   const std::string mismatch = submit(to_text(run), {"--nodes", "2"}, {"data.train=eval.npy"});
   const std::string too_few =
-      submit("r", {"--nodes", "2"}, {"cluster.min_workers=3", "cluster.timeout_s=1"});
+      submit("r", {"--nodes", "2"}, {"model.config.vocab_size=2000000000", "cluster.timeout_s=1"});
   await_empty_queue();
   EXPECT_THAT(succeed({"status", run}, at_login()).out,
               testing::ContainsRegex("failed: its job exited 2.*jobs/" + mismatch));
   for (const std::string& id : {mismatch, too_few}) {
-    EXPECT_THAT(slurm({"scontrol", "show", "job", "--oneliner", id}),
+    EXPECT_THAT(description_of(id),
                 testing::ContainsRegex("JobState=FAILED .* Restarts=0 .* ExitCode=2:0"));
   }
+}
+
+TEST_F(Slurm, EachGpuGetsItsShareOfANode) {
+  const Words held = {"--nodes", "1", "--option=--hold", "--gpus"};
+  EXPECT_THAT(description_of(submit("one", held + Words{"1"})),
+              testing::ContainsRegex("MinMemoryNode=1800M .*OverSubscribe=OK"));
+  EXPECT_THAT(succeed(Words{"submit", "slurm", "run.toml", "--print"} + held + Words{"1"}, at_login()).out,
+              HasSubstr("--cpus-per-task=1\n"));
+  EXPECT_THAT(description_of(submit("all", held + Words{"2"})),
+              testing::ContainsRegex("MinMemoryNode=0 .*OverSubscribe=NO"));
+}
+
+TEST_F(Slurm, FlagsBeatTheEnvironmentAndAJobNeedsNoneOfIt) {
+  const Outcome outcome = succeed(
+      Words{"submit", "slurm", "run.toml", "--nodes", "1:2", "--partition", "guaranteed", "--option=--export=NONE"} +
+          set({"run.dir=r", "cluster.min_workers=2", "train.steps=3"}),
+      at_login({"SBATCH_PARTITION=scavenge", "SBATCH_JOB_NAME=other", GRAPPE_PROGRAM}));
+  EXPECT_THAT(outcome.err, HasSubstr("Slurm kills this job 20 s after"));
+  await_empty_queue();
+  EXPECT_THAT(description_of(outcome.out), testing::ContainsRegex("JobName=r[.].*JobState=COMPLETED .*Partition=guaranteed"));
+  EXPECT_EQ(lines("r/metrics.jsonl").at(2).at("workers"), 2);
+}
+
+// A federation needs an accounting database, so scripts add and require what it would.
+TEST_F(Slurm, AJobInAnotherClusterOfAFederationIsFollowedThere) {
+  put_script("sbatch", R"(echo "$(PATH=${PATH#*:} sbatch "$@");far")");
+  std::string path;
+  for (const char* name : {"squeue", "scancel"}) {
+    path = put_script(name, R"(case "$*" in *--clusters=far*) echo "CLUSTER: far";; *) exit 0;; esac
+for word; do shift; [ "$word" = --clusters=far ] || set -- "$@" "$word"; done
+PATH=${PATH#*:} exec "${0##*/}" "$@")");
+  }
+  const ProcessOptions federated = at_login({path, GRAPPE_PROGRAM});
+  succeed({"submit", "slurm", "run.toml", "--nodes", "1", "--option=--hold", "--set", "run.dir=r"}, federated);
+  EXPECT_THAT(succeed({"status", "r"}, federated).out, HasSubstr("queued"));
+  succeed({"stop", "r"}, federated);
+  await_empty_queue();
+}
+
+TEST_F(Slurm, TheTrainerRunsInAContainer) {
+  // An image of empty folders, which takes this machine's libraries.
+  for (const char* folder : {"usr", "etc", "opt/grappe", "proc", "sys", "dev", "tmp"}) make_folders(at("image") / folder);
+  for (const std::string name : {"bin", "lib", "lib64"}) std::filesystem::create_symlink("usr/" + name, at("image/" + name));
+  write_file_atomically(at("image/opt/grappe/grappe"), "#!/bin/sh\necho in a container >&2\nexec /opt/grappe/real \"$@\"\n");
+  std::filesystem::permissions(at("image/opt/grappe/grappe"), std::filesystem::perms::owner_all);
+  std::filesystem::copy(GRAPPE_PROGRAM, at("image/opt/grappe/real"));
+  const std::string job = succeed(Words{"submit", "slurm", "run.toml", "--nodes", "2", "--image", "image"} + set({"run.dir=r", "train.steps=1000000"}),
+      at_login({"APPTAINER_BIND=/usr,/etc/alternatives", "APPTAINERENV_PREPEND_PATH=/opt/grappe", GRAPPE_PROGRAM})).out;
+  await_training(2);
+  EXPECT_THAT(read_file(at("r/jobs/" + job.substr(0, job.find('\n')) + "-m1.log"), kMaxJsonBytes), HasSubstr("in a container"));
+  slurm({"scancel", job.substr(0, job.find('\n'))});
+  await_empty_queue();
+  EXPECT_EQ(events("r", "stop").at(0).at("step"), step());
+}
+
+TEST_F(Slurm, TheWeightsAreFetchedBeforeTheJobIsQueued) {
+  succeed(train("base"));
+  succeed({"export", "base", "model"});
+  httplib::Server hub;
+  hub.Get("/org/model/resolve/[^/]+/(.*)", [&](const httplib::Request& request, httplib::Response& response) {
+    const Path file = at("model") / request.matches[1].str();
+    response.status = std::filesystem::exists(file) ? 200 : 404;
+    response.set_header("X-Repo-Commit", std::string(40, 'c'));
+    response.set_header("ETag", file.filename());
+    if (response.status == 200) response.set_content(read_file(file, kMaxJsonBytes), "application/octet-stream");
+  });
+  // Only this process's own network has the hub.
+  const int port = hub.bind_to_any_port("127.0.0.1");
+  const std::jthread serving([&] { hub.listen_after_bind(); });
+  await([&] { return hub.is_running(); });
+  const std::string path = put_script("sbatch", fmt::format("PATH=${{PATH#*:}} exec {} on store sbatch \"$@\"\n", join(testbed({}), " ")));
+  put_script("scontrol", "");
+  ProcessOptions options = at_login();
+  options.program = {"env", path, "HF_HUB_OFFLINE=0", "HF_HUB_CACHE=" + at("hf").string(), "no_proxy=*",
+                     fmt::format("HF_ENDPOINT=http://127.0.0.1:{}", port), GRAPPE_PROGRAM};
+  succeed(Words{"submit", "slurm", "run.toml", "--nodes", "1"} + set({"run.dir=r", "model.from=org/model"}), options);
+  hub.stop();
+  await_empty_queue();
+  EXPECT_EQ(losses("r").size(), 12);
+}
+
+TEST_F(Slurm, AJobOutlastsADirectoryThatIsAwayForLong) {
+  submit("r", {"--nodes", "2"}, lasting(500));
+  await_training(2);
+  std::filesystem::rename(at("r"), at("away"));
+  std::this_thread::sleep_for(std::chrono::seconds(28));  // nodes would take their job for orphaned
+  std::filesystem::rename(at("away"), at("r"));
+  expect_finished();
+  EXPECT_EQ(events("r", "start").size(), 1);
 }
 
 TEST_F(Slurm, ASweepSubmitsItsTrials) {

@@ -69,12 +69,12 @@ TEST_F(Project, ASweepChecksAllTrialsBeforeItRunsAny) {
 }
 
 TEST_F(LiveRun, ASignalToAnyOneProcessSavesOneStepOnAll) {
-  for (size_t process = 0; process < 4; ++process) {
+  for (size_t process = 0; process < 5; ++process) {
     Process run(at(""), endless({"checkpoint.every=1h"}, 2), on_slow_disk());
     await_training(2);
     std::vector<pid_t> all = run.children();
     all.push_back(run.pid());
-    ASSERT_EQ(all.size(), 4);
+    ASSERT_EQ(all.size(), 5);
     ::kill(all[process], process % 2 == 0 ? SIGUSR1 : SIGTERM);
     EXPECT_EQ(run.wait().code, 75);
     ASSERT_EQ(events("r", "checkpoint").size(), process + 1);
@@ -98,22 +98,34 @@ case "$*" in *" get "*) echo "Unable to connect" >&2; exit 1;; *" delete "*) : >
 TEST_F(Project, ScriptsAndManifestsAllowTimeToSave) {
   const std::string script =
       succeed({"submit", "slurm", "run.toml", "--nodes", "2:5", "--gpus", "8", "--qos", "high",
-               "--extra-qos", "low", "--grace", "77", "--print"})
+               "--extra-qos", "low", "--grace", "77", "--print"},
+              {.environment = {"PATH=/nowhere"}})
           .out;
   EXPECT_THAT(
       script,
       ContainsRegex(
-          "\n#SBATCH --nodes=2\n.*--signal=USR1@77\n.*--gpus-per-node=8\n#SBATCH --qos=high\n"
-          "exec .*--nodes=1\n.*--array=1-3\n.*--qos=low\n"));
+          "\n#SBATCH --nodes=2\n.*--signal=USR1@77\n.*--gpus-per-node=8\n#SBATCH --cpus-per-task=32\n"
+          "#SBATCH --mem=262144M\n#SBATCH --qos=high\n.*exec .*--nodes=1\n.*--array=1-3\n.*--qos=low\n"));
   const Words k8s = {"submit", "k8s", "run.toml", "--nodes", "2:5", "--image", "i", "--print"};
   const Json job =
       Json::parse(succeed(k8s + Words{"--volume", "v:/data", "--queue", "q", "--grace", "77"}).out)
           .at("items")
-          .back();
+          .at(4);
   EXPECT_EQ(job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"], 77);
   EXPECT_EQ(job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"], "q");
   EXPECT_THAT(to_text(job), ContainsRegex("--relative-to=/data\",\"--set=cluster.min_workers=2"));
   expect_refusal(k8s, "--volume");
+  expect_refusal(k8s + Words{"--volume", "v", "--set", "parallel.pipeline=6"},
+                 "5 nodes can run 5 workers, and the run needs a multiple of 6");
+  const Words slurm = {"submit", "slurm", "run.toml", "--nodes", "2", "--print"};
+  expect_refusal(slurm + set({"cluster.min_workers=3"}), "at least 3 for cluster.min_workers");
+  expect_refusal(slurm + Words{"--memory", "1G"} + set({"model.config.vocab_size=9000000"}),
+                 "2 nodes with --memory 1G cannot hold the run");
+  EXPECT_THAT(succeed(slurm).out, ContainsRegex("--mem=0\n#SBATCH --exclusive\n"));
+
+  write_file_atomically(at("auto.toml"), "data.train = ['train.npy']\nmodel.config.hidden_size = 64\n");
+  EXPECT_THAT(succeed({"submit", "k8s", "auto.toml", "--nodes", "3", "--gpus", "2", "--image", "i", "--volume", "v", "--print"}).out,
+              ContainsRegex("--set=run.device=cuda\",[^,]*--set=cluster.min_workers=6"));
   expect_refusal(k8s + Words{"--volume", "v", "--set", "run.dir=/elsewhere"},
                  "would be lost with its pod");
   expect_refusal(k8s + Words{"--volume", "v", "--qos", "q"}, "--qos is for Slurm only");

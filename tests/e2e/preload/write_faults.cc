@@ -1,5 +1,5 @@
 // Preloaded into grappe. At the write, sync or rename whose number is $FAULT_AT, in each process,
-// it kills the process ($FAULT = kill) after half the write, or reports a full disk from then on.
+// it kills the process ($FAULT = kill) after half the write, or reports a full disk three times.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -15,7 +15,9 @@ namespace {
 bool is_due() {
   static std::atomic<long> calls = 0;
   const char* at = std::getenv("FAULT_AT");
-  return at != nullptr && ++calls >= std::strtol(at, nullptr, 10);
+  if (at == nullptr) return false;
+  const long since = ++calls - std::strtol(at, nullptr, 10);
+  return since >= 0 && since < 3;
 }
 
 int strike() {

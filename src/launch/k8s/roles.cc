@@ -1,0 +1,207 @@
+#include "launch/k8s/roles.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <set>
+
+#include "base/background_thread.h"
+#include "base/backoff.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "cluster/process/signals.h"
+#include "cluster/status.h"
+#include "launch/job_record.h"
+#include "observe/lines.h"
+
+namespace grappe::k8s {
+namespace {
+
+constexpr double kMostPauseSeconds = 60;
+constexpr int kStoppedCode = static_cast<int>(ExitCode::stopped);
+
+// The files of one submission.
+class PodFiles {
+ public:
+  explicit PodFiles(const RunConfig& config) : directory_(config.run.dir) {
+    if (id_.empty()) reject("--role is for the jobs that `grappe submit` makes");
+  }
+
+  const RunDirectory& directory() const { return directory_; }
+  void make_folder() const {
+    if (!std::filesystem::exists(jobs_folder(directory_))) make_folders(jobs_folder(directory_));
+  }
+  Path path(const std::string& name) const { return jobs_folder(directory_) / (id_ + "-" + name); }
+  std::vector<Path> all(const std::string& extension) const {
+    std::vector<Path> found = entries_of(jobs_folder(directory_));
+    std::erase_if(found, [&](const Path& each) {
+      return !each.filename().string().starts_with(id_) || each.extension() != extension;
+    });
+    return found;
+  }
+  std::optional<int64_t> result() const { return parse_integer(first_line(path("result"))); }
+
+ private:
+  RunDirectory directory_;
+  std::string id_ = environment(kSubmissionVariable);
+};
+
+// Returns false at a signal.
+bool pause(const HeldSignals& signals, double seconds) {
+  for (const Stopwatch waited; waited.seconds() < seconds;
+       std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    if (signals.take_stop() != 0) return false;
+  }
+  return true;
+}
+
+// A log that cannot be written now loses those lines, which the pod's own log still has.
+void copy_output(const File& pipe, const Path& log) {
+  std::array<char, 4096> buffer{};
+  for (ssize_t count = 0; (count = ::read(pipe.descriptor(), buffer.data(), buffer.size())) > 0;) {
+    std::ignore = ::write(STDERR_FILENO, buffer.data(), count);
+    std::ofstream(log, std::ios::app).write(buffer.data(), count);
+  }
+}
+
+class WorkerPod {
+ public:
+  explicit WorkerPod(const Submission& submission)
+      : submission_(submission), config_(submission.load()), files_(config_) {}
+
+  int run() {
+    if (files_.result()) return 0;
+    const int code = train();
+    if (code == kStoppedCode || was_signalled_) return code == 0 && end_run(0) ? 0 : kStoppedCode;
+    if (code == 0) return end_run(0) ? 0 : kStoppedCode;
+    const Exits exits = record_exit(code);
+    const bool is_bad_input = code == static_cast<int>(ExitCode::bad_input);
+    const int limit = config_.cluster.max_restarts * submission_.max_nodes;
+    // One node's bad input may be its own, such as a mount that it lacks.
+    const bool is_final = code != static_cast<int>(ExitCode::unfit) &&
+                          (exits.count > limit ||
+                           (is_bad_input && std::ssize(exits.nodes) >= std::min(2, submission_.max_nodes)));
+    if (is_final && !are_others_training()) return end_run(is_bad_input ? code : 1) ? 0 : code;
+    // The next pod may be given this node again.
+    pause(signals_, backoff_seconds(exits.on_this_node - 1, kMostPauseSeconds));
+    return is_bad_input ? static_cast<int>(ExitCode::unfit) : code;
+  }
+
+ private:
+  // Since the run last took a step, and with the same code.
+  struct Exits {
+    int count = 0;
+    int on_this_node = 0;
+    std::set<std::string> nodes;
+  };
+
+  int train() {
+    try {
+      files_.make_folder();
+    } catch (const std::exception& error) {
+      note("warning: {}", error.what());
+    }
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe");
+    const auto output = std::make_shared<const File>("pipe", ends[0]);
+    std::optional<File> input(std::in_place, "pipe", ends[1]);
+    Child agent = start_command(Command{own_program(), "train", submission_.file} + submission_.train_options(),
+                                {.errors = &*input});
+    input.reset();
+    const BackgroundThread copying([output, log = files_.path(host_name() + ".log")](const std::stop_token&) {
+      copy_output(*output, log);
+    });
+    while (!agent.status()) {
+      if (pause(signals_, 0.01)) continue;
+      was_signalled_ = true;
+      agent.kill(SIGTERM);
+    }
+    return exit_code_of(*agent.status());
+  }
+
+  Exits record_exit(int code) const {
+    const Json status = try_read_status(files_.directory());
+    const std::string kind = fmt::format("{} at step {} on ", code, member_or<int64_t>(status, "step", 0));
+    const std::string node = environment(kNodeVariable);
+    std::ofstream(files_.path(random_hex(4) + ".exit")) << kind << node << "\n";
+    Exits exits;
+    for (const Path& record : files_.all(".exit")) {
+      const std::string line = first_line(record);
+      if (!line.starts_with(kind)) continue;
+      ++exits.count;
+      exits.on_this_node += line == kind + node ? 1 : 0;
+      exits.nodes.insert(line.substr(kind.size()));
+    }
+    if (exits.count == 0) exits.on_this_node = INT32_MAX;  // the volume fails here
+    return exits;
+  }
+
+  bool are_others_training() const {
+    const Json status = try_read_status(files_.directory());
+    return status.is_null() || (status["state"] == "training" && status["machines"].size() > 1);
+  }
+
+  // Returns false at a signal.
+  bool end_run(int code) const {
+    for (int failures = 1;; ++failures) {
+      try {
+        if (!files_.result()) write_file_atomically(files_.path("result"), std::to_string(code));
+        if (code != 0) {
+          set_job_failure(files_.directory(), fmt::format("its pods exited {}. {} say why", code,
+                                                          files_.path("*.log").string()));
+        }
+        return true;
+      } catch (const std::exception& error) {
+        note("warning: {}", error.what());
+      }
+      if (!pause(signals_, backoff_seconds(failures, kMostPauseSeconds))) return false;
+    }
+  }
+
+  const Submission& submission_;
+  RunConfig config_;
+  PodFiles files_;
+  HeldSignals signals_;
+  bool was_signalled_ = false;
+};
+
+void print_new_lines(const PodFiles& files, std::map<Path, int64_t>& ends) {
+  for (const Path& log : files.all(".log")) {
+    try {
+      const File file(log, File::Mode::read);
+      const std::string pod = log.stem().string().substr(files.path("").filename().string().size());
+      read_lines(file, ends[log], file.size(), [&](std::string_view line, int64_t end) {
+        note("{}: {}", pod, line);
+        ends[log] = end;
+      });
+    } catch (const StorageFault&) {
+      continue;
+    }
+  }
+}
+
+}  // namespace
+
+int run_worker_pod(const Submission& submission) { return WorkerPod(submission).run(); }
+
+ExitCode run_watcher_pod(const Submission& submission) {
+  const PodFiles files(submission.load());
+  const HeldSignals signals;
+  try {
+    files.make_folder();
+  } catch (const DeniedError& error) {
+    reject("{}. The pods' user must be able to write there; --user chooses it", error.what());
+  } catch (const std::exception& error) {
+    note("warning: {}", error.what());
+  }
+  std::map<Path, int64_t> ends;
+  do {
+    const std::optional<int64_t> result = files.result();
+    print_new_lines(files, ends);
+    if (result) return static_cast<ExitCode>(*result);
+  } while (pause(signals, 1));
+  return ExitCode::stopped;
+}
+
+}  // namespace grappe::k8s

@@ -1,0 +1,47 @@
+#include "launch/slurm/container.h"
+
+#include <set>
+
+#include "data/cache_folder.h"
+#include "state/hub.h"
+
+namespace grappe::slurm {
+namespace {
+
+// The longest start of a path, or of a pattern, that is a folder.
+Path folder_around(Path path) {
+  while (!std::filesystem::is_directory(path)) path = path.parent_path();
+  return path.lexically_normal();
+}
+
+std::set<Path> folders_of(const RunConfig& config) {
+  std::vector<Path> paths = {config.run.dir.parent_path(), "", config.model.from,
+                             config.data.tokenizer};
+  for (const Path& cache : {cache_folder(), HubSettings::from_environment().cache}) {
+    std::error_code read_only;
+    std::filesystem::create_directories(paths.emplace_back(std::filesystem::absolute(cache)), read_only);
+  }
+  for (const auto* sources : {&config.data.train, &config.data.eval}) {
+    for (const DataSource& source : *sources) paths.insert(paths.end(), source.paths.begin(), source.paths.end());
+  }
+  std::set<Path> folders;
+  for (const Path& path : paths) folders.insert(folder_around(std::filesystem::absolute(config.folder / path)));
+  folders.erase("/");
+  return folders;
+}
+
+}  // namespace
+
+Command trainer_program(const Submission& submission, const RunConfig& config) {
+  if (submission.image.empty()) return {own_program()};
+  Command words = {"apptainer", "exec"};
+  if (submission.gpus) words.emplace_back("--nv");
+  for (const Path& folder : folders_of(config)) {
+    if (folder.native().find_first_of(",:") != std::string::npos)
+      reject("Apptainer cannot bind {}: it has a comma or a colon", folder.string());
+    words.push_back("--bind=" + folder.string());
+  }
+  return words + Command{submission.image, "grappe"};
+}
+
+}  // namespace grappe::slurm
