@@ -89,18 +89,17 @@ class LiveRun:
         done = np.interp([begin, end], ends, range(len(ends)))
         return float(done[1] - done[0]) / (end - begin)
 
-    def has_undisturbed_hash(self) -> bool:
+    def has_undisturbed_hash(self, *changes: str) -> bool:
         """Of a stopped exact run, against one worker that nothing disturbs."""
         calm = self.file.parent / "calm"
-        steps = f"train.steps={self.metrics()[-1]['step']}"
-        self.grappe(
-            "train", self.file, "--set", f"run.dir={calm}", "--set", steps, "--set", "run.threads=2"
-        )
+        steps = self.metrics()[-1]["step"]
+        settings = [f"run.dir={calm}", f"train.steps={steps}", "run.threads=2", *changes]
+        self.grappe("train", self.file, *(f"--set={each}" for each in settings))
         return self.weights_hash(self.directory) == self.weights_hash(calm)
 
     def status(self) -> dict[str, Any]:
         if not (self.directory / "run.json").exists():
-            return {"state": "starting", "workers": []}
+            return {"state": "starting", "workers": [], "machines": []}
         status: dict[str, Any] = json.loads(self.grappe("status", self.directory, "--json"))
         return status
 

@@ -40,7 +40,12 @@ void Simulation::Machine::begin() {
 
 void Simulation::Machine::tick() {
   if (!is_alive) return;
-  agent_.tick(world_.now_s_);
+  try {
+    agent_.tick(world_.now_s_);
+  } catch (const StorageFault&) {
+    EXPECT_FALSE(agent_.self().has_served) << "an outage has ended a run that had begun";
+    return die();
+  }
   if (!agent_.outcome()) return;
   world_.exits_.push_back(agent_.outcome()->code);
   if (is_reachable() && world_.store_is_up()) world_.drop_member(id());
@@ -161,7 +166,7 @@ void Simulation::Machine::resign(int64_t term) {
 void Simulation::Machine::publish(const Directive& directive, int64_t term, int64_t over_revision) {
   write(std::ssize(encode(directive)), [this, directive, term, over_revision] {
     const StoreView& store = world_.store_;
-    if (store.term != term || store.directive_revision != over_revision) return;
+    if (store.term != term || store.leader != id() || store.directive_revision != over_revision) return;
     if (store.directive && directive.generation < store.directive->generation)
       fail("generation {} follows {}", directive.generation, store.directive->generation);
     world_.broadcast({.directive = {{directive, ++world_.revision_}}});

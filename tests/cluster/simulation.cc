@@ -46,6 +46,12 @@ void Simulation::add_machine(int workers) {
   machine.begin();
 }
 
+std::string Simulation::describe() const {
+  std::string text = store_.leader + " leads: " + encode(store_.directive.value_or(Directive()));
+  for (const auto& [id, member] : store_.members) text += "\n" + encode(member);
+  return text;
+}
+
 size_t Simulation::machines_alive() const { return alive_.size(); }
 
 Simulation::Machine* Simulation::alive(size_t index) {

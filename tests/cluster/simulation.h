@@ -48,6 +48,8 @@ class Simulation {
   std::string request(const OwnerRequest& request);
   void slow_down_loads(double seconds) { load_s_ = seconds; }
 
+  // What the store holds.
+  std::string describe() const;
   size_t machines_alive() const;
   const std::vector<ExitCode>& exits() const { return exits_; }
   int64_t steps_logged() const { return std::ssize(log_); }

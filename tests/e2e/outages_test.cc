@@ -99,7 +99,7 @@ TEST_F(LiveRun, ALostForkServerIsReplacedAndWithoutAnyTheAgentSaves) {
 }
 
 TEST_F(LiveRun, AStepThatWouldOutlastTheGraceIsLeftUnfinished) {
-  Process run(at(""), endless({"train.batch=400000"}, 1), {{"GRAPPE_GRACE=1"}});
+  Process run(at(""), endless({"model.config.hidden_size=512", "model.config.intermediate_size=3000", "train.batch=50000", "train.micro_batch=100"}, 1), {{"GRAPPE_GRACE=1"}});
   await([&] { return status()["state"] == "training"; });
   run.await_error("step 1");
   ::kill(run.pid(), SIGTERM);
@@ -171,11 +171,11 @@ TEST_P(BadLocks, ThreeThatTokenizeAtOnceGetTheSameIds) {
   std::string text;
   for (int i = 0; i < 300'000; ++i) text += fmt::format("{} ", i);
   write_file_atomically(at("a.txt"), text);
-  write_file_atomically(at("text.toml"), "data.train = ['a.txt']\nmodel.config.hidden_size = 64\n");
-  succeed({"prepare", "text.toml", "--out", "alone.npy"}, {{"GRAPPE_CACHE=other"}});
+  const Words prepare = Words{"prepare", "run.toml"} + set({"data.train=a.txt", "data.eval=[]", "model.config.vocab_size=300"}) + Words{"--out"};
+  succeed(prepare + Words{"alone.npy"}, {{"GRAPPE_CACHE=other"}});
   std::list<Process> all;
   for (const char* out : {"1.npy", "2.npy", "3.npy"})
-    all.emplace_back(at(""), Words{"prepare", "text.toml", "--out", out}, options());
+    all.emplace_back(at(""), prepare + Words{out}, options());
   for (Process& each : all) EXPECT_EQ(each.wait().code, 0);
   for (const char* out : {"1.npy", "2.npy", "3.npy"})
     EXPECT_TRUE(read_file(at(out), kMaxJsonBytes) == read_file(at("alone.npy"), kMaxJsonBytes));

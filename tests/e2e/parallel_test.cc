@@ -121,7 +121,7 @@ TEST_F(Project, KillingTheLauncherEndsItsWorkersAndNoOthers) {
   await_step("a", 2);
   await_step("b", 2);
   const std::vector<pid_t> workers = victim.children();
-  ASSERT_EQ(workers.size(), 4);  // with the one that forks them
+  ASSERT_EQ(workers.size(), 5);  // with the two that fork them
   ::kill(victim.pid(), SIGKILL);
   for (const pid_t pid : workers) await([=] { return !is_running(pid); });
   await_step("b", std::ssize(losses("b")) + 3);

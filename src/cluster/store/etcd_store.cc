@@ -243,6 +243,7 @@ void EtcdStore::resign(int64_t term) {
 void EtcdStore::publish(const Directive& directive, int64_t term, int64_t over_revision) {
   queue({{"compare",
           {compare(kLeaderKey, "CREATE", "create_revision", term),
+           compare(kLeaderKey, "VALUE", "value", to_base64(contact_)),  // a wipe repeats terms
            compare(kOrderKey, "MOD", "mod_revision", over_revision)}},
          {"success", Json::array({put(kOrderKey, encode(directive))})}});
 }
