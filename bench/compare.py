@@ -167,7 +167,7 @@ def apart(_: argparse.Namespace) -> None:
 
 
 def chaos(args: argparse.Namespace) -> None:
-    """Random faults on three machines with etcd: time to recover, and the hash. Needs root."""
+    """Random faults and outages on three machines: time to recover, and the hash. Needs root."""
     for rows in faults.tables(args.faults, args.seed):
         print_table(rows)
         print()
@@ -240,7 +240,7 @@ def main() -> None:
     parser.add_argument("benchmark", nargs="?", default="single", choices=benchmarks)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--faults", type=int, default=210)
+    parser.add_argument("--faults", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kills", type=int, default=4)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

@@ -121,7 +121,7 @@ def running(run: LiveRun, folder: Path) -> Iterator[Testbed]:
 def memory_disk(folder: Path, size: str) -> Iterator[Path]:
     """What is mounted under it later also shows on the machines."""
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size},shared", "chaos", folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "--make-shared", "-o", f"size={size}", "chaos", folder], check=True)
     try:
         yield folder
     finally:

@@ -6,6 +6,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "cluster/admission.h"
 #include "cluster/heartbeat.h"
 #include "cluster/leader_files.h"
 #include "cluster/outage_log.h"
@@ -188,6 +189,7 @@ class AgentLoop {
     follow_outages(view);
     Json description = describe_run(view, agent_.leader()->roster(), run_.config);
     description["has_left"] = agent_.outcome().has_value();
+    description["cluster"] = key_prefix_;
     description["outages"] = run_outages_.describe();
     for (const char* reason : {kStoreIsSilent, kStoreIsFull}) {
       if (parts_.store.problem().starts_with(reason)) description["reason"] = reason;
@@ -274,6 +276,7 @@ class AgentLoop {
   MachineParts parts_;
   const TrainingRun& run_;
   Rules rules_;
+  std::string key_prefix_ = key_prefix(run_.config);  // which reads the mount
   LeaderFiles files_;
   LeaderProbe probe_;
   Agent agent_;

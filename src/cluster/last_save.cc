@@ -73,12 +73,14 @@ LastSave::Result LastSave::run(const Member& self, Directive lineage, int64_t sa
     const bool holds_newer = std::ranges::any_of(found.holders[0].copies, [&](const HeldCopy& copy) {
       return lineage.trusts(copy.name.set) && copy.name.set.step > saved_step;
     });
-    if (found.is_complete || !holds_newer) return {};
+    if (found.is_complete || roster.has_last_save || !holds_newer) return {};
     return {Result::Kind::lost, "it holds only a part of the state, and cannot reach the others"};
   }
   in_directory([&](const RunDirectory& directory) {
     office_.claim(holder + 1);
     write(directory, holder + 1, lineage, sets[0], holders);
+    roster.has_last_save = true;
+    write_roster(directory.fence(holder + 1), roster);
   });
   return refusal.empty() ? Result() : write_elsewhere(lineage, sets[0], holders, refusal);
 }

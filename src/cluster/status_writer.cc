@@ -4,7 +4,6 @@
 
 #include "base/system.h"
 #include "base/text.h"
-#include "cluster/admission.h"
 #include "cluster/generation_files.h"
 #include "cluster/planner.h"
 #include "cluster/status.h"
@@ -70,7 +69,6 @@ Json describe_run(const StoreView& view, const Roster& roster, const RunConfig& 
           {"layout", roster.plan.empty() ? "" : decode_plan(roster.plan).layout.describe()},
           {"has_trained", directive.last_loaded > 0},
           {"host", host_name()},
-          {"cluster", key_prefix(config)},
           {"workers", workers},
           {"machines", machines}};
 }

@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Directive, generation, phase, term, last_load
                                    is_lone_failure, recalls, saved_step, has_trained, proven_workers, failed_resize, unfit, attempts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, member, host, address, first_rank, workers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyHolders, bytes, addresses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Roster, generation, seats, plan, step, source, holders, is_first, directive)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Roster, generation, seats, plan, step, source, holders, is_first, has_last_save, directive)
 
 namespace {
 

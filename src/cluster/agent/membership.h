@@ -183,6 +183,7 @@ struct Roster {
   CopySet source{};                    // without parts: the checkpoint, or the initial weights
   std::vector<CopyHolders> holders{};  // of each part of the source
   bool is_first = false;               // of this live run
+  bool has_last_save = false;          // a machine has since saved all that was whole
   Directive directive{};               // that began it; the store may lose its own
 
   int workers() const { return seats.empty() ? 0 : seats.back().first_rank + seats.back().workers; }

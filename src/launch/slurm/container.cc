@@ -11,7 +11,7 @@ namespace {
 // The longest start of a path, or of a pattern, that is a folder.
 Path folder_around(Path path) {
   while (!std::filesystem::is_directory(path)) path = path.parent_path();
-  return path.lexically_normal();
+  return (path / "").lexically_normal().parent_path();
 }
 
 std::set<Path> folders_of(const RunConfig& config) {

@@ -232,7 +232,7 @@ TEST_F(Slurm, OddNamesStayTextAndBadInputIsNotRetried) {
   // Only a node finds that these tokens do not match the checkpoint.
   const std::string mismatch = submit(to_text(run), {"--nodes", "2"}, {"data.train=eval.npy"});
   const std::string too_few =
-      submit("r", {"--nodes", "2"}, {"model.config.vocab_size=2000000000", "cluster.timeout_s=1"});
+      submit("r", {"--nodes", "2"}, {"model.config.vocab_size=16000000", "model.config.hidden_size=49152", "cluster.timeout_s=1"});
   await_empty_queue();
   EXPECT_THAT(succeed({"status", run}, at_login()).out,
               testing::ContainsRegex("failed: its job exited 2.*jobs/" + mismatch));
@@ -287,7 +287,7 @@ TEST_F(Slurm, TheTrainerRunsInAContainer) {
   std::filesystem::permissions(at("image/opt/grappe/grappe"), std::filesystem::perms::owner_all);
   std::filesystem::copy(GRAPPE_PROGRAM, at("image/opt/grappe/real"));
   const std::string job = succeed(Words{"submit", "slurm", "run.toml", "--nodes", "2", "--image", "image"} + set({"run.dir=r", "train.steps=1000000"}),
-      at_login({"APPTAINER_BIND=/usr,/etc/alternatives", "APPTAINERENV_PREPEND_PATH=/opt/grappe", GRAPPE_PROGRAM})).out;
+      at_login({"APPTAINER_BIND=/usr,/etc/alternatives", "APPTAINER_NO_PRIVS=1", "APPTAINERENV_PREPEND_PATH=/opt/grappe", GRAPPE_PROGRAM})).out;
   await_training(2);
   EXPECT_THAT(read_file(at("r/jobs/" + job.substr(0, job.find('\n')) + "-m1.log"), kMaxJsonBytes), HasSubstr("in a container"));
   slurm({"scancel", job.substr(0, job.find('\n'))});
