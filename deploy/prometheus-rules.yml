@@ -23,6 +23,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.run }} has too few workers to train"
+      - alert: GrappeOutage
+        expr: max by (run, of) (grappe_outage) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.run }} has an outage ({{ $labels.of }}), and holds its state in memory"
       - alert: GrappeLowGoodput
         expr: grappe_goodput_ratio < 0.8
         for: 1h

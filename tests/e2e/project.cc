@@ -10,6 +10,7 @@
 
 #include <sys/prctl.h>
 #include "base/hash.h"
+#include "base/system.h"
 
 namespace grappe::test {
 
@@ -22,6 +23,11 @@ Words set(const Words& settings) {
   Words words;
   for (const std::string& setting : settings) words = words + Words{"--set", setting};
   return words;
+}
+
+std::string program_under_test() {
+  const std::string other = environment("GRAPPE_UNDER_TEST");
+  return other.empty() ? GRAPPE_PROGRAM : other;
 }
 
 Process::Process(const Path& folder, const Words& arguments, const ProcessOptions& options) {

@@ -21,10 +21,13 @@ struct Outcome {
   std::string err;
 };
 
+// This build's, or $GRAPPE_UNDER_TEST.
+std::string program_under_test();
+
 struct ProcessOptions {
   Words environment{};
   int64_t data_limit_bytes = 0;  // ulimit -d
-  Words program = {GRAPPE_PROGRAM};
+  Words program = {program_under_test()};
 };
 
 // The real program, in a process group of its own. It does not outlive the test.

@@ -12,6 +12,7 @@ tests:
       - {series: 'grappe_step_age_seconds{run="stuck"}', values: 0+60x30}
       - {series: 'grappe_step_duration_seconds{run="stuck"}', values: 2x30}
       - {series: 'grappe_events_total{run="stuck", kind="corruption"}', values: 0x14 1x15}
+      - {series: 'grappe_outage{run="stuck", host="a", of="checkpoint"}', values: 0x10 1x20}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 9m
@@ -21,4 +22,5 @@ tests:
         exp_samples:
           - {labels: '{alertname="GrappeVanished", run="lost"}', value: 1}
           - {labels: '{alertname="GrappeStalled", run="stuck"}', value: 1}
+          - {labels: '{alertname="GrappeOutage", run="stuck"}', value: 1}
           - {labels: '{alertname="GrappeWrongNumbers", run="stuck"}', value: 1}

@@ -114,12 +114,13 @@ TEST_F(Mounts, AMachineWhoseMountIsReadOnlyOrHangsLeavesAlone) {
   await_training(2);
 
   signal_client("m1", SIGSTOP);  // the leader's
-  await_event("recovery", "m1");
   await_training(1);
   signal_client("m1", SIGCONT);
   EXPECT_EQ(await_exit("m1").code, 69);
   stop_run();
-  for (const Json& event : events("r", "recovery")) EXPECT_NE(event.at("source"), "disk");
+  for (const char* kind : {"recovery", "resize"}) {
+    for (const Json& event : events("r", kind)) EXPECT_NE(event.at("source"), "disk");
+  }
   expect_undisturbed();
 }
 
