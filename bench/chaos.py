@@ -135,19 +135,28 @@ def draw_faults(count: int, dice: random.Random) -> list[tuple[str, float]]:
     dice.shuffle(faults)
     lengths = [dice.uniform(1, 10) if fault in OUTAGES else 0 for fault in faults]
     places = [i for i, fault in enumerate(faults) if fault in OUTAGES]
-    for place, seconds in zip(dice.sample(places, len(places)), (LONGEST_SECONDS, 30, 30), strict=False):
+    for place, seconds in zip(
+        dice.sample(places, len(places)), (LONGEST_SECONDS, 30, 30), strict=False
+    ):
         lengths[place] = seconds
     return list(zip(faults, lengths, strict=True))
 
 
 def strike_all(bed: Testbed, layout: str, faults: int, dice: random.Random) -> list[Incident]:
     def steps_lost() -> int:
-        return sum(event["steps_lost"] for event in bed.run.events("recovery") + bed.run.events("resize"))
+        return sum(
+            event["steps_lost"] for event in bed.run.events("recovery") + bed.run.events("resize")
+        )
 
     incidents = []
     settle(bed)
     for number, (fault, lasts) in enumerate(draw_faults(faults, dice), 1):
-        print(f"  {layout} {number}: {fault}, for {lasts:.0f} s: ", end="", file=sys.stderr, flush=True)
+        print(
+            f"  {layout} {number}: {fault}, for {lasts:.0f} s: ",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
         lost_before = steps_lost()
         time.sleep(dice.uniform(0.05, 0.4))
         seconds = outage(bed, fault, lasts, dice) if lasts else crash(bed, fault, dice)

@@ -45,7 +45,9 @@ class Testbed:
     def start_agent(self, host: str) -> None:
         file = self.folder / f"{host}.mount" / self.run.file.name
         store = f"etcd://{ENDPOINTS}/chaos"
-        self.start(host, "on", host, str(GRAPPE), "train", str(file), "--workers=2", "--store", store)
+        self.start(
+            host, "on", host, str(GRAPPE), "train", str(file), "--workers=2", "--store", store
+        )
 
     def mount(self, host: str) -> None:
         self.start(
@@ -121,7 +123,9 @@ def running(run: LiveRun, folder: Path) -> Iterator[Testbed]:
 def memory_disk(folder: Path, size: str) -> Iterator[Path]:
     """What is mounted under it later also shows on the machines."""
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "--make-shared", "-o", f"size={size}", "chaos", folder], check=True)
+    subprocess.run(
+        ["mount", "-t", "tmpfs", "--make-shared", "-o", f"size={size}", "chaos", folder], check=True
+    )
     try:
         yield folder
     finally:

@@ -87,7 +87,9 @@ def stopped_store(wipes: bool, bed: Testbed, _: list[str]) -> Iterator[None]:
 
 @contextmanager
 def full_store(bed: Testbed, _: list[str]) -> Iterator[None]:
-    wait_until(lambda: "space exceeded" in bed.etcdctl("put", "filler", "x" * 120_000).stderr, "alarm")
+    wait_until(
+        lambda: "space exceeded" in bed.etcdctl("put", "filler", "x" * 120_000).stderr, "alarm"
+    )
     yield
     answer = bed.etcdctl("del", "filler", "--write-out=fields").stdout
     revision = answer.split('"Revision" : ')[1].split()[0]

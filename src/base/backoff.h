@@ -10,7 +10,8 @@ namespace grappe {
 // The pause after that many failures in a row. A live run tries everything again at this pace.
 inline double backoff_seconds(int failures, double most_s) {
   constexpr double kFirstSeconds = 0.25;
-  return failures <= 0 ? 0 : std::min(most_s, std::ldexp(kFirstSeconds, std::min(failures, 30) - 1));
+  return failures <= 0 ? 0
+                       : std::min(most_s, std::ldexp(kFirstSeconds, std::min(failures, 30) - 1));
 }
 
 // When to try a failed thing again.

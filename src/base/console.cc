@@ -23,7 +23,8 @@ bool stderr_is_terminal() { return ::isatty(STDERR_FILENO) == 1 && environment("
 void write_stderr(std::string_view text, std::chrono::milliseconds patience = {}) {
   pollfd output{STDERR_FILENO, POLLOUT, 0};
   while (!text.empty() && ::poll(&output, 1, static_cast<int>(patience.count())) > 0) {
-    const ssize_t count = ::write(STDERR_FILENO, text.data(), std::min<size_t>(text.size(), PIPE_BUF));
+    const ssize_t count =
+        ::write(STDERR_FILENO, text.data(), std::min<size_t>(text.size(), PIPE_BUF));
     if (count <= 0) return;
     text.remove_prefix(count);
   }

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <algorithm>
+#include <cerrno>
 #include <thread>
 #include <utility>
 
@@ -216,8 +216,7 @@ bool File::is_locked_elsewhere() const {
 }
 
 AtomicFile::AtomicFile(Path path)
-    : path_(replaceable(std::move(path))),
-      file_(partial_name(path_), File::Mode::replace) {}
+    : path_(replaceable(std::move(path))), file_(partial_name(path_), File::Mode::replace) {}
 
 AtomicFile::~AtomicFile() { ::unlink(file_.path().c_str()); }
 

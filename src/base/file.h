@@ -41,7 +41,8 @@ class Readable : public Interface<Readable> {
   virtual void read_at(int64_t offset, std::span<std::byte> out) const = 0;
   std::string read_text_at(int64_t offset, int64_t size) const;
   // The first `bytes`, in order.
-  void read_chunks(int64_t bytes, const std::function<void(std::span<const std::byte>)>& take) const;
+  void read_chunks(int64_t bytes,
+                   const std::function<void(std::span<const std::byte>)>& take) const;
 };
 
 // An open file. Errors name the path; those that the user must mend are InputErrors.

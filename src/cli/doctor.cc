@@ -64,10 +64,11 @@ std::string report_text(const Json& report) {
   }
   for (const Json& machine : member(report["shared_directory"], "machines")) {
     if (machine["is_shared"] == false) continue;
-    text += fmt::format("  on {}: new files show after {:g} s, locks {}, the clock is {:+g} s off\n",
-                        machine["host"].get<std::string>(), machine["stale_lookup_s"].get<double>(),
-                        machine["locks_exclude"] == true ? "hold" : "do not hold",
-                        machine["clock_ahead_s"].get<double>());
+    text +=
+        fmt::format("  on {}: new files show after {:g} s, locks {}, the clock is {:+g} s off\n",
+                    machine["host"].get<std::string>(), machine["stale_lookup_s"].get<double>(),
+                    machine["locks_exclude"] == true ? "hold" : "do not hold",
+                    machine["clock_ahead_s"].get<double>());
   }
   text += network_text(report["network"]) + "\n";
   for (const Json& finding : report["findings"]) {
@@ -93,7 +94,7 @@ ExitCode doctor(const RunArguments& arguments, const DoctorArguments& options) {
                  {"build", build_description()},
                  {"quarantine", Json::array()},
                  {"network", nullptr},
-{"shared_directory", nullptr}};
+                 {"shared_directory", nullptr}};
   for (const SickDevice& device : Quarantine(config.run.dir).list())
     report["quarantine"].push_back(to_json(device));
   // First, since machines that start together then also come together.
@@ -101,7 +102,9 @@ ExitCode doctor(const RunArguments& arguments, const DoctorArguments& options) {
     note("meeting the other machines in the store");
     const std::string prefix =
         has_run || !cluster.store.prefix.empty() ? key_prefix(config) : "/grappe";
-    report["network"] = check_network({cluster, prefix, options.machines, config.run.dir == "." && !has_run ? Path() : config.run.dir}, hardware);
+    report["network"] = check_network({cluster, prefix, options.machines,
+                                       config.run.dir == "." && !has_run ? Path() : config.run.dir},
+                                      hardware);
     report["shared_directory"] = member(report["network"], "shared_directory");
     report["network"].erase("shared_directory");
   }

@@ -21,12 +21,8 @@ constexpr int kTickMilliseconds = 100;
 
 Rules rules_of(const RunConfig& config) {
   const ClusterSection& cluster = config.cluster;
-  return {config.train.last_step(),
-          cluster.min_workers,
-          cluster.max_workers.value_or(0),
-          cluster.max_restarts,
-          cluster.timeout_s,
-          cluster.store.endpoints.empty()};
+  return {config.train.last_step(), cluster.min_workers, cluster.max_workers.value_or(0),
+          cluster.max_restarts,     cluster.timeout_s,   cluster.store.endpoints.empty()};
 }
 
 class AgentLoop {
@@ -39,9 +35,10 @@ class AgentLoop {
         probe_(parts.peers, self.address),
         agent_(self, rules_, {parts.store, parts.crew, parts.office}) {
     // An agent that a mount holds up must seem lost, or all others would wait for it.
-    parts.store.renew_only_while(
-        [hangs = parts.storage.hang_detector(), age = age_, turned_s = turned_s_,
-         timeout_s = rules_.timeout_s] { return age.seconds() - *turned_s < timeout_s || !hangs(); });
+    parts.store.renew_only_while([hangs = parts.storage.hang_detector(), age = age_,
+                                  turned_s = turned_s_, timeout_s = rules_.timeout_s] {
+      return age.seconds() - *turned_s < timeout_s || !hangs();
+    });
   }
 
   ExitCode run() {
@@ -61,7 +58,8 @@ class AgentLoop {
     const Stopwatch lap;
     std::vector<pollfd> watched = {{parts_.signals.descriptor(), POLLIN, 0},
                                    {parts_.store.descriptor(), POLLIN, 0}};
-    for (const int descriptor : parts_.crew.descriptors()) watched.push_back({descriptor, POLLIN, 0});
+    for (const int descriptor : parts_.crew.descriptors())
+      watched.push_back({descriptor, POLLIN, 0});
     ::poll(watched.data(), watched.size(), kTickMilliseconds);
     *turned_s_ = age_.seconds();
     // Time in which this process was suspended or busy is not counted against its workers.
@@ -112,7 +110,8 @@ class AgentLoop {
     is_status_stale_ |= problems != agent_.self().problems;
     agent_.on_problems(problems, probe_.cut_from());
     parts_.page.set_facts(agent_.leader() != nullptr, problems);
-    for (const OutageLog::Change& change : own_outages_.look(std::array{std::pair(std::string(), problems)}))
+    for (const OutageLog::Change& change :
+         own_outages_.look(std::array{std::pair(std::string(), problems)}))
       write_note(describe(change));
   }
 
@@ -138,8 +137,8 @@ class AgentLoop {
   std::string directory_problem() const { return parts_.storage.problems()[Outage::directory]; }
 
   int64_t saved_step() const {
-    const int64_t known =
-        std::max(parts_.crew.saved_step(), agent_.view().directive.value_or(Directive()).saved_step);
+    const int64_t known = std::max(parts_.crew.saved_step(),
+                                   agent_.view().directive.value_or(Directive()).saved_step);
     try {
       if (directory_problem().empty() && run_.directory.exists())
         return run_.directory.checkpoints().newest_step();
@@ -207,7 +206,8 @@ class AgentLoop {
     StoreView view = agent_.view();
     follow_outages(view);
     if (outcome.code == ExitCode::done || outcome.code == ExitCode::stopped) {
-      files_.add_event(outcome.code == ExitCode::done ? "finish" : "stop", {{"step", saved_step()}});
+      files_.add_event(outcome.code == ExitCode::done ? "finish" : "stop",
+                       {{"step", saved_step()}});
     } else {
       files_.add_event("failure", {{"reason", outcome.message}, {"ends_run", true}});
     }
@@ -220,7 +220,8 @@ class AgentLoop {
     if (agent_.newest_held_step() <= saved_step()) return {};
     if (agent_.goes_on_without()) return {LastSave::Result::Kind::in_use};
     return LastSave(run_, parts_.office, parts_.vault, parts_.peers)
-        .run(agent_.self(), agent_.lineage(), saved_step(), parts_.crew.peers(), directory_problem());
+        .run(agent_.self(), agent_.lineage(), saved_step(), parts_.crew.peers(),
+             directory_problem());
   }
 
   // For a machine that leaves before the run has ended. "Stopped" always means saved.
@@ -230,10 +231,12 @@ class AgentLoop {
     if (kind == Kind::saved) return outcome;
     if (kind == Kind::in_use) {
       if (outcome.code != ExitCode::stopped || !agent_.has_asked_to_save()) return outcome;
-      return {ExitCode::unfit, "this machine has left before its last step could be saved. The "
-                               "others go on with that step"};
+      return {ExitCode::unfit,
+              "this machine has left before its last step could be saved. The "
+              "others go on with that step"};
     }
-    const std::string saving = kind == Kind::lost ? "the last steps are not saved: " + message : message;
+    const std::string saving =
+        kind == Kind::lost ? "the last steps are not saved: " + message : message;
     if (outcome.code == ExitCode::stopped) return {ExitCode::failed, saving};
     note("warning: {}", saving);
     return outcome;

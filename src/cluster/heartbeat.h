@@ -9,7 +9,8 @@ namespace grappe {
 
 constexpr const char* kHeartbeatVariable = "GRAPPE_HEARTBEAT";
 
-// The file that the variable names, into which an agent writes the time each second for a scheduler's probes.
+// The file that the variable names, into which an agent writes the time each second for a
+// scheduler's probes.
 class Heartbeat {
  public:
   // Never throws: it is for the probe to find it missing.

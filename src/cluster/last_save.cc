@@ -31,7 +31,8 @@ LastSave::Survey LastSave::survey(const std::set<std::string>& addresses,
 // Two that begin at once both step back, for different times.
 LastSave::Survey LastSave::await_turn(const std::set<std::string>& addresses,
                                       const std::string& own_address) {
-  for (std::random_device dice;; std::this_thread::sleep_for(std::chrono::milliseconds(50 + dice() % 200))) {
+  for (std::random_device dice;;
+       std::this_thread::sleep_for(std::chrono::milliseconds(50 + dice() % 200))) {
     if (survey(addresses, own_address).is_another_saving) continue;
     vault_.set_saving(true);
     if (Survey found = survey(addresses, own_address); !found.is_another_saving) return found;
@@ -70,9 +71,10 @@ LastSave::Result LastSave::run(const Member& self, Directive lineage, int64_t sa
 
   const std::vector<CopySet> sets = whole_sets(holders, lineage);
   if (sets.empty() || sets[0].step <= saved_step) {
-    const bool holds_newer = std::ranges::any_of(found.holders[0].copies, [&](const HeldCopy& copy) {
-      return lineage.trusts(copy.name.set) && copy.name.set.step > saved_step;
-    });
+    const bool holds_newer =
+        std::ranges::any_of(found.holders[0].copies, [&](const HeldCopy& copy) {
+          return lineage.trusts(copy.name.set) && copy.name.set.step > saved_step;
+        });
     if (found.is_complete || roster.has_last_save || !holds_newer) return {};
     return {Result::Kind::lost, "it holds only a part of the state, and cannot reach the others"};
   }
@@ -111,11 +113,12 @@ LastSave::Result LastSave::write_elsewhere(const Directive& lineage, const CopyS
       other.fence(1).take();
       other.fence(1).secure();
       write(other, 1, lineage, set, holders);
-      return {Result::Kind::elsewhere,
-              fmt::format("{}. So step {} is saved on {} instead. To go on from it, move {} into {}",
-                          refusal, set.step, host_name(),
-                          std::filesystem::absolute(other.checkpoints().path_of(set.step)).string(),
-                          (run_.directory.path() / "checkpoints/").string())};
+      return {
+          Result::Kind::elsewhere,
+          fmt::format("{}. So step {} is saved on {} instead. To go on from it, move {} into {}",
+                      refusal, set.step, host_name(),
+                      std::filesystem::absolute(other.checkpoints().path_of(set.step)).string(),
+                      (run_.directory.path() / "checkpoints/").string())};
     } catch (const std::exception& error) {
       note("warning: {}", error.what());
     }

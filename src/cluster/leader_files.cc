@@ -41,7 +41,8 @@ struct LeaderFiles::Mailbox {
 
   void exchange_requests(std::unique_lock<std::mutex>& lock) {
     std::vector<ControlFolder::Request> found;
-    unlocked(lock, [&, answers = std::exchange(refusals, {}), looks = std::exchange(wants_requests, false)] {
+    unlocked(lock, [&, answers = std::exchange(refusals, {}),
+                    looks = std::exchange(wants_requests, false)] {
       for (const auto& [file, reason] : answers) write_file_atomically(file, reason);
       if (looks) found = ControlFolder(directory).take_requests();
     });
@@ -62,7 +63,8 @@ struct LeaderFiles::Mailbox {
   }
 
   bool write_own_status(std::unique_lock<std::mutex>& lock) {
-    if (!fence || (written_version == version && since_status.seconds() < kStatusSeconds)) return true;
+    if (!fence || (written_version == version && since_status.seconds() < kStatusSeconds))
+      return true;
     const int64_t writing = version;
     if (!unlocked(lock, [&, own = *fence, copy = status] { write_status(directory, own, copy); }))
       return false;

@@ -29,7 +29,8 @@ auto of_this_machine(const RunConfig& config, const Make& make) {
 ExitCode run_machine(const RunConfig& config, std::optional<int> workers) {
   const ClusterSection& cluster = config.cluster;
   const bool is_alone = cluster.store.endpoints.empty();
-  const Hardware hardware = of_this_machine(config, [&] { return choose_hardware(config.run, workers); });
+  const Hardware hardware =
+      of_this_machine(config, [&] { return choose_hardware(config.run, workers); });
   check_power_settings(config.power, hardware);
   check_listen_address(config.observe.listen);
   DevicePool pool = of_this_machine(config, [&] { return DevicePool(config, hardware); });

@@ -48,7 +48,8 @@ void add_figures(const RunDirectory& directory, Json& status) {
 
 Json stored_status(const RunDirectory& directory) {
   const Path file = directory.status_file();
-  Json stored = is_there(file) ? Json::parse(read_file(file, kMaxJsonBytes), nullptr, false) : Json();
+  Json stored =
+      is_there(file) ? Json::parse(read_file(file, kMaxJsonBytes), nullptr, false) : Json();
   if (stored.is_object() && member(stored, "format_version") != kStatusVersion)
     reject("{} is of another version. Use the Grappe that the run uses", file.string());
   return stored.is_object() ? stored : Json();
@@ -89,8 +90,9 @@ Json outages_in(const Json& stored) {
   const double age_s = unix_seconds() - member_or(stored, "time", unix_seconds());
   if (age_s < kFreshSeconds) return outages;
   outages.push_back({{"of", name_of(Outage::directory)},
-                     {"reason", "by this machine's clock, the leader has not written the status "
-                                "for this long. It may be unable to, or be lost"},
+                     {"reason",
+                      "by this machine's clock, the leader has not written the status "
+                      "for this long. It may be unable to, or be lost"},
                      {"hosts", Json::array({member(stored, "host")})},
                      {"machines", 1},
                      {"seconds", age_s}});
@@ -101,7 +103,8 @@ Json status_of(const RunDirectory& directory, History* history, bool is_known_li
   // In this order, a run that ends meanwhile is not taken for an interrupted one.
   const bool is_claimed = directory.is_claimed();
   Json stored = stored_status(directory);
-  if (is_claimed && member_or<std::string>(stored, "claim", "") != directory.claim_id()) stored = {};
+  if (is_claimed && member_or<std::string>(stored, "claim", "") != directory.claim_id())
+    stored = {};
 
   return reading_json(directory.status_file().native(), [&] {
     const Json last = reading_metrics([&] { return last_metrics(directory.metrics_file()); });
@@ -125,7 +128,8 @@ Json status_of(const RunDirectory& directory, History* history, bool is_known_li
     for (const char* key : {"reason", "layout"})
       status[key] = member_or<std::string>(stored, key, "");
     const double written = member_or(stored, "time", 0.0);
-    if (is_live(status) && !is_claimed && !is_known_live && !may_be_live_unseen(stored, kFreshSeconds))
+    if (is_live(status) && !is_claimed && !is_known_live &&
+        !may_be_live_unseen(stored, kFreshSeconds))
       status["state"] = "interrupted";
     status["outages"] = is_live(status) ? outages_in(stored) : Json::array();
     add_checkpoint(directory, status);

@@ -4,9 +4,9 @@
 #include "base/hash.h"
 #include "data/preparation.h"
 
-// An entry of the token cache is NAME.ids, and NAME.json with its checksum. Each writer fills a file
-// of its own, and renames it when it is whole. So no file changes under a reader, and writers need
-// no lock to be right. NAME.progress says how far the last one came, for the next to copy.
+// An entry of the token cache is NAME.ids, and NAME.json with its checksum. Each writer fills a
+// file of its own, and renames it when it is whole. So no file changes under a reader, and writers
+// need no lock to be right. NAME.progress says how far the last one came, for the next to copy.
 
 namespace grappe {
 

@@ -1,6 +1,5 @@
 #include "data/token_cache.h"
 
-
 #include <algorithm>
 
 #include "base/console.h"

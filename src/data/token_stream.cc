@@ -43,7 +43,8 @@ struct TokenStream::Summary {
 
   void save(const std::string& stamps, const std::string& label) const {
     try {
-      write_json_file(file_for(stamps), {{"hash", hash}, {"largest", largest}, {"largest_at", largest_at}});
+      write_json_file(file_for(stamps),
+                      {{"hash", hash}, {"largest", largest}, {"largest_at", largest_at}});
     } catch (const std::exception& error) {
       note("{} will be checked again at each start: {}", label, error.what());
     }
@@ -174,8 +175,7 @@ std::vector<int64_t> TokenStream::document_starts(Range range, const Delimiters&
     const int64_t from = std::max<int64_t>(0, first - 1);
     ids.resize(part.end - from);
     read(from, ids);
-    const bool has_begin_ids =
-        segment.is_llmc && delimiters.begin_id != delimiters.end_id;
+    const bool has_begin_ids = segment.is_llmc && delimiters.begin_id != delimiters.end_id;
     for (int64_t place = first; place < part.end; ++place) {
       const int32_t id = ids[place - from];
       const bool starts_one = delimiters.are_marked
@@ -186,8 +186,7 @@ std::vector<int64_t> TokenStream::document_starts(Range range, const Delimiters&
     }
     if (segment.index) {
       const int64_t offset = segment.range.begin;
-      for (const int64_t start :
-           megatron_document_starts(*segment.index, part.shifted(-offset)))
+      for (const int64_t start : megatron_document_starts(*segment.index, part.shifted(-offset)))
         starts.push_back(start + offset);
     }
     first = part.end;

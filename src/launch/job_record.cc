@@ -31,7 +31,7 @@ std::optional<JobRecord> JobRecord::read(const RunDirectory& directory) {
                      json.at("context"),
                      json.at("min_nodes"),
                      json.at("workers_per_node"),
-member_or<std::string>(json, "scalable_job", "")};
+                     member_or<std::string>(json, "scalable_job", "")};
   });
 }
 
@@ -45,7 +45,7 @@ void JobRecord::write(const RunDirectory& directory) const {
                                            {"context", context},
                                            {"min_nodes", min_nodes},
                                            {"workers_per_node", workers_per_node},
-{"scalable_job", scalable_job}});
+                                           {"scalable_job", scalable_job}});
 }
 
 void begin_submission(const RunDirectory& directory) {

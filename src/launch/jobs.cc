@@ -19,7 +19,8 @@ std::string submission_text(Submission submission) {
   std::string text = slurm::script(submission, config, slurm::Role::batch).text;
   if (submission.max_nodes == submission.min_nodes) return text;
   text += "\n# Once it runs, that job submits:\n#   ";
-  text += replaced(slurm::script(submission, config, slurm::Role::extra_batch).text, "\n", "\n#   ");
+  text +=
+      replaced(slurm::script(submission, config, slurm::Role::extra_batch).text, "\n", "\n#   ");
   return text.substr(0, text.rfind('#'));
 }
 
@@ -73,7 +74,8 @@ JobState state_of(const JobRecord& record, const RunDirectory& directory) {
 
 void cancel(const JobRecord& record, const RunDirectory& directory) {
   if (record.scheduler == Scheduler::k8s) return k8s::remove(record);
-  for (const std::string& id : {record.id, record.extra_id}) slurm::cancel({id, record.context}, directory);
+  for (const std::string& id : {record.id, record.extra_id})
+    slurm::cancel({id, record.context}, directory);
 }
 
 Json status_with_jobs(const RunDirectory& directory, History* history) {

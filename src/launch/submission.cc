@@ -29,14 +29,17 @@ void check_memory(const Submission& s, const RunConfig& config, const Workload& 
   if (s.memory.empty() || s.gpus) return;
   const size_t unit = std::string_view("kmgt").find(to_lower(s.memory).back());
   const bool has_unit = unit != std::string::npos;
-  const int64_t count = parse_integer(s.memory.substr(0, s.memory.size() - (has_unit ? 1 : 0))).value_or(0);
+  const int64_t count =
+      parse_integer(s.memory.substr(0, s.memory.size() - (has_unit ? 1 : 0))).value_or(0);
   if (count <= 0) return;
-  const double bytes = std::ldexp(static_cast<double>(count) * s.max_nodes, has_unit ? 10 * static_cast<int>(unit + 1) : 20);
+  const double bytes = std::ldexp(static_cast<double>(count) * s.max_nodes,
+                                  has_unit ? 10 * static_cast<int>(unit + 1) : 20);
   const int workers = suitable_workers(config, s.max_nodes * s.workers_per_node());
   const auto backend = make_cpu_backend(1);
   try {
-    choose_layout(work, layout_wishes(config, workers),
-                  site_of(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX}, s.workers_per_node()));
+    choose_layout(
+        work, layout_wishes(config, workers),
+        site_of(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX}, s.workers_per_node()));
   } catch (const InputError& error) {
     reject("{} with --memory {} cannot hold the run: {}", count_of(s.max_nodes, "node"), s.memory,
            error.what());

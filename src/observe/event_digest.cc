@@ -12,10 +12,11 @@ constexpr size_t kMostIncidents = 200;
 constexpr size_t kMostLosses = 1024;
 
 constexpr std::array<std::string_view, 9> kTroubles = {
-    "failure", "quarantine", "straggler",  "corruption",
-    "spike",   "non_finite", "over_limit", "damaged_checkpoint", "outage"};
-constexpr std::array<std::string_view, 9> kChanges = {
-    "start", "recovery", "resize", "stop", "finish", "device_back", "budget", "exact_changed", "outage_end"};
+    "failure",    "quarantine", "straggler",          "corruption", "spike",
+    "non_finite", "over_limit", "damaged_checkpoint", "outage"};
+constexpr std::array<std::string_view, 9> kChanges = {"start",  "recovery",      "resize",
+                                                      "stop",   "finish",        "device_back",
+                                                      "budget", "exact_changed", "outage_end"};
 
 std::string incident_text(const std::string& kind, const Json& event) {
   const auto text = [&](const char* key) { return member_or<std::string>(event, key, ""); };
@@ -38,7 +39,8 @@ std::string incident_text(const std::string& kind, const Json& event) {
         text("cause") == "data" ? "from the data or the weights, and no device" : "from a device",
         text("action"));
   if (kind == "outage_end")
-    return fmt::format("{}, after {}", text("of"), format_duration(member_or(event, "seconds", 0.0)));
+    return fmt::format("{}, after {}", text("of"),
+                       format_duration(member_or(event, "seconds", 0.0)));
   if (kind == "budget")
     return member(event, "watts").is_null() ? "none" : to_text(event["watts"]) + " W";
   if (event.contains("device"))

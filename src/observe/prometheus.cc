@@ -75,7 +75,8 @@ void expose_run(const Json& overview, Exposition& out) {
   // From 0, or the first of a kind would be no increase.
   Json counts = {{"failure", 0},    {"recovery", 0},   {"corruption", 0},
                  {"spike", 0},      {"non_finite", 0}, {"straggler", 0},
-                 {"quarantine", 0}, {"over_limit", 0}, {"damaged_checkpoint", 0}, {"outage", 0}};
+                 {"quarantine", 0}, {"over_limit", 0}, {"damaged_checkpoint", 0},
+                 {"outage", 0}};
   counts.update(overview.at("event_counts"));
   for (const auto& [kind, count] : counts.items())
     out.add("events_total", "In events.jsonl.", count, {{"kind", kind}});
@@ -110,7 +111,8 @@ std::string prometheus_text(const Json& overview, const std::string& host,
           {{"host", host}});
   for (size_t kind = 0; kind < kOutageNames.size(); ++kind) {
     out.add("outage", "1 while this machine cannot use or write that.",
-            problems.contains(static_cast<Outage>(kind)), {{"host", host}, {"of", kOutageNames.at(kind)}});
+            problems.contains(static_cast<Outage>(kind)),
+            {{"host", host}, {"of", kOutageNames.at(kind)}});
   }
   if (leads && overview.contains("last_step")) expose_run(overview, out);
   for (const Json& worker : member(member(overview, "status"), "workers")) {

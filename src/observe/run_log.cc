@@ -67,13 +67,15 @@ void RunLog::mend() {
 }
 
 void RunLog::roll_back(int64_t last_step) {
-  trim_to_last(metrics_->file(), [&](const Json& record) { return is_step(record) && record["step"] <= last_step; });
+  trim_to_last(metrics_->file(),
+               [&](const Json& record) { return is_step(record) && record["step"] <= last_step; });
 }
 
 bool RunLog::has_event(std::string_view kind, int64_t step) const {
   int left = 100;
-  const Line last = find_last(
-      events_->file(), [&](const Json& event) { return --left == 0 || member(event, "kind") == kind; });
+  const Line last = find_last(events_->file(), [&](const Json& event) {
+    return --left == 0 || member(event, "kind") == kind;
+  });
   return member(last.record, "kind") == kind && member(last.record, "step") >= step;
 }
 

@@ -50,7 +50,8 @@ std::string event_line(std::string_view kind, const Json& details);
 class RunLog {
  public:
   // `check` throws where they may not be written now.
-  RunLog(const Path& metrics, const Path& events, const std::function<void()>& check = [] {})
+  RunLog(
+      const Path& metrics, const Path& events, const std::function<void()>& check = [] {})
       : metrics_(std::make_unique<LineFile>(metrics, LineFile::Writers::one, check)),
         events_(std::make_unique<LineFile>(events, LineFile::Writers::several, check)) {}
 

@@ -135,14 +135,14 @@ ShardSummary CheckpointFolder::write_shard(int64_t step, int rank,
   };
   const std::string header = shard_header(parts);
   write(std::as_bytes(std::span(header)));
-  for_each_chunk(
-      parts, [&](const TensorSetPart& part, const Piece& piece, std::span<const float> chunk) {
-        if (!std::ranges::all_of(chunk, [](float value) { return std::isfinite(value); })) {
-          throw RunError(fmt::format("step {} is not saved: {}/{} is not finite. Lower optimizer.lr",
-                                     step, part.set, piece.name));
-        }
-        write(std::as_bytes(chunk));
-      });
+  for_each_chunk(parts, [&](const TensorSetPart& part, const Piece& piece,
+                            std::span<const float> chunk) {
+    if (!std::ranges::all_of(chunk, [](float value) { return std::isfinite(value); })) {
+      throw RunError(fmt::format("step {} is not saved: {}/{} is not finite. Lower optimizer.lr",
+                                 step, part.set, piece.name));
+    }
+    write(std::as_bytes(chunk));
+  });
   file.sync();
   return {file.size(), hasher.digest()};
 }

@@ -260,8 +260,10 @@ void HubRepository::download(const std::string& name, const HttpResponse& head,
     partial.truncate(0);
     if (attempt == 2) {
       remove_partial_files(blob);
-      fail("{} of {} has come twice without matching its size and hash. Check HF_ENDPOINT, and any "
-           "proxy", name, name_);
+      fail(
+          "{} of {} has come twice without matching its size and hash. Check HF_ENDPOINT, and any "
+          "proxy",
+          name, name_);
     }
   }
   partial.sync();
@@ -299,7 +301,8 @@ bool HubRepository::is_cached(const std::string& name) const {
       is_sound_blob(std::filesystem::canonical(link), checked_folder()))
     return true;
   if (settings_.offline)
-    reject("{} does not match its hash. Fetch it again where the hub can be reached", link.string());
+    reject("{} does not match its hash. Fetch it again where the hub can be reached",
+           link.string());
   note("warning: {} does not match its hash, and is fetched again", link.string());
   return false;
 }

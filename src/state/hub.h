@@ -3,7 +3,6 @@
 #include <chrono>
 #include <map>
 #include <optional>
-#include <optional>
 #include <string>
 
 #include "base/file.h"

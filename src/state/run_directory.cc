@@ -84,7 +84,9 @@ Path RunDirectory::trace_file(int64_t step) const {
 
 bool RunDirectory::exists() const { return is_there(path_ / kDescriptionFile); }
 
-void RunDirectory::require_there() const { File(path_ / kDescriptionFile, File::Mode::read).size(); }
+void RunDirectory::require_there() const {
+  File(path_ / kDescriptionFile, File::Mode::read).size();
+}
 
 void RunDirectory::probe() const {
   require_there();
@@ -172,7 +174,8 @@ File RunDirectory::claim(const std::string& cluster) const {
       lock.truncate(0);
       lock.write(fmt::format("{}\n{}\n", holder, random_hex(8)));
       lock.flush();
-      if (!exists()) write_file_atomically(path_ / kDescriptionFile, description_of(random_hex(8), {}));
+      if (!exists())
+        write_file_atomically(path_ / kDescriptionFile, description_of(random_hex(8), {}));
       if (!cluster.empty()) lock.try_lock(File::Lock::shared, {});
       return lock;
     }

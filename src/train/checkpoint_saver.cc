@@ -29,7 +29,7 @@ void commit(const RunConfig& config, const CheckpointFolder& folder, const Json&
 
 CheckpointSaver::CheckpointSaver(const TrainingRun& run, const Assignment& assignment,
                                  Worker& worker, const WorkerEnvironment& environment,
- Supervisor& supervisor)
+                                 Supervisor& supervisor)
     : run_(run),
       assignment_(assignment),
       worker_(worker),
@@ -194,7 +194,8 @@ void save_copies(const RunConfig& config, const RunDirectory& directory,
     }
     commit(config, folder, assignment.record, assignment.step, shards, log, stopwatch);
   } catch (const std::exception&) {
-    for (int part = 0; part < std::ssize(copies); ++part) folder.remove_shard(assignment.step, part);
+    for (int part = 0; part < std::ssize(copies); ++part)
+      folder.remove_shard(assignment.step, part);
     throw;
   }
 }

@@ -121,7 +121,7 @@ void StepGuard::log_anomaly(int64_t step, const Gradients& gradients, std::strin
     details["grad_norm"] = gradients.norm;
   }
   worker_.pulse().waiting(
-[&] { log_->add_event(gradients.is_finite ? "spike" : "non_finite", details); });
+      [&] { log_->add_event(gradients.is_finite ? "spike" : "non_finite", details); });
   if (action == StepPolicy::stop) return;
   note("warning: step {} {}; computed again it {}", step, symptom_of(gradients),
        is_hardware                  ? "differs, so a device made a passing error"

@@ -98,7 +98,9 @@ bool Stocktaking::take(int64_t step, RunLog* log) {
   if (!balance(accounts)) return false;
   if (log != nullptr) {
     const std::vector<int>& shares = balancer_->shares();
-    environment_.pulse->waiting([&] { log->add_event("rebalance", {{"step", step}, {"micro_batches", shares}}); });
+    environment_.pulse->waiting([&] {
+      log->add_event("rebalance", {{"step", step}, {"micro_batches", shares}});
+    });
     if (shares.size() <= 16)
       note("from step {}, the data ranks take {} micro-batches", step + 1, fmt::join(shares, ", "));
   }

@@ -102,7 +102,8 @@ class TrainingLoop {
   // Between steps, where waiting is no failure. All ranks go on once it has succeeded for each.
   void await_storage(const std::function<bool()>& succeeds) {
     for (int failures = 1; worker_.anyone(!pulse_.waiting(succeeds)); ++failures) {
-      const std::chrono::duration<double> pause(backoff_seconds(failures, config_.cluster.timeout_s));
+      const std::chrono::duration<double> pause(
+          backoff_seconds(failures, config_.cluster.timeout_s));
       pulse_.waiting([&] { std::this_thread::sleep_for(pause); });
     }
   }
@@ -283,8 +284,9 @@ class TrainingLoop {
         "{}, so the step was not applied. Computed again it is the same, so no device is at fault. "
         "{}. Lower optimizer.lr, raise optimizer.warmup_steps, or {}",
         ruling.objection,
-        saver_.saved_step() > 0 ? fmt::format("The checkpoint of step {} is intact", saver_.saved_step())
-                        : "No step was saved",
+        saver_.saved_step() > 0
+            ? fmt::format("The checkpoint of step {} is intact", saver_.saved_step())
+            : "No step was saved",
         ruling.remedy));
   }
 
@@ -295,9 +297,9 @@ class TrainingLoop {
     const bool is_last = step == config_.train.last_step();
     const double due_s =
         seconds_between_saves(every, saved_step_ <= run_.data.order.step, saver_.seconds());
-    const bool is_due = saver_.is_retry_due() ||
-                        (every.steps > 0 ? step / every.steps > saved_step_ / every.steps
-                                         : save_age_s_ + since_save_.seconds() >= due_s);
+    const bool is_due =
+        saver_.is_retry_due() || (every.steps > 0 ? step / every.steps > saved_step_ / every.steps
+                                                  : save_age_s_ + since_save_.seconds() >= due_s);
     const bool needs_disk = wish == Wish::save_and_pause ||
                             (wish == Wish::pause && !assignment_.plan.has_room_for_copy);
     const bool evaluates =
@@ -318,7 +320,9 @@ class TrainingLoop {
                          count(times_next && tracer_.wants_timeline()),
                          count(!std::isnan(watts)),
                          std::isnan(watts) ? 0 : static_cast<int64_t>(watts * 1e3),
- count(leads() && !log_problem_.empty() && pulse_.waiting([&] { return log_->waiting_steps(); }) >= kMostWaitingSteps)};
+                         count(leads() && !log_problem_.empty() && pulse_.waiting([&] {
+                           return log_->waiting_steps();
+                         }) >= kMostWaitingSteps)};
     on_host(StepTrace::Activity::Kind::vote, [&] { worker_.everyone().sum(counts); });
     return std::bit_cast<Votes>(counts);
   }
@@ -416,8 +420,8 @@ class TrainingLoop {
   double peak_flops_;  // of one worker; 0 where it is unknown
   int64_t step_;
   std::optional<int64_t> verified_step_;
-  std::string log_problem_;  // that the agent knows of
-  int64_t saved_step_;       // of the last save that was begun
+  std::string log_problem_;      // that the agent knows of
+  int64_t saved_step_;           // of the last save that was begun
   double best_loss_ = INFINITY;  // among the checkpoints; the leading rank knows it
   double save_age_s_;            // when since_save_ began
   Stopwatch since_save_;
@@ -425,9 +429,8 @@ class TrainingLoop {
 
 }  // namespace
 
-void train(const TrainingRun& run, Assignment assignment,
-           const WorkerEnvironment& environment, Supervisor& supervisor, HealthDesk& desk,
-           TraceDesk& traces) {
+void train(const TrainingRun& run, Assignment assignment, const WorkerEnvironment& environment,
+           Supervisor& supervisor, HealthDesk& desk, TraceDesk& traces) {
   TrainingLoop loop(run, assignment, environment, supervisor, desk, traces);
   supervisor.set_parker([&](const auto& on_progress) { return loop.keeper().park(on_progress); });
   try {

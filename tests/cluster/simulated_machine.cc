@@ -82,9 +82,8 @@ void Simulation::Machine::beat() {
 
 void Simulation::Machine::probe() {
   const StoreView& view = agent_.view();
-  const bool is_in_doubt =
-      !cut_from_.empty() ||
-      (view.directive && view.directive->attempts > 0 && view.directive->phase != RunPhase::train);
+  const bool is_in_doubt = !cut_from_.empty() || (view.directive && view.directive->attempts > 0 &&
+                                                  view.directive->phase != RunPhase::train);
   if (view.leader == id()) {
     cut_from_.clear();
   } else if (is_in_doubt && !view.leader.empty()) {
@@ -166,7 +165,8 @@ void Simulation::Machine::resign(int64_t term) {
 void Simulation::Machine::publish(const Directive& directive, int64_t term, int64_t over_revision) {
   write(std::ssize(encode(directive)), [this, directive, term, over_revision] {
     const StoreView& store = world_.store_;
-    if (store.term != term || store.leader != id() || store.directive_revision != over_revision) return;
+    if (store.term != term || store.leader != id() || store.directive_revision != over_revision)
+      return;
     if (store.directive && directive.generation < store.directive->generation)
       fail("generation {} follows {}", directive.generation, store.directive->generation);
     world_.broadcast({.directive = {{directive, ++world_.revision_}}});
@@ -284,7 +284,8 @@ int64_t Simulation::Machine::saved_step(int64_t /*trusted_step*/) { return world
 void Simulation::Machine::post(const Roster& roster) {
   // A leader tries again after any other error.
   if (roster.generation != claimed_) throw RunError("a roster without a claim");
-  if (!roster.seats.empty() && roster.seats[0].member != id()) throw RunError("rank 0 is not the leader's");
+  if (!roster.seats.empty() && roster.seats[0].member != id())
+    throw RunError("rank 0 is not the leader's");
   if (world_.holder_ != claimed_) throw Superseded{world_.holder_};
   require_storage();
   world_.roster_ = roster;

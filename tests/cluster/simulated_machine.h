@@ -72,7 +72,7 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
 
   bool is_alive = true;
   double frozen_until_s = 0;
-  double cut_until_s = 0;  // from the store and its peers, but not from the directory
+  double cut_until_s = 0;    // from the store and its peers, but not from the directory
   double apart_until_s = 0;  // from its peers alone
   double directory_away_until_s = 0;
   double cannot_start_until_s = 0;

@@ -92,7 +92,8 @@ void Simulation::cut_from_peers(double seconds, std::optional<size_t> machine) {
 }
 
 void Simulation::pull_all_cables(double seconds) {
-  for (Machine* each : chosen({})) each->cut_until_s = now_s_ + seconds + dice_.between(0, 10) * 0.1;
+  for (Machine* each : chosen({}))
+    each->cut_until_s = now_s_ + seconds + dice_.between(0, 10) * 0.1;
 }
 
 // It is down meanwhile, for longer than any write is on its way.
@@ -228,7 +229,8 @@ void Simulation::advance(const std::shared_ptr<Generation>& generation) {
 
 void Simulation::finish(Generation& generation) {
   if (!save(generation)) return;
-  end_all(generation, {generation.step == rules_.steps ? Ending::Kind::finished : Ending::Kind::paused});
+  end_all(generation,
+          {generation.step == rules_.steps ? Ending::Kind::finished : Ending::Kind::paused});
 }
 
 bool Simulation::load(Generation& generation) {

@@ -110,7 +110,9 @@ TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
   const auto call = [&] {
     File socket("socket", ::socket(AF_INET, SOCK_STREAM, 0));
     const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
-    EXPECT_EQ(::connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    EXPECT_EQ(
+        ::connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+        0);
     return socket;
   };
   const File silent = call();

@@ -7,7 +7,8 @@ namespace {
 
 class TokenCache : public DataFiles {
  protected:
-  std::vector<Path> entries(const std::string& extension = ".ids", const std::string& folder = "cache") const {
+  std::vector<Path> entries(const std::string& extension = ".ids",
+                            const std::string& folder = "cache") const {
     std::vector<Path> found;
     for (const auto& entry : std::filesystem::recursive_directory_iterator(at(folder))) {
       if (entry.path().extension() == extension) found.push_back(entry);
@@ -16,7 +17,9 @@ class TokenCache : public DataFiles {
   }
 
   // An entry that is made again is a new file, without this link.
-  static void mark(const Path& entry) { std::filesystem::create_hard_link(entry, Path(entry) += ".mark"); }
+  static void mark(const Path& entry) {
+    std::filesystem::create_hard_link(entry, Path(entry) += ".mark");
+  }
   static bool is_marked(const Path& entry) { return std::filesystem::hard_link_count(entry) > 1; }
 };
 

@@ -18,7 +18,8 @@ using testing::HasSubstr;
 
 std::vector<pid_t> children_named(const Process& process, const std::string& name) {
   std::vector<pid_t> found = process.children();
-  std::erase_if(found, [&](pid_t pid) { return first_line(fmt::format("/proc/{}/comm", pid)) != name; });
+  std::erase_if(found,
+                [&](pid_t pid) { return first_line(fmt::format("/proc/{}/comm", pid)) != name; });
   return found;
 }
 
@@ -26,7 +27,9 @@ TEST_F(LiveRun, ADirectoryThatIsAwayIsWaitedForAndNotMadeAnew) {
   Process run(at(""), endless({"cluster.timeout_s=4", "checkpoint.every=20"}, 2), on_slow_disk());
   await_training(2);
   const std::string url = status()["machines"][0]["page"];
-  const auto scrape = [&] { return httplib::Client(url.substr(0, url.size() - 1)).Get("/metrics")->body; };
+  const auto scrape = [&] {
+    return httplib::Client(url.substr(0, url.size() - 1)).Get("/metrics")->body;
+  };
   await([&] { return scrape().find("grappe_checkpoint_age_seconds") != std::string::npos; });
   const pid_t worker = pid_of(1);
 
@@ -35,11 +38,14 @@ TEST_F(LiveRun, ADirectoryThatIsAwayIsWaitedForAndNotMadeAnew) {
   await_step("away", std::ssize(lines("away/metrics.jsonl")) + 10);
   ::kill(worker, SIGKILL);
   run.await_error("until the run directory is back");
-  EXPECT_THAT(scrape(), ContainsRegex("grappe_outage[^\n]*of=\"directory\"} 1\n.*grappe_checkpoint_age_seconds"));
+  EXPECT_THAT(
+      scrape(),
+      ContainsRegex("grappe_outage[^\n]*of=\"directory\"} 1\n.*grappe_checkpoint_age_seconds"));
   EXPECT_FALSE(std::filesystem::exists(at("r")));
 
   std::filesystem::rename(at("away"), at("r"));
-  EXPECT_THAT(await_event("recovery", "worker 1").at("source"), testing::AnyOf("snapshot", "replica"));
+  EXPECT_THAT(await_event("recovery", "worker 1").at("source"),
+              testing::AnyOf("snapshot", "replica"));
   await_event("outage_end", "r/run.json");
   succeed({"stop", "r"});
   EXPECT_EQ(run.wait().code, 75);
@@ -71,7 +77,8 @@ TEST_F(LiveRun, AResizeThatCannotStartReturnsToTheOldSize) {
   const rlim_t most = entries_of(fmt::format("/proc/{}/fd", run.pid())).size() + 20;
   const rlimit files{most, most};
   ASSERT_EQ(::prlimit(run.pid(), RLIMIT_NOFILE, &files, nullptr), 0);
-  expect_refusal({"resize", "r", "40"}, "could not start with 40 workers, and is back at its old size");
+  expect_refusal({"resize", "r", "40"},
+                 "could not start with 40 workers, and is back at its old size");
   await_training(2);
   succeed({"stop", "r"});
   EXPECT_EQ(run.wait().code, 75);
@@ -80,7 +87,9 @@ TEST_F(LiveRun, AResizeThatCannotStartReturnsToTheOldSize) {
 }
 
 TEST_F(LiveRun, ALostForkServerIsReplacedAndWithoutAnyTheAgentSaves) {
-  Process run(at(""), endless({"checkpoint.every=1h", "cluster.max_restarts=1", "cluster.timeout_s=2"}, 2), on_slow_disk());
+  Process run(at(""),
+              endless({"checkpoint.every=1h", "cluster.max_restarts=1", "cluster.timeout_s=2"}, 2),
+              on_slow_disk());
   await_training(2);
   ::kill(children_named(run, "grappe-nursery").at(0), SIGKILL);
   succeed({"resize", "r", "3"});
@@ -88,7 +97,8 @@ TEST_F(LiveRun, ALostForkServerIsReplacedAndWithoutAnyTheAgentSaves) {
 
   const pid_t worker = pid_of(1);
   ::kill(run.pid(), SIGSTOP);  // or it would replace the first before the second is gone
-  for (const char* name : {"grappe-nursery", "grappe-standby"}) ::kill(children_named(run, name).at(0), SIGKILL);
+  for (const char* name : {"grappe-nursery", "grappe-standby"})
+    ::kill(children_named(run, name).at(0), SIGKILL);
   ::kill(worker, SIGKILL);
   ::kill(run.pid(), SIGCONT);
   const Outcome outcome = run.wait();
@@ -99,7 +109,11 @@ TEST_F(LiveRun, ALostForkServerIsReplacedAndWithoutAnyTheAgentSaves) {
 }
 
 TEST_F(LiveRun, AStepThatWouldOutlastTheGraceIsLeftUnfinished) {
-  Process run(at(""), endless({"model.config.hidden_size=512", "model.config.intermediate_size=3000", "train.batch=50000", "train.micro_batch=100"}, 1), {{"GRAPPE_GRACE=1"}});
+  Process run(at(""),
+              endless({"model.config.hidden_size=512", "model.config.intermediate_size=3000",
+                       "train.batch=50000", "train.micro_batch=100"},
+                      1),
+              {{"GRAPPE_GRACE=1"}});
   await([&] { return status()["state"] == "training"; });
   run.await_error("step 1");
   ::kill(run.pid(), SIGTERM);
@@ -112,7 +126,8 @@ TEST_F(LiveRun, NoDecisionRestsOnTheTimesOfFiles) {
   await([&] { return !events("r", "checkpoint").empty(); });
   const auto later = std::filesystem::file_time_type::clock::now() + std::chrono::hours(1);
   std::error_code pruned;
-  for (const Path& path : entries_of(at("r/checkpoints"))) std::filesystem::last_write_time(path, later, pruned);
+  for (const Path& path : entries_of(at("r/checkpoints")))
+    std::filesystem::last_write_time(path, later, pruned);
   std::filesystem::last_write_time(at("r/lock"), later);
   succeed({"resize", "r", "1"});
   const size_t saves = events("r", "checkpoint").size();
@@ -137,7 +152,8 @@ TEST_F(Project, NeitherAnUnreadStandardErrorNorAnOddLineOfMetricsHoldsARunUp) {
 TEST_F(LiveRun, AFileOfIdsThatChangesStopsTheRunSavedAndIsNamed) {
   const std::string ids = read_file(at("train.npy"), kMaxJsonBytes);
   for (const bool is_cut_short : {false, true}) {
-    Process run(at(""), endless({"checkpoint.every=1h", "health.max_crashes=1"}, 2), on_slow_disk());
+    Process run(at(""), endless({"checkpoint.every=1h", "health.max_crashes=1"}, 2),
+                on_slow_disk());
     await_training(2);
     File file(at("train.npy"), File::Mode::update);
     is_cut_short ? file.truncate(0) : file.write_at(200, std::array<std::byte, 400>{});
@@ -154,7 +170,8 @@ TEST_F(LiveRun, AFileOfIdsThatChangesStopsTheRunSavedAndIsNamed) {
 class BadLocks : public LiveRun, public testing::WithParamInterface<const char*> {
  protected:
   static ProcessOptions options() {
-    return {{"LD_PRELOAD=" GRAPPE_BAD_LOCKS ":" GRAPPE_SLOW_DISK, std::string("LOCKS=") + GetParam()}};
+    return {
+        {"LD_PRELOAD=" GRAPPE_BAD_LOCKS ":" GRAPPE_SLOW_DISK, std::string("LOCKS=") + GetParam()}};
   }
 };
 
@@ -171,7 +188,9 @@ TEST_P(BadLocks, ThreeThatTokenizeAtOnceGetTheSameIds) {
   std::string text;
   for (int i = 0; i < 300'000; ++i) text += fmt::format("{} ", i);
   write_file_atomically(at("a.txt"), text);
-  const Words prepare = Words{"prepare", "run.toml"} + set({"data.train=a.txt", "data.eval=[]", "model.config.vocab_size=300"}) + Words{"--out"};
+  const Words prepare = Words{"prepare", "run.toml"} +
+                        set({"data.train=a.txt", "data.eval=[]", "model.config.vocab_size=300"}) +
+                        Words{"--out"};
   succeed(prepare + Words{"alone.npy"}, {{"GRAPPE_CACHE=other"}});
   std::list<Process> all;
   for (const char* out : {"1.npy", "2.npy", "3.npy"})
@@ -185,7 +204,8 @@ INSTANTIATE_TEST_SUITE_P(Kinds, BadLocks, testing::Values("lie", "absent"));
 
 TEST_F(Project, NoLibraryIsLoadedFromTheWorkingFolder) {
   for (const Path& path : entries_of(Path(GRAPPE_PROGRAM).parent_path())) {
-    if (path.filename() != "grappe" && !path.filename().string().starts_with("libgrappe-")) continue;
+    if (path.filename() != "grappe" && !path.filename().string().starts_with("libgrappe-"))
+      continue;
     std::istringstream lines(succeed({"-d", path}, {.program = {"readelf"}}).out);
     for (std::string line; std::getline(lines, line);) {
       if (line.find("PATH)") == std::string::npos) continue;

@@ -53,7 +53,8 @@ TEST_F(Project, AKillOrAFullDiskAtAnyWriteLeavesACheckpoint) {
       ASSERT_NE(outcome.code, 2) << outcome.err;
       // A full disk ends a run only before it has begun.
       if (fault == "full" && outcome.code != 0) {
-        EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("No space left"), testing::Not(HasSubstr("resuming"))));
+        EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("No space left"),
+                                                testing::Not(HasSubstr("resuming"))));
       }
       EXPECT_GE(RunDirectory(at("r")).open_checkpoint(std::nullopt).step(), 1);
       if (outcome.code != 0) succeed(train("r", two_steps));

@@ -17,7 +17,8 @@ constexpr std::string_view kCommit = "0123456789abcdef0123456789abcdef01234567";
 
 // By `git hash-object` and `sha256sum`.
 constexpr std::string_view kConfigTag = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
-constexpr std::string_view kWeightsTag = "e67fac109469833c630d23e5ce3e27a3b18157f90296072bc934dc6b7aa0bb1d";
+constexpr std::string_view kWeightsTag =
+    "e67fac109469833c630d23e5ce3e27a3b18157f90296072bc934dc6b7aa0bb1d";
 
 class Server {
  public:
@@ -177,7 +178,8 @@ TEST_F(Hub, NoFileIsTrustedWithoutItsHash) {
 
   std::filesystem::remove(blob);
   weights[0] = 'c';
-  EXPECT_THAT([&] { fetch(settings()); }, testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("has come twice")));
+  EXPECT_THAT([&] { fetch(settings()); },
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("has come twice")));
   EXPECT_FALSE(std::filesystem::exists(blob));
 }
 

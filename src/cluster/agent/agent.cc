@@ -24,7 +24,8 @@ constexpr int kSaveAttempts = 3;  // after a signal, however soon its patience e
 
 void Agent::on_news(const StoreNews& news) {
   const int64_t revision = view_.directive_revision;
-  const std::optional<Directive> known = news.is_whole || news.directive ? view_.directive : std::nullopt;
+  const std::optional<Directive> known =
+      news.is_whole || news.directive ? view_.directive : std::nullopt;
   news.apply_to(view_);
   has_rejoined_ |= news.has_rejoined || (news.is_whole && !view_.directive);
   if (view_.directive_revision < revision) {  // the store has been wiped
@@ -243,7 +244,8 @@ void Agent::consider_leaving(double now_s) {
                             !self_.problems.contains(Outage::store) && self_.cut_from.empty();
   const bool keeps_failing = signalled_s_ && line.attempts >= kSaveAttempts &&
                              now_s - *signalled_s_ > patience_s && line.phase == RunPhase::halt;
-  if (keeps_failing || now_s - *idle_s_ > (is_read_from ? kReadingSeconds : patience_s)) leave(left);
+  if (keeps_failing || now_s - *idle_s_ > (is_read_from ? kReadingSeconds : patience_s))
+    leave(left);
 }
 
 void Agent::leave(const Outcome& outcome) {

@@ -27,7 +27,9 @@ std::vector<std::string> arrivals(const std::vector<Seat>& seats, const Roster& 
 }
 
 // -1 where there is none.
-int64_t newest_step_of(const std::vector<CopySet>& sets) { return sets.empty() ? -1 : sets[0].step; }
+int64_t newest_step_of(const std::vector<CopySet>& sets) {
+  return sets.empty() ? -1 : sets[0].step;
+}
 
 }  // namespace
 
@@ -45,7 +47,8 @@ Decision::Decision(Author author, const Directive& halt, const Office::Claim& cl
   recover_lineage();
   add_causes(inquest_.failures);
   for (const Member* member : halted_) {
-    for (const Notice& notice : member->notices) add_causes(std::array{notice.describe(member->host)});
+    for (const Notice& notice : member->notices)
+      add_causes(std::array{notice.describe(member->host)});
   }
   add_causes(inquest_.departures);
   next_.trusts_only_verified |= inquest_.worst.kind == Ending::Kind::corrupt;

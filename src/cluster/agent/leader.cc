@@ -20,15 +20,15 @@ constexpr double kWorthBenching = 1.15;
 }  // namespace
 
 Leader::Leader(std::string self, const StoreView& view, const Rules& rules, Surroundings world,
- double rejoin_until_s)
+               double rejoin_until_s)
     : self_(std::move(self)),
       view_(view),
       rules_(rules),
       world_(world),
       term_(view.term),
       current_(view.directive.value_or(Directive())),
- rejoin_until_s_(rejoin_until_s),
- fitness_(rules.timeout_s) {}
+      rejoin_until_s_(rejoin_until_s),
+      fitness_(rules.timeout_s) {}
 
 Members Leader::everyone() const {
   Members members;
@@ -122,8 +122,8 @@ void Leader::on_straggler(const Straggler& straggler) {
   for (const Seat& seat : roster_.seats) {
     const int worker = straggler.rank - seat.first_rank;
     if (worker < 0 || worker >= seat.workers) continue;
-    const int left = workers_without_one(candidates(), seat.member, current_,
-                                         rules_, world_.office);
+    const int left =
+        workers_without_one(candidates(), seat.member, current_, rules_, world_.office);
     if (straggler.slowdown * left < kWorthBenching * roster_.workers()) return;
     benching_ = {seat.member, worker,
                  fmt::format("worker {} takes {:.1f} times as long as the others", straggler.rank,
@@ -147,8 +147,7 @@ std::string Leader::request(const OwnerRequest& request) {
     }
     Directive wishes = current_;
     wishes.workers = request.workers;
-    const Seating seating =
-        seat_members(candidates(), wishes, rules_, world_.office);
+    const Seating seating = seat_members(candidates(), wishes, rules_, world_.office);
     if (seating.workers != request.workers &&
         std::ranges::any_of(view_.members,
                             [](const auto& entry) { return !entry.second.sitting_out.empty(); })) {
@@ -198,8 +197,7 @@ void Leader::consider_change() {
   considered_offer_ = offer;
   offer_changed_s_.reset();
 
-  const int workers =
-      seat_members(candidates(), current_, rules_, world_.office).workers;
+  const int workers = seat_members(candidates(), current_, rules_, world_.office).workers;
   if (current_.phase == RunPhase::wait) {
     const auto stays = [](const Member* member) { return member->leaving == Leaving::no; };
     if (workers > 0 || current_.stops || std::ranges::none_of(everyone(), stays)) halt();

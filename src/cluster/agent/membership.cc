@@ -14,16 +14,19 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, kind, device, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Benching, member, worker, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, id, host, address, workers, most_workers, memory_bytes,
                                    leaving, has_served, halted_for, copies, generation, pids,
-                                   ending, notices, measures_power, sitting_out, page, problems, cut_from, is_isolated)
+                                   ending, notices, measures_power, sitting_out, page, problems,
+                                   cut_from, is_isolated)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, code, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailedResize, workers, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Directive, generation, phase, term, last_loaded, ancestors,
                                    choices, workers, stops, drained, causes, has_failed, blamed,
                                    furthest_step, outcome, trusts_only_verified, budget_w, benching,
-                                   is_lone_failure, recalls, saved_step, has_trained, proven_workers, failed_resize, unfit, attempts)
+                                   is_lone_failure, recalls, saved_step, has_trained,
+                                   proven_workers, failed_resize, unfit, attempts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, member, host, address, first_rank, workers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CopyHolders, bytes, addresses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Roster, generation, seats, plan, step, source, holders, is_first, has_last_save, directive)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Roster, generation, seats, plan, step, source,
+                                                holders, is_first, has_last_save, directive)
 
 namespace {
 

@@ -178,8 +178,8 @@ struct CopyHolders {
 struct Roster {
   int64_t generation = 0;
   std::vector<Seat> seats{};
-  std::string plan{};  // empty where the one seat only saves
-  int64_t step = 0;  // to start after
+  std::string plan{};                  // empty where the one seat only saves
+  int64_t step = 0;                    // to start after
   CopySet source{};                    // without parts: the checkpoint, or the initial weights
   std::vector<CopyHolders> holders{};  // of each part of the source
   bool is_first = false;               // of this live run

@@ -57,8 +57,8 @@ class Office : public Interface<Office> {
  public:
   struct Claim {
     Roster previous;
-    int64_t last_step = 0;  // in the metrics
-    double step_s = 0;      // of that one
+    int64_t last_step = 0;   // in the metrics
+    double step_s = 0;       // of that one
     int64_t saved_step = 0;  // not checked for damage
   };
   struct Planned {
@@ -95,7 +95,7 @@ struct Rules {
   int max_workers = 0;  // 0: no limit
   int max_restarts = 5;
   double timeout_s = 10;
-  bool is_alone = false;      // without a store
+  bool is_alone = false;  // without a store
 };
 
 }  // namespace grappe

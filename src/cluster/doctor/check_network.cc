@@ -104,7 +104,8 @@ Json meet_and_measure(const Meeting& meeting, const Hardware& hardware) {
   try {
     if (hosts.size() > 1 && !meeting.shared_folder.empty()) {
       network["shared_directory"] = {
-          {"machines", check_sharing(room, room.own_index(), static_cast<int>(hosts.size()), meeting.shared_folder)}};
+          {"machines", check_sharing(room, room.own_index(), static_cast<int>(hosts.size()),
+                                     meeting.shared_folder)}};
     }
   } catch (const std::exception& error) {
     network["shared_directory"] = {{"error", error.what()}};

@@ -54,7 +54,8 @@ class SharingTest {
  private:
   void meet(const std::string& key) {
     room_.put(fmt::format("{}-{}", key, index_), "here");
-    for (int machine = 0; machine < machines_; ++machine) room_.get(fmt::format("{}-{}", key, machine));
+    for (int machine = 0; machine < machines_; ++machine)
+      room_.get(fmt::format("{}-{}", key, machine));
   }
 
   // Another machine may be waiting for its lookup to expire.

@@ -92,7 +92,8 @@ class Diagnosis {
       return add("error", "the shared directory cannot be tested: " + text(sharing["error"]),
                  "All machines must be able to write to run.dir");
     }
-    const auto find = [&](const char* severity, const char* what, const char* cure, const auto& has_it) {
+    const auto find = [&](const char* severity, const char* what, const char* cure,
+                          const auto& has_it) {
       std::vector<std::string> hosts;
       for (const Json& machine : sharing["machines"]) {
         if (has_it(machine)) hosts.push_back(machine["host"]);
@@ -111,9 +112,10 @@ class Diagnosis {
     find("note", "an open file cannot be removed",
          "An old checkpoint keeps its space for as long as a program reads it",
          [](const Json& machine) { return member(machine, "removes_open_files") == false; });
-    find("warning", "the clock differs from the first machine's by over 5 s",
-         "Run NTP. No decision rests on clocks, but the times and ages that are shown will be wrong",
-         [](const Json& machine) { return std::abs(machine["clock_ahead_s"].get<double>()) > 5; });
+    find(
+        "warning", "the clock differs from the first machine's by over 5 s",
+        "Run NTP. No decision rests on clocks, but the times and ages that are shown will be wrong",
+        [](const Json& machine) { return std::abs(machine["clock_ahead_s"].get<double>()) > 5; });
   }
 
   void of_quarantine(const Json& devices) {

@@ -21,14 +21,16 @@ bool LeaderProbe::look(const StoreView& view, const std::string& self) {
   if (view.leader == self) cut_from_.clear();
   if (view.leader == self || view.leader.empty() || !view.directive) return false;
 
-  const bool is_in_doubt = failures_ > 0 || (view.directive->attempts > 0 &&
-                                             view.directive->phase != RunPhase::train);
-  if (!is_in_doubt || (called_ == view.leader && failures_ != 1 && since_call_.seconds() < kPauseSeconds))
+  const bool is_in_doubt =
+      failures_ > 0 || (view.directive->attempts > 0 && view.directive->phase != RunPhase::train);
+  if (!is_in_doubt ||
+      (called_ == view.leader && failures_ != 1 && since_call_.seconds() < kPauseSeconds))
     return false;
   called_ = view.leader;
   since_call_ = {};
-  call_ = std::async(std::launch::async,
-                     [this, address = view.leader_address] { peers_.greet(address, own_address_); });
+  call_ = std::async(std::launch::async, [this, address = view.leader_address] {
+    peers_.greet(address, own_address_);
+  });
   return false;
 }
 

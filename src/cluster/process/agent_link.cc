@@ -72,7 +72,8 @@ void AgentLink::serve() {
     }
     if (hurries && !pulse_->is_saving) end({Ending::Kind::parked});
     if (channel_.is_closed()) ::_exit(1);
-    if (const int signal = signals_.take_stop()) send({{"kind", "signal"}, {"number", passed_on(signal)}});
+    if (const int signal = signals_.take_stop())
+      send({{"kind", "signal"}, {"number", passed_on(signal)}});
     beat();
     const int64_t used_before_ns = std::exchange(used_ns, nanoseconds_on(main_clock_));
     // Time in which the whole process was suspended is not the main thread's fault.

@@ -75,7 +75,8 @@ void LocalCrew::spawn_workers(const Roster& roster, const Seat& seat) {
                         {"since_save_s", since_save_.seconds()},
                         {"interface", interface_.name},
                         {"ip", interface_.ip}});
-    workers_.push_back({worker_name(rank, seat.host), std::move(child), std::move(channel), device});
+    workers_.push_back(
+        {worker_name(rank, seat.host), std::move(child), std::move(channel), device});
   }
 }
 

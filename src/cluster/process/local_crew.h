@@ -26,7 +26,7 @@ class LocalCrew : public Crew {
         vault_(vault),
         pool_(pool),
         warden_(warden),
- storage_(storage) {}
+        storage_(storage) {}
 
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
@@ -83,7 +83,7 @@ class LocalCrew : public Crew {
   std::vector<int> devices_;  // of that generation's workers, in order
   std::list<Process> workers_;
   std::vector<std::pair<int, std::string>> crashes_;  // in that generation: device and reason
-  std::list<Child> held_up_;  // in the kernel, after they were killed
+  std::list<Child> held_up_;                          // in the kernel, after they were killed
   bool are_parking_ = false;
   int signal_ = 0;
   Problems problems_;

@@ -15,8 +15,8 @@ constexpr double kSpawnSeconds = 30;
 int serve_orders(const Nursery::Main& main, const HeldSignals& signals, Channel& to_agent);
 
 // Through a parent that ends at once, so that the agent inherits the worker.
-void hand_over_worker(const Nursery::Main& main, const HeldSignals& signals, Channel::Message& order, const Channel& to_agent,
-                      pid_t agent) {
+void hand_over_worker(const Nursery::Main& main, const HeldSignals& signals,
+                      Channel::Message& order, const Channel& to_agent, pid_t agent) {
   const pid_t parent = ::getpid();
   const pid_t worker = ::fork();
   if (worker != 0) {

@@ -51,7 +51,8 @@ class TrainingWorker : public Supervisor {
         device_(order.at("device")),
         owes_self_test_(order.at("self_test") == true && run_.config.health.self_test),
         interface_{order.at("interface"), order.at("ip")},
-        roster_(link.pulse()->waiting([&] { return roster_of(run_.directory, order.at("generation")); })),
+        roster_(link.pulse()->waiting(
+            [&] { return roster_of(run_.directory, order.at("generation")); })),
         seat_(roster_.seats.at(order.at("seat"))),
         peers_(inheritance.secret, interface_, run_.config.cluster.timeout_s),
         desk_(link, roster_, run_.directory.fence(roster_.generation), interface_) {}
@@ -62,7 +63,7 @@ class TrainingWorker : public Supervisor {
                           .record = run_.record,
                           .step = roster_.step,
                           .saved_step = roster_.directive.saved_step,
-.since_save_s = since_save_s_,
+                          .since_save_s = since_save_s_,
                           .shares_directory = roster_.seats.size() > 1};
     assignment.record["numerics"] = Json::parse(roster_.directive.choices);
     if (!copies.empty())
@@ -114,14 +115,15 @@ class TrainingWorker : public Supervisor {
     const double last_progress = std::max(member_or(last_line, "time", 0.0), session().began);
     const double seconds = std::max(0.0, unix_seconds() - last_progress);
     const std::string cause = join(roster_.directive.causes, "; ");
-    log.add_event(roster_.directive.has_failed ? "recovery" : "resize", {{"cause", cause},
-                                                               {"source", source_name()},
-                                                               {"step", roster_.step},
-                                                               {"steps_lost", lost},
-                                                               {"seconds", seconds},
-                                                               {"workers", layout_.workers()},
-                                                               {"layout", layout_.describe()},
-                                                               {"generation", roster_.generation}});
+    log.add_event(roster_.directive.has_failed ? "recovery" : "resize",
+                  {{"cause", cause},
+                   {"source", source_name()},
+                   {"step", roster_.step},
+                   {"steps_lost", lost},
+                   {"seconds", seconds},
+                   {"workers", layout_.workers()},
+                   {"layout", layout_.describe()},
+                   {"generation", roster_.generation}});
     note("{}: going on from step {} ({}) on {}, after {:.2f} s and with {} lost", cause,
          roster_.step, source_name(), count_of(layout_.workers(), "worker"), seconds,
          count_of(lost, "step"));
@@ -180,7 +182,7 @@ class TrainingWorker : public Supervisor {
     const std::chrono::duration<double> patience(std::max(10.0, run_.config.cluster.timeout_s));
     const std::unique_ptr<Transport> host =
         make_tcp_transport(*board, {interface_.ip, kCollectiveDeadline,
-                                     std::chrono::ceil<std::chrono::milliseconds>(patience)});
+                                    std::chrono::ceil<std::chrono::milliseconds>(patience)});
     ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface_.name).c_str(), 0);
     const std::unique_ptr<Transport> own =
         hardware.make_transport ? hardware.make_transport(*board) : nullptr;

@@ -60,7 +60,9 @@ bool may_read(std::optional<uid_t> user, const Path& file) {
   for (mode_t wanted = S_IROTH;; wanted = S_IXOTH, path = path.parent_path()) {
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) return false;
-    const int shift = user == status.st_uid ? 6 : std::ranges::count(groups, status.st_gid) > 0 ? 3 : 0;
+    const int shift = user == status.st_uid                           ? 6
+                      : std::ranges::count(groups, status.st_gid) > 0 ? 3
+                                                                      : 0;
     if ((status.st_mode & (wanted << shift)) == 0) return false;
     if (!path.has_relative_path()) return true;
   }

@@ -42,9 +42,7 @@ void keep_port_to_itself(int socket) {
 class PageServer::Routes {
  public:
   Routes(const RunConfig& config, const RunDirectory& directory, std::string agent_address)
-      : directory_(directory),
-        agent_address_(std::move(agent_address)),
-        overview_(directory) {
+      : directory_(directory), agent_address_(std::move(agent_address)), overview_(directory) {
     server_.new_task_queue = [] { return new httplib::ThreadPool(kPageThreads); };
     server_.set_keep_alive_max_count(1)
         .set_keep_alive_timeout(1)
@@ -94,8 +92,9 @@ class PageServer::Routes {
       return refuse(403, "This page answers to localhost only. observe.listen opens it to others.");
     if (is_private &&
         !may_read(user_of_connection(request.remote_port, port_), directory_.metrics_file())) {
-      return refuse(403, "This page is for those who may read the run directory. An observe.listen "
-                         "beyond loopback opens it to all.");
+      return refuse(403,
+                    "This page is for those who may read the run directory. An observe.listen "
+                    "beyond loopback opens it to all.");
     }
     if (request.method != "GET" && request.method != "HEAD")
       return refuse(405, "This page is read-only.");
@@ -147,7 +146,8 @@ class PageServer::Routes {
     figures["name"] = overview_.name();
     for (const char* key : {"step_age_s", "checkpoint_age_s"}) {
       if (const Json age = member(member(figures, "status"), key); age.is_number())
-        figures["status"][key] = age.get<double>() + unix_seconds() - member_or(figures, "time", 0.0);
+        figures["status"][key] =
+            age.get<double>() + unix_seconds() - member_or(figures, "time", 0.0);
     }
     return prometheus_text(figures, host_name(), agent_address_, leads_, problems_);
   }

@@ -182,8 +182,10 @@ void EtcdStore::note_failure(std::optional<Failure>& failure, const NetworkError
   const std::string_view what = error.what();
   failure->reason = what.find("space exceeded") == std::string::npos
                         ? fmt::format("{} ({})", kStoreIsSilent, what)
-                        : fmt::format("{} ({}). Compact and defragment it, and run `etcdctl alarm "
-                                      "disarm`", kStoreIsFull, what);
+                        : fmt::format(
+                              "{} ({}). Compact and defragment it, and run `etcdctl alarm "
+                              "disarm`",
+                              kStoreIsFull, what);
 }
 
 void EtcdStore::renew_only_while(const std::function<bool()>& is_alive) {

@@ -114,12 +114,14 @@ class MeshBuilder {
     std::vector<pollfd> watched = {{listener_.descriptor(), POLLIN, 0}};
     for (const Pending& each : pending_) {
       const bool is_to_greet = each.callee && !each.has_greeted;
-      watched.push_back({each.socket.descriptor(), is_to_greet ? short{POLLOUT} : short{POLLIN}, 0});
+      watched.push_back(
+          {each.socket.descriptor(), is_to_greet ? short{POLLOUT} : short{POLLIN}, 0});
     }
     ::poll(watched.data(), watched.size(), 100);
     auto result = watched.begin();
     pending_.remove_if([&](Pending& each) {
-      return (++result)->revents != 0 && (each.callee ? go_on_calling(each) : go_on_answering(each));
+      return (++result)->revents != 0 &&
+             (each.callee ? go_on_calling(each) : go_on_answering(each));
     });
     const int caller =
         ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
@@ -131,7 +133,8 @@ class MeshBuilder {
            std::ssize(text);
   }
 
-  // Never more than `size` in all, since a collective's bytes follow. False once the link is broken.
+  // Never more than `size` in all, since a collective's bytes follow. False once the link is
+  // broken.
   static bool hear(Pending& link, size_t size) {
     std::string more(size - link.heard.size(), '\0');
     const ssize_t count = ::recv(link.socket.descriptor(), more.data(), more.size(), 0);

@@ -103,8 +103,8 @@ std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids) 
   const auto sequences = number_at<uint64_t>(index, 18);
   const size_t offsets = kIndexHeaderBytes + 4 * sequences;
   const size_t first_sequences = offsets + 8 * sequences;
-  const size_t documents =
-      std::min(number_at<uint64_t>(index, 26), (static_cast<size_t>(index.size()) - first_sequences) / 8);
+  const size_t documents = std::min(number_at<uint64_t>(index, 26),
+                                    (static_cast<size_t>(index.size()) - first_sequences) / 8);
   const auto start_of = [&](size_t document) {
     const auto sequence = number_at<uint64_t>(index, first_sequences + 8 * document);
     return sequence < sequences ? number_at<int64_t>(index, offsets + 8 * sequence) / width

@@ -33,7 +33,8 @@ void open_directory(const RunDirectory& directory, int user) {
   const File lock = directory.claim("");
   begin_submission(directory);
   if (!is_new || ::geteuid() != 0) return;
-  for (const Path& path : {directory.path(), lock.path(), directory.path() / "run.json", jobs_folder(directory)}) {
+  for (const Path& path :
+       {directory.path(), lock.path(), directory.path() / "run.json", jobs_folder(directory)}) {
     if (::chown(path.c_str(), user, user) != 0)
       note("warning: cannot give {} to the pods' user, {}", path.string(), user);
   }
@@ -106,9 +107,8 @@ void remove(const JobRecord& record) {
 }
 
 void scale(const JobRecord& record, int pods) {
-  kubectl(record,
-          {"patch", "job", record.scalable_job, "--type=merge",
-           "--patch=" + to_text({{"spec", {{"parallelism", pods}}}})});
+  kubectl(record, {"patch", "job", record.scalable_job, "--type=merge",
+                   "--patch=" + to_text({{"spec", {{"parallelism", pods}}}})});
 }
 
 }  // namespace grappe::k8s

@@ -105,8 +105,7 @@ class Author {
   Json object(const char* version, const char* kind, const std::string& own_name, Json body) const {
     const char* component = own_name == store_name() ? "store" : "trainer";
     body.update({{"apiVersion", version}, {"kind", kind}});
-    body["metadata"] = {{"name", own_name},
-                        {"labels", labels(component)}};
+    body["metadata"] = {{"name", own_name}, {"labels", labels(component)}};
     if (!s_.name_space.empty()) body["metadata"]["namespace"] = s_.name_space;
     return body;
   }
@@ -154,11 +153,16 @@ class Author {
   }
 
   Command command_for(const std::string& role) const {
-    Command words = Command{"grappe", "submit", "k8s", Path(kRunFileFolder) / Path(s_.file).filename(),
-                            "--role=" + role, fmt::format("--nodes={}:{}", s_.min_nodes, s_.max_nodes),
+    Command words = Command{"grappe",
+                            "submit",
+                            "k8s",
+                            Path(kRunFileFolder) / Path(s_.file).filename(),
+                            "--role=" + role,
+                            fmt::format("--nodes={}:{}", s_.min_nodes, s_.max_nodes),
                             "--relative-to=" + folder_.string()} +
                     s_.train_options();
-    if (min_workers_ > 1) words.push_back(fmt::format("--set=cluster.min_workers={}", min_workers_));
+    if (min_workers_ > 1)
+      words.push_back(fmt::format("--set=cluster.min_workers={}", min_workers_));
     if (!has_store_ || role == "watcher") return words;
     return words + set_options(store_settings("etcds://" + store_name(), kKeysFolder));
   }
@@ -180,11 +184,13 @@ class Author {
     if (!s_.memory.empty()) resources["requests"]["memory"] = s_.memory;
     if (s_.gpus) resources["requests"]["nvidia.com/gpu"] = std::to_string(*s_.gpus);
     resources["limits"] = resources["requests"];
-    Json variables = {variable("XDG_CACHE_HOME", mount_ / ".cache"), variable("HOME", "/tmp"),
-                      variable(kHeartbeatVariable, "/tmp/grappe-heartbeat"),
-                      variable(kGraceVariable, std::to_string(s_.grace_s)),
-                      variable(kSubmissionVariable, submission_id_),
-                      {{"name", kNodeVariable}, {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}}};
+    Json variables = {
+        variable("XDG_CACHE_HOME", mount_ / ".cache"),
+        variable("HOME", "/tmp"),
+        variable(kHeartbeatVariable, "/tmp/grappe-heartbeat"),
+        variable(kGraceVariable, std::to_string(s_.grace_s)),
+        variable(kSubmissionVariable, submission_id_),
+        {{"name", kNodeVariable}, {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}}};
     if (has_store_) variables.push_back(variable(kStoreStartsVariable, "1"));
     return {{"image", s_.image},
             {"command", literals(command_for("worker"))},
@@ -203,7 +209,8 @@ class Author {
     pod.update({{"apiVersion", "v1"}, {"kind", "Pod"}});
     pod["metadata"]["name"] = name();
     const Reply reply = run_command({"kubectl", "patch", "--local", "--filename=-", "--output=json",
-                                     "--patch-file=" + s_.pod_patch}, to_text(pod));
+                                     "--patch-file=" + s_.pod_patch},
+                                    to_text(pod));
     if (reply.code != 0) reject("--pod-patch {} does not apply: {}", s_.pod_patch, reply.errors);
     pod = parse_json(reply.out, "kubectl's answer");
     pod["metadata"].erase("name");
@@ -225,19 +232,20 @@ class Author {
   // A new index has no failures behind it, and so gets its pod at once.
   Json workers_job() const {
     Json job = object("batch/v1", "Job", name() + "-workers",
-        {{"spec",
-          {{"completionMode", "Indexed"},
-           {"completions", kMostIndexes},
-           {"parallelism", s_.max_nodes},
-           {"backoffLimitPerIndex", 0},
-           {"podReplacementPolicy", "TerminatingOrFailed"},
-           {"successPolicy", {{"rules", Json::array({{{"succeededCount", 1}}})}}},
-           {"template", workers_pod()}}}});
+                      {{"spec",
+                        {{"completionMode", "Indexed"},
+                         {"completions", kMostIndexes},
+                         {"parallelism", s_.max_nodes},
+                         {"backoffLimitPerIndex", 0},
+                         {"podReplacementPolicy", "TerminatingOrFailed"},
+                         {"successPolicy", {{"rules", Json::array({{{"succeededCount", 1}}})}}},
+                         {"template", workers_pod()}}}});
     if (s_.queue.empty()) return job;
     job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = s_.queue;
     job["spec"]["suspend"] = true;
     if (s_.min_nodes < s_.max_nodes)
-      job["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] = std::to_string(s_.min_nodes);
+      job["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] =
+          std::to_string(s_.min_nodes);
     return job;
   }
 
@@ -251,12 +259,13 @@ class Author {
     const Json ends = {
         {"action", "FailJob"},
         {"onExitCodes", {{"operator", "In"}, {"values", {ExitCode::failed, ExitCode::bad_input}}}}};
-    return object("batch/v1", "Job", name(),
-                  {{"spec",
-                    {{"backoffLimit", INT32_MAX},
-                     {"podFailurePolicy", {{"rules", Json::array({ends})}}},
-                     {"ttlSecondsAfterFinished", 3600},
-                     {"template", pod("watcher", container, helper_spec({{"restartPolicy", "Never"}}))}}}});
+    return object(
+        "batch/v1", "Job", name(),
+        {{"spec",
+          {{"backoffLimit", INT32_MAX},
+           {"podFailurePolicy", {{"rules", Json::array({ends})}}},
+           {"ttlSecondsAfterFinished", 3600},
+           {"template", pod("watcher", container, helper_spec({{"restartPolicy", "Never"}}))}}}});
   }
 
   // For the pods beside the workers: they come from the same registries.

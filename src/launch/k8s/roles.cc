@@ -79,9 +79,10 @@ class WorkerPod {
     const bool is_bad_input = code == static_cast<int>(ExitCode::bad_input);
     const int limit = config_.cluster.max_restarts * submission_.max_nodes;
     // One node's bad input may be its own, such as a mount that it lacks.
-    const bool is_final = code != static_cast<int>(ExitCode::unfit) &&
-                          (exits.count > limit ||
-                           (is_bad_input && std::ssize(exits.nodes) >= std::min(2, submission_.max_nodes)));
+    const bool is_final =
+        code != static_cast<int>(ExitCode::unfit) &&
+        (exits.count > limit ||
+         (is_bad_input && std::ssize(exits.nodes) >= std::min(2, submission_.max_nodes)));
     if (is_final && !are_others_training()) return end_run(is_bad_input ? code : 1) ? 0 : code;
     // The next pod may be given this node again.
     pause(signals_, backoff_seconds(exits.on_this_node - 1, kMostPauseSeconds));
@@ -106,12 +107,12 @@ class WorkerPod {
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe");
     const auto output = std::make_shared<const File>("pipe", ends[0]);
     std::optional<File> input(std::in_place, "pipe", ends[1]);
-    Child agent = start_command(Command{own_program(), "train", submission_.file} + submission_.train_options(),
-                                {.errors = &*input});
+    Child agent = start_command(
+        Command{own_program(), "train", submission_.file} + submission_.train_options(),
+        {.errors = &*input});
     input.reset();
-    const BackgroundThread copying([output, log = files_.path(host_name() + ".log")](const std::stop_token&) {
-      copy_output(*output, log);
-    });
+    const BackgroundThread copying([output, log = files_.path(host_name() + ".log")](
+                                       const std::stop_token&) { copy_output(*output, log); });
     while (!agent.status()) {
       if (pause(signals_, 0.01)) continue;
       was_signalled_ = true;
@@ -122,7 +123,8 @@ class WorkerPod {
 
   Exits record_exit(int code) const {
     const Json status = try_read_status(files_.directory());
-    const std::string kind = fmt::format("{} at step {} on ", code, member_or<int64_t>(status, "step", 0));
+    const std::string kind =
+        fmt::format("{} at step {} on ", code, member_or<int64_t>(status, "step", 0));
     const std::string node = environment(kNodeVariable);
     std::ofstream(files_.path(random_hex(4) + ".exit")) << kind << node << "\n";
     Exits exits;

@@ -39,8 +39,7 @@ class Batch {
     const ExitCode result = has_finished_  ? ExitCode::done
                             : is_hopeless_ ? ExitCode::bad_input
                                            : as_exit_code(code);
-    if (!is_extra_ && reason.empty() &&
-        result != ExitCode::done && result != ExitCode::stopped) {
+    if (!is_extra_ && reason.empty() && result != ExitCode::done && result != ExitCode::stopped) {
       set_job_failure(directory_,
                       fmt::format("its job exited {}. {} say why", static_cast<int>(result),
                                   (jobs_folder(directory_) / (id_ + "*.log")).string()));
@@ -78,7 +77,9 @@ class Batch {
         note("warning: the run goes on without extra nodes. {}", error.what());
       }
     }
-    JobRecord{Scheduler::slurm, id_, extra_id_, "", before && before->id == id_ ? before->context : ""}.write(directory_);
+    JobRecord{Scheduler::slurm, id_, extra_id_, "",
+              before && before->id == id_ ? before->context : ""}
+        .write(directory_);
   }
 
   void close_base_job() {
@@ -92,8 +93,9 @@ class Batch {
   }
 
   int watch_tasks() {
-    Command srun = {"srun",     "--no-kill",       "--kill-on-bad-exit=0",
-                    "--wait=0", "--cpu-bind=none", "--open-mode=append", "--export=ALL"};
+    Command srun = {"srun",        "--no-kill",       "--kill-on-bad-exit=0",
+                    "--wait=0",    "--cpu-bind=none", "--open-mode=append",
+                    "--export=ALL"};
     // Each node writes its own, or its output would end with the batch host.
     if (!is_extra_) srun.push_back("--output=" + log_pattern(directory_, "%j-%N.log"));
     if (submission_.cpus) srun.push_back(fmt::format("--cpus-per-task={}", *submission_.cpus));
@@ -136,7 +138,8 @@ class Batch {
     const auto machines = std::ssize(status["machines"]);
     const bool has_lost_nodes = machines < std::min<int64_t>(most_machines_, submission_.min_nodes);
     const bool lacks_store = reason == kStoreIsSilent || reason == kStoreIsFull;
-    is_hopeless_ = !lacks_store && reason != kMachinesAreCutOff && machines == submission_.max_nodes;
+    is_hopeless_ =
+        !lacks_store && reason != kMachinesAreCutOff && machines == submission_.max_nodes;
     if (!lacks_store && !has_lost_nodes && !is_hopeless_) return false;
     if (is_hopeless_) note("error: all nodes are there, and the run cannot train: {}", reason);
     stall_ = reason;
@@ -177,7 +180,7 @@ class Batch {
                 : environment("SLURM_JOB_ID");
   std::string extra_id_;
   Path folder_ = ControlFolder(directory_).path() / ("job-" + random_hex(4));  // of a base job
-  CommandOptions shared_;  // with the tasks
+  CommandOptions shared_;                                                      // with the tasks
 
   bool has_signalled_ = false;
   bool is_out_of_time_ = false;

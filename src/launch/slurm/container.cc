@@ -19,13 +19,16 @@ std::set<Path> folders_of(const RunConfig& config) {
                              config.data.tokenizer};
   for (const Path& cache : {cache_folder(), HubSettings::from_environment().cache}) {
     std::error_code read_only;
-    std::filesystem::create_directories(paths.emplace_back(std::filesystem::absolute(cache)), read_only);
+    std::filesystem::create_directories(paths.emplace_back(std::filesystem::absolute(cache)),
+                                        read_only);
   }
   for (const auto* sources : {&config.data.train, &config.data.eval}) {
-    for (const DataSource& source : *sources) paths.insert(paths.end(), source.paths.begin(), source.paths.end());
+    for (const DataSource& source : *sources)
+      paths.insert(paths.end(), source.paths.begin(), source.paths.end());
   }
   std::set<Path> folders;
-  for (const Path& path : paths) folders.insert(folder_around(std::filesystem::absolute(config.folder / path)));
+  for (const Path& path : paths)
+    folders.insert(folder_around(std::filesystem::absolute(config.folder / path)));
   folders.erase("/");
   return folders;
 }

@@ -36,7 +36,8 @@ class Node {
   ExitCode run() {
     if (folder_.empty()) reject("--role is for the jobs that `grappe submit` makes");
     if (task_ < 0 && is_base_job_gone()) return ExitCode::done;
-    Command train = trainer_program(submission_, config_) + Command{"train", submission_.file} + submission_.train_options();
+    Command train = trainer_program(submission_, config_) + Command{"train", submission_.file} +
+                    submission_.train_options();
     CommandOptions options;
     if (const auto seconds = seconds_until_kill(environment("SLURM_JOB_PARTITION")))
       options.environment[kGraceVariable] = std::to_string(*seconds);

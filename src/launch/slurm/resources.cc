@@ -23,7 +23,8 @@ std::optional<int64_t> number_of(const std::string& key, const std::string& text
   const size_t at = text.find(key);
   int64_t number = 0;
   char equals = 0;
-  if (at == std::string::npos || !(std::istringstream(text.substr(at + key.size())) >> equals >> number))
+  if (at == std::string::npos ||
+      !(std::istringstream(text.substr(at + key.size())) >> equals >> number))
     return std::nullopt;
   return number;
 }
@@ -31,7 +32,8 @@ std::optional<int64_t> number_of(const std::string& key, const std::string& text
 // Of the default one, where none is named.
 std::string partition_settings(std::string name) {
   if (name.empty()) name = environment("SBATCH_PARTITION");
-  const std::string mark = name.empty() ? " Default=YES" : "PartitionName=" + name.substr(0, name.find(',')) + " ";
+  const std::string mark =
+      name.empty() ? " Default=YES" : "PartitionName=" + name.substr(0, name.find(',')) + " ";
   std::istringstream lines(ask({"scontrol", "--oneliner", "show", "partition"}));
   for (std::string line; std::getline(lines, line);) {
     if (line.find(mark) != std::string::npos) return line;
@@ -48,7 +50,8 @@ int64_t gpus_in(std::string resources) {
   int64_t gpus = 0;
   std::istringstream entries(resources);
   for (std::string entry; std::getline(entries, entry, ',');) {
-    if (entry.starts_with("gpu:")) gpus += parse_integer(entry.substr(entry.rfind(':') + 1)).value_or(0);
+    if (entry.starts_with("gpu:"))
+      gpus += parse_integer(entry.substr(entry.rfind(':') + 1)).value_or(0);
   }
   return gpus;
 }
@@ -75,14 +78,16 @@ Share share_of(int gpus, const std::string& partitions) {
     least = {std::min(before.cores, own.cores), std::min(before.megabytes, own.megabytes),
              before.is_whole_node && own.is_whole_node};
   }
-  return least.value_or(Share{int64_t{kUsualCoresPerGpu} * gpus, kUsualMegabytesPerGpu * gpus, false});
+  return least.value_or(
+      Share{int64_t{kUsualCoresPerGpu} * gpus, kUsualMegabytesPerGpu * gpus, false});
 }
 
 }  // namespace
 
 void add_default_resources(Submission& s) {
   const auto is_given = [&](std::string_view option) {
-    return std::ranges::any_of(s.options, [&](const std::string& own) { return own.starts_with(option); });
+    return std::ranges::any_of(s.options,
+                               [&](const std::string& own) { return own.starts_with(option); });
   };
   const bool has_cores = s.cpus || is_given("--cpus-per") || is_given("--exclusive");
   const bool has_memory = !s.memory.empty() || is_given("--mem=") || is_given("--mem-per");
@@ -90,8 +95,10 @@ void add_default_resources(Submission& s) {
     const std::string partition = partition_settings(s.partition);
     const std::string site = partition + ask({"scontrol", "show", "config"});
     std::string names = s.partition;
-    if (names.empty()) names = replaced(partition.substr(0, partition.find(' ')), "PartitionName=", "");
-    const Share share = share_of(*s.gpus, names + (s.extra_partition.empty() ? "" : "," + s.extra_partition));
+    if (names.empty())
+      names = replaced(partition.substr(0, partition.find(' ')), "PartitionName=", "");
+    const Share share =
+        share_of(*s.gpus, names + (s.extra_partition.empty() ? "" : "," + s.extra_partition));
     if (!has_cores && share.is_whole_node) {
       s.options.emplace_back("--exclusive");
     } else if (!has_cores && !number_of("DefCpuPerGPU", site)) {
@@ -105,7 +112,8 @@ void add_default_resources(Submission& s) {
 }
 
 std::optional<int64_t> seconds_until_kill(const std::string& partition) {
-  const std::optional<int64_t> wait_s = number_of("\nKillWait", ask({"scontrol", "show", "config"}));
+  const std::optional<int64_t> wait_s =
+      number_of("\nKillWait", ask({"scontrol", "show", "config"}));
   if (!wait_s) return std::nullopt;
   return *wait_s + number_of(" GraceTime", partition_settings(partition)).value_or(0);
 }
@@ -113,9 +121,11 @@ std::optional<int64_t> seconds_until_kill(const std::string& partition) {
 void warn_of_short_grace(const Submission& submission) {
   const std::optional<int64_t> seconds = seconds_until_kill(submission.partition);
   if (seconds.value_or(INT64_MAX) >= submission.grace_s) return;
-  note("Slurm kills this job {} s after it preempts or cancels it (KillWait and GraceTime), and "
-       "--grace is {}. A step that takes over a third of that is then left unfinished, and the one "
-       "before is saved", *seconds, submission.grace_s);
+  note(
+      "Slurm kills this job {} s after it preempts or cancels it (KillWait and GraceTime), and "
+      "--grace is {}. A step that takes over a third of that is then left unfinished, and the one "
+      "before is saved",
+      *seconds, submission.grace_s);
 }
 
 }  // namespace grappe::slurm

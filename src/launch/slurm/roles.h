@@ -26,8 +26,9 @@ constexpr int kStopped = static_cast<int>(ExitCode::stopped);
 
 inline ExitCode as_exit_code(int code) {
   const bool is_unfit = code == static_cast<int>(ExitCode::unfit);
-  return code == 0 || code == kBadInput || code == kStopped || is_unfit ? static_cast<ExitCode>(code)
-                                                            : ExitCode::failed;
+  return code == 0 || code == kBadInput || code == kStopped || is_unfit
+             ? static_cast<ExitCode>(code)
+             : ExitCode::failed;
 }
 
 // On a job's first node. It starts a task on each, and requeues the job while there is more to do.

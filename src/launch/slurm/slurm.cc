@@ -142,7 +142,8 @@ Command command_for(const Submission& s, Role role) {
 }
 
 Script script(const Submission& s, const RunConfig& config, Role role, const Variables& variables) {
-  if (!s.image.empty() && s.image.find("://") == std::string::npos && !std::filesystem::exists(s.image))
+  if (!s.image.empty() && s.image.find("://") == std::string::npos &&
+      !std::filesystem::exists(s.image))
     reject("--image {} is neither an Apptainer image on this machine nor a URL", s.image);
   const bool is_extra = role == Role::extra_batch;
   // Slurm may send its warning up to a minute early.
@@ -176,7 +177,8 @@ Script script(const Submission& s, const RunConfig& config, Role role, const Var
   options = options + s.options;
   for (const std::string& option : options) text += directive(option);
   text += path_line(s);
-  for (const auto& [name, value] : variables) text += fmt::format("export {}={}\n", name, shell_word(value));
+  for (const auto& [name, value] : variables)
+    text += fmt::format("export {}={}\n", name, shell_word(value));
   text += "exec";
   for (const std::string& word : command_for(s, role)) {
     if (word.find_first_of("\r\n") != std::string::npos)

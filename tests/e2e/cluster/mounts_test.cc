@@ -31,13 +31,16 @@ class Mounts : public Cluster {
     for (const std::string& host : hosts) {
       clients_[host] = std::make_unique<Process>(
           at(""), Words{"mount", host, at("r")},
-          ProcessOptions{.environment = {"LD_PRELOAD=" GRAPPE_BAD_MOUNT, "MOUNT_FAULT=" + at(host).string()},
-                         .program = testbed({})});
+          ProcessOptions{
+              .environment = {"LD_PRELOAD=" GRAPPE_BAD_MOUNT, "MOUNT_FAULT=" + at(host).string()},
+              .program = testbed({})});
       await([&] { return grappe({mount_of(host)}, {.program = {"mountpoint"}}).code == 0; });
     }
   }
 
-  void signal_client(const std::string& host, int signal) { ::kill(clients_.at(host)->pid(), signal); }
+  void signal_client(const std::string& host, int signal) {
+    ::kill(clients_.at(host)->pid(), signal);
+  }
 
   void fill_disk(int64_t but_bytes) const {
     const auto free_bytes = static_cast<int64_t>(std::filesystem::space(at("r")).available);
@@ -56,11 +59,19 @@ class Mounts : public Cluster {
 TEST_F(Mounts, AFullDiskIsNamedAndTrainingGoesOn) {
   Process run(at(""), endless({"checkpoint.every=30", "cluster.timeout_s=3"}, 2), on_slow_disk());
   await([&] { return !events("r", "checkpoint").empty(); });
-  await([&] { return fill_disk(100'000), to_text(status()["outages"]).find("checkpoint") != std::string::npos; }, 100);
+  await(
+      [&] {
+        return fill_disk(100'000),
+               to_text(status()["outages"]).find("checkpoint") != std::string::npos;
+      },
+      100);
   await_training(2);
-  EXPECT_THAT(succeed({"status", "r"}).out, ContainsRegex("saved +step [0-9]+, .* ago\noutage .*No space left"));
+  EXPECT_THAT(succeed({"status", "r"}).out,
+              ContainsRegex("saved +step [0-9]+, .* ago\noutage .*No space left"));
 
-  await([&] { return fill_disk(0), to_text(status()["outages"]).find("logs") != std::string::npos; }, 100);
+  await(
+      [&] { return fill_disk(0), to_text(status()["outages"]).find("logs") != std::string::npos; },
+      100);
   Process stop(at(""), {"stop", "r"});
   stop.await_error("trying again");
   std::filesystem::remove(at("r/filler"));
@@ -89,10 +100,14 @@ TEST_F(Mounts, ACheckpointThatIsOpenNeitherEndsTheRunNorStaysForEver) {
   give_own_mounts({"m1"});
   const Words often = {"checkpoint.every=10", "checkpoint.keep=2"};
   succeed(endless(often + Words{"train.steps=20"}, 1), on("m1"));
-  std::optional<File> reader(std::in_place, mount_of("m1") / "checkpoints/step-00000010/shard-00000.safetensors", File::Mode::read);
+  std::optional<File> reader(std::in_place,
+                             mount_of("m1") / "checkpoints/step-00000010/shard-00000.safetensors",
+                             File::Mode::read);
   Process run(at(""), endless(often, 2), on("m1"));
   await_step("r", 80);
-  const auto kept_open = [&] { return grappe({"r", "-name", ".fuse_hidden*", "-size", "+40k"}, {.program = {"find"}}).out; };
+  const auto kept_open = [&] {
+    return grappe({"r", "-name", ".fuse_hidden*", "-size", "+40k"}, {.program = {"find"}}).out;
+  };
   await([&] { return std::ranges::count(kept_open(), '\n') == 1; }, 50);
   reader.reset();
   await([&] { return grappe({"r", "-name", "*.trash"}, {.program = {"find"}}).out.empty(); }, 50);
@@ -128,18 +143,24 @@ TEST_F(Mounts, TheDoctorSaysHowEachMachineSeesTheDirectory) {
   give_own_mounts({"m1", "m2"});
   start_etcd();
   const auto examine = [&](const Words& second_program) {
-    const Words words = {"doctor", "run.toml", "--json", "--machines", "2", "--store", store, "--set", "run.dir=r"};
+    const Words words = {"doctor",  "run.toml", "--json", "--machines", "2",
+                         "--store", store,      "--set",  "run.dir=r"};
     Process second(at(""), words, {.program = second_program});
     const Json report = Json::parse(grappe(words, on("m1")).out);
     second.wait();
     return to_text(report.at("findings"));
   };
   const std::string findings = examine(on("m2").program);
-  for (const char* finding : {"stays unseen", "lock does not hold", "an open file cannot be removed"})
+  for (const char* finding :
+       {"stays unseen", "lock does not hold", "an open file cannot be removed"})
     EXPECT_THAT(findings, HasSubstr(finding));
   EXPECT_THAT(findings, testing::Not(ContainsRegex("clock differs|is not the folder")));
-  EXPECT_THAT(examine(testbed({"on", "m3", "sh", "-c", R"(mount -t tmpfs own r && exec faketime -m --exclude-monotonic -f +1h "$0" "$@")", GRAPPE_PROGRAM})),
-              ContainsRegex("is not the folder.*clock differs"));
+  EXPECT_THAT(
+      examine(testbed(
+          {"on", "m3", "sh", "-c",
+           R"(mount -t tmpfs own r && exec faketime -m --exclude-monotonic -f +1h "$0" "$@")",
+           GRAPPE_PROGRAM})),
+      ContainsRegex("is not the folder.*clock differs"));
   EXPECT_THAT(entries_of(at("r")), testing::IsEmpty());
 }
 

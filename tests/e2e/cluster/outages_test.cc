@@ -17,7 +17,8 @@ TEST_F(Cluster, MachinesThatCannotReachEachOtherHoldTheStateAndWait) {
   const auto change_routes = [&](const char* verb) {
     for (const int from : {1, 2, 3}) {
       for (const int to : {from % 3 + 1, (from + 1) % 3 + 1})
-        run_on(fmt::format("m{}", from), {"ip", "route", verb, "unreachable", fmt::format("10.77.0.{}", to)});
+        run_on(fmt::format("m{}", from),
+               {"ip", "route", verb, "unreachable", fmt::format("10.77.0.{}", to)});
     }
   };
   change_routes("add");
@@ -29,7 +30,12 @@ TEST_F(Cluster, MachinesThatCannotReachEachOtherHoldTheStateAndWait) {
 
   // And now from the store too, so that all their leases end.
   for (const char* host : {"m1", "m2", "m3"}) set_link(host, false);
-  await([&] { return etcdctl({"get", "--prefix", "/grappe/", "--keys-only"}).out.find("members/") == std::string::npos; }, 200);
+  await(
+      [&] {
+        return etcdctl({"get", "--prefix", "/grappe/", "--keys-only"}).out.find("members/") ==
+               std::string::npos;
+      },
+      200);
   const size_t recoveries = events("r", "recovery").size();
   for (const char* host : {"m1", "m2", "m3"}) set_link(host, true);
   await([&] { return events("r", "recovery").size() > recoveries; });
@@ -68,7 +74,10 @@ TEST_F(Cluster, AFullStoreIsNamedAndASignalStillSaves) {
   for (const char* host : {"m1", "m2", "m3"}) start(host, 1);
   await_training(3);
   const pid_t worker = pid_of(1);
-  await([&] { return etcdctl({"put", "filler", std::string(100'000, 'x')}).err.find("space exceeded") != std::string::npos; });
+  await([&] {
+    return etcdctl({"put", "filler", std::string(100'000, 'x')}).err.find("space exceeded") !=
+           std::string::npos;
+  });
   ::kill(worker, SIGKILL);
   await([&] { return status()["reason"] == "the store is full"; });
   EXPECT_THAT(succeed({"status", "r"}).out, HasSubstr("etcdctl alarm disarm"));
@@ -80,16 +89,24 @@ TEST_F(Cluster, AFullStoreIsNamedAndASignalStillSaves) {
 }
 
 TEST_F(Cluster, TheFirstProcessOfAContainerEndsOnASignalWhileItStarts) {
-  Process outer(at(""), command(1), {.environment = {"GRAPPE_STORE_STARTS=1"},
-                .program = testbed({"on", "m1", "unshare", "--pid", "--fork", "--kill-child", GRAPPE_PROGRAM})});
+  Process outer(at(""), command(1),
+                {.environment = {"GRAPPE_STORE_STARTS=1"},
+                 .program = testbed(
+                     {"on", "m1", "unshare", "--pid", "--fork", "--kill-child", GRAPPE_PROGRAM})});
   // It calls the store once it is well under way.
-  await([&] { return run_on("m1", {"grep", "^Tcp: 1", "/proc/net/snmp"}).find("-1 0 ") == std::string::npos; }, 50);
+  await(
+      [&] {
+        return run_on("m1", {"grep", "^Tcp: 1", "/proc/net/snmp"}).find("-1 0 ") ==
+               std::string::npos;
+      },
+      50);
   ::kill(outer.children().at(0), SIGTERM);
   EXPECT_EQ(outer.wait().code, 128 + SIGTERM);
 }
 
 TEST_F(Cluster, AMachineWithoutItsDeviceIsUnfit) {
-  const Outcome outcome = grappe(command(1) + set({"run.device=cuda"}), {{"CUDA_VISIBLE_DEVICES="}, 0, on("m1").program});
+  const Outcome outcome = grappe(command(1) + set({"run.device=cuda"}),
+                                 {{"CUDA_VISIBLE_DEVICES="}, 0, on("m1").program});
   EXPECT_EQ(outcome.code, 69);
   EXPECT_THAT(outcome.err, HasSubstr("the device is \"cuda\", but"));
 }
@@ -100,8 +117,10 @@ TEST_F(Cluster, APrivateRunStaysPrivateAndLocksNobodyOut) {
   write_file_atomically(at("a.txt"), std::string(2000, 'a'));
   const auto as_user = [&](int user, const Words& program) {
     const std::string id = std::to_string(user);
-    return ProcessOptions{.program = testbed({"on", "m1", "setpriv", "--reuid", id, "--regid", id, "--clear-groups",
-                                              "--pdeathsig", "KILL", "env", "GRAPPE_CACHE=", "HOME=/nowhere"}) + program};
+    return ProcessOptions{
+        .program = testbed({"on", "m1", "setpriv", "--reuid", id, "--regid", id, "--clear-groups",
+                            "--pdeathsig", "KILL", "env", "GRAPPE_CACHE=", "HOME=/nowhere"}) +
+                   program};
   };
   settings = {"data.train=a.txt", "data.eval=[]", "model.config.vocab_size=300"};
   start_etcd();
@@ -109,14 +128,18 @@ TEST_F(Cluster, APrivateRunStaysPrivateAndLocksNobodyOut) {
   await_training(1);
   succeed(command(1) + set({"run.dir=other", "train.steps=1"}), as_user(1002, {at("grappe")}));
   const auto ids_that_can_be_read_by = [&](int user) {
-    return grappe({".", "-name", "*.ids", "-user", "1001", "-readable"}, as_user(user, {"find"})).out;
+    return grappe({".", "-name", "*.ids", "-user", "1001", "-readable"}, as_user(user, {"find"}))
+        .out;
   };
   EXPECT_NE(ids_that_can_be_read_by(1001), "");
   EXPECT_EQ(ids_that_can_be_read_by(1002), "");
 
   const std::string url = status()["machines"][0]["page"];
   const auto answer_to = [&](int user) {
-    return succeed({"-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", url + "run.json"}, as_user(user, {"curl"})).out;
+    return succeed(
+               {"-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", url + "run.json"},
+               as_user(user, {"curl"}))
+        .out;
   };
   EXPECT_EQ(answer_to(1002), "200");
   std::filesystem::permissions(at("r"), std::filesystem::perms::owner_all);

@@ -46,8 +46,9 @@ Words as_in_pod(const Json& pod, const Json& command) {
                  "PATH=/mnt/bin",
                  "LD_PRELOAD=/mnt/bin/libslow_disk.so"};
   for (const Json& variable : member(spec.at("containers").at(0), "env"))
-    words.push_back(variable.at("name").get<std::string>() + "=" +
-                    expanded(variable.value("value", spec.at("nodeName"))));  // the one field that is used
+    words.push_back(
+        variable.at("name").get<std::string>() + "=" +
+        expanded(variable.value("value", spec.at("nodeName"))));  // the one field that is used
   for (const Json& word : command) words.push_back(expanded(word));
   return words;
 }

@@ -116,7 +116,8 @@ TEST_F(Kubernetes, ScheduledPodsTrainToTheEndWithinTheQuotaAndResize) {
   turn_until([&] { return conditions().find(R"("type":"Complete")") != std::string::npos; });
   EXPECT_THAT(kubelet.exit_codes, testing::IsSupersetOf({75, 0}));
   EXPECT_EQ(status()["state"], "finished");
-  EXPECT_THAT(succeed({"-r", "done: step 900", "r/jobs"}, {.program = {"grep"}}).out, HasSubstr("-workers-"));
+  EXPECT_THAT(succeed({"-r", "done: step 900", "r/jobs"}, {.program = {"grep"}}).out,
+              HasSubstr("-workers-"));
   for (const Json& event : events("r", "resize")) EXPECT_EQ(event.at("steps_lost"), 0);
   expect_undisturbed();
 }
@@ -132,8 +133,10 @@ spec:
 )");
   kubectl({"label", "node", "m2", "m3", "pool=gpu"});
   const Words one = {"--nodes", "1", "--store", "etcd://elsewhere", "--pod-patch"};
-  expect_refusal(submit("r", one + Words{"site.yaml", "--memory", "much"}), "quantities must match", at_desk());
-  expect_refusal(submit("r", one + Words{"run.toml"}), "--pod-patch run.toml does not apply", at_desk());
+  expect_refusal(submit("r", one + Words{"site.yaml", "--memory", "much"}), "quantities must match",
+                 at_desk());
+  expect_refusal(submit("r", one + Words{"run.toml"}), "--pod-patch run.toml does not apply",
+                 at_desk());
   EXPECT_FALSE(std::filesystem::exists(at("r")));
   succeed(submit("r", one + Words{"site.yaml"}), at_desk());
   EXPECT_EQ(job()["spec"]["template"]["spec"]["imagePullSecrets"][0]["name"], "registry");
@@ -143,13 +146,20 @@ spec:
     std::vector<Json> pods;
     await([&] { return !(pods = placed_trainers()).empty(); }, 300);
     EXPECT_THAT(pods[0]["spec"]["nodeName"], testing::AnyOf("m2", "m3"));
-    EXPECT_THAT(to_text(pods[0]["spec"]["containers"][0]["env"]), testing::ContainsRegex("HF_TOKEN.*GRAPPE_HEARTBEAT"));
+    EXPECT_THAT(to_text(pods[0]["spec"]["containers"][0]["env"]),
+                testing::ContainsRegex("HF_TOKEN.*GRAPPE_HEARTBEAT"));
     if (code != 0) kubelet.report_exit(pods[0], code);
     // No kubelet confirms this, as on a dead node.
     if (code == 0) kubectl({"delete", "pod", pods[0]["metadata"]["name"], "--wait=false"});
   }
   await([&] { return !placed_trainers().empty(); }, 300);
-  await([&] { return kubectl({"get", "pods", "--field-selector=status.phase=Failed", "-ojsonpath={..finalizers}"}).empty(); }, 300);
+  await(
+      [&] {
+        return kubectl({"get", "pods", "--field-selector=status.phase=Failed",
+                        "-ojsonpath={..finalizers}"})
+            .empty();
+      },
+      300);
 }
 
 TEST_F(Kubernetes, BadInputFailsTheJobOnlyIfASecondNodeAgrees) {
@@ -162,8 +172,10 @@ TEST_F(Kubernetes, BadInputFailsTheJobOnlyIfASecondNodeAgrees) {
 
 TEST_F(Kubernetes, OddNamesStayTextAndAQueuedRunIsResizedWithinItsPods) {
   const std::string run = "it's \"$(HOME)\"\n$$";
-  succeed(submit(to_text(run), {"--nodes", "1", "--queue", "q"}, {"train.steps=1000000"}), at_desk());
-  kubectl({"patch", "job", job(1)["metadata"]["name"], "-p", R"({"spec": {"suspend": false}})"});  // as Kueue admits it
+  succeed(submit(to_text(run), {"--nodes", "1", "--queue", "q"}, {"train.steps=1000000"}),
+          at_desk());
+  kubectl({"patch", "job", job(1)["metadata"]["name"], "-p",
+           R"({"spec": {"suspend": false}})"});  // as Kueue admits it
   turn_until([&] { return !lines(run + "/metrics.jsonl").empty(); });
   expect_refusal({"resize", run, "2"}, "its machines can run 1 worker", at_desk());
   EXPECT_EQ(job(1)["spec"]["parallelism"], 1);

@@ -121,8 +121,7 @@ TEST_F(Slurm, NodesWaitForAnEtcdThatIsSlowToStart) {
                                   at_login({path, GRAPPE_PROGRAM}))
                               .out;
   await_empty_queue();
-  EXPECT_THAT(description_of(job),
-              testing::ContainsRegex("JobState=COMPLETED .* Restarts=0 "));
+  EXPECT_THAT(description_of(job), testing::ContainsRegex("JobState=COMPLETED .* Restarts=0 "));
 }
 
 // m2 also has a member of the job's etcd.
@@ -231,8 +230,9 @@ TEST_F(Slurm, OddNamesStayTextAndBadInputIsNotRetried) {
 
   // Only a node finds that these tokens do not match the checkpoint.
   const std::string mismatch = submit(to_text(run), {"--nodes", "2"}, {"data.train=eval.npy"});
-  const std::string too_few =
-      submit("r", {"--nodes", "2"}, {"model.config.vocab_size=16000000", "model.config.hidden_size=49152", "cluster.timeout_s=1"});
+  const std::string too_few = submit("r", {"--nodes", "2"},
+                                     {"model.config.vocab_size=16000000",
+                                      "model.config.hidden_size=49152", "cluster.timeout_s=1"});
   await_empty_queue();
   EXPECT_THAT(succeed({"status", run}, at_login()).out,
               testing::ContainsRegex("failed: its job exited 2.*jobs/" + mismatch));
@@ -246,20 +246,23 @@ TEST_F(Slurm, EachGpuGetsItsShareOfANode) {
   const Words held = {"--nodes", "1", "--option=--hold", "--gpus"};
   EXPECT_THAT(description_of(submit("one", held + Words{"1"})),
               testing::ContainsRegex("MinMemoryNode=1800M .*OverSubscribe=OK"));
-  EXPECT_THAT(succeed(Words{"submit", "slurm", "run.toml", "--print"} + held + Words{"1"}, at_login()).out,
-              HasSubstr("--cpus-per-task=1\n"));
+  EXPECT_THAT(
+      succeed(Words{"submit", "slurm", "run.toml", "--print"} + held + Words{"1"}, at_login()).out,
+      HasSubstr("--cpus-per-task=1\n"));
   EXPECT_THAT(description_of(submit("all", held + Words{"2"})),
               testing::ContainsRegex("MinMemoryNode=0 .*OverSubscribe=NO"));
 }
 
 TEST_F(Slurm, FlagsBeatTheEnvironmentAndAJobNeedsNoneOfIt) {
-  const Outcome outcome = succeed(
-      Words{"submit", "slurm", "run.toml", "--nodes", "1:2", "--partition", "guaranteed", "--option=--export=NONE"} +
-          set({"run.dir=r", "cluster.min_workers=2", "train.steps=3"}),
-      at_login({"SBATCH_PARTITION=scavenge", "SBATCH_JOB_NAME=other", GRAPPE_PROGRAM}));
+  const Outcome outcome =
+      succeed(Words{"submit", "slurm", "run.toml", "--nodes", "1:2", "--partition", "guaranteed",
+                    "--option=--export=NONE"} +
+                  set({"run.dir=r", "cluster.min_workers=2", "train.steps=3"}),
+              at_login({"SBATCH_PARTITION=scavenge", "SBATCH_JOB_NAME=other", GRAPPE_PROGRAM}));
   EXPECT_THAT(outcome.err, HasSubstr("Slurm kills this job 20 s after"));
   await_empty_queue();
-  EXPECT_THAT(description_of(outcome.out), testing::ContainsRegex("JobName=r[.].*JobState=COMPLETED .*Partition=guaranteed"));
+  EXPECT_THAT(description_of(outcome.out),
+              testing::ContainsRegex("JobName=r[.].*JobState=COMPLETED .*Partition=guaranteed"));
   EXPECT_EQ(lines("r/metrics.jsonl").at(2).at("workers"), 2);
 }
 
@@ -273,7 +276,8 @@ for word; do shift; [ "$word" = --clusters=far ] || set -- "$@" "$word"; done
 PATH=${PATH#*:} exec "${0##*/}" "$@")");
   }
   const ProcessOptions federated = at_login({path, GRAPPE_PROGRAM});
-  succeed({"submit", "slurm", "run.toml", "--nodes", "1", "--option=--hold", "--set", "run.dir=r"}, federated);
+  succeed({"submit", "slurm", "run.toml", "--nodes", "1", "--option=--hold", "--set", "run.dir=r"},
+          federated);
   EXPECT_THAT(succeed({"status", "r"}, federated).out, HasSubstr("queued"));
   succeed({"stop", "r"}, federated);
   await_empty_queue();
@@ -281,15 +285,23 @@ PATH=${PATH#*:} exec "${0##*/}" "$@")");
 
 TEST_F(Slurm, TheTrainerRunsInAContainer) {
   // An image of empty folders, which takes this machine's libraries.
-  for (const char* folder : {"usr", "etc", "opt/grappe", "proc", "sys", "dev", "tmp"}) make_folders(at("image") / folder);
-  for (const std::string name : {"bin", "lib", "lib64"}) std::filesystem::create_symlink("usr/" + name, at("image/" + name));
-  write_file_atomically(at("image/opt/grappe/grappe"), "#!/bin/sh\necho in a container >&2\nexec /opt/grappe/real \"$@\"\n");
+  for (const char* folder : {"usr", "etc", "opt/grappe", "proc", "sys", "dev", "tmp"})
+    make_folders(at("image") / folder);
+  for (const std::string name : {"bin", "lib", "lib64"})
+    std::filesystem::create_symlink("usr/" + name, at("image/" + name));
+  write_file_atomically(at("image/opt/grappe/grappe"),
+                        "#!/bin/sh\necho in a container >&2\nexec /opt/grappe/real \"$@\"\n");
   std::filesystem::permissions(at("image/opt/grappe/grappe"), std::filesystem::perms::owner_all);
   std::filesystem::copy(GRAPPE_PROGRAM, at("image/opt/grappe/real"));
-  const std::string job = succeed(Words{"submit", "slurm", "run.toml", "--nodes", "2", "--image", "image"} + set({"run.dir=r", "train.steps=1000000"}),
-      at_login({"APPTAINER_BIND=/usr,/etc/alternatives", "APPTAINER_NO_PRIVS=1", "APPTAINERENV_PREPEND_PATH=/opt/grappe", GRAPPE_PROGRAM})).out;
+  const std::string job =
+      succeed(Words{"submit", "slurm", "run.toml", "--nodes", "2", "--image", "image"} +
+                  set({"run.dir=r", "train.steps=1000000"}),
+              at_login({"APPTAINER_BIND=/usr,/etc/alternatives", "APPTAINER_NO_PRIVS=1",
+                        "APPTAINERENV_PREPEND_PATH=/opt/grappe", GRAPPE_PROGRAM}))
+          .out;
   await_training(2);
-  EXPECT_THAT(read_file(at("r/jobs/" + job.substr(0, job.find('\n')) + "-m1.log"), kMaxJsonBytes), HasSubstr("in a container"));
+  EXPECT_THAT(read_file(at("r/jobs/" + job.substr(0, job.find('\n')) + "-m1.log"), kMaxJsonBytes),
+              HasSubstr("in a container"));
   slurm({"scancel", job.substr(0, job.find('\n'))});
   await_empty_queue();
   EXPECT_EQ(events("r", "stop").at(0).at("step"), step());
@@ -299,23 +311,34 @@ TEST_F(Slurm, TheWeightsAreFetchedBeforeTheJobIsQueued) {
   succeed(train("base"));
   succeed({"export", "base", "model"});
   httplib::Server hub;
-  hub.Get("/org/model/resolve/[^/]+/(.*)", [&](const httplib::Request& request, httplib::Response& response) {
-    const Path file = at("model") / request.matches[1].str();
-    response.status = std::filesystem::exists(file) ? 200 : 404;
-    response.set_header("X-Repo-Commit", std::string(40, 'c'));
-    response.set_header("ETag", file.filename());
-    if (response.status == 200) response.set_content(read_file(file, kMaxJsonBytes), "application/octet-stream");
-  });
+  hub.Get("/org/model/resolve/[^/]+/(.*)",
+          [&](const httplib::Request& request, httplib::Response& response) {
+            const Path file = at("model") / request.matches[1].str();
+            response.status = std::filesystem::exists(file) ? 200 : 404;
+            response.set_header("X-Repo-Commit", std::string(40, 'c'));
+            response.set_header("ETag", file.filename());
+            if (response.status == 200)
+              response.set_content(read_file(file, kMaxJsonBytes), "application/octet-stream");
+          });
   // Only this process's own network has the hub.
   const int port = hub.bind_to_any_port("127.0.0.1");
   const std::jthread serving([&] { hub.listen_after_bind(); });
   await([&] { return hub.is_running(); });
-  const std::string path = put_script("sbatch", fmt::format("PATH=${{PATH#*:}} exec {} on store sbatch \"$@\"\n", join(testbed({}), " ")));
+  const std::string path = put_script(
+      "sbatch",
+      fmt::format("PATH=${{PATH#*:}} exec {} on store sbatch \"$@\"\n", join(testbed({}), " ")));
   put_script("scontrol", "");
   ProcessOptions options = at_login();
-  options.program = {"env", path, "HF_HUB_OFFLINE=0", "HF_HUB_CACHE=" + at("hf").string(), "no_proxy=*",
-                     fmt::format("HF_ENDPOINT=http://127.0.0.1:{}", port), GRAPPE_PROGRAM};
-  succeed(Words{"submit", "slurm", "run.toml", "--nodes", "1"} + set({"run.dir=r", "model.from=org/model"}), options);
+  options.program = {"env",
+                     path,
+                     "HF_HUB_OFFLINE=0",
+                     "HF_HUB_CACHE=" + at("hf").string(),
+                     "no_proxy=*",
+                     fmt::format("HF_ENDPOINT=http://127.0.0.1:{}", port),
+                     GRAPPE_PROGRAM};
+  succeed(Words{"submit", "slurm", "run.toml", "--nodes", "1"} +
+              set({"run.dir=r", "model.from=org/model"}),
+          options);
   hub.stop();
   await_empty_queue();
   EXPECT_EQ(losses("r").size(), 12);

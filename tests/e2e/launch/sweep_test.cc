@@ -101,11 +101,11 @@ TEST_F(Project, ScriptsAndManifestsAllowTimeToSave) {
                "--extra-qos", "low", "--grace", "77", "--print"},
               {.environment = {"PATH=/nowhere"}})
           .out;
-  EXPECT_THAT(
-      script,
-      ContainsRegex(
-          "\n#SBATCH --nodes=2\n.*--signal=USR1@77\n.*--gpus-per-node=8\n#SBATCH --cpus-per-task=32\n"
-          "#SBATCH --mem=262144M\n#SBATCH --qos=high\n.*exec .*--nodes=1\n.*--array=1-3\n.*--qos=low\n"));
+  EXPECT_THAT(script,
+              ContainsRegex("\n#SBATCH --nodes=2\n.*--signal=USR1@77\n.*--gpus-per-node=8\n#SBATCH "
+                            "--cpus-per-task=32\n"
+                            "#SBATCH --mem=262144M\n#SBATCH --qos=high\n.*exec "
+                            ".*--nodes=1\n.*--array=1-3\n.*--qos=low\n"));
   const Words k8s = {"submit", "k8s", "run.toml", "--nodes", "2:5", "--image", "i", "--print"};
   const Json job =
       Json::parse(succeed(k8s + Words{"--volume", "v:/data", "--queue", "q", "--grace", "77"}).out)
@@ -123,8 +123,11 @@ TEST_F(Project, ScriptsAndManifestsAllowTimeToSave) {
                  "2 nodes with --memory 1G cannot hold the run");
   EXPECT_THAT(succeed(slurm).out, ContainsRegex("--mem=0\n#SBATCH --exclusive\n"));
 
-  write_file_atomically(at("auto.toml"), "data.train = ['train.npy']\nmodel.config.hidden_size = 64\n");
-  EXPECT_THAT(succeed({"submit", "k8s", "auto.toml", "--nodes", "3", "--gpus", "2", "--image", "i", "--volume", "v", "--print"}).out,
+  write_file_atomically(at("auto.toml"),
+                        "data.train = ['train.npy']\nmodel.config.hidden_size = 64\n");
+  EXPECT_THAT(succeed({"submit", "k8s", "auto.toml", "--nodes", "3", "--gpus", "2", "--image", "i",
+                       "--volume", "v", "--print"})
+                  .out,
               ContainsRegex("--set=run.device=cuda\",[^,]*--set=cluster.min_workers=6"));
   expect_refusal(k8s + Words{"--volume", "v", "--set", "run.dir=/elsewhere"},
                  "would be lost with its pod");

@@ -20,7 +20,9 @@ bool has_fault(const char* extension) {
 template <class Result, class... Arguments>
 Result change(const char* name, bool takes_space, Arguments... arguments) {
   if (has_fault(".slow")) ::usleep(50'000);
-  const int error = has_fault(".read-only") ? EROFS : takes_space && has_fault(".full") ? ENOSPC : 0;
+  const int error = has_fault(".read-only")             ? EROFS
+                    : takes_space && has_fault(".full") ? ENOSPC
+                                                        : 0;
   if (error == 0)
     return reinterpret_cast<Result (*)(Arguments...)>(::dlsym(RTLD_NEXT, name))(arguments...);
   errno = error;
@@ -34,9 +36,13 @@ extern "C" ssize_t pwrite64(int descriptor, const void* bytes, size_t size, off6
   return change<ssize_t>("pwrite64", true, descriptor, bytes, size, offset);
 }
 
-extern "C" int mkdir(const char* path, mode_t mode) noexcept { return change<int>("mkdir", true, path, mode); }
+extern "C" int mkdir(const char* path, mode_t mode) noexcept {
+  return change<int>("mkdir", true, path, mode);
+}
 
-extern "C" int rename(const char* from, const char* to) noexcept { return change<int>("rename", false, from, to); }
+extern "C" int rename(const char* from, const char* to) noexcept {
+  return change<int>("rename", false, from, to);
+}
 
 extern "C" int unlink(const char* path) noexcept { return change<int>("unlink", false, path); }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
