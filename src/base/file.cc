@@ -310,8 +310,12 @@ void make_private_folder(const Path& path) {
   make_folders(std::filesystem::absolute(path).parent_path());
   struct stat status {};
   if ((::mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
-      ::stat(path.c_str(), &status) != 0)
+      ::lstat(path.c_str(), &status) != 0)
     raise_file_error("create the folder", path);
+  // Whoever owns a link can point it elsewhere later.
+  if (S_ISLNK(status.st_mode) &&
+      (status.st_uid != ::geteuid() || ::stat(path.c_str(), &status) != 0))
+    reject("{} is a link that is another user's, or leads nowhere", path.string());
   if (status.st_uid != ::geteuid() && status.st_uid != owner_of_new_files(path))
     reject("{} belongs to the user with the id {}", path.string(), status.st_uid);
   if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0 && ::chmod(path.c_str(), S_IRWXU) != 0)

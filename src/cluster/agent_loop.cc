@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <csignal>
+#include <thread>
 
 #include "base/console.h"
 #include "base/text.h"
@@ -45,6 +46,7 @@ class AgentLoop {
     try {
       while (!agent_.outcome()) turn();
     } catch (const std::exception& error) {
+      if (!has_quit_) park_workers();
       const std::string saving = has_quit_ ? "" : save_last().message;
       if (!saving.empty()) note("warning: {}", saving);
       if (rules_.is_alone) record_end({ExitCode::failed, error.what()});
@@ -79,6 +81,16 @@ class AgentLoop {
       files_.stand_down();
     } else if (since_duties_.seconds() > 0.5e-3 * kTickMilliseconds) {
       do_duties();
+    }
+  }
+
+  // Running workers would also write over the snapshots that a last save reads.
+  void park_workers() {
+    constexpr double kPauseSeconds = 0.02;
+    parts_.crew.park();
+    while (!agent_.self().pids.empty()) {
+      std::this_thread::sleep_for(std::chrono::duration<double>(kPauseSeconds));
+      parts_.crew.attend(agent_, kPauseSeconds);
     }
   }
 
@@ -218,10 +230,10 @@ class AgentLoop {
 
   LastSave::Result save_last() {
     if (agent_.newest_held_step() <= saved_step()) return {};
-    if (agent_.goes_on_without()) return {LastSave::Result::Kind::in_use};
-    return LastSave(run_, parts_.office, parts_.vault, parts_.peers)
-        .run(agent_.self(), agent_.lineage(), saved_step(), parts_.crew.peers(),
-             directory_problem());
+    // Without the store, what it knows of the others may be out of date.
+    if (agent_.goes_on_without() && parts_.store.problem().empty())
+      return {LastSave::Result::Kind::in_use};
+    return last_save_.run(agent_.self(), agent_.lineage(), saved_step(), parts_.crew.peers());
   }
 
   // For a machine that leaves before the run has ended. "Stopped" always means saved.
@@ -283,6 +295,7 @@ class AgentLoop {
   LeaderFiles files_;
   LeaderProbe probe_;
   Agent agent_;
+  LastSave last_save_{run_, parts_.office, parts_.vault, parts_.peers, parts_.storage};
   Heartbeat heartbeat_;
   OutageLog own_outages_;
   OutageLog run_outages_;  // while it leads

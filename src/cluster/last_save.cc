@@ -1,5 +1,7 @@
 #include "cluster/last_save.h"
 
+#include <sys/stat.h>
+
 #include <random>
 #include <thread>
 
@@ -9,6 +11,34 @@
 #include "train/checkpoint_saver.h"
 
 namespace grappe {
+namespace {
+
+dev_t mount_of(const Path& path) {
+  struct stat status {};
+  for (Path folder = std::filesystem::absolute(path);
+       ::stat(folder.c_str(), &status) != 0 && folder.has_relative_path();)
+    folder = folder.parent_path();
+  return status.st_dev;
+}
+
+bool shares_mount_with_cache(const RunDirectory& directory) {
+  try {
+    return mount_of(cache_folder()) == mount_of(directory.path());
+  } catch (const InputError&) {
+    return false;  // there is no cache folder
+  }
+}
+
+}  // namespace
+
+LastSave::LastSave(const TrainingRun& run, RunOffice& office, Vault& vault, PeerClient& peers,
+                   const StorageWatch& storage)
+    : run_(run),
+      office_(office),
+      vault_(vault),
+      peers_(peers),
+      storage_(storage),
+      is_cache_on_same_mount_(shares_mount_with_cache(run.directory)) {}
 
 LastSave::Survey LastSave::survey(const std::set<std::string>& addresses,
                                   const std::string& own_address) {
@@ -41,14 +71,13 @@ LastSave::Survey LastSave::await_turn(const std::set<std::string>& addresses,
 }
 
 LastSave::Result LastSave::run(const Member& self, Directive lineage, int64_t saved_step,
-                               std::set<std::string> addresses,
-                               const std::string& directory_problem) {
+                               std::set<std::string> addresses) {
   addresses.erase(self.address);
   const Survey found = await_turn(addresses, self.address);
   Members holders;
   for (const Member& holder : found.holders) holders.push_back(&holder);
 
-  std::string refusal = directory_problem;
+  std::string refusal = storage_.problems()[Outage::directory];
   const auto in_directory = [&](const std::function<void(const RunDirectory&)>& work) {
     try {
       if (refusal.empty()) work(run_.directory);
@@ -66,7 +95,10 @@ LastSave::Result LastSave::run(const Member& self, Directive lineage, int64_t sa
     saved_step = std::max(saved_step, directory.checkpoints().newest_step());
   });
   // Workers that are not this machine's may be training, and must keep the directory.
-  if (!roster.plan.empty() && roster.seat_of(self.id) == nullptr) return {Result::Kind::in_use};
+  if (!roster.plan.empty() && roster.seat_of(self.id) == nullptr) {
+    if (peers_.answers(roster.seats[0].address)) return {Result::Kind::in_use};
+    refusal = "machines that do not answer may still be using the run directory";
+  }
   if (roster.directive.last_loaded > lineage.last_loaded) lineage = roster.directive;
 
   const std::vector<CopySet> sets = whole_sets(holders, lineage);
@@ -102,8 +134,10 @@ void LastSave::write(const RunDirectory& directory, int64_t generation, const Di
 
 LastSave::Result LastSave::write_elsewhere(const Directive& lineage, const CopySet& set,
                                            const Members& holders, const std::string& refusal) {
-  const std::array<std::function<Path()>, 2> parents = {
-      cache_folder, [] { return std::filesystem::temp_directory_path(); }};
+  std::vector<std::function<Path()>> parents = {
+      [] { return std::filesystem::temp_directory_path(); }};
+  if (!is_cache_on_same_mount_ || !storage_.hang_detector()())
+    parents.insert(parents.begin(), cache_folder);
   for (const auto& parent : parents) {
     try {
       const RunDirectory other(private_folder(parent(), "grappe-rescued") /

@@ -5,6 +5,7 @@
 #include "cluster/peers/peer_client.h"
 #include "cluster/peers/vault.h"
 #include "cluster/run_office.h"
+#include "cluster/storage_watch.h"
 
 namespace grappe {
 
@@ -24,13 +25,13 @@ class LastSave {
     std::string message{};
   };
 
-  LastSave(const TrainingRun& run, RunOffice& office, Vault& vault, PeerClient& peers)
-      : run_(run), office_(office), vault_(vault), peers_(peers) {}
+  // While the run directory is sound.
+  LastSave(const TrainingRun& run, RunOffice& office, Vault& vault, PeerClient& peers,
+           const StorageWatch& storage);
 
-  // `addresses` are those of the machines that may hold parts. `directory_problem` keeps it from
-  // touching a mount that may hang.
+  // `addresses` are those of the machines that may hold parts.
   Result run(const Member& self, Directive lineage, int64_t saved_step,
-             std::set<std::string> addresses, const std::string& directory_problem);
+             std::set<std::string> addresses);
 
  private:
   struct Survey {
@@ -50,6 +51,8 @@ class LastSave {
   RunOffice& office_;
   Vault& vault_;
   PeerClient& peers_;
+  const StorageWatch& storage_;
+  bool is_cache_on_same_mount_;
 };
 
 }  // namespace grappe

@@ -120,10 +120,12 @@ void RunOffice::announce(const Roster& roster) {
         "warning: parallel.sync_every is above 1 with one replica: it saves no traffic, and its "
         "outer steps still change the result");
   }
-  if (layout.workers() > 1 && !plan.takes_snapshots)
+  if (layout.workers() > 1 ? !plan.takes_snapshots : !plan.has_room_for_copy) {
     note(
-        "warning: there is no memory for snapshots, so a failure may cost the steps since the last "
-        "checkpoint");
+        "warning: there is no memory for {}, so a failure may cost the steps since the last "
+        "checkpoint",
+        plan.has_room_for_copy ? "snapshots" : "a copy of the state");
+  }
   const auto reached = member_or<int64_t>(last_metrics(run_.directory.metrics_file()), "step", 0);
   log_->add_event("start", {{"step", roster.step},
                             {"steps_lost", std::max<int64_t>(0, reached - roster.step)},

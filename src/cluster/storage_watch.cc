@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/console.h"
+#include "cluster/agent/patience.h"
 
 namespace grappe {
 
@@ -27,6 +28,9 @@ class StorageWatch::Prober {
   Problems problems() const {
     const std::scoped_lock lock(mutex_);
     Problems all = problems_;
+    if (reports_ >= kReportsOfABadFile &&
+        since_report_.seconds() < 2 * patience::kOwnStorage * timeout_s_)
+      all.emplace(Outage::data, reported_reason_);
     if (under_way_ && since_begun_.seconds() > timeout_s_) {
       const Path& path = under_way_ == Outage::data ? file_ : directory_.path();
       all[*under_way_] = path.string() + " does not answer";
@@ -41,12 +45,19 @@ class StorageWatch::Prober {
 
   int64_t holder() const { return holder_; }
 
-  void watch_file(const Path& path) {
+  void watch_file(const Path& path, const std::string& reason) {
     const std::scoped_lock lock(mutex_);
+    const double quiet_s = std::exchange(since_report_, {}).seconds();
+    if (quiet_s > patience::kLostState * timeout_s_) reports_ = 0;
+    ++reports_;
+    reported_reason_ = reason;
     file_ = path;
   }
 
  private:
+  // Its first byte may be sound, and another not.
+  static constexpr int kReportsOfABadFile = 5;
+
   void probe(Outage outage, const std::function<void()>& touch) {
     std::unique_lock lock(mutex_);
     under_way_ = outage;
@@ -87,6 +98,9 @@ class StorageWatch::Prober {
   mutable std::mutex mutex_;  // guards the rest
   Problems problems_;
   Path file_;
+  int reports_ = 0;  // in quick succession
+  std::string reported_reason_;
+  Stopwatch since_report_;
   std::optional<Outage> under_way_;
   Stopwatch since_begun_;
 };
@@ -99,7 +113,9 @@ Problems StorageWatch::problems() const { return prober_->problems(); }
 
 int64_t StorageWatch::fence_holder() const { return prober_->holder(); }
 
-void StorageWatch::watch_file(const Path& path) { prober_->watch_file(path); }
+void StorageWatch::watch_file(const Path& path, const std::string& reason) {
+  prober_->watch_file(path, reason);
+}
 
 std::function<bool()> StorageWatch::hang_detector() const {
   return [prober = prober_] { return prober->hangs(); };

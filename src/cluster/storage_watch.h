@@ -18,8 +18,9 @@ class StorageWatch {
   Problems problems() const;
   // The generation that held the directory at the last look.
   int64_t fence_holder() const;
-  // A worker could not read it. It is a problem until this can.
-  void watch_file(const Path& path);
+  // A worker could not read it. It is a problem until this can, and for a while if that happens
+  // again and again.
+  void watch_file(const Path& path, const std::string& reason);
   // From any thread, also after this is gone: whether the mount does not answer.
   std::function<bool()> hang_detector() const;
 

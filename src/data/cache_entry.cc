@@ -36,6 +36,7 @@ std::pair<CachedIds, Json> read_record(const Path& path) {
 
 std::optional<CachedIds> read_cache_entry(const Path& entry) {
   try {
+    if (!is_there(with_extension(entry, ".json"))) return std::nullopt;
     const auto [ids, record] = read_record(with_extension(entry, ".json"));
     const File file(ids.path, File::Mode::read);
     const bool is_unchanged = file.stamp() == FileStamp{ids.bytes, record.at("modified_ns")};
@@ -67,6 +68,7 @@ void CacheEntryWriter::take_over_progress() {
     append(bytes);
   });
   if (hasher_.digest() != earlier.checksum) fail("{} is damaged", earlier.path.string());
+  copied_ = {earlier.path, std::filesystem::file_size(earlier.path)};
   ids_ = earlier;
   bookmark_ = {record.at("file"), record.at("passed")};
 }
@@ -96,15 +98,11 @@ void CacheEntryWriter::save_progress() {
   write_record(with_extension(entry_, ".progress"), ids_,
                {{"file", bookmark_.file}, {"passed", bookmark_.records}});
   since_progress_ = {};
-}
-
-// Any other writer will meet the same bad input.
-void CacheEntryWriter::leave_progress() {
-  save_progress();
-  std::error_code ignored;
-  for (const Path& other : partial_files(with_extension(entry_, ".ids"))) {
-    if (other != file_.path()) std::filesystem::remove(other, ignored);
-  }
+  // One that has not grown meanwhile is of a writer that has ended.
+  std::error_code gone;
+  if (const auto source = std::exchange(copied_, {});
+      source && std::filesystem::file_size(source->first, gone) == source->second)
+    std::filesystem::remove(source->first, gone);
 }
 
 CachedIds CacheEntryWriter::finish() {

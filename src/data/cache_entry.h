@@ -31,14 +31,13 @@ class CacheEntryWriter {
   int64_t size() const { return ids_.bytes / ids_.width; }
 
   void add(const EncodedPart& part);
-  // For a writer that cannot go on.
-  void leave_progress();
+  // It does so itself every few seconds.
+  void save_progress();
   CachedIds finish();
 
  private:
   void take_over_progress();
   void append(std::span<const std::byte> bytes);
-  void save_progress();
 
   Path entry_;
   File file_;
@@ -46,6 +45,7 @@ class CacheEntryWriter {
   Bookmark bookmark_;
   Hasher hasher_;
   Stopwatch since_progress_;
+  std::optional<std::pair<Path, uintmax_t>> copied_;  // the file that it took over, and its size
 };
 
 }  // namespace grappe

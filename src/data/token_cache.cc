@@ -72,7 +72,7 @@ class CacheFiller {
                      if (status_.due()) show(part.bytes_read);
                    });
     } catch (const InputError&) {
-      writer.leave_progress();
+      writer.save_progress();
       throw;
     }
     return writer.finish();

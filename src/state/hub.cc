@@ -73,16 +73,20 @@ std::chrono::seconds asked_pause(const HttpResponse& response) {
   return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMostSeconds));
 }
 
-// Its writer may still be at work, so it is copied and not taken.
+// Its writer may still be at work, so it is copied, and removed only if it has stopped growing.
 void copy_longest_partial(const Path& blob, int64_t size, File& own) {
+  constexpr std::chrono::seconds kWatchGrowth(1);
   std::optional<File> longest;
   try {
     for (const Path& path : partial_files(blob)) {
       File file(path, File::Mode::read);
-      if (file.size() < size && (!longest || file.size() > longest->size()))
+      if (path != own.path() && file.size() < size && (!longest || file.size() > longest->size()))
         longest.emplace(std::move(file));
     }
-    if (longest) longest->read_chunks(longest->size(), [&](auto bytes) { own.write(bytes); });
+    if (!longest) return;
+    longest->read_chunks(longest->size(), [&](auto bytes) { own.write(bytes); });
+    std::this_thread::sleep_for(kWatchGrowth);
+    if (longest->size() == own.size()) std::filesystem::remove(longest->path());
   } catch (const std::exception&) {
     own.truncate(0);
   }

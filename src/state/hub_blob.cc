@@ -38,7 +38,7 @@ bool matches_tag(const File& file, const std::string& tag) {
 }
 
 bool is_sound_blob(const Path& blob, const Path& checked_folder) {
-  if (!std::filesystem::exists(blob)) return false;
+  if (!is_there(blob)) return false;
   if (first_line(checked_folder / blob.filename()) == blob_stamp(blob)) return true;
   if (!matches_tag(File(blob, File::Mode::read), blob.filename())) return false;
   record_as_checked(blob, checked_folder);

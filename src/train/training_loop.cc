@@ -70,6 +70,7 @@ class TrainingLoop {
   bool run(std::shared_ptr<const TensorSets> state) {
     pulse_.waiting([&] { start(std::move(state)); });
     // The generation before may have ended in this step's checkpoint or evaluation.
+    look_at_storage(step_);
     Votes votes =
         vote(step_, leads() && !pulse_.waiting([&] { return log_->has_event("eval", step_); }));
     while (between_steps(votes)) {
@@ -78,10 +79,13 @@ class TrainingLoop {
       tracer_.end(step_);
     }
 
-    const bool is_finished = step_ == config_.train.last_step();
+    const bool is_last = step_ == config_.train.last_step();
     saver_.finish();
-    if (saved_step_ == step_) await_storage([&] { return try_last_save(); });
+    // State that is parked can be saved later.
+    if (saved_step_ == step_ && (is_last || !assignment_.plan.has_room_for_copy))
+      await_storage([&] { return try_last_save(); });
     await_logs();
+    const bool is_finished = is_last && saver_.saved_step() == step_;
     worker_.synchronize();
     pulse_.waiting(environment_.leave_together);  // parking aborts transfers, so all must be done
     if (!is_finished) keeper_.park([] {});
@@ -99,9 +103,12 @@ class TrainingLoop {
         [&] { traced(worker_.trace(), {kind}, worker_.device().compute_stream(), work); });
   }
 
-  // Between steps, where waiting is no failure. All ranks go on once it has succeeded for each.
+  // Between steps, where waiting is no failure. All ranks go on once it has succeeded for each, or
+  // when a machine is to stop and can do so by parking.
   void await_storage(const std::function<bool()>& succeeds) {
     for (int failures = 1; worker_.anyone(!pulse_.waiting(succeeds)); ++failures) {
+      if (assignment_.plan.has_room_for_copy && worker_.anyone(environment_.stop_requested()))
+        return;
       const std::chrono::duration<double> pause(
           backoff_seconds(failures, config_.cluster.timeout_s));
       pulse_.waiting([&] { std::this_thread::sleep_for(pause); });
@@ -233,6 +240,7 @@ class TrainingLoop {
     StepTimes times;
     const StepGuard::Ruling ruling = find_gradients(step, times);
     saver_.release_state();
+    look_at_storage(step);
 
     Votes votes;
     const auto take_vote = [&] { votes = vote(step, true); };
@@ -290,6 +298,13 @@ class TrainingLoop {
         ruling.remedy));
   }
 
+  // Before the vote: a mount may hang, and state cannot be parked during that.
+  void look_at_storage(int64_t step) {
+    wants_trace_ = step != config_.train.last_step() && tracer_.wants_trace(step + 1);
+    are_logs_behind_ = leads() && !log_problem_.empty() &&
+                       pulse_.waiting([&] { return log_->waiting_steps(); }) >= kMostWaitingSteps;
+  }
+
   // On what is to follow `step`.
   Votes vote(int64_t step, bool may_evaluate) {
     const Interval& every = config_.checkpoint.every;
@@ -316,13 +331,11 @@ class TrainingLoop {
                          count(evaluates),
                          count(guard_.wants_audit(step)),
                          count(step > assignment_.step && stock_.is_due()),
-                         count(!is_last && tracer_.wants_trace(step + 1)),
+                         count(wants_trace_),
                          count(times_next && tracer_.wants_timeline()),
                          count(!std::isnan(watts)),
                          std::isnan(watts) ? 0 : static_cast<int64_t>(watts * 1e3),
-                         count(leads() && !log_problem_.empty() && pulse_.waiting([&] {
-                           return log_->waiting_steps();
-                         }) >= kMostWaitingSteps)};
+                         count(are_logs_behind_)};
     on_host(StepTrace::Activity::Kind::vote, [&] { worker_.everyone().sum(counts); });
     return std::bit_cast<Votes>(counts);
   }
@@ -419,6 +432,8 @@ class TrainingLoop {
   double step_flops_;
   double peak_flops_;  // of one worker; 0 where it is unknown
   int64_t step_;
+  bool wants_trace_ = false;
+  bool are_logs_behind_ = false;
   std::optional<int64_t> verified_step_;
   std::string log_problem_;      // that the agent knows of
   int64_t saved_step_;           // of the last save that was begun

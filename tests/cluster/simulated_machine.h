@@ -54,7 +54,7 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
   void park() override;
-  void hurry() override { park(); }
+  void hurry(bool /*cuts_save_short*/) override { park(); }
   void bench(int worker, const std::string& reason) override;
   void recall() override;
   void count_crash() override {}

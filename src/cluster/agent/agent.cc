@@ -148,7 +148,8 @@ void Agent::start_workers(int64_t generation) {
                     fmt::format("{} cannot start its workers: {}", self_.host, error.what())};
   }
   running_ = self_.pids.size();
-  if (running_ > 0) has_asked_to_park_ = has_asked_to_pause_ = has_hurried_ = has_benched_ = false;
+  if (running_ > 0)
+    has_asked_to_park_ = has_asked_to_pause_ = has_hurried_ = has_cut_short_ = has_benched_ = false;
 }
 
 void Agent::count_strike(const Directive& directive) {
@@ -219,12 +220,11 @@ void Agent::end_workers(double now_s) {
     return;
   }
   if (!std::exchange(has_asked_to_pause_, true)) world_.crew.pause(true);
-  const bool cannot_save = self_.problems.contains(Outage::directory) ||
-                           self_.problems.contains(Outage::checkpoint) ||
-                           self_.problems.contains(Outage::logs);
-  if (signalled_s_ && (cannot_save || now_s - *signalled_s_ > kGraceShare * grace_s_) &&
-      !std::exchange(has_hurried_, true))
-    world_.crew.hurry();
+  if (!signalled_s_) return;
+  const bool is_late = now_s - *signalled_s_ > kGraceShare * grace_s_;
+  const bool lacks_directory = self_.problems.contains(Outage::directory);
+  if (is_late && !std::exchange(has_hurried_, true)) world_.crew.hurry(false);
+  if (lacks_directory && !std::exchange(has_cut_short_, true)) world_.crew.hurry(true);
 }
 
 void Agent::consider_leaving(double now_s) {

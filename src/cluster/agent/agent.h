@@ -80,6 +80,7 @@ class Agent {
   bool has_asked_to_park_ = false;
   bool has_asked_to_pause_ = false;
   bool has_hurried_ = false;
+  bool has_cut_short_ = false;
   bool has_benched_ = false;
   int64_t recalls_ = 0;
   std::vector<Notice> notices_;  // for the next halt

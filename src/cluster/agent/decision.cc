@@ -61,6 +61,8 @@ Decision::Decision(Author author, const Directive& halt, const Office::Claim& cl
 // The store may have been wiped, or put back from a backup.
 void Decision::recover_lineage() {
   const Directive& posted = previous_.directive;
+  if (posted.last_loaded == next_.last_loaded)
+    next_.trusts_only_verified |= posted.trusts_only_verified;
   if (posted.last_loaded <= next_.last_loaded) return;
   const Directive halt = std::exchange(next_, posted);
   next_.generation = halt.generation;

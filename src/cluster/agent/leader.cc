@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/backoff.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "cluster/agent/patience.h"
 
@@ -232,6 +233,10 @@ void Leader::await_halt() {
     throw;
   } catch (const std::exception& error) {
     if (std::ranges::none_of(halted, &Member::has_served)) throw;  // there is nothing to lose
+    const auto holds_nothing = [](const Member* member) { return member->copies.empty(); };
+    if (dynamic_cast<const InputError*>(&error) != nullptr && !is_storage_error(error) &&
+        failed_decisions_ > rules_.max_restarts && std::ranges::all_of(halted, holds_nothing))
+      throw;
     problem_ = error.what();
     retry_s_ = now_s_ + backoff_seconds(++failed_decisions_, rules_.timeout_s);
   }

@@ -32,8 +32,8 @@ class Crew : public Interface<Crew> {
   virtual void pause(bool saves) = 0;
   // Ends them at once. Those that can, leave their state behind.
   virtual void park() = 0;
-  // Parks them as soon as no save is under way, if there is room for their state.
-  virtual void hurry() = 0;
+  // Parks them if there is room for their state: at once, or as soon as no save is under way.
+  virtual void hurry(bool cuts_save_short) = 0;
 
   // Takes that worker's device out of the offer for a while, and pauses.
   virtual void bench(int worker, const std::string& reason) = 0;

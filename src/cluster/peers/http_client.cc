@@ -20,13 +20,26 @@ struct Transfer {
   HttpAnswer answer{};
   Stopwatch silence{};
   std::exception_ptr failure{};  // no exception may pass through the library
+  bool has_required_header = call.required_header.empty();
+
+  void check_header() const {
+    if (!has_required_header && answer.status / 100 == 2) throw NetworkError("a stranger answers");
+  }
 };
+
+size_t receive_header(char* data, size_t /*one*/, size_t size, void* context) {
+  Transfer& transfer = *static_cast<Transfer*>(context);
+  transfer.has_required_header |=
+      std::string_view(data, size).starts_with(transfer.call.required_header);
+  return size;
+}
 
 size_t receive_body(char* data, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
   transfer.silence = {};
   curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &transfer.answer.status);
   try {
+    transfer.check_header();
     if (transfer.call.on_body && transfer.answer.status == 200) {
       transfer.call.on_body({data, size});
     } else if (transfer.answer.body.append(data, size).size() > kMaxAnswerBytes) {
@@ -75,6 +88,8 @@ class HttpClient::Session {
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, message_.data());
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, receive_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
     if (call.body) {
       curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call.body->data());
       curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, static_cast<long>(call.body->size()));
@@ -95,6 +110,7 @@ class HttpClient::Session {
     if (!code) return {};
     if (*code != CURLE_OK) throw_failure(*code, message_.data());
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.answer.status);
+    transfer.check_header();
     return std::move(transfer.answer);
   }
 

@@ -19,6 +19,8 @@ struct HttpCall {
   std::function<void(std::string_view)> on_body{};
   // Asked a few dozen times a second. Ends the call with status 0.
   std::function<bool()> is_cancelled{};
+  // "Name: value". A successful answer without it is a failure, before any of its body is taken.
+  std::string required_header{};
 };
 
 struct HttpAnswer {

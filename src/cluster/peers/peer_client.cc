@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "base/system.h"
+#include "cluster/peers/signature.h"
 #include "cluster/peers/vault.h"
 
 namespace grappe {
@@ -90,7 +92,10 @@ class PeerClient::Board : public Rendezvous {
 
 HttpAnswer PeerClient::call(const std::string& address, HttpCall call) {
   call.url = "http://" + address + call.url;
-  call.headers = {"Authorization: Bearer " + secret_};
+  const std::string nonce = random_hex(16);
+  call.headers = {"Authorization: " + authorization_for(secret_, address),
+                  fmt::format("{}: {}", kNonceHeader, nonce)};
+  call.required_header = fmt::format("{}: {}", kProofHeader, proof_of(secret_, address, nonce));
   try {
     HttpAnswer answer = http_.send(call);
     if (answer.status / 100 == 2) return answer;

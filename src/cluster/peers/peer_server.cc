@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "cluster/peers/signature.h"
 
 namespace grappe {
 namespace {
@@ -67,14 +68,17 @@ class PeerServer::Routes {
         .set_keep_alive_timeout(2)
         .set_payload_max_length(kMaxRequestBytes)
         .set_socket_options([this](int socket) { socket_ = socket; });
-    server_.set_pre_routing_handler(
-        [expected = "Bearer " + secret](const Request& request, Response& response) {
-          if (is_secret(request.get_header_value("Authorization"), expected))
-            return httplib::Server::HandlerResponse::Unhandled;
-          response.status = 403;
-          response.set_content("that the request is not of its run", "text/plain");
-          return httplib::Server::HandlerResponse::Handled;
-        });
+    server_.set_pre_routing_handler([this, secret](const Request& request, Response& response) {
+      if (is_secret(request.get_header_value("Authorization"),
+                    authorization_for(secret, address_))) {
+        response.set_header(kProofHeader,
+                            proof_of(secret, address_, request.get_header_value(kNonceHeader)));
+        return httplib::Server::HandlerResponse::Unhandled;
+      }
+      response.status = 403;
+      response.set_content("that the request is not of its run", "text/plain");
+      return httplib::Server::HandlerResponse::Handled;
+    });
     server_.Post("/hello", handler(&Routes::greet));
     server_.Post("/board", handler(&Routes::put_on_board));
     server_.Get("/board", handler(&Routes::get_from_board));
@@ -91,14 +95,16 @@ class PeerServer::Routes {
     server_.stop();
   }
 
-  int listen(const NetworkInterface& interface) {
+  // Returns its address.
+  std::string listen(const NetworkInterface& interface) {
     const int port = server_.bind_to_any_port(interface.ip);
     if (port < 0) fail("cannot listen on the interface {}", interface.describe());
+    address_ = interface.with_port(port);
     // The library's own queue holds five, and each caller beyond that would lose a second.
     ::listen(socket_, SOMAXCONN);
     listener_ = std::jthread([this] { server_.listen_after_bind(); });
     while (!server_.is_running()) std::this_thread::yield();  // or stop() would do nothing
-    return port;
+    return address_;
   }
 
  private:
@@ -187,6 +193,7 @@ class PeerServer::Routes {
   int64_t generation_ = 0;
   std::map<std::string, std::string> board_;
   int socket_ = -1;
+  std::string address_;
   httplib::Server server_;
   std::jthread listener_;
 };
@@ -194,7 +201,7 @@ class PeerServer::Routes {
 PeerServer::PeerServer(const std::string& secret, const NetworkInterface& interface, Vault& vault,
                        PeerClient& peers)
     : routes_(std::make_unique<Routes>(secret, vault, peers)),
-      address_(interface.with_port(routes_->listen(interface))) {}
+      address_(routes_->listen(interface)) {}
 
 PeerServer::~PeerServer() = default;
 

@@ -8,7 +8,7 @@
 namespace grappe {
 
 // An agent's HTTP server, on a free port of one interface. It serves the vault, and the board on
-// which a generation's workers find each other. Every request must carry the run's secret.
+// which a generation's workers find each other. Every request must be signed with the run's secret.
 class PeerServer {
  public:
   PeerServer(const std::string& secret, const NetworkInterface& interface, Vault& vault,

@@ -32,7 +32,8 @@ std::vector<int> LocalCrew::start(int64_t generation) {
     for (const Seat& each : roster->seats) peers_.insert(each.address);
     for (const CopyHolders& part : roster->holders)
       peers_.insert(part.addresses.begin(), part.addresses.end());
-    if (roster->directive.saved_step >= roster->step) problems_.clear();
+    saved_step_ = roster->directive.saved_step;
+    if (saved_step_ >= roster->step) problems_.clear();
   }
   problems_.erase(Outage::logs);
   const Seat* seat = roster ? roster->seat_of(member_) : nullptr;
@@ -49,7 +50,7 @@ std::vector<int> LocalCrew::start(int64_t generation) {
   }
   generation_ = generation;
   are_parking_ = false;
-  has_room_for_copy_ = !roster->plan.empty() && decode_plan(roster->plan).has_room_for_copy;
+  has_room_for_copy_ = roster->plan.empty() || decode_plan(roster->plan).has_room_for_copy;
   try {
     spawn_workers(*roster, *seat);
   } catch (const std::exception&) {
@@ -89,10 +90,9 @@ void LocalCrew::park() {
   for (const Process& worker : workers_) worker.channel.send("park");
 }
 
-// A save on a mount that does not answer would never end.
-void LocalCrew::hurry() {
+void LocalCrew::hurry(bool cuts_save_short) {
   if (!has_room_for_copy_) return;
-  if (storage_.problems().contains(Outage::directory)) return park();
+  if (cuts_save_short) return park();
   for (const Process& worker : workers_) worker.channel.send("hurry");
 }
 
@@ -136,7 +136,8 @@ void LocalCrew::read_messages(Process& worker, Agent& agent) {
     if (kind == "straggler")
       agent.on_straggler({body.at("rank"), body.at("slowness"), body.at("slowdown")});
     if (kind == "loaded") agent.on_loaded();
-    if (kind == "unreadable") storage_.watch_file(body.at("path").get<std::string>());
+    if (kind == "unreadable")
+      storage_.watch_file(body.at("path").get<std::string>(), body.at("reason"));
     if (kind == "outage") on_outage(body.at("of"), body.at("reason"));
     if (kind == "saved") {
       saved_step_ = body.at("step");

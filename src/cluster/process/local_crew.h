@@ -31,7 +31,7 @@ class LocalCrew : public Crew {
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
   void park() override;
-  void hurry() override;
+  void hurry(bool cuts_save_short) override;
   void bench(int worker, const std::string& reason) override;
   void recall() override { pool_.recall(); }
   void count_crash() override;

@@ -34,7 +34,7 @@ Ending ending_of_worker(const std::string& name, const RunDirectory& directory, 
     if (!seems_damaged && !is_storage_error(error)) return ending_by_error(name);
     const auto* fault = dynamic_cast<const StorageFault*>(&error);
     if (fault != nullptr && !fault->path.native().starts_with((directory.path() / "").native()))
-      link.send({{"kind", "unreadable"}, {"path", fault->path}});
+      link.send({{"kind", "unreadable"}, {"path", fault->path}, {"reason", error.what()}});
     return {Ending::Kind::no_storage, fmt::format("{}: {}", name, error.what())};
   }
 }
@@ -58,6 +58,7 @@ class TrainingWorker : public Supervisor {
         desk_(link, roster_, run_.directory.fence(roster_.generation), interface_) {}
 
   void work() {
+    link_.pulse()->is_saving = roster_.plan.empty();
     const std::vector<std::shared_ptr<const Readable>> copies = open_copies();
     Assignment assignment{.generation = roster_.generation,
                           .record = run_.record,

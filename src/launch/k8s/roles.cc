@@ -73,8 +73,10 @@ class WorkerPod {
   int run() {
     if (files_.result()) return 0;
     const int code = train();
-    if (code == kStoppedCode || was_signalled_) return code == 0 && end_run(0) ? 0 : kStoppedCode;
     if (code == 0) return end_run(0) ? 0 : kStoppedCode;
+    // A signal that comes before the agent is ready just ends it.
+    if (code == kStoppedCode || code == 128 + SIGTERM) return kStoppedCode;
+    if (was_signalled_) return code;
     const Exits exits = record_exit(code);
     const bool is_bad_input = code == static_cast<int>(ExitCode::bad_input);
     const int limit = config_.cluster.max_restarts * submission_.max_nodes;
@@ -83,7 +85,7 @@ class WorkerPod {
         code != static_cast<int>(ExitCode::unfit) &&
         (exits.count > limit ||
          (is_bad_input && std::ssize(exits.nodes) >= std::min(2, submission_.max_nodes)));
-    if (is_final && !are_others_training()) return end_run(is_bad_input ? code : 1) ? 0 : code;
+    if (is_final && !are_others_live()) return end_run(is_bad_input ? code : 1) ? 0 : code;
     // The next pod may be given this node again.
     pause(signals_, backoff_seconds(exits.on_this_node - 1, kMostPauseSeconds));
     return is_bad_input ? static_cast<int>(ExitCode::unfit) : code;
@@ -139,9 +141,11 @@ class WorkerPod {
     return exits;
   }
 
-  bool are_others_training() const {
+  bool are_others_live() const {
     const Json status = try_read_status(files_.directory());
-    return status.is_null() || (status["state"] == "training" && status["machines"].size() > 1);
+    return status.is_null() || std::ranges::any_of(status["machines"], [](const Json& machine) {
+             return machine["host"] != host_name() && machine["role"] != "leaving";
+           });
   }
 
   // Returns false at a signal.
@@ -169,17 +173,17 @@ class WorkerPod {
 };
 
 void print_new_lines(const PodFiles& files, std::map<Path, int64_t>& ends) {
-  for (const Path& log : files.all(".log")) {
-    try {
+  const size_t id_size = files.path("").filename().string().size();
+  try {
+    for (const Path& log : files.all(".log")) {
       const File file(log, File::Mode::read);
-      const std::string pod = log.stem().string().substr(files.path("").filename().string().size());
       read_lines(file, ends[log], file.size(), [&](std::string_view line, int64_t end) {
-        note("{}: {}", pod, line);
+        note("{}: {}", log.stem().string().substr(id_size), line);
         ends[log] = end;
       });
-    } catch (const StorageFault&) {
-      continue;
     }
+  } catch (const std::exception& error) {
+    if (!is_storage_error(error)) throw;
   }
 }
 

@@ -36,9 +36,10 @@ class Batch {
     if (!is_extra_) close_base_job();
     const std::string reason = reason_to_requeue(code);
     if (!reason.empty()) requeue(id_, directory_, reason);
-    const ExitCode result = has_finished_  ? ExitCode::done
-                            : is_hopeless_ ? ExitCode::bad_input
-                                           : as_exit_code(code);
+    const ExitCode result = has_finished_                     ? ExitCode::done
+                            : is_hopeless_                    ? ExitCode::bad_input
+                            : has_failed_ && code == kStopped ? ExitCode::failed
+                                                              : as_exit_code(code);
     if (!is_extra_ && reason.empty() && result != ExitCode::done && result != ExitCode::stopped) {
       set_job_failure(directory_,
                       fmt::format("its job exited {}. {} say why", static_cast<int>(result),

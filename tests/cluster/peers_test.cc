@@ -1,0 +1,34 @@
+#include <gmock/gmock.h>
+#include <httplib.h>
+
+#include "cluster/peers/peer_server.h"
+
+namespace grappe::test {
+namespace {
+
+TEST(Peers, AStrangerAtADeadAgentsAddressIsNotBelievedAndLearnsNothingOfUse) {
+  PeerClient client("secret", {}, 10);
+  Vault vault;
+  vault.add({{1, 5, true, 1}, 0}, File::in_memory(3));
+  const PeerServer live("secret", {}, vault, client);
+  ASSERT_EQ(client.list_copies(live.address()).copies.size(), 1);
+
+  // It passes each request on to the live agent, and then answers as one.
+  httplib::Server stranger;
+  std::atomic<int> relayed_status = 0;
+  stranger.Get(".*", [&](const httplib::Request& request, httplib::Response& response) {
+    relayed_status = httplib::Client(live.address()).Get("/copies", request.headers)->status;
+    response.set_content(R"({"is_saving":true,"copies":{}})", "application/json");
+  });
+  const std::string address = fmt::format("127.0.0.1:{}", stranger.bind_to_any_port("127.0.0.1"));
+  const std::jthread serving([&] { stranger.listen_after_bind(); });
+  while (!stranger.is_running()) std::this_thread::yield();
+  EXPECT_THROW(client.list_copies(address), PeerError);
+  EXPECT_EQ(relayed_status, 403);
+  EXPECT_THROW(client.read_copy(address, {}, {0, 30}, [](std::string_view) { ADD_FAILURE(); }),
+               PeerError);
+  stranger.stop();
+}
+
+}  // namespace
+}  // namespace grappe::test
