@@ -129,7 +129,7 @@ def settle(bed: Testbed) -> int:
 
 
 def draw_faults(count: int, dice: random.Random) -> list[tuple[str, float]]:
-    """Each kind in turn. Outages last up to 10 s, but one has the longest time, and two have 30 s."""
+    """Each kind in turn. Outages last up to 10 s, but for two of 30 s and the longest."""
     kinds = OUTAGES + CRASHES + OUTAGES
     faults = [kinds[i % len(kinds)] for i in range(count)]
     dice.shuffle(faults)
@@ -168,7 +168,7 @@ def strike_all(bed: Testbed, layout: str, faults: int, dice: random.Random) -> l
 
 
 def disturb(layout: str, faults: int, dice: random.Random) -> tuple[list[Incident], dict[str, str]]:
-    """One run. Exits on an end, a hang, a leftover process, a wrong hash, or a gap in the metrics."""
+    """One run. Exits on an end, a hang, a leftover process, a wrong hash or a missing step."""
     settings = {
         "train.exact": True,
         "train.batch": 12,
