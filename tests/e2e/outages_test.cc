@@ -167,6 +167,7 @@ TEST_F(LiveRun, AFileOfIdsThatChangesStopsTheRunSavedAndIsNamed) {
   expect_undisturbed();
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance)
 class BadLocks : public LiveRun, public testing::WithParamInterface<const char*> {
  protected:
   static ProcessOptions options() {

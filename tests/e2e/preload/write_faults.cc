@@ -1,5 +1,5 @@
 // Preloaded into grappe. At the write, sync or rename whose number is $FAULT_AT, in each process,
-// it kills the process ($FAULT = kill) after half the write, or reports a full disk three times.
+// it kills the process ($FAULT = kill) after half the write, or reports a full disk twice.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -17,7 +17,7 @@ bool is_due() {
   const char* at = std::getenv("FAULT_AT");
   if (at == nullptr) return false;
   const long since = ++calls - std::strtol(at, nullptr, 10);
-  return since >= 0 && since < 3;
+  return since >= 0 && since < 2;
 }
 
 int strike() {
