@@ -64,11 +64,11 @@ std::string report_text(const Json& report) {
   }
   for (const Json& machine : member(report["shared_directory"], "machines")) {
     if (machine["is_shared"] == false) continue;
-    text +=
-        fmt::format("  on {}: new files show after {:g} s, locks {}, the clock is {:+g} s off\n",
-                    machine["host"].get<std::string>(), machine["stale_lookup_s"].get<double>(),
-                    machine["locks_exclude"] == true ? "hold" : "do not hold",
-                    machine["clock_ahead_s"].get<double>());
+    text += fmt::format(
+        "shared   on {}: new files show after {:g} s, locks {}, the clock is {:+g} s off\n",
+        machine["host"].get<std::string>(), machine["stale_lookup_s"].get<double>(),
+        machine["locks_exclude"] == true ? "hold" : "do not hold",
+        machine["clock_ahead_s"].get<double>());
   }
   text += network_text(report["network"]) + "\n";
   for (const Json& finding : report["findings"]) {

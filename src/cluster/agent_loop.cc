@@ -117,7 +117,9 @@ class AgentLoop {
     // The first reason stays, so that each new try is not a write to the store.
     for (auto& [outage, reason] : problems) {
       const auto known = agent_.self().problems.find(outage);
-      if (known != agent_.self().problems.end() && outage != Outage::store) reason = known->second;
+      if (known != agent_.self().problems.end() && outage != Outage::store &&
+          outage != Outage::logs)
+        reason = known->second;
     }
     is_status_stale_ |= problems != agent_.self().problems;
     agent_.on_problems(problems, probe_.cut_from());
@@ -271,6 +273,7 @@ class AgentLoop {
     } else if (agent_.leader() != nullptr && directive) {
       post_last_status(agent_.view());
     }
+    if (outcome.code == ExitCode::bad_input && directive->has_trained) write_note(what_is_saved());
     if (outcome.code == ExitCode::bad_input) throw InputError(outcome.message);
     if (outcome.code == ExitCode::unfit)
       throw UnfitError(fmt::format("{}. For now, {}", outcome.message, what_is_saved()));

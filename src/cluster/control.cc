@@ -116,7 +116,9 @@ void ControlFolder::ask(const OwnerRequest& request, const std::function<bool()>
                                            {"claim", directory_.claim_id()}}));
     } catch (const std::exception& error) {
       if (!is_storage_error(error)) throw;
-      if (!std::exchange(has_warned, true)) note("warning: {}; trying again", error.what());
+      if (!std::exchange(has_warned, true))
+        note("warning: {}; trying again. SIGTERM to `grappe train` stops a run without this",
+             error.what());
     }
   }
 }

@@ -139,22 +139,27 @@ LastSave::Result LastSave::write_elsewhere(const Directive& lineage, const CopyS
   if (!is_cache_on_same_mount_ || !storage_.hang_detector()())
     parents.insert(parents.begin(), cache_folder);
   for (const auto& parent : parents) {
+    Path path;
     try {
-      const RunDirectory other(private_folder(parent(), "grappe-rescued") /
-                               fmt::format("step-{}-{}", set.step, random_hex(4)));
+      path = std::filesystem::absolute(private_folder(parent(), "grappe-rescued")) /
+             fmt::format("step-{}-{}", set.step, random_hex(4));
+      const RunDirectory other(path);
       const File lock = other.claim("");
       run_.describe_in(other);
       other.fence(1).take();
       other.fence(1).secure();
       write(other, 1, lineage, set, holders);
+      std::filesystem::copy_file(other.metrics_file(), rescued_metrics_file(other, set.step));
       return {
           Result::Kind::elsewhere,
-          fmt::format("{}. So step {} is saved on {} instead. To go on from it, move {} into {}",
-                      refusal, set.step, host_name(),
-                      std::filesystem::absolute(other.checkpoints().path_of(set.step)).string(),
-                      (run_.directory.path() / "checkpoints/").string())};
+          fmt::format("{}. So step {} is saved on {} instead. To go on from it, run `cp -a {:?} "
+                      "{:?}` once the run directory is back",
+                      refusal, set.step, host_name(), (path / "checkpoints").string(),
+                      (run_.directory.path() / ".").string())};
     } catch (const std::exception& error) {
       note("warning: {}", error.what());
+      std::error_code ignored;
+      std::filesystem::remove_all(path, ignored);
     }
   }
   return {Result::Kind::lost, refusal};

@@ -45,7 +45,7 @@ void CheckedFile::require_unchanged(const File& file) const {
   if (!checksum_ || now.size != size_ || hash_of(file) != *checksum_) {
     reject("{} has changed while it was in use. {}", path_.string(),
            checksum_ ? "The same command makes it again, and resumes"
-                     : "Once it holds the same ids again, the same command resumes");
+                     : "As long as it holds the same ids as before, the same command resumes");
   }
   stamp_ = now;
 }

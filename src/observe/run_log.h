@@ -68,6 +68,7 @@ class RunLog {
   }
 
   void add_step(const StepMetrics& metrics);
+  void add_step_line(std::string_view line) { metrics_->add(line); }
   void add_evaluation(int64_t step, const Evaluation& evaluation);
   void add_event(std::string_view kind, const Json& details);
 

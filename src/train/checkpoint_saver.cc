@@ -1,5 +1,7 @@
 #include "train/checkpoint_saver.h"
 
+#include <fstream>
+
 #include "base/console.h"
 
 namespace grappe {
@@ -168,6 +170,10 @@ double seconds_between_saves(const Interval& every, bool is_first, double save_s
   return is_first ? kFirstSeconds : std::max(kUsualSeconds, save_s / kMostShare);
 }
 
+Path rescued_metrics_file(const RunDirectory& directory, int64_t step) {
+  return directory.checkpoints().path_of(step) / "metrics.jsonl";
+}
+
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
                                    const Assignment& assignment) {
   RunLog log = open_log(directory, assignment.generation);
@@ -177,6 +183,11 @@ std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& 
                          std::min(assignment.step, member_or<int64_t>(last_line, "step", 0)) + 1);
   }
   restore_metrics(log, last_line, assignment.recent, assignment.step);
+  const auto logged = member_or<int64_t>(last_metrics(directory.metrics_file()), "step", 0);
+  std::ifstream rescued(rescued_metrics_file(directory, assignment.step));
+  for (std::string line; std::getline(rescued, line);) {
+    if (member(Json::parse(line, nullptr, false), "step") > logged) log.add_step_line(line + "\n");
+  }
   return {std::move(log), last_line};
 }
 

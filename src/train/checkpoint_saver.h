@@ -60,6 +60,9 @@ class CheckpointSaver {
 // Where checkpoint.every is no number of steps. `save_s` is how long the last save took.
 double seconds_between_saves(const Interval& every, bool is_first, double save_s);
 
+// A checkpoint that was saved outside its run directory brings the lines that that may lack.
+Path rescued_metrics_file(const RunDirectory& directory, int64_t step);
+
 // Opens the logs, and makes the metrics end at the assignment's step. Also returns the line in
 // which they ended before.
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,

@@ -124,14 +124,17 @@ class TrainingLoop {
   void await_logs() {
     await_storage([&] {
       const bool are_written = !leads() || log_->flush();
-      if (leads()) report_on_logs();
+      if (leads()) report_on_logs(true);
       return are_written;
     });
   }
 
-  void report_on_logs() {
-    if (const std::string now = log_->problem(); std::exchange(log_problem_, now) != now)
-      supervisor_.report_outage(Outage::logs, now);
+  void report_on_logs(bool waits) {
+    std::string now = log_->problem();
+    if (waits && !now.empty()) now += fmt::format(". Training waits at step {}", step_);
+    if (std::exchange(log_problem_, now) == now) return;
+    if (waits && !now.empty()) note("warning: {}", now);
+    supervisor_.report_outage(Outage::logs, now);
   }
 
   void start(std::shared_ptr<const TensorSets> state) {
@@ -280,7 +283,7 @@ class TrainingLoop {
         log_->sync_metrics();
     } catch (const StorageFault&) {  // NOLINT(bugprone-empty-catch): the log keeps the lines
     }
-    report_on_logs();
+    report_on_logs(false);
     progress_->add(metrics);
   }
 

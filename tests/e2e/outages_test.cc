@@ -61,13 +61,16 @@ TEST_F(LiveRun, ASignalWhileTheDirectoryIsGoneSavesElsewhere) {
   EXPECT_EQ(outcome.code, 1);
   ASSERT_FALSE(std::filesystem::exists(at("r")));
 
-  const size_t from = outcome.err.rfind(", move ");
-  ASSERT_NE(from, std::string::npos) << outcome.err;
-  const Path saved = outcome.err.substr(from + 7, outcome.err.rfind(" into ") - from - 7);
   std::filesystem::rename(at("away"), at("r"));
-  make_folders(at("r/checkpoints"));
-  std::filesystem::rename(saved, at("r/checkpoints") / saved.filename());
-  EXPECT_EQ(RunDirectory(at("r")).checkpoints().newest_step(), losses("r").size());
+  std::filesystem::resize_file(at("r/metrics.jsonl"), 1000);  // as if the disk had been full
+  const size_t command = outcome.err.rfind("`cp ") + 1;
+  ASSERT_GT(command, 0) << outcome.err;
+  succeed({"-c", outcome.err.substr(command, outcome.err.rfind('`') - command)},
+          {.program = {"sh"}});
+  const int64_t saved = RunDirectory(at("r")).checkpoints().newest_step();
+  EXPECT_GT(saved, 25);
+  succeed(endless({fmt::format("train.steps={}", saved + 2)}, 1));
+  EXPECT_EQ(events("r", "start").back().at("step"), saved);
   expect_undisturbed();
 }
 

@@ -213,6 +213,12 @@ class Author {
                                     to_text(pod));
     if (reply.code != 0) reject("--pod-patch {} does not apply: {}", s_.pod_patch, reply.errors);
     pod = parse_json(reply.out, "kubectl's answer");
+    for (const auto& [key, value] : pod.items()) {
+      if (key != "apiVersion" && key != "kind" && key != "metadata" && key != "spec" &&
+          key != "status")
+        reject("--pod-patch {} has {} at its top. It patches a Pod, so put that under spec",
+               s_.pod_patch, key);
+    }
     pod["metadata"].erase("name");
     for (const Json& container : member(pod["spec"], "containers")) {
       if (!container.contains("image")) {

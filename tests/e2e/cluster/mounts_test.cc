@@ -72,6 +72,7 @@ TEST_F(Mounts, AFullDiskIsNamedAndTrainingGoesOn) {
   await(
       [&] { return fill_disk(0), to_text(status()["outages"]).find("logs") != std::string::npos; },
       100);
+  run.await_error("Training waits at step");
   Process stop(at(""), {"stop", "r"});
   stop.await_error("trying again");
   std::filesystem::remove(at("r/filler"));

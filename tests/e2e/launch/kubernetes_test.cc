@@ -137,6 +137,11 @@ spec:
                  at_desk());
   expect_refusal(submit("r", one + Words{"run.toml"}), "--pod-patch run.toml does not apply",
                  at_desk());
+  for (const auto& [patch, message] : {std::pair("nodeSelector: {a: b}", "put that under spec"),
+                                       {"spec: {nodeSelecter: {a: b}}", "unknown field"}}) {
+    write_file_atomically(at("slip.yaml"), patch);
+    expect_refusal(submit("r", one + Words{"slip.yaml"}), message, at_desk());
+  }
   EXPECT_FALSE(std::filesystem::exists(at("r")));
   succeed(submit("r", one + Words{"site.yaml"}), at_desk());
   EXPECT_EQ(job()["spec"]["template"]["spec"]["imagePullSecrets"][0]["name"], "registry");
