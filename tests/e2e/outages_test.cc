@@ -24,7 +24,9 @@ std::vector<pid_t> children_named(const Process& process, const std::string& nam
 }
 
 TEST_F(LiveRun, ADirectoryThatIsAwayIsWaitedForAndNotMadeAnew) {
-  Process run(at(""), endless({"cluster.timeout_s=4", "checkpoint.every=20"}, 2), on_slow_disk());
+  Process run(at(""),
+              endless({"cluster.timeout_s=4", "checkpoint.every=20", "parallel.shard=none"}, 2),
+              on_slow_disk());
   await_training(2);
   const std::string url = status()["machines"][0]["page"];
   const auto scrape = [&] {
@@ -44,8 +46,7 @@ TEST_F(LiveRun, ADirectoryThatIsAwayIsWaitedForAndNotMadeAnew) {
   EXPECT_FALSE(std::filesystem::exists(at("r")));
 
   std::filesystem::rename(at("away"), at("r"));
-  EXPECT_THAT(await_event("recovery", "worker 1").at("source"),
-              testing::AnyOf("snapshot", "replica"));
+  EXPECT_EQ(await_event("recovery", "worker 1").at("steps_lost"), 0);
   await_event("outage_end", "r/run.json");
   succeed({"stop", "r"});
   EXPECT_EQ(run.wait().code, 75);

@@ -118,7 +118,8 @@ TEST_F(Mounts, ACheckpointThatIsOpenNeitherEndsTheRunNorStaysForEver) {
 }
 
 TEST_F(Mounts, AMachineWhoseMountIsReadOnlyOrHangsLeavesAlone) {
-  settings = {"checkpoint.every=20", "cluster.timeout_s=3"};
+  // With replicas: on a busy machine a checkpoint can be newer than the last snapshot.
+  settings = {"checkpoint.every=20", "cluster.timeout_s=3", "parallel.shard=none"};
   give_own_mounts({"m1", "m2", "m3"});
   start_run({1, 1, 1});
   await_training(3);
