@@ -1,8 +1,8 @@
 // Prints the GFLOP/s that THREADS threads reach on fp32 multiply-adds from registers alone.
 
-#include "base/console.h"
+#include "backend/cpu/kernels.h"
 #include "base/text.h"
-#include "device/cpu/kernels.h"
+#include "io/console.h"
 
 int main(int argc, char** argv) {
   const int64_t threads = argc > 1 ? grappe::parse_integer(argv[1]).value_or(1) : 1;

@@ -10,14 +10,16 @@ endfunction()
 glob_sources(sources support)
 add_library(test_support STATIC ${sources} fuzz/targets.cc)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC grappe_launch GTest::gmock)
+target_link_libraries(test_support PUBLIC grappe_launch grappe_dashboard grappe_doctor grappe_backend_cpu
+  grappe_comm_tcp GTest::gmock)
 
 # The same op tests run on every back end: each program that links them defines op_targets().
-glob_sources(sources device/ops)
+glob_sources(sources backend/ops)
 add_library(op_tests OBJECT ${sources})
 target_link_libraries(op_tests PUBLIC test_support)
 
-glob_sources(sources base config graph models device comm data state plan observe health train cluster launch)
+glob_sources(sources base io config ir models compile backend comm data checkpoint interop plan observe
+  health train cluster launch)
 add_executable(unit_tests ${sources} fuzz/mutation_test.cc)
 target_link_libraries(unit_tests PRIVATE
   op_tests test_support GTest::gmock_main PkgConfig::highway PkgConfig::httplib
@@ -35,9 +37,9 @@ endforeach()
 # GPUs that are really the CPU, and the NVML that reports on them. The benchmarks use them too.
 foreach(name fake_gpus fake_nvml)
   add_library(${name} MODULE e2e/doubles/${name}.cc)
-  target_link_libraries(${name} PRIVATE grappe_device_cpu)
+  target_link_libraries(${name} PRIVATE grappe_backend_cpu)
   target_include_directories(${name} PRIVATE
-    ${CMAKE_CURRENT_SOURCE_DIR} $<TARGET_PROPERTY:grappe_cluster,INTERFACE_INCLUDE_DIRECTORIES>)
+    ${CMAKE_CURRENT_SOURCE_DIR} $<TARGET_PROPERTY:grappe_runtime,INTERFACE_INCLUDE_DIRECTORIES>)
 endforeach()
 
 glob_sources(sources e2e e2e/cluster e2e/health e2e/launch)
@@ -58,7 +60,7 @@ target_compile_options(e2e_tests PRIVATE -O0)
 add_dependencies(e2e_tests grappe_cli write_faults slow_disk bad_locks bad_mount fake_gpus fake_nvml)
 gtest_discover_tests(e2e_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
-add_executable(render_template interop/render_template.cc)
+add_executable(render_template interop/tools/render_template.cc)
 target_link_libraries(render_template PRIVATE grappe_data)
 
 add_library(fuzz_main OBJECT fuzz/main.cc)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/console.h"
+#include "base/stopwatch.h"
 
 namespace grappe {
 

@@ -28,12 +28,6 @@ uint64_t Hasher::digest() const { return XXH3_64bits_digest(state_.get()); }
 
 uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
-uint64_t hash_of(const Readable& file) {
-  Hasher hasher;
-  file.read_chunks(file.size(), [&](std::span<const std::byte> chunk) { hasher.add(chunk); });
-  return hasher.digest();
-}
-
 std::string to_hex(uint64_t hash) { return fmt::format("{:016x}", hash); }
 
 }  // namespace grappe

@@ -7,8 +7,6 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.h"
-
 struct XXH3_state_s;
 
 namespace grappe {
@@ -31,7 +29,6 @@ class Hasher {
 };
 
 uint64_t hash_of(std::string_view bytes);
-uint64_t hash_of(const Readable& file);
 std::string to_hex(uint64_t hash);
 
 }  // namespace grappe

@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/file.h"
 
 namespace grappe {
 
@@ -16,8 +15,6 @@ constexpr int64_t kMaxJsonBytes = 256'000'000;
 
 // `origin` names the text in errors.
 Json parse_json(std::string_view text, std::string_view origin);
-Json read_json_object(const Path& path);
-void write_json_file(const Path& path, const Json& value);
 // One line. Bytes that are not UTF-8, as a path may hold, become U+FFFD.
 std::string to_text(const Json& value);
 

@@ -1,9 +1,9 @@
-#include "state/branch.h"
+#include "checkpoint/branch.h"
 
-#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/find_run.h"
 #include "config/run_file.h"
+#include "io/console.h"
 
 namespace grappe::cli {
 

@@ -2,12 +2,12 @@
 
 #include <CLI/CLI.hpp>
 
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/completion.h"
 #include "cli/launch_options.h"
-#include "cluster/hardware.h"
 #include "config/cluster_file.h"
+#include "io/console.h"
+#include "runtime/hardware.h"
 
 namespace grappe::cli {
 namespace {

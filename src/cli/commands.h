@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "config/run_config.h"
+#include "infer/sampling.h"
 #include "launch/submission.h"
 #include "launch/sweep/space.h"
-#include "train/token_picker.h"
 
 // The commands and their arguments. command_line.cc and launch_options.cc spell them.
 

@@ -1,17 +1,17 @@
 #include <unistd.h>
 
-#include "base/console.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/store_option.h"
-#include "cluster/admission.h"
-#include "cluster/care/power_settings.h"
-#include "cluster/doctor/checkup.h"
+#include "cluster/devices/power_settings.h"
+#include "cluster/supervisor/admission.h"
 #include "config/run_file.h"
+#include "doctor/checks.h"
 #include "health/quarantine.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe::cli {
 namespace {

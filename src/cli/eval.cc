@@ -1,11 +1,11 @@
 #include <cmath>
 
-#include "base/console.h"
-#include "base/system.h"
 #include "cli/inference.h"
-#include "state/hub_data.h"
-#include "train/evaluation.h"
-#include "train/training_inputs.h"
+#include "infer/evaluation.h"
+#include "interop/hub/datasets.h"
+#include "io/console.h"
+#include "io/system.h"
+#include "resolve/run_resolver.h"
 
 namespace grappe::cli {
 
@@ -53,7 +53,7 @@ ExitCode eval(const InferenceArguments& inference_arguments, const EvalArguments
                       .seq_len = data.seq_len,
                       .batch = samples,
                       .evaluates = true,
-                      .isolates = needs_isolation(corpora, data)};
+                      .masks_documents = needs_document_mask(corpora, data)};
   return inference.with_workers(work, [&](Worker& worker) {
     const Evaluation result = evaluate(worker, dataset, samples, [] { return false; }).value();
     if (std::isnan(result.loss))

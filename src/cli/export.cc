@@ -1,11 +1,11 @@
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/find_run.h"
 #include "config/run_file.h"
-#include "state/export/gguf.h"
-#include "state/export/hugging_face.h"
-#include "train/run_record.h"
+#include "interop/export/gguf.h"
+#include "interop/export/hugging_face.h"
+#include "io/console.h"
+#include "resolve/resume_checks.h"
 
 namespace grappe::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "checkpoint/run_directory.h"
 #include "cli/commands.h"
-#include "state/run_directory.h"
 
 namespace grappe::cli {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/inference.h"
 #include "data/tokenizer/tokenizer.h"
-#include "train/generation.h"
+#include "infer/generate.h"
+#include "io/console.h"
 
 namespace grappe::cli {
 namespace {
@@ -34,9 +34,9 @@ ExitCode generate(const InferenceArguments& inference_arguments,
   std::optional<Tokenizer> tokenizer;
   if (arguments.prompt_ids.empty())
     tokenizer.emplace(Tokenizer::parse(model.tokenizer_json(), model.tokenizer_origin));
-  const GenerationRequest request{prompt_of(arguments, model, tokenizer), arguments.max_tokens,
-                                  model.tokens.stop_ids, arguments.sampling};
-  const Workload work = generation_workload(model.config, request);
+  const GenerateRequest request{prompt_of(arguments, model, tokenizer), arguments.max_tokens,
+                                model.tokens.stop_ids, arguments.sampling};
+  const Workload work = decoding_workload(model.config, request);
 
   return inference.with_workers(work, [&](Worker& worker) {
     std::vector<int32_t> ids;

@@ -1,9 +1,9 @@
 #include "cli/inference.h"
 
 #include "cli/find_run.h"
-#include "cluster/local_workers.h"
 #include "config/run_file.h"
 #include "plan/choose_layout.h"
+#include "runtime/local_workers.h"
 
 namespace grappe::cli {
 namespace {
@@ -33,11 +33,12 @@ ExitCode Inference::with_workers(const Workload& work, const std::function<void(
       arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1));
   const Hardware hardware = choose_hardware(
       {.dir = {}, .device = arguments_.device, .threads = arguments_.threads}, workers);
-  LayoutWishes wishes{.workers = workers, .precision = arguments_.precision};
-  wishes.parallel.tensor = arguments_.tensor;
-  wishes.parallel.pipeline = arguments_.pipeline;
+  LayoutConstraints constraints{.workers = workers, .precision = arguments_.precision};
+  constraints.parallel.tensor = arguments_.tensor;
+  constraints.parallel.pipeline = arguments_.pipeline;
   const Layout layout =
-      choose_layout(work, wishes, site_of(*hardware.backend, memory_limits(), workers)).layout;
+      choose_layout(work, constraints, plan_target(*hardware.backend, memory_limits(), workers))
+          .layout;
   const std::shared_ptr<const TensorSource> weights =
       run_ ? run_->open_checkpoint(step_of(arguments_.step, *run_)).tensors(Storage::weights)
            : open_pretrained(model_.folder.value(), model_.tensors()).source;

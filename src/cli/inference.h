@@ -1,9 +1,9 @@
 #pragma once
 
+#include "checkpoint/run_directory.h"
 #include "cli/commands.h"
-#include "state/model_description.h"
-#include "state/run_directory.h"
-#include "train/worker.h"
+#include "interop/model_description.h"
+#include "runtime/worker.h"
 
 namespace grappe::cli {
 

@@ -1,10 +1,10 @@
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "config/run_file.h"
 #include "config/settings_text.h"
-#include "state/hub_data.h"
-#include "train/training_inputs.h"
+#include "interop/hub/datasets.h"
+#include "io/console.h"
+#include "resolve/run_resolver.h"
 
 namespace grappe::cli {
 namespace {
@@ -54,7 +54,7 @@ std::string_view describe_kind(RecordKind kind) {
 }
 
 // The folders among the paths whose evaluation split is not their training split.
-std::vector<std::string> with_evaluation_split(const TrainingInputs& inputs) {
+std::vector<std::string> with_evaluation_split(const RunResolver& inputs) {
   std::vector<std::string> found;
   HubPins pins = inputs.pins;
   const DataPlaces places = data_places(inputs.config.folder, pins);
@@ -86,10 +86,10 @@ ExitCode init(const InitArguments& arguments) {
   std::string data = fmt::format("train = [{}]\n", join(paths, ", "));
   for (const std::string& setting : arguments.settings) data += data_line(setting);
   const auto inputs_of = [&] {
-    return TrainingInputs(parse_run_file(model + "[data]\n" + data, file, {}), false);
+    return RunResolver(parse_run_file(model + "[data]\n" + data, file, {}), false);
   };
 
-  const TrainingInputs first = inputs_of();
+  const RunResolver first = inputs_of();
   const auto is_chat = [](const Corpus& corpus) { return corpus.kind == RecordKind::conversation; };
   const bool needs_template = std::ranges::any_of(first.corpora.train, is_chat) &&
                               chat_format_in(first.model.files).source.empty();
@@ -106,7 +106,7 @@ ExitCode init(const InitArguments& arguments) {
       evaluates ? std::vector<std::string>() : with_evaluation_split(first);
   if (!evaluated.empty())
     data += fmt::format("eval = [{}]  # its validation or test split\n", join(evaluated, ", "));
-  TrainingInputs inputs = inputs_of();
+  RunResolver inputs = inputs_of();
   inputs.decide_quickly();
   if (evaluated.empty() && !evaluates)
     data += "# held_out = 0.05  # sets that share aside, and measures its loss\n";

@@ -1,7 +1,7 @@
 #include "cli/launch_options.h"
 
 #include "cli/store_option.h"
-#include "cluster/hardware.h"
+#include "runtime/hardware.h"
 
 namespace grappe::cli {
 namespace {
@@ -40,7 +40,7 @@ void LaunchOptions::add_shared(CLI::App& command) {
 
   command.option_defaults()->group(kSlurmGroup);
   add("--partition", s.partition, "NAME", "As for sbatch");
-  add("--account", s.account, "NAME", "As for sbatch");
+  add("--account", s.telemetry, "NAME", "As for sbatch");
   add("--qos", s.qos, "NAME", "As for sbatch");
   add("--time", s.time, "TIME", "As for sbatch. At its end the job saves, and is queued again");
   add("--extra-partition", s.extra_partition, "NAME",

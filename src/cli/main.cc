@@ -5,8 +5,8 @@
 #include <csignal>
 #include <filesystem>
 
-#include "base/console.h"
 #include "cli/command_line.h"
+#include "io/console.h"
 
 namespace grappe::cli {
 namespace {

@@ -1,13 +1,13 @@
-#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/plan_table.h"
-#include "cluster/measure_prices.h"
 #include "config/run_file.h"
+#include "io/console.h"
 #include "models/decoder.h"
-#include "plan/absent_gpu.h"
+#include "plan/described_gpu.h"
 #include "plan/forecast.h"
 #include "plan/slow_paths.h"
-#include "train/training_run.h"
+#include "resolve/resolved_run.h"
+#include "runtime/measure_costs.h"
 
 namespace grappe::cli {
 namespace {
@@ -17,7 +17,7 @@ constexpr int64_t kMaxPlannedWorkers = 1'000'000;
 // A cluster's run is often planned where its corpus is not.
 std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
   try {
-    TrainingInputs inputs(config);
+    RunResolver inputs(config);
     inputs.decide_quickly();
     return {inputs.config, inputs.workload()};
   } catch (const InputError& error) {
@@ -30,7 +30,7 @@ std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
     if (config.data.tokenizer == "model" || !config.model.from.empty() ||
         Json::parse(config.model.config_json).contains("vocab_size"))
       bare.data.tokenizer = "bytes";
-    TrainingInputs inputs(bare);
+    RunResolver inputs(bare);
     inputs.estimate_settings();
     Workload work = inputs.workload();
     work.evaluates = config.data.evaluates();
@@ -42,7 +42,7 @@ std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
   }
 }
 
-int64_t seated(const RunConfig& config, int64_t offered) {
+int64_t assigned(const RunConfig& config, int64_t offered) {
   const std::optional<int> most = config.cluster.max_workers;
   if (!most || offered <= *most) return offered;
   note("of {} workers, cluster.max_workers lets {} train", offered, *most);
@@ -67,10 +67,10 @@ Json slow_paths_of(const Workload& work, const Layout& layout, const Backend& ba
 }
 
 Json describe_plans(const RunConfig& config, const Workload& work, std::vector<Plan> plans,
-                    const Site& site, const Reliability& reliability) {
+                    const PlanTarget& target, const Reliability& reliability) {
   std::ranges::stable_sort(plans.begin() + 1, plans.end(), {},
                            [](const Plan& plan) { return plan.time.step_s(); });
-  const Rates& rates = site.prices.rates;
+  const Rates& rates = target.costs.rates;
   const int64_t parameters = build_decoder(work.model, {}).parameter_count();
   const int workers = plans[0].layout.workers();
   const auto batch = static_cast<double>(work.batch);
@@ -89,7 +89,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
          {"data", layout.data()},
          {"idle_workers", idle_workers(layout, work.batch)},
          {"settings", settings_of(layout)},
-         {"slow_paths", slow_paths_of(work, layout, site.backend)},
+         {"slow_paths", slow_paths_of(work, layout, target.backend)},
          {"peak_bytes", plan.memory.peak_bytes},
          {"memory",
           {{"weights", kinds.weights},
@@ -112,10 +112,10 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
   }
   return {{"parameters", parameters},
           {"workers", workers},
-          {"nodes", ceil_div(workers, rates.workers_per_node)},
-          {"device", site.backend.traits().description},
+          {"nodes", ceil_div(workers, rates.workers_per_machine)},
+          {"device", target.backend.traits().description},
           {"precision", precision_name(plans[0].layout.type)},
-          {"measured", !site.prices.measured_s.empty()},
+          {"measured", !target.costs.measured_s.empty()},
           {"steps", config.train.last_step()},
           {"tokens_per_step", work.batch * work.seq_len},
           {"failure_every_s", failure_every_s},
@@ -124,21 +124,22 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
 
 Json plan_for_cluster(const RunConfig& config, const Workload& work, ClusterDescription cluster,
                       std::optional<int> asked_workers) {
-  const int each_node = cluster.rates.workers_per_node;
+  const int each_node = cluster.rates.workers_per_machine;
   const int64_t workers =
-      seated(config, asked_workers ? *asked_workers : int64_t{cluster.nodes} * each_node);
+      assigned(config, asked_workers ? *asked_workers : int64_t{cluster.nodes} * each_node);
   if (workers > kMaxPlannedWorkers)
     reject("the cluster has {} GPUs, and the most is {}. Lower nodes", workers, kMaxPlannedWorkers);
   if (config.train.precision == Precision::fp32)
     reject(
         "a described cluster's rates are those of bf16. Set train.precision to \"auto\" to plan "
         "for it");
-  const AbsentGpu backend(cluster);
+  const DescribedGpu backend(cluster);
   const int64_t host_bytes = std::min(cluster.host_memory_bytes, INT64_MAX / workers);
-  const Site site{
+  const PlanTarget target{
       backend, {host_bytes * ceil_div(workers, each_node), host_bytes}, {cluster.rates}};
-  const LayoutWishes wishes = wishes_at_next_start(config, static_cast<int>(workers));
-  return describe_plans(config, work, survey_layouts(work, wishes, site), site,
+  const LayoutConstraints constraints =
+      constraints_at_next_start(config, static_cast<int>(workers));
+  return describe_plans(config, work, survey_layouts(work, constraints, target), target,
                         cluster.reliability);
 }
 
@@ -148,14 +149,14 @@ Json plan_for_this_machine(const RunConfig& config, const Workload& work,
     reject("one machine takes up to {} workers. Describe a cluster with --cluster",
            kMaxLocalWorkers);
   const Hardware offered = choose_hardware(config.run, workers);
-  const Hardware hardware = offered.resized(static_cast<int>(seated(config, offered.workers)));
-  Site site = site_of(*hardware.backend, memory_limits(), hardware.workers);
+  const Hardware hardware = offered.resized(static_cast<int>(assigned(config, offered.workers)));
+  PlanTarget target = plan_target(*hardware.backend, memory_limits(), hardware.workers);
   std::vector<Plan> plans =
-      survey_layouts(work, wishes_at_next_start(config, hardware.workers), site);
-  site.prices = measure_prices(hardware, work, plans, site.prices.rates);
+      survey_layouts(work, constraints_at_next_start(config, hardware.workers), target);
+  target.costs = measure_costs(hardware, work, plans, target.costs.rates);
   for (Plan& plan : plans)
-    plan.time = price_layout(work, plan.layout, site.backend, site.prices).time;
-  return describe_plans(config, work, plans, site, reliability);
+    plan.time = layout_cost(work, plan.layout, target.backend, target.costs).time;
+  return describe_plans(config, work, plans, target, reliability);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/show_data.h"
 #include "config/run_file.h"
-#include "train/training_inputs.h"
+#include "io/console.h"
+#include "resolve/run_resolver.h"
 
 namespace grappe::cli {
 
@@ -14,7 +14,7 @@ ExitCode prepare(const RunArguments& run, const PrepareArguments& arguments) {
   if (arguments.json && !arguments.show && !arguments.step) reject("--json needs --show N");
   if (!out.empty() && Path(out).extension() != ".npy")
     reject("--out must name a .npy file, not {}", out);
-  TrainingInputs inputs(load_run_file(run.file, run.overrides), arguments.show || arguments.step);
+  RunResolver inputs(load_run_file(run.file, run.overrides), arguments.show || arguments.step);
   const RunConfig& config = inputs.config;
   for (const std::vector<Corpus>* corpora : {&inputs.corpora.train, &inputs.corpora.eval}) {
     for (const Corpus& corpus : *corpora) {

@@ -1,9 +1,9 @@
 #include "health/quarantine.h"
 
-#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/find_run.h"
+#include "io/console.h"
 
 namespace grappe::cli {
 

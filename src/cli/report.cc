@@ -1,10 +1,10 @@
-#include "base/console.h"
-#include "base/system.h"
 #include "cli/commands.h"
 #include "cli/find_run.h"
-#include "cluster/show/overview.h"
 #include "config/run_file.h"
-#include "observe/page.h"
+#include "dashboard/overview.h"
+#include "dashboard/page.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe::cli {
 

@@ -1,8 +1,8 @@
 #include "cli/show_data.h"
 
-#include "base/console.h"
 #include "base/text.h"
 #include "data/documents.h"
+#include "io/console.h"
 
 namespace grappe::cli {
 namespace {
@@ -110,7 +110,7 @@ Shown window_in(const Batch& sample) {
 
 }  // namespace
 
-void show_records(const TrainingInputs& inputs, const TrainingData& data, int64_t count,
+void show_records(const RunResolver& inputs, const TrainingData& data, int64_t count,
                   bool as_json) {
   const DataPrinter printer(inputs.model, as_json);
   int64_t printed = 0;
@@ -124,7 +124,7 @@ void show_records(const TrainingInputs& inputs, const TrainingData& data, int64_
   }
 }
 
-void show_step(const TrainingInputs& inputs, const TrainingData& data, int64_t step, int64_t count,
+void show_step(const RunResolver& inputs, const TrainingData& data, int64_t step, int64_t count,
                bool as_json) {
   const int64_t batch = inputs.config.train.batch;
   if (step <= data.order.step)

@@ -1,16 +1,15 @@
 // `prepare --show`: what the model is given, and which of it is trained.
 #pragma once
 
-#include "train/training_inputs.h"
+#include "resolve/run_resolver.h"
 
 namespace grappe::cli {
 
 // The first records or documents of data.train, held-out ones included.
-void show_records(const TrainingInputs& inputs, const TrainingData& data, int64_t count,
-                  bool as_json);
+void show_records(const RunResolver& inputs, const TrainingData& data, int64_t count, bool as_json);
 
 // The first samples of that step's batch.
-void show_step(const TrainingInputs& inputs, const TrainingData& data, int64_t step, int64_t count,
+void show_step(const RunResolver& inputs, const TrainingData& data, int64_t step, int64_t count,
                bool as_json);
 
 }  // namespace grappe::cli

@@ -1,15 +1,15 @@
-#include "cluster/status.h"
+#include "cluster/control/status.h"
 
 #include <unistd.h>
 
 #include <thread>
 
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/find_run.h"
 #include "cli/trends.h"
+#include "io/console.h"
 #include "launch/jobs.h"
 
 namespace grappe::cli {

@@ -2,12 +2,12 @@
 #include <cmath>
 #include <thread>
 
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/find_run.h"
-#include "cluster/control.h"
-#include "cluster/status.h"
+#include "cluster/control/control_folder.h"
+#include "cluster/control/status.h"
+#include "io/console.h"
 #include "launch/k8s/kubectl.h"
 
 namespace grappe::cli {
@@ -58,7 +58,7 @@ std::vector<std::string> hosts_in(const Json& status) {
 
 // Pods that are too many get SIGTERM, and leave as drained ones do.
 void scale_job(const RunDirectory& run, const JobRecord& job, int workers) {
-  const auto pods = static_cast<int>(ceil_div(workers, job.workers_per_node));
+  const auto pods = static_cast<int>(ceil_div(workers, job.workers_per_machine));
   if (pods < job.min_nodes)
     reject("the run cannot have fewer than the {} that it was submitted with",
            count_of(job.min_nodes, "pod"));

@@ -1,5 +1,5 @@
-#include "base/console.h"
 #include "cli/commands.h"
+#include "io/console.h"
 #include "launch/jobs.h"
 #include "launch/k8s/roles.h"
 #include "launch/slurm/roles.h"

@@ -1,8 +1,8 @@
-#include "base/console.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "config/run_file.h"
+#include "io/console.h"
 #include "launch/sweep/results.h"
 
 namespace grappe::cli {

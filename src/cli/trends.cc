@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "base/system.h"
 #include "base/text.h"
+#include "io/system.h"
 
 namespace grappe::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include "base/version.h"
 
-#include "base/system.h"
+#include "backend/cpu/cpu_backend.h"
 #include "cli/commands.h"
-#include "cluster/gpu_plugin.h"
 #include "data/read/readers.h"
-#include "device/cpu/cpu_backend.h"
+#include "io/system.h"
+#include "runtime/gpu_plugin.h"
 
 namespace grappe::cli {
 

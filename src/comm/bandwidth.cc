@@ -1,6 +1,7 @@
 #include "comm/bandwidth.h"
 
-#include "base/console.h"
+#include "base/stopwatch.h"
+#include "io/console.h"
 
 namespace grappe {
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "device/host_stream.h"
+#include "backend/host_stream.h"
 
 namespace grappe {
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "device/device.h"
-#include "graph/layout.h"
+#include "backend/device.h"
+#include "compile/layout.h"
 
 namespace grappe {
 

@@ -18,7 +18,7 @@ struct Preset {
   double memory_gb;
   double host_memory_gb;
   double peak_tflops;
-  double product_tflops;
+  double matmul_tflops;
   double attention_tflops;
   double memory_gb_per_s;
   double node_link_gb_per_s;
@@ -79,16 +79,16 @@ int64_t gigabytes(const Setting& value) { return static_cast<int64_t>(amount(val
 constexpr std::array kClusterKeys = {
     KEY("preset", c.preset = kPresetNames.at(v.choice<size_t>(kPresetNames))),
     KEY("nodes", c.nodes = static_cast<int>(v.integer(1, 1'000'000))),
-    KEY("gpus_per_node", c.rates.workers_per_node = static_cast<int>(v.integer(1, 256))),
+    KEY("gpus_per_node", c.rates.workers_per_machine = static_cast<int>(v.integer(1, 256))),
     KEY("sm_version", c.sm_version = static_cast<int>(v.integer(80, 999))),
     KEY("memory_gb", c.memory_bytes = gigabytes(v)),
     KEY("host_memory_gb", c.host_memory_bytes = gigabytes(v)),
     KEY("peak_tflops", c.rates.peak_flops = amount(v) * 1e12),
-    KEY("product_tflops", c.rates.product_flops = amount(v) * 1e12),
+    KEY("product_tflops", c.rates.matmul_flops = amount(v) * 1e12),
     KEY("attention_tflops", c.rates.attention_flops = amount(v) * 1e12),
     KEY("memory_gb_per_s", c.rates.memory_bytes_per_s = amount(v) * 1e9),
-    KEY("node_link_gb_per_s", c.rates.within_node.bytes_per_s = amount(v) * 1e9),
-    KEY("network_gb_per_s", c.rates.between_nodes.bytes_per_s = amount(v) * 1e9),
+    KEY("node_link_gb_per_s", c.rates.within_machine.bytes_per_s = amount(v) * 1e9),
+    KEY("network_gb_per_s", c.rates.between_machines.bytes_per_s = amount(v) * 1e9),
     KEY("disk_gb_per_s", c.reliability.disk_bytes_per_s = amount(v) * 1e9),
     KEY("node_mtbf_hours", c.reliability.node_mtbf_hours = amount(v)),
     KEY("restart_s", c.reliability.restart_s = v.non_negative() > 0 ? amount(v) : 0),
@@ -120,13 +120,13 @@ std::optional<ClusterDescription> cluster_preset(std::string_view name) {
       .memory_bytes = static_cast<int64_t>(preset->memory_gb * 1e9),
       .host_memory_bytes = static_cast<int64_t>(preset->host_memory_gb * 1e9),
       .rates = {.peak_flops = preset->peak_tflops * 1e12,
-                .product_flops = preset->product_tflops * 1e12,
+                .matmul_flops = preset->matmul_tflops * 1e12,
                 .attention_flops = preset->attention_tflops * 1e12,
                 .memory_bytes_per_s = kMemoryYield * preset->memory_gb_per_s * 1e9,
                 .copy_bytes_per_s = 4e9,
                 .launch_s = 3e-6,
-                .within_node = {kLinkYield * preset->node_link_gb_per_s * 1e9, 5e-6},
-                .between_nodes = {kLinkYield * preset->network_gb_per_s * 1e9, 15e-6}}};
+                .within_machine = {kLinkYield * preset->node_link_gb_per_s * 1e9, 5e-6},
+                .between_machines = {kLinkYield * preset->network_gb_per_s * 1e9, 15e-6}}};
 }
 
 std::optional<ClusterDescription> preset_of_gpu(std::string_view model) {
@@ -156,9 +156,9 @@ ClusterDescription parse_cluster_file(std::string_view text, const std::string& 
     cluster.gpu_name = "a GPU described in " + Path(origin).filename().string();
   // Another GPU is taken to come as near to its peak.
   const double scale = cluster.rates.peak_flops / preset->rates.peak_flops;
-  if (!table.contains("product_tflops")) cluster.rates.product_flops *= scale;
+  if (!table.contains("product_tflops")) cluster.rates.matmul_flops *= scale;
   if (!table.contains("attention_tflops")) cluster.rates.attention_flops *= scale;
-  if (cluster.rates.product_flops > cluster.rates.peak_flops)
+  if (cluster.rates.matmul_flops > cluster.rates.peak_flops)
     reject("{}: product_tflops is above peak_tflops. Change one", origin);
   return cluster;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.h"
+#include "io/file.h"
 
 namespace grappe {
 
@@ -17,14 +17,14 @@ struct Link {
 // What one worker's device and links achieve.
 struct Rates {
   double peak_flops = 0;  // 0: unknown
-  double product_flops = 0;
+  double matmul_flops = 0;
   double attention_flops = 0;
   double memory_bytes_per_s = 0;
   double copy_bytes_per_s = 0;  // from the state into a copy in the host's memory
   double launch_s = 0;
-  Link within_node{};
-  Link between_nodes{};
-  int workers_per_node = 8;
+  Link within_machine{};
+  Link between_machines{};
+  int workers_per_machine = 8;
   bool transfers_take_compute = false;  // as where the same cores do both
 };
 

@@ -5,12 +5,12 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "config/key_hints.h"
 #include "config/setting.h"
 #include "config/spellings.h"
 #include "config/toml_text.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {

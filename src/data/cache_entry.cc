@@ -1,6 +1,7 @@
 #include "data/cache_entry.h"
 
 #include "base/json.h"
+#include "io/json_file.h"
 
 namespace grappe {
 namespace {

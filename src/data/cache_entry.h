@@ -1,8 +1,9 @@
 #pragma once
 
-#include "base/console.h"
 #include "base/hash.h"
+#include "base/stopwatch.h"
 #include "data/preparation.h"
+#include "io/console.h"
 
 // An entry of the token cache is NAME.ids, and NAME.json with its checksum. Each writer fills a
 // file of its own, and renames it when it is whole. So no file changes under a reader, and writers

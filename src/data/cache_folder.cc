@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/system.h"
+#include "io/system.h"
 
 namespace grappe {
 

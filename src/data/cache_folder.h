@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/file.h"
+#include "io/file.h"
 
 namespace grappe {
 

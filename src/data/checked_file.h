@@ -4,8 +4,9 @@
 #include <mutex>
 #include <optional>
 
-#include "base/console.h"
-#include "base/file.h"
+#include "base/stopwatch.h"
+#include "io/console.h"
+#include "io/file.h"
 
 namespace grappe {
 

@@ -5,11 +5,11 @@
 
 #include <fmt/format.h>
 
-#include "base/console.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/documents.h"
 #include "data/packed_records.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {

@@ -4,8 +4,8 @@
 #include <future>
 #include <utility>
 
-#include "base/system.h"
 #include "data/read/corpus_files.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/console.h"
 #include "base/hash.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "data/cache_folder.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -57,9 +57,9 @@ class CacheFiller {
   CachedIds fill(const Entry& entry) {
     if (!tokenizer_ && !encoding_.tokenizer_json.empty())
       tokenizer_.emplace(Tokenizer::parse(encoding_.tokenizer_json, encoding_.origin));
-    const bool is_narrow =
+    const bool is_bf16 =
         !rules_.has_answers && tokenizer_->size() <= 65536 && encoding_.end_id < 65536;
-    CacheEntryWriter writer(entry.path, is_narrow ? 2 : 4, entry.files.size());
+    CacheEntryWriter writer(entry.path, is_bf16 ? 2 : 4, entry.files.size());
     if (writer.size() > 0) {
       note("tokenizing goes on in {}, after {} tokens",
            entry.files[std::min(writer.bookmark().file, entry.files.size() - 1)].path.string(),

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "base/console.h"
 #include "base/hash.h"
 #include "base/json.h"
 #include "data/cache_folder.h"
 #include "data/read/file_kind.h"
 #include "data/read/npy.h"
+#include "io/console.h"
+#include "io/json_file.h"
 
 namespace grappe {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/console.h"
 #include "base/text.h"
 #include "data/read/npy.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "base/hash.h"
-#include "base/system.h"
+#include "io/json_file.h"
+#include "io/system.h"
 
 namespace grappe {
 

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "base/json.h"
-#include "base/system.h"
 #include "base/text.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "launch/command.h"
+#include "io/command.h"
 
 namespace grappe {
 

@@ -2,7 +2,8 @@
 
 #include <fstream>
 
-#include "base/system.h"
+#include "io/json_file.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -44,7 +45,7 @@ void JobRecord::write(const RunDirectory& directory) const {
                                            {"namespace", name_space},
                                            {"context", context},
                                            {"min_nodes", min_nodes},
-                                           {"workers_per_node", workers_per_node},
+                                           {"workers_per_node", workers_per_machine},
                                            {"scalable_job", scalable_job}});
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "checkpoint/run_directory.h"
 #include "launch/submission.h"
-#include "state/run_directory.h"
 
 namespace grappe {
 
@@ -13,7 +13,7 @@ struct JobRecord {
   std::string name_space{};
   std::string context{};  // kubectl's, or the cluster in a federation of Slurm's
   int min_nodes = 1;
-  int workers_per_node = 1;
+  int workers_per_machine = 1;
   std::string scalable_job{};  // whose number of pods `resize` changes
 
   static std::optional<JobRecord> read(const RunDirectory& directory);

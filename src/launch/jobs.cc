@@ -1,14 +1,14 @@
 #include "launch/jobs.h"
 
 #include "base/text.h"
-#include "cluster/control.h"
-#include "cluster/status.h"
+#include "cluster/control/control_folder.h"
+#include "cluster/control/status.h"
 #include "config/run_file.h"
 #include "launch/k8s/kubectl.h"
 #include "launch/k8s/manifests.h"
 #include "launch/slurm/resources.h"
 #include "launch/slurm/slurm.h"
-#include "train/training_run.h"
+#include "resolve/resolved_run.h"
 
 namespace grappe {
 
@@ -47,7 +47,7 @@ JobRecord submit(Submission submission) {
   if (submission.max_nodes > submission.min_nodes)
     slurm::try_script(slurm::script(submission, config, slurm::Role::extra_batch));
   slurm::warn_of_short_grace(submission);
-  TrainingInputs inputs(config);
+  RunResolver inputs(config);
   fetch_ahead(inputs);
   require_no_other_run(directory, "");
   {

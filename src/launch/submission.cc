@@ -1,10 +1,10 @@
 #include "launch/submission.h"
 
+#include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "config/run_file.h"
-#include "device/cpu/cpu_backend.h"
-#include "train/training_run.h"
+#include "resolve/resolved_run.h"
 
 namespace grappe {
 namespace {
@@ -15,7 +15,7 @@ int64_t workers_of_one_copy(const ParallelSection& parallel) {
 }
 
 void check_size(const Submission& s, const RunConfig& config) {
-  const int workers = s.max_nodes * s.workers_per_node();
+  const int workers = s.max_nodes * s.workers_per_machine();
   if (suitable_workers(config, workers) >= config.cluster.min_workers) return;
   reject(
       "{} can run {}, and the run needs a multiple of {} for [parallel], and at least {} for "
@@ -34,12 +34,12 @@ void check_memory(const Submission& s, const RunConfig& config, const Workload& 
   if (count <= 0) return;
   const double bytes = std::ldexp(static_cast<double>(count) * s.max_nodes,
                                   has_unit ? 10 * static_cast<int>(unit + 1) : 20);
-  const int workers = suitable_workers(config, s.max_nodes * s.workers_per_node());
+  const int workers = suitable_workers(config, s.max_nodes * s.workers_per_machine());
   const auto backend = make_cpu_backend(1);
   try {
-    choose_layout(
-        work, layout_wishes(config, workers),
-        site_of(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX}, s.workers_per_node()));
+    choose_layout(work, layout_constraints(config, workers),
+                  plan_target(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX},
+                              s.workers_per_machine()));
   } catch (const InputError& error) {
     reject("{} with --memory {} cannot hold the run: {}", count_of(s.max_nodes, "node"), s.memory,
            error.what());
@@ -96,7 +96,7 @@ RunConfig Submission::settle() {
   if (has_all_nodes) check_size(*this, config);
   // A pod's files may be on a volume that this machine does not have.
   if (scheduler != Scheduler::slurm) return config;
-  const TrainingInputs inputs(config);
+  const RunResolver inputs(config);
   check_ahead(inputs);
   if (has_all_nodes) check_memory(*this, config, inputs.workload());
   return config;

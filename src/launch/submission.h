@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/run_config.h"
-#include "launch/command.h"
+#include "io/command.h"
 
 namespace grappe {
 
@@ -23,7 +23,7 @@ struct Submission {
   int grace_s = 300;
 
   std::string partition;
-  std::string account;
+  std::string telemetry;
   std::string qos;
   std::string time;
   std::string extra_partition;
@@ -41,7 +41,7 @@ struct Submission {
 
   // "4", or "2:8".
   void set_nodes(const std::string& text);
-  int workers_per_node() const { return workers.value_or(gpus.value_or(1)); }
+  int workers_per_machine() const { return workers.value_or(gpus.value_or(1)); }
   // The options of `grappe train` that all nodes share.
   Command train_options() const;
   // Paths in the result are absolute.

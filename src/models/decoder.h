@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "ir/builder.h"
 #include "models/model_config.h"
 
 namespace grappe {

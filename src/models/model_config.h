@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/ops.h"
+#include "ir/ops.h"
 #include "models/rope.h"
 
 namespace grappe {

@@ -31,7 +31,7 @@ float kept_share(const RopeConfig& rope, int head_size, int pair, float frequenc
   return static_cast<float>(1 - std::clamp((pair - first) / width, 0.0, 1.0));
 }
 
-float plain_frequency(const RopeConfig& rope, int head_size, int pair) {
+float base_frequency(const RopeConfig& rope, int head_size, int pair) {
   const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_size);
   return 1 / std::pow(static_cast<float>(rope.theta), exponent);
 }
@@ -41,7 +41,7 @@ float plain_frequency(const RopeConfig& rope, int head_size, int pair) {
 std::vector<float> rope_slowdowns(const RopeConfig& rope, int head_size) {
   std::vector<float> slowdowns;
   for (int pair = 0; pair < head_size / 2; ++pair) {
-    const float kept = kept_share(rope, head_size, pair, plain_frequency(rope, head_size, pair));
+    const float kept = kept_share(rope, head_size, pair, base_frequency(rope, head_size, pair));
     slowdowns.push_back(1 / (kept + (1 - kept) / static_cast<float>(rope.factor)));
   }
   return slowdowns;
@@ -54,7 +54,7 @@ std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t pos
   const auto magnitude = static_cast<float>(rope.magnitude);
   std::vector<float> table(positions * head_size);
   for (int pair = 0; pair < pairs; ++pair) {
-    const float plain = plain_frequency(rope, head_size, pair);
+    const float plain = base_frequency(rope, head_size, pair);
     const float kept = kept_share(rope, head_size, pair, plain);
     const float frequency = plain * kept + plain / static_cast<float>(rope.factor) * (1 - kept);
     for (int64_t position = 0; position < positions; ++position) {

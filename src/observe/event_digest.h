@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/json.h"
+#include "io/file.h"
 
 namespace grappe {
 

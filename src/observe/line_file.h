@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "base/backoff.h"
-#include "base/file.h"
+#include "io/file.h"
 
 namespace grappe {
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/file.h"
+#include "io/file.h"
 
 namespace grappe {
 

@@ -5,7 +5,8 @@
 #include <mutex>
 #include <thread>
 
-#include "base/console.h"
+#include "base/stopwatch.h"
+#include "io/console.h"
 #include "observe/run_log.h"
 
 namespace grappe {

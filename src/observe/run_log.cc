@@ -3,7 +3,7 @@
 #include <array>
 #include <functional>
 
-#include "base/system.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -61,7 +61,7 @@ void trim_to_last(File& file, const std::function<bool(const Json&)>& keeps) {
 
 }  // namespace
 
-void RunLog::mend() {
+void RunLog::repair() {
   trim_to_last(metrics_->file(), is_step);
   trim_to_last(events_->file(), any_record);
 }

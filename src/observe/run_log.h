@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
 #include "base/json.h"
+#include "io/file.h"
 #include "observe/line_file.h"
 #include "observe/tensorboard.h"
 
@@ -57,7 +57,7 @@ class RunLog {
 
   // These read from the end, so their time does not grow with the run.
   // Drops torn last lines. Nobody else may be writing.
-  void mend();
+  void repair();
   void roll_back(int64_t last_step);
   // Whether the last of this kind is a recent one, and of this step or a later.
   bool has_event(std::string_view kind, int64_t step) const;

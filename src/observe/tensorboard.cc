@@ -6,9 +6,9 @@
 #include <cmath>
 #include <protozero/pbf_writer.hpp>
 
-#include "base/console.h"
-#include "base/system.h"
 #include "base/text.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "base/file.h"
+#include "io/file.h"
 
 namespace grappe {
 

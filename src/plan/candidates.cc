@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "graph/graph_passes.h"
+#include "compile/passes/graph_passes.h"
 #include "models/decoder.h"
 #include "plan/slow_paths.h"
 
@@ -22,15 +22,16 @@ struct Degrees {
 
 class CandidateLister {
  public:
-  CandidateLister(const Workload& work, const LayoutWishes& wishes, const DeviceTraits& device)
+  CandidateLister(const Workload& work, const LayoutConstraints& constraints,
+                  const DeviceTraits& device)
       : work_(work),
-        wishes_(wishes),
-        wanted_(wishes.parallel),
+        constraints_(constraints),
+        wanted_(constraints.parallel),
         device_(device),
         graph_(build_decoder(work.model, {})) {}
 
-  std::vector<Layout> candidates(const WishCheck& fits) const {
-    check_wishes();
+  std::vector<Layout> candidates(const ConstraintCheck& fits) const {
+    check_constraints();
     std::vector<Degrees> shapes = possible_degrees();
     std::erase_if(shapes, [&](Degrees d) {
       return wanted_.tensor.value_or(d.tensor) != d.tensor ||
@@ -44,7 +45,7 @@ class CandidateLister {
     std::vector<Layout> layouts;
     for (const Degrees degrees : shapes) add_variants(degrees, layouts);
     // Exact results depend on these two, so they are the last to give way.
-    if (wishes_.exact) {
+    if (constraints_.exact) {
       std::ranges::stable_sort(layouts, {}, [](const Layout& layout) {
         return std::pair(layout.tensor, -layout.micro_batch);
       });
@@ -53,10 +54,10 @@ class CandidateLister {
   }
 
  private:
-  int data_degree(Degrees d) const { return wishes_.workers / (d.tensor * d.pipeline); }
+  int data_degree(Degrees d) const { return constraints_.workers / (d.tensor * d.pipeline); }
   bool apart() const { return wanted_.sync_every > 1; }
 
-  void check_wishes() const {
+  void check_constraints() const {
     if (wanted_.shard == Shard::none && wanted_.shard_group.value_or(1) > 1) {
       reject("parallel.shard_group needs parallel.shard = \"optimizer\" or \"all\"");
     }
@@ -66,7 +67,7 @@ class CandidateLister {
           "parallel.shard_group to the workers that shard one replica, or parallel.shard = "
           "\"none\"");
     }
-    if (std::min<int64_t>(wishes_.micro_batch.value_or(1), work_.batch) * work_.seq_len >
+    if (std::min<int64_t>(constraints_.micro_batch.value_or(1), work_.batch) * work_.seq_len >
         kMaxMicroBatchTokens) {
       reject("train.micro_batch times data.seq_len is over {} tokens. Lower one",
              kMaxMicroBatchTokens);
@@ -75,7 +76,7 @@ class CandidateLister {
 
   // Empty where the degrees work.
   std::string objection(Degrees d) const {
-    if (!can_split_tensors(graph_, d.tensor)) {
+    if (!can_shard_tensors(graph_, d.tensor)) {
       return fmt::format(
           "tensor = {} must divide the model's {}, and leave each rank some of its MLP and "
           "vocabulary",
@@ -87,7 +88,8 @@ class CandidateLister {
                          d.pipeline, stages, count_of(work_.model.layers, "layer"));
     }
     const int64_t each_copy = int64_t{d.tensor} * d.pipeline;
-    if (wishes_.workers % each_copy != 0 || (work_.generates && wishes_.workers != each_copy)) {
+    if (constraints_.workers % each_copy != 0 ||
+        (work_.generates && constraints_.workers != each_copy)) {
       return fmt::format("tensor = {} and pipeline = {} need {}{} workers", d.tensor, d.pipeline,
                          work_.generates ? "" : "a multiple of ", each_copy);
     }
@@ -105,17 +107,17 @@ class CandidateLister {
 
   std::vector<Degrees> possible_degrees() const {
     std::vector<Degrees> possible;
-    for (int tensor = 1; tensor <= wishes_.workers; ++tensor) {
-      if (wishes_.workers % tensor != 0) continue;
-      for (int pipeline = 1; tensor * pipeline <= wishes_.workers; ++pipeline) {
-        if (wishes_.workers % (tensor * pipeline) != 0) continue;
+    for (int tensor = 1; tensor <= constraints_.workers; ++tensor) {
+      if (constraints_.workers % tensor != 0) continue;
+      for (int pipeline = 1; tensor * pipeline <= constraints_.workers; ++pipeline) {
+        if (constraints_.workers % (tensor * pipeline) != 0) continue;
         if (objection({tensor, pipeline}).empty()) possible.push_back({tensor, pipeline});
       }
     }
     return possible;
   }
 
-  [[noreturn]] void reject_degrees(const WishCheck& fits) const {
+  [[noreturn]] void reject_degrees(const ConstraintCheck& fits) const {
     constexpr size_t kMostTried = 12;
     constexpr int kMostOffered = 4;
     const Degrees asked{wanted_.tensor.value_or(1), wanted_.pipeline.value_or(1)};
@@ -126,41 +128,41 @@ class CandidateLister {
     const auto leaves_some_idle = [&](Degrees d) { return data_degree(d) > work_.batch; };
     if (!std::ranges::all_of(possible, leaves_some_idle)) std::erase_if(possible, leaves_some_idle);
     possible.resize(std::min(possible.size(), kMostTried));
-    const auto can_run = [&](LayoutWishes wishes, Degrees d) {
-      wishes.parallel.tensor = d.tensor;
-      wishes.parallel.pipeline = d.pipeline;
-      return !fits || fits(wishes);
+    const auto can_run = [&](LayoutConstraints constraints, Degrees d) {
+      constraints.parallel.tensor = d.tensor;
+      constraints.parallel.pipeline = d.pipeline;
+      return !fits || fits(constraints);
     };
     std::string ways;
     for (int offered = 0; const Degrees d : possible) {
-      if (offered == kMostOffered || !can_run(wishes_, d)) continue;
+      if (offered == kMostOffered || !can_run(constraints_, d)) continue;
       ++offered;
       ways += fmt::format("\n  tensor = {}, pipeline = {} (data {}{})", d.tensor, d.pipeline,
                           data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
     }
-    LayoutWishes resized = wishes_;
+    LayoutConstraints resized = constraints_;
     const int64_t unit = int64_t{asked.tensor} * asked.pipeline * wanted_.shard_group.value_or(1);
     resized.workers = static_cast<int>(std::min<int64_t>(
-        1 << 30, work_.generates || apart() ? unit : round_up(wishes_.workers, unit)));
+        1 << 30, work_.generates || apart() ? unit : round_up(constraints_.workers, unit)));
     if (CandidateLister(work_, resized, device_).objection(asked).empty() &&
         can_run(resized, asked)) {
       ways += fmt::format("\n  tensor = {}, pipeline = {} with --workers {}", asked.tensor,
                           asked.pipeline, resized.workers);
     }
-    reject("this layout cannot run on {}: {}. {}", count_of(wishes_.workers, "worker"),
+    reject("this layout cannot run on {}: {}. {}", count_of(constraints_.workers, "worker"),
            objection(asked),
            ways.empty() ? "None near it can either. Leave [parallel] on \"auto\""
                         : "The nearest that work:" + ways);
   }
 
   std::vector<int> micro_batches(Degrees d) const {
-    if (wishes_.micro_batch)
-      return {static_cast<int>(std::min<int64_t>(*wishes_.micro_batch, work_.batch))};
+    if (constraints_.micro_batch)
+      return {static_cast<int>(std::min<int64_t>(*constraints_.micro_batch, work_.batch))};
     const int64_t most = std::max<int64_t>(1, device_.micro_batch_tokens / work_.seq_len);
     // In exact mode the choice must not depend on the workers: it leaves enough pieces for eight.
     const int64_t pieces =
-        wishes_.exact ? 8 : int64_t{data_degree(d)} * (d.pipeline > 1 ? 4 * d.pipeline : 1);
-    const int64_t share = wishes_.exact ? work_.batch : ceil_div(work_.batch, data_degree(d));
+        constraints_.exact ? 8 : int64_t{data_degree(d)} * (d.pipeline > 1 ? 4 * d.pipeline : 1);
+    const int64_t share = constraints_.exact ? work_.batch : ceil_div(work_.batch, data_degree(d));
     std::vector<int> sizes;
     for (int64_t size = std::min(most, ceil_div(work_.batch, pieces)); size >= 1; size /= 2) {
       // A size that leaves over an eighth of the work to padding is not worth having.
@@ -200,13 +202,13 @@ class CandidateLister {
     Layout layout;
     layout.tensor = d.tensor;
     layout.pipeline = d.pipeline;
-    layout.exact = wishes_.exact;
+    layout.exact = constraints_.exact;
     layout.apart = apart();
     layout.head_rows = device_.head_rows;
     layout.recomputes_elementwise = device_.recomputes_elementwise;
     layout.type = device_.preferred_type;
-    if (wishes_.precision)
-      layout.type = *wishes_.precision == Precision::bf16 ? DType::bf16 : DType::f32;
+    if (constraints_.precision)
+      layout.type = *constraints_.precision == Precision::bf16 ? DType::bf16 : DType::f32;
 
     std::vector recomputes = {wanted_.recompute.value_or(Recompute::none)};
     if (!wanted_.recompute && work_.trains) recomputes.push_back(Recompute::block);
@@ -230,7 +232,7 @@ class CandidateLister {
   }
 
   const Workload& work_;
-  const LayoutWishes& wishes_;
+  const LayoutConstraints& constraints_;
   const ParallelSection& wanted_;
   const DeviceTraits& device_;
   Graph graph_;
@@ -238,9 +240,9 @@ class CandidateLister {
 
 }  // namespace
 
-std::vector<Layout> candidate_layouts(const Workload& work, const LayoutWishes& wishes,
-                                      const DeviceTraits& device, const WishCheck& fits) {
-  return CandidateLister(work, wishes, device).candidates(fits);
+std::vector<Layout> candidate_layouts(const Workload& work, const LayoutConstraints& constraints,
+                                      const DeviceTraits& device, const ConstraintCheck& fits) {
+  return CandidateLister(work, constraints, device).candidates(fits);
 }
 
 int idle_workers(const Layout& layout, int64_t batch) {

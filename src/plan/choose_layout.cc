@@ -7,52 +7,52 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "models/decoder.h"
-#include "plan/sketch.h"
+#include "plan/estimate.h"
 
 namespace grappe {
 namespace {
 
 // Counted in instructions and not in seconds, so that the choice is the same on any machine.
-constexpr int64_t kEffortForPlainest = 200'000;
+constexpr int64_t kEffortForSimplest = 200'000;
 constexpr int64_t kEffortToChoose = 1'500'000;
 constexpr int64_t kEffortToSurvey = 2'500'000;
 constexpr size_t kMostSurveyed = 16;
 constexpr int kLeanestTried = 8;
 
 // A smaller gain is within the prices' error.
-bool is_clearly_quicker(double step_s, double than_s) { return step_s * 1.02 + 0.005 < than_s; }
+bool is_clearly_faster(double step_s, double than_s) { return step_s * 1.02 + 0.005 < than_s; }
 
 class LayoutSearch {
  public:
-  LayoutSearch(const Workload& work, const LayoutWishes& wishes, const Site& site)
-      : work_(work), site_(site), device_(site.backend.traits()) {
-    Sketcher sketcher(work, device_, site.prices);
-    const auto fits_in_memory = [&](const LayoutWishes& others) {
+  LayoutSearch(const Workload& work, const LayoutConstraints& constraints, const PlanTarget& target)
+      : work_(work), target_(target), device_(target.backend.traits()) {
+    Estimator estimator(work, device_, target.costs);
+    const auto fits_in_memory = [&](const LayoutConstraints& others) {
       try {
-        LayoutSearch(work, others, site).first_that_fits();
+        LayoutSearch(work, others, target).first_that_fits();
         return true;
       } catch (const InputError&) {
         return false;
       }
     };
-    for (const Layout& layout : candidate_layouts(work, wishes, device_, fits_in_memory))
-      candidates_.push_back({layout, work.trains ? sketcher.sketch(layout) : Sketch()});
+    for (const Layout& layout : candidate_layouts(work, constraints, device_, fits_in_memory))
+      candidates_.push_back({layout, work.trains ? estimator.estimate(layout) : Estimate()});
   }
 
   Plan choose() {
     Plan best = first_that_fits();
     if (!work_.trains) return best;
     const int64_t most_effort = std::max(kEffortToChoose, effort_ + kEffortToChoose / 2);
-    for (Candidate* other : in_order_of(&Sketch::step_s)) {
-      if (!is_clearly_quicker(other->sketch.step_s, best.time.step_s()) || effort_ > most_effort)
+    for (Candidate* other : in_order_of(&Estimate::step_s)) {
+      if (!is_clearly_faster(other->estimate.step_s, best.time.step_s()) || effort_ > most_effort)
         break;
       if (!learns_alike(other->layout, best.layout) ||
-          !is_clearly_quicker(corrected(*other).step_s, best.time.step_s()) || !fits(*other))
+          !is_clearly_faster(corrected(*other).step_s, best.time.step_s()) || !fits(*other))
         continue;
       const Plan& plan = plan_of(*other);
       const bool is_as_safe = (plan.has_room_for_copy || !best.has_room_for_copy) &&
                               (plan.takes_snapshots || !best.takes_snapshots);
-      if (is_as_safe && is_clearly_quicker(plan.time.step_s(), best.time.step_s())) best = plan;
+      if (is_as_safe && is_clearly_faster(plan.time.step_s(), best.time.step_s())) best = plan;
     }
     return best;
   }
@@ -64,7 +64,7 @@ class LayoutSearch {
     };
     std::vector plans = {choose()};
     std::set kinds = {kind_of(plans[0].layout)};
-    for (Candidate* other : in_order_of(&Sketch::step_s)) {
+    for (Candidate* other : in_order_of(&Estimate::step_s)) {
       if (plans.size() == kMostSurveyed) break;
       if (other->layout.data() > std::max<int64_t>(work_.batch, plans[0].layout.data())) continue;
       const bool is_affordable = other->plan || effort_ < kEffortToSurvey;
@@ -78,7 +78,7 @@ class LayoutSearch {
  private:
   struct Candidate {
     Layout layout;
-    Sketch sketch;
+    Estimate estimate;
     std::optional<Plan> plan{};
   };
 
@@ -89,11 +89,11 @@ class LayoutSearch {
             layout.recompute, layout.micro_batch, layout.shard == Shard::all};
   }
 
-  Sketch corrected(const Candidate& candidate) {
-    const Sketch& error = errors_[family_of(candidate.layout)];
+  Estimate corrected(const Candidate& candidate) {
+    const Estimate& error = errors_[family_of(candidate.layout)];
     constexpr double kTrust = 0.9;
-    return {candidate.sketch.step_s + kTrust * error.step_s,
-            candidate.sketch.peak_bytes +
+    return {candidate.estimate.step_s + kTrust * error.step_s,
+            candidate.estimate.peak_bytes +
                 static_cast<int64_t>(kTrust * static_cast<double>(error.peak_bytes))};
   }
 
@@ -103,27 +103,27 @@ class LayoutSearch {
   }
 
   template <class Value>
-  std::vector<Candidate*> in_order_of(Value Sketch::*key) {
+  std::vector<Candidate*> in_order_of(Value Estimate::*key) {
     std::vector<Candidate*> order;
     order.reserve(candidates_.size());
     for (Candidate& candidate : candidates_) order.push_back(&candidate);
-    std::ranges::stable_sort(order, {}, [&](const Candidate* each) { return each->sketch.*key; });
+    std::ranges::stable_sort(order, {}, [&](const Candidate* each) { return each->estimate.*key; });
     return order;
   }
 
   const Plan& plan_of(Candidate& candidate) {
     if (candidate.plan) return *candidate.plan;
     const Layout& layout = candidate.layout;
-    const auto [memory, time, effort] = price_layout(
-        work_, layout, site_.backend, site_.prices,
-        device_.memory_bytes > 0 ? device_.usable_bytes() : site_.limits.process_bytes);
+    const auto [memory, time, effort] = layout_cost(
+        work_, layout, target_.backend, target_.costs,
+        device_.memory_bytes > 0 ? device_.usable_bytes() : target_.limits.process_bytes);
     effort_ += effort;
-    errors_[family_of(layout)] = {std::max(0.0, time.step_s() - candidate.sketch.step_s),
-                                  memory.peak_bytes - candidate.sketch.peak_bytes};
+    errors_[family_of(layout)] = {std::max(0.0, time.step_s() - candidate.estimate.step_s),
+                                  memory.peak_bytes - candidate.estimate.peak_bytes};
     return candidate.plan.emplace(Plan{
-        layout, memory, memory.fits_with_copy(site_.limits, device_),
+        layout, memory, memory.fits_with_copy(target_.limits, device_),
         layout.workers() > 1 &&
-            memory.fits_with_snapshots(site_.limits, device_, layout.apart ? 1 : layout.replicas),
+            memory.fits_with_snapshots(target_.limits, device_, layout.apart ? 1 : layout.replicas),
         true, time});
   }
 
@@ -132,28 +132,28 @@ class LayoutSearch {
     const int64_t bytes = std::min(corrected(candidate).peak_bytes, INT64_MAX / layout.workers());
     // The other ranks of its pipeline may need far less.
     const MemoryNeed least{0, bytes, bytes * layout.tensor * layout.data()};
-    return (candidate.plan || least.fits(site_.limits, device_)) &&
-           plan_of(candidate).memory.fits(site_.limits, device_);
+    return (candidate.plan || least.fits(target_.limits, device_)) &&
+           plan_of(candidate).memory.fits(target_.limits, device_);
   }
 
   // The plainest; or where that is too dear to find, the quickest or the leanest.
   Plan first_that_fits() {
     for (Candidate& candidate : candidates_) {
-      if (work_.trains && !candidate.layout.exact && effort_ > kEffortForPlainest) break;
+      if (work_.trains && !candidate.layout.exact && effort_ > kEffortForSimplest) break;
       if (fits(candidate)) return plan_of(candidate);
     }
-    for (Candidate* candidate : in_order_of(&Sketch::step_s)) {
+    for (Candidate* candidate : in_order_of(&Estimate::step_s)) {
       if (effort_ > kEffortToChoose) break;
       if (fits(*candidate)) return plan_of(*candidate);
     }
     const Plan* leanest = nullptr;
     int tried = 0;
-    for (Candidate* candidate : in_order_of(&Sketch::peak_bytes)) {
+    for (Candidate* candidate : in_order_of(&Estimate::peak_bytes)) {
       if (!candidate->plan &&
           (++tried > kLeanestTried || (leanest != nullptr && effort_ > kEffortToSurvey)))
         continue;
       const Plan& plan = plan_of(*candidate);
-      if (plan.memory.fits(site_.limits, device_)) return plan;
+      if (plan.memory.fits(target_.limits, device_)) return plan;
       if (leanest == nullptr || plan.memory.peak_bytes < leanest->memory.peak_bytes)
         leanest = &plan;
     }
@@ -165,44 +165,46 @@ class LayoutSearch {
         "the model ({} parameters) does not fit in memory. The leanest layout allowed ({}) {}. "
         "Use a smaller model, shorter sequences or more memory{}",
         format_count(static_cast<double>(build_decoder(work_.model, {}).parameter_count())),
-        leanest.layout.describe(), leanest.memory.describe_shortfall(site_.limits, device_),
+        leanest.layout.describe(), leanest.memory.describe_shortfall(target_.limits, device_),
         work_.trains ? ", or leave train.micro_batch and [parallel] on \"auto\" with more --workers"
                      : "");
   }
 
   const Workload& work_;
-  const Site& site_;
+  const PlanTarget& target_;
   DeviceTraits device_;
   std::vector<Candidate> candidates_;
-  std::map<Family, Sketch> errors_;
+  std::map<Family, Estimate> errors_;
   int64_t effort_ = 0;
 };
 
 // A pipeline holds more activations with each further micro-batch, until it is full.
-bool fits_when_full(Workload work, const Layout& layout, const Site& site) {
+bool fits_when_full(Workload work, const Layout& layout, const PlanTarget& target) {
   const int64_t batch = std::exchange(work.batch, INT64_MAX);
   work = shortened(work, layout);
   return layout.pipeline == 1 || layout.data() == 1 || batch >= work.batch ||
-         price_layout(work, layout, site.backend, site.prices)
-             .memory.fits(site.limits, site.backend.traits());
+         layout_cost(work, layout, target.backend, target.costs)
+             .memory.fits(target.limits, target.backend.traits());
 }
 
 }  // namespace
 
-Site site_of(const Backend& backend, const MemoryLimits& limits, int workers_per_node) {
-  return {backend, limits, {nominal_rates(backend.traits(), workers_per_node)}};
+PlanTarget plan_target(const Backend& backend, const MemoryLimits& limits,
+                       int workers_per_machine) {
+  return {backend, limits, {nominal_rates(backend.traits(), workers_per_machine)}};
 }
 
-Plan choose_layout(const Workload& work, const LayoutWishes& wishes, const Site& site) {
-  Plan plan = LayoutSearch(work, wishes, site).choose();
+Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
+                   const PlanTarget& target) {
+  Plan plan = LayoutSearch(work, constraints, target).choose();
   check_for_deadlock(work, plan.layout);
-  plan.has_room_for_more_work = fits_when_full(work, plan.layout, site);
+  plan.has_room_for_more_work = fits_when_full(work, plan.layout, target);
   return plan;
 }
 
-std::vector<Plan> survey_layouts(const Workload& work, const LayoutWishes& wishes,
-                                 const Site& site) {
-  return LayoutSearch(work, wishes, site).survey();
+std::vector<Plan> survey_layouts(const Workload& work, const LayoutConstraints& constraints,
+                                 const PlanTarget& target) {
+  return LayoutSearch(work, constraints, target).survey();
 }
 
 }  // namespace grappe

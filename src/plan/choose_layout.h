@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plan/candidates.h"
-#include "plan/price_layout.h"
+#include "plan/layout_cost.h"
 
 namespace grappe {
 
@@ -15,21 +15,22 @@ struct Plan {
 };
 
 // What a run is planned for.
-struct Site {
+struct PlanTarget {
   const Backend& backend;
   MemoryLimits limits;
-  Prices prices;
+  CostModel costs;
 };
 
 // With nominal rates.
-Site site_of(const Backend& backend, const MemoryLimits& limits, int workers_per_node);
+PlanTarget plan_target(const Backend& backend, const MemoryLimits& limits, int workers_per_machine);
 
 // The plainest layout that fits in memory, unless another is clearly quicker. Rejects wishes that
 // cannot be met, with the nearest that can.
-Plan choose_layout(const Workload& work, const LayoutWishes& wishes, const Site& site);
+Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
+                   const PlanTarget& target);
 
 // That one, and then the best of each other kind that fits, as far as time allows.
-std::vector<Plan> survey_layouts(const Workload& work, const LayoutWishes& wishes,
-                                 const Site& site);
+std::vector<Plan> survey_layouts(const Workload& work, const LayoutConstraints& constraints,
+                                 const PlanTarget& target);
 
 }  // namespace grappe

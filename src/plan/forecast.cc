@@ -7,7 +7,7 @@ namespace grappe {
 Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes,
                   const Rates& rates, const Reliability& reliability) {
   const Layout& layout = plan.layout;
-  const auto nodes = static_cast<double>(ceil_div(layout.workers(), rates.workers_per_node));
+  const auto nodes = static_cast<double>(ceil_div(layout.workers(), rates.workers_per_machine));
   const double step_s = plan.time.step_s();
   const int64_t own_bytes = saved_bytes / layout.workers();
   const double disk_bytes_per_s =
@@ -25,9 +25,9 @@ Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes
   // A node's copies are lost with it, so only other nodes' count.
   const int each_replica = layout.workers() / layout.replicas;
   const bool has_replica = nodes > 1 && !layout.apart && plan.has_room_for_copy &&
-                           layout.workers() - each_replica >= rates.workers_per_node;
+                           layout.workers() - each_replica >= rates.workers_per_machine;
   const double spread_s =
-      nodes > 1 ? static_cast<double>(own_bytes) / rates.between_nodes.bytes_per_s : 0;
+      nodes > 1 ? static_cast<double>(own_bytes) / rates.between_machines.bytes_per_s : 0;
   const double snapshot_every_s = std::max(step_s, (copy_s + spread_s) / kSnapshotShare);
   double redone_s = result.checkpoint_every_s / 2 + write_s;
   if (plan.takes_snapshots && nodes > 1) redone_s = std::min(redone_s, snapshot_every_s / 2);

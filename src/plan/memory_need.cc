@@ -77,9 +77,9 @@ void MemoryNeed::add_stage(const RankPlan& plan, const Layout& layout, const Bac
   const auto bytes_in = [&](Storage storage) { return bytes.at(static_cast<size_t>(storage)); };
   int64_t peak = std::accumulate(bytes.begin(), bytes.end(), plan.workspace_bytes(backend)) +
                  backend.traits().overhead_bytes + 6 * repeats * bytes_in(Storage::tokens);
-  for (const auto& [routine, program] : plan.programs) {
+  for (const auto& [kind, program] : plan.programs) {
     peak += std::ssize(program.instructions) * kBytesPerInstruction *
-            (routine == Routine::train ? repeats : 1);
+            (kind == ProgramKind::train ? repeats : 1);
   }
   peak += connection_bytes(plan, layout, backend.traits());
   int64_t state = 0;

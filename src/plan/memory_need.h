@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/system.h"
+#include "io/system.h"
 #include "plan/rank_plan.h"
 
 namespace grappe {

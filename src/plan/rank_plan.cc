@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "device/binding.h"
-#include "graph/compiler.h"
-#include "graph/deadlock_check.h"
+#include "backend/binding.h"
+#include "compile/compiler.h"
+#include "compile/deadlock_check.h"
 #include "models/decoder.h"
 
 namespace grappe {
@@ -16,15 +16,15 @@ int evaluation_micro_batches(const Layout& layout) {
   return layout.pipeline == 1 ? 1 : 2 * layout.pipeline;
 }
 
-RankPlan plan_generation(const Workload& work, const Layout& layout, int rank) {
+RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank) {
   // The last piece of a prompt may be padded.
   const int64_t positions = work.seq_len + work.prefill_tokens;
   const Compiler compiler(
       build_decoder(work.model, {GraphRequest::Output::logits, 1, 1, positions, layout.type}),
       layout, rank);
-  RankPlan plan{compiler.state(), {Storage::weights}, {{Routine::decode, compiler.forward(1)}}};
+  RankPlan plan{compiler.state(), {Storage::weights}, {{ProgramKind::decode, compiler.forward(1)}}};
   if (work.prefill_tokens > 0) {
-    plan.programs[Routine::prefill] =
+    plan.programs[ProgramKind::prefill] =
         compiler.forward(build_decoder(work.model, {GraphRequest::Output::cache, 1,
                                                     work.prefill_tokens, positions, layout.type}),
                          1);
@@ -38,7 +38,7 @@ std::array<int64_t, kStorageCount> RankPlan::storage_bytes() const {
   std::array<int64_t, kStorageCount> bytes{};
   for (const Storage storage : state_storages)
     bytes.at(static_cast<size_t>(storage)) = state.bytes(storage);
-  for (const auto& [routine, program] : programs) {
+  for (const auto& [kind, program] : programs) {
     std::ranges::transform(bytes, program.storage_bytes(), bytes.begin(), std::ranges::max);
   }
   return bytes;
@@ -46,7 +46,7 @@ std::array<int64_t, kStorageCount> RankPlan::storage_bytes() const {
 
 int64_t RankPlan::workspace_bytes(const Backend& backend) const {
   int64_t most = 0;
-  for (const auto& [routine, program] : programs)
+  for (const auto& [kind, program] : programs)
     most = std::max(most, grappe::workspace_bytes(program, backend));
   return most;
 }
@@ -72,27 +72,27 @@ int64_t evaluation_sequences(const Layout& layout) {
 }
 
 RankPlan plan_rank(const Workload& work, const Layout& layout, int rank) {
-  if (work.generates) return plan_generation(work, layout, rank);
+  if (work.generates) return plan_decoding(work, layout, rank);
   const Compiler compiler(build_decoder(work.model, {.sequences = layout.micro_batch,
                                                      .seq_len = work.seq_len,
                                                      .type = layout.type,
-                                                     .isolates = work.isolates}),
+                                                     .masks_documents = work.masks_documents}),
                           layout, rank);
   RankPlan plan{compiler.state(), {Storage::weights}, {}};
   std::vector<Storage>& storages = plan.state_storages;
   if (work.evaluates)
-    plan.programs[Routine::evaluate] = compiler.forward(evaluation_micro_batches(layout));
+    plan.programs[ProgramKind::evaluate] = compiler.forward(evaluation_micro_batches(layout));
   if (!work.trains) return plan;
 
-  plan.programs[Routine::train] =
+  plan.programs[ProgramKind::train] =
       compiler.training(layout.micro_batches(work.batch, layout.position(rank)));
   if (work.audits && layout.data() > 1 && !layout.apart)
-    plan.programs[Routine::audit] = compiler.audit();
+    plan.programs[ProgramKind::audit] = compiler.audit();
   if (plan.state.master_storage() != Storage::weights) storages.push_back(Storage::master);
   storages.insert(storages.end(), {Storage::first_moment, Storage::second_moment});
   if (layout.apart) {
-    plan.programs[Routine::meet] = compiler.outer();
-    storages.insert(storages.end(), {Storage::anchor, Storage::outer_momentum});
+    plan.programs[ProgramKind::meet] = compiler.outer();
+    storages.insert(storages.end(), {Storage::outer_weights, Storage::outer_momentum});
   }
   return plan;
 }
@@ -106,13 +106,13 @@ void check_for_deadlock(Workload work, Layout layout) {
     layout.replicas = std::min(layout.replicas, 2);
     work.batch = std::min(work.batch, each * layout.data() * layout.micro_batch);
   }
-  std::map<Routine, DeadlockCheck> checks;
+  std::map<ProgramKind, DeadlockCheck> checks;
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    for (const auto& [routine, program] : plan_rank(work, layout, rank).programs) {
-      checks.try_emplace(routine, layout).first->second.add(program);
+    for (const auto& [kind, program] : plan_rank(work, layout, rank).programs) {
+      checks.try_emplace(kind, layout).first->second.add(program);
     }
   }
-  for (auto& [routine, check] : checks) check.run();
+  for (auto& [kind, check] : checks) check.run();
 }
 
 }  // namespace grappe

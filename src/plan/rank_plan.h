@@ -3,9 +3,9 @@
 #include <map>
 #include <vector>
 
-#include "device/device.h"
-#include "graph/program.h"
-#include "graph/state_layout.h"
+#include "backend/device.h"
+#include "compile/state_layout.h"
+#include "ir/program.h"
 #include "models/model_config.h"
 
 namespace grappe {
@@ -17,19 +17,19 @@ struct Workload {
   int64_t batch = 1;
   bool trains = false;
   bool evaluates = false;
-  bool isolates = false;  // documents within a sequence
-  bool audits = false;    // where the layout has lanes to compare
+  bool masks_documents = false;  // documents within a sequence
+  bool audits = false;           // where the layout has lanes to compare
   bool generates = false;
   int64_t prefill_tokens = 0;  // that enter the cache at once
 };
 
-enum class Routine : uint8_t { train, audit, meet, evaluate, prefill, decode };
+enum class ProgramKind : uint8_t { train, audit, meet, evaluate, prefill, decode };
 
 // One rank's programs, and the memory that they share.
 struct RankPlan {
   StateLayout state;
   std::vector<Storage> state_storages;
-  std::map<Routine, Program> programs;
+  std::map<ProgramKind, Program> programs;
 
   std::array<int64_t, kStorageCount> storage_bytes() const;
   int64_t workspace_bytes(const Backend& backend) const;

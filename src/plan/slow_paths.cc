@@ -8,7 +8,7 @@ AttentionShape attention_shape(const Workload& work, const Layout& layout) {
           .sequences = layout.micro_batch,
           .length = work.seq_len,
           .type = layout.type,
-          .isolates = work.isolates};
+          .masks_documents = work.masks_documents};
 }
 
 std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/attention_plan.h"
+#include "backend/attention_plan.h"
 #include "plan/rank_plan.h"
 
 namespace grappe {

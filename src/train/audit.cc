@@ -4,16 +4,16 @@
 #include <numeric>
 
 #include "base/hash.h"
-#include "health/verify/dissent.h"
-#include "health/verify/known_answers.h"
+#include "health/checks/digest_mismatch.h"
+#include "health/checks/self_test.h"
 
 namespace grappe {
 namespace {
 
 constexpr int kRepeats = 3;
-constexpr int kExamScale = 2;
+constexpr int kSelfTestScale = 2;
 
-struct Statement {
+struct RankDigests {
   uint64_t device_kind;
   double weights;
   double optimizer;
@@ -32,21 +32,21 @@ double bits_of(StepTotals totals) {
   return static_cast<double>(hash_values(totals) >> 11);
 }
 
-struct Testimonies {
-  std::vector<Testimony> weights;
-  std::vector<Testimony> optimizer;
-  std::vector<Testimony> gradient;
+struct Digests {
+  std::vector<Digest> weights;
+  std::vector<Digest> optimizer;
+  std::vector<Digest> gradient;
 };
 
-Testimonies sort_out(std::span<const Statement> statements, const Layout& layout) {
-  std::vector<uint64_t> lane_kinds(layout.data());
+Digests sort_out(std::span<const RankDigests> all_digests, const Layout& layout) {
+  std::vector<uint64_t> data_rank_kinds(layout.data());
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    uint64_t& kind = lane_kinds[layout.data_rank(layout.position(rank))];
-    kind = hash_values(kind, statements[rank].device_kind);
+    uint64_t& kind = data_rank_kinds[layout.data_rank(layout.position(rank))];
+    kind = hash_values(kind, all_digests[rank].device_kind);
   }
-  Testimonies all;
+  Digests all;
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    const Statement& says = statements[rank];
+    const RankDigests& says = all_digests[rank];
     const Position at = layout.position(rank);
     const auto group = [&](int shard, uint64_t kind) {
       return static_cast<int64_t>(hash_values(at.tensor, at.pipeline, shard, kind));
@@ -54,7 +54,7 @@ Testimonies sort_out(std::span<const Statement> statements, const Layout& layout
     all.weights.push_back(
         {group(layout.shard == Shard::all ? at.shard : 0, says.device_kind), says.weights});
     all.optimizer.push_back({group(at.shard, says.device_kind), says.optimizer});
-    all.gradient.push_back({group(0, lane_kinds[layout.data_rank(at)]), says.gradient});
+    all.gradient.push_back({group(0, data_rank_kinds[layout.data_rank(at)]), says.gradient});
   }
   return all;
 }
@@ -73,7 +73,7 @@ std::vector<int> ranks_that(Worker& worker, bool own) {
 Auditor::Auditor(Worker& worker, const WorkerEnvironment& environment)
     : worker_(worker),
       environment_(environment),
-      tolerance_(worker.layout().lanes_agree_in_bits() ? 0 : 0.02) {}
+      tolerance_(worker.layout().gradients_agree_bitwise() ? 0 : 0.02) {}
 
 // The exact sum of the squares of its 64-bit words, which any device computes at its memory's
 // speed.
@@ -92,7 +92,7 @@ double Auditor::gradient_digest(const Batch& sample) {
   worker_.set_batch(sample);
   worker_.set_scalars({.loss_scale = 1 / static_cast<float>(sample.targets.size())});
   worker_.clear_totals();
-  worker_.executor(Routine::audit).run_to_commit();
+  worker_.executor(ProgramKind::audit).run_to_commit();
   const StepTotals totals = worker_.totals();
   if (totals.invalid != 0) return -1;  // NaNs may differ in their bits
   return tolerance_ == 0 ? bits_of(totals) : totals.squared_norm();
@@ -100,31 +100,30 @@ double Auditor::gradient_digest(const Batch& sample) {
 
 std::vector<int> Auditor::failing(std::span<const int> ranks) {
   const auto fails = [&] {
-    return !check_known_answers(environment_.backend,
-                                environment_.device_index.value_or(worker_.rank()),
-                                worker_.layout().type, kExamScale)
+    return !run_self_test(environment_.backend, environment_.device_index.value_or(worker_.rank()),
+                          worker_.layout().type, kSelfTestScale)
                 .errors.empty();
   };
-  return ranks_that(
-      worker_, std::ranges::count(ranks, worker_.rank()) > 0 && environment_.pulse->waiting(fails));
+  return ranks_that(worker_, std::ranges::count(ranks, worker_.rank()) > 0 &&
+                                 environment_.heartbeat->waiting(fails));
 }
 
-std::vector<int> Auditor::wavering(const Batch& sample, double digest) {
-  bool wavers = false;
+std::vector<int> Auditor::unrepeatable(const Batch& sample, double digest) {
+  bool differs = false;
   for (int i = 0; i < kRepeats; ++i)
-    wavers |= std::abs(gradient_digest(sample) - digest) > tolerance_ * std::abs(digest);
-  return ranks_that(worker_, wavers);
+    differs |= std::abs(gradient_digest(sample) - digest) > tolerance_ * std::abs(digest);
+  return ranks_that(worker_, differs);
 }
 
 // Where all of several devices fail alike, the fault is in the software.
-Verdict Auditor::accuse(const std::string& finding, const std::vector<int>& culprits) const {
+AuditResult Auditor::accuse(const std::string& finding, const std::vector<int>& culprits) const {
   const int workers = worker_.layout().workers();
   if (workers > 1 && std::ssize(culprits) == workers)
     return {finding + " on every device, which points to the software", culprits, false};
   return {finding, culprits, true};
 }
 
-Verdict Auditor::examine() {
+AuditResult Auditor::self_test() {
   std::vector<int> everyone(worker_.layout().workers());
   std::iota(everyone.begin(), everyone.end(), 0);
   const std::vector<int> culprits = failing(everyone);
@@ -132,34 +131,34 @@ Verdict Auditor::examine() {
   return accuse("ops with known answers give wrong ones", culprits);
 }
 
-Verdict Auditor::compare(const Batch& sample) {
+AuditResult Auditor::compare(const Batch& sample) {
   const std::span storages(worker_.plan().state_storages);  // the weights come first
-  const Statement own{worker_.device_kind(), checksum(storages.first(1)),
-                      worker_.layout().replicas > 1 ? checksum(storages.subspan(1)) : 0,
-                      gradient_digest(sample)};
-  const Testimonies testimonies = sort_out(worker_.gather(own), worker_.layout());
+  const RankDigests own{worker_.device_kind(), checksum(storages.first(1)),
+                        worker_.layout().replicas > 1 ? checksum(storages.subspan(1)) : 0,
+                        gradient_digest(sample)};
+  const Digests digests = sort_out(worker_.gather(own), worker_.layout());
 
   // Wrong weights give a wrong gradient in their whole lane, so they come first.
   std::string finding = "the copies of the weights differ";
-  Dissent dissent = find_dissent(testimonies.weights);
-  if (dissent.ranks.empty()) {
+  DigestMismatch mismatch = find_mismatch(digests.weights);
+  if (mismatch.ranks.empty()) {
     finding = "the copies of the optimizer's state differ";
-    dissent = find_dissent(testimonies.optimizer);
+    mismatch = find_mismatch(digests.optimizer);
   }
-  if (dissent.ranks.empty()) {
+  if (mismatch.ranks.empty()) {
     finding = "the gradients of one micro-batch differ";
-    dissent = find_dissent(testimonies.gradient, tolerance_);
+    mismatch = find_mismatch(digests.gradient, tolerance_);
   }
-  if (dissent.ranks.empty()) return {};
+  if (mismatch.ranks.empty()) return {};
 
-  if (dissent.is_outvoted && dissent.ranks.size() == 1)
-    return {finding + ", and the others outvote it", dissent.ranks, true};
-  if (const std::vector<int> culprits = failing(dissent.ranks); !culprits.empty())
+  if (mismatch.is_outvoted && mismatch.ranks.size() == 1)
+    return {finding + ", and the others outvote it", mismatch.ranks, true};
+  if (const std::vector<int> culprits = failing(mismatch.ranks); !culprits.empty())
     return accuse(finding + ", and ops with known answers give wrong ones", culprits);
-  if (const std::vector<int> culprits = wavering(sample, own.gradient); !culprits.empty())
+  if (const std::vector<int> culprits = unrepeatable(sample, own.gradient); !culprits.empty())
     return accuse(finding + ", and trying again gives other bits", culprits);
-  return {finding + (dissent.is_outvoted ? ", and the others outvote them" : ""), dissent.ranks,
-          dissent.is_outvoted};
+  return {finding + (mismatch.is_outvoted ? ", and the others outvote them" : ""), mismatch.ranks,
+          mismatch.is_outvoted};
 }
 
 }  // namespace grappe

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "train/worker.h"
+#include "runtime/worker.h"
 
 namespace grappe {
 
-struct Verdict {
+struct AuditResult {
   std::string finding{};  // empty where all agree
   std::vector<int> suspects{};
   bool is_proven = false;  // against each of them
@@ -17,11 +17,11 @@ class Auditor {
   Auditor(Worker& worker, const WorkerEnvironment& environment);
 
   // Whether the layout has ranks that hold and compute the same.
-  bool can_compare() const { return worker_.plan().programs.contains(Routine::audit); }
+  bool can_compare() const { return worker_.plan().programs.contains(ProgramKind::audit); }
   // Ranks compare checksums of their state, and of the gradient that each lane finds for `sample`.
-  Verdict compare(const Batch& sample);
+  AuditResult compare(const Batch& sample);
   // Each runs the ops that have known answers.
-  Verdict examine();
+  AuditResult self_test();
 
  private:
   double checksum(std::span<const Storage> storages);
@@ -29,8 +29,8 @@ class Auditor {
   // Those of the ranks that fail the known answers.
   std::vector<int> failing(std::span<const int> ranks);
   // Those that get another digest when they try again.
-  std::vector<int> wavering(const Batch& sample, double digest);
-  Verdict accuse(const std::string& finding, const std::vector<int>& culprits) const;
+  std::vector<int> unrepeatable(const Batch& sample, double digest);
+  AuditResult accuse(const std::string& finding, const std::vector<int>& culprits) const;
 
   Worker& worker_;
   const WorkerEnvironment& environment_;

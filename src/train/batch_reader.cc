@@ -2,7 +2,7 @@
 
 namespace grappe {
 
-BatchReader::BatchReader(const TrainingRun& run, Worker& worker)
+BatchReader::BatchReader(const ResolvedRun& run, Worker& worker)
     : worker_(worker),
       work_(run.work),
       size_(run.config.train.batch),
@@ -18,11 +18,11 @@ void BatchReader::append(int64_t step, int64_t micro_batch, Batch& batch) const 
   batch.append(part);
 }
 
-const Batch& BatchReader::read(int64_t step, bool swaps_lanes) {
+const Batch& BatchReader::read(int64_t step, bool swaps_data_ranks) {
   const Layout& layout = worker_.layout();
   const Position at = worker_.position();
   const int64_t slots = layout.micro_batches(size_, at);
-  if (!swaps_lanes || layout.apart) {
+  if (!swaps_data_ranks || layout.apart) {
     sampler_.fill(layout.sequences(size_, at).shifted(order_.place_after(step - 1, size_)),
                   slots * layout.micro_batch, batch_);
     return batch_;
@@ -38,7 +38,7 @@ const Batch& BatchReader::read(int64_t step, bool swaps_lanes) {
 Targets BatchReader::count_targets() {
   const Layout& layout = worker_.layout();
   const Position at = worker_.position();
-  if (!work_.isolates)
+  if (!work_.masks_documents)
     return {layout.step_sequences(size_, at).size() * work_.seq_len, size_ * work_.seq_len};
   // No rank reads the others' samples.
   const int64_t own = at.tensor == 0 && at.pipeline == 0 ? batch_.target_count() : 0;

@@ -1,17 +1,17 @@
 #pragma once
 
+#include "resolve/resolved_run.h"
 #include "train/optimizer_step.h"
-#include "train/training_run.h"
 
 namespace grappe {
 
 // One rank's part of each step's batch, by the worker's shares as they are now.
 class BatchReader {
  public:
-  BatchReader(const TrainingRun& run, Worker& worker);
+  BatchReader(const ResolvedRun& run, Worker& worker);
 
-  // With `swaps_lanes`, it takes micro-batches that another lane would.
-  const Batch& read(int64_t step, bool swaps_lanes = false);
+  // With `swaps_data_ranks`, it takes micro-batches that another lane would.
+  const Batch& read(int64_t step, bool swaps_data_ranks = false);
   const Batch& last() const { return batch_; }
   // Of a step whose part was read last. All ranks call it, where documents are isolated.
   Targets count_targets();

@@ -2,7 +2,8 @@
 
 #include <fstream>
 
-#include "base/console.h"
+#include "base/stopwatch.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {
@@ -29,34 +30,33 @@ void commit(const RunConfig& config, const CheckpointFolder& folder, const Json&
 
 }  // namespace
 
-CheckpointSaver::CheckpointSaver(const TrainingRun& run, const Assignment& assignment,
-                                 Worker& worker, const WorkerEnvironment& environment,
-                                 Supervisor& supervisor)
+CheckpointSaver::CheckpointSaver(const ResolvedRun& run, const WorkerTask& task, Worker& worker,
+                                 const WorkerEnvironment& environment, AgentClient& agent)
     : run_(run),
-      assignment_(assignment),
+      task_(task),
       worker_(worker),
-      supervisor_(supervisor),
-      pulse_(*environment.pulse),
+      agent_(agent),
+      heartbeat_(*environment.heartbeat),
       abandon_(environment.abandon),
-      savers_(pulse_.waiting([&] {
+      savers_(heartbeat_.waiting([&] {
         return HostGroup(environment.host_transport, "savers", worker.rank(),
                          worker.layout().workers());
       })),
-      saved_step_(assignment.saved_step),
+      saved_step_(task.saved_step),
       backoff_(3 * run.config.cluster.timeout_s) {}
 
 bool CheckpointSaver::is_retry_due() const {
-  return !pulse_.is_saving && backoff_.has_failed() && backoff_.is_due();
+  return !heartbeat_.is_saving && backoff_.has_failed() && backoff_.is_due();
 }
 
 void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
   finish();
   worker_.synchronize();
-  const bool copies = more_steps_follow && assignment_.plan.has_room_for_copy;
-  const std::shared_ptr<MemoryCopy> copy = copies ? memory_for_copy() : nullptr;
+  const bool copies = more_steps_follow && task_.plan.has_room_for_copy;
+  const std::shared_ptr<SnapshotBuffer> copy = copies ? memory_for_copy() : nullptr;
   std::promise<void> released;
   state_released_ = released.get_future();
-  pulse_.is_saving = true;
+  heartbeat_.is_saving = true;
   saving_ = std::async(
       std::launch::async, [this, step, log, copy = copy, released = std::move(released)]() mutable {
         try {
@@ -72,7 +72,7 @@ void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
         } catch (...) {
           abandon_();  // at once: the main thread may be waiting for a peer that has left over this
         }
-        pulse_.is_saving = false;
+        heartbeat_.is_saving = false;
       });
   // A CPU's next step would only take the cores from the copy.
   if (copies && !worker_.is_asynchronous()) release_state();
@@ -88,7 +88,7 @@ void CheckpointSaver::add_score(const CheckpointFolder::Score& score) {
 
 void CheckpointSaver::write_score() {
   if (!score_ || score_->step != saved_step_) return;
-  const CheckpointFolder folder = run_.directory.checkpoints(assignment_.generation);
+  const CheckpointFolder folder = run_.directory.checkpoints(task_.generation);
   try {
     folder.add_score(*score_);
     prune(folder, run_.config.checkpoint.keep);
@@ -98,20 +98,20 @@ void CheckpointSaver::write_score() {
 }
 
 // Pinned memory is kept, since the driver waits for an idle device to let it go.
-std::shared_ptr<MemoryCopy> CheckpointSaver::memory_for_copy() {
+std::shared_ptr<SnapshotBuffer> CheckpointSaver::memory_for_copy() {
   if (pinned_copy_) return pinned_copy_;
-  const auto copy = std::make_shared<MemoryCopy>(worker_.state_parts(false));
-  pulse_.waiting([&] { copy->pin(worker_.device()); });
+  const auto copy = std::make_shared<SnapshotBuffer>(worker_.state_parts(false));
+  heartbeat_.waiting([&] { copy->pin(worker_.device()); });
   if (copy->is_pinned()) pinned_copy_ = copy;
   return copy;
 }
 
 void CheckpointSaver::release_state() {
-  if (state_released_.valid()) pulse_.waiting([&] { state_released_.get(); });
+  if (state_released_.valid()) heartbeat_.waiting([&] { state_released_.get(); });
 }
 
 void CheckpointSaver::finish() {
-  if (saving_.valid()) pulse_.waiting([&] { saving_.get(); });
+  if (saving_.valid()) heartbeat_.waiting([&] { saving_.get(); });
 }
 
 // A collective, which also adds `sums` up over the ranks.
@@ -122,7 +122,7 @@ bool CheckpointSaver::all_succeed(const std::function<void()>& own_part,
     own_part();
   } catch (const std::exception& error) {
     if (!is_storage_error(error)) throw;
-    supervisor_.report_outage(Outage::checkpoint, error.what());
+    agent_.report_outage(Outage::checkpoint, error.what());
     ++failures;
   }
   sums.push_back(failures);
@@ -132,7 +132,7 @@ bool CheckpointSaver::all_succeed(const std::function<void()>& own_part,
 
 void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log) {
   const Stopwatch stopwatch;
-  const CheckpointFolder folder = run_.directory.checkpoints(assignment_.generation);
+  const CheckpointFolder folder = run_.directory.checkpoints(task_.generation);
   const size_t workers = worker_.layout().workers();
   const size_t rank = worker_.rank();
 
@@ -146,8 +146,7 @@ void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, 
     std::vector<ShardSummary> shards(workers);
     for (size_t i = 0; i < workers; ++i)
       shards[i] = {words[i], static_cast<uint64_t>(words[workers + i])};
-    if (log != nullptr)
-      commit(run_.config, folder, assignment_.record, step, shards, *log, stopwatch);
+    if (log != nullptr) commit(run_.config, folder, task_.record, step, shards, *log, stopwatch);
   };
   std::vector<int64_t> nothing;
   if (!all_succeed(write_own, words) || !all_succeed(commit_all, nothing)) {
@@ -157,7 +156,7 @@ void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, 
   backoff_.on_success();
   saved_step_ = step;
   seconds_ = stopwatch.seconds();
-  supervisor_.on_saved(step);
+  agent_.on_saved(step);
   write_score();
 }
 
@@ -175,38 +174,36 @@ Path rescued_metrics_file(const RunDirectory& directory, int64_t step) {
 }
 
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
-                                   const Assignment& assignment) {
-  RunLog log = open_log(directory, assignment.generation);
+                                   const WorkerTask& task) {
+  RunLog log = open_log(directory, task.generation);
   const Json last_line = last_metrics(directory.metrics_file());
   if (config.observe.tensorboard) {
     log.open_tensorboard(directory.tensorboard_folder(),
-                         std::min(assignment.step, member_or<int64_t>(last_line, "step", 0)) + 1);
+                         std::min(task.step, member_or<int64_t>(last_line, "step", 0)) + 1);
   }
-  restore_metrics(log, last_line, assignment.recent, assignment.step);
+  restore_metrics(log, last_line, task.recent, task.step);
   const auto logged = member_or<int64_t>(last_metrics(directory.metrics_file()), "step", 0);
-  std::ifstream rescued(rescued_metrics_file(directory, assignment.step));
+  std::ifstream rescued(rescued_metrics_file(directory, task.step));
   for (std::string line; std::getline(rescued, line);) {
     if (member(Json::parse(line, nullptr, false), "step") > logged) log.add_step_line(line + "\n");
   }
   return {std::move(log), last_line};
 }
 
-void save_copies(const RunConfig& config, const RunDirectory& directory,
-                 const Assignment& assignment,
-                 std::span<const std::shared_ptr<const Readable>> copies) {
+void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
+                   std::span<const std::shared_ptr<const Readable>> copies) {
   const Stopwatch stopwatch;
-  const CheckpointFolder folder = directory.checkpoints(assignment.generation);
-  RunLog log = resume_log(config, directory, assignment).first;
+  const CheckpointFolder folder = directory.checkpoints(task.generation);
+  RunLog log = resume_log(config, directory, task).first;
   std::vector<ShardSummary> shards;
   try {
     for (const auto& copy : copies) {
-      shards.push_back(folder.write_shard(assignment.step, static_cast<int>(shards.size()),
-                                          parts_of_shard(copy)));
+      shards.push_back(
+          folder.write_shard(task.step, static_cast<int>(shards.size()), parts_of_shard(copy)));
     }
-    commit(config, folder, assignment.record, assignment.step, shards, log, stopwatch);
+    commit(config, folder, task.record, task.step, shards, log, stopwatch);
   } catch (const std::exception&) {
-    for (int part = 0; part < std::ssize(copies); ++part)
-      folder.remove_shard(assignment.step, part);
+    for (int part = 0; part < std::ssize(copies); ++part) folder.remove_shard(task.step, part);
     throw;
   }
 }

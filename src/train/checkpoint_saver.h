@@ -3,10 +3,10 @@
 #include <future>
 
 #include "base/backoff.h"
-#include "train/assignment.h"
-#include "train/supervisor.h"
-#include "train/training_run.h"
-#include "train/worker.h"
+#include "resolve/resolved_run.h"
+#include "runtime/worker.h"
+#include "train/agent_client.h"
+#include "train/worker_task.h"
 
 namespace grappe {
 
@@ -14,8 +14,8 @@ namespace grappe {
 // fails for one, the save fails for all, and the agent is told.
 class CheckpointSaver {
  public:
-  CheckpointSaver(const TrainingRun& run, const Assignment& assignment, Worker& worker,
-                  const WorkerEnvironment& environment, Supervisor& supervisor);
+  CheckpointSaver(const ResolvedRun& run, const WorkerTask& task, Worker& worker,
+                  const WorkerEnvironment& environment, AgentClient& agent);
 
   // Finishes the save before it first. Where memory allows and more steps follow, the thread
   // copies the state and then writes the copy; otherwise it writes the live state. It reads a GPU
@@ -36,19 +36,19 @@ class CheckpointSaver {
   void finish();
 
  private:
-  std::shared_ptr<MemoryCopy> memory_for_copy();
+  std::shared_ptr<SnapshotBuffer> memory_for_copy();
   void write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log);
   bool all_succeed(const std::function<void()>& own_part, std::vector<int64_t>& sums);
   void write_score();
 
-  const TrainingRun& run_;
-  const Assignment& assignment_;
+  const ResolvedRun& run_;
+  const WorkerTask& task_;
   Worker& worker_;
-  Supervisor& supervisor_;
-  Pulse& pulse_;
+  AgentClient& agent_;
+  Heartbeat& heartbeat_;
   std::function<void()> abandon_;
   HostGroup savers_;
-  std::shared_ptr<MemoryCopy> pinned_copy_;
+  std::shared_ptr<SnapshotBuffer> pinned_copy_;
   std::atomic<int64_t> saved_step_;
   std::atomic<double> seconds_ = 0;
   Backoff backoff_;                               // the thread's, while the pulse is_saving
@@ -66,11 +66,10 @@ Path rescued_metrics_file(const RunDirectory& directory, int64_t step);
 // Opens the logs, and makes the metrics end at the assignment's step. Also returns the line in
 // which they ended before.
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
-                                   const Assignment& assignment);
+                                   const WorkerTask& task);
 
 // Writes the assignment's step as a checkpoint, straight from its copies in memory.
-void save_copies(const RunConfig& config, const RunDirectory& directory,
-                 const Assignment& assignment,
-                 std::span<const std::shared_ptr<const Readable>> copies);
+void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
+                   std::span<const std::shared_ptr<const Readable>> copies);
 
 }  // namespace grappe

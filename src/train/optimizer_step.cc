@@ -13,7 +13,7 @@ void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int
       {.loss_scale = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(targets, 1))),
        .fixed_limit = 0x1.fp62F / kGradientUnitsPerOne / static_cast<float>(parts)});
   worker.clear_totals();
-  worker.executor(Routine::train).run_to_commit();
+  worker.executor(ProgramKind::train).run_to_commit();
 }
 
 Gradients await_gradients(Worker& worker) {
@@ -49,16 +49,16 @@ void start_update(Worker& worker, const OptimizerSection& optimizer, const Gradi
                       .one_minus_beta2 = narrow(1 - optimizer.beta2),
                       .root_scale = narrow(1 / std::sqrt(correction(optimizer.beta2))),
                       .eps = narrow(optimizer.eps)});
-  worker.executor(Routine::train).run_from_commit();
+  worker.executor(ProgramKind::train).run_from_commit();
 }
 
-void finish_update(Worker& worker) { worker.executor(Routine::train).run_closing_waits(); }
+void finish_update(Worker& worker) { worker.executor(ProgramKind::train).run_closing_waits(); }
 
-void meet_replicas(Worker& worker, const OptimizerSection& optimizer) {
+void take_outer_step(Worker& worker, const OptimizerSection& optimizer) {
   worker.set_scalars({.outer_lr = static_cast<float>(optimizer.outer_lr),
                       .outer_momentum = static_cast<float>(optimizer.outer_momentum),
                       .replica_share = 1 / static_cast<float>(worker.layout().replicas)});
-  worker.executor(Routine::meet).run_to_commit();
+  worker.executor(ProgramKind::meet).run_to_commit();
 }
 
 }  // namespace grappe

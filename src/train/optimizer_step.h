@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/run_config.h"
-#include "train/worker.h"
+#include "runtime/worker.h"
 
 namespace grappe {
 
@@ -29,6 +29,6 @@ void start_update(Worker& worker, const OptimizerSection& optimizer, const Gradi
 void finish_update(Worker& worker);
 
 // The outer step of replicas that train apart.
-void meet_replicas(Worker& worker, const OptimizerSection& optimizer);
+void take_outer_step(Worker& worker, const OptimizerSection& optimizer);
 
 }  // namespace grappe

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/console.h"
+#include "io/console.h"
 #include "plan/slow_paths.h"
 
 namespace grappe {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "observe/run_log.h"
-#include "train/worker.h"
+#include "runtime/worker.h"
 
 namespace grappe {
 

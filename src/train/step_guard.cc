@@ -19,15 +19,15 @@ bool are_alike(const Gradients& a, const Gradients& b) {
 
 }  // namespace
 
-StepGuard::StepGuard(const TrainingRun& run, Worker& worker, const WorkerEnvironment& environment,
-                     BatchReader& reader, HealthDesk& desk)
+StepGuard::StepGuard(const ResolvedRun& run, Worker& worker, const WorkerEnvironment& environment,
+                     BatchReader& reader, HealthReporter& reporter)
     : policy_(run.config.health),
       batch_(run.config.train.batch),
       metrics_file_(run.directory.metrics_file()),
       worker_(worker),
       environment_(environment),
       reader_(reader),
-      desk_(desk),
+      reporter_(reporter),
       auditor_(worker, environment),
       watch_(policy_.spike) {
   if (!auditor_.can_compare()) return;
@@ -43,10 +43,10 @@ void StepGuard::start(int64_t step, RunLog* log) {
   audited_step_ = step;
   if (step == 0) return;
   // Rank 0 tells the others, as each step's loss and norm. A skipped one has a loss of -1.
-  std::array<int64_t, 2 * StepWatch::kSteps + 1> words{};
+  std::array<int64_t, 2 * SpikeDetector::kSteps + 1> words{};
   int64_t& count = words.back();
   for (const Json& line :
-       log != nullptr ? last_steps(metrics_file_, StepWatch::kSteps) : std::vector<Json>()) {
+       log != nullptr ? last_steps(metrics_file_, SpikeDetector::kSteps) : std::vector<Json>()) {
     words.at(2 * count) = std::bit_cast<int64_t>(
         member(line, "skipped") == true ? -1.0 : member_or(line, "loss", 0.0));
     words.at(2 * count++ + 1) = std::bit_cast<int64_t>(member_or(line, "grad_norm", 0.0));
@@ -62,11 +62,14 @@ bool StepGuard::looks_wrong(const Gradients& gradients) const {
   return !gradients.is_finite || watch_.is_spike(loss_of(gradients), gradients.norm);
 }
 
-StepGuard::Ruling StepGuard::review(int64_t step, const Gradients& gradients, Targets targets) {
+StepGuard::StepDecision StepGuard::review(int64_t step, const Gradients& gradients,
+                                          Targets targets) {
   targets_ = targets;
-  Ruling ruling = looks_wrong(gradients) ? rule(step, confirm(step, gradients)) : Ruling{gradients};
-  watch_.add({loss_of(ruling.gradients), ruling.gradients.norm, ruling.action == StepPolicy::skip});
-  return ruling;
+  StepDecision decision =
+      looks_wrong(gradients) ? rule(step, confirm(step, gradients)) : StepDecision{gradients};
+  watch_.add(
+      {loss_of(decision.gradients), decision.gradients.norm, decision.action == StepPolicy::skip});
+  return decision;
 }
 
 // Data gives the same result on any worker, and at any time.
@@ -74,40 +77,40 @@ Gradients StepGuard::confirm(int64_t step, Gradients first) {
   if (auditor_.can_compare()) {
     enforce(step, auditor_.compare(reader_.sample(step)));
   } else if (policy_.self_test) {
-    enforce(step, auditor_.examine());
+    enforce(step, auditor_.self_test());
   }
   Gradients before = first;
   for (int attempt = 1; attempt <= kMaxRecomputations; ++attempt) {
-    environment_.pulse->waiting([&] { reader_.read(step, attempt % 2 == 1); });
+    environment_.heartbeat->waiting([&] { reader_.read(step, attempt % 2 == 1); });
     start_gradients(worker_, reader_.last(), batch_, targets_.of_replica);
     const Gradients again = await_gradients(worker_);
     if (!are_alike(again, std::exchange(before, again))) continue;
     if (attempt > 1) log_anomaly(step, first, "hardware", StepPolicy::apply);
-    environment_.pulse->waiting([&] { reader_.read(step + 1); });
+    environment_.heartbeat->waiting([&] { reader_.read(step + 1); });
     return again;
   }
   enforce(step, {"the result changes each time that it is computed"});
   return before;
 }
 
-StepGuard::Ruling StepGuard::rule(int64_t step, const Gradients& gradients) {
+StepGuard::StepDecision StepGuard::rule(int64_t step, const Gradients& gradients) {
   if (!looks_wrong(gradients)) return {gradients};
-  Ruling ruling{gradients, gradients.is_finite ? policy_.on_spike : policy_.on_non_finite};
-  ruling.objection =
+  StepDecision decision{gradients, gradients.is_finite ? policy_.on_spike : policy_.on_non_finite};
+  decision.objection =
       gradients.is_finite
           ? fmt::format("step {} {}", step, symptom_of(gradients))
           : fmt::format("the loss or the gradient of step {} is not finite{}", step,
                         worker_.layout().exact ? ", or beyond the range of exact mode" : "");
-  ruling.remedy =
+  decision.remedy =
       fmt::format("set health.on_{} = \"skip\"", gradients.is_finite ? "spike" : "non_finite");
-  if (ruling.action == StepPolicy::skip && watch_.skips_in_a_row() >= policy_.max_skips) {
-    ruling.action = StepPolicy::stop;
-    ruling.remedy = "look at the data of these steps";
-    ruling.objection += fmt::format(", after {} in a row, the most that health.max_skips allows",
-                                    count_of(policy_.max_skips, "skip"));
+  if (decision.action == StepPolicy::skip && watch_.skips_in_a_row() >= policy_.max_skips) {
+    decision.action = StepPolicy::stop;
+    decision.remedy = "look at the data of these steps";
+    decision.objection += fmt::format(", after {} in a row, the most that health.max_skips allows",
+                                      count_of(policy_.max_skips, "skip"));
   }
-  log_anomaly(step, gradients, "data", ruling.action);
-  return ruling;
+  log_anomaly(step, gradients, "data", decision.action);
+  return decision;
 }
 
 void StepGuard::log_anomaly(int64_t step, const Gradients& gradients, std::string_view cause,
@@ -120,7 +123,7 @@ void StepGuard::log_anomaly(int64_t step, const Gradients& gradients, std::strin
     details["loss"] = loss_of(gradients);
     details["grad_norm"] = gradients.norm;
   }
-  worker_.pulse().waiting(
+  worker_.heartbeat().waiting(
       [&] { log_->add_event(gradients.is_finite ? "spike" : "non_finite", details); });
   if (action == StepPolicy::stop) return;
   note("warning: step {} {}; computed again it {}", step, symptom_of(gradients),
@@ -144,21 +147,21 @@ bool StepGuard::audit(int64_t step) {
   if (!auditor_.can_compare()) return false;
   since_audit_ = {};
   enforce(step,
-          auditor_.compare(environment_.pulse->waiting([&] { return reader_.sample(step); })));
+          auditor_.compare(environment_.heartbeat->waiting([&] { return reader_.sample(step); })));
   audit_cost_s_ = since_audit_.seconds();
   audited_step_ = step;
   return true;
 }
 
-void StepGuard::enforce(int64_t step, const Verdict& verdict) {
+void StepGuard::enforce(int64_t step, const AuditResult& verdict) {
   if (verdict.finding.empty()) return;
   std::vector<std::string> names;
   for (const int rank : verdict.suspects) {
-    if (names.size() < kMaxNamedSuspects) names.push_back(desk_.name_of_worker(rank));
+    if (names.size() < kMaxNamedSuspects) names.push_back(reporter_.name_of_worker(rank));
   }
   std::string message = fmt::format("at step {} {}", step, verdict.finding);
   if (verdict.is_proven && std::ranges::count(verdict.suspects, worker_.rank()) > 0)
-    desk_.report_sick("it computes wrongly: " + message);
+    reporter_.report_sick("it computes wrongly: " + message);
   if (log_ != nullptr) {
     log_->add_event("corruption",
                     {{"step", step},
@@ -169,7 +172,7 @@ void StepGuard::enforce(int64_t step, const Verdict& verdict) {
                               : fmt::format("{}{}, and no culprit could be found", message,
                                             names.empty() ? "" : " among " + join(names, ", "));
   try {
-    environment_.pulse->waiting(environment_.leave_together);
+    environment_.heartbeat->waiting(environment_.leave_together);
   } catch (const PeerError&) {  // the verdict stands, whoever has missed it
     throw CorruptionError(message);
   }

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "health/decide/step_watch.h"
+#include "base/stopwatch.h"
+#include "health/policies/spike_detector.h"
+#include "train/agent_client.h"
 #include "train/audit.h"
 #include "train/batch_reader.h"
 #include "train/optimizer_step.h"
-#include "train/supervisor.h"
 
 namespace grappe {
 
@@ -12,20 +13,20 @@ namespace grappe {
 // that find a device at fault throw CorruptionError.
 class StepGuard {
  public:
-  struct Ruling {
+  struct StepDecision {
     Gradients gradients;
     StepPolicy action = StepPolicy::apply;
     std::string objection{};  // these two for a step that stops the run
     std::string remedy{};
   };
 
-  StepGuard(const TrainingRun& run, Worker& worker, const WorkerEnvironment& environment,
-            BatchReader& reader, HealthDesk& desk);
+  StepGuard(const ResolvedRun& run, Worker& worker, const WorkerEnvironment& environment,
+            BatchReader& reader, HealthReporter& reporter);
 
   // Once the metrics end at `step`. Rank 0 gives its log.
   void start(int64_t step, RunLog* log);
   // Computes a step that looks wrong again, and leaves the gradients that count on the device.
-  Ruling review(int64_t step, const Gradients& gradients, Targets targets);
+  StepDecision review(int64_t step, const Gradients& gradients, Targets targets);
   // For each target of the step that was reviewed last.
   double loss_of(const Gradients& gradients) const {
     return gradients.loss_sum / static_cast<double>(std::max<int64_t>(targets_.of_batch, 1));
@@ -42,10 +43,10 @@ class StepGuard {
   std::string symptom_of(const Gradients& gradients) const;
   bool looks_wrong(const Gradients& gradients) const;
   Gradients confirm(int64_t step, Gradients first);
-  Ruling rule(int64_t step, const Gradients& gradients);
+  StepDecision rule(int64_t step, const Gradients& gradients);
   void log_anomaly(int64_t step, const Gradients& gradients, std::string_view cause,
                    StepPolicy action);
-  void enforce(int64_t step, const Verdict& verdict);
+  void enforce(int64_t step, const AuditResult& verdict);
 
   const HealthSection& policy_;
   int64_t batch_;
@@ -54,10 +55,10 @@ class StepGuard {
   Worker& worker_;
   const WorkerEnvironment& environment_;
   BatchReader& reader_;
-  HealthDesk& desk_;
+  HealthReporter& reporter_;
   RunLog* log_ = nullptr;
   Auditor auditor_;
-  StepWatch watch_;
+  SpikeDetector watch_;
 
   int64_t audit_every_ = 0;  // steps
   int64_t audited_step_ = 0;

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "train/step_trace.h"
+#include "runtime/step_trace.h"
 
 namespace grappe {
 

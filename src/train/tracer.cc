@@ -10,7 +10,7 @@ constexpr double kTimelineSeconds = 60;
 
 bool Tracer::wants_trace(int64_t step) {
   if (worker_.rank() != 0) return false;
-  return pulse_.waiting([&] { return desk_.is_asked_for(step, is_of_each_kernel_); }) ||
+  return heartbeat_.waiting([&] { return reporter_.is_asked_for(step, is_of_each_kernel_); }) ||
          std::ranges::count(settings_.trace_steps, step) > 0;
 }
 
@@ -34,10 +34,11 @@ void Tracer::end(int64_t step) {
   if (!std::exchange(is_of_each_kernel_, false)) return;
   worker_.run_kernels_singly(false);
   const int rank = worker_.rank();
-  pulse_.waiting(
-      [&] { desk_.write_part(step, rank, trace_events(spans, rank, desk_.name_of_track(rank))); });
+  heartbeat_.waiting([&] {
+    reporter_.write_part(step, rank, trace_events(spans, rank, reporter_.name_of_track(rank)));
+  });
   worker_.anyone(false);
-  if (rank == 0) pulse_.waiting([&] { desk_.join_parts(step); });
+  if (rank == 0) heartbeat_.waiting([&] { reporter_.join_parts(step); });
 }
 
 void Tracer::write_timeline(int64_t step, std::span<const StepTrace::Span> spans) {
@@ -52,8 +53,8 @@ void Tracer::write_timeline(int64_t step, std::span<const StepTrace::Span> spans
     ranks.push_back({{"compute", std::string(compute.begin(), compute.end())},
                      {"transfers", std::string(transfers.begin(), transfers.end())}});
   }
-  pulse_.waiting([&] {
-    desk_.write_timeline({{"step", step}, {"step_s", step_s}, {"ranks", ranks}});
+  heartbeat_.waiting([&] {
+    reporter_.write_timeline({{"step", step}, {"step_s", step_s}, {"ranks", ranks}});
   });
 }
 

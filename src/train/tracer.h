@@ -1,7 +1,8 @@
 #pragma once
 
-#include "train/supervisor.h"
-#include "train/worker.h"
+#include "base/stopwatch.h"
+#include "runtime/worker.h"
+#include "train/agent_client.h"
 
 namespace grappe {
 
@@ -9,8 +10,9 @@ namespace grappe {
 // for the page's timeline. All ranks make the same calls.
 class Tracer {
  public:
-  Tracer(const ObserveSection& settings, Worker& worker, Pulse& pulse, TraceDesk& desk)
-      : settings_(settings), worker_(worker), pulse_(pulse), desk_(desk) {}
+  Tracer(const ObserveSection& settings, Worker& worker, Heartbeat& heartbeat,
+         TraceReporter& reporter)
+      : settings_(settings), worker_(worker), heartbeat_(heartbeat), reporter_(reporter) {}
 
   // For a vote.
   bool wants_trace(int64_t step);
@@ -25,8 +27,8 @@ class Tracer {
 
   const ObserveSection& settings_;
   Worker& worker_;
-  Pulse& pulse_;
-  TraceDesk& desk_;
+  Heartbeat& heartbeat_;
+  TraceReporter& reporter_;
   bool is_of_each_kernel_ = false;
   std::optional<Stopwatch> since_timeline_;
 };

@@ -3,16 +3,17 @@
 #include <cmath>
 #include <thread>
 
+#include "base/stopwatch.h"
 #include "comm/bandwidth.h"
+#include "infer/evaluation.h"
 #include "observe/progress.h"
+#include "optim/learning_rate.h"
 #include "train/checkpoint_saver.h"
-#include "train/evaluation.h"
-#include "train/learning_rate.h"
 #include "train/power_meter.h"
 #include "train/slow_path_report.h"
-#include "train/state_keeper.h"
+#include "train/snapshotter.h"
 #include "train/step_guard.h"
-#include "train/stocktaking.h"
+#include "train/telemetry_exchange.h"
 #include "train/tracer.h"
 
 namespace grappe {
@@ -30,7 +31,7 @@ struct Votes {
   int64_t no_snapshot = 0;
   int64_t evaluate = 0;
   int64_t audit = 0;
-  int64_t take_stock = 0;
+  int64_t exchange_telemetry = 0;
   int64_t trace = 0;
   int64_t timeline = 0;
   int64_t meters = 0;  // ranks that measure their power
@@ -40,39 +41,38 @@ struct Votes {
 
 class TrainingLoop {
  public:
-  TrainingLoop(const TrainingRun& run, const Assignment& assignment,
-               const WorkerEnvironment& environment, Supervisor& supervisor, HealthDesk& desk,
-               TraceDesk& traces)
+  TrainingLoop(const ResolvedRun& run, const WorkerTask& task, const WorkerEnvironment& environment,
+               AgentClient& agent, HealthReporter& reporter, TraceReporter& traces)
       : run_(run),
         config_(run.config),
-        assignment_(assignment),
+        task_(task),
         environment_(environment),
-        supervisor_(supervisor),
-        desk_(desk),
-        pulse_(*environment.pulse),
-        worker_(run.work, assignment.plan.layout, environment),
-        keeper_(worker_, assignment, supervisor),
-        saver_(run, assignment, worker_, environment, supervisor),
+        agent_(agent),
+        reporter_(reporter),
+        heartbeat_(*environment.heartbeat),
+        worker_(run.work, task.plan.layout, environment),
+        snapshotter_(worker_, task, agent),
+        saver_(run, task, worker_, environment, agent),
         reader_(run, worker_),
-        guard_(run, worker_, environment, reader_, desk),
-        stock_(config_, assignment, worker_, environment, desk),
-        tracer_(config_.observe, worker_, pulse_, traces),
-        meter_(*environment.gauge),
+        guard_(run, worker_, environment, reader_, reporter),
+        telemetry_exchange_(config_, task, worker_, environment, reporter),
+        tracer_(config_.observe, worker_, heartbeat_, traces),
+        meter_(*environment.telemetry),
         step_flops_(model_flops(run.work) * static_cast<double>(run.work.batch)),
         peak_flops_(peak_flops_of(environment.backend)),
-        step_(assignment.step),
-        saved_step_(assignment.saved_step),
-        save_age_s_(assignment.since_save_s) {}
+        step_(task.step),
+        saved_step_(task.saved_step),
+        save_age_s_(task.since_save_s) {}
 
-  StateKeeper& keeper() { return keeper_; }
+  Snapshotter& snapshotter() { return snapshotter_; }
 
   // Returns whether the run is finished.
   bool run(std::shared_ptr<const TensorSets> state) {
-    pulse_.waiting([&] { start(std::move(state)); });
+    heartbeat_.waiting([&] { start(std::move(state)); });
     // The generation before may have ended in this step's checkpoint or evaluation.
     look_at_storage(step_);
     Votes votes =
-        vote(step_, leads() && !pulse_.waiting([&] { return log_->has_event("eval", step_); }));
+        vote(step_, leads() && !heartbeat_.waiting([&] { return log_->has_event("eval", step_); }));
     while (between_steps(votes)) {
       if (votes.trace + votes.timeline > 0) tracer_.begin(votes.trace > 0);
       votes = take_step();
@@ -82,13 +82,14 @@ class TrainingLoop {
     const bool is_last = step_ == config_.train.last_step();
     saver_.finish();
     // State that is parked can be saved later.
-    if (saved_step_ == step_ && (is_last || !assignment_.plan.has_room_for_copy))
+    if (saved_step_ == step_ && (is_last || !task_.plan.has_room_for_copy))
       await_storage([&] { return try_last_save(); });
     await_logs();
     const bool is_finished = is_last && saver_.saved_step() == step_;
     worker_.synchronize();
-    pulse_.waiting(environment_.leave_together);  // parking aborts transfers, so all must be done
-    if (!is_finished) keeper_.park([] {});
+    heartbeat_.waiting(
+        environment_.leave_together);  // parking aborts transfers, so all must be done
+    if (!is_finished) snapshotter_.interrupt([] {});
     return is_finished;
   }
 
@@ -99,19 +100,18 @@ class TrainingLoop {
 
   template <class Work>
   void on_host(StepTrace::Activity::Kind kind, const Work& work) {
-    pulse_.waiting(
+    heartbeat_.waiting(
         [&] { traced(worker_.trace(), {kind}, worker_.device().compute_stream(), work); });
   }
 
   // Between steps, where waiting is no failure. All ranks go on once it has succeeded for each, or
   // when a machine is to stop and can do so by parking.
   void await_storage(const std::function<bool()>& succeeds) {
-    for (int failures = 1; worker_.anyone(!pulse_.waiting(succeeds)); ++failures) {
-      if (assignment_.plan.has_room_for_copy && worker_.anyone(environment_.stop_requested()))
-        return;
+    for (int failures = 1; worker_.anyone(!heartbeat_.waiting(succeeds)); ++failures) {
+      if (task_.plan.has_room_for_copy && worker_.anyone(environment_.stop_requested())) return;
       const std::chrono::duration<double> pause(
           backoff_seconds(failures, config_.cluster.timeout_s));
-      pulse_.waiting([&] { std::this_thread::sleep_for(pause); });
+      heartbeat_.waiting([&] { std::this_thread::sleep_for(pause); });
     }
   }
 
@@ -134,7 +134,7 @@ class TrainingLoop {
     if (waits && !now.empty()) now += fmt::format(". Training waits at step {}", step_);
     if (std::exchange(log_problem_, now) == now) return;
     if (waits && !now.empty()) note("warning: {}", now);
-    supervisor_.report_outage(Outage::logs, now);
+    agent_.report_outage(Outage::logs, now);
   }
 
   void start(std::shared_ptr<const TensorSets> state) {
@@ -142,18 +142,18 @@ class TrainingLoop {
     state.reset();  // NFS cannot prune a checkpoint that is open
     reader_.read(step_ + 1);
     worker_.anyone(false);  // a barrier: nobody needs the source after it
-    keeper_.on_loaded();
+    snapshotter_.on_loaded();
     const double bytes_per_s = measure_network();
     if (leads()) {
-      auto [log, last_line] = resume_log(config_, run_.directory, assignment_);
+      auto [log, last_line] = resume_log(config_, run_.directory, task_);
       log_.emplace(std::move(log));
-      if (assignment_.shares_directory) log_->sync_metrics();
-      supervisor_.on_loaded(*log_, last_line);
+      if (task_.shares_directory) log_->sync_metrics();
+      agent_.on_loaded(*log_, last_line);
       if (bytes_per_s > 0)
-        desk_.report_network(*log_, environment_.device_transport.describe(), bytes_per_s);
+        reporter_.report_network(*log_, environment_.device_transport.describe(), bytes_per_s);
       read_best_loss();
       progress_.emplace(config_.train.last_step(), [this] {
-        return TrainingProgress::StepUnderWay{pulse_.step, pulse_.share_done};
+        return TrainingProgress::StepUnderWay{heartbeat_.step, heartbeat_.share_done};
       });
     }
     report_slow_paths(worker_, run_.work, environment_.backend.traits(), log());
@@ -170,7 +170,7 @@ class TrainingLoop {
                         : each_replica > 1 ? each_replica
                                            : layout.replicas;
     const bool is_gpu = environment_.backend.traits().memory_bytes > 0;
-    const int64_t bytes = std::clamp<int64_t>(assignment_.plan.memory.state_bytes / 8, 1 << 20,
+    const int64_t bytes = std::clamp<int64_t>(task_.plan.memory.state_bytes / 8, 1 << 20,
                                               is_gpu ? 128 << 20 : 8 << 20);
     return measure_bandwidth(worker_.device(), *communicator, members, bytes);
   }
@@ -179,7 +179,7 @@ class TrainingLoop {
     const bool apart = worker_.layout().apart;
     if (state == nullptr) {
       worker_.load_weights(*run_.initial_weights);
-      if (apart) worker_.load(Storage::anchor, *run_.initial_weights);
+      if (apart) worker_.load(Storage::outer_weights, *run_.initial_weights);
       return;
     }
     // Replicas that the source has no state for take another's.
@@ -190,32 +190,34 @@ class TrainingLoop {
       worker_.load(moment, *source.tensors(moment, replica));
     }
     if (!apart) return;
-    const auto anchor = source.tensors(Storage::anchor);
-    worker_.load(Storage::anchor, anchor ? *anchor : *source.tensors(Storage::weights));
-    if (anchor) worker_.load(Storage::outer_momentum, *source.tensors(Storage::outer_momentum));
+    const auto outer_weights = source.tensors(Storage::outer_weights);
+    worker_.load(Storage::outer_weights,
+                 outer_weights ? *outer_weights : *source.tensors(Storage::weights));
+    if (outer_weights)
+      worker_.load(Storage::outer_momentum, *source.tensors(Storage::outer_momentum));
   }
 
   // Changes no state.
-  StepGuard::Ruling find_gradients(int64_t step, StepTimes& times) {
+  StepGuard::StepDecision find_gradients(int64_t step, StepTimes& times) {
     const Targets targets = reader_.count_targets();
-    const double busy_before_s = worker_.pacer().busy_s();
+    const double busy_before_s = worker_.duty_cycler().busy_s();
     start_gradients(worker_, reader_.last(), config_.train.batch, targets.of_replica);
     const Stopwatch reading;
     on_host(StepTrace::Activity::Kind::reading,
             [&] { reader_.read(step + 1); });  // while the device works
     times.data_s = reading.seconds();
     const Gradients gradients = await_gradients(worker_);
-    times.gradient_s = worker_.pacer().busy_s() - busy_before_s;
-    StepGuard::Ruling ruling = guard_.review(step, gradients, targets);
-    if (ruling.action == StepPolicy::stop) give_up(ruling);
-    return ruling;
+    times.gradient_s = worker_.duty_cycler().busy_s() - busy_before_s;
+    StepGuard::StepDecision decision = guard_.review(step, gradients, targets);
+    if (decision.action == StepPolicy::stop) give_up(decision);
+    return decision;
   }
 
-  StepMetrics metrics_of(int64_t step, const StepGuard::Ruling& ruling, const Votes& votes,
+  StepMetrics metrics_of(int64_t step, const StepGuard::StepDecision& decision, const Votes& votes,
                          double seconds) const {
     const int64_t each_step = config_.train.batch * config_.data.seq_len;
     const auto tokens = static_cast<double>(each_step);
-    const Gradients& gradients = ruling.gradients;
+    const Gradients& gradients = decision.gradients;
     const int workers = worker_.layout().workers();
     return {step,
             gradients.is_finite ? guard_.loss_of(gradients) : NAN,
@@ -227,7 +229,7 @@ class TrainingLoop {
             workers,
             unix_seconds(),
             votes.meters == workers ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN,
-            ruling.action == StepPolicy::skip,
+            decision.action == StepPolicy::skip,
             peak_flops_ > 0 ? step_flops_ / seconds / workers / peak_flops_ : NAN,
             static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
                 static_cast<double>(run_.data.train.samples())};
@@ -236,50 +238,50 @@ class TrainingLoop {
   Votes take_step() {
     const Stopwatch stopwatch;
     if (leads()) progress_->begin_step();
-    const int64_t step = pulse_.step = step_ + 1;
-    Pacer& pacer = worker_.pacer();
-    const double rest_before_s = pacer.rest_s();
-    const double busy_before_s = pacer.busy_s();
+    const int64_t step = heartbeat_.step = step_ + 1;
+    DutyCycler& duty_cycler = worker_.duty_cycler();
+    const double rest_before_s = duty_cycler.rest_s();
+    const double busy_before_s = duty_cycler.busy_s();
     StepTimes times;
-    const StepGuard::Ruling ruling = find_gradients(step, times);
+    const StepGuard::StepDecision decision = find_gradients(step, times);
     saver_.release_state();
     look_at_storage(step);
 
     Votes votes;
     const auto take_vote = [&] { votes = vote(step, true); };
-    const auto metrics = [&] { return metrics_of(step, ruling, votes, stopwatch.seconds()); };
-    const bool applies = ruling.action == StepPolicy::apply;
+    const auto metrics = [&] { return metrics_of(step, decision, votes, stopwatch.seconds()); };
+    const bool applies = decision.action == StepPolicy::apply;
     const auto update = [&] {
-      if (applies) start_update(worker_, config_.optimizer, ruling.gradients, step, metrics().lr);
+      if (applies) start_update(worker_, config_.optimizer, decision.gradients, step, metrics().lr);
       return metrics();
     };
     if (worker_.layout().apart &&
         (step % config_.parallel.sync_every == 0 || step == config_.train.steps)) {
       take_vote();
-      keeper_.change([&] {
+      snapshotter_.change([&] {
         update();
         if (applies) finish_update(worker_);
-        meet_replicas(worker_, config_.optimizer);
+        take_outer_step(worker_, config_.optimizer);
         return metrics();
       });
     } else {
-      keeper_.commit(take_vote, update);
+      snapshotter_.commit(take_vote, update);
       if (applies) finish_update(worker_);
     }
     step_ = step;
     times.whole_s = stopwatch.seconds();
-    times.rest_s = pacer.rest_s() - rest_before_s;
-    times.busy_s = pacer.busy_s() - busy_before_s;
-    stock_.add(times);
-    if (leads()) pulse_.waiting([&] { record(metrics()); });
-    pulse_.step = 0;
+    times.rest_s = duty_cycler.rest_s() - rest_before_s;
+    times.busy_s = duty_cycler.busy_s() - busy_before_s;
+    telemetry_exchange_.add(times);
+    if (leads()) heartbeat_.waiting([&] { record(metrics()); });
+    heartbeat_.step = 0;
     return votes;
   }
 
   void record(const StepMetrics& metrics) {
     log_->add_step(metrics);
     try {
-      if (step_ % (assignment_.shares_directory ? kSharedSyncSteps : kLoneSyncSteps) == 0)
+      if (step_ % (task_.shares_directory ? kSharedSyncSteps : kLoneSyncSteps) == 0)
         log_->sync_metrics();
     } catch (const StorageFault&) {  // NOLINT(bugprone-empty-catch): the log keeps the lines
     }
@@ -288,52 +290,53 @@ class TrainingLoop {
   }
 
   // The state that led here is not saved: it may be the cause, and would push out better ones.
-  [[noreturn]] void give_up(const StepGuard::Ruling& ruling) {
+  [[noreturn]] void give_up(const StepGuard::StepDecision& decision) {
     saver_.finish();
-    pulse_.waiting(environment_.leave_together);
+    heartbeat_.waiting(environment_.leave_together);
     throw RunError(fmt::format(
         "{}, so the step was not applied. Computed again it is the same, so no device is at fault. "
         "{}. Lower optimizer.lr, raise optimizer.warmup_steps, or {}",
-        ruling.objection,
+        decision.objection,
         saver_.saved_step() > 0
             ? fmt::format("The checkpoint of step {} is intact", saver_.saved_step())
             : "No step was saved",
-        ruling.remedy));
+        decision.remedy));
   }
 
   // Before the vote: a mount may hang, and state cannot be parked during that.
   void look_at_storage(int64_t step) {
     wants_trace_ = step != config_.train.last_step() && tracer_.wants_trace(step + 1);
-    are_logs_behind_ = leads() && !log_problem_.empty() &&
-                       pulse_.waiting([&] { return log_->waiting_steps(); }) >= kMostWaitingSteps;
+    are_logs_behind_ = leads() && !log_problem_.empty() && heartbeat_.waiting([&] {
+      return log_->waiting_steps();
+    }) >= kMostWaitingSteps;
   }
 
   // On what is to follow `step`.
   Votes vote(int64_t step, bool may_evaluate) {
     const Interval& every = config_.checkpoint.every;
-    const Wish wish = supervisor_.wish();
+    const PauseRequest request = agent_.request();
     const bool is_last = step == config_.train.last_step();
     const double due_s =
         seconds_between_saves(every, saved_step_ <= run_.data.order.step, saver_.seconds());
     const bool is_due =
         saver_.is_retry_due() || (every.steps > 0 ? step / every.steps > saved_step_ / every.steps
                                                   : save_age_s_ + since_save_.seconds() >= due_s);
-    const bool needs_disk = wish == Wish::save_and_pause ||
-                            (wish == Wish::pause && !assignment_.plan.has_room_for_copy);
+    const bool needs_disk = request == PauseRequest::save_and_pause ||
+                            (request == PauseRequest::pause && !task_.plan.has_room_for_copy);
     const bool evaluates =
         may_evaluate && run_.work.evaluates &&
         (step > 0 ? is_last || step % config_.eval.every == 0 : !config_.model.random_init);
     // A generation's first step is untypical, and a step that is being timed needs no second.
-    const bool times_next = (step > assignment_.step || step + 1 == config_.train.last_step()) &&
-                            worker_.trace() == nullptr;
+    const bool times_next =
+        (step > task_.step || step + 1 == config_.train.last_step()) && worker_.trace() == nullptr;
     const double watts = meter_.take_watts();
     const auto count = [](bool says) { return int64_t{says ? 1 : 0}; };
-    std::array counts = {count(wish != Wish::none),
+    std::array counts = {count(request != PauseRequest::none),
                          count((is_due && !guard_.is_skipping()) || is_last || needs_disk),
-                         count(!keeper_.is_ready_for_snapshot()),
+                         count(!snapshotter_.is_ready_for_snapshot()),
                          count(evaluates),
                          count(guard_.wants_audit(step)),
-                         count(step > assignment_.step && stock_.is_due()),
+                         count(step > task_.step && telemetry_exchange_.is_due()),
                          count(wants_trace_),
                          count(times_next && tracer_.wants_timeline()),
                          count(!std::isnan(watts)),
@@ -349,12 +352,12 @@ class TrainingLoop {
     const bool goes_on = !is_last && votes.pause == 0;
     const bool snapshots = goes_on && votes.no_snapshot == 0;
     // An audit is of most use where the state that it vouches for is then kept.
-    if (goes_on && votes.audit > 0 && (snapshots || !assignment_.plan.takes_snapshots)) verify();
+    if (goes_on && votes.audit > 0 && (snapshots || !task_.plan.takes_snapshots)) verify();
     if (votes.await_logs > 0) await_logs();
     if (votes.save > 0) save(goes_on);
-    if (snapshots) keeper_.take_snapshot(verified_step_ == step_);
-    if (goes_on && votes.take_stock > 0 && stock_.take(step_, log()))
-      pulse_.waiting([&] { reader_.read(step_ + 1); });
+    if (snapshots) snapshotter_.take_snapshot(verified_step_ == step_);
+    if (goes_on && votes.exchange_telemetry > 0 && telemetry_exchange_.take(step_, log()))
+      heartbeat_.waiting([&] { reader_.read(step_ + 1); });
     if (votes.evaluate == 0 || !(goes_on || is_last) || evaluate_held_out(goes_on)) return goes_on;
     save(false);
     return false;
@@ -402,9 +405,9 @@ class TrainingLoop {
            std::exp(result->loss));
       for (const Evaluation::Set& set : result->sets)
         note("  {}: loss {:.4f}, perplexity {:.2f}", set.name, set.loss, std::exp(set.loss));
-      pulse_.waiting([&] {
+      heartbeat_.waiting([&] {
         log_->add_evaluation(step_, *result);
-        if (!pulse_.is_saving) read_best_loss();
+        if (!heartbeat_.is_saving) read_best_loss();
       });
     }
     const bool may_save = saved_step_ == step_ || config_.checkpoint.every.steps == 0;
@@ -415,21 +418,21 @@ class TrainingLoop {
     return true;
   }
 
-  const TrainingRun& run_;
+  const ResolvedRun& run_;
   const RunConfig& config_;
-  const Assignment& assignment_;
+  const WorkerTask& task_;
   const WorkerEnvironment& environment_;
-  Supervisor& supervisor_;
-  HealthDesk& desk_;
-  Pulse& pulse_;
+  AgentClient& agent_;
+  HealthReporter& reporter_;
+  Heartbeat& heartbeat_;
   std::optional<RunLog> log_;                 // on the leading rank
   std::optional<TrainingProgress> progress_;  // likewise
   Worker worker_;
-  StateKeeper keeper_;
+  Snapshotter snapshotter_;
   CheckpointSaver saver_;
   BatchReader reader_;
   StepGuard guard_;
-  Stocktaking stock_;
+  TelemetryExchange telemetry_exchange_;
   Tracer tracer_;
   PowerMeter meter_;
   double step_flops_;
@@ -447,12 +450,13 @@ class TrainingLoop {
 
 }  // namespace
 
-void train(const TrainingRun& run, Assignment assignment, const WorkerEnvironment& environment,
-           Supervisor& supervisor, HealthDesk& desk, TraceDesk& traces) {
-  TrainingLoop loop(run, assignment, environment, supervisor, desk, traces);
-  supervisor.set_parker([&](const auto& on_progress) { return loop.keeper().park(on_progress); });
+void train(const ResolvedRun& run, WorkerTask task, const WorkerEnvironment& environment,
+           AgentClient& agent, HealthReporter& reporter, TraceReporter& traces) {
+  TrainingLoop loop(run, task, environment, agent, reporter, traces);
+  agent.set_exit_snapshotter(
+      [&](const auto& on_progress) { return loop.snapshotter().interrupt(on_progress); });
   try {
-    supervisor.leave(loop.run(std::move(assignment.state)));
+    agent.leave(loop.run(std::move(task.state)));
   } catch (...) {
     environment.abandon();
   }

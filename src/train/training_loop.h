@@ -1,16 +1,16 @@
 #pragma once
 
-#include "train/assignment.h"
-#include "train/supervisor.h"
-#include "train/training_run.h"
-#include "train/worker.h"
+#include "resolve/resolved_run.h"
+#include "runtime/worker.h"
+#include "train/agent_client.h"
+#include "train/worker_task.h"
 
 namespace grappe {
 
 // One worker's part in a generation: to the last step, or until a pause is wished for. It ends the
 // process through the supervisor, or on an error through the environment. The assignment's state
 // is closed once it is loaded.
-void train(const TrainingRun& run, Assignment assignment, const WorkerEnvironment& environment,
-           Supervisor& supervisor, HealthDesk& desk, TraceDesk& traces);
+void train(const ResolvedRun& run, WorkerTask task, const WorkerEnvironment& environment,
+           AgentClient& agent, HealthReporter& reporter, TraceReporter& traces);
 
 }  // namespace grappe

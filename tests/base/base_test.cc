@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/range.h"
 #include "base/text.h"
+#include "io/file.h"
 #include "support/expect.h"
 
 namespace grappe {

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "base/system.h"
 #include "base/text.h"
 #include "cluster/simulation.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {
@@ -11,10 +11,11 @@ constexpr int64_t kWithoutEnd = 1'000'000;
 
 void survive_faults(uint64_t seed, int machines, int faults) {
   Dice dice(seed + 1'000'000);
-  const Rules rules{.steps = 500,
-                    .min_workers = dice.between(1, machines),
-                    .max_workers = dice.flip() ? 0 : dice.between(machines, 2 * machines),
-                    .timeout_s = 2};
+  const CoordinatorSettings rules{
+      .steps = 500,
+      .min_workers = dice.between(1, machines),
+      .max_workers = dice.flip() ? 0 : dice.between(machines, 2 * machines),
+      .timeout_s = 2};
   Simulation world(seed, rules);
   for (int i = 0; i < machines; ++i) world.add_machine(dice.between(1, 3));
   world.add_machine(2);  // or seven workers might be all there is
@@ -41,11 +42,11 @@ TEST_P(SimulatedFaults, BreakNothingAndTheRunEndsOnceTheyDo) {
 INSTANTIATE_TEST_SUITE_P(Agents, SimulatedFaults, testing::Range(0, 4));
 
 // A machine was cut off in generation 3, and the run went back from step 90 to step 60 without it.
-TEST(Seating, CopiesOfStepsThatWereRolledBackAreNotUsed) {
-  const CopySet ancestor{3, 60, false, 1};
+TEST(ProposedRanks, CopiesOfStepsThatWereRolledBackAreNotUsed) {
+  const SnapshotId ancestor{3, 60, false, 1};
   const Member returned{.id = "a", .copies = {{{{3, 90, true, 1}, 0}}, {{ancestor, 0}}}};
   const Member stayed{.id = "b", .copies = {{{{4, 70, true, 2}, 1}}}};
-  EXPECT_EQ(whole_sets({&returned, &stayed}, {.last_loaded = 4, .ancestors = {ancestor}}),
+  EXPECT_EQ(complete_snapshots({&returned, &stayed}, {.last_loaded = 4, .ancestors = {ancestor}}),
             std::vector{ancestor});
 }
 
@@ -113,11 +114,11 @@ TEST(SimulatedAgents, AStragglerIsReplacedOrDroppedOnlyWhereThatIsFaster) {
     Simulation world(1, {.steps = kWithoutEnd, .max_workers = max_workers, .timeout_s = 5});
     for (int i = 0; i < 3; ++i) world.add_machine(1);
     world.run_for(10);
-    const std::string slow = world.roster().seats.at(straggler.rank).member;
+    const std::string slow = world.assignment().machines.at(straggler.rank).member;
     world.report_straggler(straggler);
     world.run_for(10);
     EXPECT_EQ(world.steps_lost(), 0);
-    return std::pair(world.workers(), world.roster().seat_of(slow) != nullptr);
+    return std::pair(world.workers(), world.assignment().ranks_of(slow) != nullptr);
   };
   for (const int rank : {0, 1}) {
     EXPECT_EQ(hosts_after(2, {rank, 3, 1.5}), std::pair(2, false));

@@ -1,17 +1,17 @@
 #include <gmock/gmock.h>
 #include <httplib.h>
 
-#include "cluster/peers/peer_server.h"
+#include "cluster/snapshots/peer_server.h"
 
 namespace grappe::test {
 namespace {
 
 TEST(Peers, AStrangerAtADeadAgentsAddressIsNotBelievedAndLearnsNothingOfUse) {
   PeerClient client("secret", {}, 10);
-  Vault vault;
-  vault.add({{1, 5, true, 1}, 0}, File::in_memory(3));
-  const PeerServer live("secret", {}, vault, client);
-  ASSERT_EQ(client.list_copies(live.address()).copies.size(), 1);
+  SnapshotStore snapshot_store;
+  snapshot_store.add({{1, 5, true, 1}, 0}, File::in_memory(3));
+  const PeerServer live("secret", {}, snapshot_store, client);
+  ASSERT_EQ(client.list_snapshots(live.address()).copies.size(), 1);
 
   // It passes each request on to the live agent, and then answers as one.
   httplib::Server stranger;
@@ -23,9 +23,9 @@ TEST(Peers, AStrangerAtADeadAgentsAddressIsNotBelievedAndLearnsNothingOfUse) {
   const std::string address = fmt::format("127.0.0.1:{}", stranger.bind_to_any_port("127.0.0.1"));
   const std::jthread serving([&] { stranger.listen_after_bind(); });
   while (!stranger.is_running()) std::this_thread::yield();
-  EXPECT_THROW(client.list_copies(address), PeerError);
+  EXPECT_THROW(client.list_snapshots(address), PeerError);
   EXPECT_EQ(relayed_status, 403);
-  EXPECT_THROW(client.read_copy(address, {}, {0, 30}, [](std::string_view) { ADD_FAILURE(); }),
+  EXPECT_THROW(client.read_snapshot(address, {}, {0, 30}, [](std::string_view) { ADD_FAILURE(); }),
                PeerError);
   stranger.stop();
 }

@@ -9,10 +9,11 @@ namespace {
 
 int64_t bytes_of(const Member& member) { return 200 + 80 * std::ssize(member.copies); }
 
-int64_t bytes_of(const StoreNews& news) {
+int64_t bytes_of(const StoreUpdate& update) {
   int64_t bytes = 100;
-  if (news.directive && news.directive->value) bytes += std::ssize(encode(*news.directive->value));
-  for (const auto& [id, member] : news.members) bytes += member ? bytes_of(*member) : 0;
+  if (update.directive && update.directive->value)
+    bytes += std::ssize(encode(*update.directive->value));
+  for (const auto& [id, member] : update.members) bytes += member ? bytes_of(*member) : 0;
   return bytes;
 }
 
@@ -64,13 +65,13 @@ void Simulation::Machine::die() {
 // What the store's threads do: renew the lease, enrol again, and mend the watch.
 void Simulation::Machine::beat() {
   later(0.1, [this] { beat(); });
-  if (!ranks.empty() && generation_->roster.generation != world_.holder_ &&
+  if (!ranks.empty() && generation_->assignment.generation != world_.holder_ &&
       world_.dice_.between(0, 9) == 0)
-    park();
+    interrupt();
   if (world_.dice_.between(0, 4) == 0) probe();
   if (!is_reachable() || !world_.store_is_up()) return;
   if (!world_.lease_ends_s_.contains(id())) {
-    if (std::exchange(has_enrolled_, true)) agent_.on_news({.has_rejoined = true});
+    if (std::exchange(has_enrolled_, true)) agent_.on_store_update({.has_rejoined = true});
     if (!world_.store_takes_writes()) return;
     stored_version_ = record_version_;
     world_.broadcast({.members = {{id(), record_}}});
@@ -109,21 +110,21 @@ void Simulation::Machine::watch_anew() {
   const StoreView& store = world_.store_;
   is_watching_ = true;
   watches_members_ = store.leader == id();
-  StoreNews whole{true,
-                  watches_members_,
-                  {{store.leader, store.term}},
-                  {{store.directive, store.directive_revision}}};
+  StoreUpdate whole{true,
+                    watches_members_,
+                    {{store.leader, store.term}},
+                    {{store.directive, store.directive_revision}}};
   if (watches_members_) whole.members.insert(store.members.begin(), store.members.end());
   hear(whole);
 }
 
-void Simulation::Machine::hear(const StoreNews& news) {
+void Simulation::Machine::hear(const StoreUpdate& update) {
   is_watching_ = is_watching_ && is_reachable();
-  if (!is_watching_ || (!news.is_whole && !news.members.empty() && !watches_members_)) return;
-  world_.store_bytes_ += bytes_of(news);
-  last_news_s_ = std::max(last_news_s_ + 1e-6, world_.now_s_ + world_.delay_s());
-  later(last_news_s_ - world_.now_s_, [this, news] { agent_.on_news(news); });
-  if (news.leader && (news.leader->id == id()) != watches_members_) watch_anew();
+  if (!is_watching_ || (!update.is_whole && !update.members.empty() && !watches_members_)) return;
+  world_.store_bytes_ += bytes_of(update);
+  last_update_s_ = std::max(last_update_s_ + 1e-6, world_.now_s_ + world_.delay_s());
+  later(last_update_s_ - world_.now_s_, [this, update] { agent_.on_store_update(update); });
+  if (update.leader && (update.leader->id == id()) != watches_members_) watch_anew();
 }
 
 // A write that is on its way lands even if its sender has died, and may overtake others.
@@ -158,7 +159,7 @@ void Simulation::Machine::campaign() {
 
 void Simulation::Machine::resign(int64_t term) {
   write(100, [this, term] {
-    if (world_.store_.term == term) world_.broadcast({.leader = StoreNews::Leader()});
+    if (world_.store_.term == term) world_.broadcast({.leader = StoreUpdate::Leader()});
   });
 }
 
@@ -181,20 +182,21 @@ bool Simulation::Machine::runs(const Generation& generation) const {
 std::vector<int> Simulation::Machine::start(int64_t generation) {
   EXPECT_TRUE(ranks.empty()) << id() << " would run two generations at once";
   if (!has_directory()) require_storage();
-  if (world_.holder_ != generation || world_.roster_.generation != generation) return {};
-  const Seat* seat = world_.roster_.seat_of(id());
-  if (seat == nullptr) return {};
-  if (!world_.roster_.plan.empty() && seat->workers > devices_ - sick_ - benched_) return {};
+  if (world_.holder_ != generation || world_.assignment_.generation != generation) return {};
+  const MachineRanks* machine_ranks = world_.assignment_.ranks_of(id());
+  if (machine_ranks == nullptr) return {};
+  if (!world_.assignment_.plan.empty() && machine_ranks->workers > devices_ - sick_ - evicted_)
+    return {};
   if (world_.now_s_ < cannot_start_until_s) fail("there are too many processes");
   has_failed_to_save = false;
   std::shared_ptr<Generation>& shared = world_.generations_[generation];
   if (!shared) {
-    shared = std::make_shared<Generation>(Generation{world_.roster_});
+    shared = std::make_shared<Generation>(Generation{world_.assignment_});
     world_.after(world_.load_s_, [&world = world_, shared] { world.advance(shared); });
   }
   generation_ = shared;
-  generation_->started[id()] = {this, seat->workers};
-  for (int i = 0; i < seat->workers; ++i) ranks.insert(seat->first_rank + i);
+  generation_->started[id()] = {this, machine_ranks->workers};
+  for (int i = 0; i < machine_ranks->workers; ++i) ranks.insert(machine_ranks->first_rank + i);
   return {ranks.begin(), ranks.end()};
 }
 
@@ -204,95 +206,96 @@ void Simulation::Machine::pause(bool saves) {
   generation_->saves |= saves;
 }
 
-void Simulation::Machine::tell_offer(Notice::Kind kind) {
+void Simulation::Machine::tell_offer(DeviceEvent::Kind kind) {
   later(0, [this, kind] {
-    const int usable = devices_ - sick_ - benched_;
+    const int usable = devices_ - sick_ - evicted_;
     agent_.on_offer({usable, usable, sick_ == devices_, {{kind, "a device", "a reason"}}});
   });
 }
 
 // The owner clears it a little later.
 void Simulation::Machine::lose_device() {
-  if (ranks.empty() || sick_ + benched_ == devices_) return;
+  if (ranks.empty() || sick_ + evicted_ == devices_) return;
   ++sick_;
-  tell_offer(Notice::Kind::quarantined);
-  end_worker(*ranks.rbegin(), {Ending::Kind::crashed, "a device is sick"});
+  tell_offer(DeviceEvent::Kind::quarantined);
+  end_worker(*ranks.rbegin(), {ExitReason::Kind::crashed, "a device is sick"});
   later(5, [this] {
     --sick_;
-    tell_offer(Notice::Kind::back);
+    tell_offer(DeviceEvent::Kind::back);
   });
 }
 
-void Simulation::Machine::bench(int /*worker*/, const std::string& /*reason*/) {
-  if (sick_ + benched_ == devices_) return;
-  ++benched_;
-  tell_offer(Notice::Kind::benched);
+void Simulation::Machine::evict(int /*worker*/, const std::string& /*reason*/) {
+  if (sick_ + evicted_ == devices_) return;
+  ++evicted_;
+  tell_offer(DeviceEvent::Kind::evicted);
   pause(false);
 }
 
-void Simulation::Machine::recall() {
-  if (std::exchange(benched_, 0) > 0) tell_offer(Notice::Kind::back);
+void Simulation::Machine::readmit() {
+  if (std::exchange(evicted_, 0) > 0) tell_offer(DeviceEvent::Kind::back);
 }
 
-void Simulation::Machine::park() {
+void Simulation::Machine::interrupt() {
   later(world_.delay_s(), [this, generation = generation_] {
-    if (generation == generation_) end_workers({Ending::Kind::parked});
+    if (generation == generation_) end_workers({ExitReason::Kind::interrupted});
   });
 }
 
-void Simulation::Machine::end_worker(int rank, const Ending& ending) {
+void Simulation::Machine::end_worker(int rank, const ExitReason& exit_reason) {
   const Generation& generation = *generation_;
-  if (generation.is_loaded && (ending.parks() || ending.is_orderly())) {
-    const CopySet set{generation.roster.generation, generation.step, true, generation.parts()};
-    vault[{set, rank % set.parts}] = generation.state;
+  if (generation.is_loaded && (exit_reason.takes_snapshot() || exit_reason.is_orderly())) {
+    const SnapshotId set{generation.assignment.generation, generation.step, true,
+                         generation.parts()};
+    snapshot_store[{set, rank % set.parts}] = generation.state;
   }
   ranks.erase(rank);
-  later(world_.delay_s(), [this, ending] { agent_.on_worker_ended(ending); });
+  later(world_.delay_s(), [this, exit_reason] { agent_.on_worker_ended(exit_reason); });
 }
 
-void Simulation::Machine::end_workers(const Ending& ending) {
-  while (!ranks.empty()) end_worker(*ranks.begin(), ending);
+void Simulation::Machine::end_workers(const ExitReason& exit_reason) {
+  while (!ranks.empty()) end_worker(*ranks.begin(), exit_reason);
 }
 
-std::vector<HeldCopy> Simulation::Machine::copies() {
-  std::vector<HeldCopy> held;
-  held.reserve(vault.size());
-  for (const auto& [name, state] : vault) held.push_back({name, 1});
+std::vector<HeldSnapshot> Simulation::Machine::copies() {
+  std::vector<HeldSnapshot> held;
+  held.reserve(snapshot_store.size());
+  for (const auto& [name, state] : snapshot_store) held.push_back({name, 1});
   return held;
 }
 
-void Simulation::Machine::keep_only(std::span<const CopySet> sets, int64_t generation) {
-  std::erase_if(vault, [&](const auto& entry) {
+void Simulation::Machine::keep_only(std::span<const SnapshotId> sets, int64_t generation) {
+  std::erase_if(snapshot_store, [&](const auto& entry) {
     return entry.first.set.generation < generation &&
            std::ranges::count(sets, entry.first.set) == 0;
   });
 }
 
 // As in the real directory, a machine that takes over from itself does not replace the log.
-Office::Claim Simulation::Machine::claim(int64_t generation) {
+LeaderIo::Claim Simulation::Machine::claim(int64_t generation) {
   if (!has_directory()) require_storage();
   if (world_.holder_ > generation || (world_.holder_ == generation && claimed_ != generation))
     throw Superseded{world_.holder_};
   world_.holder_ = claimed_ = generation;
   if (std::exchange(world_.log_writer_, id()) != id()) ++world_.log_identity_;
   require_storage();
-  return {world_.roster_, std::ssize(world_.log_), kStepSeconds, world_.saved_step_};
+  return {world_.assignment_, std::ssize(world_.log_), kStepSeconds, world_.saved_step_};
 }
 
 int64_t Simulation::Machine::saved_step(int64_t /*trusted_step*/) { return world_.saved_step_; }
 
-void Simulation::Machine::post(const Roster& roster) {
+void Simulation::Machine::post(const RankAssignment& assignment) {
   // A leader tries again after any other error.
-  if (roster.generation != claimed_) throw RunError("a roster without a claim");
-  if (!roster.seats.empty() && roster.seats[0].member != id())
+  if (assignment.generation != claimed_) throw RunError("a roster without a claim");
+  if (!assignment.machines.empty() && assignment.machines[0].member != id())
     throw RunError("rank 0 is not the leader's");
   if (world_.holder_ != claimed_) throw Superseded{world_.holder_};
   require_storage();
-  world_.roster_ = roster;
+  world_.assignment_ = assignment;
 }
 
-Office::Planned Simulation::Machine::plan(int workers, int64_t /*bytes_per_worker*/,
-                                          const std::string& /*choices*/, bool /*may_stray*/) {
+LeaderIo::Planned Simulation::Machine::plan(int workers, int64_t /*bytes_per_worker*/,
+                                            const std::string& /*choices*/, bool /*may_stray*/) {
   if (workers == 7) return {.objection = "no layout has seven"};
   return {"a plan", "choices"};
 }

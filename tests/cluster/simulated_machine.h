@@ -7,7 +7,7 @@
 namespace grappe::test {
 
 struct Simulation::Generation {
-  Roster roster;
+  RankAssignment assignment;
   std::map<std::string, std::pair<Machine*, int>> started{};  // with their workers
   bool is_loaded = false;
   int64_t step = 0;
@@ -17,13 +17,13 @@ struct Simulation::Generation {
   bool pauses = false;
   bool saves = false;
   bool awaits_save = false;  // before it ends
-  std::optional<CopySet> last_snapshot{};
+  std::optional<SnapshotId> last_snapshot{};
 
   // An even number of workers makes a pipeline of two.
-  int parts() const { return roster.workers() % 2 == 0 ? 2 : 1; }
+  int parts() const { return assignment.workers() % 2 == 0 ? 2 : 1; }
 };
 
-class Simulation::Machine : public StoreWriter, public Crew, public Office {
+class Simulation::Machine : public StoreWriter, public WorkerGroup, public LeaderIo {
  public:
   Machine(Simulation& world, const Member& self);
 
@@ -37,11 +37,11 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   bool runs(const Generation& generation) const;
 
   void begin();
-  void hear(const StoreNews& news);
+  void hear(const StoreUpdate& update);
   // Waits while the machine is frozen, and is dropped once it is dead.
   void later(double seconds, const std::function<void()>& happen);
-  void end_worker(int rank, const Ending& ending);
-  void end_workers(const Ending& ending);
+  void end_worker(int rank, const ExitReason& exit_reason);
+  void end_workers(const ExitReason& exit_reason);
   void die();
   void lose_device();
   void lose_watch() { is_watching_ = false; }
@@ -53,20 +53,20 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
 
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
-  void park() override;
-  void hurry(bool /*cuts_save_short*/) override { park(); }
-  void bench(int worker, const std::string& reason) override;
-  void recall() override;
+  void interrupt() override;
+  void interrupt_after_save(bool /*cuts_save_short*/) override { interrupt(); }
+  void evict(int worker, const std::string& reason) override;
+  void readmit() override;
   void count_crash() override {}
-  std::vector<HeldCopy> copies() override;
-  void keep_only(std::span<const CopySet> sets, int64_t generation) override;
+  std::vector<HeldSnapshot> copies() override;
+  void keep_only(std::span<const SnapshotId> sets, int64_t generation) override;
 
   Claim claim(int64_t generation) override;
   int64_t saved_step(int64_t trusted_step) override;
   bool owes_last_evaluation() override { return false; }
-  void post(const Roster& roster) override;
+  void post(const RankAssignment& assignment) override;
   void log_failure(const std::string& /*reason*/) override {}
-  void log_notice(const std::string& /*host*/, const Notice& /*notice*/) override {}
+  void log_device_event(const std::string& /*host*/, const DeviceEvent& /*event*/) override {}
   Planned plan(int workers, int64_t bytes_per_worker, const std::string& choices,
                bool may_stray) override;
 
@@ -77,7 +77,7 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   double directory_away_until_s = 0;
   double cannot_start_until_s = 0;
   bool has_failed_to_save = false;
-  std::map<CopyName, StateId> vault;
+  std::map<SnapshotPartId, StateId> snapshot_store;
   std::set<int> ranks;
 
  private:
@@ -88,21 +88,21 @@ class Simulation::Machine : public StoreWriter, public Crew, public Office {
   void write(int64_t bytes, const std::function<void()>& apply);
   void send_record();
   void watch_anew();
-  void tell_offer(Notice::Kind kind);
+  void tell_offer(DeviceEvent::Kind kind);
 
   Simulation& world_;
   Agent agent_;
   Member record_;
   int devices_;
   int sick_ = 0;
-  int benched_ = 0;
+  int evicted_ = 0;
   int64_t record_version_ = 0;
   int64_t stored_version_ = -1;
   std::string cut_from_;
   bool has_enrolled_ = false;
   bool is_watching_ = false;
   bool watches_members_ = false;
-  double last_news_s_ = 0;  // when the last that is on its way arrives
+  double last_update_s_ = 0;  // when the last that is on its way arrives
   int64_t claimed_ = 0;
   std::shared_ptr<Generation> generation_;
 };

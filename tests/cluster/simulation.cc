@@ -12,7 +12,8 @@ constexpr StateId kWrong = StateId{1} << 63;  // and so is all that follows from
 
 }  // namespace
 
-Simulation::Simulation(uint64_t seed, const Rules& rules) : dice_(seed), rules_(rules) {
+Simulation::Simulation(uint64_t seed, const CoordinatorSettings& rules)
+    : dice_(seed), rules_(rules) {
   expire_leases();
 }
 
@@ -62,7 +63,7 @@ Simulation::Machine* Simulation::alive(size_t index) {
 void Simulation::crash_worker(size_t machine) {
   Machine* victim = alive(machine);
   if (victim != nullptr && !victim->ranks.empty())
-    victim->end_worker(*victim->ranks.rbegin(), {Ending::Kind::crashed, "a worker crashed"});
+    victim->end_worker(*victim->ranks.rbegin(), {ExitReason::Kind::crashed, "a worker crashed"});
 }
 
 void Simulation::crash_machine(size_t machine) {
@@ -151,17 +152,17 @@ void Simulation::strike_at_random() {
   }
 }
 
-void Simulation::broadcast(const StoreNews& news) {
-  news.apply_to(store_);
-  if (news.members.empty()) {
-    for (const auto& [id, machine] : alive_) machine->hear(news);
+void Simulation::broadcast(const StoreUpdate& update) {
+  update.apply_to(store_);
+  if (update.members.empty()) {
+    for (const auto& [id, machine] : alive_) machine->hear(update);
   } else if (const auto leader = alive_.find(store_.leader); leader != alive_.end()) {
-    leader->second->hear(news);
+    leader->second->hear(update);
   }
 }
 
 void Simulation::drop_member(const std::string& id) {
-  if (store_.leader == id) broadcast({.leader = StoreNews::Leader()});
+  if (store_.leader == id) broadcast({.leader = StoreUpdate::Leader()});
   broadcast({.members = {{id, std::nullopt}}});
   lease_ends_s_.erase(id);
 }
@@ -177,104 +178,105 @@ void Simulation::expire_leases() {
   for (const std::string& id : ended) drop_member(id);
 }
 
-void Simulation::end_all(Generation& generation, const Ending& ending) {
+void Simulation::end_all(Generation& generation, const ExitReason& exit_reason) {
   for (const auto& [id, entry] : generation.started) {
-    if (entry.first->runs(generation)) entry.first->end_workers(ending);
+    if (entry.first->runs(generation)) entry.first->end_workers(exit_reason);
   }
 }
 
 void Simulation::advance(const std::shared_ptr<Generation>& generation) {
-  const Roster& roster = generation->roster;
-  bool is_whole = generation->started.size() == roster.seats.size();
+  const RankAssignment& assignment = generation->assignment;
+  bool is_whole = generation->started.size() == assignment.machines.size();
   bool has_lost_some = false;
   std::vector<Machine*> running;
   for (const auto& [id, entry] : generation->started) {
     Machine& machine = *entry.first;
-    const bool is_alone = roster.seats.size() == 1 && !machine.is_frozen();
+    const bool is_alone = assignment.machines.size() == 1 && !machine.is_frozen();
     is_whole = is_whole && machine.runs(*generation) && (is_alone || machine.reaches_peers());
     has_lost_some |= !is_alone && now_s_ < machine.apart_until_s && dice_.between(0, 19) == 0;
     has_lost_some |= !machine.runs(*generation);
     if (machine.runs(*generation)) running.push_back(&machine);
   }
-  if (running.empty() && generation->started.size() == roster.seats.size()) return;
-  if (running.empty() && holder_ != roster.generation) return;
+  if (running.empty() && generation->started.size() == assignment.machines.size()) return;
+  if (running.empty() && holder_ != assignment.generation) return;
   after(kStepSeconds, [this, generation] { advance(generation); });
 
   // Some notice a lost peer. The others hang until they are parked.
   for (Machine* machine : running) {
     if (has_lost_some && machine->is_reachable() && dice_.flip())
-      machine->end_workers({Ending::Kind::lost_peer, "a peer is lost"});
+      machine->end_workers({ExitReason::Kind::lost_peer, "a peer is lost"});
   }
   if (!is_whole) return;
   if (generation->awaits_save) return finish(*generation);
   if (generation->is_loaded) return commit_step(*generation);
-  if (!roster.plan.empty() && roster.workers() == failing_size_)
-    return end_all(*generation, {Ending::Kind::crashed, "out of memory"});
+  if (!assignment.plan.empty() && assignment.workers() == failing_size_)
+    return end_all(*generation, {ExitReason::Kind::crashed, "out of memory"});
   if (!running.front()->has_directory())
-    return end_all(*generation, {Ending::Kind::no_storage, "cannot read the roster"});
+    return end_all(*generation, {ExitReason::Kind::no_storage, "cannot read the roster"});
   if (!load(*generation)) {
     ++failed_loads_;
-    return end_all(*generation, {Ending::Kind::lost_peer, "cannot load"});
+    return end_all(*generation, {ExitReason::Kind::lost_peer, "cannot load"});
   }
-  if (!roster.plan.empty()) {
-    Machine& first = *generation->started.at(roster.seats[0].member).first;
+  if (!assignment.plan.empty()) {
+    Machine& first = *generation->started.at(assignment.machines[0].member).first;
     first.agent().on_loaded();
     generation->is_loaded = true;
     generation->awaits_save = generation->step == rules_.steps;
     return;
   }
-  end_all(*generation, save(*generation) ? Ending{Ending::Kind::paused}
-                                         : Ending{Ending::Kind::no_storage, "cannot save"});
+  end_all(*generation, save(*generation) ? ExitReason{ExitReason::Kind::paused}
+                                         : ExitReason{ExitReason::Kind::no_storage, "cannot save"});
 }
 
 void Simulation::finish(Generation& generation) {
   if (!save(generation)) return;
-  end_all(generation,
-          {generation.step == rules_.steps ? Ending::Kind::finished : Ending::Kind::paused});
+  end_all(generation, {generation.step == rules_.steps ? ExitReason::Kind::finished
+                                                       : ExitReason::Kind::paused});
 }
 
 bool Simulation::load(Generation& generation) {
-  const Roster& roster = generation.roster;
-  if (holder_ != roster.generation) return false;
-  generation.step = roster.step;
+  const RankAssignment& assignment = generation.assignment;
+  if (holder_ != assignment.generation) return false;
+  generation.step = assignment.step;
   generation.state = saved_state_;
-  if (roster.source.parts == 0 && roster.step != saved_step_)
-    fail("step {} has no source", roster.step);
-  for (int part = 0; part < roster.source.parts; ++part) {
-    const std::vector<std::string>& holders = roster.holders.at(part).addresses;
+  if (assignment.source.parts == 0 && assignment.step != saved_step_)
+    fail("step {} has no source", assignment.step);
+  for (int part = 0; part < assignment.source.parts; ++part) {
+    const std::vector<std::string>& holders = assignment.holders.at(part).addresses;
     const auto holder = std::ranges::find_if(holders, [&](const std::string& id) {
-      if (roster.seats.size() == 1 && id == roster.seats[0].member) return true;
+      if (assignment.machines.size() == 1 && id == assignment.machines[0].member) return true;
       return alive_.contains(id) && alive_[id]->reaches_peers();
     });
     if (holder == holders.end()) return false;
-    const std::map<CopyName, StateId>& vault = alive_[*holder]->vault;
-    if (!vault.contains({roster.source, part}))
+    const std::map<SnapshotPartId, StateId>& snapshot_store = alive_[*holder]->snapshot_store;
+    if (!snapshot_store.contains({assignment.source, part}))
       fail("{} has dropped a copy that is needed", *holder);
-    generation.state = vault.at({roster.source, part});
+    generation.state = snapshot_store.at({assignment.source, part});
   }
-  if (roster.step < saved_step_) fail("the run goes back behind its checkpoint");
+  if (assignment.step < saved_step_) fail("the run goes back behind its checkpoint");
   // A step that only a stale generation took has no line, and the copy brings it along.
-  if (roster.step > std::ssize(log_)) {
-    log_.resize(roster.step);
+  if (assignment.step > std::ssize(log_)) {
+    log_.resize(assignment.step);
     log_.back() = generation.state;
   }
-  if (roster.step > 0 && log_[roster.step - 1] != 0 && log_[roster.step - 1] != generation.state)
-    fail("generation {} starts from a step {} that was rolled back", roster.generation,
-         roster.step);
-  steps_lost_ += std::ssize(log_) - roster.step;
-  log_.resize(roster.step);
+  if (assignment.step > 0 && log_[assignment.step - 1] != 0 &&
+      log_[assignment.step - 1] != generation.state)
+    fail("generation {} starts from a step {} that was rolled back", assignment.generation,
+         assignment.step);
+  steps_lost_ += std::ssize(log_) - assignment.step;
+  log_.resize(assignment.step);
   generation.log_identity = log_identity_;
   return true;
 }
 
 void Simulation::commit_step(Generation& generation) {
-  const Roster& roster = generation.roster;
+  const RankAssignment& assignment = generation.assignment;
   ++generation.step;
-  generation.state = (generation.state * 1'000'003 + roster.generation) % kWrong +
+  generation.state = (generation.state * 1'000'003 + assignment.generation) % kWrong +
                      (generation.is_corrupt ? kWrong : generation.state & kWrong);
   if (generation.log_identity == log_identity_) {
-    if (holder_ != roster.generation)
-      fail("generations {} and {} are both live", roster.generation, holder_);
+    if (holder_ != assignment.generation)
+      fail("generations {} and {} are both live", assignment.generation, holder_);
     if (generation.step != std::ssize(log_) + 1)
       fail("step {} is committed after step {}", generation.step, log_.size());
     log_.push_back(generation.state);
@@ -282,29 +284,32 @@ void Simulation::commit_step(Generation& generation) {
   const bool is_last = generation.step == rules_.steps;
   const bool saves = is_last || generation.saves || generation.step % kCheckpointEvery == 0;
   const bool audits = saves || generation.step % kAuditEvery == 0;
-  if (audits && generation.is_corrupt) return end_all(generation, {Ending::Kind::corrupt, "wrong"});
+  if (audits && generation.is_corrupt)
+    return end_all(generation, {ExitReason::Kind::corrupt, "wrong"});
   generation.awaits_save = is_last || generation.saves;
   if (generation.awaits_save) return finish(generation);
   if (saves) save(generation);
-  if (generation.pauses) return end_all(generation, {Ending::Kind::paused});
-  if (generation.step % kSnapshotEvery != 0 || roster.workers() == 1) return;
+  if (generation.pauses) return end_all(generation, {ExitReason::Kind::paused});
+  if (generation.step % kSnapshotEvery != 0 || assignment.workers() == 1) return;
 
-  const CopySet set{roster.generation, generation.step, false, roster.workers(), audits};
-  const CopySet oldest = std::exchange(generation.last_snapshot, set).value_or(CopySet());
-  for (size_t i = 0; i < roster.seats.size(); ++i) {
-    auto& vault = generation.started.at(roster.seats[i].member).first->vault;
-    std::erase_if(vault, [&](const auto& entry) {
+  const SnapshotId set{assignment.generation, generation.step, false, assignment.workers(), audits};
+  const SnapshotId oldest = std::exchange(generation.last_snapshot, set).value_or(SnapshotId());
+  for (size_t i = 0; i < assignment.machines.size(); ++i) {
+    auto& snapshot_store =
+        generation.started.at(assignment.machines[i].member).first->snapshot_store;
+    std::erase_if(snapshot_store, [&](const auto& entry) {
       return entry.first.set < oldest && (oldest.is_verified || !entry.first.set.is_verified);
     });
-    for (const Seat& seat : {roster.seats[i], roster.seats[(i + 1) % roster.seats.size()]}) {
-      for (int rank = 0; rank < seat.workers; ++rank)
-        vault[{set, seat.first_rank + rank}] = generation.state;
+    for (const MachineRanks& machine_ranks :
+         {assignment.machines[i], assignment.machines[(i + 1) % assignment.machines.size()]}) {
+      for (int rank = 0; rank < machine_ranks.workers; ++rank)
+        snapshot_store[{set, machine_ranks.first_rank + rank}] = generation.state;
     }
   }
 }
 
 bool Simulation::save(Generation& generation) {
-  bool is_saved = holder_ == generation.roster.generation;
+  bool is_saved = holder_ == generation.assignment.generation;
   for (const auto& [id, entry] : generation.started) {
     entry.first->has_failed_to_save = !entry.first->can_write();
     is_saved = is_saved && entry.first->can_write();

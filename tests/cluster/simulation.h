@@ -4,7 +4,7 @@
 #include <memory>
 #include <queue>
 
-#include "cluster/agent/agent.h"
+#include "cluster/coordinator/agent.h"
 #include "support/samples.h"
 
 // Real agents in a made-up world: a store with leases and delays, a run directory, and workers that
@@ -21,7 +21,7 @@ class Simulation {
  public:
   class Machine;
 
-  Simulation(uint64_t seed, const Rules& rules);
+  Simulation(uint64_t seed, const CoordinatorSettings& rules);
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;
   ~Simulation();
@@ -57,8 +57,8 @@ class Simulation {
   int failed_loads() const { return failed_loads_; }
   int64_t saved_step() const { return saved_step_; }
   bool has_wrong_steps() const;
-  const Roster& roster() const { return roster_; }
-  int workers() const { return roster_.workers(); }
+  const RankAssignment& assignment() const { return assignment_; }
+  int workers() const { return assignment_.workers(); }
   // To and from the store, without the renewals of leases.
   int64_t store_bytes() const { return store_bytes_; }
 
@@ -80,7 +80,7 @@ class Simulation {
   bool store_is_up() const { return now_s_ >= store_down_until_s_; }
   bool store_takes_writes() const { return store_is_up() && now_s_ >= store_full_until_s_; }
   std::vector<Machine*> chosen(std::optional<size_t> machine);
-  void broadcast(const StoreNews& news);
+  void broadcast(const StoreUpdate& update);
   void expire_leases();
   void drop_member(const std::string& id);
 
@@ -89,10 +89,10 @@ class Simulation {
   void commit_step(Generation& generation);
   bool save(Generation& generation);
   void finish(Generation& generation);
-  void end_all(Generation& generation, const Ending& ending);
+  void end_all(Generation& generation, const ExitReason& exit_reason);
 
   Dice dice_;
-  Rules rules_;
+  CoordinatorSettings rules_;
   double now_s_ = 0;
   int64_t events_made_ = 0;
   std::priority_queue<Event> events_;
@@ -109,7 +109,7 @@ class Simulation {
   int64_t holder_ = 0;        // of the run directory
   std::string log_writer_;    // the machine whose processes have the real log open
   int64_t log_identity_ = 0;  // changes when the log is replaced by a copy
-  Roster roster_;
+  RankAssignment assignment_;
   std::vector<StateId> log_;
   int64_t saved_step_ = 0;
   StateId saved_state_ = 0;

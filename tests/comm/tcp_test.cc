@@ -6,11 +6,11 @@
 
 #include <future>
 
+#include "backend/cpu/cpu_backend.h"
+#include "backend/host_stream.h"
 #include "base/error.h"
-#include "cluster/shared_board.h"
 #include "comm/tcp/tcp_transport.h"
-#include "device/cpu/cpu_backend.h"
-#include "device/host_stream.h"
+#include "runtime/shared_memory_rendezvous.h"
 #include "support/training.h"
 
 namespace grappe::test {
@@ -57,9 +57,9 @@ TEST(Tcp, CollectivesDealUnevenRows) {
 void expect_to_fail(
     std::chrono::milliseconds deadline,
     const std::function<void(Communicator&, std::unique_ptr<Communicator>&)>& meanwhile) {
-  SharedBoard board(1 << 16);
-  const auto first_transport = make_tcp_transport(board, {.deadline = deadline});
-  const auto second_transport = make_tcp_transport(board, {.deadline = deadline});
+  SharedMemoryRendezvous rendezvous(1 << 16);
+  const auto first_transport = make_tcp_transport(rendezvous, {.deadline = deadline});
+  const auto second_transport = make_tcp_transport(rendezvous, {.deadline = deadline});
   std::unique_ptr<Communicator> second;
   std::jthread joiner([&] { second = second_transport->connect({"pair", {0, 1}, 1}); });
   const auto first = first_transport->connect({"pair", {0, 1}, 0});
@@ -77,9 +77,10 @@ void expect_to_fail(
 }
 
 TEST(Tcp, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
-  SharedBoard board(1 << 16);
+  SharedMemoryRendezvous rendezvous(1 << 16);
   const auto take_part = [&](int rank) {
-    const auto transport = make_tcp_transport(board, {.connect_deadline = std::chrono::seconds(1)});
+    const auto transport =
+        make_tcp_transport(rendezvous, {.connect_deadline = std::chrono::seconds(1)});
     const std::chrono::milliseconds delay(1200 * rank);
     std::this_thread::sleep_for(delay);
     HostGroup group(*transport, "all", rank, 2);
@@ -95,10 +96,10 @@ TEST(Tcp, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
 
 // They call before the real peer: one is silent, one hangs up, and one claims to be that peer.
 TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
-  SharedBoard board(1 << 16);
+  SharedMemoryRendezvous rendezvous(1 << 16);
   const auto take_part = [&](int rank) {
     std::vector<float> values = {static_cast<float>(rank + 1)};
-    const auto group = make_tcp_transport(board)->connect({"pair", {0, 1}, rank});
+    const auto group = make_tcp_transport(rendezvous)->connect({"pair", {0, 1}, rank});
     InlineStream stream;
     group->launch({OpKind::all_reduce, {}, {rows_of(values, {0, 1}, 1)}}, stream);
     return values[0];
@@ -106,7 +107,7 @@ TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
   auto first = std::async(std::launch::async, take_part, 0);
   std::string ip;
   uint16_t port = 0;
-  std::istringstream(board.get("pair.0")) >> ip >> port;
+  std::istringstream(rendezvous.get("pair.0")) >> ip >> port;
   const auto call = [&] {
     File socket("socket", ::socket(AF_INET, SOCK_STREAM, 0));
     const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};

@@ -1,14 +1,14 @@
 # The back end's own host code and the very source of its kernels, built for the host.
 find_package(Boost REQUIRED COMPONENTS context)
-file(GLOB host_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/cuda/*.cc)
+file(GLOB host_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cc)
 list(FILTER host_sources EXCLUDE REGEX "cudnn.cc$")
 list(APPEND host_sources ${PROJECT_SOURCE_DIR}/src/comm/nccl/nccl_transport.cc)
-file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/cuda/*.cu)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cuda/*.cu)
 set(kernel_wrappers "")
 foreach(source ${kernel_sources})
   cmake_path(GET source FILENAME name)
   file(CONFIGURE OUTPUT ${name}.cc
-       CONTENT "#include \"cuda/doubles/emulator.h\"\n#include \"device/cuda/${name}\"\n")
+       CONTENT "#include \"cuda/doubles/emulator.h\"\n#include \"backend/cuda/${name}\"\n")
   list(APPEND kernel_wrappers ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
 endforeach()
 
@@ -17,7 +17,7 @@ target_compile_options(emulated_kernels PRIVATE -fno-strict-aliasing)
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_compile_options(emulated_kernels PRIVATE -fsanitize-sections=emulated_shared)
 endif()
-target_include_directories(emulated_kernels PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(emulated_kernels PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(emulated_kernels SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${nccl_INCLUDE_DIR})
 target_link_libraries(emulated_kernels PUBLIC grappe_comm Boost::context)
@@ -37,8 +37,8 @@ gtest_discover_tests(emulated_cuda_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEO
 add_dependencies(sanitized_tests emulated_cuda_tests)
 
 # The real libgrappe-cuda.so's entry over the same, for the real program.
-add_library(emulated_gpus MODULE ${PROJECT_SOURCE_DIR}/src/cluster/cuda/plugin.cc)
-target_include_directories(emulated_gpus PRIVATE ${PROJECT_BINARY_DIR}/include/cluster)
+add_library(emulated_gpus MODULE ${PROJECT_SOURCE_DIR}/src/runtime/cuda/plugin.cc)
+target_include_directories(emulated_gpus PRIVATE ${PROJECT_BINARY_DIR}/include/runtime)
 target_link_libraries(emulated_gpus PRIVATE ${emulated_cuda})
 target_link_options(emulated_gpus PRIVATE -Wl,--no-undefined)
 target_sources(e2e_tests PRIVATE whole_runs_test.cc)
@@ -60,7 +60,7 @@ if(CMAKE_CUDA_COMPILER)
   endforeach()
 
   add_executable(cudnn_tests cudnn_test.cc)
-  target_link_libraries(cudnn_tests PRIVATE test_support grappe_device_cuda GTest::gmock_main)
+  target_link_libraries(cudnn_tests PRIVATE test_support grappe_backend_cuda GTest::gmock_main)
   target_compile_definitions(cudnn_tests PRIVATE GRAPPE_SOURCE="${PROJECT_SOURCE_DIR}"
     GRAPPE_STAND_IN_DRIVER="$<TARGET_FILE:stand_in_driver>")
   add_dependencies(cudnn_tests stand_in_driver)

@@ -1,9 +1,9 @@
 // Runs on the emulator and on a real GPU: op_targets() decides.
 
-#include "device/cpu/cpu_backend.h"
-#include "device/ops/op_test.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/ops/op_test.h"
+#include "infer/generate.h"
 #include "support/training.h"
-#include "train/generation.h"
 
 namespace grappe::test {
 namespace {
@@ -20,7 +20,7 @@ TEST_P(OpTest, ATinyModelTrainsAsOnTheCpu) {
   for (const bool exact : {false, true}) {
     const Layout layout{.exact = exact, .micro_batch = 2, .head_rows = 8, .type = type()};
     Workload work = qwen3_workload();
-    work.isolates = exact;
+    work.masks_documents = exact;
     expect_alike(train_steps(work, layout, backend(), 3),
                  train_steps(work, layout, *make_cpu_backend(1), 3),
                  type() == DType::bf16 ? 1e-2 : 1e-4);
@@ -29,8 +29,8 @@ TEST_P(OpTest, ATinyModelTrainsAsOnTheCpu) {
 
 // In fp32 only: in bf16, near ties may fall either way.
 TEST(Cuda, ATinyModelGeneratesAsOnTheCpu) {
-  const GenerationRequest request{{3, 24, 70, 9}, 6, {}, {.temperature = 1}};
-  const Workload work = generation_workload(qwen3_workload().model, request);
+  const GenerateRequest request{{3, 24, 70, 9}, 6, {}, {.temperature = 1}};
+  const Workload work = decoding_workload(qwen3_workload().model, request);
   const auto tokens_from = [&](const Backend& device) {
     std::vector<int32_t> tokens;
     on_each_rank(1, device, [&](const WorkerEnvironment& environment) {

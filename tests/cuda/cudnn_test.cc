@@ -6,11 +6,11 @@
 
 #include <set>
 
-#include "base/system.h"
+#include "backend/binding.h"
+#include "backend/cuda/fused_attention.h"
 #include "base/text.h"
 #include "config/run_file.h"
-#include "device/binding.h"
-#include "device/cuda/fused_attention.h"
+#include "io/system.h"
 #include "models/config_json.h"
 #include "plan/slow_paths.h"
 #include "support/samples.h"
@@ -149,7 +149,7 @@ Workload workload_of(const RunConfig& config) {
           .seq_len = config.data.seq_len,
           .batch = config.train.batch,
           .trains = true,
-          .isolates = config.data.isolate};
+          .masks_documents = config.data.isolate};
 }
 
 // One layer of each, with the micro-batch that one GPU takes and, for the largest, on eight.
@@ -159,12 +159,12 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
     SCOPED_TRACE(example.path().filename());
     const RunConfig config = load_run_file(example, {});
     Workload work = workload_of(config);
-    work.isolates |= example.path().filename() == "finetune.toml";  // it has records
+    work.masks_documents |= example.path().filename() == "finetune.toml";  // it has records
     const int64_t most = std::max<int64_t>(1, 32768 / work.seq_len);
     const Layout layout{.tensor = work.model.heads.query >= 64 ? 8 : 1,
                         .micro_batch = static_cast<int>(std::min(work.batch, most)),
                         .type = DType::bf16};
-    const Program program = plan_rank(work, layout, 0).programs.at(Routine::train);
+    const Program program = plan_rank(work, layout, 0).programs.at(ProgramKind::train);
     const auto forward =
         std::ranges::find(program.instructions, OpKind::attention, &Instruction::kind);
     const AttentionShape shape = AttentionShape::of(to_launch(program, *forward, {}));
@@ -182,7 +182,7 @@ TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
            {{32, 8, 128}, 1, 8192},                 // Llama 3 8B, Mistral 7B
        }) {
     AttentionShape shape{
-        .heads = heads, .sequences = sequences, .length = length, .isolates = true};
+        .heads = heads, .sequences = sequences, .length = length, .masks_documents = true};
     expect_all_built(shape);
     EXPECT_TRUE(plan_attention(shape, GetParam().kind()).is_ragged());
     shape.is_backward = true;
@@ -192,11 +192,11 @@ TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
 
 TEST_P(RealCudnn, BuildsOddAndLongShapesOrThePlanSaysWhyNot) {
   expect_all_built({.heads = {14, 2, 64}, .sequences = 3, .length = 1001});
-  expect_all_built({.heads = {3, 3, 72}, .sequences = 2, .length = 99, .isolates = true});
+  expect_all_built({.heads = {3, 3, 72}, .sequences = 2, .length = 99, .masks_documents = true});
   expect_all_built({.heads = {2, 1, 8}, .sequences = 2, .length = 7});
   expect_all_built({.heads = {4, 2, 256}, .length = 512}, GetParam().sm_version == 90);
   expect_all_built({.heads = {32, 8, 128}, .length = 65536}, false);
-  expect_all_built({.heads = {32, 8, 128}, .length = 32768, .isolates = true}, false);
+  expect_all_built({.heads = {32, 8, 128}, .length = 32768, .masks_documents = true}, false);
 }
 
 TEST_P(RealCudnn, BuildsDrawnShapes) {
@@ -210,7 +210,7 @@ TEST_P(RealCudnn, BuildsDrawnShapes) {
         .length = dice.between(2, dice.one_of({200, 3000})),
         .is_backward = is_backward,
         .is_deterministic = is_backward && dice.flip(),
-        .isolates = dice.flip()};
+        .masks_documents = dice.flip()};
     const AttentionPlan plan = plan_attention(shape, GetParam().kind());
     EXPECT_NE(plan.form, AttentionForm::matmuls);
     expect_built(plan, false);
@@ -229,7 +229,7 @@ TEST_P(RealCudnn, RefusesWhatThePlanAvoids) {
                                .length = 64,
                                .is_backward = true,
                                .is_deterministic = is_deterministic,
-                               .isolates = true};
+                               .masks_documents = true};
     const AttentionPlan ragged = plan_attention(shape, hopper);
     EXPECT_EQ(cudnn_->build(cuda::attention_graph(ragged, ragged.lengths[0])).plan != nullptr,
               plan_attention(shape, GetParam().kind()).is_ragged());

@@ -1,14 +1,14 @@
 // Needs a GPU: scripts/gpu-check runs it, with the op tests. With GRAPPE_TEST_DEVICE=cpu, the CPU
 // stands in where it can.
 
-#include "base/system.h"
-#include "cluster/shared_board.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/ops/op_test.h"
 #include "comm/nccl/nccl_transport.h"
-#include "device/cpu/cpu_backend.h"
-#include "device/cuda/cuda_backend.h"
-#include "device/ops/op_test.h"
+#include "io/system.h"
+#include "runtime/shared_memory_rendezvous.h"
 #include "support/training.h"
-#include "train/memory_copy.h"
+#include "train/snapshot_buffer.h"
 
 namespace grappe::test {
 namespace {
@@ -37,8 +37,8 @@ class RealGpu : public testing::Test {
 TEST_F(RealGpu, NcclRunsEachCollectiveAndAborts) {
   const cuda::HostWait wait = patient_wait();
   const std::unique_ptr<Device> device = real_backend(wait)->open(0);
-  SharedBoard board(1 << 16);
-  const auto transport = cuda::make_nccl_transport(board, wait);
+  SharedMemoryRendezvous rendezvous(1 << 16);
+  const auto transport = cuda::make_nccl_transport(rendezvous, wait);
   const auto group = transport->connect({"alone", {0}, 0});
   const std::vector<int64_t> values = {1, -2, 3, INT64_MAX};
   const DeviceMemory memory = device->allocate(96);
@@ -65,16 +65,16 @@ TEST_F(RealGpu, CudnnTakesQwensAttentionAndGetsItRight) {
                       {"head_dim", 64},
                       {"num_hidden_layers", 1}};
   on_each_rank(1, *real_backend(), [&](const WorkerEnvironment& environment) {
-    for (const auto& [length, isolates, exact] : {std::tuple(1024, false, false),
-                                                  {1024, true, false},
-                                                  {1001, false, true},
-                                                  {1001, true, true}}) {
-      SCOPED_TRACE(fmt::format("length {}, packed {}, exact {}", length, isolates, exact));
+    for (const auto& [length, masks_documents, exact] : {std::tuple(1024, false, false),
+                                                         {1024, true, false},
+                                                         {1001, false, true},
+                                                         {1001, true, true}}) {
+      SCOPED_TRACE(fmt::format("length {}, packed {}, exact {}", length, masks_documents, exact));
       const Workload work{.model = tiny_model(sizes),
                           .seq_len = length,
                           .batch = 4,
                           .trains = true,
-                          .isolates = isolates};
+                          .masks_documents = masks_documents};
       try {
         Worker worker(work, {.exact = exact, .micro_batch = 4, .type = DType::bf16}, environment);
         for (const SlowPath& refusal : worker.device().refusals()) ADD_FAILURE() << refusal.cause;
@@ -86,9 +86,9 @@ TEST_F(RealGpu, CudnnTakesQwensAttentionAndGetsItRight) {
 }
 
 // Otherwise snapshots and checkpoints would still be right, but several times slower.
-TEST_F(RealGpu, TheDriverPinsTheMemoryOfACopy) {
+TEST_F(RealGpu, TheDriverPinsTheMemoryOfASnapshot) {
   const std::unique_ptr<Device> device = real_backend()->open(0);
-  MemoryCopy copy({});
+  SnapshotBuffer copy({});
   copy.pin(*device);
   EXPECT_TRUE(copy.is_pinned());
 }

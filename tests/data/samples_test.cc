@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "data/data_files.h"
-#include "graph/step_values.h"
+#include "ir/step_values.h"
 
 namespace grappe::test {
 namespace {

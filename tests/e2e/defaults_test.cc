@@ -1,5 +1,6 @@
 // What a run file may leave out, and what a run keeps of that.
 #include "e2e/project.h"
+#include "io/json_file.h"
 
 namespace grappe::test {
 namespace {

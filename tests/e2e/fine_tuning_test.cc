@@ -1,5 +1,6 @@
 #include "data/tokenizer/byte_level.h"
 #include "e2e/project.h"
+#include "io/json_file.h"
 
 namespace grappe::test {
 namespace {

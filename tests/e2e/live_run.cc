@@ -1,6 +1,6 @@
 #include "e2e/live_run.h"
 
-#include "cluster/status.h"
+#include "cluster/control/status.h"
 #include "observe/run_log.h"
 
 namespace grappe::test {

@@ -6,9 +6,9 @@
 #include <csignal>
 #include <list>
 
-#include "base/system.h"
+#include "checkpoint/run_directory.h"
 #include "e2e/live_run.h"
-#include "state/run_directory.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {

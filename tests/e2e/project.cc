@@ -10,7 +10,7 @@
 
 #include <sys/prctl.h>
 #include "base/hash.h"
-#include "base/system.h"
+#include "io/system.h"
 
 namespace grappe::test {
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <source_location>
 
+#include "io/file.h"
 #include "support/samples.h"
 
 namespace grappe::test {

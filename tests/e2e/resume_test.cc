@@ -1,9 +1,10 @@
 #include <csignal>
 #include <thread>
 
-#include "device/cpu/cpu_backend.h"
+#include "backend/cpu/cpu_backend.h"
+#include "checkpoint/run_directory.h"
 #include "e2e/project.h"
-#include "state/run_directory.h"
+#include "io/json_file.h"
 
 namespace grappe::test {
 namespace {

@@ -1,5 +1,6 @@
-#include "base/system.h"
 #include "e2e/live_run.h"
+#include "io/json_file.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {

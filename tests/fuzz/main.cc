@@ -2,8 +2,8 @@
 // example.
 
 #include "base/error.h"
-#include "base/system.h"
 #include "fuzz/targets.h"
+#include "io/system.h"
 
 namespace {
 

@@ -1,5 +1,6 @@
 #include "fuzz/targets.h"
 
+#include "checkpoint/safetensors.h"
 #include "config/cluster_file.h"
 #include "config/run_file.h"
 #include "config/store_url.h"
@@ -10,7 +11,6 @@
 #include "launch/sweep/space.h"
 #include "models/config_json.h"
 #include "models/decoder.h"
-#include "state/safetensors.h"
 
 namespace grappe::test {
 namespace {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "health/decide/balancer.h"
-#include "health/decide/straggler_watch.h"
+#include "health/policies/load_balancer.h"
+#include "health/policies/straggler_detector.h"
 #include "support/samples.h"
 
 namespace grappe::test {
@@ -16,7 +16,7 @@ double step_time(const Shares& shares, const std::vector<double>& costs) {
 }
 
 // Returns how often the shares changed.
-int run_laps(Balancer& balancer, double seconds, const std::vector<double>& costs,
+int run_laps(LoadBalancer& balancer, double seconds, const std::vector<double>& costs,
              Dice* noise = nullptr) {
   int moves = 0;
   for (int lap = 0; lap < seconds * 2; ++lap) {
@@ -27,8 +27,8 @@ int run_laps(Balancer& balancer, double seconds, const std::vector<double>& cost
   return moves;
 }
 
-TEST(Balancing, WorkLeavesASlowLaneAndComesBack) {
-  Balancer balancer(8, 2);
+TEST(Balancing, WorkLeavesASlowRankAndComesBack) {
+  LoadBalancer balancer(8, 2);
   EXPECT_EQ(run_laps(balancer, 30, {1, 1}), 0);
   EXPECT_EQ(run_laps(balancer, 2, {1, 3}), 1);
   EXPECT_EQ(balancer.shares(), (Shares{6, 2}));
@@ -47,7 +47,7 @@ TEST(Balancing, ItComesNearTheBestOfAllSplits) {
       for (int b = 1; a + b < count; ++b)
         best = std::min(best, step_time({a, b, count - a - b}, costs));
     }
-    Balancer balancer(count, 3);
+    LoadBalancer balancer(count, 3);
     run_laps(balancer, 3, costs);
     const Shares& shares = balancer.shares();
     EXPECT_EQ(shares[0] + shares[1] + shares[2], count);
@@ -58,11 +58,11 @@ TEST(Balancing, ItComesNearTheBestOfAllSplits) {
 
 TEST(Balancing, NoiseHiccupsAndASeesawDoNotMakeItFlap) {
   Dice dice(2);
-  Balancer steady(32, 2);
+  LoadBalancer steady(32, 2);
   EXPECT_LE(run_laps(steady, 3600, {1, 1}, &dice), 12) << "in an hour";
 
-  Balancer hiccups(8, 2);
-  Balancer seesaw(8, 2);
+  LoadBalancer hiccups(8, 2);
+  LoadBalancer seesaw(8, 2);
   int moves = 0;
   for (int i = 0; i < 100; ++i) {
     EXPECT_EQ(run_laps(hiccups, 1, {1, 9}) + run_laps(hiccups, 5, {1, 1}), 0);
@@ -72,15 +72,15 @@ TEST(Balancing, NoiseHiccupsAndASeesawDoNotMakeItFlap) {
 }
 
 TEST(Balancing, AGroupInLockStepMovesAsOneWithItsMostFirst) {
-  Balancer balancer(17, 4, 2);
+  LoadBalancer balancer(17, 4, 2);
   run_laps(balancer, 2, {1, 3, 1, 1});
   EXPECT_EQ(balancer.shares(), (Shares{2, 2, 7, 6}));
 }
 
 TEST(Stragglers, OneIsNamedOnceItHasStayedSlow) {
-  StragglerWatch watch(10, 4);
+  StragglerDetector watch(10, 4);
   const auto lap = [&](double cost_s, int share) {
-    const std::vector<StragglerWatch::Pace> paces = {{1, 5, 8 - share}, {cost_s, 5, share}};
+    const std::vector<StragglerDetector::Pace> paces = {{1, 5, 8 - share}, {cost_s, 5, share}};
     return watch.observe(paces, std::max(8.0 - share, cost_s * share), 1);
   };
   for (int i = 0; i < 100; ++i) EXPECT_FALSE(lap(i % 9 == 0 ? 1.3 : 3, 4));
@@ -95,8 +95,8 @@ TEST(Stragglers, OneIsNamedOnceItHasStayedSlow) {
 }
 
 TEST(Stragglers, AStageWithMoreWorkIsNone) {
-  StragglerWatch watch(1, 4);
-  const std::vector<StragglerWatch::Pace> paces = {{0.5, 0, 4}, {1, 10, 4}, {3, 30, 4}};
+  StragglerDetector watch(1, 4);
+  const std::vector<StragglerDetector::Pace> paces = {{0.5, 0, 4}, {1, 10, 4}, {3, 30, 4}};
   for (int i = 0; i < 10; ++i) EXPECT_FALSE(watch.observe(paces, 12, 1));
 }
 

@@ -1,4 +1,4 @@
-#include "health/decide/governor.h"
+#include "health/policies/power_governor.h"
 
 #include <gtest/gtest.h>
 
@@ -56,9 +56,9 @@ class Hall {
   void tick() {
     for (size_t i = 0; i < gpus.size(); ++i) {
       Gpu& gpu = gpus[i];
-      const Governor::Zone zone{true, gpu.watts * dice_.between(95, 105) / 100,
-                                std::floor(gpu.celsius + 0.5), gpu.activity,
-                                has_work && gpu.activity < 1};
+      const PowerGovernor::Zone zone{true, gpu.watts * dice_.between(95, 105) / 100,
+                                     std::floor(gpu.celsius + 0.5), gpu.activity,
+                                     has_work && gpu.activity < 1};
       gpu.activity = has_work ? governors_[i].duty(0) : 0;
       governors_[i].observe(std::array{zone}, 0.1, budget_w, gpu.share);
       gpu.watts = kIdleWatts + kBusyWatts * gpu.activity;
@@ -79,7 +79,7 @@ class Hall {
   }
 
   double lag_s_;
-  std::vector<Governor> governors_;
+  std::vector<PowerGovernor> governors_;
   Dice dice_{1};
 };
 
@@ -139,9 +139,9 @@ TEST(Governing, PowerRampsAtTheStartAfterAPauseAndAtACut) {
 }
 
 TEST(Governing, ASensorThatFallsSilentIsNotTakenForZero) {
-  Governor governor({.budget_w = 100, .max_temperature_c = 50}, 1);
+  PowerGovernor governor({.budget_w = 100, .max_temperature_c = 50}, 1);
   for (int i = 0; i < 50; ++i)
-    governor.observe(std::array{Governor::Zone{true, {}, {}, 0.05, true}}, 0.1, 100, 1);
+    governor.observe(std::array{PowerGovernor::Zone{true, {}, {}, 0.05, true}}, 0.1, 100, 1);
   EXPECT_EQ(governor.duty(0), kLeastDuty);
 }
 

@@ -1,11 +1,11 @@
-#include "health/sense/sensors.h"
+#include "health/sensors/sensors.h"
 
 #include <gmock/gmock.h>
 
 #include <sstream>
 
 #include "comm/nccl_log.h"
-#include "health/sense/links.h"
+#include "health/sensors/links.h"
 
 namespace grappe::test {
 namespace {

@@ -3,18 +3,19 @@
 #include <cmath>
 #include <set>
 
-#include "device/cpu/cpu_backend.h"
+#include "backend/cpu/cpu_backend.h"
 #include "models/decoder.h"
+#include "plan/estimate.h"
 #include "plan/plan_samples.h"
-#include "plan/sketch.h"
 #include "support/expect.h"
 
 namespace grappe::test {
 namespace {
 
-Plan choose(const LayoutWishes& wishes, int64_t process_bytes = kPlenty) {
-  return choose_layout(sizeable_work(), wishes,
-                       site_of(*make_cpu_backend(1), {kPlenty, process_bytes}, wishes.workers));
+Plan choose(const LayoutConstraints& constraints, int64_t process_bytes = kPlenty) {
+  return choose_layout(
+      sizeable_work(), constraints,
+      plan_target(*make_cpu_backend(1), {kPlenty, process_bytes}, constraints.workers));
 }
 
 TEST(ChooseLayout, GivesUpSpeedForMemoryUntilNothingFits) {
@@ -22,34 +23,34 @@ TEST(ChooseLayout, GivesUpSpeedForMemoryUntilNothingFits) {
   Plan plan = choose({.workers = 4});
   EXPECT_EQ(plan.layout.describe(),
             "data 4, tensor 1, pipeline 1, shard optimizer over 4, micro-batch 2");
-  const double quickest_s = plan.time.step_s();
+  const double fastest_s = plan.time.step_s();
   while (plan.layout.recompute == Recompute::none) {
     const Plan leaner = choose({.workers = 4}, plan.memory.peak_bytes + reserved - 1);
     ASSERT_LT(leaner.memory.peak_bytes, plan.memory.peak_bytes);
     plan = leaner;
   }
-  EXPECT_GT(plan.time.step_s(), 1.2 * quickest_s);
+  EXPECT_GT(plan.time.step_s(), 1.2 * fastest_s);
   EXPECT_REJECTED(choose({.workers = 4}, 100'000'000), "does not fit in memory");
 }
 
-TEST(ChooseLayout, IsAsQuickAsTheBestOfAllLayouts) {
+TEST(ChooseLayout, IsAsFastAsTheBestOfAllLayouts) {
   std::set<std::string> chosen;
   for (const char* keys : {"", "gpus_per_node = 2\nnetwork_gb_per_s = 0.2", "memory_gb = 4.2"}) {
     const DescribedCluster cluster(keys);
-    const Site site = cluster.site();
+    const PlanTarget target = cluster.target();
     const Workload work = sizeable_work(16, 4);
     const DeviceTraits traits = cluster.gpu.traits();
-    Sketcher sketcher(work, traits, site.prices);
+    Estimator estimator(work, traits, target.costs);
     double best_s = INFINITY;
     for (const Layout& layout : candidate_layouts(work, {.workers = 4}, traits)) {
-      const LayoutPrice price = price_layout(work, layout, site.backend, site.prices);
-      if (price.memory.fits(site.limits, traits)) best_s = std::min(best_s, price.time.step_s());
+      const LayoutCost cost = layout_cost(work, layout, target.backend, target.costs);
+      if (cost.memory.fits(target.limits, traits)) best_s = std::min(best_s, cost.time.step_s());
       // Or it could rule out a layout that fits.
-      EXPECT_LE(sketcher.sketch(layout).peak_bytes, price.memory.peak_bytes) << layout.describe();
+      EXPECT_LE(estimator.estimate(layout).peak_bytes, cost.memory.peak_bytes) << layout.describe();
     }
-    const Plan plan = choose_layout(work, {.workers = 4}, site);
+    const Plan plan = choose_layout(work, {.workers = 4}, target);
     EXPECT_LE(plan.time.step_s(), 1.05 * best_s + 0.005) << keys;
-    EXPECT_EQ(survey_layouts(work, {.workers = 4}, site)[0].layout.describe(),
+    EXPECT_EQ(survey_layouts(work, {.workers = 4}, target)[0].layout.describe(),
               plan.layout.describe());
     chosen.insert(plan.layout.describe());
   }
@@ -61,11 +62,11 @@ TEST(ChooseLayout, AnExactRunTakesTheSmallestTensorDegreeThatFits) {
   const Workload work = sizeable_work(1);
   const auto backend = make_cpu_backend(1);
   const auto plan_with = [&](bool exact, int64_t bytes) {
-    const LayoutWishes wishes{
+    const LayoutConstraints constraints{
         .workers = 2,
         .parallel = {.pipeline = 1, .shard = Shard::none, .recompute = Recompute::block},
         .exact = exact};
-    return choose_layout(work, wishes, site_of(*backend, {kPlenty, bytes}, 2));
+    return choose_layout(work, constraints, plan_target(*backend, {kPlenty, bytes}, 2));
   };
   EXPECT_EQ(plan_with(false, kPlenty).layout.tensor, 2);
   const Plan roomy = plan_with(true, kPlenty);

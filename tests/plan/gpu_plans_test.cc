@@ -24,9 +24,9 @@ Workload llama_8b(int64_t length) {
 }
 
 Layout data_parallel(const Workload& work, const DescribedCluster& cluster, bool exact = false) {
-  LayoutWishes wishes{.workers = 2, .exact = exact};
-  wishes.parallel.tensor = wishes.parallel.pipeline = 1;
-  return choose_layout(work, wishes, cluster.site()).layout;
+  LayoutConstraints constraints{.workers = 2, .exact = exact};
+  constraints.parallel.tensor = constraints.parallel.pipeline = 1;
+  return choose_layout(work, constraints, cluster.target()).layout;
 }
 
 TEST(GpuPlans, AuditsCompareNormsWhereDeterministicAttentionNeedsMuchMemory) {
@@ -35,9 +35,9 @@ TEST(GpuPlans, AuditsCompareNormsWhereDeterministicAttentionNeedsMuchMemory) {
     const Workload work = llama_8b(length);
     return plan_rank(work, data_parallel(work, cluster, exact), 0).workspace_bytes(cluster.gpu);
   };
-  EXPECT_TRUE(data_parallel(llama_8b(8192), cluster).lanes_agree_in_bits());
+  EXPECT_TRUE(data_parallel(llama_8b(8192), cluster).gradients_agree_bitwise());
   for (const int64_t length : {32768, 65536}) {
-    EXPECT_FALSE(data_parallel(llama_8b(length), cluster).lanes_agree_in_bits());
+    EXPECT_FALSE(data_parallel(llama_8b(length), cluster).gradients_agree_bitwise());
     EXPECT_LT(workspace(length, false), 2'200'000'000);
   }
   EXPECT_GT(workspace(32768, true), 8'600'000'000);  // which exact mode cannot do without
@@ -47,7 +47,7 @@ TEST(GpuPlans, EachCommunicatorCountsAndAMarginStaysFree) {
   const DescribedCluster cluster;
   const Workload work = llama_8b(128);
   const auto other_bytes = [&](const Layout& layout) {
-    const MemoryNeed need = price_layout(work, layout, cluster.gpu, cluster.site().prices).memory;
+    const MemoryNeed need = layout_cost(work, layout, cluster.gpu, cluster.target().costs).memory;
     return static_cast<double>(need.kinds.other);
   };
   // The shard, replica and step groups.
@@ -63,7 +63,7 @@ TEST(GpuPlans, AnyShardGroupDividesEachBucket) {
   for (const Shard shard : {Shard::optimizer, Shard::all}) {
     const RankPlan plan = plan_rank(llama_8b(128), {.shard_group = 56, .shard = shard}, 55);
     int collectives = 0;
-    for (const Instruction& each : plan.programs.at(Routine::train).instructions) {
+    for (const Instruction& each : plan.programs.at(ProgramKind::train).instructions) {
       if (each.kind != OpKind::all_gather && each.kind != OpKind::reduce_scatter) continue;
       const auto [part, whole] =
           std::minmax({each.inputs[0].shape.size(), each.outputs[0].shape.size()});
@@ -76,9 +76,9 @@ TEST(GpuPlans, AnyShardGroupDividesEachBucket) {
 
 TEST(GpuPlans, SlowPathsHaveTheirCauses) {
   const DeviceTraits a100 = DescribedCluster().gpu.traits();
-  const auto causes = [&](int64_t length, bool isolates, const Layout& layout) {
+  const auto causes = [&](int64_t length, bool masks_documents, const Layout& layout) {
     Workload work = llama_8b(length);
-    work.isolates = isolates;
+    work.masks_documents = masks_documents;
     std::string text;
     for (const auto& [op, cause] : slow_paths(work, layout, a100))
       text += fmt::format("{}: {}\n", op, cause);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/absent_gpu.h"
 #include "plan/choose_layout.h"
+#include "plan/described_gpu.h"
 #include "support/samples.h"
 
 namespace grappe::test {
@@ -23,10 +23,10 @@ struct DescribedCluster {
   explicit DescribedCluster(const std::string& keys = "")
       : description(parse_cluster_file("preset = 'a100'\n" + keys, "cluster.toml")) {}
 
-  Site site() const { return {gpu, {kPlenty, kPlenty}, {description.rates}}; }
+  PlanTarget target() const { return {gpu, {kPlenty, kPlenty}, {description.rates}}; }
 
   ClusterDescription description;
-  AbsentGpu gpu{description};
+  DescribedGpu gpu{description};
 };
 
 }  // namespace grappe::test

@@ -49,7 +49,7 @@ DrawnRun draw_run(uint64_t seed) {
            .seq_len = dice.between(2, 13),
            .batch = dice.between(1, 13),
            .trains = true,
-           .isolates = dice.flip()},
+           .masks_documents = dice.flip()},
           layout};
 }
 

@@ -1,8 +1,8 @@
 #include "support/samples.h"
 
+#include "checkpoint/safetensors.h"
 #include "data/read/npy.h"
 #include "models/config_json.h"
-#include "state/safetensors.h"
 
 namespace grappe::test {
 

@@ -7,7 +7,8 @@
 
 #include "base/json.h"
 #include "base/random.h"
-#include "graph/parameter.h"
+#include "io/file.h"
+#include "ir/parameter.h"
 #include "models/model_config.h"
 
 namespace grappe::test {

@@ -8,9 +8,9 @@
 #include <mutex>
 #include <thread>
 
-#include "cluster/shared_board.h"
 #include "comm/tcp/tcp_transport.h"
 #include "models/decoder.h"
+#include "runtime/shared_memory_rendezvous.h"
 
 namespace grappe::test {
 namespace {
@@ -21,7 +21,7 @@ void collect(Worker& worker, const Workload& work, Storage storage, Tensors& ten
     shapes[tensor.name] = tensor.shape;
     tensors.try_emplace(tensor.name, tensor.shape.size(), NAN);
   }
-  for (const auto& [name, box, offset] : worker.plan().state.held_pieces(storage)) {
+  for (const auto& [name, box, offset] : worker.plan().state.held_slices(storage)) {
     std::vector<float> values(box.size());
     worker.device().download(worker.memory(storage) + offset * size_of(DType::f32),
                              std::as_writable_bytes(std::span(values)));
@@ -107,13 +107,13 @@ void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory)
 
 void on_each_rank(int workers, const Backend& backend,
                   const std::function<void(const WorkerEnvironment&)>& body) {
-  SharedBoard board(1 << 20);
+  SharedMemoryRendezvous rendezvous(1 << 20);
   std::barrier leaving(workers);
   std::vector<std::jthread> threads;
   threads.reserve(workers);
   for (int rank = 0; rank < workers; ++rank) {
     threads.emplace_back([&, rank] {
-      const auto transport = make_tcp_transport(board, {.deadline = std::chrono::minutes(2)});
+      const auto transport = make_tcp_transport(rendezvous, {.deadline = std::chrono::minutes(2)});
       body({rank, backend, *transport, *transport, [] { return false; },
             [&] { leaving.arrive_and_wait(); }});
     });

@@ -3,14 +3,14 @@
 #include <atomic>
 #include <cmath>
 
-#include "base/system.h"
+#include "backend/cpu/cpu_backend.h"
 #include "base/text.h"
-#include "device/cpu/cpu_backend.h"
-#include "health/decide/balancer.h"
+#include "health/policies/load_balancer.h"
+#include "infer/evaluation.h"
+#include "io/system.h"
 #include "support/draws.h"
 #include "support/training.h"
 #include "train/audit.h"
-#include "train/evaluation.h"
 
 namespace grappe::test {
 namespace {
@@ -58,8 +58,8 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
   layout.exact = GetParam() % 3 != 0;
   SCOPED_TRACE(layout.describe());
   Dice dice(GetParam());
-  Balancer balancer(static_cast<int>(ceil_div(work.batch, layout.micro_batch)), layout.data(),
-                    layout.shard == Shard::all ? layout.shard_group : 1);
+  LoadBalancer balancer(static_cast<int>(ceil_div(work.batch, layout.micro_batch)), layout.data(),
+                        layout.shard == Shard::all ? layout.shard_group : 1);
   std::vector<double> costs(layout.data());
   for (double& cost : costs) cost = dice.between(1, 9);
   for (int lap = 0; lap < 2; ++lap) balancer.observe({1, 0, costs});
@@ -72,13 +72,13 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
       work, layout, *backend, 2, [&](Worker& worker, const WorkerEnvironment& environment) {
         const Batch sample = uneven_batch(work, 1, {0, 1}, layout.micro_batch);
         EXPECT_EQ(Auditor(worker, environment).compare(sample).finding, "");
-        worker.set_shares(balancer.shares());
+        worker.set_micro_batch_counts(balancer.shares());
       });
-  const Layout one_lane{.tensor = layout.tensor,
-                        .exact = layout.exact,
-                        .micro_batch = layout.micro_batch,
-                        .head_rows = layout.head_rows};
-  const Trajectory expected = train_steps(work, one_lane, *backend, 2);
+  const Layout one_data_rank{.tensor = layout.tensor,
+                             .exact = layout.exact,
+                             .micro_batch = layout.micro_batch,
+                             .head_rows = layout.head_rows};
+  const Trajectory expected = train_steps(work, one_data_rank, *backend, 2);
   if (!layout.exact) return expect_alike(actual, expected);
   EXPECT_EQ(actual.losses, expected.losses);
   EXPECT_TRUE(actual.weights == expected.weights);

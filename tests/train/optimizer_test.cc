@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "device/cpu/cpu_backend.h"
+#include "backend/cpu/cpu_backend.h"
+#include "infer/sampling.h"
+#include "optim/learning_rate.h"
 #include "support/expect.h"
 #include "support/training.h"
-#include "train/learning_rate.h"
-#include "train/token_picker.h"
 
 namespace grappe::test {
 namespace {
@@ -65,12 +65,12 @@ TEST(AdamW, AThousandTinyUpdatesMoveABf16WeightAsInFp32) {
     return change;
   };
   const std::vector<float> wide = moves(DType::f32);
-  const std::vector<float> narrow = moves(DType::bf16);
+  const std::vector<float> bf16 = moves(DType::bf16);
   double length = 0;
   double error = 0;
   for (size_t i = 0; i < wide.size(); ++i) {
     length += std::abs(wide[i]) / static_cast<double>(wide.size());
-    error += std::abs(narrow[i] - wide[i]) / static_cast<double>(wide.size());
+    error += std::abs(bf16[i] - wide[i]) / static_cast<double>(wide.size());
   }
   EXPECT_GT(length, 0.007);
   EXPECT_LT(error, 0.03 * length);
@@ -82,7 +82,7 @@ TEST(PickToken, DrawsInProportionWithinTopKAndTopP) {
   const auto shares = [&](const Sampling& sampling) {
     std::vector<double> share(4);
     for (int position = 0; position < 10'000; ++position)
-      share[pick_token(logits, sampling, position)] += 1e-4;
+      share[sample_token(logits, sampling, position)] += 1e-4;
     return share;
   };
   const auto about = [](const std::vector<double>& expected) {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "device/cpu/cpu_backend.h"
-#include "device/host_stream.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/host_stream.h"
 #include "support/draws.h"
 #include "support/training.h"
 
@@ -190,7 +190,7 @@ Trajectory train_scrambled(const Workload& work, const Layout& layout, uint64_t 
   std::deque<Worker> workers;
   for (int rank = 0; rank < layout.workers(); ++rank) {
     RankPlan plan = plan_rank(work, layout, rank);
-    Program& program = plan.programs.at(Routine::train);
+    Program& program = plan.programs.at(ProgramKind::train);
     if (rank == 0 && skipped >= 0) remove_wait(program, skipped);
     load_random_weights(
         workers.emplace_back(work, layout,
@@ -234,7 +234,7 @@ TEST(StreamOrder, RemovingAWaitForDataFails) {
   const Layout layout{.shard_group = 2, .pipeline = 2, .shard = Shard::all, .micro_batch = 2};
   const std::vector<double> expected = train_scrambled(work, layout, 0).norms;
   const std::vector<Instruction> all =
-      plan_rank(work, layout, 0).programs.at(Routine::train).instructions;
+      plan_rank(work, layout, 0).programs.at(ProgramKind::train).instructions;
   int removed = 0;
   for (int i = 0; i + 1 < std::ssize(all); ++i) {
     if (all[i].kind != OpKind::wait) continue;

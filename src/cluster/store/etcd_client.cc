@@ -4,10 +4,11 @@
 
 #include <thread>
 
-#include "base/console.h"
 #include "base/hash.h"
-#include "base/system.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -64,16 +65,16 @@ int64_t int64_in(const Json& object, std::string_view key) {
 EtcdClient::EtcdClient(const ClusterSection& cluster)
     : address_(cluster.store),
       // Time for a renewal to try two endpoints before the lease ends.
-      patience_s_(std::clamp(cluster.timeout_s / 4, 0.5, 5.0)),
+      wait_s_(std::clamp(cluster.timeout_s / 4, 0.5, 5.0)),
       login_(read_login(cluster.credentials)),
-      http_(cluster),
+      http_({.tls_ca = cluster.tls_ca, .tls_cert = cluster.tls_cert, .tls_key = cluster.tls_key}),
       turn_(hash_of(host_name()) % address_.endpoints.size()) {
   for (const Path& file : {cluster.tls_ca, cluster.tls_cert, cluster.tls_key}) {
     if (!file.empty()) File(file, File::Mode::read).size();
   }
 }
 
-Json EtcdClient::send(size_t turn, const std::string& path, HttpCall call) {
+Json EtcdClient::send(size_t turn, const std::string& path, HttpRequest call) {
   const std::string& endpoint = address_.endpoints[turn % address_.endpoints.size()];
   call.url = fmt::format("{}://{}/v3/{}", address_.uses_tls ? "https" : "http", endpoint, path);
   // A member that is cut off from etcd's majority then fails at once.
@@ -81,7 +82,7 @@ Json EtcdClient::send(size_t turn, const std::string& path, HttpCall call) {
   if (!call.is_cancelled) call.is_cancelled = [this] { return is_cancelled_.load(); };
   bool is_refusal = false;
   try {
-    const HttpAnswer answer = http_.send(call);
+    const HttpResponse answer = http_.send(call);
     if (call.on_body && answer.status / 100 <= 2) return {};
     if (answer.status == 0) throw NetworkError("the call was cancelled");
     if (answer.status == 200) return parse_answer(answer.body);
@@ -103,14 +104,18 @@ Json EtcdClient::send(size_t turn, const std::string& path, HttpCall call) {
 
 std::string EtcdClient::token(size_t turn) {
   if (const std::scoped_lock lock(mutex_); login_.is_null() || !token_.empty()) return token_;
-  const Json answer = send(turn, "auth/authenticate", {"", to_text(login_), {}, kLoginSeconds});
+  const Json answer =
+      send(turn, "auth/authenticate", {.body = to_text(login_), .silence_s = kLoginSeconds});
   const std::scoped_lock lock(mutex_);
   return token_ = member_or<std::string>(answer, "token", "");
 }
 
 Json EtcdClient::call(const std::string& path, const Json& request) {
   const size_t turn = turn_;
-  return send(turn, path, {"", to_text(request), {"Authorization: " + token(turn)}, patience_s_});
+  return send(turn, path,
+              {.body = to_text(request),
+               .headers = {"Authorization: " + token(turn)},
+               .silence_s = wait_s_});
 }
 
 void EtcdClient::watch(const Json& request, const std::function<void(const Json&)>& take,
@@ -118,7 +123,7 @@ void EtcdClient::watch(const Json& request, const std::function<void(const Json&
   const size_t turn = turn_;
   const Stopwatch age;
   std::string text;
-  const auto on_body = [&](std::string_view piece) {
+  const auto on_body = [&](long /*status*/, std::string_view piece) {
     text += piece;
     for (size_t end = 0; (end = text.find('\n')) != std::string::npos; text.erase(0, end + 1)) {
       const Json line = parse_answer(std::string_view(text).substr(0, end));
@@ -132,18 +137,18 @@ void EtcdClient::watch(const Json& request, const std::function<void(const Json&
     }
     if (text.size() > kMaxWatchLineBytes) throw NetworkError("the answer is too long");
   };
+  const auto should_end = [&] {
+    return is_cancelled_ || turn_ != turn || age.seconds() > kWatchSeconds || is_cancelled();
+  };
   send(turn, "watch",
-       {"",
-        to_text({{"create_request", request}}),
-        {"Authorization: " + token(turn)},
-        2 * kWatchSeconds,
-        on_body,
-        [&] {
-          return is_cancelled_ || turn_ != turn || age.seconds() > kWatchSeconds || is_cancelled();
-        }});
+       {.body = to_text({{"create_request", request}}),
+        .headers = {"Authorization: " + token(turn)},
+        .silence_s = 2 * kWatchSeconds,
+        .on_body = on_body,
+        .is_cancelled = should_end});
 }
 
-std::vector<std::string> EtcdClient::connect(double patience_s) {
+std::vector<std::string> EtcdClient::connect(double wait_s) {
   const size_t count = address_.endpoints.size();
   for (const Stopwatch waited;; std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
     std::vector<std::string> errors;
@@ -169,7 +174,7 @@ std::vector<std::string> EtcdClient::connect(double patience_s) {
           "cluster.tls_ca, cluster.tls_cert and cluster.credentials",
           join(errors, "\n  "));
     }
-    if (waited.seconds() > patience_s) {
+    if (waited.seconds() > wait_s) {
       fail(
           "the store does not answer:\n  {}\nStart most of etcd's members, or mend the URL "
           "(etcds:// is for TLS)",

@@ -3,7 +3,8 @@
 #include <atomic>
 
 #include "base/json.h"
-#include "cluster/peers/http_client.h"
+#include "config/run_config.h"
+#include "io/http.h"
 
 namespace grappe {
 
@@ -27,16 +28,16 @@ class EtcdClient {
              const std::function<bool()>& is_cancelled);
 
   // Tries until one endpoint answers. Returns the client addresses that etcd's members advertise.
-  std::vector<std::string> connect(double patience_s);
+  std::vector<std::string> connect(double wait_s);
   // Ends all calls that are under way, or lets new ones go again.
   void set_cancelled(bool is_cancelled) { is_cancelled_ = is_cancelled; }
 
  private:
-  Json send(size_t turn, const std::string& path, HttpCall call);
+  Json send(size_t turn, const std::string& path, HttpRequest call);
   std::string token(size_t turn);
 
   StoreAddress address_;
-  double patience_s_;
+  double wait_s_;
   Json login_;  // null without credentials
   HttpClient http_;
   std::atomic<size_t> turn_;  // modulo the endpoints, the one in use

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/console.h"
 #include "base/text.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {
@@ -295,30 +295,30 @@ void EtcdStore::write(const std::stop_token& stop) {
   }
 }
 
-void EtcdStore::add_change(const Json& entry, bool is_deleted, StoreNews& news) const {
+void EtcdStore::add_change(const Json& entry, bool is_deleted, StoreUpdate& update) const {
   const std::string key = bytes_in(entry, "key").erase(0, prefix_.size());
   const std::string value = is_deleted ? "" : bytes_in(entry, "value");
   if (key == kLeaderKey) {
-    news.leader = {is_deleted ? "" : text_in(value_in(entry), "id"),
-                   int64_in(entry, "create_revision"), text_in(value_in(entry), "address")};
+    update.leader = {is_deleted ? "" : text_in(value_in(entry), "id"),
+                     int64_in(entry, "create_revision"), text_in(value_in(entry), "address")};
   } else if (key == kOrderKey) {
-    news.directive = {decode_directive(value), is_deleted ? 0 : int64_in(entry, "mod_revision")};
+    update.directive = {decode_directive(value), is_deleted ? 0 : int64_in(entry, "mod_revision")};
   } else if (key.starts_with(kMembersFolder)) {
-    news.members[key.substr(key.find('/') + 1)] = decode_member(value);
+    update.members[key.substr(key.find('/') + 1)] = decode_member(value);
   }
 }
 
 // Returns when the watch must begin anew, as it must when this machine's office changes.
 void EtcdStore::watch_from_snapshot(const std::stop_token& stop, bool& leads) {
   const bool has_members = leads;
-  const auto pass_on = [&](StoreNews news) {
-    if (news.leader || news.is_whole) leads = news.leader && news.leader->id == id_;
-    deliver(std::move(news));
+  const auto pass_on = [&](StoreUpdate update) {
+    if (update.leader || update.is_whole) leads = update.leader && update.leader->id == id_;
+    deliver(std::move(update));
   };
   Json range = range_of(has_members ? "" : "head/");
   const Json snapshot = client_.call("kv/range", range);
   if (revision_of(snapshot) == 0) throw NetworkError("an answer has no revision");
-  StoreNews whole{.is_whole = true, .has_members = has_members};
+  StoreUpdate whole{.is_whole = true, .has_members = has_members};
   for (const Json& entry : member(snapshot, "kvs")) add_change(entry, false, whole);
   pass_on(std::move(whole));
 
@@ -327,9 +327,9 @@ void EtcdStore::watch_from_snapshot(const std::stop_token& stop, bool& leads) {
       range,
       [&](const Json& result) {
         for (const Json& event : member(result, "events")) {
-          StoreNews news;
-          add_change(member(event, "kv"), member(event, "type") == "DELETE", news);
-          pass_on(std::move(news));
+          StoreUpdate update;
+          add_change(member(event, "kv"), member(event, "type") == "DELETE", update);
+          pass_on(std::move(update));
         }
       },
       [&] { return stop.stop_requested() || leads != has_members; });

@@ -4,9 +4,10 @@
 #include <deque>
 #include <thread>
 
-#include "base/console.h"
+#include "base/stopwatch.h"
 #include "cluster/store/etcd_client.h"
 #include "cluster/store/store.h"
+#include "io/console.h"
 
 namespace grappe {
 
@@ -58,7 +59,7 @@ class EtcdStore : public Store {
   void send_report();
   void watch(const std::stop_token& stop);
   void watch_from_snapshot(const std::stop_token& stop, bool& leads);
-  void add_change(const Json& entry, bool is_deleted, StoreNews& news) const;
+  void add_change(const Json& entry, bool is_deleted, StoreUpdate& update) const;
   void queue(Json transaction);
   void rest(const std::stop_token& stop, double seconds);
 

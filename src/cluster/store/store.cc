@@ -30,17 +30,17 @@ Store::Store() : doorbell_("eventfd", ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) 
   if (descriptor() < 0) fail("cannot make an event descriptor. Raise `ulimit -n`");
 }
 
-std::vector<StoreNews> Store::take_news() {
+std::vector<StoreUpdate> Store::take_updates() {
   eventfd_t rings = 0;
   ::eventfd_read(descriptor(), &rings);
   const std::scoped_lock lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
-  return std::exchange(news_, {});
+  return std::exchange(updates_, {});
 }
 
-void Store::deliver(StoreNews news) {
+void Store::deliver(StoreUpdate update) {
   const std::scoped_lock lock(mutex_);
-  news_.push_back(std::move(news));
+  updates_.push_back(std::move(update));
   ::eventfd_write(descriptor(), 1);
 }
 

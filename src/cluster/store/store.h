@@ -3,8 +3,8 @@
 #include <functional>
 #include <mutex>
 
-#include "base/file.h"
-#include "cluster/agent/surroundings.h"
+#include "cluster/coordinator/agent_io.h"
+#include "io/file.h"
 
 namespace grappe {
 
@@ -20,7 +20,7 @@ class Store : public StoreWriter {
   // Readable while there is news.
   int descriptor() const { return doorbell_.descriptor(); }
   // Throws what has ended this machine's membership for good.
-  std::vector<StoreNews> take_news();
+  std::vector<StoreUpdate> take_updates();
   // Why it has not answered, or has refused writes, for a lease's time. Empty if all is well.
   virtual std::string problem() const { return ""; }
   // Its lease is renewed only while this is true. It is called on another thread.
@@ -28,13 +28,13 @@ class Store : public StoreWriter {
 
  protected:
   // From any thread.
-  void deliver(StoreNews news);
+  void deliver(StoreUpdate update);
   void deliver(std::exception_ptr failure);
 
  private:
   File doorbell_;
   std::mutex mutex_;
-  std::vector<StoreNews> news_;
+  std::vector<StoreUpdate> updates_;
   std::exception_ptr failure_;
 };
 

@@ -10,9 +10,9 @@
 #include <mutex>
 #include <thread>
 
-#include "base/system.h"
+#include "backend/cuda/cuda_backend.h"
 #include "comm/nccl_log.h"
-#include "device/cuda/cuda_backend.h"
+#include "io/system.h"
 
 namespace grappe::cuda {
 namespace {
@@ -25,7 +25,7 @@ static_assert(NCCL_VERSION_CODE >= kLeastNcclVersion);
 constexpr int kLinkBlocks = 4;
 constexpr int kLaunchesPerCall = 2;
 // An abort can hang in the driver, and the state may still be readable then.
-constexpr std::chrono::seconds kAbortPatience(2);
+constexpr std::chrono::seconds kAbortTimeout(2);
 
 // A transport's communicators. NCCL takes one call at a time for all of one device.
 struct Handles {
@@ -238,7 +238,7 @@ class NcclTransport : public Transport {
     std::packaged_task<void()> abort([handles = handles_] { handles->abort_all(); });
     const std::future<void> aborted = abort.get_future();
     std::thread thread(std::move(abort));
-    aborted.wait_for(kAbortPatience) == std::future_status::ready ? thread.join() : thread.detach();
+    aborted.wait_for(kAbortTimeout) == std::future_status::ready ? thread.join() : thread.detach();
   }
 
  private:

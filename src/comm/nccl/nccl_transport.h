@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/cuda/cuda_stream.h"
 #include "comm/communicator.h"
-#include "device/cuda/cuda_stream.h"
 
 namespace grappe::cuda {
 

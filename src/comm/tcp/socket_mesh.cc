@@ -7,10 +7,11 @@
 #include <list>
 #include <sstream>
 
-#include "base/console.h"
 #include "base/error.h"
-#include "base/system.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -76,11 +77,11 @@ class MeshBuilder {
     }
   }
 
-  std::map<int, File> connect(std::chrono::milliseconds patience) {
+  std::map<int, File> connect(std::chrono::milliseconds timeout) {
     for (int index = 0; index < group_.index; ++index) call(index);
-    const double patience_s = std::chrono::duration<double>(patience).count();
+    const double wait_s = std::chrono::duration<double>(timeout).count();
     for (const Stopwatch waited; connected_.size() + 1 < contacts_.size(); turn()) {
-      if (waited.seconds() < patience_s) continue;
+      if (waited.seconds() < wait_s) continue;
       int missing = 0;
       while (missing == group_.index || connected_.contains(missing)) ++missing;
       give_up("no connection with " + contacts_[missing].ip, ETIMEDOUT);
@@ -178,10 +179,10 @@ class MeshBuilder {
 }  // namespace
 
 std::map<int, File> connect_mesh(Rendezvous& rendezvous, const Membership& group,
-                                 const std::string& ip, std::chrono::milliseconds patience) {
+                                 const std::string& ip, std::chrono::milliseconds timeout) {
   MeshBuilder builder(group, ip);
   builder.meet(rendezvous);
-  return builder.connect(patience);
+  return builder.connect(timeout);
 }
 
 }  // namespace grappe

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <map>
 
-#include "base/file.h"
 #include "comm/communicator.h"
+#include "io/file.h"
 
 namespace grappe {
 
@@ -12,6 +12,6 @@ namespace grappe {
 // they have from the rendezvous, and all other callers are dropped. The time limit begins once all
 // members have come. Throws PeerError.
 std::map<int, File> connect_mesh(Rendezvous& rendezvous, const Membership& group,
-                                 const std::string& ip, std::chrono::milliseconds patience);
+                                 const std::string& ip, std::chrono::milliseconds timeout);
 
 }  // namespace grappe

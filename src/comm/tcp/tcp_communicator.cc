@@ -8,8 +8,8 @@
 #include <array>
 #include <cstring>
 
+#include "backend/host_stream.h"
 #include "base/error.h"
-#include "device/host_stream.h"
 
 namespace grappe {
 namespace {
@@ -26,8 +26,8 @@ struct Terms {
 };
 
 // Sums in blocks, since `out` may be the own term.
-template <class Stored, class Sum, class Widen, class Narrow>
-void add_terms(const Terms& terms, int64_t bytes, std::byte* out, Widen widen, Narrow narrow) {
+template <class Stored, class Sum, class Widen, class Cast>
+void add_terms(const Terms& terms, int64_t bytes, std::byte* out, Widen widen, Cast cast) {
   std::array<Sum, 512> sums{};
   const int64_t size = bytes / static_cast<int64_t>(sizeof(Stored));
   for (int64_t first = 0; first < size; first += std::ssize(sums)) {
@@ -40,7 +40,7 @@ void add_terms(const Terms& terms, int64_t bytes, std::byte* out, Widen widen, N
       for (int64_t i = 0; i < count; ++i) sums[i] += widen(values[i]);
     }
     std::transform(sums.begin(), sums.begin() + count, reinterpret_cast<Stored*>(out) + first,
-                   narrow);
+                   cast);
   }
 }
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
-#include "base/file.h"
 #include "comm/communicator.h"
+#include "io/file.h"
 
 namespace grappe {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "data/chat/example.h"
 #include "data/read/text_input.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {

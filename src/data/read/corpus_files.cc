@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "config/run_file.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {

@@ -5,11 +5,11 @@
 #include <map>
 #include <set>
 
-#include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "data/jinja/strings.h"
 #include "data/read/file_kind.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
 #include "base/range.h"
+#include "io/file.h"
 
 namespace grappe {
 

@@ -59,8 +59,7 @@ IdArray npy_ids(std::string_view file, std::string_view origin) {
   return {file.substr(data_begin, *size * width), width, type[1] == 'i'};
 }
 
-NpyWriter::NpyWriter(const Path& path, int64_t id_limit)
-    : out_(path), is_narrow_(id_limit <= 65536) {
+NpyWriter::NpyWriter(const Path& path, int64_t id_limit) : out_(path), is_bf16_(id_limit <= 65536) {
   write_header();
 }
 
@@ -68,15 +67,15 @@ NpyWriter::NpyWriter(const Path& path, int64_t id_limit)
 void NpyWriter::write_header() {
   const std::string dictionary =
       fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({},), }}",
-                  is_narrow_ ? "<u2" : "<i4", size_);
+                  is_bf16_ ? "<u2" : "<i4", size_);
   out_.file().write(fmt::format("{}\1{}\x76{}{:117}\n", kMagic, '\0', '\0', dictionary));
 }
 
 void NpyWriter::append(std::span<const int32_t> ids) {
   size_ += std::ssize(ids);
-  if (!is_narrow_) return out_.file().write(std::as_bytes(ids));
-  narrow_.assign(ids.begin(), ids.end());
-  out_.file().write(std::as_bytes(std::span(narrow_)));
+  if (!is_bf16_) return out_.file().write(std::as_bytes(ids));
+  bf16_.assign(ids.begin(), ids.end());
+  out_.file().write(std::as_bytes(std::span(bf16_)));
 }
 
 void NpyWriter::commit() {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
 #include "data/read/id_array.h"
+#include "io/file.h"
 
 namespace grappe {
 
@@ -27,9 +27,9 @@ class NpyWriter {
   void write_header();
 
   AtomicFile out_;
-  bool is_narrow_;
+  bool is_bf16_;
   int64_t size_ = 0;
-  std::vector<uint16_t> narrow_;
+  std::vector<uint16_t> bf16_;
 };
 
 }  // namespace grappe

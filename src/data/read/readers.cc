@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/plugin.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "data/read/text_input.h"
+#include "io/plugin.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {

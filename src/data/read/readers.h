@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "base/file.h"
 #include "data/read/record.h"
+#include "io/file.h"
 
 // Each reader keeps a reference to its file.
 

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "base/console.h"
+#include "io/console.h"
 #include "launch/k8s/manifests.h"
 
 namespace grappe::k8s {
@@ -66,7 +66,7 @@ JobRecord submit(const Submission& submission, const RunConfig& config) {
                    submission.name_space,
                    run_command({"kubectl", "config", "current-context"}).out,
                    submission.min_nodes,
-                   submission.workers_per_node()};
+                   submission.workers_per_machine()};
   // Kueue refuses any change to a Job that it has admitted.
   if (submission.queue.empty()) record.scalable_job = manifests.others.back()["metadata"]["name"];
   // What follows deletes, so a failure to ask must end it here.

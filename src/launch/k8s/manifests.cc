@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "base/hash.h"
-#include "base/system.h"
 #include "base/text.h"
-#include "cluster/admission.h"
-#include "cluster/agent_loop.h"
-#include "cluster/heartbeat.h"
+#include "cluster/supervisor/admission.h"
+#include "cluster/supervisor/agent_loop.h"
+#include "cluster/supervisor/liveness_file.h"
 #include "config/run_file.h"
+#include "io/system.h"
 #include "launch/credentials.h"
 #include "launch/k8s/roles.h"
 
@@ -71,7 +71,7 @@ class Author {
     }
     has_store_ = s_.needs_own_store(config);
     if (!config.common.contains("cluster.min_workers"))
-      min_workers_ = suitable_workers(config, s_.min_nodes * s_.workers_per_node());
+      min_workers_ = suitable_workers(config, s_.min_nodes * s_.workers_per_machine());
   }
 
   Manifests write() const {
@@ -187,7 +187,7 @@ class Author {
     Json variables = {
         variable("XDG_CACHE_HOME", mount_ / ".cache"),
         variable("HOME", "/tmp"),
-        variable(kHeartbeatVariable, "/tmp/grappe-heartbeat"),
+        variable(kLivenessVariable, "/tmp/grappe-heartbeat"),
         variable(kGraceVariable, std::to_string(s_.grace_s)),
         variable(kSubmissionVariable, submission_id_),
         {{"name", kNodeVariable}, {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}}};

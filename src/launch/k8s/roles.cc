@@ -8,10 +8,11 @@
 
 #include "base/background_thread.h"
 #include "base/backoff.h"
-#include "base/system.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
-#include "cluster/process/signals.h"
-#include "cluster/status.h"
+#include "cluster/control/status.h"
+#include "io/signals.h"
+#include "io/system.h"
 #include "launch/job_record.h"
 #include "observe/lines.h"
 
@@ -109,7 +110,7 @@ class WorkerPod {
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe");
     const auto output = std::make_shared<const File>("pipe", ends[0]);
     std::optional<File> input(std::in_place, "pipe", ends[1]);
-    Child agent = start_command(
+    ChildProcess agent = start_command(
         Command{own_program(), "train", submission_.file} + submission_.train_options(),
         {.errors = &*input});
     input.reset();

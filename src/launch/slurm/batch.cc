@@ -2,16 +2,17 @@
 #include <fstream>
 #include <thread>
 
-#include "base/console.h"
-#include "base/system.h"
-#include "cluster/agent/decision.h"
-#include "cluster/control.h"
-#include "cluster/process/signals.h"
-#include "cluster/status.h"
+#include "base/stopwatch.h"
+#include "cluster/control/control_folder.h"
+#include "cluster/control/status.h"
+#include "cluster/coordinator/generation_decision.h"
 #include "cluster/store/store.h"
+#include "io/console.h"
+#include "io/signals.h"
+#include "io/system.h"
 #include "launch/job_record.h"
 #include "launch/slurm/roles.h"
-#include "launch/slurm/stall_watch.h"
+#include "launch/slurm/stall_detector.h"
 
 namespace grappe::slurm {
 namespace {
@@ -100,7 +101,7 @@ class Batch {
     // Each node writes its own, or its output would end with the batch host.
     if (!is_extra_) srun.push_back("--output=" + log_pattern(directory_, "%j-%N.log"));
     if (submission_.cpus) srun.push_back(fmt::format("--cpus-per-task={}", *submission_.cpus));
-    Child tasks = start_command(
+    ChildProcess tasks = start_command(
         srun + command_for(submission_, is_extra_ ? Role::extra_node : Role::node), shared_);
     for (Stopwatch since_look; !tasks.status();
          std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
@@ -111,7 +112,7 @@ class Batch {
       }
       if (!is_extra_ && since_look.seconds() > 0.5) {
         since_look = {};
-        if (overwrite(folder_ / kBatchPulseFile, random_hex(4))) is_to_stop |= look_at_run();
+        if (overwrite(folder_ / kBatchHeartbeatFile, random_hex(4))) is_to_stop |= look_at_run();
       }
       // srun passes this one on, and would answer SIGTERM by killing the tasks.
       if (is_to_stop && !std::exchange(has_signalled_, true)) tasks.kill(SIGUSR1);
@@ -133,7 +134,7 @@ class Batch {
     has_finished_ = has_been_live_ && status["state"] == "finished";
     has_failed_ = has_been_live_ && status["state"] == "failed";
 
-    const std::string reason = stall_watch_.look(status, directory_);
+    const std::string reason = stall_detector_.look(status, directory_);
     if (!stall_.empty() || reason.empty()) return false;
     // A node that is lost never comes back into its job.
     const auto machines = std::ssize(status["machines"]);
@@ -191,7 +192,7 @@ class Batch {
   bool is_hopeless_ = false;
   int64_t most_machines_ = 0;
   std::string stall_;
-  StallWatch stall_watch_{config_.cluster.timeout_s};
+  StallDetector stall_detector_{config_.cluster.timeout_s};
   std::optional<Stopwatch> since_end_;
 };
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "data/cache_folder.h"
-#include "state/hub.h"
+#include "interop/hub/repository.h"
 
 namespace grappe::slurm {
 namespace {

@@ -6,9 +6,10 @@
 #include <sstream>
 
 #include "base/json.h"
-#include "base/system.h"
 #include "base/text.h"
-#include "cluster/peers/network.h"
+#include "io/json_file.h"
+#include "io/network.h"
+#include "io/system.h"
 #include "launch/credentials.h"
 #include "launch/slurm/roles.h"
 

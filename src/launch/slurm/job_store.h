@@ -1,8 +1,9 @@
 #pragma once
 
-#include "base/console.h"
+#include "base/stopwatch.h"
 #include "config/run_config.h"
-#include "launch/command.h"
+#include "io/command.h"
+#include "io/console.h"
 
 namespace grappe::slurm {
 
@@ -31,7 +32,7 @@ class JobStore {
   std::vector<File> held_ports_;  // until etcd takes them
   Command command_;
   std::optional<File> log_;
-  std::optional<Child> etcd_;
+  std::optional<ChildProcess> etcd_;
   Stopwatch since_start_;
 };
 

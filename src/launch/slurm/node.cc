@@ -1,19 +1,20 @@
 #include <fstream>
 #include <thread>
 
-#include "base/system.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
-#include "cluster/admission.h"
-#include "cluster/agent_loop.h"
-#include "cluster/control.h"
-#include "cluster/process/signals.h"
-#include "cluster/status.h"
+#include "cluster/control/control_folder.h"
+#include "cluster/control/status.h"
+#include "cluster/supervisor/admission.h"
+#include "cluster/supervisor/agent_loop.h"
+#include "io/signals.h"
+#include "io/system.h"
 #include "launch/job_record.h"
 #include "launch/slurm/container.h"
 #include "launch/slurm/job_store.h"
 #include "launch/slurm/resources.h"
 #include "launch/slurm/roles.h"
-#include "launch/slurm/stall_watch.h"
+#include "launch/slurm/stall_detector.h"
 
 namespace grappe::slurm {
 namespace {
@@ -50,7 +51,7 @@ class Node {
     }
     const int code = watch(start_command(train, options));
     if (task_ >= 0) outstay();
-    if (task_ >= 0 && !await_batch_pulse()) end_orphaned_job(code);
+    if (task_ >= 0 && !await_batch_heartbeat()) end_orphaned_job(code);
     // A signal that comes before the agent is ready just ends it.
     if (code == 128 + SIGTERM || code == 128 + SIGUSR1) return ExitCode::stopped;
     return as_exit_code(code);
@@ -87,23 +88,24 @@ class Node {
     const int signal = signals_.take_stop();
     if (store_) signal == SIGTERM ? store_->restart() : store_->tend();
     if (signal == SIGUSR1 && task_ >= 0) std::ofstream(folder_ / kOutOfTimeFile).put('\n');
-    if (task_ >= 0 && since_pulse_read_.seconds() > 0.25) {
-      since_pulse_read_ = {};
-      const std::string pulse = first_line(folder_ / kBatchPulseFile);
+    if (task_ >= 0 && since_heartbeat_read_.seconds() > 0.25) {
+      since_heartbeat_read_ = {};
+      const std::string heartbeat = first_line(folder_ / kBatchHeartbeatFile);
       // While the storage fails or hangs, the batch process cannot be heard.
-      const bool is_outage = (since_pulse_.seconds() > 2 && !can_write() && !is_folder_removed()) ||
-                             since_pulse_read_.seconds() > 2;
-      if (std::exchange(pulse_, pulse) != pulse || is_outage) since_pulse_ = {};
+      const bool is_outage =
+          (since_heartbeat_.seconds() > 2 && !can_write() && !is_folder_removed()) ||
+          since_heartbeat_read_.seconds() > 2;
+      if (std::exchange(heartbeat_, heartbeat) != heartbeat || is_outage) since_heartbeat_ = {};
     }
     return signal;
   }
 
   // With --no-kill, Slurm keeps a job that has lost its batch host, and would never end it. The run
   // goes on there, and its nodes see to the job's end.
-  bool is_orphaned() const { return since_pulse_.seconds() > kBatchSilenceSeconds; }
+  bool is_orphaned() const { return since_heartbeat_.seconds() > kBatchSilenceSeconds; }
 
-  bool await_batch_pulse() {
-    for (const Stopwatch waited; since_pulse_.seconds() > waited.seconds(); tick()) {
+  bool await_batch_heartbeat() {
+    for (const Stopwatch waited; since_heartbeat_.seconds() > waited.seconds(); tick()) {
       if (is_orphaned()) return is_folder_removed();
     }
     return true;
@@ -111,7 +113,7 @@ class Node {
 
   void end_orphaned_job(int code) {
     Json status = read_status(directory_);
-    for (; is_live(status) && stall_watch_.look(status, directory_).empty() && !is_stalled_;
+    for (; is_live(status) && stall_detector_.look(status, directory_).empty() && !is_stalled_;
          status = read_status(directory_)) {
       for (int i = 0; i < 25; ++i) tick();
     }
@@ -123,7 +125,7 @@ class Node {
     if (job_state({id}, directory_) == "RUNNING") cancel({id}, directory_);
   }
 
-  int watch(Child agent) {
+  int watch(ChildProcess agent) {
     int64_t step = -1;
     for (Stopwatch since_look; !agent.status();) {
       if (const int signal = tick()) agent.kill(passed_on(signal));
@@ -134,7 +136,7 @@ class Node {
       if (task_ >= 0) {
         // A lone member of etcd is on the first node, as the batch process is.
         is_stalled_ |= is_orphaned() && store_ && submission_.min_nodes < 3;
-        is_stalled_ |= is_orphaned() && !stall_watch_.look(status, directory_).empty();
+        is_stalled_ |= is_orphaned() && !stall_detector_.look(status, directory_).empty();
         if (is_stalled_) agent.kill(SIGTERM);
         continue;
       }
@@ -175,10 +177,10 @@ class Node {
   HeldSignals signals_;
   std::optional<JobStore> store_;
 
-  std::string pulse_;
-  Stopwatch since_pulse_;
-  Stopwatch since_pulse_read_;
-  StallWatch stall_watch_{config_.cluster.timeout_s};
+  std::string heartbeat_;
+  Stopwatch since_heartbeat_;
+  Stopwatch since_heartbeat_read_;
+  StallDetector stall_detector_{config_.cluster.timeout_s};
   bool is_stalled_ = false;
 };
 

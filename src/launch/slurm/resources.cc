@@ -2,9 +2,9 @@
 
 #include <sstream>
 
-#include "base/console.h"
-#include "base/system.h"
 #include "base/text.h"
+#include "io/console.h"
+#include "io/system.h"
 
 namespace grappe::slurm {
 namespace {
@@ -93,7 +93,7 @@ void add_default_resources(Submission& s) {
   const bool has_memory = !s.memory.empty() || is_given("--mem=") || is_given("--mem-per");
   if (s.gpus && !(has_cores && has_memory)) {
     const std::string partition = partition_settings(s.partition);
-    const std::string site = partition + ask({"scontrol", "show", "config"});
+    const std::string target = partition + ask({"scontrol", "show", "config"});
     std::string names = s.partition;
     if (names.empty())
       names = replaced(partition.substr(0, partition.find(' ')), "PartitionName=", "");
@@ -101,10 +101,10 @@ void add_default_resources(Submission& s) {
         share_of(*s.gpus, names + (s.extra_partition.empty() ? "" : "," + s.extra_partition));
     if (!has_cores && share.is_whole_node) {
       s.options.emplace_back("--exclusive");
-    } else if (!has_cores && !number_of("DefCpuPerGPU", site)) {
+    } else if (!has_cores && !number_of("DefCpuPerGPU", target)) {
       s.cpus = static_cast<int>(share.cores);
     }
-    if (!has_memory && !is_given("--exclusive") && !number_of("DefMemPerGPU", site))
+    if (!has_memory && !is_given("--exclusive") && !number_of("DefMemPerGPU", target))
       s.memory = fmt::format("{}M", share.megabytes);
   }
   if (!s.gpus && !has_cores) s.options.emplace_back("--exclusive");

@@ -15,7 +15,7 @@ constexpr const char* kHostsVariable = "GRAPPE_JOB_HOSTS";
 
 // Files in that folder. The batch process changes the first twice a second, and a node that is
 // warned of the time limit makes the second.
-constexpr const char* kBatchPulseFile = "pulse";
+constexpr const char* kBatchHeartbeatFile = "pulse";
 constexpr const char* kOutOfTimeFile = "out-of-time";
 
 // Writes over a file in place, which takes no new space. Returns whether it could.

@@ -8,9 +8,9 @@
 
 #include <set>
 
-#include "base/console.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "io/console.h"
 #include "launch/job_record.h"
 
 namespace grappe::slurm {
@@ -131,7 +131,7 @@ Command command_for(const Submission& s, Role role) {
   if (role == Role::batch) {  // it writes the other job's script
     add_if(words, "--memory", s.memory);
     add_if(words, "--partition", s.partition);
-    add_if(words, "--account", s.account);
+    add_if(words, "--account", s.telemetry);
     add_if(words, "--qos", s.qos);
     add_if(words, "--time", s.time);
     add_if(words, "--extra-partition", s.extra_partition);
@@ -166,7 +166,7 @@ Script script(const Submission& s, const RunConfig& config, Role role, const Var
   add_if(options, "--partition",
          is_extra && !s.extra_partition.empty() ? s.extra_partition : s.partition);
   add_if(options, "--qos", is_extra && !s.extra_qos.empty() ? s.extra_qos : s.qos);
-  add_if(options, "--account", s.account);
+  add_if(options, "--account", s.telemetry);
   add_if(options, "--time", s.time);
 
   std::string text = "#!/bin/sh\n";

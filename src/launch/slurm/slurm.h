@@ -1,7 +1,7 @@
 #pragma once
 
+#include "checkpoint/run_directory.h"
 #include "launch/submission.h"
-#include "state/run_directory.h"
 
 // Slurm's commands, and the scripts for them.
 

@@ -1,13 +1,14 @@
 #include "launch/sweep/runners.h"
 
-#include "base/console.h"
-#include "base/system.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
-#include "cluster/hardware.h"
-#include "cluster/status.h"
+#include "cluster/control/status.h"
+#include "io/console.h"
+#include "io/system.h"
 #include "launch/jobs.h"
 #include "launch/k8s/manifests.h"
 #include "launch/sweep/space.h"
+#include "runtime/hardware.h"
 
 namespace grappe::sweep {
 namespace {
@@ -35,7 +36,7 @@ class LocalAttempt : public Attempt {
  private:
   File log_;
   int64_t log_begin_;
-  std::optional<Child> child_;
+  std::optional<ChildProcess> child_;
 };
 
 class LocalRunner : public Runner {

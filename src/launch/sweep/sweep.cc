@@ -5,12 +5,13 @@
 #include <set>
 #include <thread>
 
-#include "base/console.h"
 #include "base/text.h"
-#include "cluster/process/signals.h"
+#include "checkpoint/run_directory.h"
 #include "config/run_file.h"
-#include "state/run_directory.h"
-#include "train/training_run.h"
+#include "io/console.h"
+#include "io/json_file.h"
+#include "io/signals.h"
+#include "resolve/resolved_run.h"
 
 namespace grappe::sweep {
 namespace {
@@ -23,7 +24,7 @@ std::vector<Trial> checked_trials(const Submission& each, const Space& space) {
       const RunConfig config = load_run_file(each.file, each.overrides + settings);
       if (!config.data.evaluates())
         reject("trials are ranked by held-out loss. Set data.eval or data.held_out");
-      TrainingInputs inputs(config, false);
+      RunResolver inputs(config, false);
       check_ahead(inputs);
       if (config.open.steps) inputs.load_data();
       holds_out |= config.data.held_out > 0;

@@ -2,7 +2,7 @@
 // what NVIDIA's manual says of those sizes, strides, offsets and lengths. What the real library
 // accepts is the subject of cudnn_test.cc.
 
-#include "device/cuda/cudnn.h"
+#include "backend/cuda/cudnn.h"
 
 #include <algorithm>
 #include <cmath>

@@ -13,9 +13,9 @@
 #include <set>
 #include <thread>
 
-#include "base/system.h"
 #include "cuda/doubles/nccl_world.h"
 #include "cuda/doubles/runtime.h"
+#include "io/system.h"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/file.h"
+#include "io/file.h"
 
 // What the NCCL double's kernels do. Ranks may be threads or processes: they exchange files in a
 // folder, and each holds a lock there for as long as it lives.

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/json.h"
-#include "base/system.h"
 #include "cuda/doubles/emulator.h"
+#include "io/system.h"
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 

@@ -1,8 +1,8 @@
 // Each form of attention that some GPU takes, against the plain fp64 loops.
 
+#include "backend/attention_plan.h"
+#include "backend/ops/op_test.h"
 #include "cuda/emulated/emulated_gpu.h"
-#include "device/attention_plan.h"
-#include "device/ops/op_test.h"
 
 namespace grappe::test {
 namespace {
@@ -11,7 +11,8 @@ class AttentionOnEachGpu : public OpTest {
  protected:
   void TearDown() override { runtime() = {}; }
 
-  void expect_right(Heads heads, int32_t length, const std::vector<int>& documents, bool isolates) {
+  void expect_right(Heads heads, int32_t length, const std::vector<int>& documents,
+                    bool masks_documents) {
     std::vector<int32_t> counts;
     for (const int size : documents) {
       for (int i = 0; i < size; ++i) counts.push_back(i);
@@ -20,17 +21,17 @@ class AttentionOnEachGpu : public OpTest {
     const Matrix dy = random(qkv.rows, heads.query_columns());
     const Matrix stats = filled(qkv.rows / length * heads.query, length, DType::f32, NAN);
     const auto with_positions = [&](Matrices inputs) {
-      if (isolates) inputs.push_back(Matrix::of(counts, DType::i32));
+      if (masks_documents) inputs.push_back(Matrix::of(counts, DType::i32));
       return inputs;
     };
-    Attributes attributes{.heads = heads, .seq_len = length, .isolates = isolates};
-    const Matrices out = expect_plain(OpKind::attention, with_positions({qkv}),
-                                      {unwritten(dy), stats}, attributes, 2);
+    Attributes attributes{.heads = heads, .seq_len = length, .masks_documents = masks_documents};
+    const Matrices out = expect_reference(OpKind::attention, with_positions({qkv}),
+                                          {unwritten(dy), stats}, attributes, 2);
     for (const bool deterministic : {false, true}) {
       attributes.deterministic = deterministic;
       const int64_t before = runtime().fused_attentions;
-      expect_plain(OpKind::attention_backward, with_positions({dy, qkv, out[0], out[1]}),
-                   {unwritten(qkv)}, attributes, 10);
+      expect_reference(OpKind::attention_backward, with_positions({dy, qkv, out[0], out[1]}),
+                       {unwritten(qkv)}, attributes, 10);
       EXPECT_GT(runtime().fused_attentions, before);
     }
   }
@@ -83,9 +84,12 @@ INSTANTIATE_TEST_SUITE_P(Emulated, AttentionOnOneGpu,
                                                     DType::bf16)));
 
 TEST(AttentionForms, TheSmallGpusOfThoseTestsCutBySequencesAndHeads) {
-  const AttentionPlan plan = plan_attention(
-      {.heads = {4, 2, 16}, .sequences = 3, .length = 141, .is_backward = true, .isolates = true},
-      {.sm_version = 80, .memory_bytes = 1 << 23});
+  const AttentionPlan plan = plan_attention({.heads = {4, 2, 16},
+                                             .sequences = 3,
+                                             .length = 141,
+                                             .is_backward = true,
+                                             .masks_documents = true},
+                                            {.sm_version = 80, .memory_bytes = 1 << 23});
   EXPECT_EQ(plan.sequences, 1);
   EXPECT_EQ(plan.key_heads, 1);
 }

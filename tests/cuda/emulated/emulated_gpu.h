@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "backend/cuda/cuda_backend.h"
 #include "cuda/doubles/runtime.h"
-#include "device/cuda/cuda_backend.h"
 #include "support/training.h"
 
 namespace grappe::test {

@@ -1,10 +1,10 @@
 #include <thread>
 
+#include "backend/ops/op_test.h"
 #include "cuda/doubles/emulator.h"
 #include "cuda/emulated/emulated_gpu.h"
-#include "device/ops/op_test.h"
-#include "support/copy_collector.h"
-#include "train/state_keeper.h"
+#include "support/snapshot_collector.h"
+#include "train/snapshotter.h"
 
 namespace grappe::test {
 namespace {
@@ -67,7 +67,7 @@ TEST_F(CudaHost, ATraceHasEachKernelAndMakesNoFurtherWaitWithinTheStep) {
     finish_step(worker, work, 1, trajectory);
     EXPECT_EQ(runtime().host_waits, 1);
     EXPECT_EQ(std::ssize(worker.end_trace()),
-              std::ranges::count_if(worker.plan().programs.at(Routine::train).instructions,
+              std::ranges::count_if(worker.plan().programs.at(ProgramKind::train).instructions,
                                     &Instruction::is_kernel));
   });
 }
@@ -142,10 +142,10 @@ TEST_F(CudaHost, GpusAreOfOneKindOnlyWithEqualMultiprocessorsAndLibraries) {
 }
 
 // An update that did not wait for the copy would overtake it.
-struct SlowCollector : CopyCollector {
-  void keep(const CopyName& name, const File& copy) override {
+struct SlowCollector : SnapshotCollector {
+  void keep(const SnapshotPartId& name, const File& copy) override {
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
-    CopyCollector::keep(name, copy);
+    SnapshotCollector::keep(name, copy);
   }
 };
 
@@ -154,7 +154,7 @@ struct SlowCollector : CopyCollector {
 TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnStep) {
   const Workload work{
       .model = tiny_model({{"num_hidden_layers", 1}}), .seq_len = 3, .batch = 1, .trains = true};
-  const Assignment assignment{
+  const WorkerTask task{
       .plan = {.layout = {}, .memory = {}, .has_room_for_copy = true, .takes_snapshots = true}};
   const Tensors after_one_step = train_steps(work, {}, *emulated_backend(), 1).weights;
   for (const bool can_pin : {true, false}) {
@@ -162,22 +162,22 @@ TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnSte
     SlowCollector collector;
     on_each_rank(1, *emulated_backend(), [&](const WorkerEnvironment& environment) {
       Worker worker(work, {}, environment);
-      StateKeeper keeper(worker, assignment, collector);
+      Snapshotter snapshotter(worker, task, collector);
       load_random_weights(worker, work);
-      keeper.on_loaded();
+      snapshotter.on_loaded();
       const auto commit = [&](int64_t step) {
         const Gradients gradients = await_gradients(worker);
-        keeper.commit([] {},
-                      [&] {
-                        start_update(worker, kOptimizer, gradients, step, kOptimizer.lr);
-                        return StepMetrics{.step = step};
-                      });
+        snapshotter.commit([] {},
+                           [&] {
+                             start_update(worker, kOptimizer, gradients, step, kOptimizer.lr);
+                             return StepMetrics{.step = step};
+                           });
       };
       start_step(worker, work, 1);
       commit(1);
       {
         const auto held = emulator::lock_gpu();
-        keeper.take_snapshot(false);
+        snapshotter.take_snapshot(false);
         start_step(worker, work, 2);
         EXPECT_THAT(collector.copies, testing::IsEmpty());
       }

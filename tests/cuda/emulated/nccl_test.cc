@@ -3,10 +3,10 @@
 #include <atomic>
 #include <thread>
 
-#include "cluster/shared_board.h"
+#include "backend/cpu/cpu_backend.h"
 #include "comm/nccl/nccl_transport.h"
 #include "cuda/emulated/emulated_gpu.h"
-#include "device/cpu/cpu_backend.h"
+#include "runtime/shared_memory_rendezvous.h"
 
 namespace grappe::test {
 namespace {
@@ -19,14 +19,14 @@ class EmulatedNccl : public EmulatedGpu {
   EmulatedNccl() { runtime().settings = {.count = 8, .folder = folder_.path()}; }
 
   static void on_gpus(int workers, const RankBody& body) {
-    SharedBoard board(1 << 20);
+    SharedMemoryRendezvous rendezvous(1 << 20);
     const GpuInventory gpus = cuda::take_inventory();
     on_each_rank(workers, *make_cpu_backend(1), [&](const WorkerEnvironment& host) {
       const cuda::HostWait wait = host_wait();
       const auto backend = cuda::make_backend(gpus, wait);
       const auto nccl = [&] {
         const auto lock = emulator::lock_gpu();  // it sets variables of the environment
-        return cuda::make_nccl_transport(board, wait);
+        return cuda::make_nccl_transport(rendezvous, wait);
       }();
       body({host.rank, *backend, host.host_transport, *nccl, host.stop_requested,
             host.leave_together});
@@ -67,7 +67,7 @@ TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTcp) {
                       .seq_len = 5,
                       .batch = 6,
                       .trains = true,
-                      .isolates = true};
+                      .masks_documents = true};
   for (const Layout& layout :
        {Layout{.tensor = 2,
        .shard_group = 2,

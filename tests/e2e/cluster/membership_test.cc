@@ -1,7 +1,7 @@
 #include <csignal>
 
+#include "checkpoint/run_directory.h"
 #include "e2e/cluster/testbed.h"
-#include "state/run_directory.h"
 
 namespace grappe::test {
 namespace {

@@ -3,9 +3,9 @@
 #include <csignal>
 #include <list>
 
-#include "base/system.h"
+#include "checkpoint/run_directory.h"
 #include "e2e/cluster/testbed.h"
-#include "state/run_directory.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {
@@ -144,7 +144,7 @@ TEST_F(Mounts, AMachineWhoseMountIsReadOnlyOrHangsLeavesAlone) {
 TEST_F(Mounts, TheDoctorSaysHowEachMachineSeesTheDirectory) {
   give_own_mounts({"m1", "m2"});
   start_etcd();
-  const auto examine = [&](const Words& second_program) {
+  const auto self_test = [&](const Words& second_program) {
     const Words words = {"doctor",  "run.toml", "--json", "--machines", "2",
                          "--store", store,      "--set",  "run.dir=r"};
     Process second(at(""), words, {.program = second_program});
@@ -152,13 +152,13 @@ TEST_F(Mounts, TheDoctorSaysHowEachMachineSeesTheDirectory) {
     second.wait();
     return to_text(report.at("findings"));
   };
-  const std::string findings = examine(on("m2").program);
+  const std::string findings = self_test(on("m2").program);
   for (const char* finding :
        {"stays unseen", "lock does not hold", "an open file cannot be removed"})
     EXPECT_THAT(findings, HasSubstr(finding));
   EXPECT_THAT(findings, testing::Not(ContainsRegex("clock differs|is not the folder")));
   EXPECT_THAT(
-      examine(testbed(
+      self_test(testbed(
           {"on", "m3", "sh", "-c",
            R"(mount -t tmpfs own r && exec faketime -m --exclude-monotonic -f +1h "$0" "$@")",
            GRAPPE_PROGRAM})),

@@ -1,7 +1,7 @@
 #include <csignal>
 
+#include "checkpoint/run_directory.h"
 #include "e2e/cluster/testbed.h"
-#include "state/run_directory.h"
 
 namespace grappe::test {
 namespace {
@@ -45,7 +45,7 @@ TEST_F(Cluster, MachinesThatCannotReachEachOtherHoldTheStateAndWait) {
   expect_undisturbed();
 }
 
-TEST_F(Cluster, AWipedStoreLosesNoStepAndNoWish) {
+TEST_F(Cluster, AWipedStoreLosesNoStepAndNoRequest) {
   settings = {"checkpoint.every=1h", "cluster.timeout_s=5"};
   start_run({1, 1, 1});
   succeed({"resize", "r", "2"});

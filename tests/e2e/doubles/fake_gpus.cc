@@ -13,10 +13,10 @@
 #include <csignal>
 #include <thread>
 
+#include "backend/cpu/cpu_backend.h"
 #include "base/version.h"
-#include "cluster/gpu_plugin.h"
-#include "device/cpu/cpu_backend.h"
 #include "e2e/doubles/fake_state.h"
+#include "runtime/gpu_plugin.h"
 
 namespace grappe::test {
 namespace {

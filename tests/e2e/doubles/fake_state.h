@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/system.h"
 #include "base/text.h"
+#include "io/system.h"
 
 // The fake GPUs are the folders gpu0, gpu1 and so on in $FAKE_GPUS. Their files are their sensors
 // and their faults.

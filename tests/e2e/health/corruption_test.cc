@@ -1,5 +1,5 @@
-#include "base/system.h"
 #include "e2e/health/fake_gpus.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "e2e/health/fake_gpus.h"
 
-#include "base/system.h"
+#include "io/system.h"
 
 namespace grappe::test {
 

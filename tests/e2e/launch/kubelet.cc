@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "base/system.h"
 #include "cluster/store/etcd_client.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {

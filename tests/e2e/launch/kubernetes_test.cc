@@ -39,13 +39,13 @@ class Kubernetes : public Cluster {
     if (::chown(at("").c_str(), 1000, 1000) != 0) fail("cannot give the volume to the pods' user");
   }
 
-  ProcessOptions at_desk(const Words& program = {GRAPPE_PROGRAM}) const {
+  ProcessOptions at_reporter(const Words& program = {GRAPPE_PROGRAM}) const {
     return {.environment = {"KUBECONFIG=" + at("net/kubeconfig").string(),
                             "KUBECACHEDIR=" + at("net/cache").string()},
             .program = testbed({"on", "store"}) + program};
   }
   std::string kubectl(const Words& arguments) const {
-    return succeed(arguments, at_desk({"kubectl", "--namespace=team"})).out;
+    return succeed(arguments, at_reporter({"kubectl", "--namespace=team"})).out;
   }
 
   // The GPUs are only asked for: the pods train on the CPU.
@@ -95,17 +95,17 @@ class Kubernetes : public Cluster {
 };
 
 TEST_F(Kubernetes, ScheduledPodsTrainToTheEndWithinTheQuotaAndResize) {
-  succeed(submit("r", {"--nodes", "1:4"}, {"train.steps=900"}), at_desk());
+  succeed(submit("r", {"--nodes", "1:4"}, {"train.steps=900"}), at_reporter());
   set_crawling(true);
-  EXPECT_THAT(succeed({"status", "r"}, at_desk()).out,
+  EXPECT_THAT(succeed({"status", "r"}, at_reporter()).out,
               testing::ContainsRegex("queued.*job +k8s grappe-r-"));
   turn_until([&] { return trains_on(3); });
   EXPECT_THAT(kubectl({"get", "events"}), HasSubstr("exceeded quota: gpus"));
   EXPECT_EQ(kubelet.probe("readinessProbe"), 0);
-  expect_refusal(submit("r", {"--nodes", "1"}), "still has the job", at_desk());
+  expect_refusal(submit("r", {"--nodes", "1"}), "still has the job", at_reporter());
 
   for (const int workers : {2, 3}) {
-    Process resize(at(""), {"resize", "r", std::to_string(workers)}, at_desk());
+    Process resize(at(""), {"resize", "r", std::to_string(workers)}, at_reporter());
     turn_until([&] { return trains_on(workers) && status()["wanted_workers"] == workers; });
     EXPECT_EQ(resize.wait().code, 0);
     EXPECT_EQ(job(1)["spec"]["parallelism"], workers);
@@ -134,16 +134,16 @@ spec:
   kubectl({"label", "node", "m2", "m3", "pool=gpu"});
   const Words one = {"--nodes", "1", "--store", "etcd://elsewhere", "--pod-patch"};
   expect_refusal(submit("r", one + Words{"site.yaml", "--memory", "much"}), "quantities must match",
-                 at_desk());
+                 at_reporter());
   expect_refusal(submit("r", one + Words{"run.toml"}), "--pod-patch run.toml does not apply",
-                 at_desk());
+                 at_reporter());
   for (const auto& [patch, message] : {std::pair("nodeSelector: {a: b}", "put that under spec"),
                                        {"spec: {nodeSelecter: {a: b}}", "unknown field"}}) {
     write_file_atomically(at("slip.yaml"), patch);
-    expect_refusal(submit("r", one + Words{"slip.yaml"}), message, at_desk());
+    expect_refusal(submit("r", one + Words{"slip.yaml"}), message, at_reporter());
   }
   EXPECT_FALSE(std::filesystem::exists(at("r")));
-  succeed(submit("r", one + Words{"site.yaml"}), at_desk());
+  succeed(submit("r", one + Words{"site.yaml"}), at_reporter());
   EXPECT_EQ(job()["spec"]["template"]["spec"]["imagePullSecrets"][0]["name"], "registry");
 
   // With Kubernetes' own back-off, these would take over ten minutes.
@@ -168,23 +168,23 @@ spec:
 }
 
 TEST_F(Kubernetes, BadInputFailsTheJobOnlyIfASecondNodeAgrees) {
-  succeed(submit("r", {"--nodes", "2"}, {"data.train=absent.npy"}), at_desk());
+  succeed(submit("r", {"--nodes", "2"}, {"data.train=absent.npy"}), at_reporter());
   turn_until([&] { return conditions().find(R"("type":"Failed")") != std::string::npos; });
   EXPECT_THAT(conditions(), HasSubstr("exit code 2"));
   EXPECT_THAT(kubelet.exit_codes, testing::Contains(0));
-  EXPECT_THAT(succeed({"status", "r"}, at_desk()).out, HasSubstr("failed: its pods exited 2"));
+  EXPECT_THAT(succeed({"status", "r"}, at_reporter()).out, HasSubstr("failed: its pods exited 2"));
 }
 
 TEST_F(Kubernetes, OddNamesStayTextAndAQueuedRunIsResizedWithinItsPods) {
   const std::string run = "it's \"$(HOME)\"\n$$";
   succeed(submit(to_text(run), {"--nodes", "1", "--queue", "q"}, {"train.steps=1000000"}),
-          at_desk());
+          at_reporter());
   kubectl({"patch", "job", job(1)["metadata"]["name"], "-p",
            R"({"spec": {"suspend": false}})"});  // as Kueue admits it
   turn_until([&] { return !lines(run + "/metrics.jsonl").empty(); });
-  expect_refusal({"resize", run, "2"}, "its machines can run 1 worker", at_desk());
+  expect_refusal({"resize", run, "2"}, "its machines can run 1 worker", at_reporter());
   EXPECT_EQ(job(1)["spec"]["parallelism"], 1);
-  EXPECT_THAT(succeed({"stop", run}, at_desk()).err, HasSubstr("is cancelled"));
+  EXPECT_THAT(succeed({"stop", run}, at_reporter()).err, HasSubstr("is cancelled"));
   turn_until([&] {
     return kubectl({"get", "jobs,deployments,services,secrets", "-oname"}).empty();
   });

@@ -2,9 +2,10 @@
 
 #include <httplib.h>
 
-#include "base/system.h"
 #include "base/text.h"
 #include "e2e/cluster/testbed.h"
+#include "io/json_file.h"
+#include "io/system.h"
 
 namespace grappe::test {
 namespace {
@@ -242,7 +243,7 @@ TEST_F(Slurm, OddNamesStayTextAndBadInputIsNotRetried) {
   }
 }
 
-TEST_F(Slurm, EachGpuGetsItsShareOfANode) {
+TEST_F(Slurm, EachGpuGetsItsShareOfAMachine) {
   const Words held = {"--nodes", "1", "--option=--hold", "--gpus"};
   EXPECT_THAT(description_of(submit("one", held + Words{"1"})),
               testing::ContainsRegex("MinMemoryNode=1800M .*OverSubscribe=OK"));

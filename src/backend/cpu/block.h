@@ -1,0 +1,32 @@
+#pragma once
+
+#include <utility>
+
+#include "backend/device.h"
+#include "base/range.h"
+
+namespace grappe::cpu {
+
+// Part of an operand, as it is stored.
+struct Block {
+  Block(const Operand& matrix, Range row_range, Range column_range, bool transposed = false)
+      : type(matrix.type), stride(matrix.columns) {
+    if (transposed) std::swap(row_range, column_range);
+    data = matrix.data + (row_range.begin * stride + column_range.begin) * size_of(type);
+    rows = row_range.size();
+    columns = column_range.size();
+  }
+
+  template <class T>
+  T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data) + index * stride;
+  }
+
+  DType type;
+  int64_t stride;
+  std::byte* data;
+  int64_t rows;
+  int64_t columns;
+};
+
+}  // namespace grappe::cpu

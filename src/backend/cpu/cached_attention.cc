@@ -1,0 +1,79 @@
+#include <cmath>
+#include <numeric>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/cached_attention.cc"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd-inl.h"
+#include "ir/step_values.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace grappe::cpu::HWY_NAMESPACE {
+namespace {
+
+// One query against `count` cached positions, whose keys and values are `stride` apart.
+template <class T>
+void attend(const T* query, const T* keys, const T* values, int64_t stride, int64_t count,
+            int64_t size, float* scores, T* out) {
+  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  float most = -INFINITY;
+  for (int64_t j = 0; j < count; ++j) {
+    Floats dot = splat(0);
+    for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
+      dot = hn::MulAdd(load(query + i, n), load(keys + j * stride + i, n), dot);
+    });
+    scores[j] = sum_of(dot) * scale;
+    most = std::max(most, scores[j]);
+  }
+  for_lanes(0, count, [&](int64_t j, auto n) HWY_ATTR {
+    store(exponential(load(scores + j, n) - splat(most)), scores + j, n);
+  });
+  const auto total = static_cast<float>(std::accumulate(scores, scores + count, 0.0));
+  for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
+    Floats sum = splat(0);
+    for (int64_t j = 0; j < count; ++j) {
+      sum = hn::MulAdd(splat(scores[j]), load(values + j * stride + i, n), sum);
+    }
+    store(sum / splat(total), out + i, n);
+  });
+}
+
+template <class T>
+void cached_attention(const Launch& launch, const ThreadTeam& team) {
+  const Heads heads = launch.attributes.heads;
+  const Operand& qkv = launch.inputs[0];
+  const Operand& cache = launch.outputs[1];
+  const int64_t first = launch.inputs[1].as<const StepScalars>()->position;
+  for (int64_t row = 0; row < qkv.rows; ++row) {
+    std::copy_n(qkv.as<const T>() + row * qkv.columns + heads.query_columns(), cache.columns,
+                cache.as<T>() + (first + row) * cache.columns);
+  }
+  team.for_each(qkv.rows * heads.query, [&](int64_t item, int thread) HWY_ATTR {
+    const int64_t row = item / heads.query;
+    const int64_t head = item % heads.query;
+    const T* keys = cache.as<const T>() + head / (heads.query / heads.key_value) * heads.size;
+    attend(qkv.as<const T>() + row * qkv.columns + head * heads.size, keys,
+           keys + heads.key_columns(), cache.columns, first + row + 1, heads.size,
+           reinterpret_cast<float*>(launch.workspace) + thread * cache.rows,
+           launch.outputs[0].as<T>() + item * heads.size);
+  });
+}
+
+GRAPPE_TYPED_KERNEL(cached_attention, inputs[0])
+
+}  // namespace
+}  // namespace grappe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace grappe::cpu {
+
+GRAPPE_EXPORT_KERNEL(cached_attention)
+
+int64_t cached_attention_workspace(const Launch& launch, int threads) {
+  return threads * launch.outputs[1].rows * size_of(DType::f32);
+}
+
+}  // namespace grappe::cpu
+#endif

@@ -1,0 +1,140 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "backend/cpu/kernels.h"
+#include "backend/host_stream.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace grappe {
+namespace {
+
+cpu::Kernel& kernel_for(const Launch& launch) {
+  switch (launch.kind) {
+    case OpKind::embedding: return cpu::embedding;
+    case OpKind::embedding_backward: return cpu::embedding_backward;
+    case OpKind::rms_norm:
+    case OpKind::add_rms_norm: return cpu::rms_norm;
+    case OpKind::rms_norm_backward: return cpu::rms_norm_backward;
+    case OpKind::add: return cpu::add;
+    case OpKind::linear:
+    case OpKind::linear_input_gradient:
+    case OpKind::linear_weight_gradient:
+      return cpu::is_faster_by_onednn(launch) ? cpu::onednn_matmul : cpu::packed_matmul;
+    case OpKind::add_bias: return cpu::add_bias;
+    case OpKind::bias_gradient: return cpu::bias_gradient;
+    case OpKind::qk_norm: return cpu::qk_norm;
+    case OpKind::qk_norm_backward: return cpu::qk_norm_backward;
+    case OpKind::rope:
+    case OpKind::rope_backward: return cpu::rope;
+    case OpKind::attention: return cpu::attention;
+    case OpKind::attention_backward: return cpu::attention_backward;
+    case OpKind::cached_attention: return cpu::cached_attention;
+    case OpKind::swiglu: return cpu::swiglu;
+    case OpKind::swiglu_backward: return cpu::swiglu_backward;
+    case OpKind::convert: return cpu::convert;
+    case OpKind::softmax_stats: return cpu::softmax_stats;
+    case OpKind::cross_entropy: return cpu::cross_entropy;
+    case OpKind::zero: return cpu::zero;
+    case OpKind::to_fixed: return cpu::to_fixed;
+    case OpKind::sum_squares: return cpu::sum_squares;
+    case OpKind::adamw: return cpu::adamw;
+    case OpKind::outer_update: return cpu::outer_update;
+    default: fail("{} is not a kernel", name_of(launch.kind));
+  }
+}
+
+class CpuDevice : public Device {
+ public:
+  explicit CpuDevice(int threads) : team_(threads) {}
+
+  DeviceMemory allocate(int64_t bytes) override {
+    const size_t size = std::max<int64_t>(bytes, 1);
+    void* address =
+        ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) fail("out of memory: the system refused {}", format_bytes(bytes));
+    ::madvise(address, size, MADV_HUGEPAGE);
+    return {static_cast<std::byte*>(address),
+            [size](std::byte* memory) { ::munmap(memory, size); }};
+  }
+
+  void upload(std::span<const std::byte> from, std::byte* to) override {
+    std::ranges::copy(from, to);
+  }
+  void download(const std::byte* from, std::span<std::byte> to) override {
+    download_at_rest(from, to);
+  }
+  void download_at_rest(const std::byte* from, std::span<std::byte> to) override {
+    std::copy_n(from, to.size(), to.data());
+  }
+  void synchronize() override {}
+
+  Stream& compute_stream() override { return compute_; }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<ThreadStream>(); }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<HostEvent>(); }
+
+  void launch(const Launch& launch) override { kernel_for(launch)(launch, team_); }
+
+ private:
+  cpu::ThreadTeam team_;
+  InlineStream compute_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(int threads) : threads_(threads) {}
+
+  DeviceTraits traits() const override {
+    return {.model = fmt::format("CPU with {}", cpu::instruction_set()),
+            .description =
+                fmt::format("CPU ({}, {})", cpu::instruction_set(), count_of(threads_, "thread")),
+            .threads = threads_,
+            .overhead_bytes = 21'000'000 + int64_t{4'000'000} * threads_,
+            .group_bytes = 2 << 20,
+            .link_bytes = 2 << 20,
+            .host_group_bytes = 2 << 20,
+            .reserved_bytes = 40'000'000 + int64_t{20'000'000} * threads_,
+            .micro_batch_tokens = 2048,
+            .head_rows = 512,
+            .recomputes_elementwise = true};
+  }
+
+  int64_t workspace_bytes(const Launch& launch) const override {
+    switch (launch.kind) {
+      case OpKind::rms_norm_backward:
+      case OpKind::qk_norm_backward: return cpu::norm_backward_workspace(launch);
+      case OpKind::linear:
+      case OpKind::linear_input_gradient:
+      case OpKind::linear_weight_gradient:
+        return cpu::is_faster_by_onednn(launch) ? cpu::onednn_matmul_workspace(launch, threads_)
+                                                : cpu::packed_matmul_workspace(launch, threads_);
+      case OpKind::attention:
+      case OpKind::attention_backward: return cpu::attention_workspace(launch, threads_);
+      case OpKind::cached_attention: return cpu::cached_attention_workspace(launch, threads_);
+      default: return 0;
+    }
+  }
+
+  std::unique_ptr<Device> open(int /*index*/) const override {
+    return std::make_unique<CpuDevice>(threads_);
+  }
+
+  // On one thread, which the other workers of the machine disturb the least.
+  double measure_peak_flops() const override {
+    return threads_ * cpu::peak_flops(cpu::ThreadTeam(1), 50'000);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  return std::make_unique<CpuBackend>(threads);
+}
+
+}  // namespace grappe

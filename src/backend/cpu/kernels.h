@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cpu/thread_team.h"
+#include "backend/device.h"
+
+// One function for each op. Each picks its instruction set at run time, and orders its sums by
+// shape alone, so that its result is the same bits on any number of threads.
+
+namespace grappe::cpu {
+
+using Kernel = void(const Launch& launch, const ThreadTeam& team);
+
+Kernel embedding, embedding_backward;
+Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
+Kernel add, add_bias, bias_gradient, swiglu, swiglu_backward, convert;
+Kernel packed_matmul, onednn_matmul;
+Kernel rope;
+Kernel attention, attention_backward, cached_attention;
+Kernel softmax_stats, cross_entropy;
+Kernel zero, to_fixed, sum_squares, adamw, outer_update;
+
+int64_t norm_backward_workspace(const Launch& launch);
+int64_t packed_matmul_workspace(const Launch& launch, int threads);
+int64_t onednn_matmul_workspace(const Launch& launch, int threads);
+int64_t attention_workspace(const Launch& launch, int threads);
+int64_t cached_attention_workspace(const Launch& launch, int threads);
+
+// Whether onednn_matmul takes this product; packed_matmul takes any.
+bool is_faster_by_onednn(const Launch& launch);
+
+// Converts `count` elements on the calling thread.
+void cast_to_bf16(const float* from, int64_t count, uint16_t* to);
+
+const char* instruction_set();
+// Of fp32 multiply-adds from registers alone: the best of 20 trials. A round takes about 4 ns.
+double peak_flops(const ThreadTeam& team, int rounds);
+
+}  // namespace grappe::cpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "backend/attention_plan.h"
+#include "backend/cuda/kernels.h"
+
+// Our kernels around one call of cuDNN: they describe the documents to it, and move its
+// statistics.
+
+namespace grappe::cuda {
+
+// A ragged batch's entries, in the order of their rows. Unused ones come last, and are empty.
+// Offsets count elements from the part's first row, and one more follows the last entry's.
+struct DocumentTable {
+  int64_t* qkv_offsets;
+  int64_t* output_offsets;
+  int64_t* stats_offsets;
+  int32_t* lengths;
+};
+
+// Some key heads of some sequences of an op, with its places in the workspace.
+struct AttentionPart {
+  const Launch& launch;
+  const AttentionPlan& plan;
+  int64_t first_sequence;
+  int64_t first_key_head;
+
+  int64_t first_row() const { return first_sequence * plan.shape.length; }
+  int64_t first_query_head() const { return first_key_head * plan.shape.heads.group(); }
+  const int32_t* positions() const { return launch.positions() + first_row(); }
+
+  float* stats() const { return reinterpret_cast<float*>(launch.workspace); }
+  std::byte* mask() const { return launch.workspace + plan.stats_bytes(); }
+  std::byte* library_workspace() const { return mask() + plan.mask_bytes(); }
+  DocumentTable table() const {
+    const auto column = [&](int64_t index) {
+      return reinterpret_cast<int64_t*>(mask() + index * plan.mask_bytes() / 4);
+    };
+    return {column(0), column(1), column(2), reinterpret_cast<int32_t*>(column(3))};
+  }
+};
+
+// Fills the table with the documents whose length is in the range.
+void list_documents(const AttentionPart& part, Range lengths, const Queue& queue);
+void write_document_bias(const AttentionPart& part, const Queue& queue);
+// From cuDNN's layout to the op's after a forward pass, and the other way before a backward one.
+void move_stats(const AttentionPart& part, Range lengths, const Queue& queue);
+
+}  // namespace grappe::cuda

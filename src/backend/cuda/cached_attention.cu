@@ -1,0 +1,70 @@
+#include "backend/cuda/kernel_tools.cuh"
+
+namespace grappe::cuda {
+namespace {
+
+// A block takes one head of one new token: threads divide the keys, then the dimensions.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    attend_kernel(const T* qkv, const T* cache, const StepScalars* scalars, Heads heads,
+                  int64_t positions, float* all_scores, T* y) {
+  const int64_t item = blockIdx.x;
+  const int64_t row = item / heads.query;
+  const int64_t head = item % heads.query;
+  const int64_t count = scalars->position + row + 1;
+  const int64_t stride = 2 * heads.key_columns();
+  const T* query = qkv + row * heads.qkv_columns() + head * heads.size;
+  const T* keys = cache + head / (heads.query / heads.key_value) * heads.size;
+  float* scores = all_scores + item * positions;
+
+  float most = -INFINITY;
+  for (int64_t j = threadIdx.x; j < count; j += kThreads) {
+    float dot = 0;
+    for (int i = 0; i < heads.size; ++i)
+      dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[j * stride + i]), dot);
+    scores[j] = dot / sqrtf(static_cast<float>(heads.size));
+    most = fmaxf(most, scores[j]);
+  }
+  most = across_block(most, Max());
+  float total = 0;
+  for (int64_t j = threadIdx.x; j < count; j += kThreads)
+    total += scores[j] = expf(scores[j] - most);
+  total = across_block(total, Sum());  // its barrier also shows each thread the others' scores
+  for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
+    float sum = 0;
+    for (int64_t j = 0; j < count; ++j)
+      sum = fmaf(scores[j], static_cast<float>(keys[j * stride + heads.key_columns() + i]), sum);
+    y[item * heads.size + i] = static_cast<T>(sum / total);
+  }
+}
+
+template <class T>
+void append_and_attend(const Launch& launch, const Queue& queue) {
+  const Heads heads = launch.attributes.heads;
+  const T* qkv = launch.inputs[0].as<T>();
+  const auto* scalars = launch.inputs[1].as<StepScalars>();
+  T* cache = launch.outputs[1].as<T>();
+  const int64_t rows = launch.inputs[0].rows;
+  const int64_t width = launch.outputs[1].columns;
+  for_each(queue, rows * width, [=] __device__(int64_t i) {
+    cache[scalars->position * width + i] =
+        qkv[i / width * heads.qkv_columns() + heads.query_columns() + i % width];
+  });
+  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, heads,
+        launch.outputs[1].rows, reinterpret_cast<float*>(launch.workspace),
+        launch.outputs[0].as<T>());
+}
+
+}  // namespace
+
+int64_t cached_attention_workspace(const Launch& launch) {
+  return launch.inputs[0].rows * launch.attributes.heads.query * launch.outputs[1].rows *
+         size_of(DType::f32);
+}
+
+void cached_attention(const Launch& launch, const Queue& queue) {
+  (launch.inputs[0].type == DType::bf16 ? append_and_attend<Bf16>
+                                        : append_and_attend<float>)(launch, queue);
+}
+
+}  // namespace grappe::cuda

@@ -1,0 +1,202 @@
+#include "backend/cuda/cuda_device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "io/console.h"
+
+namespace grappe::cuda {
+namespace {
+
+Kernel& kernel_for(OpKind kind) {
+  switch (kind) {
+    case OpKind::embedding: return embedding;
+    case OpKind::embedding_backward: return embedding_backward;
+    case OpKind::rms_norm:
+    case OpKind::add_rms_norm:
+    case OpKind::qk_norm: return norm;
+    case OpKind::rms_norm_backward:
+    case OpKind::qk_norm_backward: return norm_backward;
+    case OpKind::add:
+    case OpKind::add_bias: return add;
+    case OpKind::linear:
+    case OpKind::linear_input_gradient:
+    case OpKind::linear_weight_gradient: return matmul;
+    case OpKind::bias_gradient: return bias_gradient;
+    case OpKind::rope:
+    case OpKind::rope_backward: return rope;
+    case OpKind::attention:
+    case OpKind::attention_backward: return unfused_attention;
+    case OpKind::cached_attention: return cached_attention;
+    case OpKind::swiglu: return swiglu;
+    case OpKind::swiglu_backward: return swiglu_backward;
+    case OpKind::convert: return convert;
+    case OpKind::softmax_stats: return softmax_stats;
+    case OpKind::cross_entropy: return cross_entropy;
+    case OpKind::zero: return zero;
+    case OpKind::to_fixed: return to_fixed;
+    case OpKind::sum_squares: return sum_squares;
+    case OpKind::adamw: return adamw;
+    case OpKind::outer_update: return outer_update;
+    default: fail("{} is not a kernel", name_of(kind));
+  }
+}
+
+// A launch costs the host about 5 microseconds, in which a GPU moves about 10 MB.
+bool launches_dominate(std::span<const Launch> launches) {
+  int64_t bytes = 0;
+  for (const Launch& launch : launches) {
+    for (const Operand& x : launch.inputs) bytes += x.bytes();
+    for (const Operand& x : launch.outputs) bytes += x.bytes();
+  }
+  return launches.size() >= 8 && bytes < 20'000'000 * std::ssize(launches);
+}
+
+// `to` is pinned.
+void copy_to_host(CudaStream& stream, const std::byte* from, std::span<std::byte> to) {
+  check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream.admit()),
+        "copy from the GPU");
+  stream.finish();
+}
+
+// Runs plainly once, so that the libraries load what they need; from then on as one CUDA graph.
+class GraphRun {
+ public:
+  GraphRun(KernelRun plain, CudaStream& stream) : plain_(std::move(plain)), stream_(&stream) {}
+
+  void operator()() {
+    if (!std::exchange(has_run_, true)) return plain_();
+    if (!executable_) capture();
+    check(cudaGraphLaunch(executable_.get(), stream_->admit(kQueueEntries)), "launch a graph");
+  }
+
+ private:
+  static constexpr int kQueueEntries = 8;  // a graph is submitted whole, as a few
+
+  void capture() {
+    const auto graph = stream_->capture(plain_);
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, graph.get(), 0), "build a graph");
+    executable_.reset(executable, Destroyer<cudaGraphExecDestroy>());
+  }
+
+  KernelRun plain_;
+  CudaStream* stream_;
+  bool has_run_ = false;
+  std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>> executable_;
+};
+
+}  // namespace
+
+void fail_to_launch(cudaError_t error) {
+  const std::string message =
+      fmt::format("CUDA could not launch a kernel: {}", cudaGetErrorString(error));
+  // These are the kernel's own fault. Any other is an earlier fault of the device.
+  if (error == cudaErrorInvalidConfiguration || error == cudaErrorInvalidValue ||
+      error == cudaErrorLaunchOutOfResources || error == cudaErrorNoKernelImageForDevice)
+    throw std::runtime_error(message);
+  throw DeviceError(message);
+}
+
+cudaStream_t Queue::admit(int launches) const { return stream.admit(launches); }
+
+CudaDevice::Pinned::Pinned() {
+  void* address = nullptr;
+  check(cudaMallocHost(&address, kBytes), "pin host memory");
+  memory.reset(address);
+}
+
+CudaDevice::CudaDevice(int index, const GpuKind& kind, std::string numerics, HostWait wait)
+    : index_(index),
+      numerics_(std::move(numerics)),
+      wait_(std::move(wait)),
+      fused_attention_(kind) {}
+
+DeviceMemory CudaDevice::allocate(int64_t bytes) {
+  bytes = std::max<int64_t>(bytes, 1);
+  DeviceMemory memory(static_cast<std::byte*>(allocate_device_memory(bytes).release()),
+                      Destroyer<cudaFree>());
+  check(cudaMemsetAsync(memory.get(), 0, bytes, compute_.admit()), "clear memory");
+  return memory;
+}
+
+void CudaDevice::upload(std::span<const std::byte> from, std::byte* to) {
+  while (!from.empty()) {
+    const size_t size = std::min(from.size(), Pinned::kBytes);
+    if (uploads_in_flight_ + size > Pinned::kBytes) synchronize();
+    std::byte* staged =
+        uploads_.data() + std::exchange(uploads_in_flight_, uploads_in_flight_ + size);
+    std::copy_n(from.data(), size, staged);
+    check(cudaMemcpyAsync(to, staged, size, cudaMemcpyHostToDevice, compute_.admit()),
+          "copy to the GPU");
+    from = from.subspan(size);
+    to += size;
+  }
+}
+
+void CudaDevice::download_through(const Pinned& pinned, CudaStream& stream, const std::byte* from,
+                                  std::span<std::byte> to) {
+  size_t done = 0;
+  do {
+    const size_t size = std::min(to.size() - done, Pinned::kBytes);
+    copy_to_host(stream, from + done, {pinned.data(), size});
+    std::copy_n(pinned.data(), size, to.data() + done);
+    done += size;
+  } while (done < to.size());
+}
+
+void CudaDevice::download(const std::byte* from, std::span<std::byte> to) {
+  download_through(downloads_, compute_, from, to);
+  uploads_in_flight_ = 0;
+}
+
+void CudaDevice::download_at_rest(const std::byte* from, std::span<std::byte> to) {
+  const std::scoped_lock lock(copy_mutex_);
+  check(cudaSetDevice(index_), "select its GPU");
+  copy_.wait(rest_);
+  is_pinned(to) ? copy_to_host(copy_, from, to) : download_through(copies_, copy_, from, to);
+}
+
+bool CudaDevice::is_pinned(std::span<const std::byte> memory) const {
+  const auto pin = pins_.lower_bound(memory.data());
+  return pin != pins_.end() && memory.data() + memory.size() <= pin->first + pin->second;
+}
+
+HostPin CudaDevice::pin(std::span<std::byte> memory) {
+  const cudaError_t result =
+      cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault);
+  if (result != cudaSuccess) {
+    (void)cudaGetLastError();  // or a later call would report it
+    note("warning: copies of the state take a slower path, since the driver does not pin {}: {}",
+         format_bytes(std::ssize(memory)), cudaGetErrorString(result));
+    return nullptr;
+  }
+  const std::scoped_lock lock(copy_mutex_);
+  pins_[memory.data()] = memory.size();
+  return {memory.data(), [this](std::byte* address) {
+            (void)cudaHostUnregister(address);
+            const std::scoped_lock unpinning(copy_mutex_);
+            pins_.erase(address);
+          }};
+}
+
+void CudaDevice::synchronize() {
+  compute_.finish();
+  uploads_in_flight_ = 0;
+}
+
+void CudaDevice::dispatch(const Launch& launch, bool is_rehearsal) {
+  const Queue queue{compute_, matmuls_, is_rehearsal};
+  if (is_attention(launch.kind) && fused_attention_.run(launch, queue)) return;
+  kernel_for(launch.kind)(launch, queue);
+}
+
+KernelRun CudaDevice::prepare(std::vector<Launch> launches) {
+  for (const Launch& launch : launches) dispatch(launch, true);
+  const bool as_graph = launches_dominate(launches);
+  KernelRun plain = Device::prepare(std::move(launches));
+  return as_graph ? GraphRun(std::move(plain), compute_) : plain;
+}
+
+}  // namespace grappe::cuda

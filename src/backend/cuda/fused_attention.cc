@@ -1,0 +1,164 @@
+#include "backend/cuda/fused_attention.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cuda/attention_part.h"
+#include "base/text.h"
+
+namespace grappe::cuda {
+namespace {
+
+constexpr int kMostCudnnLaunches = 8;  // of one graph
+
+// Where a part's tensors begin.
+Addresses addresses_of(const AttentionPart& part) {
+  const Launch& launch = part.launch;
+  const AttentionPlan& plan = part.plan;
+  const Heads heads = plan.shape.heads;
+  const bool is_backward = plan.shape.is_backward;
+  const auto at = [&](const Operand& x, int64_t column) {
+    return x.data + (part.first_row() * x.columns + column) * size_of(x.type);
+  };
+  const int64_t query = part.first_query_head() * heads.size;
+  const int64_t key = heads.query_columns() + part.first_key_head * heads.size;
+  const int64_t value = key + heads.key_columns();
+  const Operand& qkv = launch.inputs[is_backward ? 1 : 0];
+  Addresses addresses = {
+      {Role::query, at(qkv, query)},
+      {Role::key, at(qkv, key)},
+      {Role::value, at(qkv, value)},
+      {Role::output, at(is_backward ? launch.inputs[2] : launch.outputs[0], query)},
+      {Role::stats, part.stats()}};
+  if (is_backward) {
+    addresses.insert({{Role::output_gradient, at(launch.inputs[0], query)},
+                      {Role::query_gradient, at(launch.outputs[0], query)},
+                      {Role::key_gradient, at(launch.outputs[0], key)},
+                      {Role::value_gradient, at(launch.outputs[0], value)}});
+  }
+  if (plan.form == AttentionForm::bias) addresses[Role::bias] = part.mask();
+  if (!plan.is_ragged()) return addresses;
+  const DocumentTable table = part.table();
+  addresses.insert({{Role::query_lengths, table.lengths},
+                    {Role::key_lengths, table.lengths},
+                    {Role::query_offsets, table.qkv_offsets},
+                    {Role::key_offsets, table.qkv_offsets},
+                    {Role::value_offsets, table.qkv_offsets},
+                    {Role::output_offsets, table.output_offsets}});
+  if (plan.form == AttentionForm::ragged) addresses[Role::stats_offsets] = table.stats_offsets;
+  return addresses;
+}
+
+std::string cause_of_refusal(const Cudnn::Built& built) {
+  if (built.plan) {
+    return fmt::format(
+        "unfused matmuls, since cuDNN wants a workspace of {}, which is more than planned",
+        format_bytes(built.workspace_bytes));
+  }
+  // Further lines go through each of its engines.
+  return fmt::format(
+      "unfused matmuls, since cuDNN refuses it ({:.300}). CUDNN_LOGLEVEL_DBG=2 shows more",
+      built.refusal.substr(0, built.refusal.find('\n')));
+}
+
+}  // namespace
+
+AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
+  const Heads heads = plan.shape.heads;
+  const int64_t entries = plan.entries(lengths);
+  const int64_t longest = lengths.end - 1;
+  const int64_t query_heads = plan.query_heads();
+  AttentionGraph graph{.tensors = {},
+                       .scale = 1 / std::sqrt(static_cast<float>(heads.size)),
+                       .is_deterministic = plan.shape.is_deterministic};
+  auto& tensors = graph.tensors;
+  const auto add_column = [&](Role role, DType type, int64_t size) {
+    tensors[role] = {type, {size, 1, 1, 1}, {1, 1, 1, 1}};
+  };
+  // Strides place the heads in our rows of `columns`.
+  const auto add_heads = [&](Role role, Role gradient, Role offsets, int64_t count,
+                             int64_t columns) {
+    tensors[role] = {DType::bf16,
+                     {entries, count, longest, heads.size},
+                     {longest * columns, heads.size, columns, 1}};
+    if (plan.is_ragged()) {
+      tensors[role].offsets = offsets;
+      add_column(offsets, DType::i64, entries + 1);
+    }
+    if (plan.shape.is_backward) tensors[gradient] = tensors[role];
+  };
+  const int64_t qkv = heads.qkv_columns();
+  add_heads(Role::query, Role::query_gradient, Role::query_offsets, query_heads, qkv);
+  add_heads(Role::key, Role::key_gradient, Role::key_offsets, plan.key_heads, qkv);
+  add_heads(Role::value, Role::value_gradient, Role::value_offsets, plan.key_heads, qkv);
+  add_heads(Role::output, Role::output_gradient, Role::output_offsets, query_heads,
+            heads.query_columns());
+  tensors[Role::stats] = {
+      DType::f32, {entries, query_heads, longest, 1}, {query_heads * longest, longest, 1, 1}};
+
+  if (plan.is_ragged()) {
+    add_column(Role::query_lengths, DType::i32, entries);
+    add_column(Role::key_lengths, DType::i32, entries);
+  }
+  if (plan.form == AttentionForm::ragged) {
+    tensors[Role::stats].strides = {query_heads * longest, 1, query_heads, 1};
+    tensors[Role::stats].offsets = Role::stats_offsets;
+    add_column(Role::stats_offsets, DType::i64, entries + 1);
+    graph.most_tokens = plan.rows();
+  }
+  if (plan.form == AttentionForm::bias) {
+    const int64_t each = longest * plan.bias_columns();
+    tensors[Role::bias] = {
+        DType::bf16, {entries, 1, longest, longest}, {each, each, plan.bias_columns(), 1}};
+  }
+  return graph;
+}
+
+FusedAttention::Prepared FusedAttention::prepare(const Launch& launch) {
+  Prepared prepared{plan_attention(AttentionShape::of(launch), gpu_)};
+  const AttentionPlan& plan = prepared.plan;
+  for (const Range lengths : plan.lengths) {
+    if (!cudnn_) cudnn_.emplace();
+    const Cudnn::Built built = cudnn_->build(attention_graph(plan, lengths));
+    if (built.plan && built.workspace_bytes <= plan.library_bytes()) {
+      prepared.graphs.push_back(built.plan);
+      continue;
+    }
+    const SlowPath refusal{std::string(name_of(launch.kind)), cause_of_refusal(built)};
+    if (std::ranges::count(refusals_, refusal) == 0) refusals_.push_back(refusal);
+    return {.plan = {.shape = plan.shape}};
+  }
+  return prepared;
+}
+
+bool FusedAttention::run(const Launch& launch, const Queue& queue) {
+  if (launch.is_unfused) return false;
+  const AttentionShape shape = AttentionShape::of(launch);
+  auto found = prepared_.find(shape);
+  if (found == prepared_.end()) found = prepared_.emplace(shape, prepare(launch)).first;
+  const auto& [plan, graphs] = found->second;
+  if (plan.form == AttentionForm::matmuls) return false;
+  if (queue.is_rehearsal) return true;
+
+  for (int64_t sequence = 0; sequence < shape.sequences; sequence += plan.sequences) {
+    for (int64_t key_head = 0; key_head < shape.heads.key_value; key_head += plan.key_heads) {
+      const AttentionPart part{launch, plan, sequence, key_head};
+      const Addresses addresses = addresses_of(part);
+      if (plan.form == AttentionForm::bias && key_head == 0) write_document_bias(part, queue);
+      for (size_t i = 0; i < graphs.size(); ++i) {
+        if (plan.is_ragged()) list_documents(part, plan.lengths[i], queue);
+        if (shape.is_backward) move_stats(part, plan.lengths[i], queue);
+        cudnn_->execute(*graphs[i], addresses, part.library_workspace(),
+                        queue.admit(kMostCudnnLaunches));
+        if (!shape.is_backward) move_stats(part, plan.lengths[i], queue);
+      }
+    }
+  }
+  // Last, since move_stats has written over its rows too.
+  if (plan.is_ragged()) short_attention(launch, queue);
+  return true;
+}
+
+}  // namespace grappe::cuda

@@ -1,0 +1,110 @@
+#include <cfloat>
+
+#include "backend/cuda/kernel_tools.cuh"
+
+// A block takes one row of logits.
+
+namespace grappe::cuda {
+namespace {
+
+// One pass: each thread keeps a running maximum, and rescales its sum when that rises.
+template <class T, int N>
+__device__ RowStats row_stats(const T* logits, int width, int target) {
+  const float target_logit = target >= 0 && target < width ? static_cast<float>(logits[target]) : 0;
+  float most = -FLT_MAX;
+  float sum = 0;
+  for (int i = static_cast<int>(threadIdx.x) * N; i < width; i += kThreads * N) {
+    const Floats<N> v = load<N>(logits + i);
+    const float before = most;
+    for (int j = 0; j < N; ++j) most = fmaxf(most, v[j]);
+    sum *= expf(before - most);
+    for (int j = 0; j < N; ++j) sum += expf(v[j] - most);
+  }
+  const float row_most = across_block(most, Max());
+  return {row_most, across_block(sum * expf(most - row_most), Sum()), target_logit};
+}
+
+template <class T, int N>
+__global__ void __launch_bounds__(kThreads)
+    stats_kernel(const T* logits, const int32_t* targets, int width, int first_id, RowStats* out) {
+  const RowStats stats =
+      row_stats<T, N>(logits + int64_t{blockIdx.x} * width, width, targets[blockIdx.x] - first_id);
+  if (threadIdx.x == 0) out[blockIdx.x] = stats;
+}
+
+struct LossOperands {
+  const int32_t* targets;
+  const StepScalars* scalars;
+  const RowStats* parts;  // [part_count, rows]; null where the row is whole
+  int part_count;
+  int64_t rows;
+  int width;
+  StepTotals* totals;
+};
+
+// The gradient may overwrite the logits: the barriers in row_stats come after the target's is read.
+template <class T, int N>
+__global__ void __launch_bounds__(kThreads)
+    loss_kernel(const T* logits, LossOperands in, Attributes attributes, T* dlogits) {
+  const int64_t begin = int64_t{blockIdx.x} * in.width;
+  const int32_t id = in.targets[blockIdx.x];
+  const int target = id - attributes.first_id;
+  const bool counts = id != kNoTarget;
+  RowStats stats{0, 1, 0};
+  if (counts) {
+    stats = in.parts != nullptr ? merge_row_stats(in.parts + blockIdx.x, in.part_count, in.rows)
+                                : row_stats<T, N>(logits + begin, in.width, target);
+  }
+  if (counts && threadIdx.x == 0) {
+    const float loss = logf(stats.sum) + (stats.max - stats.target_logit);
+    if (!(loss < kMaxTokenLoss)) {
+      add_atomically(in.totals->invalid, 1);
+    } else if (attributes.counts_loss) {
+      add_atomically(in.totals->loss, llrintf(loss * kLossUnitsPerOne));
+    }
+  }
+  if (dlogits == nullptr) return;
+  const float scale = in.scalars->loss_scale;
+  const float share = scale / stats.sum;
+  for (int i = static_cast<int>(threadIdx.x) * N; i < in.width; i += kThreads * N) {
+    Floats<N> v = load<N>(logits + begin + i);
+    for (int j = 0; j < N; ++j)
+      v[j] = counts ? fmaf(expf(v[j] - stats.max), share, i + j == target ? -scale : 0) : 0;
+    store(v, dlogits + begin + i);
+  }
+}
+
+template <class T, int N>
+void find_stats(const Launch& launch, const Queue& queue) {
+  const Operand& logits = launch.inputs[0];
+  start(queue, stats_kernel<T, N>, logits.rows, logits.as<T>(), launch.inputs[1].as<int32_t>(),
+        static_cast<int>(logits.columns), launch.attributes.first_id,
+        launch.outputs[0].as<RowStats>());
+}
+
+template <class T, int N>
+void find_loss(const Launch& launch, const Queue& queue) {
+  const std::vector<Operand>& in = launch.inputs;
+  const Operand parts = in.size() > 3 ? in[3] : Operand();
+  const LossOperands operands{in[1].as<int32_t>(),
+                              in[2].as<StepScalars>(),
+                              parts.as<RowStats>(),
+                              static_cast<int>(parts.rows),
+                              in[0].rows,
+                              static_cast<int>(in[0].columns),
+                              launch.outputs[0].as<StepTotals>()};
+  start(queue, loss_kernel<T, N>, in[0].rows, in[0].as<T>(), operands, launch.attributes,
+        launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr);
+}
+
+}  // namespace
+
+void softmax_stats(const Launch& launch, const Queue& queue) {
+  GRAPPE_DISPATCH(find_stats, inputs[0], launch.inputs[0].columns)
+}
+
+void cross_entropy(const Launch& launch, const Queue& queue) {
+  GRAPPE_DISPATCH(find_loss, inputs[0], launch.inputs[0].columns)
+}
+
+}  // namespace grappe::cuda

@@ -1,0 +1,180 @@
+#include "backend/cuda/kernel_tools.cuh"
+
+namespace grappe::cuda {
+namespace {
+
+constexpr int kSquaresPerThread = 128;
+
+template <int N>
+void add_fixed(const Launch& launch, const Queue& queue) {
+  const auto* in = launch.inputs[0].as<float>();
+  const auto* scalars = launch.inputs[1].as<StepScalars>();
+  auto* out = launch.outputs[0].as<Pack<int64_t, N>>();
+  auto* totals = launch.outputs[1].as<StepTotals>();
+  const bool accumulate = launch.attributes.accumulate;
+  for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
+    const Floats<N> v = load<N>(in + pack * N);
+    Pack<int64_t, N> sum = accumulate ? out[pack] : Pack<int64_t, N>{};
+    for (int i = 0; i < N; ++i) {
+      if (fabsf(v[i]) <= scalars->fixed_limit) {
+        sum[i] += llrintf(v[i] * kGradientUnitsPerOne);
+      } else {
+        add_atomically(totals->invalid, 1);
+      }
+    }
+    out[pack] = sum;
+  });
+}
+
+// Calls body(index) for the thread's packs of the block's kThreads * kSquaresPerThread elements.
+template <int N, class Body>
+__device__ void for_own_packs(int64_t size, const Body& body) {
+  const int64_t begin = int64_t{blockIdx.x} * kThreads * kSquaresPerThread;
+  for (int step = 0; step < kSquaresPerThread / N; ++step) {
+    const int64_t i = begin + (int64_t{step} * kThreads + threadIdx.x) * N;
+    if (i < size) body(i);
+  }
+}
+
+__device__ void add_squares_atomically(StepTotals& totals, const StepTotals& part) {
+  add_atomically(totals.invalid, part.invalid);
+  for (int digit = 0; digit < kSquareDigits; ++digit)
+    add_atomically(totals.squares[digit], part.squares[digit]);
+}
+
+template <int N>
+__global__ void __launch_bounds__(kThreads)
+    float_squares_kernel(const float* values, int64_t size, StepTotals* totals) {
+  float sum = 0;
+  for_own_packs<N>(size, [&](int64_t i) {
+    const Floats<N> v = load<N>(values + i);
+    for (int j = 0; j < N; ++j) sum = fmaf(v[j], v[j], sum);
+  });
+  sum = across_block(sum, Sum());
+  if (threadIdx.x != 0) return;
+  StepTotals part;
+  part.add_squares(sum);
+  add_squares_atomically(*totals, part);
+}
+
+template <int N>
+__global__ void __launch_bounds__(kThreads)
+    fixed_squares_kernel(const int64_t* values, int64_t size, StepTotals* totals) {
+  StepTotals part;
+  for_own_packs<N>(size, [&](int64_t i) {
+    const auto v = *reinterpret_cast<const Pack<int64_t, N>*>(values + i);
+    for (int j = 0; j < N; ++j) {
+      const __int128_t square = __int128_t{v[j]} * v[j];
+      part.add_square_units(static_cast<uint64_t>(square), 0);
+      part.add_square_units(static_cast<uint64_t>(square >> 64), 2);
+    }
+  });
+  for (int digit = 0; digit < kSquareDigits; ++digit)
+    part.squares[digit] = across_warp(part.squares[digit], Sum());
+  if (lane_index() != 0) return;
+  part.carry();  // or the digits of billions of elements would overflow
+  add_squares_atomically(*totals, part);
+}
+
+template <int N>
+void add_squares(const Launch& launch, const Queue& queue) {
+  const Operand& x = launch.inputs[0];
+  const int64_t blocks = ceil_div(x.size(), int64_t{kThreads} * kSquaresPerThread);
+  auto* totals = launch.outputs[0].as<StepTotals>();
+  if (x.type == DType::i64)
+    return start(queue, fixed_squares_kernel<N>, blocks, x.as<int64_t>(), x.size(), totals);
+  start(queue, float_squares_kernel<N>, blocks, x.as<float>(), x.size(), totals);
+}
+
+// The three fp32 arrays that an update changes, and the narrow weights if there are such.
+struct Updated {
+  explicit Updated(const Launch& launch)
+      : weights(launch.outputs[0].as<float>()),
+        second(launch.outputs[1].as<float>()),
+        third(launch.outputs[2].as<float>()),
+        bf16(launch.outputs.size() > 3 ? launch.outputs[3].as<Bf16>() : nullptr) {}
+
+  template <int N>
+  __device__ void store_all(int64_t at, const Floats<N>& w, const Floats<N>& a,
+                            const Floats<N>& b) const {
+    store(w, weights + at);
+    store(a, second + at);
+    store(b, third + at);
+    if (bf16 != nullptr) store(w, bf16 + at);
+  }
+
+  float* weights;
+  float* second;
+  float* third;
+  Bf16* bf16;
+};
+
+template <class Gradient, int N>
+void adamw_from(const Launch& launch, const Queue& queue) {
+  const Gradient* gradients = launch.inputs[0].as<Gradient>();
+  const auto* scalars = launch.inputs[1].as<StepScalars>();
+  const Updated state(launch);
+  const bool decays = launch.attributes.decays;
+  const float unit = std::is_integral_v<Gradient> ? 1 / kGradientUnitsPerOne : 1;
+  for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
+    const StepScalars& s = *scalars;
+    const int64_t at = pack * N;
+    const Floats<N> gradient = load<N>(gradients + at);
+    Floats<N> weight = load<N>(state.weights + at);
+    Floats<N> mean = load<N>(state.second + at);
+    Floats<N> power = load<N>(state.third + at);
+    for (int i = 0; i < N; ++i) {
+      const float g = gradient[i] * unit * s.clip_scale;
+      mean[i] = fmaf(g - mean[i], s.one_minus_beta1, mean[i]);
+      power[i] = fmaf(g * s.one_minus_beta2, g, power[i] * s.beta2);
+      const float size = fmaf(sqrtf(power[i]), s.root_scale, s.eps);
+      weight[i] = fmaf(-mean[i] / size, s.step_size, weight[i] * (decays ? s.weight_keep : 1));
+    }
+    state.store_all(at, weight, mean, power);
+  });
+}
+
+template <int N>
+void outer_step(const Launch& launch, const Queue& queue) {
+  const auto* scalars = launch.inputs[0].as<StepScalars>();
+  const Updated state(launch);
+  for_each(queue, launch.outputs[0].size() / N, [=] __device__(int64_t pack) {
+    const StepScalars& s = *scalars;
+    const int64_t at = pack * N;
+    const Floats<N> sum = load<N>(state.weights + at);
+    Floats<N> outer_weights = load<N>(state.second + at);
+    Floats<N> velocity = load<N>(state.third + at);
+    for (int i = 0; i < N; ++i) {
+      const float g = fmaf(-sum[i], s.replica_share, outer_weights[i]);
+      velocity[i] = fmaf(velocity[i], s.outer_momentum, g);
+      outer_weights[i] =
+          fmaf(-fmaf(velocity[i], s.outer_momentum, g), s.outer_lr, outer_weights[i]);
+    }
+    state.store_all(at, outer_weights, outer_weights, velocity);
+  });
+}
+
+}  // namespace
+
+void to_fixed(const Launch& launch, const Queue& queue) {
+  (allows_packs(launch, launch.inputs[0].size(), 4) ? add_fixed<4> : add_fixed<1>)(launch, queue);
+}
+
+void sum_squares(const Launch& launch, const Queue& queue) {
+  (allows_packs(launch, launch.inputs[0].size(), 4) ? add_squares<4> : add_squares<1>)(launch,
+                                                                                       queue);
+}
+
+void adamw(const Launch& launch, const Queue& queue) {
+  const bool packs = allows_packs(launch, launch.inputs[0].size(), 4);
+  if (launch.inputs[0].type == DType::i64)
+    return (packs ? adamw_from<int64_t, 4> : adamw_from<int64_t, 1>)(launch, queue);
+  (packs ? adamw_from<float, 4> : adamw_from<float, 1>)(launch, queue);
+}
+
+void outer_update(const Launch& launch, const Queue& queue) {
+  (allows_packs(launch, launch.outputs[0].size(), 4) ? outer_step<4> : outer_step<1>)(launch,
+                                                                                      queue);
+}
+
+}  // namespace grappe::cuda

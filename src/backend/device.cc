@@ -1,0 +1,74 @@
+#include "backend/device.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "backend/host_stream.h"
+#include "base/stopwatch.h"
+#include "io/console.h"
+
+namespace grappe {
+namespace {
+
+class HostClock : public WorkClock {
+ public:
+  void time(const KernelRun& kernels) override {
+    const Stopwatch stopwatch;
+    kernels();
+    seconds_ += stopwatch.seconds();
+  }
+  double seconds() override { return seconds_; }
+
+ private:
+  double seconds_ = 0;
+};
+
+class HostStreamClock : public StreamClock {
+ public:
+  void mark(Stream& stream) override {
+    dynamic_cast<HostStream&>(stream).submit(
+        [this, mark = &marks_.emplace_back()] { *mark = age_.seconds(); });
+  }
+  std::vector<double> seconds() const override {
+    std::vector<double> since_first(marks_.begin(), marks_.end());
+    for (double& each : since_first) each -= marks_.front();
+    return since_first;
+  }
+
+ private:
+  Stopwatch age_;
+  std::deque<double> marks_;  // whose elements stay where they are
+};
+
+}  // namespace
+
+std::unique_ptr<WorkClock> Device::make_clock() { return std::make_unique<HostClock>(); }
+
+std::unique_ptr<StreamClock> Device::make_stream_clock() {
+  return std::make_unique<HostStreamClock>();
+}
+
+void fill_with_pattern(Device& device, const Operand& operand, std::span<const std::byte> pattern) {
+  for (int64_t at = 0; at < operand.bytes(); at += std::ssize(pattern)) {
+    device.upload(pattern.first(std::min(std::ssize(pattern), operand.bytes() - at)),
+                  operand.data + at);
+  }
+}
+
+DeviceTraits gpu_traits(const std::string& model, int64_t free_bytes, const GpuKind& kind) {
+  return {.model = model,
+          .description = model,
+          .threads = 4,
+          .overhead_bytes = 2'000'000'000,  // the libraries' kernels
+          .group_bytes = 850'000'000,       // NCCL's buffers, for 32 channels that connect at once
+          .link_bytes = 200'000'000,        // which has 4
+          .memory_bytes = free_bytes,
+          .margin_bytes = free_bytes * 3 / 100,
+          .preferred_type = DType::bf16,
+          .micro_batch_tokens = 32768,
+          .head_rows = 8192,
+          .kernels_per_run = 64,
+          .gpu = kind};
+}
+
+}  // namespace grappe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "backend/device.h"
+
+namespace grappe {
+
+// Any of the three linear ops, as c [m, n] = a [m, k] b [k, n]. A transposed operand is stored the
+// other way round.
+struct MatmulOperands {
+  explicit MatmulOperands(const Launch& launch)
+      : a(launch.inputs[0]),
+        b(launch.inputs[1]),
+        c(launch.outputs[0]),
+        a_transposed(launch.kind == OpKind::linear_weight_gradient),
+        b_transposed(launch.kind == OpKind::linear),
+        accumulate(launch.attributes.accumulate),
+        m(c.rows),
+        n(c.columns),
+        k(a_transposed ? a.rows : a.columns) {}
+
+  Operand a;
+  Operand b;
+  Operand c;
+  bool a_transposed;
+  bool b_transposed;
+  bool accumulate;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+}  // namespace grappe

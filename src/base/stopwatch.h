@@ -1,0 +1,18 @@
+// Elapsed time, by the steady clock.
+#pragma once
+
+#include <chrono>
+
+namespace grappe {
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace grappe

@@ -1,0 +1,124 @@
+#include "checkpoint/resharding.h"
+
+#include <algorithm>
+#include <deque>
+#include <future>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kChunkElements = 1 << 19;
+
+// Reads the rows and columns of `part`, which lies within both the slice and `box`.
+void read_part(const StoredTensors::Slice& slice, const Box& part, const Box& box,
+               std::span<float> out) {
+  const int64_t width = slice.box.columns.size();
+  const int64_t element = size_of(slice.type);
+  const int64_t rows_per_read = std::max<int64_t>(1, kChunkElements / width);
+  std::vector<std::byte> raw;
+  for (int64_t row = part.rows.begin; row < part.rows.end; row += rows_per_read) {
+    const int64_t rows = std::min(rows_per_read, part.rows.end - row);
+    const int64_t first =
+        (row - slice.box.rows.begin) * width + part.columns.begin - slice.box.columns.begin;
+    const int64_t to =
+        (row - box.rows.begin) * box.columns.size() + part.columns.begin - box.columns.begin;
+    raw.resize(((rows - 1) * width + part.columns.size()) * element);
+    slice.file->read_at(slice.file_offset + first * element, raw);
+    for (int64_t i = 0; i < rows; ++i) {
+      widen_to_floats(slice.type, raw.data() + i * width * element,
+                      out.subspan(to + i * box.columns.size(), part.columns.size()));
+    }
+  }
+}
+
+struct Chunk {
+  int64_t offset;
+  std::vector<float> floats;
+  std::vector<uint16_t> bf16;
+};
+
+Chunk read_chunk(const TensorSource& source, const TensorSlice& piece, DType type) {
+  Chunk chunk{piece.offset, std::vector<float>(piece.box.size()), {}};
+  source.read(piece.name, piece.box, chunk.floats);
+  if (type == DType::bf16) {
+    chunk.bf16.resize(chunk.floats.size());
+    std::ranges::transform(chunk.floats, chunk.bf16.begin(), float_to_bf16);
+  }
+  return chunk;
+}
+
+}  // namespace
+
+RandomTensors::RandomTensors(std::span<const NamedTensor> tensors, uint64_t seed, float deviation)
+    : seed_(seed), deviation_(deviation) {
+  for (const NamedTensor& tensor : tensors) tensors_.emplace(tensor.name, tensor);
+}
+
+void RandomTensors::read(const std::string& name, const Box& box, std::span<float> out) const {
+  const NamedTensor& tensor = tensors_.at(name);
+  if (tensor.fill != Fill::normal) {
+    std::ranges::fill(out, tensor.fill == Fill::ones ? 1.0F : 0.0F);
+    return;
+  }
+  const RandomStream random(seed_, name);
+  const int64_t width = box.columns.size();
+  for (int64_t i = 0; i < box.rows.size(); ++i) {
+    random.fill_normal((box.rows.begin + i) * tensor.shape.columns + box.columns.begin, deviation_,
+                       out.subspan(i * width, width));
+  }
+}
+
+void StoredTensors::read(const std::string& name, const Box& box, std::span<float> out) const {
+  int64_t covered = 0;
+  if (const auto found = slices_.find(name); found != slices_.end()) {
+    for (const Slice& slice : found->second) {
+      const Box part = slice.box.intersect(box);
+      if (part.size() > 0) read_part(slice, part, box, out);
+      covered += part.size();
+    }
+  }
+  if (covered != box.size()) {
+    reject("the stored slices of {} do not cover rows {} to {} once", name, box.rows.begin,
+           box.rows.end);
+  }
+}
+
+void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DType type,
+             const SliceSink& sink, int threads) {
+  const size_t most_pending = std::min(threads, 16);
+  const std::launch policy = threads > 1 ? std::launch::async : std::launch::deferred;
+  std::deque<std::future<Chunk>> pending;
+  const auto deliver = [&] {
+    const Chunk chunk = pending.front().get();
+    pending.pop_front();
+    sink(chunk.offset, type == DType::bf16 ? std::as_bytes(std::span(chunk.bf16))
+                                           : std::as_bytes(std::span(chunk.floats)));
+  };
+  for (const TensorSlice& piece : pieces) {
+    const int64_t width = piece.box.columns.size();
+    const int64_t rows = std::max<int64_t>(1, kChunkElements / width);
+    for (int64_t row = piece.box.rows.begin; row < piece.box.rows.end; row += rows) {
+      const TensorSlice part{piece.name,
+                             {piece.box.rows.intersect({row, row + rows}), piece.box.columns},
+                             piece.offset + (row - piece.box.rows.begin) * width};
+      if (pending.size() > most_pending) deliver();
+      pending.push_back(std::async(policy, read_chunk, std::cref(source), part, type));
+    }
+  }
+  while (!pending.empty()) deliver();
+}
+
+std::vector<TensorSlice> whole_slices(std::span<const NamedTensor> tensors) {
+  std::vector<TensorSlice> pieces;
+  int64_t offset = 0;
+  for (const NamedTensor& tensor : tensors) {
+    pieces.push_back({tensor.name, {{0, tensor.shape.rows}, {0, tensor.shape.columns}}, offset});
+    offset += tensor.shape.size();
+  }
+  return pieces;
+}
+
+}  // namespace grappe

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compile/state_layout.h"
+#include "io/file.h"
+
+// State has no layout: it is named matrices. Initialising, importing, resuming and exporting all
+// move boxes of them from a source to wherever they are wanted.
+
+namespace grappe {
+
+class TensorSource {
+ public:
+  virtual ~TensorSource() = default;
+  // Fills `out` with the box, row by row. May be called from several threads at once.
+  virtual void read(const std::string& name, const Box& box, std::span<float> out) const = 0;
+};
+
+// Initial weights: each element is a function of the seed, the tensor's name and its index.
+class RandomTensors : public TensorSource {
+ public:
+  RandomTensors(std::span<const NamedTensor> tensors, uint64_t seed, float deviation);
+  void read(const std::string& name, const Box& box, std::span<float> out) const override;
+
+ private:
+  std::map<std::string, NamedTensor> tensors_;
+  uint64_t seed_;
+  float deviation_;
+};
+
+// Boxes of tensors that lie densely in open files, and do not overlap.
+class StoredTensors : public TensorSource {
+ public:
+  struct Slice {
+    Box box;
+    DType type;
+    std::shared_ptr<const Readable> file;
+    int64_t file_offset;
+  };
+
+  void add(const std::string& name, Slice slice) { slices_[name].push_back(std::move(slice)); }
+  void read(const std::string& name, const Box& box, std::span<float> out) const override;
+
+ private:
+  std::map<std::string, std::vector<Slice>> slices_;
+};
+
+// Takes the elements from `offset` on, in the type asked for.
+using SliceSink = std::function<void(int64_t offset, std::span<const std::byte>)>;
+
+// Gives the sink each piece in order, a few megabytes at a time, and reads on `threads` threads.
+void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DType type,
+             const SliceSink& sink, int threads = 1);
+
+// Each tensor as one piece, end to end.
+std::vector<TensorSlice> whole_slices(std::span<const NamedTensor> tensors);
+
+}  // namespace grappe

@@ -1,0 +1,65 @@
+#include "cluster/control/outage_log.h"
+
+#include "base/text.h"
+
+namespace grappe {
+
+Json OutageLog::details_of(Outage outage, const Entry& entry) {
+  return {{"of", name_of(outage)},
+          {"reason", entry.reason},
+          {"hosts", entry.hosts},
+          {"machines", entry.machines},
+          {"seconds", std::round(entry.age.seconds() * 10) / 10}};
+}
+
+std::vector<OutageLog::Change> OutageLog::look(
+    std::span<const std::pair<std::string, Problems>> machines) {
+  constexpr size_t kMostHosts = 8;
+  std::map<Outage, Entry> now;
+  for (const auto& [host, problems] : machines) {
+    for (const auto& [outage, reason] : problems) {
+      Entry& entry = now.try_emplace(outage, Entry{reason}).first->second;
+      ++entry.machines;
+      if (entry.hosts.size() < kMostHosts) entry.hosts.push_back(host);
+    }
+  }
+  std::vector<Change> changes;
+  for (auto& [outage, entry] : now) {
+    if (const auto known = entries_.extract(outage)) {
+      entry.age = known.mapped().age;
+    } else {
+      changes.push_back({outage, true, details_of(outage, entry)});
+    }
+  }
+  for (const auto& [outage, entry] : std::exchange(entries_, now))
+    changes.push_back({outage, false, details_of(outage, entry)});
+  return changes;
+}
+
+Json OutageLog::describe() const {
+  Json all = Json::array();
+  for (const auto& [outage, entry] : entries_) all.push_back(details_of(outage, entry));
+  return all;
+}
+
+std::string describe(const OutageLog::Change& change) {
+  struct Words {
+    const char* meanwhile;
+    const char* end;
+  };
+  constexpr std::array<Words, kOutageNames.size()> kWords = {{
+      {"The state stays in memory until the run directory is back", "the run directory is back"},
+      {"This machine cannot train until that is back", "the data is back"},
+      {"The state stays in memory, and the save is tried again", "checkpoints are written again"},
+      {"That stays in memory, and is tried again", "the logs are written again"},
+      {"This machine stands by with the state that it holds", "the leader is within reach again"},
+      {"No failure can be mended until it is back", "the store answers again"},
+  }};
+  const Words& words = kWords.at(static_cast<size_t>(change.outage));
+  if (!change.begins)
+    return fmt::format("{}, after {}", words.end, format_duration(change.details.at("seconds")));
+  return fmt::format("warning: {}. {}", change.details.at("reason").get<std::string>(),
+                     words.meanwhile);
+}
+
+}  // namespace grappe

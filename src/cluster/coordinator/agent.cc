@@ -1,0 +1,276 @@
+#include "cluster/coordinator/agent.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "cluster/coordinator/timeouts.h"
+#include "comm/communicator.h"
+#include "io/file.h"
+
+namespace grappe {
+namespace {
+
+constexpr double kBallotSeconds = 0.5;
+// A machine that is leaving, or has no device, leads only if no other has within this time.
+constexpr double kReluctanceSeconds = 1;
+// While others read its copies, a leaving machine stays as long as they would wait for each other.
+constexpr double kReadingSeconds = std::chrono::duration<double>(kCollectiveDeadline).count();
+// Of the time between a signal and the kill: for the step, and then for the others. The rest is
+// for saving by itself.
+constexpr double kGraceShare = 1.0 / 3;
+constexpr int kSaveAttempts = 3;  // after a signal, however soon its patience ends
+
+}  // namespace
+
+void Agent::on_store_update(const StoreUpdate& update) {
+  const int64_t revision = view_.directive_revision;
+  const std::optional<Directive> known =
+      update.is_whole || update.directive ? view_.directive : std::nullopt;
+  update.apply_to(view_);
+  has_rejoined_ |= update.has_rejoined || (update.is_whole && !view_.directive);
+  if (view_.directive_revision < revision) {  // the store has been wiped
+    leader_.reset();
+    first_revision_ = 0;
+    has_rejoined_ = true;
+  }
+  if (!view_.directive && known && known->phase != RunPhase::end) {
+    view_.directive = known;
+    view_.directive->term = 0;
+  }
+  if (!first_revision_) first_revision_ = view_.directive_revision;
+}
+
+void Agent::on_loaded() {
+  if (leader_) leader_->on_loaded(assigned_in_);
+}
+
+void Agent::on_worker_ended(const ExitReason& exit_reason) {
+  if (exit_reason.kind > self_.exit_reason.kind) self_.exit_reason = exit_reason;
+  if (--running_ == 0) self_.pids.clear();
+}
+
+void Agent::on_signal(double grace_s) {
+  is_signalled_ = true;
+  grace_s_ = std::min(grace_s_, grace_s);
+  if (self_.leaving == Leaving::no) self_.leaving = Leaving::signalled;
+}
+
+void Agent::on_problems(const Problems& problems, const std::string& cut_from) {
+  self_.problems = problems;
+  self_.cut_from = cut_from;
+}
+
+void Agent::on_unfit(const std::string& reason) {
+  if (self_.leaving != Leaving::no) return;
+  self_.leaving = Leaving::unfit;
+  last_failure_ = reason;
+}
+
+void Agent::on_offer(const DeviceOffer& offer) {
+  self_.workers = offer.workers;
+  self_.most_workers = offer.most_workers;
+  self_.evicted_devices = offer.evicted_devices;
+  device_events_.insert(device_events_.end(), offer.device_events.begin(),
+                        offer.device_events.end());
+  if (!offer.is_all_quarantined || self_.leaving != Leaving::no) return;
+  self_.leaving = Leaving::sick;
+  if (!device_events_.empty()) last_failure_ = device_events_.back().describe(self_.host);
+}
+
+void Agent::on_straggler(const Straggler& straggler) {
+  if (leader_ && leader_->assignment().generation == assigned_in_) leader_->on_straggler(straggler);
+}
+
+void Agent::tick(double now_s) {
+  if (outcome_) return;
+  if (std::exchange(has_rejoined_, false))
+    rejoin_until_s_ = now_s + timeout::kRejoin * rules_.timeout_s;
+  if (is_signalled_ && !signalled_s_) signalled_s_ = now_s;
+  if (view_.directive) follow(*view_.directive);
+  if (outcome_) return;
+  const bool is_outdated = view_.directive && view_.directive->generation != assigned_in_;
+  const bool has_trouble =
+      self_.exit_reason.kind != ExitReason::Kind::none && !self_.exit_reason.is_orderly();
+  if (running_ > 0 && (is_outdated || has_trouble) && !std::exchange(has_interrupted_, true))
+    world_.worker_group.interrupt();
+  if (reported_ != self_) world_.store.report(reported_.emplace(self_));
+  if (first_revision_) update_leadership(now_s);
+  if (self_.leaving != Leaving::no) consider_leaving(now_s);
+}
+
+void Agent::follow(const Directive& directive) {
+  if (directive.phase == RunPhase::end) {
+    if (view_.directive_revision != first_revision_) leave(directive.outcome);
+    return;
+  }
+  if (self_.leaving == Leaving::no && std::ranges::count(directive.drained, self_.id) > 0)
+    self_.leaving = Leaving::drained;
+  if (std::ranges::count(directive.unfit, self_.id) > 0 && !self_.problems.empty())
+    on_unfit(self_.problems.begin()->second);
+  if (directive.phase == RunPhase::train) self_.is_isolated = false;
+  if (std::exchange(readmissions_, directive.readmissions) < directive.readmissions)
+    world_.worker_group.readmit();
+  if (running_ > 0 && directive.eviction.member == self_.id &&
+      directive.generation == assigned_in_ && !std::exchange(has_evicted_, true))
+    world_.worker_group.evict(directive.eviction.worker, directive.eviction.reason);
+  if (running_ > 0) return;
+
+  if (directive.phase == RunPhase::halt) {
+    if (std::exchange(self_.halted_for, directive.generation) == directive.generation) return;
+    self_.copies = world_.worker_group.copies();
+    std::ranges::copy(std::exchange(device_events_, {}), std::back_inserter(self_.device_events));
+  } else if (self_.generation != directive.generation) {
+    take_ranks(directive);
+  }
+}
+
+void Agent::take_ranks(const Directive& directive) {
+  const bool was_counted = self_.halted_for == directive.generation;
+  count_failure(directive);
+  self_.has_served |= was_counted || (!view_.leader.empty() && directive.term == view_.term);
+  self_.generation = directive.generation;
+  self_.exit_reason = {};
+  self_.copies.clear();
+  if (was_counted) self_.device_events.clear();
+  if (directive.phase == RunPhase::wait)
+    return world_.worker_group.readmit();  // slow is better than none
+
+  world_.worker_group.keep_only(directive.ancestors, directive.generation);
+  if (!was_counted) return;
+  assigned_in_ = directive.generation;  // so that a broken machine stays until the next decision
+  if (self_.leaving == Leaving::broken && directive.phase == RunPhase::load) return;
+  start_workers(directive.generation);
+  if (running_ == 0) assigned_in_ = 0;
+}
+
+void Agent::start_workers(int64_t generation) {
+  if (self_.problems.contains(Outage::directory)) return;  // reading the roster could hang
+  try {
+    self_.pids = world_.worker_group.start(generation);
+  } catch (const std::exception& error) {
+    self_.exit_reason = {
+        is_storage_error(error) ? ExitReason::Kind::no_storage : ExitReason::Kind::crashed,
+        fmt::format("{} cannot start its workers: {}", self_.host, error.what())};
+  }
+  running_ = self_.pids.size();
+  if (running_ > 0)
+    has_interrupted_ = has_asked_to_pause_ = has_interrupted_after_save_ = has_cut_short_ =
+        has_evicted_ = false;
+}
+
+void Agent::count_failure(const Directive& directive) {
+  if (std::exchange(furthest_step_, directive.furthest_step) < directive.furthest_step)
+    failures_without_progress_ = 0;
+  if (directive.blamed != self_.id) return;
+  if (directive.is_lone_failure && self_.exit_reason.blames_device)
+    world_.worker_group.count_crash();
+  const bool has_cause = self_.leaving == Leaving::sick || self_.leaving == Leaving::unfit;
+  if (!has_cause) last_failure_ = self_.exit_reason.reason;
+  was_cut_off_ = self_.exit_reason.kind == ExitReason::Kind::lost_peer;
+  if (++failures_without_progress_ > rules_.max_restarts && !has_cause)
+    self_.leaving = Leaving::broken;
+  // It may still try, twice, to save what the others hold.
+  if (failures_without_progress_ > rules_.max_restarts + 2) leave({ExitCode::stopped, ""});
+}
+
+void Agent::update_leadership(double now_s) {
+  const bool leads = view_.leader == self_.id && view_.has_members;
+  if (leader_ && (!leads || leader_->term() != view_.term)) leader_.reset();
+  if (leads && !leader_) leader_.emplace(self_.id, view_, rules_, world_, rejoin_until_s_);
+  if (leader_ && running_ == 0 && is_cut_from_most(view_)) self_.is_isolated = true;
+  if (!view_.leader.empty()) leaderless_s_.reset();
+  if (view_.leader.empty() && !leaderless_s_) {
+    leaderless_s_ = now_s;
+    last_ballot_s_.reset();
+  }
+
+  const bool steps_aside = !self_.can_lead();
+  const bool resigns = leader_ && steps_aside && running_ == 0 && leader_->has_successor() &&
+                       view_.directive && view_.directive->phase != RunPhase::train;
+  const bool campaigns =
+      leaderless_s_ && (!steps_aside || now_s - *leaderless_s_ >= kReluctanceSeconds);
+  if ((resigns || campaigns) && (!last_ballot_s_ || now_s - *last_ballot_s_ >= kBallotSeconds)) {
+    last_ballot_s_ = now_s;
+    resigns ? world_.store.resign(view_.term) : world_.store.campaign();
+  }
+  if (leader_) leader_->tick(now_s);
+}
+
+Directive Agent::lineage() const {
+  Directive lineage = view_.directive.value_or(Directive());
+  lineage.trusts_only_verified |= self_.exit_reason.kind == ExitReason::Kind::corrupt;
+  if (self_.exit_reason.kind == ExitReason::Kind::failed) return {};
+  return lineage;
+}
+
+int64_t Agent::newest_held_step() const {
+  const Directive line = lineage();
+  int64_t step = 0;
+  for (const HeldSnapshot& copy : world_.worker_group.copies()) {
+    if (line.trusts(copy.name.set)) step = std::max(step, copy.name.set.step);
+  }
+  return step;
+}
+
+bool Agent::others_are_in(RunPhase phase) const {
+  const std::optional<Directive>& directive = view_.directive;
+  return directive && directive->generation != assigned_in_ && directive->phase == phase;
+}
+
+bool Agent::goes_on_without() const {
+  return !leader_ && (others_are_in(RunPhase::train) || others_are_in(RunPhase::wait));
+}
+
+// A step and a save if they can be had; otherwise their state goes into this agent's memory.
+void Agent::end_workers(double now_s) {
+  if (self_.leaving == Leaving::unfit) {
+    if (!std::exchange(has_interrupted_, true)) world_.worker_group.interrupt();
+    return;
+  }
+  if (!std::exchange(has_asked_to_pause_, true)) world_.worker_group.pause(true);
+  if (!signalled_s_) return;
+  const bool is_late = now_s - *signalled_s_ > kGraceShare * grace_s_;
+  const bool lacks_directory = self_.problems.contains(Outage::directory);
+  if (is_late && !std::exchange(has_interrupted_after_save_, true))
+    world_.worker_group.interrupt_after_save(false);
+  if (lacks_directory && !std::exchange(has_cut_short_, true))
+    world_.worker_group.interrupt_after_save(true);
+}
+
+void Agent::consider_leaving(double now_s) {
+  if (running_ > 0) {
+    idle_s_.reset();
+    return end_workers(now_s);
+  }
+  if (!idle_s_) idle_s_ = now_s;
+  const Outcome left{ExitCode::stopped, "this machine has left the run"};
+  if (goes_on_without()) return leave(left);
+  const Directive line = lineage();
+  if (!signalled_s_ && newest_held_step() > line.saved_step) return;
+
+  const double wait_s = std::min(timeout::kHandover * rules_.timeout_s, kGraceShare * grace_s_);
+  const bool is_read_from = (others_are_in(RunPhase::load) || others_are_in(RunPhase::save)) &&
+                            !self_.problems.contains(Outage::store) && self_.cut_from.empty();
+  const bool keeps_failing = signalled_s_ && line.attempts >= kSaveAttempts &&
+                             now_s - *signalled_s_ > wait_s && line.phase == RunPhase::halt;
+  if (keeps_failing || now_s - *idle_s_ > (is_read_from ? kReadingSeconds : wait_s)) leave(left);
+}
+
+void Agent::leave(const Outcome& outcome) {
+  outcome_ = outcome;
+  const ExitCode unfit = rules_.is_alone ? ExitCode::failed : ExitCode::unfit;
+  if (self_.leaving == Leaving::sick && outcome.code == ExitCode::stopped) {
+    outcome_ = {unfit, last_failure_ +
+                           ". This machine has no other device. `grappe doctor` checks it, and "
+                           "`grappe quarantine` clears it"};
+  }
+  if (self_.leaving == Leaving::unfit && outcome.code == ExitCode::stopped)
+    outcome_ = {unfit, last_failure_ + ". So this machine leaves the run"};
+  if (self_.leaving != Leaving::broken || outcome.code == ExitCode::done) return;
+  outcome_ = {was_cut_off_ ? unfit : ExitCode::failed,
+              fmt::format("{}. After {} without progress, the most that cluster.max_restarts "
+                          "allows, this machine gives up",
+                          last_failure_, count_of(rules_.max_restarts, "restart"))};
+}
+
+}  // namespace grappe

@@ -1,0 +1,227 @@
+#include "cluster/coordinator/generation_decision.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/backoff.h"
+#include "cluster/coordinator/timeouts.h"
+
+namespace grappe {
+namespace {
+
+constexpr size_t kMaxAncestors = 4;
+constexpr size_t kMaxCauses = 8;
+constexpr int kResizeAttempts = 2;
+// After that many failures in a row, what is in memory is saved before the next try.
+constexpr int kUnsavedAttempts = 3;
+
+std::vector<std::string> arrivals(const std::vector<MachineRanks>& machines,
+                                  const RankAssignment& previous) {
+  if (previous.plan.empty()) return {"enough machines are there again"};
+  std::set<std::string_view> known;
+  for (const MachineRanks& machine_ranks : previous.machines) known.insert(machine_ranks.member);
+  std::vector<std::string> causes;
+  for (const MachineRanks& machine_ranks : machines) {
+    if (!known.contains(machine_ranks.member)) causes.push_back(machine_ranks.host + " joins");
+  }
+  return causes;
+}
+
+// -1 where there is none.
+int64_t newest_step_of(const std::vector<SnapshotId>& sets) {
+  return sets.empty() ? -1 : sets[0].step;
+}
+
+}  // namespace
+
+GenerationDecision::GenerationDecision(Author author, const Directive& halt,
+                                       const LeaderIo::Claim& claim, Members halted,
+                                       bool ended_by_itself)
+    : author_(author),
+      claim_(claim),
+      halted_(std::move(halted)),
+      reachable_(halted_),
+      is_first_(std::ranges::none_of(halted_, &Member::has_served)),
+      previous_(is_first_ ? RankAssignment() : claim.previous),
+      diagnosis_(diagnose_failure(previous_, halted_, ended_by_itself)),
+      next_(is_first_ ? Directive{.generation = halt.generation, .term = halt.term} : halt) {
+  std::erase_if(reachable_, [&](const Member* member) { return member->cut_from == author.id; });
+  recover_lineage();
+  add_causes(diagnosis_.failures);
+  for (const Member* member : halted_) {
+    for (const DeviceEvent& event : member->device_events)
+      add_causes(std::array{event.describe(member->host)});
+  }
+  add_causes(diagnosis_.departures);
+  next_.trusts_only_verified |= diagnosis_.worst.kind == ExitReason::Kind::corrupt;
+  next_.is_lone_failure = diagnosis_.failures.size() == 1 && previous_.workers() > 1;
+  next_.has_failed |= !diagnosis_.failures.empty();
+  next_.blamed = diagnosis_.blamed;
+  count_attempt();
+}
+
+// The store may have been wiped, or put back from a backup.
+void GenerationDecision::recover_lineage() {
+  const Directive& posted = previous_.directive;
+  if (posted.last_loaded == next_.last_loaded)
+    next_.trusts_only_verified |= posted.trusts_only_verified;
+  if (posted.last_loaded <= next_.last_loaded) return;
+  const Directive halt = std::exchange(next_, posted);
+  next_.generation = halt.generation;
+  next_.term = halt.term;
+  next_.stops |= halt.stops;
+}
+
+void GenerationDecision::count_attempt() {
+  if (claim_.last_step > next_.furthest_step) {
+    next_.furthest_step = claim_.last_step;
+    next_.attempts = 0;
+    next_.proven_workers = previous_.directive.workers;
+  }
+  if (previous_.machines.empty() || diagnosis_.worst.is_orderly()) return;
+  ++next_.attempts;
+
+  const bool was_new_size = !previous_.plan.empty() && next_.workers != next_.proven_workers &&
+                            next_.workers == previous_.directive.workers;
+  if (!was_new_size || diagnosis_.blamed.empty()) return;
+  next_.blamed.clear();
+  if (next_.attempts < kResizeAttempts) return;
+  next_.failed_resize = {next_.workers, diagnosis_.failures.front()};
+  next_.workers = next_.proven_workers;
+}
+
+bool GenerationDecision::is_too_early(double halted_s, bool are_others_rejoining) const {
+  const double timeout_s = author_.rules.timeout_s;
+  if (halted_s < backoff_seconds(next_.attempts - 1, timeout_s)) return true;
+
+  const bool needs_disk = newest_step_of(complete_snapshots(reachable_, next_)) < claim_.saved_step;
+  if (needs_disk && newest_step_of(complete_snapshots(halted_, next_)) > claim_.saved_step)
+    return next_.stops || halted_s < timeout::kCutOffState * timeout_s;
+
+  std::set<std::string_view> missing;
+  for (const MachineRanks& machine_ranks : claim_.previous.machines)
+    missing.insert(machine_ranks.member);
+  for (const Member* member : halted_) missing.erase(member->id);
+  if (missing.empty() || author_.rules.is_alone) return false;
+  const double redo_s = static_cast<double>(claim_.last_step - claim_.saved_step) * claim_.step_s;
+  return are_others_rejoining ||
+         (needs_disk && !is_first_ && halted_s < std::min(redo_s, timeout::kLostState * timeout_s));
+}
+
+RankAssignment GenerationDecision::carry_out() {
+  assignment_ = {.generation = next_.generation};
+  choose_phase();
+  assignment_.directive = next_;
+  author_.leader_io.post(assignment_);
+  for (const std::string& failure : diagnosis_.failures) author_.leader_io.log_failure(failure);
+  for (const Member* member : halted_) {
+    for (const DeviceEvent& event : member->device_events)
+      author_.leader_io.log_device_event(member->host, event);
+  }
+  return assignment_;
+}
+
+void GenerationDecision::choose_phase() {
+  const CoordinatorSettings& rules = author_.rules;
+  const ExitReason& worst = diagnosis_.worst;
+  const std::vector<SnapshotId> sets = complete_snapshots(reachable_, next_);
+  const bool never_starts = worst.kind == ExitReason::Kind::no_storage && !next_.has_trained &&
+                            sets.empty() && next_.attempts > rules.max_restarts;
+  if (worst.kind == ExitReason::Kind::failed || never_starts)
+    return end_with({ExitCode::failed, worst.reason});
+  if (worst.kind == ExitReason::Kind::bad_input) {
+    next_.stops = true;
+    next_.outcome = {ExitCode::bad_input, worst.reason};
+  }
+  const bool has_bad_input = next_.outcome.code == ExitCode::bad_input;
+
+  const Members stayers = in_rank_order(halted_, previous_, author_.id);
+  const ProposedRanks proposal = propose_ranks(stayers);
+  const bool are_too_few = proposal.machines.empty() && offer_ == offer_of(stayers);
+  const bool stops = next_.stops || stayers.empty() || (are_too_few && diagnosis_.was_signalled);
+  // Reading a checkpoint through takes long, so only one that is about to be used is checked.
+  const int64_t in_memory = std::max<int64_t>(0, newest_step_of(sets));
+  const bool was_just_saved = worst.kind == ExitReason::Kind::finished || stops;
+  const int64_t saved = next_.saved_step = author_.leader_io.saved_step(
+      was_just_saved ? std::numeric_limits<int64_t>::max() : in_memory);
+  assignment_.step = std::max(saved, in_memory);
+  const bool saves_first = in_memory > saved && next_.attempts >= kUnsavedAttempts &&
+                           previous_.directive.phase != RunPhase::save;
+  const bool can_load = !stops && !proposal.machines.empty() && !saves_first;
+  // The last step is saved before it is evaluated, and a failure may have come between the two.
+  const bool evaluates_again = can_load && saved == rules.steps &&
+                               worst.kind != ExitReason::Kind::finished &&
+                               author_.leader_io.owes_last_evaluation();
+  if (saved >= rules.steps && !evaluates_again && !has_bad_input) return end_with({});
+
+  if (can_load) {
+    begin_loading(proposal);
+  } else if (in_memory > saved) {
+    const Member& self = **std::ranges::find(halted_, author_.id, &Member::id);
+    next_.phase = RunPhase::save;
+    next_.stops = stops;
+    assignment_.machines = {{self.id, self.host, self.address, 0, 1}};
+  } else if (stops) {
+    return end_with(has_bad_input ? next_.outcome : Outcome{ExitCode::stopped, ""});
+  } else {
+    next_.phase = RunPhase::wait;
+    next_.outcome.message = proposal.planned.objection;
+    return;
+  }
+  choose_source(sets);
+}
+
+ProposedRanks GenerationDecision::propose_ranks(const Members& stayers) {
+  Members able = stayers;
+  std::erase_if(able, [&](const Member* member) { return !can_work(*member, author_.id); });
+  offer_ = offer_of(able);
+  ProposedRanks proposal = assign_ranks(able, next_, author_.rules, author_.leader_io);
+  if (!proposal.machines.empty() && proposal.machines[0].member == author_.id) return proposal;
+  if (able.size() < stayers.size()) proposal.planned.objection = kMachinesAreCutOff;
+  return {.planned = {.objection = proposal.planned.objection}};
+}
+
+void GenerationDecision::begin_loading(const ProposedRanks& proposal) {
+  next_.phase = RunPhase::load;
+  next_.choices = proposal.planned.choices;
+  assignment_.machines = proposal.machines;
+  assignment_.plan = proposal.planned.plan;
+  assignment_.is_first = next_.last_loaded == 0;
+  if (assignment_.is_first) return;
+  add_causes(arrivals(proposal.machines, previous_));
+  if (!next_.causes.empty()) return;
+  next_.has_failed = !diagnosis_.worst.is_orderly();
+  next_.causes.emplace_back(next_.has_failed ? "a lease in the store ended"
+                                             : "the owner asked for another size");
+}
+
+void GenerationDecision::choose_source(std::vector<SnapshotId> sets) {
+  if (newest_step_of(sets) == assignment_.step) {
+    assignment_.source = sets.front();
+    assignment_.holders = holders_of(sets.front(), reachable_);
+  }
+  std::erase_if(sets, [&](const SnapshotId& set) { return set.step < next_.saved_step; });
+  // The newest verified one stays, however old.
+  const auto verified = std::ranges::find(sets, true, &SnapshotId::is_verified);
+  if (verified != sets.end() && verified - sets.begin() >= int64_t{kMaxAncestors})
+    sets[kMaxAncestors - 1] = *verified;
+  sets.resize(std::min(sets.size(), kMaxAncestors));
+  next_.trusts_only_verified = false;
+  next_.last_loaded = next_.generation;
+  next_.ancestors = sets;
+}
+
+void GenerationDecision::add_causes(std::span<const std::string> causes) {
+  for (const std::string& cause : causes) {
+    if (next_.causes.size() < kMaxCauses && std::ranges::count(next_.causes, cause) == 0)
+      next_.causes.push_back(cause);
+  }
+}
+
+void GenerationDecision::end_with(Outcome outcome) {
+  next_.phase = RunPhase::end;
+  next_.stops = false;  // a machine that misses the end must not bring it to the next run
+  next_.outcome = std::move(outcome);
+}
+
+}  // namespace grappe

@@ -1,0 +1,134 @@
+#include "cluster/devices/device_monitor.h"
+
+#include <algorithm>
+
+#include "base/stopwatch.h"
+#include "io/console.h"
+
+namespace grappe {
+namespace {
+
+constexpr std::chrono::milliseconds kReadEvery(100);
+constexpr double kLimitSeconds = 2;
+
+}  // namespace
+
+DeviceMonitor::DeviceMonitor(const RunConfig& config, const Hardware& hardware,
+                             TelemetryTable& telemetry_table)
+    : power_(config.power),
+      hardware_(hardware),
+      telemetry_table_(telemetry_table),
+      sensors_(hardware.open_sensors()),
+      limits_(*sensors_, hardware.gpu_uuids, config.run.dir / "power-limits"),
+      governor_(power_, hardware.zones()),
+      seen_s_(telemetry_table.size()) {
+  // The governor learns what the idle machine draws.
+  govern(power_.needs_watts() ? read_settled(*sensors_) : sensors_->read(), 1);
+  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+}
+
+bool DeviceMonitor::measures_power() {
+  const std::scoped_lock lock(mutex_);
+  return measures_power_;
+}
+
+void DeviceMonitor::machine_ranks(std::vector<int> devices, int run_workers) {
+  const std::scoped_lock lock(mutex_);
+  devices_ = std::move(devices);
+  for (const int device : devices_) telemetry_table_.at(device).budget_share = 1.0 / run_workers;
+  show_duties();
+}
+
+void DeviceMonitor::set_budget(double watts) {
+  const std::scoped_lock lock(mutex_);
+  power_.budget_w = watts;
+}
+
+std::vector<DeviceMonitor::Fault> DeviceMonitor::take_faults() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(faults_, {});
+}
+
+double DeviceMonitor::share() const {
+  double sum = 0;
+  for (const int device : devices_) sum += telemetry_table_.at(device).budget_share;
+  return sum;
+}
+
+void DeviceMonitor::serve(const std::stop_token& stop) {
+  for (Stopwatch lap, since_limits; !stop.stop_requested();) {
+    const std::vector<Reading> readings = sensors_->read();
+    if (power_.set_gpu_limits && since_limits.seconds() >= kLimitSeconds) {
+      since_limits = {};
+      set_limits();
+    }
+    std::unique_lock lock(mutex_);
+    govern(readings, std::max(std::exchange(lap, {}).seconds(), 1e-3));
+    never_.wait_for(lock, stop, kReadEvery, [] { return false; });
+  }
+}
+
+void DeviceMonitor::govern(std::span<const Reading> readings, double seconds) {
+  std::vector<PowerGovernor::Zone> zones;
+  for (const Reading& reading : readings) {
+    const auto zone = static_cast<int>(zones.size());
+    if (!reading.fault.empty()) {
+      faults_.push_back({zone, reading.fault, true});
+    } else if (!reading.contained_fault.empty()) {
+      faults_.push_back({zone, reading.contained_fault, false});
+    }
+    zones.push_back({.watts = reading.watts, .celsius = reading.celsius});
+  }
+  const size_t in_zone = hardware_.gpu_uuids.empty() ? std::max<size_t>(devices_.size(), 1) : 1;
+  const double part = 1 / static_cast<double>(in_zone);
+  for (const int device : devices_) {
+    Telemetry& telemetry = telemetry_table_.at(device);
+    const Reading& reading = readings[hardware_.zone_of(device)];
+    PowerGovernor::Zone& zone = zones[hardware_.zone_of(device)];
+    const auto [busy_s, rest_s] =
+        std::exchange(seen_s_[device], {telemetry.busy_s, telemetry.rest_s});
+    zone.is_used = true;
+    zone.activity += part * (seen_s_[device].first - busy_s) / seconds;
+    zone.has_rested |= seen_s_[device].second > rest_s;
+    telemetry.watts = part * reading.watts.value_or(NAN);
+    telemetry.joules += part * reading.watts.value_or(0) * seconds;
+    telemetry.celsius = reading.celsius.value_or(NAN);
+    telemetry.throttle = reading.throttle ? static_cast<double>(*reading.throttle) : NAN;
+  }
+  measures_power_ |= readings.front().watts.has_value();
+  governor_.observe(zones, std::min(seconds, 0.5), power_.budget_w, share());
+  show_duties();
+}
+
+void DeviceMonitor::show_duties() {
+  for (const int device : devices_) {
+    Telemetry& telemetry = telemetry_table_.at(device);
+    telemetry.is_governed = power_.needs_watts() || power_.max_temperature_c > 0;
+    telemetry.duty = governor_.duty(hardware_.zone_of(device));
+    telemetry.budget_w = power_.budget_w;
+    telemetry.power_duty = governor_.power_duty();
+    telemetry.wants_power = governor_.wants_power();
+  }
+}
+
+void DeviceMonitor::set_limits() {
+  std::unique_lock lock(mutex_);
+  const std::vector<int> devices = devices_;
+  const double allowance_w = power_.budget_w * share();
+  lock.unlock();
+  try {
+    for (size_t gpu = 0; gpu < hardware_.gpu_uuids.size(); ++gpu) {
+      if (allowance_w > 0 && std::ranges::count(devices, static_cast<int>(gpu)) > 0) {
+        limits_.lower(gpu, allowance_w / static_cast<double>(devices.size()));
+      } else {
+        limits_.restore(gpu);
+      }
+    }
+  } catch (const std::exception& error) {
+    note("warning: {}. From here on, the budget is kept by pacing", error.what());
+    power_.set_gpu_limits = false;
+    for (size_t gpu = 0; gpu < hardware_.gpu_uuids.size(); ++gpu) limits_.restore(gpu);
+  }
+}
+
+}  // namespace grappe

@@ -1,0 +1,168 @@
+#include "cluster/snapshots/peer_client.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "cluster/snapshots/signature.h"
+#include "cluster/snapshots/snapshot_store.h"
+#include "io/system.h"
+
+namespace grappe {
+namespace {
+
+constexpr double kGreetingSeconds = 1;
+constexpr double kHeldSeconds = 1;  // for which a server may hold a request, waiting for its answer
+
+class RemoteSnapshot : public Readable {
+ public:
+  RemoteSnapshot(PeerClient& peers, const SnapshotPartId& name, SnapshotHolders holders)
+      : peers_(peers), name_(name), holders_(std::move(holders)) {}
+
+  std::string name() const override { return "the copy " + to_word(name_); }
+  int64_t size() const override { return holders_.bytes; }
+
+  // Small tensors lie side by side and are read in order, so one request serves many.
+  void read_at(int64_t offset, std::span<std::byte> out) const override {
+    constexpr int64_t kWindowBytes = 256 << 10;
+    if (std::ssize(out) >= kWindowBytes) return fetch(offset, out);
+    const std::scoped_lock lock(mutex_);
+    const Range wanted{offset, offset + std::ssize(out)};
+    if (window_range_.intersect(wanted) != wanted) {
+      window_range_ = {};
+      window_.resize(std::max(wanted.size(), std::min(kWindowBytes, size() - offset)));
+      fetch(offset, window_);
+      window_range_ = {offset, offset + std::ssize(window_)};
+    }
+    std::copy_n(window_.begin() + (offset - window_range_.begin), out.size(), out.begin());
+  }
+
+ private:
+  void fetch(int64_t offset, std::span<std::byte> out) const {
+    for (size_t i = 0;; ++i) {
+      try {
+        std::byte* next = out.data();
+        return peers_.read_snapshot(
+            holders_.addresses.at(i), name_, {offset, offset + std::ssize(out)},
+            [&](std::string_view bytes) {
+              next = std::ranges::copy(std::as_bytes(std::span(bytes)), next).out;
+            });
+      } catch (const PeerError&) {
+        if (i + 1 == holders_.addresses.size()) throw;
+      }
+    }
+  }
+
+  PeerClient& peers_;
+  SnapshotPartId name_;
+  SnapshotHolders holders_;
+  mutable std::mutex mutex_;
+  mutable Range window_range_;
+  mutable std::vector<std::byte> window_;
+};
+
+}  // namespace
+
+class PeerClient::RemoteRendezvous : public Rendezvous {
+ public:
+  RemoteRendezvous(PeerClient& peers, std::string address, int64_t generation)
+      : peers_(peers), address_(std::move(address)), generation_(generation) {}
+
+  void put(const std::string& key, const std::string& value) override {
+    peers_.call(address_, {.url = path_of(key), .body = value, .silence_s = peers_.timeout_s_});
+  }
+
+  // Without a limit: it is for the agents to find a peer that never comes.
+  std::string get(const std::string& key) override {
+    while (true) {
+      HttpResponse answer = peers_.call(
+          address_, {.url = path_of(key), .silence_s = peers_.timeout_s_ + kHeldSeconds});
+      if (answer.status == 200) return std::move(answer.body);
+    }
+  }
+
+ private:
+  std::string path_of(const std::string& key) const {
+    return fmt::format("/board?generation={}&key={}", generation_, key);
+  }
+
+  PeerClient& peers_;
+  std::string address_;
+  int64_t generation_;
+};
+
+HttpResponse PeerClient::call(const std::string& address, HttpRequest call) {
+  call.url = "http://" + address + call.url;
+  const std::string nonce = random_hex(16);
+  call.headers = {"Authorization: " + authorization_for(secret_, address),
+                  fmt::format("{}: {}", kNonceHeader, nonce)};
+  call.required_header = fmt::format("{}: {}", kProofHeader, proof_of(secret_, address, nonce));
+  try {
+    HttpResponse answer = http_.send(call);
+    if (answer.status / 100 == 2) return answer;
+    throw PeerError(
+        fmt::format("the agent at {} answers {} {:.300}", address, answer.status, answer.body));
+  } catch (const NetworkError& error) {
+    throw PeerError(fmt::format("no answer from the agent at {} through the interface {}: {}",
+                                address, interface_.describe(), error.what()));
+  }
+}
+
+void PeerClient::greet(const std::string& address, const std::string& own_address) {
+  call(address, {.url = "/hello",
+                 .body = own_address,
+                 .silence_s = (own_address.empty() ? 1 : 2) * kGreetingSeconds});
+}
+
+bool PeerClient::answers(const std::string& address) {
+  try {
+    return http_.send({.url = "http://" + address + "/", .silence_s = kGreetingSeconds}).status !=
+           0;
+  } catch (const NetworkError&) {
+    return false;
+  }
+}
+
+PeerClient::Holdings PeerClient::list_snapshots(const std::string& address) {
+  const Json answer =
+      Json::parse(call(address, {.url = "/copies", .silence_s = 2 * kGreetingSeconds}).body);
+  Holdings holdings{{}, answer.at("is_saving")};
+  for (const auto& [word, bytes] : answer.at("copies").items())
+    holdings.copies.push_back({parse_snapshot_part_id(word).value(), bytes});
+  return holdings;
+}
+
+void PeerClient::read_snapshot(const std::string& address, const SnapshotPartId& name, Range bytes,
+                               const std::function<void(std::string_view)>& take,
+                               const std::function<bool()>& is_cancelled) {
+  int64_t left = bytes.size();
+  call(address, {.url = fmt::format("/copy?name={}&offset={}&bytes={}", to_word(name), bytes.begin,
+                                    bytes.size()),
+                 .silence_s = timeout_s_ + kHeldSeconds,
+                 .on_body =
+                     [&](long /*status*/, std::string_view piece) {
+                       left -= std::ssize(piece);
+                       if (left < 0) throw NetworkError("too long an answer");
+                       take(piece);
+                     },
+                 .is_cancelled = is_cancelled});
+  if (left != 0)
+    throw PeerError(fmt::format("the agent at {} sent only a part of a copy", address));
+}
+
+void PeerClient::send_snapshot(const std::string& address, const HeldSnapshot& copy,
+                               const std::string& source) {
+  call(address, {.url = fmt::format("/copy?name={}&bytes={}", to_word(copy.name), copy.bytes),
+                 .body = source,
+                 .silence_s = std::chrono::duration<double>(kCollectiveDeadline).count()});
+}
+
+std::shared_ptr<const Readable> PeerClient::open_snapshot(const SnapshotPartId& name,
+                                                          SnapshotHolders holders) {
+  return std::make_shared<RemoteSnapshot>(*this, name, std::move(holders));
+}
+
+std::unique_ptr<Rendezvous> PeerClient::rendezvous(const std::string& address, int64_t generation) {
+  return std::make_unique<RemoteRendezvous>(*this, address, generation);
+}
+
+}  // namespace grappe

@@ -1,0 +1,48 @@
+#include "cluster/snapshots/snapshot_store.h"
+
+#include <sstream>
+
+namespace grappe {
+
+void SnapshotStore::add(const SnapshotPartId& name, File copy) {
+  const std::scoped_lock lock(mutex_);
+  copies_[name] = std::make_shared<const File>(std::move(copy));
+  added_.notify_all();
+}
+
+std::shared_ptr<const File> SnapshotStore::find(const SnapshotPartId& name) {
+  std::unique_lock lock(mutex_);
+  return added_.wait_for(lock, std::chrono::seconds(1), [&] { return copies_.contains(name); })
+             ? copies_.at(name)
+             : nullptr;
+}
+
+std::vector<HeldSnapshot> SnapshotStore::list() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<HeldSnapshot> held;
+  held.reserve(copies_.size());
+  for (const auto& [name, copy] : copies_) held.push_back({name, copy->size()});
+  return held;
+}
+
+void SnapshotStore::forget_if(const std::function<bool(const SnapshotId&)>& is_obsolete) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(copies_, [&](const auto& entry) { return is_obsolete(entry.first.set); });
+}
+
+std::string to_word(const SnapshotPartId& name) {
+  const SnapshotId& set = name.set;
+  return fmt::format("{}.{}.{:d}.{}.{:d}.{}", set.generation, set.step, set.is_just_in_time,
+                     set.parts, set.is_verified, name.part);
+}
+
+std::optional<SnapshotPartId> parse_snapshot_part_id(const std::string& word) {
+  SnapshotPartId name;
+  SnapshotId& set = name.set;
+  char dot = 0;
+  std::istringstream(word) >> set.generation >> dot >> set.step >> dot >> set.is_just_in_time >>
+      dot >> set.parts >> dot >> set.is_verified >> dot >> name.part;
+  return to_word(name) == word ? std::optional(name) : std::nullopt;
+}
+
+}  // namespace grappe

@@ -1,0 +1,325 @@
+#include "cluster/supervisor/agent_loop.h"
+
+#include <poll.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "cluster/control/leader_files.h"
+#include "cluster/control/outage_log.h"
+#include "cluster/control/status.h"
+#include "cluster/control/status_writer.h"
+#include "cluster/supervisor/admission.h"
+#include "cluster/supervisor/leader_probe.h"
+#include "cluster/supervisor/liveness_file.h"
+#include "io/console.h"
+
+namespace grappe {
+namespace {
+
+constexpr int kTickMilliseconds = 100;
+
+CoordinatorSettings rules_of(const RunConfig& config) {
+  const ClusterSection& cluster = config.cluster;
+  return {config.train.last_step(), cluster.min_workers, cluster.max_workers.value_or(0),
+          cluster.max_restarts,     cluster.timeout_s,   cluster.store.endpoints.empty()};
+}
+
+class AgentLoop {
+ public:
+  AgentLoop(const MachineParts& parts, const Member& self)
+      : parts_(parts),
+        run_(parts.run),
+        rules_(rules_of(run_.config)),
+        files_(run_.directory),
+        probe_(parts.peers, self.address),
+        agent_(self, rules_, {parts.store, parts.worker_group, parts.leader_io}) {
+    // An agent that a mount holds up must seem lost, or all others would wait for it.
+    parts.store.renew_only_while([hangs = parts.storage.hang_detector(), age = age_,
+                                  turned_s = turned_s_, timeout_s = rules_.timeout_s] {
+      return age.seconds() - *turned_s < timeout_s || !hangs();
+    });
+  }
+
+  ExitCode run() {
+    try {
+      while (!agent_.outcome()) turn();
+    } catch (const std::exception& error) {
+      if (!has_quit_) interrupt_workers();
+      const std::string saving = has_quit_ ? "" : save_in_emergency().message;
+      if (!saving.empty()) note("warning: {}", saving);
+      if (rules_.is_alone) record_end({ExitCode::failed, error.what()});
+      throw;
+    }
+    return conclude(*agent_.outcome());
+  }
+
+ private:
+  void turn() {
+    const Stopwatch lap;
+    std::vector<pollfd> watched = {{parts_.signals.descriptor(), POLLIN, 0},
+                                   {parts_.store.descriptor(), POLLIN, 0}};
+    for (const int descriptor : parts_.worker_group.descriptors())
+      watched.push_back({descriptor, POLLIN, 0});
+    ::poll(watched.data(), watched.size(), kTickMilliseconds);
+    *turned_s_ = age_.seconds();
+    // Time in which this process was suspended or busy is not counted against its workers.
+    const double seconds = std::min(lap.seconds(), 2e-3 * kTickMilliseconds);
+
+    while (const int signal = parts_.signals.take_stop()) on_signal(signal);
+    if (const int signal = parts_.worker_group.attend(agent_, seconds)) on_signal(signal);
+    const std::vector<StoreUpdate> update = parts_.store.take_updates();
+    for (const StoreUpdate& each : update) agent_.on_store_update(each);
+    gather_problems();
+    agent_.tick(age_.seconds());
+    if (agent_.outcome()) return;
+    liveness_file_.beat();
+    tell_of_idling();
+    is_status_stale_ |= !update.empty() || since_status_.seconds() > kStatusSeconds;
+    if (agent_.leader() == nullptr) {
+      files_.stand_down();
+    } else if (since_duties_.seconds() > 0.5e-3 * kTickMilliseconds) {
+      do_duties();
+    }
+  }
+
+  // Running workers would also write over the snapshots that a last save reads.
+  void interrupt_workers() {
+    constexpr double kPauseSeconds = 0.02;
+    parts_.worker_group.interrupt();
+    while (!agent_.self().pids.empty()) {
+      std::this_thread::sleep_for(std::chrono::duration<double>(kPauseSeconds));
+      parts_.worker_group.attend(agent_, kPauseSeconds);
+    }
+  }
+
+  void on_signal(int signal) {
+    has_quit_ = signal == SIGINT && std::exchange(was_interrupted_, true);
+    if (has_quit_) fail("quit at a second Ctrl-C: the steps since the last checkpoint are lost");
+    if (agent_.self().leaving == Leaving::no) {
+      note("stopping{}{}", agent_.self().pids.empty() ? "" : ": saving after this step",
+           signal == SIGINT ? " (Ctrl-C again to quit without saving)" : "");
+    }
+    const std::optional<double> grace_s = parse_number(environment(kGraceVariable));
+    agent_.on_signal(signal == SIGTERM && grace_s ? *grace_s : INFINITY);
+  }
+
+  void gather_problems() {
+    if (probe_.look(agent_.view(), agent_.self().id)) agent_.on_leader_reached();
+    Problems problems = parts_.storage.problems();
+    problems.insert(parts_.worker_group.problems().begin(), parts_.worker_group.problems().end());
+    if (!probe_.cut_from().empty()) problems[Outage::network] = probe_.reason();
+    if (const std::string store = parts_.store.problem(); !store.empty())
+      problems[Outage::store] = store;
+    if (agent_.leader() != nullptr && !agent_.leader()->problem().empty())
+      problems.emplace(Outage::logs, agent_.leader()->problem());
+    // The first reason stays, so that each new try is not a write to the store.
+    for (auto& [outage, reason] : problems) {
+      const auto known = agent_.self().problems.find(outage);
+      if (known != agent_.self().problems.end() && outage != Outage::store &&
+          outage != Outage::logs)
+        reason = known->second;
+    }
+    is_status_stale_ |= problems != agent_.self().problems;
+    agent_.on_problems(problems, probe_.cut_from());
+    parts_.dashboard.set_facts(agent_.leader() != nullptr, problems);
+    for (const OutageLog::Change& change :
+         own_outages_.look(std::array{std::pair(std::string(), problems)}))
+      write_note(describe(change));
+  }
+
+  void tell_of_idling() {
+    const std::optional<Directive>& directive = agent_.view().directive;
+    const Member& self = agent_.self();
+    if (!directive || directive->term != agent_.view().term || self.leaving != Leaving::no ||
+        told_generation_ == directive->generation)
+      return;
+    if (directive->phase == RunPhase::wait) {
+      for (const std::string& cause : directive->causes) write_note(cause);
+      note("{}, and the run waits for more machines: {}", what_is_saved(),
+           directive->outcome.message);
+    } else if (directive->phase != RunPhase::train) {
+      return;
+    } else if (self.pids.empty() && self.exit_reason.kind == ExitReason::Kind::none) {
+      note("this machine stands by, as a spare or until the run takes it in");
+    }
+    told_generation_ = directive->generation;
+  }
+
+  // Empty where the run directory may be touched.
+  std::string directory_problem() const { return parts_.storage.problems()[Outage::directory]; }
+
+  int64_t saved_step() const {
+    const int64_t known = std::max(parts_.worker_group.saved_step(),
+                                   agent_.view().directive.value_or(Directive()).saved_step);
+    try {
+      if (directory_problem().empty() && run_.directory.exists())
+        return run_.directory.checkpoints().newest_step();
+      return known;
+    } catch (const std::filesystem::filesystem_error&) {
+      return known;
+    }
+  }
+
+  std::string what_is_saved() const {
+    if (saved_step() == 0) return "no step is saved";
+    return fmt::format("step {} is saved in {}", saved_step(), run_.config.run.dir.string());
+  }
+
+  void do_duties() {
+    since_duties_ = {};
+    Leader& leader = *agent_.leader();
+    const std::optional<Directive>& directive = agent_.view().directive;
+    if (!directive || directive->term != leader.term()) return;
+    if (directive->phase == RunPhase::train || directive->phase == RunPhase::wait) {
+      for (const ControlFolder::Request& request : files_.take_requests()) {
+        if (const std::string refusal = leader.request(request.request); !refusal.empty())
+          files_.refuse(request, refusal);
+      }
+    }
+    if (const double budget_w = directive->budget_w;
+        budget_w >= 0 && std::exchange(told_budget_w_, budget_w) != budget_w)
+      files_.add_event("budget", {{"watts", budget_w > 0 ? Json(budget_w) : Json()}});
+    const bool has_progress = directive->last_loaded > 0 || directive->phase == RunPhase::wait;
+    if (has_progress && std::exchange(is_status_stale_, false)) post_status(agent_.view());
+  }
+
+  void follow_outages(const StoreView& view) {
+    // Its own record in the store is out of date while the store is.
+    std::vector machines = {std::pair(agent_.self().host, agent_.self().problems)};
+    for (const auto& [id, member] : view.members) {
+      if (id != agent_.self().id && !member.problems.empty())
+        machines.emplace_back(member.host, member.problems);
+    }
+    for (const OutageLog::Change& change : run_outages_.look(machines))
+      files_.add_event(change.begins ? "outage" : "outage_end", change.details);
+  }
+
+  void post_status(const StoreView& view) {
+    since_status_ = {};
+    if (!parts_.leader_io.fence()) return;
+    follow_outages(view);
+    Json description = describe_run(view, agent_.leader()->assignment(), run_.config);
+    description["has_left"] = agent_.outcome().has_value();
+    description["cluster"] = key_prefix_;
+    description["outages"] = run_outages_.describe();
+    for (const char* reason : {kStoreIsSilent, kStoreIsFull}) {
+      if (parts_.store.problem().starts_with(reason)) description["reason"] = reason;
+    }
+    files_.post_status(*parts_.leader_io.fence(), std::move(description));
+  }
+
+  void post_last_status(const StoreView& view) {
+    post_status(view);
+    if (directory_problem().empty()) files_.await_written(rules_.timeout_s);
+  }
+
+  void record_end(const Outcome& outcome) {
+    if (agent_.leader() == nullptr || !agent_.view().directive) return;
+    StoreView view = agent_.view();
+    follow_outages(view);
+    if (outcome.code == ExitCode::done || outcome.code == ExitCode::stopped) {
+      files_.add_event(outcome.code == ExitCode::done ? "finish" : "stop",
+                       {{"step", saved_step()}});
+    } else {
+      files_.add_event("failure", {{"reason", outcome.message}, {"ends_run", true}});
+    }
+    view.directive->phase = RunPhase::end;
+    view.directive->outcome = outcome;
+    post_last_status(view);
+  }
+
+  EmergencyCheckpoint::Result save_in_emergency() {
+    if (agent_.newest_held_step() <= saved_step()) return {};
+    // Without the store, what it knows of the others may be out of date.
+    if (agent_.goes_on_without() && parts_.store.problem().empty())
+      return {EmergencyCheckpoint::Result::Kind::in_use};
+    return emergency_checkpoint_.run(agent_.self(), agent_.lineage(), saved_step(),
+                                     parts_.worker_group.peers());
+  }
+
+  // For a machine that leaves before the run has ended. "Stopped" always means saved.
+  Outcome after_emergency_save(Outcome outcome) {
+    const auto [kind, message] = save_in_emergency();
+    using Kind = EmergencyCheckpoint::Result::Kind;
+    if (kind == Kind::saved) return outcome;
+    if (kind == Kind::in_use) {
+      if (outcome.code != ExitCode::stopped || !agent_.has_asked_to_save()) return outcome;
+      return {ExitCode::unfit,
+              "this machine has left before its last step could be saved. The "
+              "others go on with that step"};
+    }
+    const std::string saving =
+        kind == Kind::lost ? "the last steps are not saved: " + message : message;
+    if (outcome.code == ExitCode::stopped) return {ExitCode::failed, saving};
+    note("warning: {}", saving);
+    return outcome;
+  }
+
+  ExitCode conclude(Outcome outcome) {
+    const std::optional<Directive>& directive = agent_.view().directive;
+    const bool run_ends = directive && directive->phase == RunPhase::end;
+    if (outcome.code == ExitCode::done && directive->last_loaded == 0) {
+      note("{} is already at step {}. Raise {} to go on", run_.config.run.dir.string(),
+           saved_step(),
+           run_.config.train.stop_at < run_.config.train.steps
+               ? "train.stop_at"
+               : "train.steps, train.epochs or train.tokens");
+      return outcome.code;
+    }
+    if (!run_ends) outcome = after_emergency_save(outcome);
+    if (run_ends || rules_.is_alone) {
+      record_end(outcome);
+    } else if (agent_.leader() != nullptr && directive) {
+      post_last_status(agent_.view());
+    }
+    if (outcome.code == ExitCode::bad_input && directive->has_trained) write_note(what_is_saved());
+    if (outcome.code == ExitCode::bad_input) throw InputError(outcome.message);
+    if (outcome.code == ExitCode::unfit)
+      throw UnfitError(fmt::format("{}. For now, {}", outcome.message, what_is_saved()));
+    if (outcome.code == ExitCode::failed && agent_.self().leaving == Leaving::sick)
+      fail("{}. For now, {}", outcome.message, what_is_saved());
+    if (outcome.code == ExitCode::failed) throw std::runtime_error(outcome.message);
+    if (run_ends && directive->has_failed) note("before that: {}", join(directive->causes, "; "));
+    if (outcome.code == ExitCode::done) {
+      note("done: {}", what_is_saved());
+    } else if (run_ends || rules_.is_alone) {
+      note("stopped: {}. The same command resumes", what_is_saved());
+    } else {
+      note("{}, and {}. The same command joins it again", outcome.message, what_is_saved());
+    }
+    return outcome.code;
+  }
+
+  MachineParts parts_;
+  const ResolvedRun& run_;
+  CoordinatorSettings rules_;
+  std::string key_prefix_ = key_prefix(run_.config);  // which reads the mount
+  LeaderFiles files_;
+  LeaderProbe probe_;
+  Agent agent_;
+  EmergencyCheckpoint emergency_checkpoint_{run_, parts_.leader_io, parts_.snapshot_store,
+                                            parts_.peers, parts_.storage};
+  LivenessFile liveness_file_;
+  OutageLog own_outages_;
+  OutageLog run_outages_;  // while it leads
+  Stopwatch age_;
+  std::shared_ptr<std::atomic<double>> turned_s_ = std::make_shared<std::atomic<double>>(0);
+  Stopwatch since_duties_;
+  Stopwatch since_status_;
+  bool is_status_stale_ = false;
+  bool was_interrupted_ = false;
+  bool has_quit_ = false;
+  int64_t told_generation_ = 0;
+  double told_budget_w_ = -1;
+};
+
+}  // namespace
+
+ExitCode run_agent(const MachineParts& parts, const Member& self) {
+  return AgentLoop(parts, self).run();
+}
+
+}  // namespace grappe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "cluster/store/store.h"
+#include "cluster/supervisor/dashboard.h"
+#include "cluster/supervisor/emergency_checkpoint.h"
+#include "cluster/supervisor/local_worker_group.h"
+#include "cluster/supervisor/run_directory_io.h"
+#include "io/signals.h"
+
+namespace grappe {
+
+// The seconds between SIGTERM and the kill that follows it. `submit` sets it.
+constexpr const char* kGraceVariable = "GRAPPE_GRACE";
+
+struct MachineParts {
+  const ResolvedRun& run;
+  const HeldSignals& signals;
+  Store& store;
+  LocalWorkerGroup& worker_group;
+  RunDirectoryIo& leader_io;
+  StorageProbe& storage;
+  PeerClient& peers;
+  SnapshotStore& snapshot_store;
+  Dashboard& dashboard;
+};
+
+// Carries events to the agent, and what it knows to the user and the run directory, until this
+// machine leaves the run. Throws where that is in failure.
+ExitCode run_agent(const MachineParts& parts, const Member& self);
+
+}  // namespace grappe

@@ -1,0 +1,174 @@
+#include "cluster/supervisor/emergency_checkpoint.h"
+
+#include <sys/stat.h>
+
+#include <random>
+#include <thread>
+
+#include "cluster/control/generation_files.h"
+#include "cluster/coordinator/assign_ranks.h"
+#include "data/cache_folder.h"
+#include "train/checkpoint_saver.h"
+
+namespace grappe {
+namespace {
+
+dev_t mount_of(const Path& path) {
+  struct stat status {};
+  for (Path folder = std::filesystem::absolute(path);
+       ::stat(folder.c_str(), &status) != 0 && folder.has_relative_path();)
+    folder = folder.parent_path();
+  return status.st_dev;
+}
+
+bool shares_mount_with_cache(const RunDirectory& directory) {
+  try {
+    return mount_of(cache_folder()) == mount_of(directory.path());
+  } catch (const InputError&) {
+    return false;  // there is no cache folder
+  }
+}
+
+}  // namespace
+
+EmergencyCheckpoint::EmergencyCheckpoint(const ResolvedRun& run, RunDirectoryIo& leader_io,
+                                         SnapshotStore& snapshot_store, PeerClient& peers,
+                                         const StorageProbe& storage)
+    : run_(run),
+      leader_io_(leader_io),
+      snapshot_store_(snapshot_store),
+      peers_(peers),
+      storage_(storage),
+      is_cache_on_same_mount_(shares_mount_with_cache(run.directory)) {}
+
+EmergencyCheckpoint::Survey EmergencyCheckpoint::survey(const std::set<std::string>& addresses,
+                                                        const std::string& own_address) {
+  Survey found{{{.id = "", .address = own_address, .copies = snapshot_store_.list()}}};
+  std::map<std::string, std::future<PeerClient::Holdings>> answers;
+  for (const std::string& address : addresses)
+    answers[address] =
+        std::async(std::launch::async, &PeerClient::list_snapshots, &peers_, address);
+  for (auto& [address, answer] : answers) {
+    try {
+      const PeerClient::Holdings holdings = answer.get();
+      found.holders.push_back({.id = "", .address = address, .copies = holdings.copies});
+      found.is_another_saving |= holdings.is_saving;
+    } catch (const PeerError&) {
+      found.is_complete = false;
+    }
+  }
+  return found;
+}
+
+// Two that begin at once both step back, for different times.
+EmergencyCheckpoint::Survey EmergencyCheckpoint::await_turn(const std::set<std::string>& addresses,
+                                                            const std::string& own_address) {
+  for (std::random_device dice;;
+       std::this_thread::sleep_for(std::chrono::milliseconds(50 + dice() % 200))) {
+    if (survey(addresses, own_address).is_another_saving) continue;
+    snapshot_store_.set_saving(true);
+    if (Survey found = survey(addresses, own_address); !found.is_another_saving) return found;
+    snapshot_store_.set_saving(false);
+  }
+}
+
+EmergencyCheckpoint::Result EmergencyCheckpoint::run(const Member& self, Directive lineage,
+                                                     int64_t saved_step,
+                                                     std::set<std::string> addresses) {
+  addresses.erase(self.address);
+  const Survey found = await_turn(addresses, self.address);
+  Members holders;
+  for (const Member& holder : found.holders) holders.push_back(&holder);
+
+  std::string refusal = storage_.problems()[Outage::directory];
+  const auto in_directory = [&](const std::function<void(const RunDirectory&)>& work) {
+    try {
+      if (refusal.empty()) work(run_.directory);
+    } catch (const Superseded&) {
+      refusal = "another generation has taken the run directory";
+    } catch (const std::exception& error) {
+      refusal = error.what();
+    }
+  };
+  RankAssignment assignment;
+  int64_t holder = 0;
+  in_directory([&](const RunDirectory& directory) {
+    holder = directory.fence(0).holder();
+    assignment = read_assignment(directory.fence(holder)).value_or(RankAssignment());
+    saved_step = std::max(saved_step, directory.checkpoints().newest_step());
+  });
+  // Workers that are not this machine's may be training, and must keep the directory.
+  if (!assignment.plan.empty() && assignment.ranks_of(self.id) == nullptr) {
+    if (peers_.answers(assignment.machines[0].address)) return {Result::Kind::in_use};
+    refusal = "machines that do not answer may still be using the run directory";
+  }
+  if (assignment.directive.last_loaded > lineage.last_loaded) lineage = assignment.directive;
+
+  const std::vector<SnapshotId> sets = complete_snapshots(holders, lineage);
+  if (sets.empty() || sets[0].step <= saved_step) {
+    const bool holds_newer =
+        std::ranges::any_of(found.holders[0].copies, [&](const HeldSnapshot& copy) {
+          return lineage.trusts(copy.name.set) && copy.name.set.step > saved_step;
+        });
+    if (found.is_complete || assignment.has_emergency_checkpoint || !holds_newer) return {};
+    return {Result::Kind::lost, "it holds only a part of the state, and cannot reach the others"};
+  }
+  in_directory([&](const RunDirectory& directory) {
+    leader_io_.claim(holder + 1);
+    write(directory, holder + 1, lineage, sets[0], holders);
+    assignment.has_emergency_checkpoint = true;
+    write_assignment(directory.fence(holder + 1), assignment);
+  });
+  return refusal.empty() ? Result() : write_elsewhere(lineage, sets[0], holders, refusal);
+}
+
+void EmergencyCheckpoint::write(const RunDirectory& directory, int64_t generation,
+                                const Directive& lineage, const SnapshotId& set,
+                                const Members& holders) {
+  std::vector<std::shared_ptr<const Readable>> copies;
+  for (const SnapshotHolders& part : holders_of(set, holders))
+    copies.push_back(peers_.open_snapshot({set, static_cast<int>(copies.size())}, part));
+  WorkerTask task{.generation = generation,
+                  .record = run_.record,
+                  .step = set.step,
+                  .recent = recent_steps_of(*copies.front())};
+  task.record["numerics"] = Json::parse(lineage.choices);
+  save_snapshot(run_.config, directory, task, copies);
+}
+
+EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive& lineage,
+                                                                 const SnapshotId& set,
+                                                                 const Members& holders,
+                                                                 const std::string& refusal) {
+  std::vector<std::function<Path()>> parents = {
+      [] { return std::filesystem::temp_directory_path(); }};
+  if (!is_cache_on_same_mount_ || !storage_.hang_detector()())
+    parents.insert(parents.begin(), cache_folder);
+  for (const auto& parent : parents) {
+    Path path;
+    try {
+      path = std::filesystem::absolute(private_folder(parent(), "grappe-rescued")) /
+             fmt::format("step-{}-{}", set.step, random_hex(4));
+      const RunDirectory other(path);
+      const File lock = other.claim("");
+      run_.describe_in(other);
+      other.fence(1).take();
+      other.fence(1).secure();
+      write(other, 1, lineage, set, holders);
+      std::filesystem::copy_file(other.metrics_file(), rescued_metrics_file(other, set.step));
+      return {
+          Result::Kind::elsewhere,
+          fmt::format("{}. So step {} is saved on {} instead. To go on from it, run `cp -a {:?} "
+                      "{:?}` once the run directory is back",
+                      refusal, set.step, host_name(), (path / "checkpoints").string(),
+                      (run_.directory.path() / ".").string())};
+    } catch (const std::exception& error) {
+      note("warning: {}", error.what());
+      std::error_code ignored;
+      std::filesystem::remove_all(path, ignored);
+    }
+  }
+  return {Result::Kind::lost, refusal};
+}
+
+}  // namespace grappe

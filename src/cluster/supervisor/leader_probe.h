@@ -1,0 +1,35 @@
+#pragma once
+
+#include <future>
+
+#include "base/stopwatch.h"
+#include "cluster/snapshots/peer_client.h"
+#include "io/console.h"
+
+namespace grappe {
+
+// After a failure, finds out whether this machine and the leader can call each other. The store may
+// be within reach of both, and so cannot tell.
+class LeaderProbe {
+ public:
+  LeaderProbe(PeerClient& peers, std::string own_address)
+      : peers_(peers), own_address_(std::move(own_address)) {}
+
+  // Never waits. Returns whether a call has just succeeded.
+  bool look(const StoreView& view, const std::string& self);
+  // The leader that is out of reach; empty if none is.
+  const std::string& cut_from() const { return cut_from_; }
+  const std::string& reason() const { return reason_; }
+
+ private:
+  PeerClient& peers_;
+  std::string own_address_;
+  std::string called_;  // the leader
+  Stopwatch since_call_;
+  int failures_ = 0;  // in a row
+  std::string cut_from_;
+  std::string reason_;
+  std::future<void> call_;
+};
+
+}  // namespace grappe

@@ -1,0 +1,246 @@
+#include "cluster/supervisor/local_worker_group.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/text.h"
+#include "cluster/control/generation_files.h"
+#include "cluster/worker/worker_main.h"
+#include "io/console.h"
+#include "plan/plan_text.h"
+
+namespace grappe {
+namespace {
+
+// Timeouts of silence after which a killed process is taken to be held up in the kernel.
+constexpr double kUnkillableTimeouts = 7;
+
+// Not SIGKILL, which comes from outside, nor SIGBUS, which comes from a mapped file.
+bool is_fault(int status) {
+  constexpr std::array kFaults = {SIGSEGV, SIGILL, SIGFPE, SIGABRT};
+  return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) > 0;
+}
+
+}  // namespace
+
+std::vector<int> LocalWorkerGroup::start(int64_t generation) {
+  const std::optional<RankAssignment> assignment =
+      read_assignment(run_.directory.fence(generation));
+  if (assignment) {
+    if (!assignment->plan.empty()) peers_.clear();
+    for (const MachineRanks& each : assignment->machines) peers_.insert(each.address);
+    for (const SnapshotHolders& part : assignment->holders)
+      peers_.insert(part.addresses.begin(), part.addresses.end());
+    saved_step_ = assignment->directive.saved_step;
+    if (saved_step_ >= assignment->step) problems_.clear();
+  }
+  problems_.erase(Outage::logs);
+  const MachineRanks* machine_ranks = assignment ? assignment->ranks_of(member_) : nullptr;
+  // A device may have gone since the leader counted it. It then plans again.
+  const auto devices =
+      pool_.take(machine_ranks == nullptr || assignment->plan.empty() ? 0 : machine_ranks->workers);
+  devices_ = devices.value_or(std::vector<int>());
+  monitor_.machine_ranks(devices_, assignment ? assignment->workers() : 0);
+  crashes_.clear();
+  if (machine_ranks == nullptr || !devices) return {};
+  if (machine_ranks->first_rank > 0) {
+    note("from step {}, this machine runs {} of {}, from rank {}; {} leads, and shows the progress",
+         assignment->step, count_of(machine_ranks->workers, "worker"), assignment->workers(),
+         machine_ranks->first_rank, assignment->machines[0].host);
+  }
+  generation_ = generation;
+  are_interrupted_ = false;
+  has_room_for_copy_ = assignment->plan.empty() || decode_plan(assignment->plan).has_room_for_copy;
+  try {
+    spawn_workers(*assignment, *machine_ranks);
+  } catch (const std::exception&) {
+    workers_.clear();
+    throw;
+  }
+  std::vector<int> pids;
+  pids.reserve(workers_.size());
+  for (const Process& worker : workers_) pids.push_back(worker.child.pid());
+  return pids;
+}
+
+void LocalWorkerGroup::spawn_workers(const RankAssignment& assignment,
+                                     const MachineRanks& machine_ranks) {
+  for (int index = 0; index < machine_ranks.workers; ++index) {
+    const int rank = machine_ranks.first_rank + index;
+    const int device = devices_.empty() ? -1 : devices_[index];
+    auto [child, channel] =
+        fork_server_.spawn({{"generation", assignment.generation},
+                            {"seat", &machine_ranks - assignment.machines.data()},
+                            {"rank", rank},
+                            {"device", device},
+                            {"self_test", device >= 0 && pool_.owes_self_test(device)},
+                            {"since_save_s", since_save_.seconds()},
+                            {"interface", interface_.name},
+                            {"ip", interface_.ip}});
+    workers_.push_back(
+        {worker_name(rank, machine_ranks.host), std::move(child), std::move(channel), device});
+  }
+}
+
+void LocalWorkerGroup::pause(bool saves) {
+  if (!workers_.empty()) workers_.front().channel.send(saves ? "save" : "pause");
+}
+
+void LocalWorkerGroup::interrupt() {
+  are_interrupted_ = true;
+  for (const Process& worker : workers_) worker.channel.send("park");
+}
+
+void LocalWorkerGroup::interrupt_after_save(bool cuts_save_short) {
+  if (!has_room_for_copy_) return;
+  if (cuts_save_short) return interrupt();
+  for (const Process& worker : workers_) worker.channel.send("hurry");
+}
+
+void LocalWorkerGroup::evict(int worker, const std::string& reason) {
+  pool_.evict(devices_.at(worker), reason);
+  pause(false);
+}
+
+void LocalWorkerGroup::count_crash() {
+  if (crashes_.size() == 1) pool_.count_crash(crashes_[0].first, crashes_[0].second);
+}
+
+void LocalWorkerGroup::keep_only(std::span<const SnapshotId> sets, int64_t generation) {
+  snapshot_store_.forget_if([&](const SnapshotId& set) {
+    return set.generation < generation && std::ranges::count(sets, set) == 0;
+  });
+}
+
+std::vector<int> LocalWorkerGroup::descriptors() const {
+  std::vector<int> descriptors;
+  for (const Process& worker : workers_) {
+    if (!worker.channel.is_closed()) descriptors.push_back(worker.channel.socket().descriptor());
+  }
+  return descriptors;
+}
+
+void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
+  while (std::optional<Channel::Message> message = worker.channel.receive(0)) {
+    worker.silent_s = 0;
+    const Json& body = message->body;
+    const std::string kind = body.at("kind");
+    const std::optional<SnapshotPartId> name =
+        parse_snapshot_part_id(member_or<std::string>(body, "name", ""));
+    if (kind == "copy" && message->file)
+      snapshot_store_.add(name.value(), std::move(*message->file));
+    if (kind == "obsolete") {
+      snapshot_store_.forget_if([kept = name.value().set](const SnapshotId& set) {
+        return set < kept && (kept.is_verified || !set.is_verified);
+      });
+    }
+    if (kind == "tested") pool_.on_tested(worker.device);
+    if (kind == "sick") pool_.quarantine(worker.device, body.at("reason"));
+    if (kind == "straggler")
+      agent.on_straggler({body.at("rank"), body.at("slowness"), body.at("slowdown")});
+    if (kind == "loaded") agent.on_loaded();
+    if (kind == "unreadable")
+      storage_.watch_file(body.at("path").get<std::string>(), body.at("reason"));
+    if (kind == "outage") on_outage(body.at("of"), body.at("reason"));
+    if (kind == "saved") {
+      saved_step_ = body.at("step");
+      since_save_ = {};
+      problems_.erase(Outage::checkpoint);
+    }
+    worker.has_said_all |= kind == "last";
+    if (kind == "ending" && body.at("how").get<ExitReason::Kind>() > worker.exit_reason.kind)
+      worker.exit_reason = {body.at("how"), body.at("reason"), body.at("blames_device")};
+    if (kind == "signal") signal_ = body.at("number");
+  }
+}
+
+void LocalWorkerGroup::on_outage(Outage outage, const std::string& reason) {
+  problems_[outage] = reason;
+  if (reason.empty()) problems_.erase(outage);
+}
+
+void LocalWorkerGroup::on_ended(Process& worker, int status) {
+  ExitReason& exit_reason = worker.exit_reason;
+  if (exit_reason.kind == ExitReason::Kind::none ||
+      (status != 0 && exit_reason.kind < ExitReason::Kind::crashed))
+    exit_reason = {ExitReason::Kind::crashed, worker.name + " " + describe_status(status),
+                   is_fault(status)};
+  if (exit_reason.kind == ExitReason::Kind::no_storage && worker.device < 0)
+    on_outage(Outage::checkpoint, exit_reason.reason);
+  if (exit_reason.kind != ExitReason::Kind::crashed || worker.device < 0) return;
+  pool_.on_crash(worker.device);
+  crashes_.emplace_back(worker.device, exit_reason.reason);
+}
+
+// Nothing that such a device holds is worth keeping, so its worker leaves no state behind.
+void LocalWorkerGroup::drain_sick_devices() {
+  for (const auto& [device, reason, is_fatal] : monitor_.take_faults()) {
+    if (is_fatal) pool_.quarantine(device, reason);
+    for (Process& worker : workers_) {
+      if (worker.device != device) continue;
+      worker.exit_reason.blames_device &= is_fatal;
+      if (worker.exit_reason.kind >= ExitReason::Kind::crashed) continue;
+      worker.exit_reason = {ExitReason::Kind::crashed,
+                            worker.name + " is ended, since its device " +
+                                (is_fatal ? "is sick" : "reports " + reason)};
+      worker.child.kill();
+    }
+  }
+}
+
+// A machine that is cut off from the store learns in no other way that the run has gone on.
+void LocalWorkerGroup::check_fence() {
+  if (!workers_.empty() && !are_interrupted_ && storage_.fence_holder() > generation_) interrupt();
+}
+
+// One that the kernel holds up counts as ended, so that this machine can go on serving its copies.
+bool LocalWorkerGroup::has_ended(Process& worker, std::optional<int> status, Agent& agent) {
+  const double timeout_s = run_.config.cluster.timeout_s;
+  if (status) {
+    on_ended(worker, *status);
+    return true;
+  }
+  if (worker.silent_s <= timeout_s) return false;
+  if (!worker.channel.is_closed() && !worker.has_said_all) {
+    if (worker.exit_reason.kind < ExitReason::Kind::crashed) {
+      worker.exit_reason = {ExitReason::Kind::crashed,
+                            fmt::format("{} (process {}) is stuck: it has been silent for {:g} s",
+                                        worker.name, worker.child.pid(), timeout_s)};
+    }
+    worker.child.kill();
+  }
+  const bool is_on_mount = !storage_.problems().empty();
+  if (worker.silent_s < (is_on_mount ? 2 : kUnkillableTimeouts) * timeout_s) return false;
+  if (!is_on_mount) {
+    agent.on_unfit(fmt::format(
+        "{} (process {}) does not end when killed. Check this machine's driver and mounts",
+        worker.name, worker.child.pid()));
+  }
+  on_ended(worker, 0);
+  held_up_.push_back(std::move(worker.child));
+  return true;
+}
+
+int LocalWorkerGroup::attend(Agent& agent, double seconds) {
+  drain_sick_devices();
+  workers_.remove_if([&](Process& worker) {
+    worker.silent_s += seconds;
+    const std::optional<int> status = worker.child.status();
+    read_messages(worker, agent);
+    if (!has_ended(worker, status, agent)) return false;
+    agent.on_worker_ended(worker.exit_reason);
+    return true;
+  });
+  held_up_.remove_if([](ChildProcess& child) { return child.status().has_value(); });
+  fork_server_.tend();
+  check_fence();
+  if (const std::optional<DeviceOffer> offer = pool_.take_updates()) agent.on_offer(*offer);
+  agent.on_power_sensor(monitor_.measures_power());
+  if (const auto& directive = agent.view().directive)
+    monitor_.set_budget(directive->budget_or(run_.config.power.budget_w));
+  return std::exchange(signal_, 0);
+}
+
+}  // namespace grappe

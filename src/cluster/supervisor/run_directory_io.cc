@@ -1,0 +1,168 @@
+#include "cluster/supervisor/run_directory_io.h"
+
+#include "base/text.h"
+#include "checkpoint/branch.h"
+#include "cluster/control/generation_files.h"
+#include "io/console.h"
+#include "models/decoder.h"
+#include "plan/plan_text.h"
+#include "resolve/resume_checks.h"
+
+namespace grappe {
+
+// What fails because the folder has been taken, or is away, must not pass for damage.
+template <class Work>
+auto RunDirectoryIo::fenced(const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception&) {
+    if (const int64_t holder = fence_->holder(); holder > fence_->generation())
+      throw Superseded{holder};
+    run_.directory.require_there();
+    throw;
+  }
+}
+
+void RunDirectoryIo::take_fence(int64_t generation) {
+  const bool is_alone = run_.config.cluster.store.endpoints.empty();
+  const Fence fence = run_.directory.fence(generation);
+  run_.directory.require_there();
+  if (is_alone && fence_ && fence.holder() > tried_generation_) {
+    throw RunError(fmt::format("another run has taken over {}, where locks do not keep it out",
+                               run_.directory.path().string()));
+  }
+  tried_generation_ = generation;
+  const std::optional<int64_t> before = fence.take();
+  if (!before) throw Superseded{fence.holder()};
+  // Only a leader's machine writes the logs, and this one has ended its own workers.
+  may_have_writers_ |= *before > 0 && (!fence_ || fence_->generation() != *before) &&
+                       (!is_alone || !run_.directory.is_claimed());
+  fence_ = fence;
+  log_.reset();
+}
+
+LeaderIo::Claim RunDirectoryIo::claim(int64_t generation) {
+  const RunDirectory& directory = run_.directory;
+  if (!fence_ || fence_->generation() != generation) take_fence(generation);
+  return fenced([&] {
+    fence_->secure();
+    if (may_have_writers_) {
+      fence_->detach_writers(directory.metrics_file());
+      fence_->detach_writers(directory.events_file());
+      may_have_writers_ = false;
+    }
+    if (!has_described_) run_.describe_in(directory);
+    has_described_ = true;
+    log_.emplace(open_log(directory, generation));
+    log_->repair();
+    const Json last = last_metrics(directory.metrics_file());
+    Claim claim{read_assignment(*fence_).value_or(RankAssignment()),
+                member_or<int64_t>(last, "step", 0), member_or(last, "step_s", 0.0),
+                directory.checkpoints().newest_step()};
+    fence_->check();  // what is away reads as empty
+    return claim;
+  });
+}
+
+int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
+  return fenced([&]() -> int64_t {
+    const CheckpointFolder folder = run_.directory.checkpoints(fence_->generation());
+    const std::vector<int64_t> steps = folder.steps();
+    fence_->check();
+    if (steps.empty()) return 0;
+    if (steps.back() <= trusted_step) return steps.back();
+
+    std::vector<std::pair<int64_t, std::string>> damage;
+    const auto open_newest = [&] {
+      damage.clear();
+      return folder.open_newest(
+          [&](int64_t step, const std::string& why) { damage.emplace_back(step, why); });
+    };
+    std::optional<Checkpoint> newest = open_newest();
+    if (!damage.empty()) newest = open_newest();  // the storage may only have failed for a moment
+    check_same(newest.value(), "model", run_.record["model"]);
+    if (newest->step() != branch_step(run_.directory))
+      check_same(*newest, "data", run_.record["data"]);
+    for (const auto& [step, why] : damage) {
+      folder.set_aside(step);
+      note("warning: {}; going back to the checkpoint before step {}", why, step);
+      log_->add_event("damaged_checkpoint", {{"step", step}, {"reason", why}});
+    }
+    return newest->step();
+  });
+}
+
+bool RunDirectoryIo::owes_last_evaluation() {
+  return run_.work.evaluates &&
+         !fenced([&] { return log_->has_event("eval", run_.config.train.last_step()); });
+}
+
+void RunDirectoryIo::post(const RankAssignment& assignment) {
+  fenced([&] {
+    if (assignment.is_first) write_session(*fence_, {unix_seconds(), assignment.step});
+    write_assignment(*fence_, assignment);
+    if (assignment.is_first) announce(assignment);
+  });
+}
+
+void RunDirectoryIo::announce(const RankAssignment& assignment) {
+  const Plan plan = decode_plan(assignment.plan);
+  const Layout& layout = plan.layout;
+  const std::string device =
+      hardware_.resized(assignment.machines[0].workers).backend->traits().description;
+  const char* precision = precision_name(layout.type);
+  note("layout: {} on {} in {}; {}; up to {} each", count_of(layout.workers(), "worker"), device,
+       precision, layout.describe(), format_bytes(plan.memory.peak_bytes));
+  if (const int idle = idle_workers(layout, run_.work.batch); idle > 0) {
+    note("warning: train.batch = {} leaves {} without a sequence. Raise it, or use fewer workers",
+         run_.work.batch, count_of(idle, "worker"));
+  }
+  if (layout.apart && layout.replicas == 1) {
+    note(
+        "warning: parallel.sync_every is above 1 with one replica: it saves no traffic, and its "
+        "outer steps still change the result");
+  }
+  if (layout.workers() > 1 ? !plan.takes_snapshots : !plan.has_room_for_copy) {
+    note(
+        "warning: there is no memory for {}, so a failure may cost the steps since the last "
+        "checkpoint",
+        plan.has_room_for_copy ? "snapshots" : "a copy of the state");
+  }
+  const auto reached = member_or<int64_t>(last_metrics(run_.directory.metrics_file()), "step", 0);
+  log_->add_event("start", {{"step", assignment.step},
+                            {"steps_lost", std::max<int64_t>(0, reached - assignment.step)},
+                            {"workers", layout.workers()},
+                            {"layout", layout.describe()},
+                            {"device", device},
+                            {"precision", precision},
+                            {"parameters", build_decoder(run_.work.model, {}).parameter_count()},
+                            {"state_bytes", plan.memory.state_bytes},
+                            {"peak_bytes", plan.memory.peak_bytes}});
+  if (assignment.step == 0) return;
+
+  note("resuming from step {}", assignment.step);
+  const Checkpoint resumed(run_.directory.checkpoints().path_of(assignment.step),
+                           Checkpoint::Depth::manifest);
+  const Json& before = member(resumed.record(), "numerics");
+  if (!layout.exact && member(before, "train.exact") != true) return;
+  for (const std::string& change : differences(before, Json::parse(assignment.directive.choices))) {
+    note("warning: {}, so the bits will differ from those of an unbroken exact run", change);
+    log_->add_event("exact_changed", {{"step", assignment.step}, {"change", change}});
+  }
+}
+
+void RunDirectoryIo::log_failure(const std::string& reason) {
+  log_last("failure", {{"reason", reason}, {"ends_run", false}});
+}
+
+void RunDirectoryIo::log_device_event(const std::string& host, const DeviceEvent& event) {
+  constexpr std::array kKinds = {"quarantine", "straggler", "device_back"};
+  log_last(kKinds.at(static_cast<size_t>(event.kind)),
+           {{"host", host}, {"device", event.device}, {"reason", event.reason}});
+}
+
+void RunDirectoryIo::log_last(std::string_view kind, const Json& details) {
+  if (log_) log_->add_event(kind, details);
+}
+
+}  // namespace grappe

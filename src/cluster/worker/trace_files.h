@@ -1,0 +1,34 @@
+#pragma once
+
+#include "base/stopwatch.h"
+#include "cluster/control/control_folder.h"
+#include "io/console.h"
+#include "train/agent_client.h"
+
+namespace grappe {
+
+// Requests come through control/, and each rank's part goes through the generation's folder.
+class TraceFiles : public TraceReporter {
+ public:
+  TraceFiles(const RunDirectory& directory, const RankAssignment& assignment)
+      : directory_(directory),
+        assignment_(assignment),
+        fence_(directory.fence(assignment.generation)) {}
+
+  std::string name_of_track(int rank) const override;
+  void write_part(int64_t step, int rank, const std::string& events) override;
+  bool is_asked_for(int64_t step, bool follows_a_trace) override;
+  void join_parts(int64_t step) override;
+  void write_timeline(Json timeline) override;
+
+ private:
+  Path part_file(int rank) const;
+
+  const RunDirectory& directory_;
+  const RankAssignment& assignment_;
+  Fence fence_;
+  std::vector<int64_t> wanted_;
+  std::optional<Stopwatch> since_look_;
+};
+
+}  // namespace grappe

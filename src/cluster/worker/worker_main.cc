@@ -1,0 +1,259 @@
+#include "cluster/worker/worker_main.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/text.h"
+#include "cluster/control/generation_files.h"
+#include "cluster/snapshots/peer_client.h"
+#include "cluster/snapshots/snapshot_store.h"
+#include "cluster/worker/trace_files.h"
+#include "cluster/worker/worker_reporter.h"
+#include "comm/tcp/tcp_transport.h"
+#include "health/checks/self_test.h"
+#include "plan/plan_text.h"
+#include "train/checkpoint_saver.h"
+#include "train/training_loop.h"
+
+namespace grappe {
+namespace {
+
+RankAssignment assignment_of(const RunDirectory& directory, int64_t generation) {
+  std::optional<RankAssignment> assignment = read_assignment(directory.fence(generation));
+  if (!assignment) throw PeerError("a later generation has the run directory");
+  return std::move(*assignment);
+}
+
+// From a catch block. To a live run, no error of the storage is bad input or a crash.
+ExitReason exit_reason_of_worker(const std::string& name, const RunDirectory& directory,
+                                 AgentLink& link) {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    // The leader has just found it whole, and will look again.
+    const bool seems_damaged = dynamic_cast<const DamagedCheckpoint*>(&error) != nullptr;
+    if (!seems_damaged && !is_storage_error(error)) return exit_reason_of_exception(name);
+    const auto* fault = dynamic_cast<const StorageFault*>(&error);
+    if (fault != nullptr && !fault->path.native().starts_with((directory.path() / "").native()))
+      link.send({{"kind", "unreadable"}, {"path", fault->path}, {"reason", error.what()}});
+    return {ExitReason::Kind::no_storage, fmt::format("{}: {}", name, error.what())};
+  }
+}
+
+class TrainingWorker : public AgentClient {
+ public:
+  TrainingWorker(const WorkerContext& context, const Json& order, AgentLink& link)
+      : run_(context.run),
+        machine_(context.hardware),
+        link_(link),
+        telemetry_table_(context.telemetry_table),
+        since_save_s_(order.at("since_save_s")),
+        rank_(order.at("rank")),
+        device_(order.at("device")),
+        owes_self_test_(order.at("self_test") == true && run_.config.health.self_test),
+        interface_{order.at("interface"), order.at("ip")},
+        assignment_(link.heartbeat()->waiting(
+            [&] { return assignment_of(run_.directory, order.at("generation")); })),
+        own_ranks_(assignment_.machines.at(order.at("seat"))),
+        peers_(context.secret, interface_, run_.config.cluster.timeout_s),
+        reporter_(link, assignment_, run_.directory.fence(assignment_.generation), interface_) {}
+
+  void work() {
+    link_.heartbeat()->is_saving = assignment_.plan.empty();
+    const std::vector<std::shared_ptr<const Readable>> copies = open_snapshots();
+    WorkerTask task{.generation = assignment_.generation,
+                    .record = run_.record,
+                    .step = assignment_.step,
+                    .saved_step = assignment_.directive.saved_step,
+                    .since_save_s = since_save_s_,
+                    .shares_directory = assignment_.machines.size() > 1};
+    task.record["numerics"] = Json::parse(assignment_.directive.choices);
+    if (!copies.empty())
+      task.recent = link_.heartbeat()->waiting([&] { return recent_steps_of(*copies.front()); });
+    if (assignment_.plan.empty()) {
+      link_.heartbeat()->waiting([&] { save_snapshot(run_.config, run_.directory, task, copies); });
+      on_saved(assignment_.step);
+      return leave(false);
+    }
+    task.plan = decode_plan(assignment_.plan);
+    task.state = link_.heartbeat()->waiting([&] { return open_state(copies); });
+    layout_ = task.plan.layout;
+    train_as(std::move(task));
+  }
+
+  PauseRequest request() const override { return link_.request(); }
+  void set_exit_snapshotter(AgentLink::ExitSnapshotter interrupt) override {
+    link_.set_exit_snapshotter(std::move(interrupt));
+  }
+
+  void keep(const SnapshotPartId& name, const File& copy) override {
+    link_.send({{"kind", "copy"}, {"name", to_word(name)}}, &copy);
+  }
+
+  void spread(const SnapshotPartId& name, int64_t bytes) override {
+    const std::vector<MachineRanks>& machines = assignment_.machines;
+    if (machines.size() == 1) return;
+    const MachineRanks& next = machines[(&own_ranks_ - machines.data() + 1) % machines.size()];
+    peers_.send_snapshot(next.address, {name, bytes}, own_ranks_.address);
+  }
+
+  void forget_before(const SnapshotId& set) override {
+    link_.send({{"kind", "obsolete"}, {"name", to_word({set})}});
+  }
+
+  void on_saved(int64_t step) override { link_.send({{"kind", "saved"}, {"step", step}}); }
+
+  void report_outage(Outage outage, const std::string& reason) override {
+    link_.send({{"kind", "outage"}, {"of", outage}, {"reason", reason}});
+  }
+
+  void leave(bool has_finished) override {
+    link_.end({has_finished ? ExitReason::Kind::finished : ExitReason::Kind::paused});
+  }
+
+  void on_loaded(RunLog& log, const Json& last_line) override {
+    link_.send({{"kind", "loaded"}});
+    if (assignment_.is_first) return;
+    const int64_t lost =
+        std::max<int64_t>(0, member_or<int64_t>(last_line, "step", 0) - assignment_.step);
+    const double last_progress = std::max(member_or(last_line, "time", 0.0), session().began);
+    const double seconds = std::max(0.0, unix_seconds() - last_progress);
+    const std::string cause = join(assignment_.directive.causes, "; ");
+    log.add_event(assignment_.directive.has_failed ? "recovery" : "resize",
+                  {{"cause", cause},
+                   {"source", source_name()},
+                   {"step", assignment_.step},
+                   {"steps_lost", lost},
+                   {"seconds", seconds},
+                   {"workers", layout_.workers()},
+                   {"layout", layout_.describe()},
+                   {"generation", assignment_.generation}});
+    note("{}: going on from step {} ({}) on {}, after {:.2f} s and with {} lost", cause,
+         assignment_.step, source_name(), count_of(layout_.workers(), "worker"), seconds,
+         count_of(lost, "step"));
+  }
+
+ private:
+  Session session() const { return read_session(run_.directory.fence(assignment_.generation)); }
+
+  const char* source_name() const {
+    if (assignment_.source.parts > 0)
+      return assignment_.source.is_just_in_time ? "replica" : "snapshot";
+    return assignment_.step > 0 ? "disk" : "initial";
+  }
+
+  // Each part from this machine if it has it. Otherwise ranks spread over the holders.
+  std::vector<std::shared_ptr<const Readable>> open_snapshots() {
+    std::vector<std::shared_ptr<const Readable>> copies;
+    for (SnapshotHolders holders : assignment_.holders) {
+      std::vector<std::string>& addresses = holders.addresses;
+      const auto own = std::ranges::find(addresses, own_ranks_.address);
+      std::ranges::rotate(addresses, own != addresses.end()
+                                         ? own
+                                         : addresses.begin() + rank_ % std::ssize(addresses));
+      copies.push_back(
+          peers_.open_snapshot({assignment_.source, static_cast<int>(copies.size())}, holders));
+    }
+    return copies;
+  }
+
+  std::shared_ptr<const TensorSets> open_state(
+      std::span<const std::shared_ptr<const Readable>> copies) const {
+    if (assignment_.step == 0) return nullptr;
+    if (copies.empty()) {
+      return std::make_shared<Checkpoint>(run_.directory.checkpoints().path_of(assignment_.step),
+                                          Checkpoint::Depth::trusting);
+    }
+    const auto state = std::make_shared<TensorSets>();
+    for (const auto& copy : copies) state->add_shard(copy);
+    return state;
+  }
+
+  // Returns the first error, or nothing. Only with the others' results is it known who is at fault.
+  std::string test_device(const Backend& backend) {
+    const SelfTestResult findings = link_.heartbeat()->waiting(
+        [&] { return run_self_test(backend, device_, layout_.type, 1); });
+    if (!findings.errors.empty()) return findings.errors.front();
+    link_.send({{"kind", "tested"}});
+    return "";
+  }
+
+  void train_as(WorkerTask task) {
+    const Hardware hardware = machine_.resized(own_ranks_.workers);
+    if (layout_.workers() > 1) hardware.prepare_for_peers();
+    const std::string self_test_error = owes_self_test_ ? test_device(*hardware.backend) : "";
+    const std::unique_ptr<Rendezvous> rendezvous =
+        peers_.rendezvous(assignment_.machines[0].address, assignment_.generation);
+    const std::chrono::duration<double> timeout(std::max(10.0, run_.config.cluster.timeout_s));
+    const std::unique_ptr<Transport> host =
+        make_tcp_transport(*rendezvous, {interface_.ip, kCollectiveDeadline,
+                                         std::chrono::ceil<std::chrono::milliseconds>(timeout)});
+    ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface_.name).c_str(), 0);
+    const std::unique_ptr<Transport> own =
+        hardware.make_transport ? hardware.make_transport(*rendezvous) : nullptr;
+
+    const auto leave_together = [&] { rendezvous->leave_together(rank_, layout_.workers()); };
+    const auto abandon = [&] { link_.end(current_exit_reason()); };
+    TraceFiles traces(run_.directory, assignment_);
+    try {
+      train(run_, std::move(task),
+            {.rank = rank_,
+             .backend = *hardware.backend,
+             .host_transport = *host,
+             .device_transport = own ? *own : *host,
+             .stop_requested = [this] { return request() == PauseRequest::save_and_pause; },
+             .leave_together = leave_together,
+             .abandon = abandon,
+             .heartbeat = link_.heartbeat(),
+             .device_index = device_,
+             .telemetry = {telemetry_table_, &telemetry_table_->at(device_)},
+             .self_test_error = self_test_error,
+             .report_sick = [this](const std::string& reason) { reporter_.report_sick(reason); }},
+            *this, reporter_, traces);
+    } catch (...) {
+      abandon();
+    }
+  }
+
+  ExitReason current_exit_reason() const {
+    ExitReason exit_reason =
+        exit_reason_of_worker(worker_name(rank_, own_ranks_.host), run_.directory, link_);
+    if (exit_reason.kind == ExitReason::Kind::lost_peer)
+      exit_reason.reason += "; its interface is " + interface_.describe();
+    return exit_reason;
+  }
+
+  const ResolvedRun& run_;
+  const Hardware& machine_;
+  AgentLink& link_;
+  std::shared_ptr<TelemetryTable> telemetry_table_;
+  double since_save_s_;
+  int rank_;
+  int device_;
+  bool owes_self_test_;
+  NetworkInterface interface_;
+  RankAssignment assignment_;
+  const MachineRanks& own_ranks_;
+  PeerClient peers_;
+  WorkerReporter reporter_;
+  Layout layout_;
+};
+
+}  // namespace
+
+std::string worker_name(int rank, const std::string& host) {
+  return fmt::format("worker {} on {}", rank, host);
+}
+
+void run_worker(const WorkerContext& context, const Json& order, Channel& to_agent) {
+  const std::string name = worker_name(order.at("rank"), host_name());
+  AgentLink link(to_agent, context.signals, name, context.run.config.cluster.timeout_s);
+  try {
+    TrainingWorker(context, order, link).work();
+    fail("it has nothing left to do");
+  } catch (...) {
+    link.end(exit_reason_of_worker(name, context.run.directory, link));
+  }
+}
+
+}  // namespace grappe

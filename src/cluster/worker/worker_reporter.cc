@@ -1,0 +1,49 @@
+#include "cluster/worker/worker_reporter.h"
+
+#include "base/text.h"
+#include "cluster/control/generation_files.h"
+#include "cluster/worker/worker_main.h"
+#include "health/sensors/links.h"
+#include "io/system.h"
+
+namespace grappe {
+
+std::string WorkerReporter::name_of_worker(int rank) const {
+  return worker_name(rank, assignment_.machine_of(rank).host);
+}
+
+void WorkerReporter::report_sick(const std::string& reason) {
+  link_.send({{"kind", "sick"}, {"reason", reason}});
+}
+
+void WorkerReporter::report_straggler(const Straggler& straggler) {
+  link_.send({{"kind", "straggler"},
+              {"rank", straggler.rank},
+              {"slowness", straggler.slowness},
+              {"slowdown", straggler.slowdown}});
+}
+
+void WorkerReporter::report_network(RunLog& log, const std::string& transport, double bytes_per_s) {
+  const bool is_local = assignment_.machines.size() == 1;
+  // NCCL names a network also where it needs none.
+  const std::string name =
+      is_local && transport.starts_with("NCCL") ? "NCCL within one machine" : transport;
+  const std::string warning =
+      is_local ? "" : transport_warning(sysfs_root(), name, interface_.name);
+  network_ = {{"transport", name},
+              {"interface", interface_.name},
+              {"bytes_per_s", std::llround(bytes_per_s)},
+              {"warning", warning.empty() ? Json() : Json(warning)}};
+  log.add_event("network", network_);
+  if (assignment_.is_first || !is_local) {
+    note("network: {} on {}, measured at {}/s", name, interface_.name,
+         format_bytes(std::llround(bytes_per_s)));
+  }
+  if (!warning.empty()) note("warning: {}", warning);
+}
+
+void WorkerReporter::report_workers(Json workers) {
+  write_figures(fence_, {{"network", network_}, {"workers", std::move(workers)}});
+}
+
+}  // namespace grappe

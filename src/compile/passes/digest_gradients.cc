@@ -1,0 +1,32 @@
+#include <unordered_map>
+#include <utility>
+
+#include "compile/passes/program_passes.h"
+
+namespace grappe {
+
+void digest_gradients(Program& program, bool as_bits) {
+  const std::vector<Instruction> original = std::exchange(program.instructions, {});
+  std::unordered_map<BufferId, const Instruction*> last_writer;
+  for (const Instruction& instruction : original) {
+    for (const View& view : instruction.outputs) {
+      if (program.buffers[view.buffer].parameter >= 0) last_writer[view.buffer] = &instruction;
+    }
+  }
+  const auto add = [&](const View& view) {
+    if (view.shape.size() > 0)
+      program.instructions.push_back({OpKind::sum_squares, {view}, {program.totals()}});
+  };
+  for (const Instruction& instruction : original) {
+    program.instructions.push_back(instruction);
+    for (const View& part : instruction.outputs) {
+      const auto found = last_writer.find(part.buffer);
+      if (found == last_writer.end() || found->second != &instruction) continue;
+      const int64_t pairs = as_bits ? part.shape.size() / 2 : 0;
+      add({part.buffer, DType::i64, 0, {1, pairs}});
+      add(part.elements({2 * pairs, part.shape.size()}));
+    }
+  }
+}
+
+}  // namespace grappe

@@ -1,0 +1,51 @@
+#include <map>
+
+#include "compile/passes/program_passes.h"
+
+namespace grappe {
+
+void gather_weights(Program& program, const StateLayout& state) {
+  struct Gather {
+    size_t first_use;
+    Instruction instruction;
+  };
+  std::vector<Gather> gathers;
+  std::map<std::pair<int32_t, int>, View> whole_of;  // by task and bucket
+  const DType type = state.type_of(Storage::weights);
+
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    Instruction& instruction = program.instructions[i];
+    for (View& view : instruction.inputs) {
+      const Buffer buffer = program.buffers[view.buffer];
+      if (buffer.storage != Storage::weights) continue;
+      const int index = state.bucket_of(buffer.parameter);
+      const auto [entry, is_new] = whole_of.try_emplace({instruction.task, index});
+      if (is_new) {
+        const Bucket& bucket = state.buckets()[index];
+        const View own =
+            program.stored(Storage::weights, bucket.weights_begin, {1, bucket.shard.size()}, type);
+        entry->second = program.temporary({1, bucket.size}, type);
+        gathers.push_back({i,
+                           {OpKind::all_gather,
+                            {own.in_rows_of(Bucket::kAlignment)},
+                            {entry->second.in_rows_of(Bucket::kAlignment)},
+                            {.group = Group::shard}}});
+      }
+      view.buffer = entry->second.buffer;
+      view.offset += state.slot_of(buffer.parameter).begin;
+    }
+  }
+
+  // A gather starts when the bucket before it is first read.
+  std::vector<Instruction> instructions;
+  size_t next = 0;
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    while (next < gathers.size() && gathers[next == 0 ? 0 : next - 1].first_use <= i) {
+      instructions.push_back(gathers[next++].instruction);
+    }
+    instructions.push_back(std::move(program.instructions[i]));
+  }
+  program.instructions = std::move(instructions);
+}
+
+}  // namespace grappe

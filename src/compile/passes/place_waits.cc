@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "compile/passes/program_passes.h"
+
+namespace grappe {
+namespace {
+
+class WaitPlacer {
+ public:
+  // By the time a rank has sent this many more, no schedule leaves the first one unread.
+  WaitPlacer(Program& program, const Layout& layout)
+      : program_(program), max_pending_sends_(2 * static_cast<size_t>(layout.stages())) {}
+
+  void run() {
+    for (Instruction& instruction : std::exchange(program_.instructions, {})) {
+      if (instruction.kind == OpKind::commit) drain();
+      const auto stream = static_cast<size_t>(instruction.stream());
+      for (size_t other = 1; other < pending_.size(); ++other) {
+        if (other != stream) wait_for_conflicts(instruction, pending_[other]);
+      }
+      // An earlier pass asks for a wait by naming the buffer.
+      if (instruction.kind == OpKind::wait) continue;
+      if (instruction.kind == OpKind::send && pending_[stream].size() >= max_pending_sends_) {
+        wait_for_first(1, pending_[stream]);
+      }
+      if (instruction.stream() != StreamId::compute) {
+        pending_[stream].push_back(static_cast<int32_t>(program_.instructions.size()));
+      }
+      program_.instructions.push_back(std::move(instruction));
+    }
+    drain();
+  }
+
+ private:
+  using Pending = std::deque<int32_t>;
+
+  bool overlap(const View& a, const View& b) const {
+    const Buffer& first = program_.buffers[a.buffer];
+    const Buffer& second = program_.buffers[b.buffer];
+    if (first.storage != second.storage) return false;
+    if (first.storage == Storage::arena && a.buffer != b.buffer) return false;
+    // Even an empty part of a buffer orders its users: a rank's shard may be empty.
+    if (a.buffer == b.buffer && first.storage == Storage::arena) return true;
+    return !a.byte_range()
+                .shifted(first.offset_bytes)
+                .intersect(b.byte_range().shifted(second.offset_bytes))
+                .empty();
+  }
+
+  bool writes_what_is_used(const Instruction& writer, const Instruction& user) const {
+    bool found = false;
+    for (const View& written : writer.outputs) {
+      user.for_each_view([&](const View& used) { found = found || overlap(written, used); });
+    }
+    return found;
+  }
+
+  void wait_for_conflicts(const Instruction& instruction, Pending& pending) {
+    for (size_t count = pending.size(); count > 0; --count) {
+      const Instruction& earlier = program_.instructions[pending[count - 1]];
+      if (writes_what_is_used(earlier, instruction) || writes_what_is_used(instruction, earlier)) {
+        wait_for_first(count, pending);
+        return;
+      }
+    }
+  }
+
+  void wait_for_first(size_t count, Pending& pending) {
+    program_.instructions.push_back({OpKind::wait, {}, {}, {.wait_for = pending[count - 1]}});
+    pending.erase(pending.begin(), pending.begin() + static_cast<std::ptrdiff_t>(count));
+  }
+
+  void drain() {
+    for (Pending& pending : pending_) {
+      if (!pending.empty()) wait_for_first(pending.size(), pending);
+    }
+  }
+
+  Program& program_;
+  size_t max_pending_sends_;
+  std::array<Pending, kStreamCount> pending_;
+};
+
+}  // namespace
+
+void place_waits(Program& program, const Layout& layout) { WaitPlacer(program, layout).run(); }
+
+}  // namespace grappe

@@ -1,0 +1,161 @@
+#include <map>
+#include <optional>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "compile/passes/program_passes.h"
+
+namespace grappe {
+namespace {
+
+class GradientReducer {
+ public:
+  GradientReducer(Program& program, const Layout& layout, const StateLayout& state)
+      : program_(program),
+        layout_(layout),
+        state_(state),
+        type_(layout.gradient_type()),
+        shards_(state.buckets().size()) {}
+
+  std::vector<View> run() {
+    std::vector<Instruction> original = std::exchange(program_.instructions, {});
+    for (size_t i = 0; i < original.size(); ++i) {
+      for (const View& view : original[i].outputs) {
+        if (parameter_of(view) < 0) continue;
+        last_write_of_part_[view.buffer] = i;
+        sums_[key_of(original[i], view)].last_write = i;
+      }
+    }
+    for (size_t i = 0; i < original.size(); ++i) rewrite(std::move(original[i]), i);
+    add_arrived_shard();
+    finish();
+    return shards_;
+  }
+
+ private:
+  // A bucket's gradient, summed over the step; or over one task where no rank may keep it whole.
+  struct Sum {
+    size_t last_write = 0;
+    View flat;
+    std::set<int32_t> written;  // parameters
+  };
+  using SumKey = std::pair<int, int32_t>;  // bucket and task
+
+  int32_t parameter_of(const View& view) const { return program_.buffers[view.buffer].parameter; }
+
+  SumKey key_of(const Instruction& instruction, const View& part) const {
+    return {state_.bucket_of(parameter_of(part)),
+            layout_.shard == Shard::all ? instruction.task : 0};
+  }
+
+  void emit(Instruction instruction) { program_.instructions.push_back(std::move(instruction)); }
+
+  void all_reduce(const View& view, Group group) {
+    emit({OpKind::all_reduce, {}, {view}, {.group = group}});
+  }
+
+  void rewrite(Instruction instruction, size_t index) {
+    std::vector<Instruction> conversions;
+    std::set<SumKey> completed;
+    for (View& part : instruction.outputs) {
+      const int32_t parameter = parameter_of(part);
+      if (parameter < 0) continue;
+      const SumKey key = key_of(instruction, part);
+      Sum& sum = sums_[key];
+      if (sum.last_write == index) completed.insert(key);
+      if (layout_.exact && last_write_of_part_[part.buffer] != index) continue;
+
+      if (sum.written.empty()) {
+        sum.flat = program_.temporary({1, state_.buckets()[key.first].size}, type_);
+      }
+      View slot = sum.flat.elements(state_.slot_of(parameter));
+      slot.shape = part.shape;
+      const bool accumulate = !sum.written.insert(parameter).second;
+      if (layout_.exact) {
+        conversions.push_back({OpKind::to_fixed,
+                               {part, program_.scalars()},
+                               {slot, program_.totals()},
+                               {.accumulate = accumulate},
+                               instruction.task});
+      } else {
+        part = slot;
+        instruction.attributes.accumulate = accumulate;
+      }
+    }
+    emit(std::move(instruction));
+    for (Instruction& conversion : conversions) emit(std::move(conversion));
+    for (const SumKey& key : completed) reduce(key.first, sums_[key]);
+  }
+
+  void reduce(int index, const Sum& sum) {
+    const Bucket& bucket = state_.buckets()[index];
+    for (const Bucket::Slot& slot : bucket.slots) {
+      if (!sum.written.contains(slot.parameter))
+        emit({OpKind::zero, {}, {sum.flat.elements(slot.range)}});
+    }
+    View shard = sum.flat.elements(bucket.shard);
+    if (layout_.shard == Shard::all) {
+      add_arrived_shard();
+      shard = program_.temporary(shard.shape, type_);
+    }
+    if (layout_.shard_group > 1) {
+      emit({OpKind::reduce_scatter,
+            {sum.flat.in_rows_of(Bucket::kAlignment)},
+            {shard.in_rows_of(Bucket::kAlignment)},
+            {.group = Group::shard}});
+    }
+    if (layout_.shard == Shard::all) {
+      arriving_ = {index, shard};
+      return;
+    }
+    shards_[index] = shard;
+    if (syncs_replicas()) all_reduce(shard, Group::replica);
+  }
+
+  // Left until the next bucket is complete, so that the transfer overlaps that bucket's work. The
+  // wait that this brings about also frees the whole bucket.
+  void add_arrived_shard() {
+    if (!arriving_) return;
+    const auto [index, arrived] = *std::exchange(arriving_, std::nullopt);
+    View& total = shards_[index];
+    if (total.buffer < 0) {
+      total = arrived;
+      emit({OpKind::wait, {arrived}});
+    } else {
+      emit({OpKind::add, {total, arrived}, {total}});
+    }
+  }
+
+  // The sums that cross stages or tensor ranks come last, where they hold up no other work.
+  void finish() {
+    if (layout_.shard == Shard::all && syncs_replicas()) {
+      for (const View& shard : shards_) all_reduce(shard, Group::replica);
+    }
+    for (size_t i = 0; i < shards_.size(); ++i) {
+      const Bucket& bucket = state_.buckets()[i];
+      if (bucket.unsplit && layout_.tensor > 1) all_reduce(shards_[i], Group::tensor);
+      if (bucket.tied) all_reduce(shards_[i], Group::tied);
+    }
+  }
+
+  bool syncs_replicas() const { return layout_.replicas > 1 && !layout_.apart; }
+
+  Program& program_;
+  const Layout& layout_;
+  const StateLayout& state_;
+  DType type_;
+  std::unordered_map<BufferId, size_t> last_write_of_part_;
+  std::map<SumKey, Sum> sums_;
+  std::vector<View> shards_;
+  std::optional<std::pair<int, View>> arriving_;
+};
+
+}  // namespace
+
+std::vector<View> reduce_gradients(Program& program, const Layout& layout,
+                                   const StateLayout& state) {
+  return GradientReducer(program, layout, state).run();
+}
+
+}  // namespace grappe

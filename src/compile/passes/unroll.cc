@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "compile/passes/program_passes.h"
+#include "ir/step_values.h"
+
+namespace grappe {
+namespace {
+
+// What every micro-batch does in one phase of one stage.
+struct Segment {
+  std::vector<const Op*> ops;
+  std::vector<ValueId> received;
+  std::vector<ValueId> sent;
+};
+using SegmentKey = std::pair<int, Phase>;
+
+std::map<SegmentKey, Segment> cut(const Graph& graph, std::span<const int> stage_of_block,
+                                  bool defers_weights) {
+  std::map<SegmentKey, Segment> segments;
+  std::unordered_map<ValueId, SegmentKey> made_in;
+  for (const Op& op : graph.ops) {
+    const int stage = stage_of_block[op.block];
+    const bool merged = op.phase == Phase::weight && !defers_weights;
+    const SegmentKey key{stage, merged ? Phase::backward : op.phase};
+    segments[key].ops.push_back(&op);
+    for (const ValueId input : op.inputs) {
+      const auto found = made_in.find(input);
+      if (found == made_in.end() || found->second.first == stage) continue;
+      const auto [source, phase] = found->second;
+      if (stage != source + (phase == Phase::forward ? 1 : -1)) {
+        fail("{} in block {} reads a value from a stage that is not its neighbour",
+             name_of(op.kind), op.block);
+      }
+      Segment& sender = segments[found->second];
+      if (std::ranges::count(sender.sent, input) > 0) continue;
+      sender.sent.push_back(input);
+      segments[{stage, phase}].received.push_back(input);
+    }
+    for (const ValueId output : op.outputs) made_in[output] = key;
+  }
+  return segments;
+}
+
+class Unroller {
+ public:
+  Unroller(const Graph& graph, const Layout& layout, const StateLayout& state, int rank)
+      : graph_(graph), layout_(layout), state_(state), at_(layout.position(rank)) {}
+
+  Program run(std::span<const int> stage_of_block, const TaskOrder& tasks) {
+    program_.tasks = tasks;
+    for (const Parameter& parameter : graph_.parameters) {
+      program_.parameter_names.push_back(parameter.parts.front().name +
+                                         (parameter.parts.size() > 1 ? "..." : ""));
+    }
+    const bool defers_weights = std::ranges::count(tasks, Phase::weight, &Task::phase) > 0;
+    auto segments = cut(graph_, stage_of_block, defers_weights);
+    const auto receive_for = [&](const Task& task) {
+      const Group link = task.phase == Phase::forward ? Group::forward_in : Group::backward_in;
+      for (const ValueId value : segments[{task.stage, task.phase}].received) {
+        emit(OpKind::receive, {}, {view_of(value, task.micro_batch)}, {.group = link});
+      }
+    };
+
+    for (task_ = 0; task_ < std::ssize(tasks); ++task_) {
+      const Task& task = tasks[task_];
+      // Asked for a task ahead, so that the transfer overlaps this task's work.
+      if (task_ == 0) receive_for(task);
+      if (task_ + 1 < std::ssize(tasks)) receive_for(tasks[task_ + 1]);
+      emit_segment(segments[{task.stage, task.phase}], task);
+    }
+    return std::move(program_);
+  }
+
+ private:
+  void emit(OpKind kind, std::vector<View> inputs, std::vector<View> outputs,
+            const Attributes& attributes = {}) {
+    program_.instructions.push_back(
+        {kind, std::move(inputs), std::move(outputs), attributes, task_});
+  }
+
+  View make_view(const Value& value, int micro_batch) {
+    int64_t offset = 0;
+    if (std::ranges::count(kBatchStorages, value.storage) > 0) {
+      offset = micro_batch * value.shape.size();
+    } else if (value.storage == Storage::kv_cache) {
+      offset = std::exchange(cache_size_, cache_size_ + round_up(value.shape.size(), 128));
+    } else if (value.storage == Storage::weights) {
+      offset =
+          StateLayout::offset(Storage::weights, state_.buckets()[state_.bucket_of(value.parameter)],
+                              state_.slot_of(value.parameter).begin);
+    }
+    const View view = program_.stored(value.storage, offset, value.shape, value.type);
+    program_.buffers[view.buffer].parameter = value.parameter;
+    return view;
+  }
+
+  View view_of(ValueId id, int micro_batch) {
+    const int64_t key = micro_batch * std::ssize(graph_.values) + id;
+    const auto [entry, is_new] = views_.try_emplace(key);
+    if (is_new) entry->second = make_view(graph_.values[id], micro_batch);
+    return entry->second;
+  }
+
+  std::vector<View> views_of(const std::vector<ValueId>& ids, int micro_batch) {
+    std::vector<View> views;
+    views.reserve(ids.size());
+    for (const ValueId id : ids) views.push_back(view_of(id, micro_batch));
+    return views;
+  }
+
+  void emit_segment(const Segment& segment, const Task& task) {
+    const Group link = task.phase == Phase::forward ? Group::forward_out : Group::backward_out;
+    for (const Op* op : segment.ops) {
+      const std::vector<View> inputs = views_of(op->inputs, task.micro_batch);
+      const std::vector<View> outputs = views_of(op->outputs, task.micro_batch);
+      if (op->kind == OpKind::head_loss) {
+        emit_head(inputs, outputs, op->attributes);
+      } else {
+        emit(op->kind, inputs, outputs, op->attributes);
+      }
+    }
+    for (const ValueId value : segment.sent) {
+      emit(OpKind::send, {view_of(value, task.micro_batch)}, {}, {.group = link});
+    }
+  }
+
+  void emit_head(const std::vector<View>& inputs, const std::vector<View>& gradients,
+                 const Attributes& attributes) {
+    const View& weight = inputs[1];
+    const int64_t tokens = inputs[0].shape.rows;
+    const int64_t chunk = round_up(ceil_div(tokens, ceil_div(tokens, layout_.head_rows)), 8);
+    for (int64_t first = 0; first < tokens; first += chunk) {
+      const Range rows{first, std::min(tokens, first + chunk)};
+      const View x = inputs[0].rows(rows);
+      const View targets = inputs[2].rows(rows);
+      const View logits = program_.temporary({rows.size(), weight.shape.rows}, x.type);
+      emit(OpKind::linear, {x, weight}, {logits});
+
+      std::vector loss_inputs = {logits, targets, program_.scalars()};
+      if (layout_.tensor > 1) {
+        const View stats =
+            program_.temporary({layout_.tensor, rows.size() * kRowStatsFloats}, DType::f32);
+        const View own = stats.rows({at_.tensor, at_.tensor + 1});
+        emit(OpKind::softmax_stats, {logits, targets}, {own}, attributes);
+        emit(OpKind::all_gather, {own}, {stats}, {.group = Group::tensor});
+        loss_inputs.push_back(stats);
+      }
+      if (gradients.empty()) {
+        emit(OpKind::cross_entropy, loss_inputs, {program_.totals()}, attributes);
+        continue;
+      }
+      emit(OpKind::cross_entropy, loss_inputs, {program_.totals(), logits}, attributes);
+      emit(OpKind::linear_input_gradient, {logits, weight}, {gradients[0].rows(rows)});
+      emit(OpKind::linear_weight_gradient, {logits, x}, {gradients[1]}, {.accumulate = first > 0});
+    }
+  }
+
+  const Graph& graph_;
+  const Layout& layout_;
+  const StateLayout& state_;
+  Position at_;
+  Program program_;
+  std::unordered_map<int64_t, View> views_;
+  int32_t task_ = 0;
+  int64_t cache_size_ = 0;
+};
+
+}  // namespace
+
+Program unroll(const Graph& graph, std::span<const int> stage_of_block, const TaskOrder& tasks,
+               const Layout& layout, const StateLayout& state, int rank) {
+  return Unroller(graph, layout, state, rank).run(stage_of_block, tasks);
+}
+
+}  // namespace grappe

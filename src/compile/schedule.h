@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "compile/layout.h"
+#include "ir/program.h"
+
+namespace grappe {
+
+TaskOrder training_order(const Layout& layout, int pipeline_rank, int micro_batches);
+TaskOrder forward_order(const Layout& layout, int pipeline_rank, int micro_batches);
+
+}  // namespace grappe

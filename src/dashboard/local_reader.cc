@@ -1,0 +1,71 @@
+#include "dashboard/local_reader.h"
+
+#include <fmt/format.h>
+#include <grp.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+namespace grappe {
+namespace {
+
+std::vector<gid_t> groups_of(uid_t user) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> text{};
+  ::getpwuid_r(user, &entry, text.data(), text.size(), &found);
+  std::vector<gid_t> groups(1024);
+  int count = static_cast<int>(groups.size());
+  if (found == nullptr || ::getgrouplist(entry.pw_name, entry.pw_gid, groups.data(), &count) < 0)
+    return {};
+  groups.resize(count);
+  return groups;
+}
+
+}  // namespace
+
+// Loopback has many addresses, so several users may have a socket between the same two ports.
+std::optional<uid_t> user_of_connection(int from_port, int to_port) {
+  constexpr std::string_view kEstablished = "01";
+  std::set<uid_t> users;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    std::ifstream lines(table);
+    for (std::string line; std::getline(lines, line);) {
+      std::istringstream words(line);
+      std::string skipped;
+      std::string from;
+      std::string to;
+      std::string state;
+      uid_t user = 0;
+      if (words >> skipped >> from >> to >> state >> skipped >> skipped >> skipped >> user &&
+          state == kEstablished && from.ends_with(fmt::format(":{:04X}", from_port)) &&
+          to.ends_with(fmt::format(":{:04X}", to_port)))
+        users.insert(user);
+    }
+  }
+  return users.size() == 1 ? std::optional(*users.begin()) : std::nullopt;
+}
+
+bool may_read(std::optional<uid_t> user, const Path& file) {
+  if (user == 0 || user == ::geteuid()) return true;
+  const std::vector<gid_t> groups = user ? groups_of(*user) : std::vector<gid_t>();
+  std::error_code absent;
+  Path path = std::filesystem::canonical(file, absent);
+  for (mode_t wanted = S_IROTH;; wanted = S_IXOTH, path = path.parent_path()) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0) return false;
+    const int shift = user == status.st_uid                           ? 6
+                      : std::ranges::count(groups, status.st_gid) > 0 ? 3
+                                                                      : 0;
+    if ((status.st_mode & (wanted << shift)) == 0) return false;
+    if (!path.has_relative_path()) return true;
+  }
+}
+
+}  // namespace grappe

@@ -1,0 +1,97 @@
+#include "dashboard/overview.h"
+
+#include "cluster/control/generation_files.h"
+#include "cluster/control/status.h"
+#include "io/system.h"
+#include "plan/plan_text.h"
+
+namespace grappe {
+namespace {
+
+// From the last seating, which outlasts the run.
+Json map_of(const Fence& fence, const Json& status) {
+  const RankAssignment assignment = read_last_assignment(fence).value_or(RankAssignment());
+  const Layout layout = assignment.plan.empty() ? Layout() : decode_plan(assignment.plan).layout;
+  const Json measured = member(read_figures(fence, assignment.generation), "workers");
+
+  std::map<std::string, Json> unseated;  // by address
+  for (const Json& machine : status.at("machines")) unseated[machine.at("address")] = machine;
+  Json machines = Json::array();
+  for (const MachineRanks& machine_ranks : assignment.machines) {
+    Json machine = {{"host", machine_ranks.host}, {"role", machines.empty() ? "leader" : "member"}};
+    if (auto known = unseated.extract(machine_ranks.address)) {
+      machine = std::move(known.mapped());
+    } else if (!status.at("machines").empty()) {
+      machine["role"] = "lost";
+    }
+    machine["workers"] = Json::array();
+    for (int rank = machine_ranks.first_rank;
+         rank < machine_ranks.first_rank + machine_ranks.workers; ++rank) {
+      const Position at = layout.position(rank);
+      Json worker = rank < std::ssize(measured) ? measured[rank] : Json::object();
+      worker.update({{"rank", rank},
+                     {"data", layout.data_rank(at)},
+                     {"stage", at.pipeline},
+                     {"tensor", at.tensor}});
+      machine["workers"].push_back(std::move(worker));
+    }
+    machines.push_back(std::move(machine));
+  }
+  for (auto& [address, machine] : unseated) {
+    machine["workers"] = Json::array();
+    machines.push_back(std::move(machine));
+  }
+  return {
+      {"layout", assignment.plan.empty() ? "" : layout.describe()},
+      {"degrees", {{"data", layout.data()}, {"stage", layout.pipeline}, {"tensor", layout.tensor}}},
+      {"machines", std::move(machines)}};
+}
+
+}  // namespace
+
+std::string Overview::name() const {
+  return (std::filesystem::absolute(directory_.path()) / "")
+      .lexically_normal()
+      .parent_path()
+      .filename();
+}
+
+Json Overview::figures() {
+  Json status = read_status(directory_, &history_);
+  events_.refresh();
+  const auto& spans = history_.spans();
+  return {
+      {"name", name()},
+      {"time", unix_seconds()},
+      {"is_live", is_live(status)},
+      {"status", std::move(status)},
+      {"last_step", spans.empty() ? Json() : Json::parse(spans.back().last_line, nullptr, false)},
+      {"last_start", events_.last("start")},
+      {"last_eval", events_.last("eval")},
+      {"last_checkpoint", events_.last("checkpoint")},
+      {"event_counts", events_.counts()},
+      {"steps_lost", events_.steps_lost()}};
+}
+
+Json Overview::whole() {
+  Json all = figures();
+  if (all["last_step"].is_discarded()) all["last_step"] = nullptr;
+  all["curves"] = history_.columns();
+  all["held_out"] = events_.held_out_losses();
+  all["incidents"] = incidents();
+  const Fence fence = directory_.fence(directory_.fence(0).holder());
+  all["map"] = map_of(fence, all["status"]);
+  all["timeline"] = read_timeline(fence);
+  all["status"].erase("workers");  // the map has them
+  return all;
+}
+
+Json Overview::incidents() const {
+  Json all = events_.incidents();
+  for (Json& incident : all) {
+    if (incident["step"].is_null()) incident["step"] = history_.step_near(incident["time"]);
+  }
+  return all;
+}
+
+}  // namespace grappe

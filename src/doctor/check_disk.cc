@@ -1,0 +1,66 @@
+#include <fcntl.h>
+
+#include "base/random.h"
+#include "base/stopwatch.h"
+#include "doctor/checks.h"
+#include "io/console.h"
+#include "io/system.h"
+#include "runtime/subprocess_call.h"
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kBlockBytes = 4 << 20;
+constexpr int64_t kMostBlocks = 64;
+constexpr double kWritingSeconds = 2;
+
+Json measure_disk(const Path& folder, int64_t free_bytes) {
+  const Path path = folder / (".grappe-doctor-" + random_hex(4));
+  File file(path, File::Mode::replace);
+  const File reader(path, File::Mode::read);
+  std::filesystem::remove(path);  // so that nothing is left, however this ends
+
+  // Random, since some file systems compress.
+  std::vector<uint64_t> block(kBlockBytes / sizeof(uint64_t));
+  const RandomStream random(0, "disk");
+  for (size_t i = 0; i < block.size(); ++i) block[i] = random.bits(i);
+  const int64_t most = std::clamp<int64_t>(free_bytes / 4 / kBlockBytes, 1, kMostBlocks);
+  int64_t blocks = 0;
+  const Stopwatch writing;
+  for (; blocks < most && writing.seconds() < kWritingSeconds; ++blocks) {
+    block[0] = blocks;
+    file.write(std::as_bytes(std::span(block)));
+    if (blocks % 8 == 7) file.sync();
+  }
+  file.sync();
+  const double write_s = writing.seconds();
+
+  ::posix_fadvise(reader.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  std::vector<uint64_t> again(block.size());
+  const Stopwatch reading;
+  for (int64_t i = 0; i < blocks; ++i) {
+    block[0] = i;
+    reader.read_at(i * kBlockBytes, std::as_writable_bytes(std::span(again)));
+    if (again != block) fail("it gives back other bytes than were written");
+  }
+  const auto bytes = static_cast<double>(blocks * kBlockBytes);
+  return {{"write_bytes_per_s", std::llround(bytes / write_s)},
+          {"read_bytes_per_s", std::llround(bytes / reading.seconds())}};
+}
+
+}  // namespace
+
+Json check_disk(const Path& folder) {
+  const Path existing = nearest_folder(folder);
+  Json disk = {{"path", existing.string()}};
+  try {
+    const auto free_bytes = static_cast<int64_t>(std::filesystem::space(existing).available);
+    disk["free_bytes"] = free_bytes;
+    disk.update(SubprocessCall([&] { return measure_disk(existing, free_bytes); }).answer(120));
+  } catch (const std::exception& error) {
+    disk["error"] = error.what();
+  }
+  return disk;
+}
+
+}  // namespace grappe

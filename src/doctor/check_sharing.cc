@@ -1,0 +1,117 @@
+#include <thread>
+
+#include "base/stopwatch.h"
+#include "doctor/checks.h"
+#include "io/console.h"
+#include "io/system.h"
+
+namespace grappe {
+namespace {
+
+constexpr double kVisibleSeconds = 70;  // NFS keeps a lookup for a minute at most
+constexpr double kListedSeconds = 5;
+
+// The first machine acts, and the others see what that looks like to them.
+class SharingTest {
+ public:
+  SharingTest(Rendezvous& room, int index, int machines, const Path& parent)
+      : room_(room), index_(index), machines_(machines) {
+    if (index == 0) room.put("folder", ".grappe-doctor-" + random_hex(4));
+    folder_ = parent / room.get("folder");
+  }
+  SharingTest(const SharingTest&) = delete;
+  SharingTest& operator=(const SharingTest&) = delete;
+  ~SharingTest() {
+    std::error_code ignored;
+    if (index_ == 0) std::filesystem::remove_all(folder_, ignored);
+  }
+
+  Json run() {
+    Json own = {{"host", host_name()}, {"clock_ahead_s", measure_clock()}};
+    std::optional<File> held;
+    std::error_code absent;
+    std::ignore = std::filesystem::exists(folder_, absent);  // a client may remember this
+    meet("looked");
+    if (index_ == 0) {
+      make_folder(folder_);
+      held.emplace(folder_ / "lock", File::Mode::append).try_lock(File::Lock::exclusive, {});
+    }
+    meet("made");
+    const std::optional<double> delay_s = await_folder();
+    own["is_shared"] = delay_s.has_value();
+    if (delay_s) {
+      own["stale_lookup_s"] = *delay_s;
+      own["locks_exclude"] =
+          !File(folder_ / "lock", File::Mode::append).try_lock(File::Lock::exclusive, {});
+      own["removes_open_files"] = removes_open_files();
+    }
+    room_.put(fmt::format("sharing-{}", index_), to_text(own));
+    Json all = Json::array();
+    for (int machine = 0; machine < machines_; ++machine)
+      all.push_back(parse_json(patient_get(fmt::format("sharing-{}", machine)), "an answer"));
+    return all;
+  }
+
+ private:
+  void meet(const std::string& key) {
+    room_.put(fmt::format("{}-{}", key, index_), "here");
+    for (int machine = 0; machine < machines_; ++machine)
+      room_.get(fmt::format("{}-{}", key, machine));
+  }
+
+  // Another machine may be waiting for its lookup to expire.
+  std::string patient_get(const std::string& key) {
+    for (const Stopwatch waited;;) {
+      try {
+        return room_.get(key);
+      } catch (const PeerError&) {
+        if (waited.seconds() > kVisibleSeconds) throw;
+      }
+    }
+  }
+
+  // Against the first machine's, to within the store's delay.
+  double measure_clock() {
+    meet("clock");
+    if (index_ == 0) room_.put("time", to_text(unix_seconds()));
+    const double theirs = parse_json(room_.get("time"), "a time");
+    return index_ == 0 ? 0 : std::round((unix_seconds() - theirs) * 10) / 10;
+  }
+
+  std::optional<double> await_folder() const {
+    for (const Stopwatch waited; waited.seconds() < kVisibleSeconds;
+         std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+      if (std::filesystem::exists(folder_ / "lock")) return std::round(waited.seconds() * 10) / 10;
+      if (waited.seconds() > kListedSeconds && !is_there(folder_)) break;
+    }
+    return std::nullopt;
+  }
+
+  bool removes_open_files() const {
+    const Path own = folder_ / std::to_string(index_);
+    make_folder(own);
+    const File file(own / "open", File::Mode::replace);
+    std::filesystem::remove(file.path());
+    std::error_code still_open;
+    return std::filesystem::remove(own, still_open);
+  }
+
+  Rendezvous& room_;
+  int index_;
+  int machines_;
+  Path folder_;
+};
+
+}  // namespace
+
+Path nearest_folder(const Path& folder) {
+  Path existing = std::filesystem::absolute(folder).lexically_normal();
+  while (!std::filesystem::exists(existing)) existing = existing.parent_path();
+  return existing;
+}
+
+Json check_sharing(Rendezvous& room, int index, int machines, const Path& folder) {
+  return SharingTest(room, index, machines, nearest_folder(folder)).run();
+}
+
+}  // namespace grappe

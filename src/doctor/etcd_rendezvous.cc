@@ -1,0 +1,92 @@
+#include "doctor/etcd_rendezvous.h"
+
+#include <thread>
+
+#include "base/stopwatch.h"
+#include "io/console.h"
+#include "io/system.h"
+
+namespace grappe {
+namespace {
+
+// A doctor that is killed while it waits should soon be forgotten.
+constexpr int kWaitingLeaseSeconds = 5;
+constexpr int kPartyLeaseSeconds = 300;
+constexpr double kPeerTimeoutSeconds = 30;
+constexpr std::chrono::milliseconds kAskEvery(50);
+
+}  // namespace
+
+EtcdRendezvous::EtcdRendezvous(EtcdClient& client, const std::string& prefix)
+    : client_(client), prefix_(prefix + "/doctor/"), id_(random_hex(8)) {}
+
+Json EtcdRendezvous::grant(int seconds) {
+  return client_.call("lease/grant", {{"TTL", seconds}}).at("ID");
+}
+
+void EtcdRendezvous::write(const std::string& key, const std::string& value, const Json& lease) {
+  client_.call("kv/put",
+               {{"key", to_base64(prefix_ + key)}, {"value", to_base64(value)}, {"lease", lease}});
+}
+
+std::optional<std::string> EtcdRendezvous::read(const std::string& key) {
+  const Json answer = client_.call("kv/range", {{"key", to_base64(prefix_ + key)}});
+  const Json& found = member(answer, "kvs");
+  return found.empty() ? std::nullopt : std::optional(bytes_in(found[0], "value"));
+}
+
+Json EtcdRendezvous::waiting() {
+  const Json answer = client_.call("kv/range", {{"key", to_base64(prefix_ + "waiting/")},
+                                                {"range_end", to_base64(prefix_ + "waiting0")},
+                                                {"sort_target", "CREATE"},
+                                                {"sort_order", "ASCEND"}});
+  Json doctors = Json::array();
+  for (const Json& entry : member(answer, "kvs")) {
+    const std::string key = bytes_in(entry, "key");
+    doctors.push_back({{"id", key.substr(key.rfind('/') + 1)}, {"host", bytes_in(entry, "value")}});
+  }
+  return doctors;
+}
+
+std::vector<std::string> EtcdRendezvous::meet(std::optional<int> machines, double wait_s) {
+  const Json short_lease = grant(kWaitingLeaseSeconds);
+  write("waiting/" + id_, host_name(), short_lease);
+  std::optional<std::string> invitation;
+  for (const Stopwatch waited; !(invitation = read("invited/" + id_));
+       std::this_thread::sleep_for(kAskEvery)) {
+    client_.call("lease/keepalive", {{"ID", short_lease}});
+    const Json party = waiting();
+    const bool is_complete = machines && std::ssize(party) >= *machines;
+    if (party.empty() || party[0]["id"] != id_ || (!is_complete && waited.seconds() <= wait_s))
+      continue;
+    // Itself last, or another would be the first meanwhile.
+    const Json lease = grant(kPartyLeaseSeconds);
+    for (auto guest = party.rbegin(); guest != party.rend(); ++guest) {
+      const std::string id = guest->at("id");
+      write("invited/" + id, to_text(party), lease);
+      client_.call("kv/deleterange", {{"key", to_base64(prefix_ + "waiting/" + id)}});
+    }
+  }
+  lease_ = grant(kPartyLeaseSeconds);
+  std::vector<std::string> hosts;
+  for (const Json& guest : parse_json(*invitation, "the store's answer")) {
+    if (hosts.empty()) party_ = guest.at("id");
+    if (guest.at("id") == id_) own_index_ = static_cast<int>(hosts.size());
+    hosts.push_back(guest.at("host"));
+  }
+  return hosts;
+}
+
+void EtcdRendezvous::put(const std::string& key, const std::string& value) {
+  write(party_ + "/" + key, value, lease_);
+}
+
+std::string EtcdRendezvous::get(const std::string& key) {
+  for (const Stopwatch waited; waited.seconds() < kPeerTimeoutSeconds;
+       std::this_thread::sleep_for(kAskEvery / 10)) {
+    if (const std::optional<std::string> value = read(party_ + "/" + key)) return *value;
+  }
+  throw PeerError("another machine has stopped taking part");
+}
+
+}  // namespace grappe

@@ -1,0 +1,211 @@
+#include "health/checks/fast_paths.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+
+#include "backend/attention_plan.h"
+#include "backend/matmul_operands.h"
+#include "backend/reference/matrix.h"
+#include "base/random.h"
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kNoisePeriod = 262'139;  // a prime, so that no two rows repeat each other
+constexpr int kSampledLines = 12;          // rows of a matmul's result, and as many columns
+
+// Standard normal values that repeat, so that the host knows each element of a large operand.
+struct Noise {
+  reference::Matrix period;
+  int64_t columns;
+
+  double at(int64_t row, int64_t column, bool is_transposed = false) const {
+    if (is_transposed) std::swap(row, column);
+    return period.values[(row * columns + column) % period.columns];
+  }
+};
+
+Noise fill_with_noise(Device& device, const Operand& operand, uint64_t seed) {
+  Noise noise{reference::normal(1, std::min(kNoisePeriod, operand.size()), operand.type, 1, seed),
+              operand.columns};
+  fill_with_pattern(device, operand, noise.period.raw);
+  return noise;
+}
+
+std::vector<std::byte> bytes_of(Device& device, const std::byte* data, int64_t size) {
+  std::vector<std::byte> bytes(size);
+  device.download(data, bytes);
+  return bytes;
+}
+
+// The first, the last, and some between.
+std::vector<int64_t> sampled_lines(int64_t count) {
+  const RandomStream random(count, "lines");
+  std::vector<int64_t> lines = {0, count - 1};
+  for (int i = 2; i < kSampledLines; ++i)
+    lines.push_back(static_cast<int64_t>(random.bits(i) % count));
+  return lines;
+}
+
+std::string check_matmul(Device& device, const Launch& launch) {
+  const MatmulOperands p(launch);
+  const Noise a = fill_with_noise(device, p.a, 1);
+  const Noise b = fill_with_noise(device, p.b, 2);
+  const Noise before = fill_with_noise(device, p.c, 3);
+  device.prepare({launch})();
+  // Tensor cores truncate as they sum, even into fp32.
+  const double tolerance = p.c.type == DType::bf16 ? 1e-2 : p.a.type == DType::bf16 ? 2e-3 : 2e-4;
+  const int64_t row_bytes = p.n * size_of(p.c.type);
+  std::vector<float> actual(p.n);
+  for (const int64_t row : sampled_lines(p.m)) {
+    widen_to_floats(p.c.type, bytes_of(device, p.c.data + row * row_bytes, row_bytes).data(),
+                    actual);
+    for (const int64_t column : sampled_lines(p.n)) {
+      double right = p.accumulate ? before.at(row, column) : 0;
+      for (int64_t i = 0; i < p.k; ++i)
+        right += a.at(row, i, p.a_transposed) * b.at(i, column, p.b_transposed);
+      if (std::abs(actual[column] - right) <= tolerance * (std::abs(right) + std::sqrt(p.k)))
+        continue;
+      return fmt::format(
+          "{} of {} x {} by {} x {} in {} gives {:.6g} where {:.6g} is right, at row {} and column "
+          "{}",
+          name_of(launch.kind), p.m, p.k, p.k, p.n, name_of(p.a.type), actual[column], right, row,
+          column);
+    }
+  }
+  return "";
+}
+
+// How a sequence is filled with documents. `dense` has as many as a ragged batch can hold.
+enum class Packing { mixed, whole, dense, padding };
+
+int64_t document_length(Packing packing, size_t document, int64_t length) {
+  const std::array<int64_t, 10> mixed = {1, 2, 33, 1, 31, 100, 32, 257, length / 3 + 1, 64};
+  switch (packing) {
+    case Packing::mixed: return mixed.at(document % mixed.size());
+    case Packing::whole: return length;
+    case Packing::dense: return kShortestRagged;
+    case Packing::padding: break;
+  }
+  return 1;
+}
+
+void upload_positions(Device& device, const Launch& launch, Packing packing) {
+  const int64_t length = launch.attributes.seq_len;
+  std::vector<int32_t> positions;
+  size_t document = 0;
+  for (int64_t end = length; end <= launch.inputs[0].rows; end += length) {
+    while (std::ssize(positions) < end) {
+      const int64_t size = document_length(packing, document++, length);
+      for (int32_t i = 0; i < size && std::ssize(positions) < end; ++i) positions.push_back(i);
+    }
+  }
+  device.upload(std::as_bytes(std::span(positions)), launch.inputs.back().data);
+}
+
+// Where a run of `width` elements, such as one token's head, is further from the right one than
+// `tolerance` times the sum of its length and a typical one's.
+std::string compare_runs(const Operand& like, std::span<const std::byte> actual,
+                         std::span<const std::byte> right, int64_t width, double tolerance) {
+  const int64_t runs = like.size() / width;
+  std::vector<float> ours(width);
+  std::vector<float> theirs(width);
+  std::vector<double> lengths(runs);
+  std::vector<double> errors(runs);
+  double typical = 0;
+  for (int64_t run = 0; run < runs; ++run) {
+    widen_to_floats(like.type, &actual[run * width * size_of(like.type)], ours);
+    widen_to_floats(like.type, &right[run * width * size_of(like.type)], theirs);
+    for (int64_t i = 0; i < width; ++i) {
+      const double error = ours[i] - theirs[i];
+      lengths[run] += theirs[i] * theirs[i];
+      errors[run] += error * error;
+    }
+    typical += lengths[run] / static_cast<double>(runs);
+  }
+  for (int64_t run = 0; run < runs; ++run) {
+    const double error = std::sqrt(errors[run]) / (std::sqrt(lengths[run]) + std::sqrt(typical));
+    if (errors[run] == 0 || error <= tolerance) continue;
+    return fmt::format("by {:.1f}%, from row {} and column {} of {} x {}", 100 * error,
+                       run * width / like.columns, run * width % like.columns, like.rows,
+                       like.columns);
+  }
+  return "";
+}
+
+std::string compare_with_unfused(Device& device, const Launch& launch, int64_t workspace_bytes) {
+  Launch unfused = launch;
+  unfused.is_unfused = true;
+  device.launch(unfused);
+  std::vector<std::vector<std::byte>> right;
+  for (const Operand& output : launch.outputs) {
+    right.push_back(bytes_of(device, output.data, output.bytes()));
+    fill_with_noise(device, output, 3);  // so that what the fused kernel leaves unwritten shows
+  }
+  // In a step, the workspace may hold anything.
+  fill_with_pattern(device, {launch.workspace, DType::u8, 1, workspace_bytes},
+                    std::vector(size_t{1} << 22, std::byte{0xff}));
+  device.prepare({launch})();
+  for (size_t i = 0; i < right.size(); ++i) {
+    const Operand& output = launch.outputs[i];
+    const bool is_stats = i == 1;
+    const std::string error =
+        compare_runs(output, bytes_of(device, output.data, output.bytes()), right[i],
+                     is_stats ? 1 : launch.attributes.heads.size, is_stats ? 0.005 : 0.05);
+    if (!error.empty()) return error;
+  }
+  return "";
+}
+
+// Gives a backward pass the outputs of its forward pass.
+void run_forward(Device& device, const Launch& backward) {
+  const std::vector<Operand>& in = backward.inputs;
+  Launch forward{.kind = OpKind::attention,
+                 .inputs = {in[1]},
+                 .outputs = {in[2], in[3]},
+                 .attributes = backward.attributes,
+                 .workspace = backward.workspace,
+                 .is_unfused = true};
+  if (backward.attributes.masks_documents) forward.inputs.push_back(in.back());
+  device.launch(forward);
+}
+
+std::string check_attention(Device& device, const Launch& launch, int64_t workspace_bytes) {
+  const Attributes& attributes = launch.attributes;
+  const bool is_backward = launch.kind == OpKind::attention_backward;
+  const int64_t sequences = launch.inputs[0].rows / attributes.seq_len;
+  fill_with_noise(device, launch.inputs[0], 1);
+  if (is_backward) fill_with_noise(device, launch.inputs[1], 2);
+  const std::vector packings =
+      attributes.masks_documents
+          ? std::vector{Packing::mixed, Packing::whole, Packing::dense, Packing::padding}
+          : std::vector{Packing::whole};
+  for (const Packing packing : packings) {
+    if (attributes.masks_documents) upload_positions(device, launch, packing);
+    if (is_backward) run_forward(device, launch);
+    const std::string error = compare_with_unfused(device, launch, workspace_bytes);
+    if (error.empty()) continue;
+    const Heads heads = attributes.heads;
+    return fmt::format(
+        "fused {} of {} x {} {}tokens, with {} query and {} key heads of size {}, differs from the "
+        "unfused {}",
+        name_of(launch.kind), sequences, attributes.seq_len,
+        attributes.masks_documents ? "packed " : "", heads.query, heads.key_value, heads.size,
+        error);
+  }
+  return "";
+}
+
+}  // namespace
+
+bool has_fast_path(OpKind kind) { return is_matmul(kind) || is_attention(kind); }
+
+std::string check_fast_path(Device& device, const Launch& launch, int64_t workspace_bytes) {
+  if (launch.inputs[0].size() == 0 || launch.outputs[0].size() == 0) return "";
+  return is_matmul(launch.kind) ? check_matmul(device, launch)
+                                : check_attention(device, launch, workspace_bytes);
+}
+
+}  // namespace grappe

@@ -1,0 +1,29 @@
+#include "health/sensors/sensors.h"
+
+#include <array>
+#include <thread>
+
+namespace grappe {
+
+std::string name_of(Throttle throttle) {
+  return std::array{"none", "power", "heat", "hardware"}.at(static_cast<size_t>(throttle));
+}
+
+std::vector<Reading> read_settled(Sensors& sensors) {
+  sensors.read();
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  return sensors.read();
+}
+
+std::optional<double> EnergyMeter::watts(std::optional<double> joules, double now_s) {
+  constexpr double kStaleSeconds = 3;
+  if (joules && joules == joules_) return now_s - then_s_ < kStaleSeconds ? watts_ : std::nullopt;
+  watts_.reset();
+  if (joules && joules_ && now_s > then_s_ && (*joules > *joules_ || range_j_ > 0))
+    watts_ = (*joules - *joules_ + (*joules < *joules_ ? range_j_ : 0)) / (now_s - then_s_);
+  joules_ = joules;
+  then_s_ = now_s;
+  return watts_;
+}
+
+}  // namespace grappe

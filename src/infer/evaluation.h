@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "observe/run_log.h"
+#include "runtime/worker.h"
+
+namespace grappe {
+
+// The mean loss over the first `samples` of each set, each counted once. All workers call it and
+// get the result; or nothing, if one of them was asked to stop.
+std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t samples,
+                                   const std::function<bool()>& stop_requested);
+
+}  // namespace grappe

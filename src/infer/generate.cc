@@ -1,0 +1,62 @@
+#include "infer/generate.h"
+
+#include <algorithm>
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kMostPrefillTokens = 256;
+
+void feed(Worker& worker, ProgramKind kind, std::vector<int32_t> tokens, int64_t position) {
+  worker.set_batch({std::move(tokens), {}});
+  worker.set_scalars({.position = static_cast<int32_t>(position)});
+  worker.executor(kind).run_to_commit();
+}
+
+// The ranks of the last stage each have a part of the vocabulary; the others add zeros.
+void collect_logits(Worker& worker, std::span<float> logits) {
+  const Layout& layout = worker.layout();
+  std::ranges::fill(logits, 0.0F);
+  if (worker.position().pipeline == layout.pipeline - 1) {
+    const Range own = split_evenly(std::ssize(logits), layout.tensor, worker.position().tensor);
+    worker.device().download(worker.memory(Storage::logits),
+                             std::as_writable_bytes(logits.subspan(own.begin, own.size())));
+  }
+  worker.everyone().sum(logits);
+}
+
+}  // namespace
+
+// All of the prompt but its last token goes into the cache in pieces of one size.
+Workload decoding_workload(const ModelConfig& model, const GenerateRequest& request) {
+  const int64_t cached = std::ssize(request.prompt) - 1;
+  return {
+      .model = model,
+      .seq_len = std::ssize(request.prompt) + request.max_tokens,
+      .generates = true,
+      .prefill_tokens = cached == 0 ? 0 : ceil_div(cached, ceil_div(cached, kMostPrefillTokens))};
+}
+
+void generate(Worker& worker, const Workload& work, const GenerateRequest& request,
+              const std::function<void(int32_t)>& take) {
+  const std::vector<int32_t>& prompt = request.prompt;
+  const int64_t cached = std::ssize(prompt) - 1;
+  for (int64_t first = 0; first < cached; first += work.prefill_tokens) {
+    // Later tokens overwrite what the padding leaves in the cache.
+    std::vector<int32_t> piece(work.prefill_tokens);
+    std::copy_n(prompt.begin() + first, std::min(work.prefill_tokens, cached - first),
+                piece.begin());
+    feed(worker, ProgramKind::prefill, std::move(piece), first);
+  }
+  std::vector<float> logits(work.model.vocabulary);
+  int32_t token = prompt.back();
+  for (int64_t position = cached; position < cached + request.max_tokens; ++position) {
+    feed(worker, ProgramKind::decode, {token}, position);
+    collect_logits(worker, logits);
+    token = sample_token(logits, request.sampling, position);
+    take(token);
+    if (std::ranges::count(request.end_ids, token) > 0) break;
+  }
+}
+
+}  // namespace grappe

@@ -1,0 +1,115 @@
+#include "interop/export/hugging_face.h"
+
+#include <algorithm>
+#include <list>
+
+#include "checkpoint/safetensors.h"
+#include "io/json_file.h"
+
+namespace grappe {
+namespace {
+
+// Lists the files that the export wrote, and so may replace.
+constexpr const char* kMarkerFile = "grappe_export.json";
+constexpr const char* kExportLockFile = ".grappe_export.lock";
+
+std::vector<std::string> files_of_earlier_export(const ExportDestination& destination) {
+  const Path& out = destination.path;
+  if (std::filesystem::exists(out / kMarkerFile)) {
+    const Json marker = read_json_object(out / kMarkerFile);
+    if (!destination.replaces_any_export && member(marker, "run_id") != destination.run_id)
+      destination.reject_as_anothers();
+    return reading_json(kMarkerFile,
+                        [&] { return marker.at("files").get<std::vector<std::string>>(); });
+  }
+  for (const auto& entry : std::filesystem::directory_iterator(out)) {
+    if (entry.path().filename() != kExportLockFile)
+      reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
+  }
+  return {};
+}
+
+using WeightFiles = std::map<std::string, std::vector<NamedTensor>>;
+
+// A tensor that is larger than the limit has a file to itself.
+WeightFiles deal_into_files(std::span<const NamedTensor> tensors, DType type, int64_t max_bytes) {
+  std::vector<std::vector<NamedTensor>> shards;
+  int64_t room = 0;
+  for (const NamedTensor& tensor : tensors) {
+    const int64_t bytes = tensor.shape.size() * size_of(type);
+    if (bytes > room) {
+      shards.emplace_back();
+      room = max_bytes;
+    }
+    shards.back().push_back(tensor);
+    room -= bytes;
+  }
+  if (shards.size() == 1) return {{"model.safetensors", shards[0]}};
+  WeightFiles files;
+  for (size_t i = 0; i < shards.size(); ++i)
+    files[fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size())] = shards[i];
+  return files;
+}
+
+std::string index_of(const WeightFiles& files, DType type) {
+  Json places;
+  int64_t bytes = 0;
+  for (const auto& [name, tensors] : files) {
+    for (const NamedTensor& tensor : tensors) {
+      places[tensor.name] = name;
+      bytes += tensor.shape.size() * size_of(type);
+    }
+  }
+  return Json{{"metadata", {{"total_size", bytes}}}, {"weight_map", places}}.dump(2) + "\n";
+}
+
+void write_safetensors(const TensorSource& weights, std::span<const NamedTensor> tensors,
+                       DType type, File& file) {
+  std::vector<TensorEntry> entries;
+  for (const NamedTensor& tensor : tensors) {
+    entries.push_back({tensor.name, type, {tensor.shape.rows}});
+    if (!tensor.is_vector) entries.back().shape.push_back(tensor.shape.columns);
+  }
+  file.write(make_safetensors_header(entries));
+  reshard(weights, whole_slices(tensors), type,
+          [&](int64_t /*offset*/, std::span<const std::byte> bytes) { file.write(bytes); });
+}
+
+}  // namespace
+
+void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
+                   DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
+  const Path& out = destination.path;
+  if (std::filesystem::exists(out) && !std::filesystem::is_directory(out))
+    reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
+  make_folders(out);
+  const ExportLock lock(out / kExportLockFile);
+  const std::vector<std::string> earlier = files_of_earlier_export(destination);
+  const WeightFiles shards = deal_into_files(model.tensors(), type, max_shard_bytes);
+  ModelFiles files = model.folder_files(type);
+  if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
+  std::set<std::string> names;
+  for (const auto& [name, tensors] : shards) names.insert(name);
+  for (const auto& [name, contents] : files) names.insert(name);
+
+  std::set<std::string> old_and_new = names;
+  old_and_new.insert(earlier.begin(), earlier.end());
+  write_json_file(out / kMarkerFile, {{"run_id", destination.run_id}, {"files", old_and_new}});
+  // All are written before any takes its name, so that a full disk leaves the earlier export whole.
+  std::list<AtomicFile> written;
+  for (const auto& [name, tensors] : shards) {
+    remove_partial_files(out / name);
+    write_safetensors(weights, tensors, type, written.emplace_back(out / name).file());
+    written.back().file().sync();
+  }
+  for (const auto& [name, contents] : files)
+    written.emplace_back(out / name).file().write(contents);
+  for (AtomicFile& file : written) file.commit();
+  for (const std::string& name : earlier) {
+    if (!names.contains(name)) std::filesystem::remove(out / Path(name).filename());
+  }
+  write_json_file(out / kMarkerFile,
+                  {{"run_id", destination.run_id}, {"step", step}, {"files", names}});
+}
+
+}  // namespace grappe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "interop/export/destination.h"
+#include "interop/model_description.h"
+
+namespace grappe {
+
+// Writes a Hugging Face folder, holding a few megabytes of the weights at a time. `out` must be
+// new or empty, or an earlier export, which is replaced.
+void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
+                   DType type, int64_t max_shard_bytes, const ExportDestination& destination);
+
+}  // namespace grappe

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "io/file.h"
+#include "io/http.h"
+
+namespace grappe {
+
+struct HubSettings {
+  std::string endpoint;
+  std::string token;
+  Path cache;
+  bool offline = false;
+  std::chrono::milliseconds first_retry_pause{500};
+
+  // HF_ENDPOINT, HF_TOKEN, HF_HOME, HF_HUB_CACHE and HF_HUB_OFFLINE, as huggingface_hub reads them.
+  static HubSettings from_environment();
+};
+
+// "name", "owner/name", or either with "@revision".
+bool looks_like_hub_id(std::string_view text);
+
+// The commit that each id stood for when a run first read it, so that a resume reads the same.
+using HubPins = std::map<std::string, std::string>;
+
+// The id with its pinned commit as its revision, if `key` has one.
+std::string pinned_id(const std::string& id, const HubPins& pins, const std::string& key);
+
+// One revision of a model or a data set on the Hugging Face hub, kept in the cache that
+// huggingface_hub keeps. Where the hub cannot be reached, or refuses, the cached revision serves.
+class HubRepository {
+ public:
+  // `probe` is a file that the repository must have.
+  HubRepository(std::string_view id, const std::string& probe, HubSettings settings);
+  static HubRepository data_set(std::string_view id, HubSettings settings);
+
+  const std::string& commit() const { return commit_; }
+  // A data set's files, with their sizes.
+  std::map<std::string, int64_t> files() const;
+  Path folder() const { return root_ / "snapshots" / commit_; }
+  // Makes sure that the file is in folder(). False where the repository has no such file.
+  bool fetch(const std::string& name);
+
+ private:
+  HubRepository(std::string_view id, HubSettings settings, bool is_data_set);
+
+  // Asks the hub what the revision stands for, unless the cache can tell or has to.
+  void resolve(bool is_in_cache, const std::function<std::string(int tries)>& ask_for_commit);
+  std::string ask_for_listing(int tries) const;
+  Path listing_file(const std::string& commit) const { return root_ / ".listings" / commit; }
+  std::string url(const std::string& revision, const std::string& name) const;
+  HttpResponse send(const std::function<HttpRequest()>& make_request, int tries) const;
+  void download(const std::string& name, const HttpResponse& head, const Path& blob) const;
+  void download_rest(const std::string& name, std::optional<int64_t> size, File& partial) const;
+  bool is_cached(const std::string& name) const;
+  Path checked_folder() const { return root_ / ".checked"; }
+  [[noreturn]] void reject_answer(const HttpResponse& response, const std::string& name) const;
+
+  HubSettings settings_;
+  bool is_data_set_;
+  std::string name_;
+  std::string revision_;
+  Path root_;
+  std::string commit_;
+};
+
+}  // namespace grappe

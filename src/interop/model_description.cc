@@ -1,0 +1,208 @@
+#include "interop/model_description.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "config/run_file.h"
+#include "data/read/text_input.h"
+#include "data/tokenizer/byte_level.h"
+#include "data/tokenizer/tokenizer.h"
+#include "io/json_file.h"
+#include "models/config_json.h"
+#include "models/decoder.h"
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kMaxTemplateFileBytes = 2'000'000;
+
+// The files of the tokenizer that data.tokenizer names, and where it is from.
+std::pair<ModelFiles, std::string> chosen_tokenizer(const Path& base, const std::string& choice,
+                                                    HubPins& pins) {
+  const Path path = resolve_path(base, choice);
+  if (choice == "byte" && !std::filesystem::exists(path))
+    reject("data.tokenizer: did you mean \"bytes\"?");
+  if (choice == "bytes") return {{{kTokenizerFile, byte_tokenizer_json()}}, "the byte tokenizer"};
+  const bool is_file = std::filesystem::is_regular_file(path);
+  if (is_file && path.filename() != kTokenizerFile)
+    return {{{kTokenizerFile, read_file(path, kMaxJsonBytes)}}, path};
+  if (!is_file && path.extension() == ".json")
+    reject("data.tokenizer: there is no file {}", path.string());
+  ModelFolder folder = is_file ? ModelFolder(path.parent_path(), ".", kTokenizerFile)
+                               : ModelFolder(base, choice, kTokenizerFile, &pins);
+  ModelFiles files = folder.companion_files();
+  files.erase(kGenerationFile);  // another model's
+  return {files, folder.path() / kTokenizerFile};
+}
+
+// The ids of the model's config belong to its own tokenizer, so those of another replace them,
+// unless [model.config] says otherwise.
+void adopt_tokenizer(ModelDescription& model, ModelFiles files, const Json& overrides) {
+  model.has_other_tokenizer = !model.files.contains(kTokenizerFile) ||
+                              json_file(model.files, kTokenizerFile) !=
+                                  parse_json(files.at(kTokenizerFile), model.tokenizer_origin);
+  if (!model.has_other_tokenizer) {
+    for (auto& [name, contents] : files) model.files[name] = std::move(contents);
+    return;
+  }
+  Tokenizer::parse(files.at(kTokenizerFile), model.tokenizer_origin);
+  model.files = std::move(files);
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (!overrides.contains(key)) model.config_json[key] = nullptr;
+  }
+}
+
+ChatFormat chosen_template(const Path& base, const std::string& choice, HubPins& pins) {
+  if (choice == "none") return {};
+  const Path path = resolve_path(base, choice);
+  const bool is_file = std::filesystem::is_regular_file(path);
+  if (!is_file && !std::filesystem::is_directory(path) &&
+      (!looks_like_hub_id(choice) || choice.find('/') == std::string::npos ||
+       path.extension() == ".jinja")) {
+    reject(
+        "data.chat_template: there is no file {:.200}. Give \"model\", \"none\", a Jinja file, "
+        "or the folder or hub id of a model that has a template",
+        path.string());
+  }
+  ChatFormat chat;
+  if (!is_file) {
+    chat = chat_format_in(ModelFolder(base, choice, kTokenizerConfigFile, &pins).companion_files());
+  } else if (path.extension() == ".json") {
+    chat = chat_format_in({{kTokenizerConfigFile, read_file(path, kMaxJsonBytes)}});
+  } else {
+    const File file(path, File::Mode::read);
+    TextInput input(file, "utf-8");
+    input.reaches(kMaxTemplateFileBytes);  // the parser refuses far less
+    chat.source = input.ahead();
+    if (find_invalid_utf8(chat.source)) reject("data.chat_template: save {} as UTF-8", choice);
+  }
+  if (chat.source.empty()) reject("data.chat_template: {} has no chat template", choice);
+  return chat;
+}
+
+ModelDescription describe(const Path& base, const ModelSection& section,
+                          const std::string& tokenizer, const std::string& chat_template,
+                          HubPins& pins) {
+  const Json overrides = parse_json(section.config_json, "[model.config]");
+  ModelDescription model;
+  model.name = section.from;
+  std::string origin = "[model.config]";
+  Json stored;
+  if (!section.from.empty()) {
+    const Path path =
+        model.folder.emplace(base, section.from, "config.json", &pins).path() / "config.json";
+    stored = read_json_object(path);
+    origin = path.string() + (overrides.empty() ? "" : " with [model.config]");
+  }
+  for (const auto& [key, place] : section.config_places) check_override_key(key, stored, place);
+  model.config_json = merge_model_json(stored, overrides, origin);
+  // Before more is fetched for a model that cannot be computed.
+  if (model.config_json.contains("vocab_size")) read_model_config(model.config_json, origin);
+  if (model.folder) {
+    model.files = model.folder->companion_files();
+    model.tokenizer_origin = model.folder->path() / kTokenizerFile;
+  }
+  if (tokenizer != "model") {
+    auto [files, place] = chosen_tokenizer(base, tokenizer, pins);
+    model.tokenizer_origin = place;
+    adopt_tokenizer(model, std::move(files), overrides);
+  }
+  model.template_origin = chat_template != "model"    ? chat_template
+                          : model.has_other_tokenizer ? model.tokenizer_origin
+                                                      : section.from;
+  if (chat_template != "model")
+    set_chat_template(model.files, chosen_template(base, chat_template, pins));
+  model.tokens = settle_special_tokens(model.files, model.config_json,
+                                       overrides.contains("eos_token_id"), model.tokenizer_origin);
+  if (tokenizer != "model") model.config_json.emplace("vocab_size", model.tokens.tokenizer_size);
+  model.config = read_model_config(model.config_json, origin);
+  if (model.name.empty()) model.name = model.config.family;
+  return model;
+}
+
+}  // namespace
+
+std::vector<NamedTensor> ModelDescription::tensors() const {
+  return build_decoder(config, {}).named_tensors();
+}
+
+const std::string& ModelDescription::tokenizer_json() const {
+  if (!files.contains(kTokenizerFile)) {
+    reject(
+        "{} has no tokenizer.json, so it cannot take text. Use token ids, or name a tokenizer "
+        "in the run file's data.tokenizer",
+        name);
+  }
+  return files.at(kTokenizerFile);
+}
+
+TextEncoding ModelDescription::text_encoding() const {
+  const std::string& json = tokenizer_json();
+  if (!tokens.end_id)
+    reject("{} has no end-of-text token. Set eos_token_id under [model.config]", tokenizer_origin);
+  if (*tokens.end_id >= config.vocabulary) {
+    reject(
+        "the end-of-text id of {} is {}, outside the model's vocabulary. Set vocab_size to {} or "
+        "more",
+        tokenizer_origin, *tokens.end_id, *tokens.end_id + 1);
+  }
+  ChatFormat chat = chat_format_in(files);
+  chat.origin = chat.source.empty() ? name : template_origin;
+  return {json, tokenizer_origin, *tokens.end_id,
+          std::set(tokens.stop_ids.begin(), tokens.stop_ids.end()), chat};
+}
+
+TokenSpace ModelDescription::token_space() const {
+  return {config.vocabulary, [this] { return text_encoding(); }, {tokens.end_id, tokens.begin_id}};
+}
+
+void ModelDescription::set_vocabulary(int64_t size) {
+  config_json["vocab_size"] = size;
+  config = read_model_config(config_json, name);
+}
+
+void ModelDescription::extend_context(int64_t positions) {
+  if (positions <= config.max_positions) return;
+  if (config.rope.scaling == RopeConfig::Scaling::llama3 ||
+      config.rope.scaling == RopeConfig::Scaling::yarn) {
+    // Where these two are absent, they follow from the length.
+    for (const char* table : {"rope_scaling", "rope_parameters"}) {
+      if (!member(config_json, table).is_object()) continue;
+      config_json[table]["factor"] = config.rope.factor;
+      config_json[table]["original_max_position_embeddings"] =
+          std::llround(config.rope.original_positions);
+    }
+  }
+  config_json["max_position_embeddings"] = positions;
+  // The tokenizer's truncation follows this one.
+  Json settings = json_file(files, kTokenizerConfigFile);
+  if (const Json& most = member(settings, "model_max_length");
+      most.is_number() && most < positions) {
+    settings["model_max_length"] = positions;
+    set_json_file(files, kTokenizerConfigFile, settings);
+  }
+  config = read_model_config(config_json, name);
+}
+
+ModelFiles ModelDescription::folder_files(DType type) const {
+  Json json = config_json;
+  // Transformers 5 reads the first, and 4 the second.
+  json["dtype"] = json["torch_dtype"] = type == DType::bf16 ? "bfloat16" : "float32";
+  ModelFiles all = files;
+  all["config.json"] = json.dump(2) + "\n";
+  return all;
+}
+
+ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPins& pins) {
+  const bool needs_default =
+      config.data.tokenizer == "model" && config.model.from.empty() && reads_text;
+  return describe(config.folder, config.model, needs_default ? "bytes" : config.data.tokenizer,
+                  config.data.chat_template, pins);
+}
+
+ModelDescription describe_model(const std::string& folder_or_id) {
+  HubPins pins;
+  return describe("", {.from = folder_or_id}, "model", "model", pins);
+}
+
+}  // namespace grappe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "config/run_config.h"
+#include "data/tokenized.h"
+#include "interop/special_tokens.h"
+#include "ir/parameter.h"
+#include "models/model_config.h"
+
+namespace grappe {
+
+// A model without its weights: what it computes, and the files that travel with it.
+struct ModelDescription {
+  std::string name;  // for messages
+  Json config_json;
+  ModelConfig config;
+  ModelFiles files;
+  std::string tokenizer_origin;
+  std::string template_origin;
+  SpecialTokens tokens;
+  bool has_other_tokenizer = false;   // than its folder's
+  std::optional<ModelFolder> folder;  // where its pretrained weights are, if anywhere
+
+  std::vector<NamedTensor> tensors() const;
+  const std::string& tokenizer_json() const;
+  TextEncoding text_encoding() const;
+  // It refers to this object.
+  TokenSpace token_space() const;
+
+  void set_vocabulary(int64_t size);
+  // Raises max_position_embeddings to that, and leaves RoPE as it was.
+  void extend_context(int64_t positions);
+
+  // config.json and the rest, for a folder whose weights have this type.
+  ModelFiles folder_files(DType type) const;
+};
+
+// The model, tokenizer and chat template that a run file asks for.
+ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPins& pins);
+
+// Those of a folder or a hub id.
+ModelDescription describe_model(const std::string& folder_or_id);
+
+}  // namespace grappe

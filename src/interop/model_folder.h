@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "checkpoint/resharding.h"
+#include "checkpoint/run_directory.h"
+#include "interop/hub/repository.h"
+
+namespace grappe {
+
+// A Hugging Face folder: on disk, or fetched from the hub file by file.
+class ModelFolder {
+ public:
+  // `written` is a path from `base`, or else a hub id. `probe` is a file that must be there.
+  ModelFolder(const Path& base, const std::string& written, const std::string& probe,
+              HubPins* pins = nullptr);
+
+  const Path& path() const { return path_; }
+  bool has(const std::string& name);
+  // The tokenizer's files and generation_config.json, as far as they are there.
+  ModelFiles companion_files();
+
+ private:
+  std::optional<HubRepository> hub_;
+  Path path_;
+};
+
+struct PretrainedWeights {
+  std::shared_ptr<const TensorSource> source;
+  uint64_t fingerprint = 0;  // of a sample of each tensor
+};
+
+// Rejects a missing, unknown or misshapen tensor, and a truncated file. Where the vocabulary has
+// grown beyond that of the folder's config, each new row is the mean of the stored ones.
+PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTensor> tensors);
+
+}  // namespace grappe

@@ -1,0 +1,99 @@
+#include "io/fence.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "io/system.h"
+
+namespace grappe {
+
+void Fence::check() const {
+  if (::utimensat(AT_FDCWD, staging().c_str(), nullptr, 0) != 0)
+    raise_file_error("write to", staging());
+}
+
+int64_t Fence::holder() const {
+  int64_t newest = 0;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(root_, absent))
+    newest = std::max(newest, parse_integer(entry.path().filename().string()).value_or(0));
+  return newest;
+}
+
+std::optional<int64_t> Fence::take() const {
+  for (int attempt = 0;; ++attempt) {
+    const int64_t before = holder();
+    if (before >= generation_) return std::nullopt;
+    std::error_code error;
+    if (before > 0) {
+      std::filesystem::rename(root_ / std::to_string(before), folder(), error);
+    } else {
+      // A folder replaces only an empty one, so of two first generations one fails.
+      const Path draft = Path(root_) += "." + random_hex(4);
+      make_folder(draft);
+      make_folder(draft / std::to_string(generation_));
+      std::filesystem::rename(draft, root_, error);
+      std::filesystem::remove_all(draft);
+    }
+    if (!error) return before;
+    if (attempt == 10) raise_file_error("write", folder(), error.value());
+  }
+}
+
+void Fence::secure() const {
+  for (const auto& entry : std::filesystem::directory_iterator(folder())) {
+    const Path& path = entry.path();
+    if (path.extension() == ".partial") move_to_trash(path);
+    if (!parse_integer(path.filename().string()) || path == staging()) continue;
+    for (const Path& left : entries_of(path)) move_to_trash(left);
+    if (::rmdir(path.c_str()) != 0 && errno != ENOENT) raise_file_error("remove", path);
+  }
+  empty_trash();
+  make_folder(staging());
+}
+
+void Fence::write(const Path& path, std::string_view contents) const {
+  const Path draft = staging() / path.filename();
+  File file(draft, File::Mode::replace);
+  file.write(contents);
+  file.flush();
+  if (::rename(draft.c_str(), path.c_str()) != 0) raise_file_error("write", path);
+}
+
+void Fence::detach_writers(const Path& path) const {
+  if (!std::filesystem::exists(path)) return;
+  const File old(path, File::Mode::read);
+  AtomicFile copy(staging() / path.filename());
+  std::filesystem::permissions(copy.file().path(), std::filesystem::status(path).permissions());
+  old.read_chunks(old.size(), [&](std::span<const std::byte> bytes) { copy.file().write(bytes); });
+  copy.commit();
+  rename_durably(staging() / path.filename(), path);
+}
+
+void Fence::discard(const Path& path) const {
+  const Path passage = partial_name(staging() / path.filename());
+  rename_durably(path, passage);
+  move_to_trash(passage);
+  empty_trash();
+}
+
+void Fence::move_to_trash(const Path& path) const {
+  const Path trash = folder() / (random_hex(4) + ".trash");
+  if (::rename(path.c_str(), trash.c_str()) != 0 && errno != ENOENT)
+    raise_file_error("remove", path);
+}
+
+// File by file, so that one which must stay does not keep the others' space.
+void Fence::empty_trash() const {
+  std::error_code still_open;
+  for (const Path& trash : entries_of(folder())) {
+    if (trash.extension() != ".trash") continue;
+    for (const Path& part : entries_of(trash)) std::filesystem::remove_all(part, still_open);
+    std::filesystem::remove(trash, still_open);
+  }
+}
+
+}  // namespace grappe

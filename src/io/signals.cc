@@ -1,0 +1,37 @@
+#include "io/signals.h"
+
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/error.h"
+
+namespace grappe {
+namespace {
+
+int hold_signals() {
+  sigset_t held;
+  sigemptyset(&held);
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGHUP, SIGCHLD}) sigaddset(&held, signal);
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler == SIG_IGN) sigdelset(&held, SIGHUP);  // under nohup
+  sigprocmask(SIG_BLOCK, &held, nullptr);
+  const int descriptor = ::signalfd(-1, &held, SFD_CLOEXEC | SFD_NONBLOCK);
+  if (descriptor < 0) fail("cannot watch for signals: {}", std::generic_category().message(errno));
+  return descriptor;
+}
+
+}  // namespace
+
+HeldSignals::HeldSignals() : file_("signals", hold_signals()) {}
+
+int HeldSignals::take_stop() const {
+  for (signalfd_siginfo info{}; ::read(descriptor(), &info, sizeof info) > 0;) {
+    if (info.ssi_signo != SIGCHLD) return static_cast<int>(info.ssi_signo);
+  }
+  return 0;
+}
+
+}  // namespace grappe

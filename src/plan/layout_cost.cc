@@ -1,0 +1,62 @@
+#include "plan/layout_cost.h"
+
+#include <cmath>
+
+#include "models/decoder.h"
+
+namespace grappe {
+namespace {
+
+// Every rank runs the passes over the whole graph, at about this cost for each layer.
+constexpr int64_t kEffortPerLayer = 40;
+
+LayoutCost cost_of_whole(const Workload& work, const Layout& layout, const Backend& backend,
+                         const CostModel& costs, int64_t repeats, int64_t most_bytes) {
+  LayoutCost cost;
+  StepSimulator simulator(layout, costs);
+  for (int stage = 0; stage < layout.pipeline; ++stage) {
+    const RankPlan plan = plan_rank(work, layout, layout.rank({.pipeline = stage}));
+    cost.memory.add_stage(plan, layout, backend, repeats);
+    if (work.trains) simulator.add(plan.programs.at(ProgramKind::train));
+    for (const auto& [kind, program] : plan.programs)
+      cost.effort += std::ssize(program.instructions) + kEffortPerLayer * work.model.layers;
+    if (cost.memory.peak_bytes > most_bytes) return cost;
+  }
+  if (work.trains) cost.time = simulator.play();
+  return cost;
+}
+
+}  // namespace
+
+Workload shortened(Workload work, const Layout& layout) {
+  work.batch =
+      std::min(work.batch, int64_t{2} * layout.stages() * layout.data() * layout.micro_batch);
+  return work;
+}
+
+LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend& backend,
+                       const CostModel& costs, int64_t most_bytes) {
+  Workload sample = shortened(work, layout);
+  LayoutCost cost =
+      cost_of_whole(sample, layout, backend, costs, ceil_div(work.batch, sample.batch), most_bytes);
+  const int more = layout.micro_batches(work.batch, {}) - layout.micro_batches(sample.batch, {});
+  if (!work.trains || more == 0 || cost.memory.peak_bytes > most_bytes) return cost;
+
+  sample.batch = std::min(work.batch, sample.batch / 2 * 3);
+  sample.evaluates = sample.audits = false;
+  const LayoutCost longer = cost_of_whole(sample, layout, backend, costs, 1, INT64_MAX);
+  cost.effort += longer.effort;
+  const double times = static_cast<double>(more) / std::min(more, layout.stages());
+  for (double StepTime::*part : {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s})
+    cost.time.*part = std::max(0.0, std::lerp(cost.time.*part, longer.time.*part, times));
+  return cost;
+}
+
+double model_flops(const Workload& work) {
+  const Graph graph = build_decoder(work.model, {.sequences = 1, .seq_len = work.seq_len});
+  double forward = 0;
+  for (const Op& op : graph.ops) forward += graph.flops(op);
+  return 3 * forward;
+}
+
+}  // namespace grappe

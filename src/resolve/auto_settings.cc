@@ -1,0 +1,174 @@
+#include "resolve/auto_settings.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/range.h"
+#include "base/text.h"
+#include "io/system.h"
+#include "optim/learning_rate.h"
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kTextLength = 1024;
+constexpr int64_t kLargestBatch = 32;
+constexpr int64_t kLeastStepsInEpoch = 16;
+constexpr double kFineTuningRate = 2e-5;
+constexpr double kWarmupShare = 0.03;
+
+// 3e-4 at a width of 1024. Wider models than that are usually trained at more than its inverse.
+double rate_for_width(int64_t hidden) {
+  const double ratio = 1024 / static_cast<double>(hidden);
+  return std::min(3e-3, 3e-4 * (ratio > 1 ? ratio : std::sqrt(ratio)));
+}
+
+int64_t decide_steps(const StoredRun& stored, const DataProgress& data, const RunConfig& config) {
+  const TrainSection& train = config.train;
+  const auto steps_for = [&](double samples_left) {
+    // So that 0.3 epochs of 100 samples are 30, though the product is a little more.
+    const double steps = std::ceil(samples_left / static_cast<double>(train.batch) - 1e-9);
+    if (steps > 1e12) reject("that many train.epochs or train.tokens are over 1e12 steps");
+    return std::max<int64_t>(1, data.first_step + std::max<int64_t>(0, std::llround(steps)));
+  };
+  if (train.tokens > 0) {
+    return steps_for(static_cast<double>(train.tokens - data.tokens_before) /
+                     static_cast<double>(config.data.seq_len));
+  }
+  if (train.epochs == 0 && stored.exists() && !data.is_changed) return stored.resolved.at("steps");
+  const double usual = !config.model.random_init && data.has_only_answers ? 3 : 1;
+  return steps_for((train.epochs > 0 ? train.epochs : usual) * static_cast<double>(data.samples) -
+                   static_cast<double>(data.samples_before));
+}
+
+// The schedule that the checkpoint's steps were taken on.
+OptimizerSection stored_schedule(const Json& resolved) {
+  return {
+      .lr = resolved.at("lr"),
+      .min_lr = member_or(resolved, "min_lr", 0.0),
+      .schedule = member_or(resolved, "schedule", Schedule::cosine),
+      .warmup_steps = resolved.at("warmup_steps"),
+      .warmup_share = member_or(resolved, "warmup_share", 0.0),
+      .ramp = {member_or<int64_t>(resolved, "ramp_step", 0), member_or(resolved, "ramp_rate", 0.0)},
+      .origin = member_or<int64_t>(resolved, "origin", 0)};
+}
+
+// A longer schedule is higher at the same step, so the rate climbs to it.
+void keep_rate_steady(const StoredRun& stored, const OptimizerSection& before, RunConfig& config) {
+  OptimizerSection& optimizer = config.optimizer;
+  const int64_t step = stored.step();
+  const int64_t steps = config.train.steps;
+  if (steps <= step) return;
+  const bool knows_schedule = stored.resolved.contains("schedule");
+  const int64_t steps_before = stored.resolved.at("steps");
+  if (knows_schedule ? steps == steps_before : !member(stored.resolved, "last_rate").is_number())
+    return;
+  const double rate = knows_schedule ? learning_rate(before, step, steps_before)
+                                     : stored.resolved["last_rate"].get<double>();
+  const int64_t compared = optimizer.origin == step ? step + 1 : step;
+  if (learning_rate(optimizer, compared, steps) > rate * (1 + 1e-9)) optimizer.ramp = {step, rate};
+}
+
+}  // namespace
+
+void take_stored_reading(const StoredRun& stored, RunConfig& config) {
+  const Json& resolved = stored.resolved;
+  config.data.template_time = member_or(resolved, "template_time", start_of_today());
+  config.data.holds_out_documents = member_or(resolved, "holds_out_documents", true);
+  if (!config.common.contains("checkpoint.every"))
+    config.checkpoint.every.steps = member_or<int64_t>(resolved, "checkpoint_every", 0);
+}
+
+void take_stored_shape(const StoredRun& stored, RunConfig& config) {
+  if (!stored.exists()) return;
+  if (std::exchange(config.open.seq_len, false))
+    config.data.seq_len = stored.resolved.at("seq_len");
+  if (std::exchange(config.open.batch, false)) config.train.batch = stored.resolved.at("batch");
+}
+
+void decide_seq_len(bool has_text, int64_t longest_record, const ModelConfig& model,
+                    RunConfig& config) {
+  if (!std::exchange(config.open.seq_len, false)) return;
+  // A record's last token is only a target. Kernels work in tiles of 16.
+  int64_t for_records = round_up(std::max<int64_t>(longest_record - 1, 1), 16);
+  if (!config.model.random_init) for_records = std::min(for_records, model.max_positions);
+  const int64_t for_text = std::min(kTextLength, model.max_positions);
+  config.data.seq_len =
+      longest_record == 0 ? for_text : std::max(has_text ? for_text : 0, for_records);
+}
+
+void decide_batch(int64_t samples, RunConfig& config) {
+  if (std::exchange(config.open.batch, false))
+    config.train.batch = std::clamp<int64_t>(samples / kLeastStepsInEpoch, 1, kLargestBatch);
+}
+
+void decide_schedule(const StoredRun& stored, const DataProgress& data, const ModelConfig& model,
+                     RunConfig& config) {
+  OptimizerSection& optimizer = config.optimizer;
+  const OptimizerSection before =
+      stored.exists() ? stored_schedule(stored.resolved) : OptimizerSection();
+  if (std::exchange(config.open.steps, false))
+    config.train.steps = decide_steps(stored, data, config);
+  if (std::exchange(config.open.lr, false)) {
+    optimizer.lr = stored.exists()            ? before.lr
+                   : config.model.random_init ? rate_for_width(model.hidden)
+                                              : kFineTuningRate;
+    if (optimizer.min_lr > optimizer.lr) {
+      reject(
+          "optimizer.min_lr ({}) is above the {} that \"auto\" gives for optimizer.lr. Set that "
+          "too",
+          optimizer.min_lr, optimizer.lr);
+    }
+  }
+  // New data on the tail of the old schedule would hardly be learnt.
+  const bool begins_anew = data.has_new_data && config.train.steps != stored.resolved.at("steps");
+  optimizer.origin = begins_anew ? stored.step() : before.origin;
+  optimizer.ramp = before.ramp;
+  if (std::exchange(config.open.warmup_steps, false)) {
+    const double share = optimizer.warmup_share;
+    const bool keeps =
+        stored.exists() && !begins_anew && (share == 0 || share == before.warmup_share);
+    const auto steps =
+        static_cast<double>(std::max<int64_t>(0, config.train.steps - optimizer.origin));
+    optimizer.warmup_steps =
+        keeps ? before.warmup_steps : std::llround((share > 0 ? share : kWarmupShare) * steps);
+  }
+  if (stored.exists()) keep_rate_steady(stored, before, config);
+}
+
+Json resolved_record(const RunConfig& config, const ModelConfig& model, const HubPins& pins) {
+  const OptimizerSection& optimizer = config.optimizer;
+  const bool is_by_default = !config.common.contains("checkpoint.every");
+  return {{"seq_len", config.data.seq_len},
+          {"batch", config.train.batch},
+          {"steps", config.train.steps},
+          {"lr", optimizer.lr},
+          {"min_lr", optimizer.min_lr},
+          {"schedule", optimizer.schedule},
+          {"warmup_steps", optimizer.warmup_steps},
+          {"warmup_share", optimizer.warmup_share},
+          {"ramp_step", optimizer.ramp.step},
+          {"ramp_rate", optimizer.ramp.rate},
+          {"origin", optimizer.origin},
+          {"checkpoint_every", is_by_default ? config.checkpoint.every.steps : 0},
+          {"holds_out_documents", config.data.holds_out_documents},
+          {"template_time", config.data.template_time},
+          {"vocab_size", model.vocabulary},
+          {"commits", pins}};
+}
+
+std::string describe_decisions(const OpenSettings& were_open, const RunConfig& config) {
+  std::vector<std::string> decided;
+  const auto add = [&](bool was_open, std::string_view key, const std::string& value) {
+    if (was_open) decided.push_back(fmt::format("{} = {}", key, value));
+  };
+  add(were_open.seq_len, "data.seq_len", std::to_string(config.data.seq_len));
+  add(were_open.batch, "train.batch", std::to_string(config.train.batch));
+  add(were_open.steps, "train.steps", std::to_string(config.train.steps));
+  add(were_open.lr, "optimizer.lr", fmt::format("{:.3g}", config.optimizer.lr));
+  add(were_open.warmup_steps, "optimizer.warmup_steps",
+      std::to_string(config.optimizer.warmup_steps));
+  return join(decided, ", ");
+}
+
+}  // namespace grappe

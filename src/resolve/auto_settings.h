@@ -1,0 +1,42 @@
+// Decides what a run file leaves open. A run keeps what was once decided for it.
+#pragma once
+
+#include "interop/hub/repository.h"
+#include "models/model_config.h"
+#include "resolve/stored_run.h"
+
+namespace grappe {
+
+// Those that the data is read with.
+void take_stored_reading(const StoredRun& stored, RunConfig& config);
+// data.seq_len and train.batch, unless a new branch has other data.
+void take_stored_shape(const StoredRun& stored, RunConfig& config);
+
+// `longest_record` is 0 where there are none with answers.
+void decide_seq_len(bool has_text, int64_t longest_record, const ModelConfig& model,
+                    RunConfig& config);
+void decide_batch(int64_t samples, RunConfig& config);
+
+// Where a run stands in its data.
+struct DataProgress {
+  int64_t samples = 0;  // of an epoch
+  bool has_only_answers = false;
+  // When its order began, which in a branch may be after step 0.
+  int64_t first_step = 0;
+  int64_t samples_before = 0;
+  int64_t tokens_before = 0;
+  bool is_changed = false;    // a new branch, whose samples or batch are not its parent's
+  bool has_new_data = false;  // a new branch, with other tokens
+};
+
+// The length, the learning rate and its schedule.
+void decide_schedule(const StoredRun& stored, const DataProgress& data, const ModelConfig& model,
+                     RunConfig& config);
+
+// What a checkpoint keeps of all this.
+Json resolved_record(const RunConfig& config, const ModelConfig& model, const HubPins& pins);
+
+// "train.batch = 8, ...": those that were open in the run file.
+std::string describe_decisions(const OpenSettings& were_open, const RunConfig& config);
+
+}  // namespace grappe

@@ -1,0 +1,164 @@
+#include "resolve/resolved_run.h"
+
+#include "base/text.h"
+#include "io/console.h"
+#include "models/config_json.h"
+#include "models/decoder.h"
+#include "resolve/auto_settings.h"
+#include "resolve/resume_checks.h"
+
+namespace grappe {
+namespace {
+
+// A branch always has a checkpoint, unless that was removed under it.
+class NoWeights : public TensorSource {
+ public:
+  void read(const std::string& /*name*/, const Box& /*box*/,
+            std::span<float> /*out*/) const override {
+    reject("the branch's checkpoints are gone. Make it again with `grappe branch`");
+  }
+};
+
+void announce_data(const RunConfig& config, const TrainingData& all) {
+  const Dataset& data = all.train;
+  const int64_t steps = std::max<int64_t>(0, config.train.steps - all.order.step);
+  const auto batch = static_cast<double>(config.train.batch);
+  const double samples = static_cast<double>(steps) * batch;
+  note("data: {} tokens; {} of {} tokens: {:.2f} epochs",
+       format_count(static_cast<double>(data.tokens)), count_of(steps, "step"),
+       format_count(batch * static_cast<double>(data.seq_len)),
+       samples / static_cast<double>(data.samples()));
+  if (data.sources.size() == 1) return;
+  double total = 0;
+  for (const Dataset::Source& source : data.sources) total += source.weight;
+  for (const Dataset::Source& source : data.sources) {
+    note("data: {:.3g}% from {}, which is {:.2f} epochs", 100 * source.weight / total, source.name,
+         samples * source.weight / total / static_cast<double>(source.samples->size()));
+  }
+}
+
+// A branch's weights come from its checkpoint, whatever model.from holds.
+Json checked_model_record(const RunResolver& inputs,
+                          const std::optional<PretrainedWeights>& pretrained) {
+  const StoredRun& stored = inputs.stored;
+  Json record = model_record(inputs.config, inputs.model.config,
+                             pretrained ? std::optional(pretrained->fingerprint) : std::nullopt);
+  if (stored.is_branch) {
+    record = stored.part("model");
+    record.update(architecture_of(inputs.model.config));
+  }
+  if (stored.newest) check_same(*stored.newest, "model", record);
+  return record;
+}
+
+}  // namespace
+
+RunLog open_log(const RunDirectory& directory, int64_t generation) {
+  return {directory.metrics_file(), directory.events_file(),
+          [fence = directory.fence(generation)] { fence.check(); }};
+}
+
+ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
+                        const std::function<void(const Workload&)>& check) {
+  // Quick checks come first: nobody should wait for a download or a tokenizer to learn of a slip.
+  const RunConfig& config = inputs.config;
+  ModelDescription& model = inputs.model;
+  const bool was_decided = inputs.is_shape_decided();
+  if (was_decided) check(inputs.workload());
+  RunDirectory directory(config.run.dir);
+  std::optional<File> lock;
+  // A new directory is made only once all input has passed.
+  if (directory.exists()) lock.emplace(directory.claim(cluster));
+  std::optional<PretrainedWeights> pretrained;
+  Json record;
+  const auto open_model = [&] {
+    if (model.folder && !config.model.random_init && !inputs.stored.is_branch)
+      pretrained = open_pretrained(*model.folder, model.tensors());
+    record["model"] = checked_model_record(inputs, pretrained);
+  };
+  open_model();
+  const int64_t vocabulary = model.config.vocabulary;
+  TrainingData data = inputs.load_data();
+  const bool has_grown = model.config.vocabulary != vocabulary;
+  if (has_grown) open_model();
+  if (has_grown || !was_decided) check(inputs.workload());
+  record["data"] = data_record(config, data.train.describe());
+  record["order"] = data.order;
+  record["resolved"] = resolved_record(config, model.config, inputs.pins);
+
+  std::shared_ptr<const TensorSource> weights = std::make_shared<NoWeights>();
+  if (pretrained) {
+    weights = pretrained->source;
+  } else if (!inputs.stored.is_branch) {
+    weights = std::make_shared<RandomTensors>(model.tensors(), config.run.seed,
+                                              model.config.init_deviation);
+  }
+  if (!lock) lock.emplace(directory.claim(cluster));
+  return {.config = config,
+          .work = inputs.workload(),
+          .data = std::move(data),
+          .initial_weights = weights,
+          .record = record,
+          .model_files = model.folder_files(DType::f32),
+          .evaluation_defaults = inputs.evaluation_defaults(),
+          .settings = inputs.settings(),
+          .directory = directory,
+          .lock = std::move(*lock)};
+}
+
+void check_ahead(const RunResolver& inputs) {
+  inputs.check_tokenizer();
+  check_for_any_size(inputs.config, inputs.workload());
+  const StoredRun& stored = inputs.stored;
+  if (!stored.newest) return;
+  Json model = stored.part("model");
+  model.update(architecture_of(inputs.model.config));
+  check_same(*stored.newest, "model", model);
+  if (stored.is_new_branch) return;
+  check_same(
+      *stored.newest, "data",
+      data_record(inputs.config, member_or<std::string>(stored.part("data"), "data.train", "")));
+}
+
+void fetch_ahead(RunResolver& inputs) {
+  ModelDescription& model = inputs.model;
+  if (model.folder && !inputs.config.model.random_init && !inputs.stored.is_branch)
+    open_pretrained(*model.folder, model.tensors());
+}
+
+LayoutConstraints constraints_at_next_start(const RunConfig& config, int workers) {
+  LayoutConstraints constraints = layout_constraints(config, workers);
+  if (const std::optional<Checkpoint> newest = RunDirectory(config.run.dir).newest_manifest())
+    keep_exact_choices(member(newest->record(), "numerics"), constraints);
+  return constraints;
+}
+
+void announce(const ResolvedRun& run, const RunResolver& inputs) {
+  const RunConfig& config = run.config;
+  const ModelDescription& model = inputs.model;
+  const int64_t parameters = build_decoder(model.config, {}).parameter_count();
+  note("model: {}, {} parameters, {}", model.name, format_count(static_cast<double>(parameters)),
+       inputs.stored.is_branch    ? "a branch"
+       : config.model.random_init ? "from random weights"
+                                  : "pretrained");
+  if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())
+    note("auto: {}", decided);
+  announce_data(config, run.data);
+  if (const RateRamp& ramp = config.optimizer.ramp;
+      ramp.step > 0 && ramp.step == inputs.stored.step())
+    note("the learning rate climbs from {:.2e} to that of the new schedule", ramp.rate);
+  for (const int64_t step : config.observe.trace_steps) {
+    if (step > config.train.last_step())
+      note("warning: observe.trace_steps has {}, which is after the last step", step);
+  }
+  if (!config.model.random_init && config.data.seq_len > model.config.max_positions) {
+    note("warning: data.seq_len is above the {} positions that the model was made for",
+         model.config.max_positions);
+  }
+  if (!config.model.random_init && model.has_other_tokenizer) {
+    note("warning: pretrained weights suit only their own tokenizer, and data.tokenizer names {}",
+         config.data.tokenizer);
+  }
+}
+
+}  // namespace grappe

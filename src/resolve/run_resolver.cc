@@ -1,0 +1,260 @@
+#include "resolve/run_resolver.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/version.h"
+#include "checkpoint/branch.h"
+#include "config/run_file.h"
+#include "config/settings_text.h"
+#include "interop/hub/datasets.h"
+#include "interop/tokenizer_files.h"
+#include "io/console.h"
+#include "io/system.h"
+#include "resolve/auto_settings.h"
+#include "resolve/resume_checks.h"
+
+namespace grappe {
+namespace {
+
+constexpr int64_t kQuickToTokenize = 64'000'000;  // bytes
+
+std::vector<DataSource> as_sources(std::span<const Corpus> corpora) {
+  std::vector<DataSource> sources;
+  for (const Corpus& corpus : corpora) {
+    sources.push_back({{}, corpus.weight, corpus.names.text, corpus.name});
+    for (const Path& file : corpus.files)
+      sources.back().paths.push_back(std::filesystem::absolute(file).lexically_normal());
+  }
+  return sources;
+}
+
+int64_t bytes_of(std::span<const Corpus> corpora) {
+  int64_t bytes = 0;
+  for (const Corpus& corpus : corpora) {
+    for (const Path& file : corpus.files)
+      bytes += static_cast<int64_t>(std::filesystem::file_size(file));
+  }
+  return bytes;
+}
+
+bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts) {
+  int64_t tokens = 0;
+  for (const TokenizedPart& part : parts) tokens += part.stream->size();
+  return member_or<std::string>(stored.part("data"), "data.train", "")
+      .starts_with(fmt::format("{} ", tokens));
+}
+
+// Beside the run directory is the one place that all machines are known to share.
+CacheOptions cache_for(const RunConfig& config) {
+  if (config.cluster.store.endpoints.empty() || !environment("GRAPPE_CACHE").empty()) return {};
+  return {(std::filesystem::absolute(config.run.dir) / "..").lexically_normal()};
+}
+
+}  // namespace
+
+Sampler TrainingData::sampler(const RunConfig& config) const {
+  return {train, config.data.shuffle ? std::optional<uint64_t>(config.run.seed) : std::nullopt,
+          starts};
+}
+
+RunResolver::RunResolver(RunConfig written, bool resumes)
+    : config(std::move(written)),
+      were_open(config.open),
+      stored(resumes ? StoredRun(RunDirectory(config.run.dir)) : StoredRun()),
+      pins(member_or(stored.resolved, "commits", HubPins())),
+      corpora(find_corpora(data_places(config.folder, pins), config.data)),
+      model(describe_model(config, has_text(), pins)) {
+  take_stored_reading(stored, config);
+  if (!stored.is_new_branch) take_stored_shape(stored, config);
+  const auto grown = member_or<int64_t>(stored.resolved, "vocab_size", 0);
+  if (grown > model.config.vocabulary && grown <= largest_vocabulary()) model.set_vocabulary(grown);
+  if (model.tokens.end_id >= model.config.vocabulary &&
+      model.tokens.end_id < largest_vocabulary() && has_text())
+    model.set_vocabulary(largest_vocabulary());
+}
+
+bool RunResolver::has_text() const {
+  return std::ranges::any_of(corpora.train, &Corpus::needs_tokenizer) ||
+         std::ranges::any_of(corpora.eval, &Corpus::needs_tokenizer);
+}
+
+// A size that the run file states is meant as it is.
+int64_t RunResolver::largest_vocabulary() const {
+  const bool is_stated = Json::parse(config.model.config_json).contains("vocab_size");
+  return std::max(model.config.vocabulary, is_stated ? 0 : model.tokens.tokenizer_size);
+}
+
+void RunResolver::check_tokenizer() const {
+  if (has_text()) model.text_encoding();
+}
+
+Workload RunResolver::workload() const {
+  return {.model = model.config,
+          .seq_len = config.data.seq_len,
+          .batch = config.train.batch,
+          .trains = true,
+          .evaluates = config.data.evaluates(),
+          .masks_documents = needs_document_mask(corpora.train, config.data) ||
+                             needs_document_mask(corpora.eval, config.data),
+          .audits = config.health.audit > 0};
+}
+
+std::vector<TokenizedPart> RunResolver::tokenize(std::span<const Corpus> some,
+                                                 const DataSection& section,
+                                                 std::string_view key) const {
+  TokenSpace space = model.token_space();
+  space.vocabulary = largest_vocabulary();
+  return grappe::tokenize(some, section, space, cache_for(config), key);
+}
+
+void RunResolver::grow_vocabulary(std::span<const TokenizedPart> parts) {
+  for (const TokenizedPart& part : parts) {
+    if (part.largest_id < model.config.vocabulary) continue;
+    note(
+        "model: the data has tokens that were added to the tokenizer, so vocab_size grows from {} "
+        "to {}",
+        model.config.vocabulary, largest_vocabulary());
+    model.set_vocabulary(largest_vocabulary());
+  }
+}
+
+// By its settings.toml; or, without one, as this run's tokens were cut for it.
+ParentData RunResolver::load_parent(std::span<const TokenizedPart> own) {
+  constexpr std::string_view kKey = "the parent's data";
+  const Path file = parent_settings_file(RunDirectory(config.run.dir));
+  const bool has_settings = std::filesystem::exists(file);
+  DataSection section =
+      has_settings ? parse_run_file(read_file(file, kMaxJsonBytes), file, {}).data : config.data;
+  const Json& record = stored.part("data");
+  section.eval.clear();
+  section.seq_len = record.at("data.seq_len");
+  section.skips_overlong = member(record, "data.overlong") == "skip";
+  section.holds_out_documents = stored.resolved.at("holds_out_documents");
+  section.template_time = config.data.template_time;
+  const std::vector<TokenizedPart> parts =
+      has_settings ? tokenize(find_corpora(data_places("", pins), section).train, section, kKey)
+                   : std::vector(own.begin(), own.end());
+  return {cut_into_samples(parts, section, member_or(record, "data.held_out", 0.0), kKey).rest,
+          section};
+}
+
+TrainingData RunResolver::load_data(bool checks) {
+  const std::vector<TokenizedPart> train = tokenize(corpora.train, config.data, "data.train");
+  const std::vector<TokenizedPart> eval = tokenize(corpora.eval, config.data, "data.eval");
+  if (const auto plain = std::ranges::find_if(corpora.train, &Corpus::is_plain);
+      plain != corpora.train.end() && !chat_format_in(model.files).source.empty()) {
+    note(
+        "warning: {} has plain prompts, and the chat template is not used for them. To train them "
+        "as a user's and an assistant's turns, call the fields \"instruction\" and \"output\", and "
+        "leave out data.prompt_field and data.completion_field",
+        plain->files[0].string());
+  }
+  int64_t longest = 0;
+  for (const std::vector<TokenizedPart>* parts : {&train, &eval}) {
+    grow_vocabulary(*parts);
+    for (const TokenizedPart& part : *parts) longest = std::max(longest, part.longest);
+  }
+  const bool has_only_answers = std::ranges::all_of(train, &TokenizedPart::has_answers);
+  const bool has_new_data = stored.is_new_branch && !has_tokens_of(stored, train);
+  if (!has_new_data) take_stored_shape(stored, config);
+  if (stored.is_new_branch && member(stored.part("data"), "data.held_out") == 0)
+    config.data.holds_out_documents = true;
+  decide_seq_len(!has_only_answers, longest, model.config, config);
+
+  auto [rest, held_out] = cut_into_samples(train, config.data, config.data.held_out, "data.train");
+  TrainingData data{std::move(rest),
+                    eval.empty() ? std::move(held_out)
+                                 : cut_into_samples(eval, config.data, 0, "data.eval").rest};
+  decide_batch(data.train.samples(), config);
+  const Json record = data_record(config, data.train.describe());
+  const bool differs = stored.exists() && !differences(stored.part("data"), record).empty();
+  if (checks) {
+    data.train.require_samples("data.train");
+    data.eval.require_samples("data.eval");
+    if (differs && !stored.is_new_branch) check_same(stored.newest.value(), "data", record);
+  }
+  const bool is_changed = differs && stored.is_new_branch && data.train.samples() > 0;
+  data.order = is_changed ? branch_order(stored, config, data.train, record,
+                                         [&] { return load_parent(train); })
+                          : stored_order(differs ? StoredRun() : stored, data.train);
+  data.starts = starts_of(data.order, data.train, config.data, RunDirectory(config.run.dir));
+  decide_schedule(stored,
+                  {.samples = data.train.samples(),
+                   .has_only_answers = has_only_answers,
+                   .first_step = data.order.step,
+                   .samples_before = data.order.samples_after(data.order.step, 0),
+                   .tokens_before = data.order.tokens,
+                   .is_changed = is_changed,
+                   .has_new_data = has_new_data},
+                  model.config, config);
+  return data;
+}
+
+void RunResolver::estimate_settings() {
+  constexpr int64_t kBytesOfToken = 4;
+  take_stored_shape(stored, config);
+  decide_seq_len(true, 0, model.config, config);
+  const int64_t samples = bytes_of(corpora.train) / kBytesOfToken / config.data.seq_len;
+  decide_batch(corpora.train.empty() ? INT32_MAX : samples, config);
+  decide_schedule(stored,
+                  {.samples = samples,
+                   .has_only_answers = std::ranges::all_of(corpora.train, &Corpus::has_answers)},
+                  model.config, config);
+}
+
+void RunResolver::decide_quickly() {
+  const bool needs_data = !is_shape_decided() || config.open.steps;
+  if (needs_data && !corpora.train.empty() &&
+      bytes_of(corpora.train) + bytes_of(corpora.eval) <= kQuickToTokenize) {
+    load_data(false);
+    return;
+  }
+  const OpenSettings guessed{config.open.seq_len, config.open.steps, config.open.batch};
+  estimate_settings();
+  if (needs_data)
+    note("estimated without tokenizing the data: {}", describe_decisions(guessed, config));
+}
+
+DataSection RunResolver::evaluation_defaults() const {
+  DataSection defaults = config.data;
+  defaults.train.clear();
+  defaults.eval = as_sources(config.data.held_out > 0 ? corpora.train : corpora.eval);
+  return defaults;
+}
+
+std::string RunResolver::settings() const {
+  RunConfig all = config;
+  all.data.train = as_sources(corpora.train);
+  all.data.eval = as_sources(corpora.eval);
+  for (std::string* name : {&all.model.from, &all.data.tokenizer, &all.data.chat_template}) {
+    const Path path = resolve_path(config.folder, *name);
+    if (name->empty() ||
+        (name != &all.model.from && (*name == "model" || *name == "bytes" || *name == "none")))
+      continue;
+    *name = std::filesystem::exists(path)
+                ? std::filesystem::absolute(path).lexically_normal().string()
+                : pinned_id(*name, pins, *name);
+  }
+  Json provenance = {{"version", build_description()}};
+  if (!pins.empty()) provenance["commits"] = pins;
+  return settings_text(all, provenance);
+}
+
+bool needs_document_mask(std::span<const Corpus> corpora, const DataSection& data) {
+  return data.isolate || std::ranges::any_of(corpora, &Corpus::has_answers);
+}
+
+LayoutConstraints layout_constraints(const RunConfig& config, int workers) {
+  return {workers, config.parallel, config.train.micro_batch, config.train.precision,
+          config.train.exact};
+}
+
+void check_for_any_size(const RunConfig& config, const Workload& work) {
+  const ParallelSection& parallel = config.parallel;
+  const int64_t each_copy = int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1);
+  const int64_t fewest = std::min<int64_t>(each_copy * parallel.shard_group.value_or(1), 1 << 20);
+  candidate_layouts(work, layout_constraints(config, static_cast<int>(fewest)), {});
+}
+
+}  // namespace grappe

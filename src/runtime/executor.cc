@@ -1,0 +1,101 @@
+#include "runtime/executor.h"
+
+#include <optional>
+#include <utility>
+
+namespace grappe {
+
+namespace {
+
+StepTrace::Activity activity_of(const Program& program, const Instruction& instruction) {
+  using Kind = StepTrace::Activity::Kind;
+  const bool waits = instruction.kind == OpKind::wait;
+  const Instruction& subject =
+      waits ? program.instructions[instruction.attributes.wait_for] : instruction;
+  return {waits                 ? Kind::wait
+          : subject.is_kernel() ? Kind::kernels
+                                : Kind::collective,
+          subject.kind,
+          subject.attributes.group,
+          instruction.stream(),
+          subject.task >= 0 ? std::optional(program.tasks[subject.task]) : std::nullopt,
+          subject.flops(),
+          subject.bytes()};
+}
+
+}  // namespace
+
+Executor::Executor(const Program& program, const ExecutionResources& resources)
+    : resources_(resources), inputs_ready_(resources.device->make_event()) {
+  Device& device = *resources.device;
+  std::vector<Launch> kernels;
+  const Instruction* first_kernel = nullptr;
+  const auto close_kernels = [&] {
+    if (kernels.empty()) return;
+    steps_.push_back({.kernels = device.prepare(std::exchange(kernels, {})),
+                      .activity = activity_of(program, *first_kernel)});
+  };
+  std::vector<size_t> step_of;  // by instruction
+  std::optional<size_t> commit;
+  for (const Instruction& instruction : program.instructions) {
+    Launch launch = to_launch(program, instruction, resources.bases);
+    launch.workspace = resources.workspace;
+    if (!instruction.is_kernel() || kernels.size() == resources.kernels_per_run ||
+        (!kernels.empty() && instruction.task != first_kernel->task))
+      close_kernels();
+    step_of.push_back(steps_.size());
+    if (instruction.is_kernel()) {
+      if (kernels.empty()) first_kernel = &instruction;
+      kernels.push_back(std::move(launch));
+    } else if (launch.kind == OpKind::commit) {
+      commit = steps_.size();
+    } else if (launch.kind == OpKind::wait) {
+      const Event* awaited =
+          (steps_[step_of[launch.attributes.wait_for]].done = device.make_event()).get();
+      steps_.push_back({.awaited = awaited, .activity = activity_of(program, instruction)});
+    } else {
+      steps_.push_back({.collective = std::move(launch),
+                        .stream = resources.streams.at(static_cast<size_t>(instruction.stream())),
+                        .activity = activity_of(program, instruction)});
+    }
+  }
+  close_kernels();
+  commit_ = commit.value_or(steps_.size());
+  closing_ = steps_.size();
+  while (closing_ > commit_ && steps_[closing_ - 1].awaited != nullptr) --closing_;
+}
+
+void Executor::launch_collective(const Step& step, StepTrace* trace) {
+  Stream& compute = resources_.device->compute_stream();
+  if (step.stream != &compute) {
+    compute.record(*inputs_ready_);
+    step.stream->wait(*inputs_ready_);
+  }
+  Communicator& group =
+      *resources_.communicators[static_cast<size_t>(step.collective.attributes.group)];
+  traced(trace, step.activity, *step.stream, [&] { group.launch(step.collective, *step.stream); });
+  if (step.done) step.stream->record(*step.done);
+}
+
+void Executor::run(size_t begin, size_t end) {
+  Stream& compute = resources_.device->compute_stream();
+  StepTrace* trace = resources_.trace->get();
+  for (size_t i = begin; i < end; ++i) {
+    const Step& step = steps_[i];
+    resources_.heartbeat->share_done.store(
+        static_cast<float>(i) / static_cast<float>(steps_.size()), std::memory_order_relaxed);
+    if (step.kernels) {
+      const auto kernels = [&] { traced(trace, step.activity, compute, step.kernels); };
+      const bool may_rest = i < commit_;  // the state is locked during an update
+      const auto paced = [&] { resources_.duty_cycler->run(std::cref(kernels), may_rest); };
+      resources_.is_asynchronous ? resources_.heartbeat->waiting(paced) : paced();
+    } else if (step.awaited != nullptr) {
+      resources_.heartbeat->waiting(
+          [&] { traced(trace, step.activity, compute, [&] { compute.wait(*step.awaited); }); });
+    } else {
+      resources_.heartbeat->waiting([&] { launch_collective(step, trace); });
+    }
+  }
+}
+
+}  // namespace grappe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "backend/binding.h"
+#include "comm/communicator.h"
+#include "runtime/duty_cycler.h"
+#include "runtime/step_trace.h"
+
+namespace grappe {
+
+// What a rank's programs run on. Streams and communicators that no program uses are null.
+struct ExecutionResources {
+  Device* device = nullptr;
+  Heartbeat* heartbeat = nullptr;
+  DutyCycler* duty_cycler = nullptr;
+  const std::unique_ptr<StepTrace>* trace = nullptr;  // its owner's, which is null most of the time
+  size_t kernels_per_run = 1;
+  bool is_asynchronous = false;  // then the host can only be waiting, however long a launch takes
+  StorageBases bases{};
+  std::byte* workspace = nullptr;
+  std::array<Stream*, kStreamCount> streams{};
+  std::array<Communicator*, kGroupCount> communicators{};
+};
+
+// A loop over one program. Addresses and events are settled beforehand: running allocates nothing.
+class Executor {
+ public:
+  Executor(const Program& program, const ExecutionResources& resources);
+
+  // These only queue the work. A program without a commit point is all before it. Between the
+  // commit point and the waits that close the program, the compute stream waits for no peer.
+  void run_to_commit() { run(0, commit_); }
+  void run_from_commit() { run(commit_, closing_); }
+  void run_closing_waits() { run(closing_, steps_.size()); }
+
+ private:
+  // Kernels in a row, a collective, or a wait.
+  struct Step {
+    KernelRun kernels{};
+    Launch collective{OpKind::wait};
+    Stream* stream = nullptr;
+    std::unique_ptr<Event> done{};  // of a collective that a wait names
+    const Event* awaited = nullptr;
+    StepTrace::Activity activity{};
+  };
+  void run(size_t begin, size_t end);
+  void launch_collective(const Step& step, StepTrace* trace);
+
+  ExecutionResources resources_;
+  std::vector<Step> steps_;
+  size_t commit_ = 0;
+  size_t closing_ = 0;
+  std::unique_ptr<Event> inputs_ready_;
+};
+
+}  // namespace grappe

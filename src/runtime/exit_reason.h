@@ -1,0 +1,38 @@
+// Why a worker process ended, as it tells whoever started it.
+#pragma once
+
+#include <string>
+
+namespace grappe {
+
+// How a worker ended. Of a machine's workers, the one furthest down this list speaks for all.
+struct ExitReason {
+  enum class Kind {
+    none,
+    paused,  // between steps, together with all others
+    finished,
+    interrupted,  // at once, on its agent's word
+    lost_peer,
+    no_storage,  // a file could not be read or written
+    crashed,
+    corrupt,  // with all others, since one of them has computed wrongly
+    failed,   // in a way that a restart would not mend
+    bad_input,
+  };
+  Kind kind = Kind::none;
+  std::string reason{};
+  bool blames_device = false;  // for a crash
+
+  bool is_orderly() const { return kind == Kind::paused || kind == Kind::finished; }
+  // The worker is not at fault, so its state is sound.
+  bool takes_snapshot() const {
+    return kind == Kind::interrupted || kind == Kind::lost_peer || kind == Kind::no_storage ||
+           kind == Kind::bad_input;
+  }
+  bool operator==(const ExitReason&) const = default;
+};
+
+// From a catch block: how that error ends a worker.
+ExitReason exit_reason_of_exception(const std::string& worker_name);
+
+}  // namespace grappe

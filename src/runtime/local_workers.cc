@@ -1,0 +1,79 @@
+#include "runtime/local_workers.h"
+
+#include <unistd.h>
+
+#include <thread>
+
+#include "base/stopwatch.h"
+#include "comm/tcp/tcp_transport.h"
+#include "io/child_process.h"
+#include "runtime/exit_reason.h"
+#include "runtime/shared_memory_rendezvous.h"
+
+namespace grappe {
+namespace {
+
+using Work = std::function<void(const WorkerEnvironment&)>;
+
+constexpr double kCulpritSeconds = 5;  // after a worker has lost a peer, for that one's end to show
+
+std::string error_key(size_t rank) { return fmt::format("error-{}", rank); }
+
+int work_as(int rank, const Hardware& hardware, SharedMemoryRendezvous& rendezvous,
+            const Work& work) {
+  const auto leave_together = [&] { rendezvous.leave_together(rank, hardware.workers); };
+  const auto abandon = [&] {
+    const ExitReason exit_reason = exit_reason_of_exception(fmt::format("worker {}", rank));
+    rendezvous.put(error_key(rank), exit_reason.reason.substr(0, 4000));
+    ::_exit(static_cast<int>(exit_reason.kind));
+  };
+  try {
+    if (hardware.workers > 1) hardware.prepare_for_peers();
+    const std::unique_ptr<Transport> host = make_tcp_transport(rendezvous);
+    const std::unique_ptr<Transport> own =
+        hardware.make_transport ? hardware.make_transport(rendezvous) : nullptr;
+    work({rank, *hardware.backend, *host, own ? *own : *host, [] { return false; }, leave_together,
+          abandon});
+  } catch (...) {
+    abandon();
+  }
+  return 0;
+}
+
+}  // namespace
+
+void run_workers(const Hardware& hardware, const Work& work) {
+  // Each member of a group posts an address for each other member.
+  const size_t workers = hardware.workers;
+  SharedMemoryRendezvous rendezvous(workers * (workers * 2048 + 16384));
+  std::vector<ChildProcess> children;
+  children.reserve(workers);
+  for (int rank = 0; rank < hardware.workers; ++rank)
+    children.push_back(
+        ChildProcess::fork([&] { return work_as(rank, hardware, rendezvous, work); }));
+
+  ExitReason worst;
+  Stopwatch since_trouble;
+  for (bool all_ended = false; !all_ended && worst.kind <= ExitReason::Kind::lost_peer &&
+                               since_trouble.seconds() < kCulpritSeconds;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    if (worst.kind == ExitReason::Kind::none) since_trouble = {};
+    all_ended = true;
+    for (size_t rank = 0; rank < workers; ++rank) {
+      const std::optional<int> status = children[rank].status();
+      all_ended = all_ended && status;
+      if (status.value_or(0) == 0) continue;
+      const std::optional<std::string> reason = rendezvous.find(error_key(rank));
+      const ExitReason exit_reason =
+          reason && WIFEXITED(*status)
+              ? ExitReason{static_cast<ExitReason::Kind>(WEXITSTATUS(*status)), *reason}
+              : ExitReason{ExitReason::Kind::crashed,
+                           fmt::format("worker {} {}", rank, describe_status(*status))};
+      if (exit_reason.kind > worst.kind) worst = exit_reason;
+    }
+  }
+  if (worst.kind == ExitReason::Kind::bad_input) throw InputError(worst.reason);
+  if (worst.kind != ExitReason::Kind::none) throw std::runtime_error(worst.reason);
+}
+
+}  // namespace grappe

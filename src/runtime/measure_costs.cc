@@ -1,0 +1,189 @@
+#include "runtime/measure_costs.h"
+
+#include <cmath>
+#include <set>
+
+#include "backend/reference/matrix.h"
+#include "base/json.h"
+#include "base/statistics.h"
+#include "base/stopwatch.h"
+#include "comm/bandwidth.h"
+#include "io/console.h"
+#include "runtime/local_workers.h"
+#include "runtime/shared_memory_rendezvous.h"
+
+namespace grappe {
+namespace {
+
+constexpr double kLeastSecondsTimed = 1;  // of each probe
+constexpr double kMostSecondsTimed = 6;
+constexpr int kLeastPasses = 5;
+
+// Kernels of one program that no probe before it has. They keep their order and their addresses,
+// so caches are about as warm as in a step.
+std::vector<Program> make_probes(const Workload& work, std::span<const Plan> plans) {
+  std::vector<Program> probes;
+  std::set<std::string> known;
+  for (const Plan& plan : plans) {
+    const Layout& layout = plan.layout;
+    Workload sample = shortened(work, layout);
+    sample.evaluates = sample.audits = false;
+    for (int stage = 0; stage < layout.pipeline; ++stage) {
+      Program program = std::move(plan_rank(sample, layout, layout.rank({.pipeline = stage}))
+                                      .programs.at(ProgramKind::train));
+      std::vector<Instruction> fresh;
+      for (Instruction& instruction : program.instructions) {
+        if (instruction.is_kernel() && known.insert(kernel_key(instruction)).second)
+          fresh.push_back(std::move(instruction));
+      }
+      program.instructions = std::move(fresh);
+      if (!program.instructions.empty()) probes.push_back(std::move(program));
+    }
+  }
+  return probes;
+}
+
+class KernelTimer {
+ public:
+  KernelTimer(const WorkerEnvironment& environment, int workers)
+      : environment_(environment),
+        workers_(workers),
+        everyone_(environment.host_transport, "everyone", environment.rank, workers),
+        device_(environment.backend.open(environment.rank)) {}
+
+  // The mean over the workers, for each kernel.
+  std::vector<float> time_kernels(const Program& probe, int64_t seq_len) {
+    std::vector<DeviceMemory> memory;
+    const std::vector<Launch> launches = bind(probe, seq_len, memory);
+    std::vector<KernelRun> runs;
+    runs.reserve(launches.size());
+    for (const Launch& launch : launches) runs.push_back(device_->prepare({launch}));
+    std::vector<float> seconds(runs.size());
+    const Stopwatch all;
+    int passes = 0;
+    for (; wants_more(passes, all.seconds()); ++passes) {
+      const std::unique_ptr<StreamClock> clock = device_->make_stream_clock();
+      clock->mark(device_->compute_stream());
+      for (const KernelRun& run : runs) {
+        run();
+        clock->mark(device_->compute_stream());
+      }
+      device_->synchronize();
+      const std::vector<double> marks = clock->seconds();
+      if (passes == 0) continue;  // in which libraries prepare
+      for (size_t i = 0; i < runs.size(); ++i)
+        seconds[i] += static_cast<float>(marks[i + 1] - marks[i]);
+    }
+    everyone_.sum(seconds);
+    for (float& each : seconds) each /= static_cast<float>(workers_ * (passes - 1));
+    return seconds;
+  }
+
+  Link time_link() {
+    const std::unique_ptr<Communicator> communicator = environment_.device_transport.connect(
+        Layout{.replicas = workers_}.membership(environment_.rank, Group::step));
+    const auto median_rate = [&](int64_t bytes) {
+      std::vector<double> rates(15);
+      for (double& rate : rates) rate = measure_bandwidth(*device_, *communicator, workers_, bytes);
+      return median_of(rates);
+    };
+    const bool is_gpu = environment_.backend.traits().memory_bytes > 0;
+    const double bytes_per_s = median_rate(is_gpu ? 128 << 20 : 16 << 20);
+    // That times two all-reduces, which is all that a few bytes take.
+    const double few_s = 2.0 * (workers_ - 1) * 16 / median_rate(int64_t{16} * workers_);
+    environment_.leave_together();
+    return {bytes_per_s, few_s / 4 / std::ceil(std::log2(workers_))};
+  }
+
+ private:
+  bool wants_more(int passes, double seconds) {
+    const bool is_enough =
+        seconds > (passes < kLeastPasses ? kMostSecondsTimed : kLeastSecondsTimed);
+    int64_t votes = passes < 2 || (!is_enough && passes < 1000) ? 1 : 0;
+    everyone_.sum(std::span(&votes, 1));
+    return votes > 0;
+  }
+
+  // Memory that was never written would be read from one shared page, and zeros draw less power.
+  std::vector<Launch> bind(const Program& probe, int64_t seq_len,
+                           std::vector<DeviceMemory>& memory) {
+    StorageBases bases{};
+    const auto sizes = probe.storage_bytes();
+    for (size_t i = 0; i < sizes.size(); ++i)
+      bases[i] = memory.emplace_back(device_->allocate(sizes[i])).get();
+    std::byte* workspace =
+        memory.emplace_back(device_->allocate(workspace_bytes(probe, environment_.backend))).get();
+
+    const auto noise_of = [](DType type) {
+      return reference::normal(256, 1024, type, 0.02, 1).encode();
+    };
+    const std::vector<std::byte> wide = noise_of(DType::f32);
+    const std::vector<std::byte> bf16 = noise_of(DType::bf16);
+    std::vector<Launch> launches;
+    for (const Instruction& instruction : probe.instructions) {
+      Launch& launch = launches.emplace_back(to_launch(probe, instruction, bases));
+      launch.workspace = workspace;
+      for (const auto* operands : {&launch.inputs, &launch.outputs}) {
+        for (const Operand& operand : *operands) {
+          if (operand.type == DType::f32) fill_with_pattern(*device_, operand, wide);
+          if (operand.type == DType::bf16) fill_with_pattern(*device_, operand, bf16);
+        }
+      }
+    }
+    // Each sequence is one document, which is the most work.
+    const auto positions_at = static_cast<size_t>(Storage::positions);
+    std::vector<int32_t> positions(sizes[positions_at] / sizeof(int32_t));
+    for (int64_t i = 0; i < std::ssize(positions); ++i)
+      positions[i] = static_cast<int32_t>(i % seq_len);
+    if (!positions.empty())
+      device_->upload(std::as_bytes(std::span(positions)), bases[positions_at]);
+    // An update that changes nothing, and divides by no zero.
+    const StepScalars scalars{
+        .loss_scale = 1e-3F, .fixed_limit = 1e3F, .weight_keep = 1, .beta2 = 1, .eps = 1};
+    if (const auto at = static_cast<size_t>(Storage::scalars); sizes[at] > 0)
+      device_->upload(std::as_bytes(std::span(&scalars, 1)), bases[at]);
+    return launches;
+  }
+
+  const WorkerEnvironment& environment_;
+  int workers_;
+  HostGroup everyone_;
+  std::unique_ptr<Device> device_;
+};
+
+}  // namespace
+
+CostModel measure_costs(const Hardware& hardware, const Workload& work, std::span<const Plan> plans,
+                        const Rates& nominal) {
+  const std::vector<Program> probes = make_probes(work, plans);
+  SharedMemoryRendezvous rendezvous(64 << 20);
+  run_workers(hardware, [&](const WorkerEnvironment& environment) {
+    KernelTimer timer(environment, hardware.workers);
+    Json results = {{"peak_flops", peak_flops_of(environment.backend)}};
+    StatusLine line;
+    for (const Program& probe : probes) {
+      if (environment.rank == 0 && line.due())
+        line.show(
+            fmt::format("timing kernels: {} of {}", results["kernels"].size() + 1, probes.size()));
+      results["kernels"].push_back(timer.time_kernels(probe, work.seq_len));
+    }
+    const Link link = hardware.workers > 1 ? timer.time_link() : nominal.within_machine;
+    results["link"] = {link.bytes_per_s, link.latency_s};
+    if (environment.rank == 0) rendezvous.put("results", to_text(results));
+  });
+
+  const Json results = Json::parse(rendezvous.get("results"));
+  CostModel costs{nominal};
+  costs.rates.within_machine = {results["link"][0], results["link"][1]};
+  costs.rates.peak_flops = results["peak_flops"];
+  // With cores to spare, the transfers have their own.
+  costs.rates.transfers_take_compute &=
+      hardware.workers * (hardware.backend->traits().threads + 1) > usable_cores();
+  for (size_t i = 0; i < probes.size(); ++i) {
+    for (size_t k = 0; k < probes[i].instructions.size(); ++k)
+      costs.measured_s[kernel_key(probes[i].instructions[k])] = results["kernels"][i][k];
+  }
+  return costs;
+}
+
+}  // namespace grappe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "plan/choose_layout.h"
+#include "runtime/hardware.h"
+
+namespace grappe {
+
+// Times the links, and each distinct kernel of the plans' programs, on all of this machine's
+// workers at once. The caller must have no other thread.
+CostModel measure_costs(const Hardware& hardware, const Workload& work, std::span<const Plan> plans,
+                        const Rates& nominal);
+
+}  // namespace grappe

@@ -1,0 +1,99 @@
+#include "runtime/startup_checks.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "base/version.h"
+#include "health/checks/fast_paths.h"
+#include "plan/cost_model.h"
+
+namespace grappe {
+namespace {
+
+// Libraries, and our own kernels, also choose by the alignment of addresses.
+std::string variant_of(const Instruction& instruction, const Launch& launch) {
+  std::string key = kernel_key(instruction);
+  for (const auto* operands : {&launch.inputs, &launch.outputs}) {
+    for (const Operand& x : *operands)
+      key += static_cast<char>('0' + std::countr_zero(reinterpret_cast<uintptr_t>(x.data) | 256U));
+  }
+  return key;
+}
+
+struct CheckResult {
+  uint64_t device_kind;
+  int64_t has_failed;
+};
+
+// Where the fault lies, by the ranks that took the same check.
+enum class Cause {
+  device,    // one of the same kind has passed
+  machine,   // only other kinds have passed, so its libraries may be at fault
+  software,  // none has passed
+};
+
+Cause find_cause(std::span<const CheckResult> results, const Worker& worker, bool is_self_test) {
+  const Position own = worker.position();
+  Cause cause = Cause::software;
+  for (int rank = 0; rank < std::ssize(results); ++rank) {
+    const Position at = worker.layout().position(rank);
+    const bool has_same_shapes = at.tensor == own.tensor && at.pipeline == own.pipeline;
+    if (results[rank].has_failed != 0 || !(is_self_test || has_same_shapes)) continue;
+    if (results[rank].device_kind == results[worker.rank()].device_kind) return Cause::device;
+    cause = Cause::machine;
+  }
+  return cause;
+}
+
+}  // namespace
+
+std::string try_each_kernel(const RankPlan& plan, const ExecutionResources& resources,
+                            const Backend& backend) {
+  Device& device = *resources.device;
+  std::set<std::string> tried;
+  for (const auto& [kind, program] : plan.programs) {
+    for (const Instruction& instruction : program.instructions) {
+      if (!instruction.is_kernel()) continue;
+      Launch launch = to_launch(program, instruction, resources.bases);
+      launch.workspace = resources.workspace;
+      if (!tried.insert(variant_of(instruction, launch)).second) continue;
+      if (!has_fast_path(launch.kind)) {
+        device.prepare({launch})();
+        continue;
+      }
+      std::string mismatch = check_fast_path(device, launch, backend.workspace_bytes(launch));
+      if (!mismatch.empty()) return mismatch;
+    }
+  }
+  return "";
+}
+
+void settle_startup_checks(Worker& worker, const WorkerEnvironment& environment,
+                           const std::string& mismatch) {
+  const bool fails_self_test = !environment.self_test_error.empty();
+  const std::string& error = fails_self_test ? environment.self_test_error : mismatch;
+  const std::vector<CheckResult> results =
+      worker.gather(CheckResult{worker.device_kind(), error.empty() ? 0 : 1});
+  if (std::ranges::none_of(results, &CheckResult::has_failed)) return;
+
+  const char* check = fails_self_test ? "the self-test" : "the check of its fast paths";
+  const Cause cause = find_cause(results, worker, fails_self_test);
+  if (!error.empty() && cause == Cause::device)
+    environment.report_sick(fmt::format("it fails {}: {}", check, error));
+  environment.heartbeat->waiting(environment.leave_together);
+  if (error.empty()) throw PeerError("another worker's device has failed a check at the start");
+  if (cause == Cause::device) fail("its device fails {}", check);  // the quarantine says how
+  const std::string numerics = worker.device().numerics();
+  const std::string report =
+      fmt::format("device ({}) fails {}: {}",
+                  numerics.empty() ? environment.backend.traits().model : numerics, check, error);
+  if (cause == Cause::machine) fail("its {}", report);
+  throw RunError(fmt::format(
+      "the {}. No other device passes, so the likely cause is the software, and nothing is "
+      "quarantined. Run `grappe doctor`, try other versions of the driver and its libraries, and "
+      "report this line for {}",
+      report, build_description()));
+}
+
+}  // namespace grappe

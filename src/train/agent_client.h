@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+
+#include "checkpoint/snapshot_id.h"
+#include "health/policies/straggler_detector.h"
+#include "io/file.h"
+#include "observe/outage.h"
+#include "observe/run_log.h"
+
+namespace grappe {
+
+enum class PauseRequest { none, pause, save_and_pause };
+
+// The agent, as a training worker sees it. Any thread may call.
+class AgentClient : public Interface<AgentClient> {
+ public:
+  virtual PauseRequest request() const = 0;
+  // On rank 0, once all ranks have their state. `last_line` is how the metrics ended before.
+  virtual void on_loaded(RunLog& log, const Json& last_line) = 0;
+  // `park` returns whether it is done, and is called until it is. It calls its argument as it
+  // works.
+  virtual void set_exit_snapshotter(
+      std::function<bool(const std::function<void()>&)> interrupt) = 0;
+
+  virtual void keep(const SnapshotPartId& name, const File& copy) = 0;
+  // Has another machine take a copy of what was kept, where there is one. Throws PeerError.
+  virtual void spread(const SnapshotPartId& name, int64_t bytes) = 0;
+  // Verified copies stay, unless `set` is verified too.
+  virtual void forget_before(const SnapshotId& set) = 0;
+
+  virtual void on_saved(int64_t step) = 0;
+  // An empty reason ends it.
+  virtual void report_outage(Outage outage, const std::string& reason) = 0;
+
+  // Ends the process.
+  virtual void leave(bool has_finished) = 0;
+};
+
+// Where a worker reports on the run's health.
+class HealthReporter : public Interface<HealthReporter> {
+ public:
+  // "worker 3 on node7".
+  virtual std::string name_of_worker(int rank) const = 0;
+  // This worker's device is to be quarantined.
+  virtual void report_sick(const std::string& reason) = 0;
+
+  // These on rank 0.
+  virtual void report_straggler(const Straggler& straggler) = 0;
+  virtual void report_network(RunLog& log, const std::string& transport, double bytes_per_s) = 0;
+  // For `status`, by rank.
+  virtual void report_workers(Json workers) = 0;
+};
+
+// Where traces are asked for and left. A failure to write one is only a warning.
+class TraceReporter : public Interface<TraceReporter> {
+ public:
+  virtual std::string name_of_track(int rank) const = 0;
+  virtual void write_part(int64_t step, int rank, const std::string& events) = 0;
+
+  // These on rank 0.
+  virtual bool is_asked_for(int64_t step, bool follows_a_trace) = 0;
+  virtual void join_parts(int64_t step) = 0;
+  virtual void write_timeline(Json timeline) = 0;
+};
+
+}  // namespace grappe

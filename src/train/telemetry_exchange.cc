@@ -1,0 +1,185 @@
+#include "train/telemetry_exchange.h"
+
+#include <fmt/format.h>
+
+#include "health/policies/power_governor.h"
+#include "health/sensors/sensors.h"
+
+namespace grappe {
+namespace {
+
+constexpr double kLapSeconds = 0.5;
+constexpr double kReportSeconds = 1;
+
+Json rounded(double value, double per_unit) {
+  return std::isnan(value) ? Json() : Json(std::round(value * per_unit) / per_unit);
+}
+
+}  // namespace
+
+// All are doubles, so that it has no padding. NaN stands for what is not measured.
+struct TelemetryExchange::RankTelemetry {
+  double lap_s;
+  StepTimes times;  // of the mean step
+  double micro_batches;
+  double micro_batch_flops;
+  double duty;
+  double device;
+  double watts;
+  double celsius;
+  double throttle;
+  double budget_w;
+  double budget_share;
+  double power_duty;
+  double wants_power;
+
+  // Of one micro-batch, with the rest that it calls for.
+  double cost_s() const { return times.gradient_s / micro_batches / duty; }
+};
+
+TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& task,
+                                     Worker& worker, const WorkerEnvironment& environment,
+                                     HealthReporter& reporter)
+    : batch_(config.train.batch),
+      worker_(worker),
+      environment_(environment),
+      reporter_(reporter),
+      micro_batch_flops_(worker.plan().programs.at(ProgramKind::train).flops() /
+                         worker.layout().micro_batches(batch_, worker.position())),
+      limits_(config.power.max_temperature_c) {
+  const Layout& layout = worker.layout();
+  const auto count = static_cast<int>(ceil_div(batch_, layout.micro_batch));
+  const int in_lock_step = layout.shard == Shard::all ? layout.shard_group : 1;
+  // What replicas that train apart learn depends on their shares.
+  if (config.health.balance && !layout.apart && layout.data() > in_lock_step &&
+      count > layout.data() && task.plan.has_room_for_more_work)
+    balancer_.emplace(count, layout.data(), in_lock_step, layout.pipeline - 1);
+  if (config.health.replace_after_s > 0 && worker.rank() == 0)
+    stragglers_.emplace(config.health.replace_after_s, layout.micro_batches(batch_, {}));
+}
+
+void TelemetryExchange::add(const StepTimes& times) {
+  for (double StepTimes::*part : {&StepTimes::whole_s, &StepTimes::gradient_s, &StepTimes::busy_s,
+                                  &StepTimes::rest_s, &StepTimes::data_s})
+    times_.*part += times.*part;
+  duties_ += environment_.telemetry->duty;
+  ++steps_;
+}
+
+// The first step also pays for touching memory, so it is a lap of its own, and is only shown.
+bool TelemetryExchange::is_due() const { return !is_warm_ || lap_.seconds() >= kLapSeconds; }
+
+TelemetryExchange::RankTelemetry TelemetryExchange::own_telemetry() {
+  const Telemetry& telemetry = *environment_.telemetry;
+  const auto steps = static_cast<double>(std::exchange(steps_, 0));
+  const StepTimes sum = std::exchange(times_, {});
+  return {std::exchange(lap_, {}).seconds(),
+          {sum.whole_s / steps, sum.gradient_s / steps, sum.busy_s / steps, sum.rest_s / steps,
+           sum.data_s / steps},
+          static_cast<double>(worker_.layout().micro_batches(batch_, worker_.position())),
+          micro_batch_flops_,
+          std::exchange(duties_, 0) / steps,
+          static_cast<double>(environment_.device_index.value_or(worker_.rank())),
+          telemetry.watts,
+          telemetry.celsius,
+          telemetry.throttle,
+          telemetry.budget_w,
+          telemetry.budget_share,
+          telemetry.power_duty,
+          telemetry.wants_power ? 1.0 : 0.0};
+}
+
+bool TelemetryExchange::take(int64_t step, RunLog* log) {
+  const std::vector<RankTelemetry> ranks = worker_.gather(own_telemetry());
+  if (log != nullptr) environment_.heartbeat->waiting([&] { report(ranks); });
+  if (!std::exchange(is_warm_, true)) return false;
+  share_power(ranks);
+  if (log != nullptr) environment_.heartbeat->waiting([&] { watch_limits(ranks, step, *log); });
+  watch_for_stragglers(ranks);
+  if (!balance(ranks)) return false;
+  if (log != nullptr) {
+    const std::vector<int>& shares = balancer_->shares();
+    environment_.heartbeat->waiting([&] {
+      log->add_event("rebalance", {{"step", step}, {"micro_batches", shares}});
+    });
+    if (shares.size() <= 16)
+      note("from step {}, the data ranks take {} micro-batches", step + 1, fmt::join(shares, ", "));
+  }
+  lap_ = {};
+  return true;
+}
+
+void TelemetryExchange::share_power(std::span<const RankTelemetry> ranks) {
+  if (ranks[0].budget_w == 0) return;
+  std::vector<PowerClaim> claims;
+  for (const RankTelemetry& telemetry : ranks) {
+    if (std::isnan(telemetry.watts)) return;
+    claims.push_back(
+        {telemetry.watts, telemetry.power_duty, telemetry.wants_power > 0, telemetry.budget_share});
+  }
+  environment_.telemetry->budget_share = share_budget(claims, ranks[0].budget_w)[worker_.rank()];
+}
+
+bool TelemetryExchange::balance(std::span<const RankTelemetry> ranks) {
+  if (!balancer_) return false;
+  const Layout& layout = worker_.layout();
+  LoadBalancer::Lap lap{ranks[0].lap_s, ranks[0].times.whole_s, std::vector<double>(layout.data())};
+  for (int rank = 0; rank < layout.workers(); ++rank) {
+    double& cost_s = lap.costs[layout.data_rank(layout.position(rank))];
+    cost_s = std::max(cost_s, ranks[rank].cost_s());
+  }
+  if (!balancer_->observe(std::move(lap))) return false;
+  worker_.set_micro_batch_counts(balancer_->shares());
+  return true;
+}
+
+void TelemetryExchange::watch_for_stragglers(std::span<const RankTelemetry> ranks) {
+  if (!stragglers_) return;
+  std::vector<StragglerDetector::Pace> paces;
+  for (const RankTelemetry& telemetry : ranks) {
+    paces.push_back({telemetry.cost_s(), telemetry.micro_batch_flops,
+                     static_cast<int>(telemetry.micro_batches)});
+  }
+  if (const auto straggler = stragglers_->observe(paces, ranks[0].times.whole_s, ranks[0].lap_s))
+    reporter_.report_straggler(*straggler);
+}
+
+void TelemetryExchange::watch_limits(std::span<const RankTelemetry> ranks, int64_t step,
+                                     RunLog& log) {
+  std::vector<LimitMonitor::Sample> samples;
+  for (const RankTelemetry& telemetry : ranks)
+    samples.push_back({telemetry.watts, telemetry.celsius});
+  for (const std::string& warning : limits_.observe(samples, ranks[0].budget_w, ranks[0].lap_s)) {
+    note("warning: {}", warning);
+    log.add_event("over_limit", {{"step", step}, {"reason", warning}});
+  }
+}
+
+void TelemetryExchange::report(std::span<const RankTelemetry> ranks) {
+  if (since_report_ && since_report_->seconds() < kReportSeconds) return;
+  since_report_.emplace();
+  const char* kind = environment_.backend.traits().memory_bytes > 0 ? "gpu" : "cpu";
+  Json workers = Json::array();
+  for (const RankTelemetry& telemetry : ranks) {
+    const StepTimes& times = telemetry.times;
+    // A GPU computes while the host reads, so only what is left of the reading is a wait.
+    const double waits_s = std::max(0.0, times.whole_s - times.busy_s - times.rest_s);
+    const double data_s = std::min(times.data_s, waits_s);
+    const bool knows_throttle = !std::isnan(telemetry.throttle);
+    workers.push_back(
+        {{"device", fmt::format("{}{}", kind, telemetry.device)},
+         {"micro_batches", static_cast<int>(telemetry.micro_batches)},
+         {"compute_s", rounded(times.busy_s, 1e6)},
+         {"peer_wait_s", rounded(waits_s - data_s, 1e6)},
+         {"data_wait_s", rounded(data_s, 1e6)},
+         {"rest_s", rounded(times.rest_s, 1e6)},
+         {"duty", rounded(telemetry.duty, 1e3)},
+         {"watts", rounded(telemetry.watts, 10)},
+         {"temperature_c", rounded(telemetry.celsius, 10)},
+         {"throttling",
+          knows_throttle ? Json(name_of(static_cast<Throttle>(telemetry.throttle))) : Json()}});
+  }
+  reporter_.report_workers(std::move(workers));
+}
+
+}  // namespace grappe

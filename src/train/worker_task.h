@@ -1,0 +1,21 @@
+#pragma once
+
+#include "plan/choose_layout.h"
+#include "train/snapshot_buffer.h"
+
+namespace grappe {
+
+// What one generation of workers is to do.
+struct WorkerTask {
+  int64_t generation = 0;
+  Plan plan{};
+  Json record{};  // for its checkpoints
+  int64_t step = 0;
+  std::shared_ptr<const TensorSets> state{};  // after that step; null for the initial weights
+  RecentSteps recent{};                       // that came with the state
+  int64_t saved_step = 0;
+  double since_save_s = 0;
+  bool shares_directory = false;  // with other machines
+};
+
+}  // namespace grappe

@@ -1,0 +1,108 @@
+#include <hwy/targets.h>
+
+#include <cmath>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels.h"
+#include "backend/ops/op_test.h"
+
+namespace grappe::test {
+
+// Each instruction set that was built and that this machine has.
+std::vector<OpTarget> op_targets() {
+  std::vector<OpTarget> targets;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    targets.push_back({hwy::TargetName(target), [target] {
+                         hwy::SetSupportedTargetsForTest(target);
+                         std::vector<std::unique_ptr<Backend>> variants;
+                         for (const int threads : {1, 3})
+                           variants.push_back(make_cpu_backend(threads));
+                         EXPECT_EQ(variants[0]->traits().model,
+                                   std::string("CPU with ") +
+                                       (target == HWY_AVX3 ? "AVX-512" : hwy::TargetName(target)));
+                         return variants;
+                       }});
+  }
+  return targets;
+}
+
+namespace {
+
+// Small whole numbers, whose sums are exact in any order, and fit bf16.
+TEST(CpuDevice, AProductOfManyTilesAndRoundsIsWholeOnAnyNumberOfThreads) {
+  constexpr int64_t kRows = 2100;
+  constexpr int64_t kTerms = 260;
+  constexpr int64_t kColumns = 1030;
+  const auto a_at = [](int64_t row, int64_t term) { return (row * 3 + term) % 37 == 0 ? 1 : 0; };
+  const auto b_at = [](int64_t term, int64_t column) { return (term + column * 5) % 7 - 2; };
+  std::array<std::array<float, 7>, 37> expected{};  // the operands repeat
+  for (int64_t i = 0; i < kTerms * 37 * 7; ++i) {
+    const int64_t row = i % 37;
+    const int64_t column = i / 37 % 7;
+    const int64_t term = i / 37 / 7;
+    expected[row][column] += static_cast<float>(a_at(row, term) * b_at(term, column));
+  }
+  const auto check = [&]<class T>(DType type, int threads, T (*stored)(float)) {
+    std::vector<T> a(kRows * kTerms);
+    std::vector<T> b(kTerms * kColumns);
+    std::vector<T> c(kRows * kColumns, stored(NAN));
+    for (int64_t i = 0; i < std::ssize(a); ++i)
+      a[i] = stored(static_cast<float>(a_at(i / kTerms, i % kTerms)));
+    for (int64_t i = 0; i < std::ssize(b); ++i)
+      b[i] = stored(static_cast<float>(b_at(i / kColumns, i % kColumns)));
+    const auto operand = [&](std::vector<T>& values, int64_t columns) {
+      return Operand{reinterpret_cast<std::byte*>(values.data()), type,
+                     std::ssize(values) / columns, columns};
+    };
+    Launch launch{OpKind::linear_input_gradient,
+                  {operand(a, kTerms), operand(b, kColumns)},
+                  {operand(c, kColumns)}};
+    const DeviceMemory workspace =
+        make_cpu_backend(1)->open(0)->allocate(cpu::packed_matmul_workspace(launch, threads));
+    launch.workspace = workspace.get();
+    cpu::packed_matmul(launch, cpu::ThreadTeam(threads));
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < std::ssize(c); ++i)
+      wrong += c[i] == stored(expected[i / kColumns % 37][i % kColumns % 7]) ? 0 : 1;
+    EXPECT_EQ(wrong, 0) << threads << " threads, " << size_of(type) << " bytes";
+  };
+  for (const int threads : {1, 7}) {
+    check(
+        DType::f32, threads, +[](float value) { return value; });
+    check(
+        DType::bf16, threads, +[](float value) { return float_to_bf16(value); });
+  }
+}
+
+// Only the pages that are written take memory.
+TEST(CpuDevice, IndicesHoldPastTwoToThe31) {
+  constexpr int64_t kWidth = 1024;
+  constexpr int32_t kRows = (1 << 21) + 8;
+  const std::unique_ptr<Device> device = make_cpu_backend(2)->open(0);
+  const DeviceMemory memory = device->allocate(kRows * kWidth * size_of(DType::f32));
+  const Operand table{memory.get(), DType::f32, kRows, kWidth};
+  const auto operand = [](auto& values, DType type, int64_t columns) {
+    return Operand{std::as_writable_bytes(std::span(values)).data(), type, 1, columns};
+  };
+  std::vector<int32_t> id = {kRows - 1};
+  std::vector<float> twos(kWidth, 2);
+  std::vector<float> row(kWidth);
+  std::vector<float> logits(kRows);
+
+  device->launch({OpKind::embedding_backward,
+                  {operand(twos, DType::f32, kWidth), operand(id, DType::i32, 1)},
+                  {table},
+                  {.accumulate = true}});
+  EXPECT_EQ(table.as<float>()[table.size() - 1], 2);
+  device->launch(
+      {OpKind::embedding, {operand(id, DType::i32, 1), table}, {operand(row, DType::f32, kWidth)}});
+  EXPECT_EQ(row, twos);
+  device->launch({OpKind::linear,
+                  {operand(twos, DType::f32, kWidth), table},
+                  {operand(logits, DType::f32, kRows)}});
+  EXPECT_EQ(logits.back(), 4 * kWidth);
+  EXPECT_EQ(std::ranges::count(logits, 0.0F), kRows - 1);
+}
+
+}  // namespace
+}  // namespace grappe::test

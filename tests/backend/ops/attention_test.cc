@@ -1,0 +1,87 @@
+#include <cmath>
+
+#include "backend/ops/op_test.h"
+
+namespace grappe::test {
+namespace {
+
+Matrices attention_outputs(const Matrix& qkv, Heads heads, int64_t length) {
+  return {filled(qkv.rows, heads.query_columns(), qkv.type, NAN),
+          filled(qkv.rows / length * heads.query, length, DType::f32, NAN)};
+}
+
+TEST_P(OpTest, Attention) {
+  struct Case {
+    Heads heads;
+    int32_t length;
+    int64_t sequences;
+    double deviation;
+  };
+  for (const auto& [heads, length, sequences, deviation] :
+       {Case{{1, 1, 2}, 1, 2, 1}, Case{{6, 2, 10}, 19, 3, 1}, Case{{2, 1, 8}, 203, 1, 1},
+        Case{{4, 2, 16}, 36, 2, 1}, Case{{2, 2, 64}, 64, 1, 1}, Case{{1, 1, 72}, 97, 1, 1},
+        Case{{2, 1, 4}, 130, 1, 2}}) {
+    const Matrix qkv = random(sequences * length, heads.qkv_columns(), deviation);
+    const Matrix dy = random(qkv.rows, heads.query_columns());
+    const Attributes attributes{.heads = heads, .seq_len = length, .deterministic = true};
+    const Matrices out = expect_reference(OpKind::attention, {qkv},
+                                          attention_outputs(qkv, heads, length), attributes, 2);
+    // The gradient starts from the rounded output, whose error sharper scores magnify.
+    expect_reference(OpKind::attention_backward, {dy, qkv, out[0], out[1]}, {unwritten(qkv)},
+                     attributes, 10 * deviation);
+  }
+}
+
+TEST_P(OpTest, IsolatedDocumentsAreAsIfEachWereAlone) {
+  constexpr Heads kGrouped{2, 1, 8};
+  constexpr int32_t kLength = 212;  // documents begin within tiles, on their edges, and span them
+  std::vector<int32_t> counts;
+  for (const int size : {1, 95, 2, 30, 84, 200, 1, 1, 10}) {
+    for (int i = 0; i < size; ++i) counts.push_back(i);
+  }
+  const Matrix positions = Matrix::of(counts, DType::i32);
+  const Attributes attributes{
+      .heads = kGrouped, .seq_len = kLength, .masks_documents = true, .deterministic = true};
+  const Matrix qkv = random(std::ssize(counts), kGrouped.qkv_columns());
+  const Matrix dy = random(qkv.rows, kGrouped.query_columns());
+  const Matrix table = random(kLength, kGrouped.size, DType::f32);
+  expect_reference(OpKind::rope, {qkv, table, positions}, {unwritten(qkv)}, attributes);
+  expect_reference(OpKind::rope_backward, {qkv, table, positions}, {unwritten(qkv)}, attributes);
+  const Matrices blank = attention_outputs(qkv, kGrouped, kLength);
+  const Matrices out = expect_reference(OpKind::attention, {qkv, positions}, blank, attributes, 2);
+  expect_reference(OpKind::attention_backward, {dy, qkv, out[0], out[1], positions},
+                   {unwritten(qkv)}, attributes, 10);
+
+  Matrix changed = qkv;
+  for (int64_t i = 0; i < qkv.columns; ++i) changed(95, i) = 1024;  // the end of the second
+  const Matrix y = run(OpKind::attention, {changed, positions}, blank, attributes)[0];
+  for (int64_t row = 0; row < y.rows; ++row) EXPECT_EQ(y(row, 0) != out[0](row, 0), row == 95);
+}
+
+Matrix rows_of(const Matrix& whole, int64_t first, int64_t count) {
+  const auto begin = whole.values.begin() + first * whole.columns;
+  return {count, whole.columns, whole.type, {begin, begin + count * whole.columns}};
+}
+
+TEST_P(OpTest, CachedAttentionEqualsAttentionOverTheWhole) {
+  for (const Heads heads : {Heads{6, 2, 10}, Heads{2, 1, 64}}) {
+    const Matrix qkv = random(45, heads.qkv_columns());
+    const Matrix whole =
+        reference::answer(OpKind::attention, {qkv}, attention_outputs(qkv, heads, 45),
+                          {.heads = heads, .seq_len = 45})[0];
+    Matrix cache = filled(47, 2 * heads.key_columns(), type(), NAN);
+    int32_t first = 0;
+    for (const int32_t count : {37, 1, 7}) {
+      const Matrix expected = rows_of(whole, first, count);
+      const auto out =
+          run(OpKind::cached_attention, {rows_of(qkv, first, count), scalars({.position = first})},
+              {unwritten(expected), cache}, {.heads = heads, .seq_len = count});
+      expect_close(out[0], expected);
+      cache = out[1];
+      first += count;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace grappe::test

@@ -1,0 +1,50 @@
+#include "io/fence.h"
+
+#include <gmock/gmock.h>
+
+#include "checkpoint/run_directory.h"
+
+namespace grappe::test {
+namespace {
+
+TEST(Fence, AStaleGenerationChangesNothing) {
+  const TemporaryFolder folder;
+  const RunDirectory run(folder.path());
+  const std::vector<TensorSetPart> parts = {
+      {"weights", {{"w", {{0, 1}, {0, 1}}, 0}}, [](int64_t /*offset*/, std::span<float> out) {
+         out[0] = 1;
+       }}};
+  const CheckpointFolder stale = run.checkpoints(3);
+  ASSERT_EQ(run.fence(3).take(), 0);
+  run.fence(3).secure();
+  for (const int64_t step : {1, 2})
+    stale.commit(step, std::vector{stale.write_shard(step, 0, parts)}, {});
+  const ShardSummary unfinished = stale.write_shard(3, 0, parts);
+  File metrics(run.metrics_file(), File::Mode::append);
+  metrics.write("before\n");
+
+  // An NFS client goes on using a folder that it has looked up, wherever that is moved to.
+  const File remembered(run.fence(3).staging(), File::Mode::read);
+  const Path as_remembered = fmt::format("/proc/self/fd/{}", remembered.descriptor());
+  ASSERT_TRUE(std::filesystem::exists(as_remembered / "step-00000003.partial"));
+  ASSERT_EQ(run.fence(5).take(), 3);
+  run.fence(5).secure();
+  EXPECT_FALSE(std::filesystem::exists(as_remembered / "step-00000003.partial"));
+  EXPECT_ANY_THROW(File(as_remembered / "status.json", File::Mode::replace));
+  run.fence(5).detach_writers(run.metrics_file());
+  metrics.write("after\n");
+  EXPECT_EQ(read_file(run.metrics_file(), 100), "before\n");
+  EXPECT_ANY_THROW(stale.commit(3, std::vector{unfinished}, {}));
+  EXPECT_ANY_THROW(stale.write_shard(4, 0, parts));
+  EXPECT_ANY_THROW(stale.prune(1));
+  EXPECT_ANY_THROW(stale.set_aside(2));
+  EXPECT_ANY_THROW(run.fence(3).write(run.status_file(), "stale"));
+  EXPECT_ANY_THROW(run.fence(3).detach_writers(run.metrics_file()));
+  EXPECT_EQ(run.fence(4).take(), std::nullopt);
+  EXPECT_THAT(stale.steps(), testing::ElementsAre(1, 2));
+  EXPECT_FALSE(std::filesystem::exists(run.status_file()));
+  EXPECT_EQ(run.fence(3).holder(), 5);
+}
+
+}  // namespace
+}  // namespace grappe::test

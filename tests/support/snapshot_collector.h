@@ -1,0 +1,41 @@
+#pragma once
+
+#include <unistd.h>
+
+#include "models/decoder.h"
+#include "support/training.h"
+#include "train/agent_client.h"
+
+namespace grappe::test {
+
+// Stands for the agent, and keeps a worker's copies of its state by their steps.
+class SnapshotCollector : public AgentClient {
+ public:
+  PauseRequest request() const override { return PauseRequest::none; }
+  void on_loaded(RunLog& /*log*/, const Json& /*last_line*/) override {}
+  void set_exit_snapshotter(
+      std::function<bool(const std::function<void()>&)> /*interrupt*/) override {}
+  void keep(const SnapshotPartId& name, const File& copy) override {
+    copies[name.set.step] = std::make_shared<File>("copy", ::dup(copy.descriptor()));
+  }
+  void spread(const SnapshotPartId& /*name*/, int64_t /*bytes*/) override {}
+  void forget_before(const SnapshotId& /*set*/) override {}
+  void on_saved(int64_t /*step*/) override {}
+  void report_outage(Outage /*outage*/, const std::string& /*reason*/) override {}
+  void leave(bool /*has_finished*/) override {}
+
+  std::map<int64_t, std::shared_ptr<const Readable>> copies;
+};
+
+inline Tensors weights_in(const std::shared_ptr<const Readable>& copy, const Workload& work) {
+  TensorSets sets;
+  sets.add_shard(copy);
+  Tensors tensors;
+  for (const TensorSlice& piece : whole_slices(build_decoder(work.model, {}).named_tensors())) {
+    tensors[piece.name].resize(piece.box.size());
+    sets.tensors(Storage::weights)->read(piece.name, piece.box, tensors[piece.name]);
+  }
+  return tensors;
+}
+
+}  // namespace grappe::test
