@@ -6,10 +6,11 @@ grappe_module(io USES base PRIVATE CURL::libcurl ${CMAKE_DL_LIBS})
 grappe_module(config USES io PRIVATE tomlplusplus::tomlplusplus)
 grappe_module(ir USES base SUBFOLDERS ops)
 grappe_module(models USES ir SUBFOLDERS families)
+grappe_module(objectives USES ir)
 grappe_module(optim USES ir config)
 grappe_module(compile USES optim SUBFOLDERS passes)
 grappe_module(backend USES ir io)
-grappe_module(backend/reference USES backend)
+grappe_module(backend/reference USES backend SUBFOLDERS ops)
 grappe_module(backend/cpu USES backend PRIVATE PkgConfig::highway external::dnnl OpenMP::OpenMP_CXX)
 grappe_module(comm USES backend compile)
 grappe_module(comm/tcp USES comm)
@@ -18,7 +19,7 @@ grappe_module(data USES config SUBFOLDERS chat jinja read tokenizer
   PkgConfig::zstd)
 grappe_module(checkpoint USES compile)
 grappe_module(interop USES checkpoint data models SUBFOLDERS export hub PRIVATE OpenSSL::Crypto)
-grappe_module(plan USES backend compile models)
+grappe_module(plan USES backend compile models objectives)
 grappe_module(observe USES io PRIVATE PkgConfig::isal)
 target_include_directories(grappe_observe SYSTEM PRIVATE ${protozero_INCLUDE_DIR})
 grappe_module(health USES backend_reference config SUBFOLDERS checks policies sensors
@@ -39,7 +40,8 @@ grappe_module(dashboard USES cluster_supervisor
 grappe_embed_page(grappe_dashboard ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/page)
 grappe_module(doctor USES cluster_supervisor HIDES comm_tcp)
 grappe_module(launch USES cluster_supervisor HIDES backend_cpu SUBFOLDERS k8s slurm sweep PRIVATE OpenSSL::Crypto)
-grappe_module(cli USES dashboard doctor launch HIDES backend_cpu PRIVATE CLI11::CLI11 PROGRAM grappe)
+grappe_module(cli USES dashboard doctor launch HIDES backend_cpu SUBFOLDERS commands
+  PRIVATE CLI11::CLI11 PROGRAM grappe)
 
 # No step spends its time in these, and they take the longest to compile.
 if(CMAKE_BUILD_TYPE STREQUAL "Release")

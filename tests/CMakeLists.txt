@@ -18,7 +18,7 @@ glob_sources(sources backend/ops)
 add_library(op_tests OBJECT ${sources})
 target_link_libraries(op_tests PUBLIC test_support)
 
-glob_sources(sources base io config ir models compile backend comm data checkpoint interop plan observe
+glob_sources(sources base io config ir models optim compile backend comm data checkpoint interop plan observe
   health train cluster launch)
 add_executable(unit_tests ${sources} fuzz/mutation_test.cc)
 target_link_libraries(unit_tests PRIVATE

@@ -31,3 +31,5 @@ jobs:
           key: ccache-${{ github.sha }}
           restore-keys: ccache-
       - run: .ci/run
+        env:
+          GRAPPE_WITHOUT_CUDA: "1" # this image has no toolkit

@@ -109,15 +109,16 @@ int64_t library_bytes_of_graph(const AttentionPlan& plan, Range lengths) {
 }  // namespace
 
 AttentionShape AttentionShape::of(const Launch& launch) {
-  const Attributes& attributes = launch.attributes;
-  const bool is_backward = launch.kind == OpKind::attention_backward;
-  return {.heads = attributes.heads,
-          .sequences = launch.inputs[0].rows / attributes.seq_len,
-          .length = attributes.seq_len,
+  const auto& attention = launch.op.forward<ops::Attention>();
+  const bool is_backward = launch.op.is<ops::AttentionBackward>();
+  return {.heads = attention.heads,
+          .sequences = launch.inputs[0].rows / attention.seq_len,
+          .length = attention.seq_len,
           .type = launch.inputs[0].type,
           .is_backward = is_backward,
-          .is_deterministic = is_backward && attributes.deterministic,
-          .masks_documents = attributes.masks_documents};
+          .is_deterministic = is_backward && launch.op.as<ops::AttentionBackward>().deterministic,
+          .masks_documents = attention.masks_documents,
+          .softmax_scale = attention.softmax_scale};
 }
 
 int64_t AttentionPlan::stats_bytes() const {

@@ -20,6 +20,7 @@ struct AttentionShape {
   bool is_backward = false;
   bool is_deterministic = false;  // the forward pass always is, and leaves this unset
   bool masks_documents = false;
+  float softmax_scale = heads.usual_softmax_scale();
 
   auto operator<=>(const AttentionShape&) const = default;
 };

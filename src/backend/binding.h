@@ -1,16 +1,16 @@
 #pragma once
 
-#include <array>
+#include <map>
 
 #include "backend/device.h"
 #include "ir/program.h"
 
 namespace grappe {
 
-// Where each storage begins. Null ones give null operands, which is enough to ask for sizes.
-using StorageBases = std::array<std::byte*, kStorageCount>;
+using RegionBases = std::map<Region, std::byte*>;
 
-Launch to_launch(const Program& program, const Instruction& instruction, const StorageBases& bases);
+// Operands in a region without a base are null, which is enough to ask for sizes.
+Launch to_launch(const Program& program, const Instruction& instruction, const RegionBases& bases);
 
 // The scratch memory that the program's kernels share.
 int64_t workspace_bytes(const Program& program, const Backend& backend);

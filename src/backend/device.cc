@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "backend/host_stream.h"
+#include "base/error.h"
 #include "base/stopwatch.h"
 #include "io/console.h"
 
@@ -46,6 +47,17 @@ std::unique_ptr<WorkClock> Device::make_clock() { return std::make_unique<HostCl
 
 std::unique_ptr<StreamClock> Device::make_stream_clock() {
   return std::make_unique<HostStreamClock>();
+}
+
+OperandTypes Launch::operand_types() const {
+  OperandTypes types;
+  for (const Operand& x : inputs) types.inputs.push_back({x.rows, x.columns, x.type});
+  for (const Operand& x : outputs) types.outputs.push_back({x.rows, x.columns, x.type});
+  return types;
+}
+
+void fail_on_type(const Launch& launch, DType type) {
+  fail("{} has no kernel for {}", launch.op.name(), name_of(type));
 }
 
 void fill_with_pattern(Device& device, const Operand& operand, std::span<const std::byte> pattern) {

@@ -11,7 +11,7 @@
 #include "backend/gpu_inventory.h"
 #include "base/dtype.h"
 #include "base/interface.h"
-#include "ir/ops.h"
+#include "ir/op.h"
 
 namespace grappe {
 
@@ -30,20 +30,23 @@ struct Operand {
   }
 };
 
-// An instruction with its addresses filled in. ops.h gives each kind's operands.
+// An instruction with its addresses filled in. The op's definition names its operands.
 struct Launch {
-  OpKind kind;
+  Op op;
   std::vector<Operand> inputs{};
   std::vector<Operand> outputs{};
-  Attributes attributes{};
   std::byte* workspace = nullptr;  // Backend::workspace_bytes of scratch
   bool is_unfused = false;         // asks for the simple path, to check a fused kernel against
 
-  // Of each row in its document. Null where a sequence is one document.
+  // For RoPE and attention: of each row in its document. Null where a sequence is one document.
   const int32_t* positions() const {
-    return attributes.masks_documents ? inputs.back().as<const int32_t>() : nullptr;
+    return inputs.back().type == DType::i32 ? inputs.back().as<const int32_t>() : nullptr;
   }
+  OperandTypes operand_types() const;
 };
+
+// For a kernel that has no code for an operand's type.
+[[noreturn]] void fail_on_type(const Launch& launch, DType type);
 
 // A point in a stream's work.
 class Event : public Interface<Event> {};

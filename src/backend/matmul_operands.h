@@ -11,12 +11,14 @@ struct MatmulOperands {
       : a(launch.inputs[0]),
         b(launch.inputs[1]),
         c(launch.outputs[0]),
-        a_transposed(launch.kind == OpKind::linear_weight_gradient),
-        b_transposed(launch.kind == OpKind::linear),
-        accumulate(launch.attributes.accumulate),
+        a_transposed(launch.op.is<ops::LinearWeightGradient>()),
+        b_transposed(launch.op.is<ops::Linear>()),
+        accumulate(launch.op.accumulates()),
         m(c.rows),
         n(c.columns),
-        k(a_transposed ? a.rows : a.columns) {}
+        k(a_transposed ? a.rows : a.columns) {
+    if (!kFloatTypes.contains(a.type)) fail_on_type(launch, a.type);
+  }
 
   Operand a;
   Operand b;

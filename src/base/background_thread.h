@@ -1,3 +1,4 @@
+// A thread for work that may hang, such as I/O on a network mount.
 #pragma once
 
 #include <functional>
@@ -6,8 +7,8 @@
 
 namespace grappe {
 
-// For work on a mount, which may hang. A thread that does not end when it is asked to is left
-// behind, so `work` must own all that it uses.
+// The destructor asks the thread to stop, and detaches it if it has not ended within two seconds.
+// So `work` must own everything that it uses.
 class BackgroundThread {
  public:
   explicit BackgroundThread(std::function<void(std::stop_token)> work) {

@@ -1,3 +1,4 @@
+// Exponential backoff for retries.
 #pragma once
 
 #include <algorithm>
@@ -7,17 +8,17 @@
 
 namespace grappe {
 
-// The pause after that many failures in a row. A live run tries everything again at this pace.
-inline double backoff_seconds(int failures, double most_s) {
+// The delay after `failures` failures in a row. A live run uses it for all its retries.
+inline double backoff_seconds(int failures, double max_s) {
   constexpr double kFirstSeconds = 0.25;
-  return failures <= 0 ? 0
-                       : std::min(most_s, std::ldexp(kFirstSeconds, std::min(failures, 30) - 1));
+  if (failures <= 0) return 0;
+  return std::min(max_s, std::ldexp(kFirstSeconds, std::min(failures, 30) - 1));
 }
 
-// When to try a failed thing again.
+// Tracks when a failed operation is due for its next attempt.
 class Backoff {
  public:
-  explicit Backoff(double most_s) : most_s_(most_s) {}
+  explicit Backoff(double max_s) : max_s_(max_s) {}
 
   void on_failure() {
     ++failures_;
@@ -26,10 +27,10 @@ class Backoff {
   void on_success() { failures_ = 0; }
 
   bool has_failed() const { return failures_ > 0; }
-  bool is_due() const { return since_failure_.seconds() >= backoff_seconds(failures_, most_s_); }
+  bool is_due() const { return since_failure_.seconds() >= backoff_seconds(failures_, max_s_); }
 
  private:
-  double most_s_;
+  double max_s_;
   int failures_ = 0;
   Stopwatch since_failure_;
 };

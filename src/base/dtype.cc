@@ -1,3 +1,4 @@
+// Converts 16-bit floats by bit manipulation, so no hardware support is needed.
 #include "base/dtype.h"
 
 #include <cstring>

@@ -1,3 +1,4 @@
+// The element types of tensors, and scalar conversions between their floating-point formats.
 #pragma once
 
 #include <bit>
@@ -35,10 +36,10 @@ constexpr uint16_t float_to_bf16(float value) {
 
 float f16_to_float(uint16_t bits);
 
-// `from` holds out.size() elements of a floating-point type, at any alignment.
+// Casts to fp32. `from` holds out.size() elements of a floating-point type, at any alignment.
 void widen_to_floats(DType type, const std::byte* from, std::span<float> out);
 
-// As users spell the type that a run computes in.
+// The run file's spelling of the type that a run computes in.
 constexpr const char* precision_name(DType type) { return type == DType::bf16 ? "bf16" : "fp32"; }
 
 }  // namespace grappe

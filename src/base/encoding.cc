@@ -1,3 +1,4 @@
+// Detects an encoding by its byte order mark or its zero bytes, and converts with iconv.
 #include "base/encoding.h"
 
 #include <iconv.h>
@@ -13,7 +14,7 @@ const char* wide_encoding(std::string_view front) {
   using namespace std::string_view_literals;
   if (front.starts_with("\xFF\xFE\0\0"sv)) return "UTF-32LE";
   if (front.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32BE";
-  // Without a mark, by the zeros of the first two letters.
+  // Without a byte order mark, the zero bytes of the first two characters give the byte order.
   const auto is_zero_from = [&](size_t at) {
     return front.size() >= 4 && front[at] == 0 && front[at + 2] == 0 && front[1 - at] != 0;
   };

@@ -1,3 +1,4 @@
+// Detects UTF-16 and UTF-32 text, and converts text in other encodings to UTF-8.
 #pragma once
 
 #include <memory>
@@ -7,23 +8,23 @@
 
 namespace grappe {
 
-// iconv's name for the UTF-16 or UTF-32 that a file begins as, or null.
+// Returns iconv's name of the encoding if a file's first bytes are UTF-16 or UTF-32, or else null.
 const char* wide_encoding(std::string_view front);
 
 class Utf8Converter {
  public:
   explicit Utf8Converter(const char* encoding);
 
-  // Moves both past what it has used. False at bytes that are not of the encoding.
+  // Advances `in` and `out` past the bytes used. Returns false if the input is invalid.
   bool convert(std::string_view& in, std::span<char>& out);
-  // Some encodings hold a letter back until they know that no accent follows.
+  // Flushes the converter. Some encodings buffer a letter until they know that no accent follows.
   void finish(std::span<char>& out);
 
  private:
   std::unique_ptr<void, int (*)(void*)> converter_;
 };
 
-// Of a whole text that has a wide encoding.
+// Converts a whole text, which wide_encoding() must recognise.
 std::string to_utf8(std::string_view text, std::string_view origin);
 
 }  // namespace grappe

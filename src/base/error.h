@@ -1,3 +1,4 @@
+// The program's exit codes and exception types. An exception's type decides how a run reacts to it.
 #pragma once
 
 #include <fmt/core.h>
@@ -15,24 +16,25 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Permission was denied.
 class DeniedError : public InputError {
  public:
   using InputError::InputError;
 };
 
-// This machine cannot take part in the run, and another may do.
+// This machine cannot take part in the run, but another one might.
 class UnfitError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// No whole answer came, and another try may bring one.
+// No complete response arrived. A retry may succeed.
 class NetworkError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Ends the whole run, since starting its workers again would not help.
+// Ends the whole run, since restarting its workers would not help.
 class RunError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -44,23 +46,26 @@ class DeviceError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Some device has computed wrongly, so no state is trusted but the last that was verified.
+// Silent data corruption: a device computed a wrong result. Only the last verified state is
+// trusted.
 class CorruptionError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Another worker went away. Its own error, where it left one, is the one worth showing.
+// Another worker is gone. If it left an error of its own, that is the one to show.
 class PeerError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
+// Throws InputError.
 template <class... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> message, Args&&... args) {
   throw InputError(fmt::format(message, std::forward<Args>(args)...));
 }
 
+// Throws std::runtime_error, for failures that are not caused by the input.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
   throw std::runtime_error(fmt::format(message, std::forward<Args>(args)...));

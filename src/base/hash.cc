@@ -1,3 +1,4 @@
+// Wraps the xxHash library, whose header stays out of the rest of the code.
 #include "base/hash.h"
 
 #include <fmt/core.h>

@@ -1,3 +1,4 @@
+// Fast 64-bit hashes, for checksums and cache keys.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@ struct XXH3_state_s;
 
 namespace grappe {
 
-// 64-bit XXH3: finds damage and change, and is no defence against forgery.
+// Incremental 64-bit XXH3. It detects corruption and changes, but is not cryptographic.
 class Hasher {
  public:
   Hasher();

@@ -1,8 +1,9 @@
+// The base of abstract classes. It forbids copies and provides a virtual destructor.
 #pragma once
 
 namespace grappe {
 
-// The base of an abstract class: it is never copied, and can be destroyed through a pointer.
+// Use it as `class Foo : public Interface<Foo>`.
 template <class Derived>
 class Interface {
  public:

@@ -1,3 +1,4 @@
+// Wraps nlohmann::json with a limit on nesting, and with errors that name the input.
 #include "base/json.h"
 
 #include "base/text.h"
@@ -5,7 +6,7 @@
 namespace grappe {
 namespace {
 
-// The library copies and prints values by recursion, so depth is bounded before it sees them.
+// The library copies and prints values recursively, so the depth is checked before parsing.
 bool nests_too_deep(std::string_view text) {
   int depth = 0;
   bool in_string = false;

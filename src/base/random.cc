@@ -1,3 +1,4 @@
+// Hashes each index with SplitMix64, and derives normal samples by the Box-Muller transform.
 #include "base/random.h"
 
 #include <algorithm>
@@ -50,7 +51,8 @@ void RandomStream::fill_normal(uint64_t first, float deviation, std::span<float>
   }
 }
 
-// A Feistel network permutes the next power of four; results beyond `size` go round again.
+// A Feistel network permutes the range up to the next power of four. A result outside [0, size) is
+// permuted again (cycle walking).
 uint64_t RandomStream::permute(uint64_t index, uint64_t size) const {
   constexpr uint64_t kRounds = 8;
   const int half_bits = std::max(2, (static_cast<int>(std::bit_width(size - 1)) + 1) / 2);

@@ -1,3 +1,4 @@
+// A counter-based random number generator: each number is a function of a key and an index.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +7,8 @@
 
 namespace grappe {
 
-// Random numbers addressed by index. There is no state to save, and any rank can draw any part.
-// Stored runs depend on these very numbers.
+// There is no state to save, and any rank can draw any part of a stream. Stored runs depend on the
+// exact values, so they must never change.
 class RandomStream {
  public:
   RandomStream(uint64_t seed, std::string_view name);
@@ -17,9 +18,9 @@ class RandomStream {
   uint64_t bits(uint64_t index) const;
   // In [0, 1).
   double uniform(uint64_t index) const;
-  // Normal numbers `first`, `first + 1`, ... with mean 0.
+  // Writes the normal samples with indices `first`, `first + 1`, ... Their mean is 0.
   void fill_normal(uint64_t first, float deviation, std::span<float> out) const;
-  // Where a permutation of [0, size) sends `index`.
+  // Maps `index` through a pseudorandom permutation of [0, size).
   uint64_t permute(uint64_t index, uint64_t size) const;
 
  private:

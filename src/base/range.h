@@ -1,3 +1,4 @@
+// Integer rounding, index ranges, and the rectangles that describe shards of a matrix.
 #pragma once
 
 #include <algorithm>
@@ -30,8 +31,8 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-// Part `index` of [0, total) cut in `parts`; the first parts take one more where it does not
-// divide.
+// Splits [0, total) into `parts` ranges and returns number `index`. If the split is uneven, the
+// first ranges have one more element.
 constexpr Range split_evenly(int64_t total, int64_t parts, int64_t index) {
   const int64_t base = total / parts;
   const int64_t extra = total % parts;

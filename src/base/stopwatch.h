@@ -1,4 +1,4 @@
-// Elapsed time, by the steady clock.
+// Measures elapsed time with the steady clock.
 #pragma once
 
 #include <chrono>

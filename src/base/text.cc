@@ -1,3 +1,4 @@
+// Parses numbers with std::from_chars, which ignores the locale, and checks UTF-8 with utf8proc.
 #include "base/text.h"
 
 #include <fmt/format.h>
@@ -15,7 +16,8 @@ namespace {
 std::string format_scaled(double value, std::span<const std::string_view> units) {
   size_t unit = 0;
   for (; value >= 999.5 && unit + 1 < units.size(); ++unit) value /= 1000;
-  return fmt::format("{:.{}f}{}", value, unit > 0 && value < 99.95 ? 1 : 0, units[unit]);
+  const int decimals = unit > 0 && value < 99.95 ? 1 : 0;
+  return fmt::format("{:.{}f}{}", value, decimals, units[unit]);
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+// String helpers: formatting of quantities, parsing of numbers, edit distance and UTF-8.
 #pragma once
 
 #include <algorithm>
@@ -21,20 +22,20 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
 std::string to_lower(std::string text);
 std::string_view without_byte_order_mark(std::string_view text);
 
-// The whole text as a decimal number, or nothing.
+// These parse the whole text as a decimal number, and return nullopt if it is not one.
 std::optional<int64_t> parse_integer(std::string_view text);
-std::optional<double> parse_number(std::string_view text);  // a finite one
+std::optional<double> parse_number(std::string_view text);  // it must be finite
 
-// What a clone has in place of a large file begins so.
+// The start of a Git LFS pointer file, which a clone may have in place of a large file.
 constexpr std::string_view kLfsPointer = "version https://git-lfs";
 
 size_t edit_distance(std::string_view from, std::string_view to);
 
-// The candidate that is the fewest edits away.
+// Returns the candidate with the smallest edit distance from `word`.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
 
 constexpr bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
-// In UTF-8, by its first byte.
+// The length in bytes of a UTF-8 character, given its first byte.
 constexpr size_t character_size(char first) {
   return std::max(1, std::countl_one(static_cast<unsigned char>(first)));
 }
@@ -42,8 +43,8 @@ constexpr size_t character_size(char first) {
 // The offset of the first byte that is not part of valid UTF-8.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 
-// Removes the front of `bytes` and returns it as valid UTF-8, with U+FFFD for each stray byte.
-// Unless this is the end, what could still become a character stays.
+// Removes the front of `bytes` and returns it as valid UTF-8, with U+FFFD for each invalid byte.
+// Unless `is_end`, trailing bytes that could still become a character stay in `bytes`.
 std::string take_characters(std::string& bytes, bool is_end);
 
 }  // namespace grappe

@@ -1,9 +1,26 @@
+// The special token id that masks a position out of the loss.
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace grappe {
 
-constexpr int32_t kNoTarget = -1;  // a token that adds to neither loss nor gradient
+// A target that adds to neither the loss nor the gradient, like PyTorch's ignore_index.
+constexpr int32_t kNoTarget = -1;
+
+// The columns of a batch. Each has one value for each token.
+constexpr std::string_view kTokensColumn = "tokens";
+constexpr std::string_view kTargetsColumn = "targets";
+constexpr std::string_view kPositionsColumn = "positions";  // within the token's document
+
+// Tells one body of tokenized data from another.
+struct TokensId {
+  int64_t count = 0;
+  std::string hash{};  // in hexadecimal
+
+  bool operator==(const TokensId&) const = default;
+};
 
 }  // namespace grappe

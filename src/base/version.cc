@@ -1,3 +1,4 @@
+// The build system supplies the version and the compiler as macros.
 #include "base/version.h"
 
 namespace grappe {

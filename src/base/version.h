@@ -1,10 +1,11 @@
+// Identifies this build of Grappe.
 #pragma once
 
 #include <string>
 
 namespace grappe {
 
-// The release and the compiler.
+// Names the release and the compiler.
 std::string build_description();
 
 }  // namespace grappe

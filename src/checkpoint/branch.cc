@@ -40,12 +40,12 @@ void copy_metrics(const RunDirectory& parent, int64_t step, const RunDirectory& 
 void fill_branch(const RunDirectory& parent, const Checkpoint& checkpoint,
                  const RunDirectory& branch) {
   const int64_t step = checkpoint.step();
-  Json description = read_json_object(parent.path() / "run.json");
-  description["id"] = random_hex(8);
-  write_json_file(branch.path() / "run.json", description);
+  RunDescription description = parent.description();
+  description.id = random_hex(8);
+  write_file_atomically(branch.path() / "run.json", encode_run_description(description));
   write_json_file(branch.path() / kBranchFile,
                   {{"parent", std::filesystem::canonical(parent.path())}, {"step", step}});
-  copy_folder(checkpoint.folder(), branch.checkpoints().path_of(step));
+  copy_folder(parent.checkpoint_folder(step), branch.checkpoint_folder(step));
   copy_folder(parent.model_folder(), branch.model_folder());
   copy_folder(seen_tokens_file(parent, "").parent_path(),
               seen_tokens_file(branch, "").parent_path());
@@ -71,8 +71,7 @@ int64_t make_branch(const RunDirectory& parent, std::optional<int64_t> step, con
   try {
     fill_branch(parent, checkpoint, unfinished);
     // A live parent may have pruned it meanwhile.
-    const Checkpoint whole(unfinished.checkpoints().path_of(checkpoint.step()),
-                           Checkpoint::Depth::trusting);
+    unfinished.checkpoints().open(checkpoint.step(), Checkpoint::Verify::on_read);
     rename_durably(unfinished.path(), path);
   } catch (...) {
     std::filesystem::remove_all(unfinished.path());

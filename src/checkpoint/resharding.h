@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "compile/state_layout.h"
 #include "io/file.h"
+#include "ir/parameter.h"
 
 // State has no layout: it is named matrices. Initialising, importing, resuming and exporting all
 // move boxes of them from a source to wherever they are wanted.

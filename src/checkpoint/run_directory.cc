@@ -10,7 +10,7 @@
 #include "base/hash.h"
 #include "base/stopwatch.h"
 #include "io/console.h"
-#include "io/json_file.h"
+#include "io/file_storage.h"
 #include "io/system.h"
 
 namespace grappe {
@@ -24,61 +24,7 @@ void write_if_changed(const Path& path, const std::string& contents) {
   write_file_atomically(path, contents);
 }
 
-std::string description_of(const std::string& id, const DataSection& data) {
-  return to_text({{"format_version", kRunDirectoryVersion},
-                  {"id", id},
-                  {"seq_len", data.seq_len},
-                  {"encoding", data.encoding},
-                  {"holds_out_documents", data.holds_out_documents},
-                  {"template_time", data.template_time},
-                  {"eval", to_json(data.eval)},
-                  {"held_out", data.held_out},
-                  {"field", data.field},
-                  {"prompt_field", data.prompt_field},
-                  {"completion_field", data.completion_field},
-                  {"isolate", data.isolate},
-                  {"skip_broken", data.skip_broken},
-                  {"skips_overlong", data.skips_overlong}}) +
-         "\n";
-}
-
-// An entry of "eval" may be a bare path, and the keys after it may be absent.
-DataSection data_described(const Json& json) {
-  DataSection data{.seq_len = json.at("seq_len"), .holds_out_documents = false};
-  for (const Json& entry : json.at("eval")) {
-    data.eval.push_back(entry.is_string()
-                            ? DataSource{{entry.get<std::string>()}}
-                            : DataSource{entry.at("paths"), entry.at("weight"), entry.at("field"),
-                                         member_or<std::string>(entry, "name", "")});
-  }
-  const auto read = [&](const char* key, auto& value) { value = member_or(json, key, value); };
-  read("held_out", data.held_out);
-  read("field", data.field);
-  // One name or a list: the library iterates over either.
-  if (const Json& names = member(json, "prompt_field"); !names.is_null())
-    data.prompt_field.assign(names.begin(), names.end());
-  read("encoding", data.encoding);
-  read("holds_out_documents", data.holds_out_documents);
-  read("template_time", data.template_time);
-  read("completion_field", data.completion_field);
-  read("isolate", data.isolate);
-  read("skip_broken", data.skip_broken);
-  read("skips_overlong", data.skips_overlong);
-  return data;
-}
-
 }  // namespace
-
-Json to_json(const std::vector<DataSource>& sources) {
-  Json list = Json::array();
-  for (const auto& [paths, weight, field, name] : sources) {
-    const bool is_bare = paths.size() == 1 && weight == 0 && field.empty() && name.empty();
-    list.push_back(is_bare ? Json(paths[0])
-                           : Json{{"paths", paths}, {"weight", weight}, {"field", field}});
-    if (!name.empty()) list.back()["name"] = name;
-  }
-  return list;
-}
 
 Path RunDirectory::trace_file(int64_t step) const {
   return path_ / "traces" / fmt::format("step-{:08}.json", step);
@@ -97,37 +43,29 @@ void RunDirectory::probe() const {
   file.flush();
 }
 
-Json RunDirectory::read_description() const {
+RunDescription RunDirectory::description() const {
   if (!exists())
     reject("{} is not a run directory: it has no {}", path_.string(), kDescriptionFile);
-  Json json = read_json_object(path_ / kDescriptionFile);
-  if (member(json, "format_version") != kRunDirectoryVersion) {
-    reject("{} has format version {}, and this Grappe reads version {}. Use a newer Grappe",
-           path_.string(), to_text(member(json, "format_version")), kRunDirectoryVersion);
-  }
-  return json;
+  return read_run_description(path_ / kDescriptionFile);
 }
 
-std::string RunDirectory::id() const {
-  const Json id = member(read_description(), "id");
-  return id.is_string() ? id.get<std::string>()
-                        : to_hex(hash_of(std::filesystem::canonical(path_).native()));
+CheckpointStore RunDirectory::checkpoints(int64_t generation) const {
+  return CheckpointStore(std::make_shared<FileStorage>(path_ / "checkpoints", fence(generation)));
+}
+
+Path RunDirectory::checkpoint_folder(int64_t step) const {
+  return path_ / "checkpoints" / CheckpointStore::folder_of(step);
 }
 
 int64_t RunDirectory::best_step() const {
-  read_description();
+  description();  // which checks the version
   if (const auto best = checkpoints().best()) return best->step;
   reject("{} has no checkpoint that was evaluated. Set data.eval or data.held_out, or give a step",
          path_.string());
 }
 
-DataSection RunDirectory::evaluation_defaults() const {
-  const Json json = read_description();
-  return reading_json((path_ / kDescriptionFile).native(), [&] { return data_described(json); });
-}
-
 Checkpoint RunDirectory::open_checkpoint(std::optional<int64_t> step) const {
-  read_description();
+  description();  // which checks the version
   const std::vector<int64_t> steps = checkpoints().steps();
   if (steps.empty()) reject("{} has no checkpoint yet", path_.string());
   if (!step) {
@@ -141,14 +79,14 @@ Checkpoint RunDirectory::open_checkpoint(std::optional<int64_t> step) const {
     reject("{} has no checkpoint of step {}. It has: {}", path_.string(), *step,
            fmt::join(steps, ", "));
   }
-  return Checkpoint(checkpoints().path_of(*step));
+  return checkpoints().open(*step);
 }
 
-std::optional<Checkpoint> RunDirectory::newest_manifest() const {
-  if (exists()) read_description();
+std::optional<Manifest> RunDirectory::newest_manifest() const {
+  if (exists()) description();  // which checks the version
   for (std::vector<int64_t> left = checkpoints().steps(); !left.empty(); left.pop_back()) {
     try {
-      return Checkpoint(checkpoints().path_of(left.back()), Checkpoint::Depth::manifest);
+      return checkpoints().read_manifest(left.back());
     } catch (const DamagedCheckpoint&) {
       continue;
     }
@@ -177,7 +115,8 @@ File RunDirectory::claim(const std::string& cluster) const {
       lock.write(fmt::format("{}\n{}\n", holder, random_hex(8)));
       lock.flush();
       if (!exists())
-        write_file_atomically(path_ / kDescriptionFile, description_of(random_hex(8), {}));
+        write_file_atomically(path_ / kDescriptionFile,
+                              encode_run_description({.id = random_hex(8)}));
       if (!cluster.empty()) lock.try_lock(File::Lock::shared, {});
       return lock;
     }
@@ -206,7 +145,8 @@ std::string RunDirectory::claim_id() const {
 
 void RunDirectory::describe(const ModelFiles& model, const DataSection& defaults,
                             const std::string& settings) const {
-  write_if_changed(path_ / kDescriptionFile, description_of(id(), defaults));
+  write_if_changed(path_ / kDescriptionFile,
+                   encode_run_description({.id = id(), .evaluation_defaults = defaults}));
   // A file of that name may be the user's own.
   if (!std::filesystem::exists(settings_file()) ||
       read_file(settings_file(), kMaxJsonBytes)

@@ -3,14 +3,11 @@
 #include <optional>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_store.h"
+#include "checkpoint/run_description.h"
 #include "io/fence.h"
 
 namespace grappe {
-
-constexpr int kRunDirectoryVersion = 1;
-
-Json to_json(const std::vector<DataSource>& sources);
 
 // A model's small files by name, kept byte for byte from import to export.
 using ModelFiles = std::map<std::string, std::string>;
@@ -29,26 +26,25 @@ class RunDirectory {
   Path trace_file(int64_t step) const;
   Fence fence(int64_t generation) const { return {path_, generation}; }
   // Without a generation, only for reading.
-  CheckpointFolder checkpoints(int64_t generation = 0) const {
-    return {path_ / "checkpoints", fence(generation)};
-  }
+  CheckpointStore checkpoints(int64_t generation = 0) const;
+  Path checkpoint_folder(int64_t step) const;
 
   bool exists() const;
   // Throws where it is away, as when a mount has dropped out and left an empty folder.
   void require_there() const;
   // Throws unless this machine can write to it. That takes no space after the first time.
   void probe() const;
-  // It tells this run's exports from those of others.
-  std::string id() const;
-  // What `eval` takes where it is not told otherwise. With held_out, that share of its `eval`.
-  DataSection evaluation_defaults() const;
+  // Rejects a folder that is no run directory, or is of a newer format.
+  RunDescription description() const;
+  std::string id() const { return description().id; }
+
   // The newest whole checkpoint, or that of `step`.
   Checkpoint open_checkpoint(std::optional<int64_t> step) const;
 
   // The step of the checkpoint with the lowest held-out loss. Rejects a run that has none.
   int64_t best_step() const;
   // The newest checkpoint whose manifest is whole, with nothing else of it read.
-  std::optional<Checkpoint> newest_manifest() const;
+  std::optional<Manifest> newest_manifest() const;
 
   // Creates the directory, and holds it for this process and its children while the file is open.
   // Machines that name one `cluster` share it. Rejects one that another live run holds, or that
@@ -61,7 +57,6 @@ class RunDirectory {
                 const std::string& settings) const;
 
  private:
-  Json read_description() const;
   Path lock_file() const { return path_ / "lock"; }
 
   Path path_;

@@ -1,58 +1,22 @@
+// Writes and reads the headers of shards, and streams their elements.
 #include "checkpoint/shards.h"
+
+#include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
 
 namespace grappe {
-namespace {
 
-struct ShardEntry {
-  std::string set;
-  std::string tensor;
-  StoredTensors::Slice slice;
-};
-
-// An entry is named SET/TENSOR@ROW,COLUMN, after the first element of its box.
-std::vector<ShardEntry> entries_of(const std::shared_ptr<const Readable>& shard) {
-  std::vector<ShardEntry> entries;
-  for (const TensorEntry& entry : read_safetensors_header(*shard)) {
-    const std::string_view name = entry.name;
-    const size_t slash = name.find('/');
-    const size_t at = name.rfind('@');
-    const size_t comma = name.rfind(',');
-    const auto row = parse_integer(name.substr(at + 1, comma - at - 1));
-    const auto column = parse_integer(name.substr(comma + 1));
-    if (slash >= at || !row || !column || entry.shape.size() != 2)
-      reject("{} has a stray entry {}", shard->name(), name);
-    const Box box{Range{0, entry.shape[0]}.shifted(*row),
-                  Range{0, entry.shape[1]}.shifted(*column)};
-    entries.push_back({entry.name.substr(0, slash),
-                       entry.name.substr(slash + 1, at - slash - 1),
-                       {box, entry.type, shard, entry.file_offset}});
-  }
-  return entries;
-}
-
-}  // namespace
-
-std::string tensor_set_name(Storage storage, int replica) {
-  const std::string prefix = replica == 0 ? "" : fmt::format("replica{}.", replica);
-  switch (storage) {
-    case Storage::weights:
-    case Storage::master: return prefix + "weights";
-    case Storage::first_moment: return prefix + "first_moment";
-    case Storage::second_moment: return prefix + "second_moment";
-    case Storage::outer_weights: return "anchor";
-    case Storage::outer_momentum: return "outer_momentum";
-    default: fail("a checkpoint keeps only weights and the optimizer's state");
-  }
+std::string tensor_set_name(std::string_view name, int replica) {
+  return replica == 0 ? std::string(name) : fmt::format("replica{}.{}", replica, name);
 }
 
 std::string shard_header(std::span<const TensorSetPart> parts) {
   std::vector<TensorEntry> entries;
   for (const TensorSetPart& part : parts) {
-    for (const auto& [name, box, offset] : part.pieces) {
+    for (const auto& [name, box, offset] : part.slices) {
       entries.push_back(
           {fmt::format("{}/{}@{},{}", part.set, name, box.rows.begin, box.columns.begin),
            DType::f32,
@@ -65,7 +29,7 @@ std::string shard_header(std::span<const TensorSetPart> parts) {
 void for_each_chunk(std::span<const TensorSetPart> parts, const ChunkSink& sink) {
   std::vector<float> buffer(1 << 18);
   for (const TensorSetPart& part : parts) {
-    for (const TensorSlice& piece : part.pieces) {
+    for (const TensorSlice& piece : part.slices) {
       for (int64_t done = 0; done < piece.box.size(); done += std::ssize(buffer)) {
         const std::span chunk(buffer.data(), std::min(std::ssize(buffer), piece.box.size() - done));
         part.read(piece.offset + done, chunk);
@@ -75,35 +39,73 @@ void for_each_chunk(std::span<const TensorSetPart> parts, const ChunkSink& sink)
   }
 }
 
+std::vector<IndexedSlice> slices_of_parts(std::span<const TensorSetPart> parts,
+                                          int64_t header_bytes) {
+  std::vector<IndexedSlice> slices;
+  int64_t offset = header_bytes;
+  for (const TensorSetPart& part : parts) {
+    for (const TensorSlice& slice : part.slices) {
+      slices.push_back(
+          {.set = part.set, .tensor = slice.name, .box = slice.box, .file_offset = offset});
+      offset += slice.box.size() * size_of(DType::f32);
+    }
+  }
+  return slices;
+}
+
+// An entry is named SET/TENSOR@ROW,COLUMN, after the first element of its box.
+std::vector<IndexedSlice> slices_in_header(const Readable& shard) {
+  std::vector<IndexedSlice> slices;
+  for (const TensorEntry& entry : read_safetensors_header(shard)) {
+    const std::string_view name = entry.name;
+    const size_t slash = name.find('/');
+    const size_t at = name.rfind('@');
+    const size_t comma = name.rfind(',');
+    const auto row = parse_integer(name.substr(at + 1, comma - at - 1));
+    const auto column = parse_integer(name.substr(comma + 1));
+    if (slash >= at || !row || !column || entry.shape.size() != 2 || entry.type != DType::f32)
+      reject("{} has a stray entry {}", shard.name(), name);
+    const Box box{Range{0, entry.shape[0]}.shifted(*row),
+                  Range{0, entry.shape[1]}.shifted(*column)};
+    slices.push_back({.set = entry.name.substr(0, slash),
+                      .tensor = entry.name.substr(slash + 1, at - slash - 1),
+                      .box = box,
+                      .file_offset = entry.file_offset});
+  }
+  return slices;
+}
+
 std::vector<TensorSetPart> parts_of_shard(const std::shared_ptr<const Readable>& shard) {
   std::vector<TensorSetPart> parts;
-  for (const auto& [set, tensor, slice] : entries_of(shard)) {
-    parts.push_back({set,
-                     {{tensor, slice.box, 0}},
-                     [shard, begin = slice.file_offset](int64_t offset, std::span<float> out) {
-                       shard->read_at(begin + offset * size_of(DType::f32),
-                                      std::as_writable_bytes(out));
-                     }});
+  for (const IndexedSlice& slice : slices_in_header(*shard)) {
+    const auto read = [shard, begin = slice.file_offset](int64_t offset, std::span<float> out) {
+      shard->read_at(begin + offset * size_of(DType::f32), std::as_writable_bytes(out));
+    };
+    parts.push_back(
+        {.set = slice.set, .slices = {{.name = slice.tensor, .box = slice.box}}, .read = read});
   }
   return parts;
 }
 
-void TensorSets::add_shard(const std::shared_ptr<const Readable>& shard) {
-  for (const auto& [name, tensor, slice] : entries_of(shard)) {
-    std::shared_ptr<StoredTensors>& set = sets_[name];
+void TensorSets::add_shard(const std::shared_ptr<const Readable>& shard,
+                           std::span<const IndexedSlice> slices) {
+  for (const IndexedSlice& slice : slices) {
+    std::shared_ptr<StoredTensors>& set = sets_[slice.set];
     if (!set) set = std::make_shared<StoredTensors>();
-    set->add(tensor, slice);
+    set->add(
+        slice.tensor,
+        {.box = slice.box, .type = DType::f32, .file = shard, .file_offset = slice.file_offset});
   }
 }
 
 int TensorSets::replicas() const {
   int count = 1;
-  while (tensors(Storage::weights, count)) ++count;
+  while (tensors(kWeightsSet, count)) ++count;
   return count;
 }
 
-std::shared_ptr<const TensorSource> TensorSets::tensors(Storage storage, int replica) const {
-  const auto found = sets_.find(tensor_set_name(storage, replica));
+std::shared_ptr<const TensorSource> TensorSets::tensors(std::string_view name, int replica) const {
+  const auto found = sets_.find(tensor_set_name(name, replica));
   return found == sets_.end() ? nullptr : found->second;
 }
 

@@ -1,22 +1,29 @@
+// A shard is one rank's part of the state, as a safetensors file of fp32 slices. Checkpoints are
+// made of shards, and so are snapshots in memory.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "checkpoint/resharding.h"
-
-// A shard is one rank's part of the state, as safetensors. Checkpoints are made of shards, and so
-// are the copies that are kept in memory.
+#include "compile/state_layout.h"
 
 namespace grappe {
 
-// The name under which one set of tensors is kept. Replicas that train apart each have weights and
-// moments of their own.
-std::string tensor_set_name(Storage storage, int replica);
+// A set is the weights, or one tensor of the optimizer's state, for all parameters. Each DiLoCo
+// replica has sets of its own.
+std::string tensor_set_name(std::string_view name, int replica);
 
 // One rank's part of one set. `read` fills fp32 elements from a piece's offset on.
 struct TensorSetPart {
   std::string set;
-  std::vector<TensorSlice> pieces;
+  std::vector<TensorSlice> slices;
   std::function<void(int64_t offset, std::span<float>)> read;
 };
 
@@ -26,18 +33,32 @@ std::string shard_header(std::span<const TensorSetPart> parts);
 using ChunkSink =
     std::function<void(const TensorSetPart&, const TensorSlice&, std::span<const float>)>;
 void for_each_chunk(std::span<const TensorSetPart> parts, const ChunkSink& sink);
+// A rectangle of one tensor, and where in its shard it lies.
+struct IndexedSlice {
+  std::string set;
+  std::string tensor;
+  Box box;
+  int64_t file_offset = 0;
+};
+
+// For a shard that is about to be written with that header.
+std::vector<IndexedSlice> slices_of_parts(std::span<const TensorSetPart> parts,
+                                          int64_t header_bytes);
+std::vector<IndexedSlice> slices_in_header(const Readable& shard);
 // The shard's contents, to be written again.
 std::vector<TensorSetPart> parts_of_shard(const std::shared_ptr<const Readable>& shard);
 
 // The state that some shards make up.
 class TensorSets {
  public:
-  void add_shard(const std::shared_ptr<const Readable>& shard);
+  void add_shard(const std::shared_ptr<const Readable>& shard,
+                 std::span<const IndexedSlice> slices);
 
-  // The replicas that have tensors of their own; at least 1.
+  // The DiLoCo replicas that have tensors of their own; at least 1.
   int replicas() const;
   // Null where there is no such set.
-  std::shared_ptr<const TensorSource> tensors(Storage storage, int replica = 0) const;
+  std::shared_ptr<const TensorSource> tensors(std::string_view name, int replica = 0) const;
+  std::shared_ptr<const TensorSource> weights() const { return tensors(kWeightsSet); }
 
  private:
   std::map<std::string, std::shared_ptr<StoredTensors>> sets_;

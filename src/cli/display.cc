@@ -15,13 +15,11 @@ std::string figure(const Json& value, std::string_view unit) {
   return value.is_number() ? fmt::format("{:.0f} {}", value.get<double>(), unit) : "unknown";
 }
 
-std::string quarantine_text(const Json& devices) {
+std::string quarantine_text(std::span<const SickDevice> devices) {
   std::string text;
-  for (const Json& device : devices) {
-    const auto uuid = member_or<std::string>(device, "uuid", "");
-    text += fmt::format("{}:{}{} is quarantined: {}\n", device["host"].get<std::string>(),
-                        device["device"].get<std::string>(), uuid.empty() ? "" : " (" + uuid + ")",
-                        device["reason"].get<std::string>());
+  for (const SickDevice& device : devices) {
+    text += fmt::format("{}:{}{} is quarantined: {}\n", device.host, device.device,
+                        device.uuid.empty() ? "" : " (" + device.uuid + ")", device.reason);
   }
   return text;
 }

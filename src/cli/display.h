@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "health/quarantine.h"
 
 namespace grappe::cli {
 
@@ -11,6 +12,6 @@ std::string printable(std::string text);
 std::string figure(const Json& value, std::string_view unit);
 
 // One line for each.
-std::string quarantine_text(const Json& devices);
+std::string quarantine_text(std::span<const SickDevice> devices);
 
 }  // namespace grappe::cli

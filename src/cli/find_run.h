@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "checkpoint/run_directory.h"
-#include "cli/commands.h"
+#include "cli/run_options.h"
 
 namespace grappe::cli {
 
@@ -17,6 +17,10 @@ std::optional<RunDirectory> find_run(const std::string& argument,
 
 // Rejects what is no run.
 RunDirectory require_run(const std::string& argument, std::span<const std::string> overrides);
+
+inline RunDirectory require_run(const RunDirArguments& arguments) {
+  return require_run(arguments.run_dir, arguments.overrides);
+}
 
 // Nothing stands for the newest checkpoint.
 std::optional<int64_t> step_of(const StepChoice& choice, const RunDirectory& run);

@@ -3,6 +3,7 @@
 #include "cli/find_run.h"
 #include "config/run_file.h"
 #include "plan/choose_layout.h"
+#include "runtime/hardware.h"
 #include "runtime/local_workers.h"
 
 namespace grappe::cli {
@@ -18,6 +19,27 @@ InferenceArguments with_run_file_defaults(InferenceArguments arguments) {
 }
 
 }  // namespace
+
+void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
+  command
+      .add_option("MODEL", arguments.model,
+                  "A run directory, a run file, a Hugging Face folder or a hub id")
+      ->required()
+      ->type_name("");
+  add_step(command, arguments.step);
+  command.add_flag("--json", arguments.json, "Print the result as JSON");
+  add_number(command, "--workers", arguments.workers, kMaxLocalWorkers,
+             "Worker processes (default: tensor times pipeline)");
+  add_number(command, "--tensor", arguments.tensor, 64, "The tensor-parallel degree");
+  add_number(command, "--pipeline", arguments.pipeline, 64, "The pipeline depth");
+  add_number(command, "--threads", arguments.threads, 1024, "Threads of each worker");
+  add_choice<DeviceKind>(command, "--device", arguments.device,
+                         {{"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}},
+                         "The device (default: a GPU if there is one)");
+  add_precision(command, "--precision", arguments.precision,
+                "The precision (default: the device's)");
+  add_overrides(command, arguments.overrides);
+}
 
 Inference::Inference(const InferenceArguments& arguments)
     : arguments_(with_run_file_defaults(arguments)),
@@ -40,13 +62,13 @@ ExitCode Inference::with_workers(const Workload& work, const std::function<void(
       choose_layout(work, constraints, plan_target(*hardware.backend, memory_limits(), workers))
           .layout;
   const std::shared_ptr<const TensorSource> weights =
-      run_ ? run_->open_checkpoint(step_of(arguments_.step, *run_)).tensors(Storage::weights)
+      run_ ? run_->open_checkpoint(step_of(arguments_.step, *run_)).weights()
            : open_pretrained(model_.folder.value(), model_.tensors()).source;
 
   run_workers(hardware, [&](const WorkerEnvironment& environment) {
     Worker worker(work, layout, environment);
     try {
-      worker.load_weights(*weights);
+      worker.load_state(*weights);
       use(worker);
       worker.device().synchronize();
     } catch (...) {

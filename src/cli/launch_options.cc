@@ -1,3 +1,4 @@
+// Each option is in the group of the scheduler that it is for.
 #include "cli/launch_options.h"
 
 #include "cli/store_option.h"
@@ -10,14 +11,17 @@ constexpr const char* kEitherGroup = "For either scheduler";
 constexpr const char* kSlurmGroup = "For Slurm";
 constexpr const char* kK8sGroup = "For Kubernetes";
 
-std::map<std::string, Scheduler> schedulers() {
-  return {{"slurm", Scheduler::slurm}, {"k8s", Scheduler::k8s}};
-}
-
 }  // namespace
 
-void LaunchOptions::add_shared(CLI::App& command) {
-  Submission& s = submit_.submission;
+void add_scheduler_choice(CLI::App& command, const std::string& name, LaunchArguments& arguments,
+                          const std::string& help) {
+  add_choice<Scheduler>(command, name, arguments.scheduler,
+                        {{"slurm", Scheduler::slurm}, {"k8s", Scheduler::k8s}}, help);
+}
+
+void add_launch_options(CLI::App& command, LaunchArguments& arguments) {
+  arguments.command = &command;
+  Submission& s = arguments.submission;
   const auto add = [&](const char* name, std::string& value, const char* type, const char* help) {
     command.add_option(name, value, help)->type_name(type);
   };
@@ -27,7 +31,7 @@ void LaunchOptions::add_shared(CLI::App& command) {
              "Workers on each node, or of each local trial");
 
   command.option_defaults()->group(kEitherGroup);
-  add("--nodes", nodes_, "N|MIN:MAX", "Nodes; with a range, as many as are idle");
+  add("--nodes", arguments.nodes, "N|MIN:MAX", "Nodes; with a range, as many as are idle");
   add_number(command, "--gpus", s.gpus, kMaxLocalWorkers, "GPUs of each node");
   add_number(command, "--cpus", s.cpus, 4096, "Processors of each node");
   add("--memory", s.memory, "SIZE", "Memory of each node, as the scheduler spells it");
@@ -36,11 +40,11 @@ void LaunchOptions::add_shared(CLI::App& command) {
       ->transform(whole_number(1, 65'535))
       ->type_name("S");
   add("--image", s.image, "IMAGE", "With grappe on its PATH. Slurm runs it with Apptainer");
-  add_store(command, store_);
+  add_store(command, arguments.store);
 
   command.option_defaults()->group(kSlurmGroup);
   add("--partition", s.partition, "NAME", "As for sbatch");
-  add("--account", s.telemetry, "NAME", "As for sbatch");
+  add("--account", s.account, "NAME", "As for sbatch");
   add("--qos", s.qos, "NAME", "As for sbatch");
   add("--time", s.time, "TIME", "As for sbatch. At its end the job saves, and is queued again");
   add("--extra-partition", s.extra_partition, "NAME",
@@ -60,70 +64,22 @@ void LaunchOptions::add_shared(CLI::App& command) {
              "The pods' user id (default: yours, or 1000 for root)");
 }
 
-void LaunchOptions::add_to_submit(CLI::App& command) {
-  add_choice(command, "SCHEDULER", scheduler_, schedulers(), "Which one");
-  command.get_option("SCHEDULER")->required();
-  command.add_flag("--print", submit_.prints, "Print what would be sent, and send nothing");
-  command.add_option("--role", submit_.role)
-      ->check(CLI::IsMember({"batch", "node", "extra-batch", "extra-node", "worker", "watcher"}))
-      ->group("");
-  add_text(command, "--relative-to", submit_.submission.folder, "FOLDER", "");
-  command.get_option("--relative-to")->group("");
-  add_shared(command);
-  command.get_option("--nodes")->required();
-}
-
-void LaunchOptions::add_to_sweep(CLI::App& command) {
-  add_repeated(command, "--grid", sweep_.space.grid, "KEY=A,B", "Try each of the values");
-  add_repeated(command, "--random", sweep_.space.random, "KEY=RANGE",
-               "Draw from LOW:HIGH, log:LOW:HIGH or A,B");
-  command
-      .add_option("--trials", sweep_.space.draws, "Draws, for each point of the grid (default: 8)")
-      ->transform(whole_number(1, grappe::sweep::kMaxTrials))
-      ->needs("--random")
-      ->type_name("N");
-  command.add_option("--seed", sweep_.space.seed, "Of the draws (default: 0)")
-      ->transform(whole_number(0, INT64_MAX))
-      ->type_name("N");
-  command
-      .add_option("--halving", sweep_.halving,
-                  "Each round keeps one in N; 1 runs all in full (default: 2)")
-      ->transform(whole_number(1, 100))
-      ->type_name("N");
-  add_number(command, "--parallel", sweep_.parallel, 10'000, "Trials at a time");
-  command.add_option("--dir", sweep_.folder, "The sweep's folder (default: run.dir and -sweep)")
-      ->type_name("PATH");
-  command.add_flag("--csv", sweep_.csv, "Print the ranking as CSV");
-  add_choice(command, "--on", scheduler_, schedulers(), "Submit each trial (default: run it here)");
-  add_shared(command);
-}
-
-void LaunchOptions::settle(const CLI::App& command) {
-  for (const CLI::Option* option : command.get_options()) {
+Submission LaunchArguments::to_submission() const {
+  for (const CLI::Option* option : command->get_options()) {
     const std::string& group = option->get_group();
     if (option->count() == 0) continue;
-    if ((group == kSlurmGroup && scheduler_ != Scheduler::slurm) ||
-        (group == kK8sGroup && scheduler_ != Scheduler::k8s) ||
-        (group == kEitherGroup && !scheduler_)) {
+    if ((group == kSlurmGroup && scheduler != Scheduler::slurm) ||
+        (group == kK8sGroup && scheduler != Scheduler::k8s) ||
+        (group == kEitherGroup && !scheduler)) {
       reject("{} is {}{}", option->get_name(), "f" + group.substr(1),
-             scheduler_ ? " only" : ". Add --on");
+             scheduler ? " only" : ". Add --on");
     }
   }
-  Submission& submission = submit_.submission;
-  submission.scheduler = scheduler_.value_or(Scheduler::slurm);
-  submission.overrides = with_store(submission.overrides, store_);
-  submission.set_nodes(nodes_);
-}
-
-ExitCode LaunchOptions::submit(const CLI::App& command) {
-  settle(command);
-  return cli::submit(submit_);
-}
-
-ExitCode LaunchOptions::sweep(const CLI::App& command) {
-  settle(command);
-  sweep_.is_scheduled = scheduler_.has_value();
-  return run_sweep(submit_.submission, sweep_);
+  Submission complete = submission;
+  complete.scheduler = scheduler.value_or(Scheduler::slurm);
+  complete.overrides = with_store(submission.overrides, store);
+  complete.set_nodes(nodes);
+  return complete;
 }
 
 }  // namespace grappe::cli

@@ -1,29 +1,27 @@
+// The options that `submit` and `sweep` share.
 #pragma once
 
-#include "cli/commands.h"
+#include <optional>
+#include <string>
+
 #include "cli/options.h"
+#include "launch/submission.h"
 
 namespace grappe::cli {
 
-// The options of `submit` and `sweep`, and the commands that they lead to.
-class LaunchOptions {
- public:
-  void add_to_submit(CLI::App& command);
-  void add_to_sweep(CLI::App& command);
+struct LaunchArguments {
+  Submission submission;
+  std::optional<Scheduler> scheduler;
+  std::optional<std::string> store;
+  std::string nodes = "1";
+  const CLI::App* command = nullptr;  // that has parsed them
 
-  ExitCode submit(const CLI::App& command);
-  ExitCode sweep(const CLI::App& command);
-
- private:
-  void add_shared(CLI::App& command);
-  // Rejects options that are another scheduler's.
-  void settle(const CLI::App& command);
-
-  SubmitArguments submit_;
-  SweepArguments sweep_;
-  std::optional<Scheduler> scheduler_;
-  std::optional<std::string> store_;
-  std::string nodes_ = "1";
+  // With the scheduler, the store and the nodes filled in. Rejects another scheduler's options.
+  Submission to_submission() const;
 };
+
+void add_scheduler_choice(CLI::App& command, const std::string& name, LaunchArguments& arguments,
+                          const std::string& help);
+void add_launch_options(CLI::App& command, LaunchArguments& arguments);
 
 }  // namespace grappe::cli

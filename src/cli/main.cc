@@ -33,7 +33,7 @@ ExitCode run(int argc, char** argv) {
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
   try {
-    return run_command_line(argc, argv);
+    return CommandLine().run(argc, argv);
   } catch (const InputError& error) {
     return report(error.what(), ExitCode::bad_input);
   } catch (const UnfitError& error) {

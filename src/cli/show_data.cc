@@ -134,7 +134,7 @@ void show_step(const RunResolver& inputs, const TrainingData& data, int64_t step
   const Sampler sampler = data.sampler(inputs.config);
   const std::vector<TokenizedPart> parts = data.train.tokenized();
   for (int64_t i = 0; i < std::min(count, batch); ++i) {
-    const int64_t place = data.order.place_after(step - 1, batch) + i;
+    const int64_t place = data.order.position_after(step - 1, batch) + i;
     const Sampler::Pick pick = sampler.pick(place);
     const std::vector<Extent> extents = pick.among->extents(pick.sample);
     const TokenizedPart& part = *std::ranges::find(

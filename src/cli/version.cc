@@ -1,7 +1,8 @@
+#include "cli/version.h"
+
 #include "base/version.h"
 
 #include "backend/cpu/cpu_backend.h"
-#include "cli/commands.h"
 #include "data/read/readers.h"
 #include "io/system.h"
 #include "runtime/gpu_plugin.h"

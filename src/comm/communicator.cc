@@ -6,7 +6,8 @@
 
 namespace grappe {
 
-HostGroup::HostGroup(Transport& transport, const std::string& name, int rank, int workers) {
+HostGroup::HostGroup(Transport& transport, const std::string& name, int rank, int workers)
+    : rank_(rank), workers_(workers) {
   if (workers == 1) return;
   Membership everyone{name, std::vector<int>(workers), rank};
   std::iota(everyone.ranks.begin(), everyone.ranks.end(), 0);
@@ -16,7 +17,7 @@ HostGroup::HostGroup(Transport& transport, const std::string& name, int rank, in
 void HostGroup::all_reduce(const Operand& values) {
   if (!communicator_) return;
   InlineStream now;
-  communicator_->launch({OpKind::all_reduce, {}, {values}}, now);
+  communicator_->launch({ops::AllReduce{}, {}, {values}}, now);
 }
 
 void HostGroup::sum(std::span<int64_t> values) {
@@ -25,6 +26,24 @@ void HostGroup::sum(std::span<int64_t> values) {
 
 void HostGroup::sum(std::span<float> values) {
   all_reduce({std::as_writable_bytes(values).data(), DType::f32, 1, std::ssize(values)});
+}
+
+// Each rank's place holds zeros on all others, so a sum is a gather.
+std::vector<std::string> HostGroup::gather(const std::string& own) {
+  std::vector<int64_t> sizes(workers_);
+  sizes[rank_] = std::ssize(own);
+  sum(sizes);
+  const int64_t total = std::reduce(sizes.begin(), sizes.end());
+  std::vector<int64_t> words(ceil_div(total, sizeof(int64_t)));
+  char* text = reinterpret_cast<char*>(words.data());
+  std::ranges::copy(own, text + std::reduce(sizes.begin(), sizes.begin() + rank_));
+  if (total > 0) sum(words);
+  std::vector<std::string> all;
+  for (const int64_t size : sizes) {
+    all.emplace_back(text, text + size);
+    text += size;
+  }
+  return all;
 }
 
 void HostGroup::abort() {

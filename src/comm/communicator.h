@@ -6,7 +6,7 @@
 #include <string>
 
 #include "backend/device.h"
-#include "compile/layout.h"
+#include "compile/mesh.h"
 
 namespace grappe {
 
@@ -54,11 +54,15 @@ class HostGroup {
 
   void sum(std::span<int64_t> values);
   void sum(std::span<float> values);
+  // Every rank's text, by rank.
+  std::vector<std::string> gather(const std::string& own);
   void abort();
 
  private:
   void all_reduce(const Operand& values);
 
+  int rank_;
+  int workers_;
   std::unique_ptr<Communicator> communicator_;  // null for a lone worker
 };
 

@@ -1,65 +1,101 @@
+// The order of the passes. passes/graph_passes.h and passes/program_passes.h say what each does.
 #include "compile/compiler.h"
 
 #include "compile/passes/graph_passes.h"
 #include "compile/passes/program_passes.h"
 #include "compile/schedule.h"
+#include "ir/verifier.h"
 
 namespace grappe {
 
-Compiler::Compiler(const Graph& graph, const Layout& layout, int rank)
-    : graph_(graph),
+Compiler::Compiler(Graph graph, const ParameterGroups& groups, const Layout& layout, int rank,
+                   Verify verify)
+    : graph_(std::move(graph)),
+      groups_(groups),
       layout_(layout),
       rank_(rank),
-      at_(layout.position(rank)),
-      stage_of_block_(balance_stages(graph, layout.stages())),
-      state_(graph, stage_of_block_, layout, rank) {}
+      verify_(verify),
+      at_(layout.coordinates(rank)),
+      stage_of_block_(balance_stages(graph_, layout.stages())),
+      state_(graph_, groups, stage_of_block_, layout, rank) {}
+
+template <class Ir>
+void Compiler::check(const Ir& ir, std::string_view after_pass) const {
+  if (verify_ == Verify::after_each_pass) verify(ir, after_pass);
+}
+
+Graph Compiler::shard(Graph graph) const {
+  check(graph, "the builder");
+  fuse_head(graph);
+  check(graph, "fuse_head");
+  if (layout_.mesh.tensor == 1) return graph;
+  graph = shard_tensors(graph, layout_.mesh.tensor, at_.tensor);
+  check(graph, "shard_tensors");
+  return graph;
+}
+
+Graph Compiler::with_backward_pass(bool is_deterministic) const {
+  Graph graph = shard(graph_);
+  differentiate(graph, groups_);
+  for (Node& node : graph.nodes) node.op.set_deterministic(is_deterministic);
+  check(graph, "differentiate");
+  if (layout_.recompute == Recompute::block) {
+    recompute_blocks(graph);
+    check(graph, "recompute_blocks");
+  } else if (layout_.recomputes_elementwise) {
+    recompute_elementwise(graph);
+    check(graph, "recompute_elementwise");
+  }
+  return graph;
+}
 
 Program Compiler::lower(Graph graph, const TaskOrder& tasks) const {
-  for (Op& op : graph.ops) op.attributes.deterministic |= layout_.exact;
   fuse_add_norm(graph, stage_of_block_);
+  check(graph, "fuse_add_norm");
   Program program = unroll(graph, stage_of_block_, tasks, layout_, state_, rank_);
-  if (layout_.shard == Shard::all) gather_weights(program, state_);
+  check(program, "unroll");
+  if (layout_.shard == Shard::all) {
+    gather_weights(program, state_);
+    check(program, "gather_weights");
+  }
   return program;
 }
 
 Program Compiler::finish(Program program) const {
   place_waits(program, layout_);
+  check(program, "place_waits");
   plan_memory(program);
+  check(program, "plan_memory");
   return program;
 }
 
-Graph Compiler::with_backward_pass() const {
-  Graph graph = shard_tensors(graph_, layout_.tensor, at_.tensor);
-  differentiate(graph);
-  if (layout_.recompute == Recompute::block) {
-    recompute_blocks(graph);
-  } else if (layout_.recomputes_elementwise) {
-    recompute_elementwise(graph);
-  }
-  return graph;
-}
-
 Program Compiler::training(int micro_batches) const {
-  Program program =
-      lower(with_backward_pass(), training_order(layout_, at_.pipeline, micro_batches));
+  Program program = lower(with_backward_pass(layout_.exact),
+                          training_order(layout_, at_.pipeline, micro_batches));
   const std::vector<View> gradients = reduce_gradients(program, layout_, state_);
+  check(program, "reduce_gradients");
   append_update(program, gradients, layout_, state_);
+  check(program, "append_update");
   return finish(std::move(program));
 }
 
 Program Compiler::audit() const {
-  Graph graph = with_backward_pass();
-  for (Op& op : graph.ops) op.attributes.deterministic = layout_.gradients_agree_bitwise();
-  Program program = lower(std::move(graph), training_order(layout_, at_.pipeline, 1));
-  digest_gradients(program, layout_.gradients_agree_bitwise());
+  const bool compares_bits = layout_.gradients_agree_bitwise();
+  Program program =
+      lower(with_backward_pass(compares_bits), training_order(layout_, at_.pipeline, 1));
+  digest_gradients(program, compares_bits);
+  check(program, "digest_gradients");
   return finish(std::move(program));
 }
 
 Program Compiler::forward(const Graph& graph, int micro_batches) const {
-  return finish(lower(shard_tensors(graph, layout_.tensor, at_.tensor),
-                      forward_order(layout_, at_.pipeline, micro_batches)));
+  return finish(lower(shard(graph), forward_order(layout_, at_.pipeline, micro_batches)));
 }
 
-Program Compiler::outer() const { return finish(outer_step(layout_, state_)); }
+Program Compiler::outer() const {
+  Program program = outer_step(layout_, state_);
+  check(program, "outer_step");
+  return finish(std::move(program));
+}
 
 }  // namespace grappe

@@ -1,36 +1,52 @@
+// Turns a model's graph into one rank's programs, by running the passes in order.
 #pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
 
 #include "compile/state_layout.h"
 #include "ir/program.h"
 
 namespace grappe {
 
-// Runs the passes in order, for one rank. All of its programs share one placement of the state.
+// The planner compiles hundreds of layouts that never run, and does without.
+enum class Verify : uint8_t { after_each_pass, never };
+
+// All of its programs share one layout of the state.
 class Compiler {
  public:
   // `graph` is global and forward only, and uses every parameter.
-  Compiler(const Graph& graph, const Layout& layout, int rank);
+  Compiler(Graph graph, const ParameterGroups& groups, const Layout& layout, int rank,
+           Verify verify = Verify::after_each_pass);
 
   const StateLayout& state() const { return state_; }
 
+  // One optimizer step, with gradient accumulation over the micro-batches.
   Program training(int micro_batches) const;
-  // One micro-batch's gradient, digested into this rank's totals: its bits where lanes agree in
-  // them, and otherwise its norm.
+  // One micro-batch's gradient, digested into this rank's totals: its bits where data-parallel
+  // ranks agree in them, and otherwise its norm.
   Program audit() const;
   Program forward(int micro_batches) const { return forward(graph_, micro_batches); }
   // For another graph of the same model.
   Program forward(const Graph& graph, int micro_batches) const;
+  // DiLoCo's outer step.
   Program outer() const;
 
  private:
-  Graph with_backward_pass() const;
+  template <class Ir>
+  void check(const Ir& ir, std::string_view after_pass) const;
+  Graph shard(Graph graph) const;
+  Graph with_backward_pass(bool is_deterministic) const;
   Program lower(Graph graph, const TaskOrder& tasks) const;
   Program finish(Program program) const;
 
   Graph graph_;
+  ParameterGroups groups_;
   Layout layout_;
   int rank_;
-  Position at_;
+  Verify verify_;
+  Coordinates at_;
   std::vector<int> stage_of_block_;
   StateLayout state_;
 };

@@ -5,19 +5,10 @@
 namespace grappe {
 namespace {
 
-Group other_end(Group group) {
-  switch (group) {
-    case Group::forward_out: return Group::forward_in;
-    case Group::forward_in: return Group::forward_out;
-    case Group::backward_out: return Group::backward_in;
-    case Group::backward_in: return Group::backward_out;
-    default: return group;
-  }
-}
-
-OpKind other_end(OpKind kind) {
-  if (kind == OpKind::send) return OpKind::receive;
-  return kind == OpKind::receive ? OpKind::send : kind;
+// Whether two members of a group have come to the same collective.
+bool are_counterparts(const Op& a, const Op& b) {
+  if (a.is<ops::Send>()) return b.is<ops::Receive>();
+  return a.is<ops::Receive>() ? b.is<ops::Send>() : a == b;
 }
 
 }  // namespace
@@ -26,23 +17,17 @@ void DeadlockCheck::add(const Program& program) {
   Rank rank;
   for (int group = 0; group < kGroupCount; ++group) {
     rank.groups[group] =
-        layout_.membership(static_cast<int>(ranks_.size()), static_cast<Group>(group));
+        membership_of(layout_.mesh, static_cast<Group>(group), static_cast<int>(ranks_.size()));
   }
   for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
     const Instruction& instruction = program.instructions[i];
-    const Attributes& attributes = instruction.attributes;
-    Step step{i,
-              instruction.kind,
-              attributes.group,
-              attributes.wait_for,
-              instruction.stream(),
-              instruction.bytes()};
-    if (instruction.kind == OpKind::wait) {
-      step.stream = program.instructions[attributes.wait_for].stream();
-    } else if (!is_communication(instruction.kind)) {
-      continue;
-    }
-    rank.ahead.push_back(step);
+    const Op& op = instruction.op;
+    if (!op.is<ops::Wait>() && !op.is_collective()) continue;
+    const int32_t on_stream_of = op.is<ops::Wait>() ? op.as<ops::Wait>().instruction : i;
+    rank.ahead.push_back({.index = i,
+                          .op = op,
+                          .stream = program.instructions[on_stream_of].stream(),
+                          .bytes = instruction.cost().bytes});
   }
   ranks_.push_back(std::move(rank));
 }
@@ -52,9 +37,9 @@ bool DeadlockCheck::start_steps(Rank& rank) {
   while (!rank.ahead.empty() && rank.started[static_cast<size_t>(StreamId::compute)].empty()) {
     const Step step = rank.ahead.front();
     std::deque<Step>& stream = rank.started[static_cast<size_t>(step.stream)];
-    if (step.kind != OpKind::wait) {
+    if (!step.op.is<ops::Wait>()) {
       stream.push_back(step);
-    } else if (!stream.empty() && stream.front().index <= step.wait_for) {
+    } else if (!stream.empty() && stream.front().index <= step.op.as<ops::Wait>().instruction) {
       break;
     }
     rank.ahead.pop_front();
@@ -64,17 +49,17 @@ bool DeadlockCheck::start_steps(Rank& rank) {
 }
 
 bool DeadlockCheck::complete(const Rank& rank, const Step& step) {
-  const Membership& group = rank.groups[static_cast<size_t>(step.group)];
+  const Membership& group = rank.groups[static_cast<size_t>(step.op.group())];
   const int self = group.ranks[group.index];
   std::vector<std::deque<Step>*> streams;
   for (const int member : group.ranks) {
-    const Group seen_as = member == self ? step.group : other_end(step.group);
+    const Group seen_as = member == self ? step.op.group() : other_end(step.op.group());
     std::deque<Step>& stream = ranks_[member].started[static_cast<size_t>(stream_of(seen_as))];
-    if (stream.empty() || stream.front().group != seen_as) return false;
+    if (stream.empty() || stream.front().op.group() != seen_as) return false;
     const Step& theirs = stream.front();
-    if (member != self && (theirs.kind != other_end(step.kind) || theirs.bytes != step.bytes)) {
+    if (member != self && (!are_counterparts(step.op, theirs.op) || theirs.bytes != step.bytes)) {
       fail("rank {}'s instruction {} ({}, {} bytes) meets rank {}'s {} ({}, {} bytes)", self,
-           step.index, name_of(step.kind), step.bytes, member, theirs.index, name_of(theirs.kind),
+           step.index, step.op.name(), step.bytes, member, theirs.index, theirs.op.name(),
            theirs.bytes);
     }
     streams.push_back(&stream);
@@ -89,8 +74,8 @@ std::string DeadlockCheck::describe_stuck() const {
     for (const std::deque<Step>& stream : ranks_[i].started) {
       if (stream.empty()) continue;
       const Step& step = stream.front();
-      text += fmt::format("\n  rank {} at instruction {}, {}<{}>", i, step.index,
-                          name_of(step.kind), name_of(step.group));
+      text += fmt::format("\n  rank {} at instruction {}, {}<{}>", i, step.index, step.op.name(),
+                          name_of(step.op.group()));
     }
   }
   return text;

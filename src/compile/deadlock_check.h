@@ -23,10 +23,8 @@ class DeadlockCheck {
 
  private:
   struct Step {
-    int32_t index;  // in the program
-    OpKind kind;
-    Group group;
-    int32_t wait_for;
+    int32_t index;    // in the program
+    Op op;            // a collective or a wait
     StreamId stream;  // for a wait, the one that it waits on
     int64_t bytes;
   };

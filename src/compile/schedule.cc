@@ -8,7 +8,7 @@ namespace {
 // A rank takes `pipeline` micro-batches through one of its stages, then through its next. The
 // count is padded to whole such rounds: an order that cannot deadlock stays so without the padding.
 TaskOrder sweep(const Layout& layout, int rank, int micro_batches, Phase phase) {
-  const int depth = layout.pipeline;
+  const int depth = layout.mesh.pipeline;
   const int chunks = layout.stages() / depth;
   TaskOrder tasks;
   for (int first = 0; first < micro_batches; first += depth) {
@@ -37,9 +37,9 @@ TaskOrder forward_order(const Layout& layout, int pipeline_rank, int micro_batch
 TaskOrder training_order(const Layout& layout, int pipeline_rank, int micro_batches) {
   const TaskOrder forward = sweep(layout, pipeline_rank, micro_batches, Phase::forward);
   const TaskOrder backward = sweep(layout, pipeline_rank, micro_batches, Phase::backward);
-  const int later_ranks = layout.pipeline - 1 - pipeline_rank;
+  const int later_ranks = layout.mesh.pipeline - 1 - pipeline_rank;
   const int lead = layout.schedule == PipelineSchedule::interleaved
-                       ? 2 * later_ranks + layout.stages() - layout.pipeline
+                       ? 2 * later_ranks + layout.stages() - layout.mesh.pipeline
                        : later_ranks;
   const auto count = static_cast<int>(forward.size());
 

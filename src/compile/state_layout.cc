@@ -1,9 +1,9 @@
+// Packs parameters into buckets, shards those, and maps flat ranges back to named tensors.
 #include "compile/state_layout.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <utility>
 
 namespace grappe {
 namespace {
@@ -15,89 +15,120 @@ struct Use {
 
 std::vector<Use> find_uses(const Graph& graph) {
   std::vector<Use> uses(graph.parameters.size());
-  for (const Op& op : graph.ops) {
-    for (const ValueId input : op.inputs) {
-      if (graph.values[input].storage != Storage::weights) continue;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (graph.values[input].region.kind != Region::Kind::weights) continue;
       Use& use = uses[graph.values[input].parameter];
-      if (use.first_block < 0) use.first_block = op.block;
-      use.last_block = std::max(use.last_block, op.block);
+      if (use.first_block < 0) use.first_block = node.block;
+      use.last_block = std::max(use.last_block, node.block);
     }
   }
   return uses;
 }
 
-Range aligned_part(Range whole, int parts, int index) {
-  return split_evenly(whole.size() / Bucket::kAlignment, parts, index)
+}  // namespace
+
+StateLayout::StateLayout(const Graph& graph, ParameterGroups groups,
+                         std::span<const int> stage_of_block, const Layout& layout, int rank)
+    : parameters_(graph.parameters),
+      groups_(std::move(groups)),
+      mesh_(layout.mesh),
+      at_(layout.coordinates(rank)),
+      locations_(graph.parameters.size()) {
+  fill_buckets(graph, stage_of_block);
+  for (int32_t index = 0; index < std::ssize(groups_); ++index) lay_out_group(index, layout.shard);
+}
+
+void StateLayout::fill_buckets(const Graph& graph, std::span<const int> stage_of_block) {
+  const std::vector<Use> uses = find_uses(graph);
+  for (int32_t index = 0; index < std::ssize(parameters_); ++index) {
+    const Parameter& parameter = parameters_[index];
+    const Use& use = uses[index];
+    const int first_rank = stage_of_block[use.first_block] % mesh_.pipeline;
+    const int last_rank = stage_of_block[use.last_block] % mesh_.pipeline;
+    if (at_.pipeline != first_rank && at_.pipeline != last_rank) continue;
+
+    const bool unsplit = parameter.split == Placement::replicated;
+    const std::string name = unsplit ? fmt::format("stage{}", stage_of_block[use.first_block])
+                                     : fmt::format("block{}", use.first_block);
+    auto bucket = std::ranges::find_if(buckets_, [&](const Bucket& each) {
+      return each.name == name && each.group == parameter.group;
+    });
+    if (bucket == buckets_.end()) {
+      bucket = buckets_.insert(
+          buckets_.end(), {.name = name,
+                           .group = parameter.group,
+                           .unsplit = unsplit,
+                           .tied = first_rank != last_rank,
+                           .is_copy = (unsplit && at_.tensor != 0) || at_.pipeline != first_rank});
+    }
+    const int64_t size = parameter.local_shape(mesh_.tensor, at_.tensor).size();
+    const Range range{bucket->size, bucket->size + size};
+    bucket->slots.push_back({index, range});
+    bucket->size = round_up(range.end, Bucket::kAlignment);
+    locations_[index] = {static_cast<int>(bucket - buckets_.begin()), range};
+  }
+}
+
+void StateLayout::lay_out_group(int32_t index, Shard shard) {
+  const ParameterGroup& group = groups_[index];
+  int64_t held_size = 0;
+  int64_t shard_size = 0;
+  for (Bucket& bucket : buckets_) {
+    if (bucket.group != index) continue;
+    // NCCL gathers and scatters equal shards in one ring, and unequal ones one by one.
+    bucket.size = round_up(bucket.size, Bucket::kAlignment * span_of(mesh_, group.sharded_over));
+    bucket.shard = own_part({0, bucket.size}, group.sharded_over);
+    bucket.held = shard == Shard::all ? bucket.shard : Range{0, bucket.size};
+    bucket.weights_begin = held_size;
+    bucket.shard_begin = shard_size;
+    held_size += bucket.held.size();
+    shard_size += bucket.shard.size();
+  }
+
+  regions_.push_back({.region = {.kind = Region::Kind::weights, .index = index},
+                      .type = group.type,
+                      .bytes = held_size * size_of(group.type),
+                      .is_frozen = !group.trains()});
+  if (!group.trains()) return;
+  const int64_t bytes = shard_size * size_of(DType::f32);
+  if (group.type != DType::f32)
+    regions_.push_back({.region = master_region(index), .bytes = bytes});
+  for (const OptimizerState& state : group.optimizer->state()) {
+    const Region region{.kind = Region::Kind::optimizer_state, .index = index, .name = state.name};
+    regions_.push_back({.region = region, .bytes = bytes, .contents = state});
+  }
+}
+
+Region StateLayout::master_region(int32_t group) const {
+  const bool is_fp32 = groups_.at(group).type == DType::f32;
+  return {.kind = is_fp32 ? Region::Kind::weights : Region::Kind::master, .index = group};
+}
+
+int64_t StateLayout::offset(const Region& region, const Bucket& bucket, int64_t index) {
+  if (region.kind == Region::Kind::weights) return bucket.weights_begin + index - bucket.held.begin;
+  return bucket.shard_begin + index - bucket.shard.begin;
+}
+
+Range StateLayout::own_part(Range whole, Group among) const {
+  return split_evenly(whole.size() / Bucket::kAlignment, span_of(mesh_, among),
+                      index_in(mesh_, among, at_))
       .scaled(Bucket::kAlignment)
       .shifted(whole.begin);
 }
 
-}  // namespace
-
-StateLayout::StateLayout(const Graph& graph, std::span<const int> stage_of_block,
-                         const Layout& layout, int rank)
-    : parameters_(graph.parameters),
-      layout_(layout),
-      at_(layout.position(rank)),
-      type_(layout.type),
-      place_of_(graph.parameters.size()) {
-  const std::vector<Use> uses = find_uses(graph);
-  for (int32_t index = 0; index < std::ssize(parameters_); ++index) {
-    const Use& use = uses[index];
-    const int first_rank = stage_of_block[use.first_block] % layout.pipeline;
-    const int last_rank = stage_of_block[use.last_block] % layout.pipeline;
-    if (at_.pipeline != first_rank && at_.pipeline != last_rank) continue;
-
-    const bool unsplit = parameters_[index].split == Split::none;
-    const std::string name = unsplit ? fmt::format("stage{}", stage_of_block[use.first_block])
-                                     : fmt::format("block{}", use.first_block);
-    auto bucket = std::ranges::find(buckets_, name, &Bucket::name);
-    if (bucket == buckets_.end()) {
-      bucket = buckets_.emplace(buckets_.end());
-      bucket->name = name;
-      bucket->unsplit = unsplit;
-      bucket->tied = first_rank != last_rank;
-      bucket->is_copy = (unsplit && at_.tensor != 0) || at_.pipeline != first_rank;
-    }
-    const int64_t size = parameters_[index].local_shape(layout.tensor, at_.tensor).size();
-    const Range range{bucket->size, bucket->size + size};
-    bucket->slots.push_back({index, range});
-    bucket->size = round_up(range.end, Bucket::kAlignment);
-    place_of_[index] = {static_cast<int>(bucket - buckets_.begin()), range};
-  }
-
-  for (Bucket& bucket : buckets_) {
-    // NCCL gathers and scatters equal shards in one ring, and unequal ones one by one.
-    bucket.size = round_up(bucket.size, Bucket::kAlignment * layout.shard_group);
-    bucket.shard = aligned_part({0, bucket.size}, layout.shard_group, at_.shard);
-    bucket.held = layout.shard == Shard::all ? bucket.shard : Range{0, bucket.size};
-    bucket.weights_begin = std::exchange(weights_size_, weights_size_ + bucket.held.size());
-    bucket.shard_begin = std::exchange(shards_size_, shards_size_ + bucket.shard.size());
-  }
-}
-
-int64_t StateLayout::bytes(Storage storage) const {
-  return (storage == Storage::weights ? weights_size_ : shards_size_) * size_of(type_of(storage));
-}
-
-int64_t StateLayout::offset(Storage storage, const Bucket& bucket, int64_t index) {
-  return storage == Storage::weights ? bucket.weights_begin + index - bucket.held.begin
-                                     : bucket.shard_begin + index - bucket.shard.begin;
-}
-
-Range StateLayout::own_share(const Bucket& bucket, bool every_replica) const {
-  if (bucket.is_copy) return {};
-  return every_replica ? bucket.shard : aligned_part(bucket.shard, layout_.replicas, at_.replica);
+Range StateLayout::counted_range(const Bucket& bucket) const {
+  return bucket.is_copy ? Range() : own_part(bucket.shard, group_of(bucket).replicated_over);
 }
 
 // A flat range cuts a box into at most three: the rest of a row, whole rows, the start of a row.
-void StateLayout::add_slices(Storage storage, const Bucket& bucket, Range range,
+void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range range,
                              std::vector<TensorSlice>& out) const {
   for (const Bucket::Slot& slot : bucket.slots) {
     const Parameter& parameter = parameters_[slot.parameter];
     int64_t part_begin = slot.range.begin;
     for (const NamedTensor& part : parameter.parts) {
-      const Box box = parameter.local_box(part, layout_.tensor, at_.tensor);
+      const Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
       const int64_t width = box.columns.size();
       Range left = range.shifted(-part_begin).intersect({0, box.size()});
       while (!left.empty()) {
@@ -108,7 +139,7 @@ void StateLayout::add_slices(Storage storage, const Bucket& bucket, Range range,
         out.push_back({part.name,
                        {Range{row, row + rows}.shifted(box.rows.begin),
                         Range{column, column + columns}.shifted(box.columns.begin)},
-                       offset(storage, bucket, part_begin + left.begin)});
+                       offset(region, bucket, part_begin + left.begin)});
         left.begin += rows * columns;
       }
       part_begin += box.size();
@@ -116,20 +147,26 @@ void StateLayout::add_slices(Storage storage, const Bucket& bucket, Range range,
   }
 }
 
-std::vector<TensorSlice> StateLayout::held_slices(Storage storage) const {
-  std::vector<TensorSlice> pieces;
+std::vector<TensorSlice> StateLayout::held_slices(const Region& region) const {
+  std::vector<TensorSlice> slices;
   for (const Bucket& bucket : buckets_) {
-    add_slices(storage, bucket, storage == Storage::weights ? bucket.held : bucket.shard, pieces);
+    if (bucket.group != region.index) continue;
+    add_slices(region, bucket, region.kind == Region::Kind::weights ? bucket.held : bucket.shard,
+               slices);
   }
-  return pieces;
+  return slices;
 }
 
-std::vector<TensorSlice> StateLayout::saved_slices(Storage storage, bool every_replica) const {
-  std::vector<TensorSlice> pieces;
+std::vector<TensorSlice> StateLayout::saved_slices(const StateRegion& state,
+                                                   bool in_each_replica) const {
+  std::vector<TensorSlice> slices;
   for (const Bucket& bucket : buckets_) {
-    add_slices(storage, bucket, own_share(bucket, every_replica), pieces);
+    if (bucket.group != state.region.index || bucket.is_copy) continue;
+    Range range = in_each_replica ? bucket.shard : counted_range(bucket);
+    if (state.contents.is_outer) range = own_part(range, Group::diloco);
+    add_slices(state.region, bucket, range, slices);
   }
-  return pieces;
+  return slices;
 }
 
 }  // namespace grappe

@@ -1,23 +1,20 @@
+// Where one rank keeps its part of the weights and of the optimizer's state.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compile/layout.h"
 #include "ir/graph.h"
+#include "optim/parameter_group.h"
 
 namespace grappe {
 
-// A box of a named tensor, stored densely from an element offset.
-struct TensorSlice {
-  std::string name;
-  Box box;
-  int64_t offset = 0;
-};
-
-// Parameters that are gathered and reduced as one flat array: a block's, or those of a stage that
-// tensor parallelism does not split. Ranges count elements from the bucket's start.
+// Parameters of one group that are gathered and reduced as one flat array: a block's, or those of a
+// stage that tensor parallelism does not split. Ranges count elements from the bucket's start.
 struct Bucket {
   struct Slot {
     int32_t parameter;
@@ -25,62 +22,80 @@ struct Bucket {
   };
   static constexpr int64_t kAlignment = 128;  // of slots and shards
 
-  std::string name;
-  std::vector<Slot> slots;
+  std::string name{};
+  int32_t group = 0;
+  std::vector<Slot> slots{};
   int64_t size = 0;
-  Range shard;                // what this rank updates
-  Range held;                 // what it keeps of the weights between steps
-  int64_t weights_begin = 0;  // of `held`, in Storage::weights
-  int64_t shard_begin = 0;    // of `shard`, in the optimizer's storages
+  Range shard{};              // what this rank updates
+  Range held{};               // what it keeps of the weights between steps
+  int64_t weights_begin = 0;  // of `held`, in its group's weights
+  int64_t shard_begin = 0;    // of `shard`, in its group's other regions
   bool unsplit = false;       // all tensor ranks hold it, and each has a part of its gradient
   bool tied = false;          // both ends of the pipeline hold it
   bool is_copy = false;       // another tensor or pipeline rank counts and saves it
+
+  Region weights() const { return {.kind = Region::Kind::weights, .index = group}; }
 };
 
-// Where one rank keeps its share of the state.
+// The name under which checkpoints keep the fp32 weights.
+constexpr std::string_view kWeightsSet = "weights";
+
+// A region that outlives a step.
+struct StateRegion {
+  Region region;
+  DType type = DType::f32;
+  int64_t bytes = 0;
+  OptimizerState contents{.name = kWeightsSet, .starts_as_weights = true};
+  bool is_frozen = false;
+
+  // bf16 weights follow from their masters, and frozen ones from the model.
+  bool is_saved() const { return type == DType::f32 && !is_frozen; }
+};
+
 class StateLayout {
  public:
-  StateLayout(const Graph& graph, std::span<const int> stage_of_block, const Layout& layout,
-              int rank);
+  StateLayout(const Graph& graph, ParameterGroups groups, std::span<const int> stage_of_block,
+              const Layout& layout, int rank);
 
   const std::vector<Bucket>& buckets() const { return buckets_; }
-  int bucket_of(int32_t parameter) const { return place_of_.at(parameter).bucket; }
-  Range slot_of(int32_t parameter) const { return place_of_.at(parameter).range; }
+  int bucket_of(int32_t parameter) const { return locations_.at(parameter).bucket; }
+  Range slot_of(int32_t parameter) const { return locations_.at(parameter).range; }
   const Parameter& parameter(int32_t index) const { return parameters_.at(index); }
+  const ParameterGroup& group_of(const Bucket& bucket) const { return groups_.at(bucket.group); }
 
-  // Where the fp32 weights are.
-  Storage master_storage() const {
-    return type_ == DType::f32 ? Storage::weights : Storage::master;
-  }
-  DType type_of(Storage storage) const { return storage == Storage::weights ? type_ : DType::f32; }
-  int64_t bytes(Storage storage) const;
-  // The element of `storage` that holds element `index` of the bucket.
-  static int64_t offset(Storage storage, const Bucket& bucket, int64_t index);
+  const std::vector<StateRegion>& regions() const { return regions_; }
+  // Where a trained group's fp32 weights are.
+  Region master_region(int32_t group) const;
+  // The element of `region` that holds element `index` of the bucket.
+  static int64_t offset(const Region& region, const Bucket& bucket, int64_t index);
 
-  // All that the rank keeps in the storage.
-  std::vector<TensorSlice> held_slices(Storage storage) const;
-  // The part that it saves. Over all ranks these cover each tensor once; over each replica's
-  // ranks where `every_replica` is set.
-  std::vector<TensorSlice> saved_slices(Storage storage, bool every_replica) const;
-  // The part of the bucket's shard that no other replica accounts for.
-  Range own_share(const Bucket& bucket, bool every_replica) const;
+  // All that the rank keeps in the region.
+  std::vector<TensorSlice> held_slices(const Region& region) const;
+  // The part that it saves. Over the ranks of one optimizer step these cover each tensor once, or
+  // with `in_each_replica` once in each replica. Outer state is covered once over all ranks.
+  std::vector<TensorSlice> saved_slices(const StateRegion& state, bool in_each_replica) const;
+  // The part of the bucket's shard that no other rank of the step accounts for.
+  Range counted_range(const Bucket& bucket) const;
 
  private:
-  struct Place {
+  struct Location {
     int bucket = -1;
     Range range;
   };
-  void add_slices(Storage storage, const Bucket& bucket, Range range,
+
+  void fill_buckets(const Graph& graph, std::span<const int> stage_of_block);
+  void lay_out_group(int32_t index, Shard shard);
+  Range own_part(Range whole, Group among) const;
+  void add_slices(const Region& region, const Bucket& bucket, Range range,
                   std::vector<TensorSlice>& out) const;
 
   std::vector<Parameter> parameters_;
-  Layout layout_;
-  Position at_;
-  DType type_;
+  ParameterGroups groups_;
+  Mesh mesh_;
+  Coordinates at_;
   std::vector<Bucket> buckets_;
-  std::vector<Place> place_of_;
-  int64_t weights_size_ = 0;
-  int64_t shards_size_ = 0;
+  std::vector<Location> locations_;  // by parameter
+  std::vector<StateRegion> regions_;
 };
 
 }  // namespace grappe

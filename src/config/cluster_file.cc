@@ -1,3 +1,4 @@
+// A cluster file starts from one of the presets below, and overrides single figures.
 #include "config/cluster_file.h"
 
 #include <array>
@@ -11,7 +12,7 @@
 namespace grappe {
 namespace {
 
-// One GPU's figures. Those of memory and links are its data sheet's, in GB/s and in one direction.
+// One GPU's figures. Bandwidths are from its data sheet, in GB/s and in one direction.
 struct Preset {
   std::string_view name;
   int sm_version;
@@ -43,7 +44,7 @@ constexpr auto kPresetNames = [] {
   return names;
 }();
 
-// By the driver's whole name for it: "H100 PCIe", "GH200" and "RTX 4090 D" have other figures.
+// Matches the driver's whole name, since "H100 PCIe", "GH200" and "RTX 4090 D" have other figures.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kPresetsOfGpus = {{
     {"NVIDIA A100-SXM4-40GB", "a100"},
     {"NVIDIA A100-PCIE-40GB", "a100"},
@@ -56,16 +57,16 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kPresetsO
     {"NVIDIA GeForce RTX 4090", "rtx4090"},
 }};
 
-// What benchmarks of memory and of collectives typically reach of a data sheet's figure.
-constexpr double kMemoryYield = 0.85;
-constexpr double kLinkYield = 0.8;
+// The fraction of a data sheet's bandwidth that memory and collective benchmarks typically reach.
+constexpr double kMemoryEfficiency = 0.85;
+constexpr double kLinkEfficiency = 0.8;
 
 struct ClusterKey {
   std::string_view name;
   void (*read)(const Setting& value, ClusterDescription& cluster);
 };
 
-// The bounds keep every time and size that follows from these finite.
+// The bounds keep every derived time and size finite.
 double amount(const Setting& value) {
   const double number = value.positive();
   if (number < 1e-3 || number > 1e7) value.expected("a number from 0.001 to 10000000");
@@ -122,11 +123,11 @@ std::optional<ClusterDescription> cluster_preset(std::string_view name) {
       .rates = {.peak_flops = preset->peak_tflops * 1e12,
                 .matmul_flops = preset->matmul_tflops * 1e12,
                 .attention_flops = preset->attention_tflops * 1e12,
-                .memory_bytes_per_s = kMemoryYield * preset->memory_gb_per_s * 1e9,
+                .memory_bytes_per_s = kMemoryEfficiency * preset->memory_gb_per_s * 1e9,
                 .copy_bytes_per_s = 4e9,
                 .launch_s = 3e-6,
-                .within_machine = {kLinkYield * preset->node_link_gb_per_s * 1e9, 5e-6},
-                .between_machines = {kLinkYield * preset->network_gb_per_s * 1e9, 15e-6}}};
+                .within_machine = {kLinkEfficiency * preset->node_link_gb_per_s * 1e9, 5e-6},
+                .between_machines = {kLinkEfficiency * preset->network_gb_per_s * 1e9, 15e-6}}};
 }
 
 std::optional<ClusterDescription> preset_of_gpu(std::string_view model) {
@@ -146,6 +147,7 @@ ClusterDescription parse_cluster_file(std::string_view text, const std::string& 
     }
     return cluster;
   };
+  // The first pass finds the preset, and the second applies the file's keys to it.
   const std::optional<ClusterDescription> preset = cluster_preset(read_keys({}).preset);
   if (!preset)
     reject("{}: no preset. Set preset to the nearest of {}, and change what differs", origin,
@@ -154,7 +156,7 @@ ClusterDescription parse_cluster_file(std::string_view text, const std::string& 
   constexpr std::array kKeysOfGpu = {"sm_version", "memory_gb", "peak_tflops", "memory_gb_per_s"};
   if (std::ranges::any_of(kKeysOfGpu, [&](const char* key) { return table.contains(key); }))
     cluster.gpu_name = "a GPU described in " + Path(origin).filename().string();
-  // Another GPU is taken to come as near to its peak.
+  // Assume that another GPU reaches the same fraction of its peak as the preset's.
   const double scale = cluster.rates.peak_flops / preset->rates.peak_flops;
   if (!table.contains("product_tflops")) cluster.rates.matmul_flops *= scale;
   if (!table.contains("attention_tflops")) cluster.rates.attention_flops *= scale;

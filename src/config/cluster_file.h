@@ -1,3 +1,4 @@
+// Describes the hardware of a cluster for the cost model, from a GPU preset or a TOML file.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 namespace grappe {
 
-// As one worker has it, in each direction.
+// The bandwidth and latency that one worker gets, in each direction.
 struct Link {
   double bytes_per_s = 0;
   double latency_s = 0;
@@ -20,40 +21,40 @@ struct Rates {
   double matmul_flops = 0;
   double attention_flops = 0;
   double memory_bytes_per_s = 0;
-  double copy_bytes_per_s = 0;  // from the state into a copy in the host's memory
+  double copy_bytes_per_s = 0;  // from the training state into a snapshot in host memory
   double launch_s = 0;
   Link within_machine{};
   Link between_machines{};
   int workers_per_machine = 8;
-  bool transfers_take_compute = false;  // as where the same cores do both
+  bool transfers_take_compute = false;  // true where the same cores compute and communicate
 };
 
 struct Reliability {
-  // The Llama 3 report counts 419 unplanned interruptions of 2,048 nodes in 54 days.
+  // The Llama 3 report counts 419 unplanned interruptions on 2,048 machines in 54 days.
   double node_mtbf_hours = 2048.0 * 54 * 24 / 419;
   double restart_s = 60;        // from noticing a failure to training again
-  double disk_bytes_per_s = 0;  // of the whole cluster; 0: 1 GB/s for each node
+  double disk_bytes_per_s = 0;  // of the whole cluster; 0 means 1 GB/s per machine
 };
 
-// A cluster of GPUs that need not be at hand.
+// A cluster of GPUs to plan for. It need not exist.
 struct ClusterDescription {
   std::string preset;
   std::string gpu_name{};  // the preset's, unless the file describes another GPU
   int sm_version = 0;
   int nodes = 1;
-  int64_t memory_bytes = 0;       // that is free on each GPU
-  int64_t host_memory_bytes = 0;  // of each node
+  int64_t memory_bytes = 0;       // free on each GPU
+  int64_t host_memory_bytes = 0;  // of each machine
   Rates rates{};
   Reliability reliability{};
 };
 
 std::string preset_names();
-// By one of those, in any case.
+// Looks a preset up by name, ignoring case.
 std::optional<ClusterDescription> cluster_preset(std::string_view name);
-// By the name that the driver gives.
+// Looks a preset up by the driver's name for the GPU.
 std::optional<ClusterDescription> preset_of_gpu(std::string_view model);
 ClusterDescription parse_cluster_file(std::string_view text, const std::string& origin);
-// A file, or a preset's name.
+// `argument` is the path of a cluster file, or the name of a preset.
 ClusterDescription load_cluster(const std::string& argument);
 
 }  // namespace grappe

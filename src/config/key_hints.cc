@@ -1,3 +1,4 @@
+// Looks a key up in tables of other trainers' names, and falls back on edit distance.
 #include "config/key_hints.h"
 
 #include <algorithm>
@@ -80,7 +81,7 @@ std::string hint_for_key(const std::string& name, std::span<const std::string> k
   if (const Hint* other = find_hint(kOtherNames, last))
     return fmt::format("Did you mean {}?", other->meaning);
 
-  // A right name in the wrong section is a likelier slip than a misspelling.
+  // A correct name in the wrong section is more likely than a misspelling.
   std::string suggestion = nearest(name, known);
   for (const std::string& key : known) {
     if (key.ends_with("." + last) && !suggestion.ends_with("." + last)) suggestion = key;

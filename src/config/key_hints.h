@@ -1,3 +1,4 @@
+// Suggests what the user meant by an unknown key in a run file.
 #pragma once
 
 #include <span>
@@ -5,8 +6,8 @@
 
 namespace grappe {
 
-// What to tell someone who wrote an unknown key: its name here, that the feature is absent, or the
-// known key that is spelt most like it.
+// Returns one of: Grappe's name for another trainer's key, a note that the feature is absent, or
+// the known key with the closest spelling.
 std::string hint_for_key(const std::string& name, std::span<const std::string> known);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// The parsed run file, with one struct for each TOML section. docs/run-file.md describes the keys.
 #pragma once
 
 #include <cstdint>
@@ -39,14 +40,14 @@ struct ModelSection {
 // An entry of data.train or data.eval.
 struct DataSource {
   std::vector<std::string> paths;  // files, folders or glob patterns, as written
-  double weight = 0;               // 0: it is not part of a mixture
-  std::string field{};             // in place of data.field
-  std::string name{};              // of an evaluation set that is also reported alone
+  double weight = 0;               // 0 if it is not part of a mixture
+  std::string field{};             // overrides data.field
+  std::string name{};              // set if an evaluation set is also reported separately
   bool operator==(const DataSource&) const = default;
 };
 
 struct FieldNames {
-  std::string text{};  // empty: "text", unless the records have answers
+  std::string text{};  // empty means "text", unless the records have completions
   std::vector<std::string> prompt = {"prompt"};
   std::string completion = "completion";
 
@@ -68,11 +69,11 @@ struct DataSection {
   std::vector<std::string> prompt_field = FieldNames().prompt;
   std::string completion_field = FieldNames().completion;
   double held_out = 0;
-  bool isolate = false;
+  bool isolate = false;  // document masking
   bool skip_broken = false;
   bool skips_overlong = false;
-  // No run file sets these two. They are stored with a run.
-  bool holds_out_documents = true;  // or samples
+  // These two are not run file keys. They are stored with a run.
+  bool holds_out_documents = true;  // false holds out samples instead
   int64_t template_time = 0;        // the chat template's date, in seconds since 1970
 
   bool evaluates() const { return !eval.empty() || held_out > 0; }
@@ -81,8 +82,8 @@ struct DataSection {
 
 struct TrainSection {
   int64_t steps = 1000;
-  double epochs = 0;   // where the run file gives the length so
-  int64_t tokens = 0;  // likewise
+  double epochs = 0;   // set if the run file gives the length in epochs
+  int64_t tokens = 0;  // set if the run file gives the length in tokens
   int64_t batch = 32;
   std::optional<int> micro_batch{};
   std::optional<Precision> precision{};
@@ -94,9 +95,9 @@ struct TrainSection {
   bool operator==(const TrainSection&) const = default;
 };
 
-// After a run was made longer, the rate climbs from the one that it had at this step.
+// After a run is extended, the learning rate ramps up from `rate`, which it had at `step`.
 struct RateRamp {
-  int64_t step = 0;  // 0: there is none
+  int64_t step = 0;  // 0 means no ramp
   double rate = 0;
 
   bool operator==(const RateRamp&) const = default;
@@ -107,15 +108,16 @@ struct OptimizerSection {
   double min_lr = 0;
   Schedule schedule = Schedule::cosine;
   int64_t warmup_steps = 0;
-  double warmup_share = 0;  // where the run file gives it so
-  // No run file sets these two.
+  double warmup_share = 0;  // set if the run file gives the warmup as a fraction of the steps
+  // `ramp` and `origin` are not run file keys.
   RateRamp ramp{};
-  int64_t origin = 0;  // the step after which a branch began the schedule anew
+  int64_t origin = 0;  // the step after which a branch restarted the schedule
   double beta1 = 0.9;
   double beta2 = 0.95;
   double eps = 1e-8;
   double weight_decay = 0.1;
   double clip_norm = 1.0;  // 0: no clipping
+  // DiLoCo's outer optimizer.
   double outer_lr = 0.7;
   double outer_momentum = 0.9;
   bool operator==(const OptimizerSection&) const = default;
@@ -128,11 +130,11 @@ struct ParallelSection {
   std::optional<Shard> shard{};
   std::optional<int> shard_group{};
   std::optional<Recompute> recompute{};
-  int64_t sync_every = 1;
+  int64_t sync_every = 1;  // above 1, the number of steps between DiLoCo's outer steps
   bool operator==(const ParallelSection&) const = default;
 };
 
-// At most one of the two is set. With neither, the run decides by time.
+// At most one of the two is set. With neither, the run chooses an interval in time itself.
 struct Interval {
   int64_t steps = 0;
   double seconds = 0;
@@ -141,7 +143,7 @@ struct Interval {
 
 struct EvalSection {
   int64_t every = 500;
-  std::optional<int> samples{};  // "all"
+  std::optional<int> samples{};  // empty means "all"
   bool operator==(const EvalSection&) const = default;
 };
 
@@ -151,21 +153,21 @@ struct CheckpointSection {
   bool operator==(const CheckpointSection&) const = default;
 };
 
-// Without endpoints, the store is embedded.
+// The address of the etcd store. With no endpoints, the embedded store is used.
 struct StoreAddress {
   std::vector<std::string> endpoints{};  // HOST:PORT
   bool uses_tls = false;
-  std::string prefix{};  // empty: made from run.dir
+  std::string prefix{};  // if empty, it is derived from run.dir
   bool operator==(const StoreAddress&) const = default;
 };
 
 struct ClusterSection {
   StoreAddress store;
   int min_workers = 1;
-  std::optional<int> max_workers{};  // "all"
+  std::optional<int> max_workers{};  // empty means "all"
   int max_restarts = 5;
   double timeout_s = 10;
-  std::string interface {};  // empty: that of the route to the store
+  std::string interface {};  // if empty, the interface of the route to the store
   Path tls_ca{};
   Path tls_cert{};
   Path tls_key{};
@@ -176,10 +178,10 @@ struct ClusterSection {
 struct HealthSection {
   bool self_test = true;
   bool balance = true;
-  double replace_after_s = 60;  // 0: never
-  double audit = 0.01;          // its share of the time
-  int max_crashes = 3;          // 0: any number
-  double spike = 1.5;           // 0: nothing counts as one
+  double reposition_after_s = 60;  // 0 means that a straggler is never evicted
+  double audit = 0.01;             // the fraction of the time spent on audits
+  int max_crashes = 3;             // 0 means no limit
+  double spike = 1.5;              // 0 turns spike detection off
   StepPolicy on_spike = StepPolicy::apply;
   StepPolicy on_non_finite = StepPolicy::stop;
   int max_skips = 10;
@@ -198,9 +200,9 @@ struct PowerSection {
 };
 
 struct ListenAddress {
-  std::string host = "127.0.0.1";  // empty: nothing is served
-  int port = 9470;                 // 0: any
-  bool is_auto = true;             // any other port will do where that one is taken
+  std::string host = "127.0.0.1";  // if empty, nothing is served
+  int port = 9470;                 // 0 means any free port
+  bool is_auto = true;             // use another port if this one is taken
   bool operator==(const ListenAddress&) const = default;
 };
 
@@ -211,8 +213,8 @@ struct ObserveSection {
   bool operator==(const ObserveSection&) const = default;
 };
 
-// The settings that are still to be decided from the model, the data or the run's checkpoint.
-// Until then, each holds a stand-in.
+// Marks the settings that are still to be resolved from the model, the data or the run's
+// checkpoint. Until then, each holds a placeholder value.
 struct OpenSettings {
   bool seq_len = false;
   bool steps = false;
@@ -224,7 +226,7 @@ struct OpenSettings {
 };
 
 struct RunConfig {
-  Path folder;  // of the run file; its paths are relative to this
+  Path folder;  // the run file's folder, where its relative paths start
   RunSection run;
   ModelSection model;
   DataSection data;
@@ -238,12 +240,12 @@ struct RunConfig {
   PowerSection power;
   ObserveSection observe;
   OpenSettings open;
-  // As written, by key: the settings that all machines of a run must agree on.
+  // The settings that all machines of a run must agree on, by key and as written.
   std::map<std::string, std::string> common;
   bool operator==(const RunConfig&) const = default;
 };
 
-// The spellings of the run file.
+// These return the run file's spellings.
 std::string name_of(Shard shard);
 std::string name_of(Recompute recompute);
 std::string name_of(PipelineSchedule schedule);

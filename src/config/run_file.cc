@@ -1,3 +1,4 @@
+// One table, kKeys, lists every key with the code that validates and stores its value.
 #include "config/run_file.h"
 
 #include <algorithm>
@@ -19,18 +20,19 @@ constexpr int64_t kMaxSteps = 1'000'000'000'000;
 constexpr int kMaxBatch = 1'000'000;
 constexpr int kMaxWorkers = 1'000'000;
 
+// Stores the value, or marks the setting as still to be resolved if it is "auto".
 template <class Field, class Value>
-void decide(Field& field, bool& is_open, std::optional<Value> value) {
+void set_or_defer(Field& field, bool& is_open, std::optional<Value> value) {
   is_open = !value;
   if (value) field = *value;
 }
 
 void read_warmup(const Setting& value, RunConfig& config) {
   if (value.is("auto")) return;
-  const std::optional<double> share = value.percentage();
-  config.open.warmup_steps = share.value_or(0) > 0;
-  config.optimizer.warmup_share = share.value_or(0);
-  if (!share) config.optimizer.warmup_steps = value.integer(0, kMaxSteps);
+  const std::optional<double> fraction = value.percentage();
+  config.open.warmup_steps = fraction.value_or(0) > 0;
+  config.optimizer.warmup_share = fraction.value_or(0);
+  if (!fraction) config.optimizer.warmup_steps = value.integer(0, kMaxSteps);
 }
 
 struct Key {
@@ -53,7 +55,7 @@ constexpr std::array kKeys = {
     KEY("data.tokenizer", c.data.tokenizer = v.text()),
     KEY("data.chat_template", c.data.chat_template = v.text()),
     KEY("data.encoding", c.data.encoding = v.text()),
-    KEY("data.seq_len", decide(c.data.seq_len, c.open.seq_len, v.count_or("auto", 1 << 24))),
+    KEY("data.seq_len", set_or_defer(c.data.seq_len, c.open.seq_len, v.count_or("auto", 1 << 24))),
     KEY("data.shuffle", c.data.shuffle = v.boolean()),
     KEY("data.field", c.data.field = v.is("auto") ? "" : v.text()),
     KEY("data.prompt_field", c.data.prompt_field = v.names()),
@@ -67,11 +69,11 @@ constexpr std::array kKeys = {
     KEY("train.epochs", c.train.epochs = v.positive()),
     KEY("train.tokens", c.train.tokens = v.large_count()),
     KEY("train.stop_at", c.train.stop_at = v.is("end") ? INT64_MAX : v.integer(1, kMaxSteps)),
-    KEY("train.batch", decide(c.train.batch, c.open.batch, v.count_or("auto", kMaxBatch))),
+    KEY("train.batch", set_or_defer(c.train.batch, c.open.batch, v.count_or("auto", kMaxBatch))),
     KEY("train.micro_batch", c.train.micro_batch = v.count_or("auto", kMaxBatch)),
     KEY("train.precision", c.train.precision = v.choice_or_auto<Precision>(kPrecisions)),
     KEY("train.exact", c.train.exact = v.boolean()),
-    KEY("optimizer.lr", decide(c.optimizer.lr, c.open.lr, v.non_negative_or_auto())),
+    KEY("optimizer.lr", set_or_defer(c.optimizer.lr, c.open.lr, v.non_negative_or_auto())),
     KEY("optimizer.min_lr", c.optimizer.min_lr = v.non_negative()),
     KEY("optimizer.schedule", c.optimizer.schedule = v.choice<Schedule>(kSchedules)),
     KEY("optimizer.warmup_steps", read_warmup(v, c)),
@@ -106,7 +108,7 @@ constexpr std::array kKeys = {
     KEY("cluster.credentials", c.cluster.credentials = resolve_path(c.folder, v.text())),
     KEY("health.self_test", c.health.self_test = v.boolean()),
     KEY("health.balance", c.health.balance = v.boolean()),
-    KEY("health.replace_after_s", c.health.replace_after_s = v.non_negative()),
+    KEY("health.reposition_after_s", c.health.reposition_after_s = v.non_negative()),
     KEY("health.audit", c.health.audit = v.fraction()),
     KEY("health.max_crashes", c.health.max_crashes = static_cast<int>(v.integer(0, 1'000'000))),
     KEY("health.spike", c.health.spike = v.non_negative();
@@ -126,8 +128,9 @@ constexpr std::array kKeys = {
 #undef KEY
 // clang-format on
 
-// A machine's own business, or paths whose contents are compared instead.
-constexpr Spellings<16> kOwnKeys = {
+// Keys that may differ between the machines of a run: local settings, and paths whose contents are
+// compared instead.
+constexpr Spellings<16> kPerMachineKeys = {
     "data.chat_template", "run.dir",         "run.device",          "run.threads",
     "model.from",         "model.config",    "data.train",          "data.eval",
     "data.tokenizer",     "cluster.store",   "cluster.interface",   "cluster.tls_ca",
@@ -139,7 +142,7 @@ toml::table parse_override(const std::string& argument) {
   return toml::parse(std::string_view(line), std::string_view("--set " + argument));
 }
 
-// Moves the nodes, which keep their source for later messages.
+// Moves the TOML nodes, so that they keep their source location for later errors.
 void merge(toml::table& from, toml::table& into) {
   for (auto&& [key, node] : from) {
     toml::table* existing = into[key].as_table();
@@ -151,7 +154,7 @@ void merge(toml::table& from, toml::table& into) {
   }
 }
 
-// A length on the command line takes the place of the file's, in whichever unit.
+// A run length on the command line replaces the file's, whatever the unit of either.
 void drop_other_lengths(const toml::table& change, toml::table& table) {
   constexpr Spellings<3> kLengths = {"steps", "epochs", "tokens"};
   const auto is_given = [&](std::string_view key) {
@@ -171,7 +174,7 @@ void read_table(const toml::table& table, const std::string& prefix, RunConfig& 
         kKeys, [&](const Key& known) { return known.name.starts_with(name + "."); });
     if (key != kKeys.end()) {
       key->read(Setting(node, name), config);
-      if (std::ranges::count(kOwnKeys, name) == 0)
+      if (std::ranges::count(kPerMachineKeys, name) == 0)
         config.common[name] = Setting(node, name).written();
     } else if (node.is_table() && prefix.empty() && (is_section || !node.as_table()->empty())) {
       read_table(*node.as_table(), name + ".", config);
@@ -186,15 +189,17 @@ void check_cluster(const ClusterSection& cluster, const std::string& origin) {
     reject("{}: cluster.max_workers is below cluster.min_workers. Change one", origin);
   if (cluster.tls_cert.empty() != cluster.tls_key.empty())
     reject("{}: cluster.tls_cert and cluster.tls_key go together. Set both", origin);
-  if (!cluster.store.endpoints.empty() && !cluster.store.uses_tls &&
-      !(cluster.tls_ca.empty() && cluster.tls_cert.empty())) {
+  const bool is_etcd_without_tls = !cluster.store.endpoints.empty() && !cluster.store.uses_tls;
+  const bool has_certificates = !cluster.tls_ca.empty() || !cluster.tls_cert.empty();
+  if (is_etcd_without_tls && has_certificates) {
     reject(
         "{}: certificates are given, and the store's URL asks for no TLS. Begin it with etcds://",
         origin);
   }
 }
 
-void check_together(const RunConfig& config, const toml::table& table, const std::string& origin) {
+void check_combinations(const RunConfig& config, const toml::table& table,
+                        const std::string& origin) {
   if (config.model.from.empty() && !table["model"]["config"]) {
     reject("{}: no model. Set model.from to a folder or hub id, or describe one in [model.config]",
            origin);
@@ -208,7 +213,8 @@ void check_together(const RunConfig& config, const toml::table& table, const std
   if (config.data.held_out > 0 && !config.data.eval.empty())
     reject("{}: data.held_out is for a run without data.eval. Drop one of the two", origin);
   const TrainSection& train = config.train;
-  if (int{!config.open.steps} + int{train.epochs > 0} + int{train.tokens > 0} > 1)
+  const int lengths_given = int{!config.open.steps} + int{train.epochs > 0} + int{train.tokens > 0};
+  if (lengths_given > 1)
     reject("{}: set only one of train.steps, train.epochs and train.tokens", origin);
   if (!config.open.lr && config.optimizer.min_lr > config.optimizer.lr) {
     reject("{}: optimizer.min_lr ({}) is above optimizer.lr ({})", origin, config.optimizer.min_lr,
@@ -253,7 +259,7 @@ void reject_url(std::string_view written) {
   if (end == std::string_view::npos || end == 0 ||
       !std::ranges::all_of(written.substr(0, end), is_in_scheme))
     return;
-  // It may hold a password.
+  // The message omits the part before the host, which may hold a password.
   const size_t host = written.substr(0, written.find('/', end + 3)).rfind('@');
   reject(
       "{}{} is a URL, and a path is needed here. Mount or copy it, and give that path. A model on "
@@ -290,7 +296,7 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
     for (const auto& [key, node] : *model)
       config.model.config_places.emplace(key.str(), place_of(node));
   }
-  check_together(config, table, path.string());
+  check_combinations(config, table, path.string());
   check_cluster(config.cluster, path.string());
   config.model.random_init |= config.model.from.empty();
   return config;

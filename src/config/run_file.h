@@ -1,3 +1,4 @@
+// Parses and validates a TOML run file, together with the --set overrides of the command line.
 #pragma once
 
 #include <span>
@@ -11,17 +12,18 @@ namespace grappe {
 
 constexpr int64_t kMaxRunFileBytes = 1'000'000;
 
-// What settings.toml says beside the settings. A run file may keep it.
+// The table that settings.toml has besides the settings. It is ignored in a run file.
 constexpr std::string_view kProvenanceTable = "provenance";
 
 // `overrides` are the KEY=VALUE arguments of --set.
 RunConfig parse_run_file(std::string_view text, const Path& path,
                          std::span<const std::string> overrides);
-// As if the file lay in `folder`, where that is given.
+// If `folder` is given, relative paths are resolved as if the file were in that folder.
 RunConfig load_run_file(const Path& path, std::span<const std::string> overrides,
                         const std::optional<Path>& folder = std::nullopt);
 
-// The VALUE of such an argument as TOML. What does not parse is plain text: a shell strips quotes.
+// Returns the VALUE of a --set argument as TOML. A value that does not parse is taken as a string,
+// since shells strip quotes.
 std::string override_value(const std::string& argument);
 
 // For a command that needs no model and no data. run.dir is the working folder.
@@ -30,7 +32,7 @@ RunConfig settings_without_run(std::span<const std::string> overrides);
 // Every key, as "section.name".
 std::vector<std::string> run_file_keys();
 
-// A URL is never a local path.
+// Throws InputError if `written` is a URL and not a local path.
 void reject_url(std::string_view written);
 
 // Resolves a path as the user wrote it: `~/` is the home folder, and others start at `folder`.

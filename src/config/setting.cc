@@ -1,3 +1,4 @@
+// Also parses the strings that stand for numbers, such as "10m", "500M" and "3%".
 #include "config/setting.h"
 
 #include <charconv>
@@ -11,7 +12,7 @@
 namespace grappe {
 namespace {
 
-// "90s", "10m", "1.5h", "1h30m".
+// Parses "90s", "10m", "1.5h" or "1h30m" into seconds.
 std::optional<double> parse_duration(std::string_view text) {
   double seconds = 0;
   const char* at = text.data();
@@ -32,7 +33,7 @@ std::optional<double> parse_duration(std::string_view text) {
   return seconds > 0 && std::isfinite(seconds) ? std::optional(seconds) : std::nullopt;
 }
 
-// Of a text whose last letter is a unit.
+// The last character of `text` is a unit.
 std::optional<double> number_before_unit(std::string_view text) {
   double number = 0;
   const auto [end, error] =
@@ -46,7 +47,7 @@ std::optional<double> finite_number(const toml::node& node) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
-// Takes 1e6 for a million, too.
+// Also accepts a float with a whole value, such as 1e6.
 std::optional<int64_t> whole_number(const toml::node& node) {
   if (node.is_integer()) return node.value<int64_t>();
   const auto value = finite_number(node);
@@ -81,28 +82,28 @@ bool Setting::boolean() const {
   return node_.value_or(false);
 }
 
-int64_t Setting::integer(int64_t least, int64_t most) const {
+int64_t Setting::integer(int64_t min, int64_t max) const {
   const auto value = whole_number(node_);
-  if (!value || *value < least || *value > most) {
-    expected(fmt::format("a whole number from {} to {}", least, most));
+  if (!value || *value < min || *value > max) {
+    expected(fmt::format("a whole number from {} to {}", min, max));
   }
   return *value;
 }
 
-std::vector<int64_t> Setting::integers(int64_t least, int64_t most) const {
-  if (node_.is_number()) return {integer(least, most)};
+std::vector<int64_t> Setting::integers(int64_t min, int64_t max) const {
+  if (node_.is_number()) return {integer(min, max)};
   if (!node_.is_array()) expected("a list of whole numbers, such as [10, 20]");
   std::vector<int64_t> values;
   for (const Setting& item : list(node_.as_array()->size()))
-    values.push_back(item.integer(least, most));
+    values.push_back(item.integer(min, max));
   return values;
 }
 
-std::optional<int> Setting::count_or(std::string_view word, int most) const {
+std::optional<int> Setting::count_or(std::string_view word, int max) const {
   if (is(word)) return std::nullopt;
   const auto value = whole_number(node_);
-  if (!value || *value < 1 || *value > most) {
-    expected(fmt::format("\"{}\" or a whole number from 1 to {}", word, most));
+  if (!value || *value < 1 || *value > max) {
+    expected(fmt::format("\"{}\" or a whole number from 1 to {}", word, max));
   }
   return static_cast<int>(*value);
 }
@@ -234,7 +235,7 @@ Interval Setting::interval() const {
 StoreAddress Setting::store_address() const {
   if (is("embedded")) return {};
   const std::string_view url = node_.value_or(std::string_view());
-  // An error would print them.
+  // Checked first, since the error below would print the credentials.
   if (url.find('@') != std::string_view::npos)
     reject("{} takes no credentials. Put them in a file, and name it in cluster.credentials", key_);
   if (const auto address = parse_store_url(url)) return *address;
@@ -249,9 +250,10 @@ ListenAddress Setting::listen_address() const {
   const std::optional<int64_t> port = parse_integer(text.substr(colon + 1));
   std::string host = colon == std::string::npos ? ListenAddress().host : text.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  if (!port || *port < 0 || *port > 65535 || host.empty() || host.find('/') != std::string::npos)
+  const bool is_valid_host = !host.empty() && host.find('/') == std::string::npos;
+  if (!port || *port < 0 || *port > 65535 || !is_valid_host)
     expected(R"("auto", "none", a port, or an address such as "0.0.0.0:9470")");
-  return {host, static_cast<int>(*port), false};
+  return {.host = host, .port = static_cast<int>(*port), .is_auto = false};
 }
 
 std::string Setting::table_as_json() const {

@@ -1,3 +1,4 @@
+// Typed, validated access to the values of a TOML file.
 #pragma once
 
 #include <toml++/toml.h>
@@ -12,28 +13,29 @@
 
 namespace grappe {
 
-// One value of a TOML file. Each accessor returns it as a type, or rejects it with its place, its
-// key and what was expected.
+// One value of a TOML file. Each accessor returns it as one type, or throws an InputError with its
+// location, its key and what was expected.
 class Setting {
  public:
   Setting(const toml::node& node, std::string key) : node_(node), key_(std::move(key)) {}
 
   bool is(std::string_view word) const;
   bool boolean() const;
-  int64_t integer(int64_t least, int64_t most) const;
-  std::vector<int64_t> integers(int64_t least, int64_t most) const;  // one counts as a list of one
-  // A positive number, or nothing for `word`.
-  std::optional<int> count_or(std::string_view word, int most) const;
+  int64_t integer(int64_t min, int64_t max) const;
+  // Also accepts a single number.
+  std::vector<int64_t> integers(int64_t min, int64_t max) const;
+  // A positive integer, or nullopt if the value is `word`.
+  std::optional<int> count_or(std::string_view word, int max) const;
   double non_negative() const;
   std::optional<double> non_negative_or_auto() const;
-  int64_t large_count() const;               // also as "500M" or "1.5B"
-  std::optional<double> percentage() const;  // "3%" as 0.03; nothing for a whole number
+  int64_t large_count() const;               // also accepts "500M" or "1.5B"
+  std::optional<double> percentage() const;  // "3%" gives 0.03, and an integer gives nullopt
   double positive() const;
   double limit() const;     // above 0, or 0 for "none"
   double fraction() const;  // in [0, 1)
   std::string text() const;
-  std::vector<std::string> texts() const;  // one text counts as a list of one
-  std::vector<std::string> names() const;  // likewise, and at least one
+  std::vector<std::string> texts() const;  // also accepts a single string
+  std::vector<std::string> names() const;  // like texts(), but not empty
   std::vector<DataSource> data_sources(bool takes_weights) const;
   std::vector<Setting> list(size_t size) const;
   Interval interval() const;
@@ -41,6 +43,7 @@ class Setting {
   ListenAddress listen_address() const;
 
   std::string table_as_json() const;
+  // The value in TOML syntax.
   std::string written() const;
 
   // `names` are in the order of the enumerators.
@@ -64,7 +67,7 @@ class Setting {
   std::string key_;
 };
 
-// "run.toml:12", or the --set argument that gave the value.
+// The location of a value: "run.toml:12", or the --set argument that gave it.
 std::string place_of(const toml::node& node);
 
 }  // namespace grappe

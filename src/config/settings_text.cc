@@ -1,3 +1,4 @@
+// Builds each section as an ordered list of JSON values, and prints those in TOML syntax.
 #include "config/settings_text.h"
 
 #include "base/text.h"
@@ -41,16 +42,18 @@ Table members_of(const Json& object) {
 }
 
 template <class Choice, size_t N>
-Json spelt(Choice choice, const Spellings<N>& names) {
+Json choice_value(Choice choice, const Spellings<N>& names) {
   return names.at(static_cast<size_t>(choice));
 }
 
 template <class Choice, size_t N>
-Json spelt(std::optional<Choice> choice, const Spellings<N>& names) {
-  return choice ? spelt(*choice, names) : "auto";
+Json choice_value(std::optional<Choice> choice, const Spellings<N>& names) {
+  return choice ? choice_value(*choice, names) : "auto";
 }
 
-Json or_word(std::optional<int> count, const char* word) { return count ? Json(*count) : word; }
+Json count_or_word(std::optional<int> count, const char* word) {
+  return count ? Json(*count) : word;
+}
 Json or_auto(const std::string& text) { return text.empty() ? "auto" : text; }
 Json limit_value(double limit) { return limit > 0 ? Json(limit) : "none"; }
 Json path_value(const Path& path) {
@@ -83,22 +86,22 @@ Table data_table(const DataSection& data) {
           {"held_out", data.held_out},
           {"isolate", data.isolate},
           {"skip_broken", data.skip_broken},
-          {"overlong", spelt(data.skips_overlong, kOverlongPolicies)}};
+          {"overlong", choice_value(data.skips_overlong, kOverlongPolicies)}};
 }
 
 Table train_table(const TrainSection& train) {
   return {{"steps", train.steps},
           {"stop_at", train.stop_at == INT64_MAX ? Json("end") : Json(train.stop_at)},
           {"batch", train.batch},
-          {"micro_batch", or_word(train.micro_batch, "auto")},
-          {"precision", spelt(train.precision, kPrecisions)},
+          {"micro_batch", count_or_word(train.micro_batch, "auto")},
+          {"precision", choice_value(train.precision, kPrecisions)},
           {"exact", train.exact}};
 }
 
 Table optimizer_table(const OptimizerSection& optimizer) {
   return {{"lr", optimizer.lr},
           {"min_lr", optimizer.min_lr},
-          {"schedule", spelt(optimizer.schedule, kSchedules)},
+          {"schedule", choice_value(optimizer.schedule, kSchedules)},
           {"warmup_steps", optimizer.warmup_steps},
           {"betas", Json::array({optimizer.beta1, optimizer.beta2})},
           {"eps", optimizer.eps},
@@ -109,12 +112,12 @@ Table optimizer_table(const OptimizerSection& optimizer) {
 }
 
 Table parallel_table(const ParallelSection& parallel) {
-  return {{"tensor", or_word(parallel.tensor, "auto")},
-          {"pipeline", or_word(parallel.pipeline, "auto")},
-          {"schedule", spelt(parallel.schedule, kPipelineSchedules)},
-          {"shard", spelt(parallel.shard, kShards)},
-          {"shard_group", or_word(parallel.shard_group, "auto")},
-          {"recompute", spelt(parallel.recompute, kRecomputes)},
+  return {{"tensor", count_or_word(parallel.tensor, "auto")},
+          {"pipeline", count_or_word(parallel.pipeline, "auto")},
+          {"schedule", choice_value(parallel.schedule, kPipelineSchedules)},
+          {"shard", choice_value(parallel.shard, kShards)},
+          {"shard_group", count_or_word(parallel.shard_group, "auto")},
+          {"recompute", choice_value(parallel.recompute, kRecomputes)},
           {"sync_every", parallel.sync_every}};
 }
 
@@ -130,7 +133,7 @@ Table cluster_table(const ClusterSection& cluster) {
                   store.prefix.empty() || store.prefix.starts_with('/') ? "" : "/", store.prefix);
   return {{"store", store.endpoints.empty() ? "embedded" : url},
           {"min_workers", cluster.min_workers},
-          {"max_workers", or_word(cluster.max_workers, "all")},
+          {"max_workers", count_or_word(cluster.max_workers, "all")},
           {"max_restarts", cluster.max_restarts},
           {"timeout_s", cluster.timeout_s},
           {"interface", or_auto(cluster.interface)},
@@ -143,12 +146,12 @@ Table cluster_table(const ClusterSection& cluster) {
 Table health_table(const HealthSection& health) {
   return {{"self_test", health.self_test},
           {"balance", health.balance},
-          {"replace_after_s", health.replace_after_s},
+          {"reposition_after_s", health.reposition_after_s},
           {"audit", health.audit},
           {"max_crashes", health.max_crashes},
           {"spike", health.spike},
-          {"on_spike", spelt(health.on_spike, kStepPolicies)},
-          {"on_non_finite", spelt(health.on_non_finite, kStepPolicies)},
+          {"on_spike", choice_value(health.on_spike, kStepPolicies)},
+          {"on_non_finite", choice_value(health.on_non_finite, kStepPolicies)},
           {"max_skips", health.max_skips}};
 }
 
@@ -162,17 +165,20 @@ Table power_table(const PowerSection& power) {
 Table observe_table(const ObserveSection& observe) {
   const auto& [host, port, is_auto] = observe.listen;
   const bool is_ipv6 = host.find(':') != std::string::npos;
-  const std::string address = fmt::format("{}:{}", is_ipv6 ? "[" + host + "]" : host, port);
-  return {{"listen", host.empty() ? "none"
-                     : is_auto    ? "auto"
-                                  : address},
+  std::string address = fmt::format("{}:{}", is_ipv6 ? "[" + host + "]" : host, port);
+  if (host.empty()) {
+    address = "none";
+  } else if (is_auto) {
+    address = "auto";
+  }
+  return {{"listen", address},
           {"tensorboard", observe.tensorboard},
           {"trace_steps", observe.trace_steps}};
 }
 
 }  // namespace
 
-// JSON's escapes are all TOML's too, but JSON leaves DEL as it is.
+// All of JSON's escapes are valid in TOML, but TOML also needs DEL escaped.
 std::string toml_string(const std::string& text) {
   return replaced(to_text(text), "\x7f", "\\u007f");
 }
@@ -185,17 +191,17 @@ std::string settings_text(const RunConfig& config, const Json& provenance) {
          toml_table(kProvenanceTable, members_of(provenance)) +
          toml_table("run", {{"dir", path_value(run.dir)},
                             {"seed", run.seed},
-                            {"device", spelt(run.device, kDevices)},
-                            {"threads", or_word(run.threads, "auto")}}) +
+                            {"device", choice_value(run.device, kDevices)},
+                            {"threads", count_or_word(run.threads, "auto")}}) +
          toml_table("model", {{"from", model.from.empty() ? Json() : Json(model.from)},
-                              {"init", spelt(model.random_init, kInits)}}) +
+                              {"init", choice_value(model.random_init, kInits)}}) +
          toml_table("model.config", members_of(Json::parse(model.config_json))) +
          toml_table("data", data_table(config.data)) +
          toml_table("train", train_table(config.train)) +
          toml_table("optimizer", optimizer_table(config.optimizer)) +
          toml_table("parallel", parallel_table(config.parallel)) +
          toml_table("eval", {{"every", config.eval.every},
-                             {"samples", or_word(config.eval.samples, "all")}}) +
+                             {"samples", count_or_word(config.eval.samples, "all")}}) +
          toml_table("checkpoint", {{"every", interval_value(config.checkpoint.every)},
                                    {"keep", config.checkpoint.keep}}) +
          toml_table("cluster", cluster_table(config.cluster)) +

@@ -1,3 +1,4 @@
+// Writes a run's resolved settings as a run file, which is stored as settings.toml.
 #pragma once
 
 #include <string>
@@ -7,10 +8,10 @@
 
 namespace grappe {
 
-// A run file with every key and its value. `provenance` becomes a table that is not read back.
+// Lists every key with its value. `provenance` becomes a table that the parser ignores.
 std::string settings_text(const RunConfig& config, const Json& provenance);
 
-// A string as TOML writes it.
+// Quotes and escapes a string for TOML.
 std::string toml_string(const std::string& text);
 
 }  // namespace grappe

@@ -1,4 +1,4 @@
-// The run file's words for each choice, in the order of the enumerators.
+// Lists the run file's spellings of each choice, in the order of the enumerators.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// Accepts only a small set of characters, and fills in etcd's default port, 2379.
 #include "config/store_url.h"
 
 #include <algorithm>
@@ -31,8 +32,8 @@ std::optional<std::string> parse_endpoint(std::string_view text) {
 
 std::optional<StoreAddress> parse_store_url(std::string_view url) {
   StoreAddress address{.uses_tls = url.starts_with("etcds://")};
-  if (url.size() > kMaxStoreUrlBytes || !(address.uses_tls || url.starts_with("etcd://")))
-    return std::nullopt;
+  const bool has_scheme = address.uses_tls || url.starts_with("etcd://");
+  if (url.size() > kMaxStoreUrlBytes || !has_scheme) return std::nullopt;
   url.remove_prefix(url.find("//") + 2);
   while (url.ends_with('/')) url.remove_suffix(1);
   if (const size_t slash = url.find('/'); slash != std::string_view::npos) {

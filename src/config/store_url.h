@@ -1,3 +1,4 @@
+// Parses the URL of the etcd store, which is the value of cluster.store.
 #pragma once
 
 #include <optional>

@@ -1,3 +1,4 @@
+// Wraps toml++, and adds a hint for Windows paths, whose backslashes it reads as escapes.
 #include "config/toml_text.h"
 
 #include "base/encoding.h"
@@ -25,10 +26,10 @@ toml::table parse_toml(std::string_view text, const std::string& origin) {
   try {
     return toml::parse(text, std::string_view(origin));
   } catch (const toml::parse_error& error) {
-    const bool is_of_escape = error.description().find("escape sequence") != std::string::npos ||
-                              error.description().find("unicode scalar") != std::string::npos;
+    const bool is_escape_error = error.description().find("escape sequence") != std::string::npos ||
+                                 error.description().find("unicode scalar") != std::string::npos;
     reject("{}:{}: not valid TOML: {}{}", origin, error.source().begin.line, error.description(),
-           is_of_escape ? ". Write paths with /, not with \\" : "");
+           is_escape_error ? ". Write paths with /, not with \\" : "");
   }
 }
 

@@ -12,14 +12,14 @@ namespace {
 Json map_of(const Fence& fence, const Json& status) {
   const RankAssignment assignment = read_last_assignment(fence).value_or(RankAssignment());
   const Layout layout = assignment.plan.empty() ? Layout() : decode_plan(assignment.plan).layout;
-  const Json measured = member(read_figures(fence, assignment.generation), "workers");
+  const Json measured = read_figures(fence, assignment.generation).workers;
 
-  std::map<std::string, Json> unseated;  // by address
-  for (const Json& machine : status.at("machines")) unseated[machine.at("address")] = machine;
+  std::map<std::string, Json> without_ranks;  // by address
+  for (const Json& machine : status.at("machines")) without_ranks[machine.at("address")] = machine;
   Json machines = Json::array();
   for (const MachineRanks& machine_ranks : assignment.machines) {
     Json machine = {{"host", machine_ranks.host}, {"role", machines.empty() ? "leader" : "member"}};
-    if (auto known = unseated.extract(machine_ranks.address)) {
+    if (auto known = without_ranks.extract(machine_ranks.address)) {
       machine = std::move(known.mapped());
     } else if (!status.at("machines").empty()) {
       machine["role"] = "lost";
@@ -27,7 +27,7 @@ Json map_of(const Fence& fence, const Json& status) {
     machine["workers"] = Json::array();
     for (int rank = machine_ranks.first_rank;
          rank < machine_ranks.first_rank + machine_ranks.workers; ++rank) {
-      const Position at = layout.position(rank);
+      const Coordinates at = layout.coordinates(rank);
       Json worker = rank < std::ssize(measured) ? measured[rank] : Json::object();
       worker.update({{"rank", rank},
                      {"data", layout.data_rank(at)},
@@ -37,13 +37,14 @@ Json map_of(const Fence& fence, const Json& status) {
     }
     machines.push_back(std::move(machine));
   }
-  for (auto& [address, machine] : unseated) {
+  for (auto& [address, machine] : without_ranks) {
     machine["workers"] = Json::array();
     machines.push_back(std::move(machine));
   }
   return {
       {"layout", assignment.plan.empty() ? "" : layout.describe()},
-      {"degrees", {{"data", layout.data()}, {"stage", layout.pipeline}, {"tensor", layout.tensor}}},
+      {"degrees",
+       {{"data", layout.data()}, {"stage", layout.mesh.pipeline}, {"tensor", layout.mesh.tensor}}},
       {"machines", std::move(machines)}};
 }
 
@@ -57,14 +58,14 @@ std::string Overview::name() const {
 }
 
 Json Overview::figures() {
-  Json status = read_status(directory_, &history_);
+  const RunStatus status = read_status(directory_, &history_);
   events_.refresh();
   const auto& spans = history_.spans();
   return {
       {"name", name()},
       {"time", unix_seconds()},
-      {"is_live", is_live(status)},
-      {"status", std::move(status)},
+      {"is_live", status.is_live()},
+      {"status", status},
       {"last_step", spans.empty() ? Json() : Json::parse(spans.back().last_line, nullptr, false)},
       {"last_start", events_.last("start")},
       {"last_eval", events_.last("eval")},

@@ -1,3 +1,5 @@
+// The JSON files that describe an entry carry their own checksum, so damage to them is detected.
+
 #include "data/cache_entry.h"
 
 #include "base/json.h"
@@ -7,7 +9,7 @@ namespace grappe {
 namespace {
 
 constexpr double kProgressSeconds = 2;
-// A larger entry is read through only if its size or time has changed.
+// A larger entry is hashed again only if its size or modification time has changed.
 constexpr int64_t kAlwaysCheckedBytes = 64'000'000;
 
 Path with_extension(Path entry, const char* extension) { return entry += extension; }
@@ -28,8 +30,12 @@ std::pair<CachedIds, Json> read_record(const Path& path) {
   const Json checksum = record.at("checksum");
   record.erase("checksum");
   if (checksum != hash_of(to_text(record))) fail("{} is damaged", path.string());
-  return {{path.parent_path() / record.at("name").get<std::string>(), record.at("width"),
-           record.at("bytes"), record.at("xxh3"), record.at("tally"), record.at("file_sizes")},
+  return {CachedIds{.path = path.parent_path() / record.at("name").get<std::string>(),
+                    .width = record.at("width"),
+                    .bytes = record.at("bytes"),
+                    .checksum = record.at("xxh3"),
+                    .tally = record.at("tally"),
+                    .file_sizes = record.at("file_sizes")},
           record};
 }
 
@@ -41,8 +47,8 @@ std::optional<CachedIds> read_cache_entry(const Path& entry) {
     const auto [ids, record] = read_record(with_extension(entry, ".json"));
     const File file(ids.path, File::Mode::read);
     const bool is_unchanged = file.stamp() == FileStamp{ids.bytes, record.at("modified_ns")};
-    if ((is_unchanged && ids.bytes > kAlwaysCheckedBytes) || hash_of(file) == ids.checksum)
-      return ids;
+    const bool skips_checksum = is_unchanged && ids.bytes > kAlwaysCheckedBytes;
+    if (skips_checksum || hash_of(file) == ids.checksum) return ids;
     note("warning: {} does not match its checksum, and is made again", ids.path.string());
     return std::nullopt;
   } catch (const std::exception&) {
@@ -54,7 +60,7 @@ CacheEntryWriter::CacheEntryWriter(Path entry, int width, size_t files)
     : entry_(std::move(entry)),
       file_(partial_name(with_extension(entry_, ".ids")), File::Mode::append) {
   try {
-    take_over_progress();
+    resume_from_progress();
   } catch (const std::exception&) {
     file_.truncate(0);
     hasher_ = {};
@@ -63,7 +69,7 @@ CacheEntryWriter::CacheEntryWriter(Path entry, int width, size_t files)
   ids_.path = file_.path();
 }
 
-void CacheEntryWriter::take_over_progress() {
+void CacheEntryWriter::resume_from_progress() {
   const auto [earlier, record] = read_record(with_extension(entry_, ".progress"));
   File(earlier.path, File::Mode::read).read_chunks(earlier.bytes, [this](auto bytes) {
     append(bytes);
@@ -71,7 +77,7 @@ void CacheEntryWriter::take_over_progress() {
   if (hasher_.digest() != earlier.checksum) fail("{} is damaged", earlier.path.string());
   copied_ = {earlier.path, std::filesystem::file_size(earlier.path)};
   ids_ = earlier;
-  bookmark_ = {record.at("file"), record.at("passed")};
+  position_ = {record.at("file"), record.at("passed")};
 }
 
 void CacheEntryWriter::append(std::span<const std::byte> bytes) {
@@ -82,12 +88,12 @@ void CacheEntryWriter::append(std::span<const std::byte> bytes) {
 
 void CacheEntryWriter::add(const EncodedPart& part) {
   if (ids_.width == 2) {
-    const std::vector<uint16_t> narrow(part.ids.begin(), part.ids.end());
-    append(std::as_bytes(std::span(narrow)));
+    const std::vector<uint16_t> as_uint16(part.ids.begin(), part.ids.end());
+    append(std::as_bytes(std::span(as_uint16)));
   } else {
     append(std::as_bytes(std::span(part.ids)));
   }
-  bookmark_ = part.end;
+  position_ = part.end;
   ids_.tally.add(part.tally);
   for (const auto& [file, size] : part.file_sizes) ids_.file_sizes[file] += size;
   if (since_progress_.seconds() >= kProgressSeconds) save_progress();
@@ -97,13 +103,13 @@ void CacheEntryWriter::save_progress() {
   file_.sync();
   ids_.checksum = hasher_.digest();
   write_record(with_extension(entry_, ".progress"), ids_,
-               {{"file", bookmark_.file}, {"passed", bookmark_.records}});
+               {{"file", position_.file}, {"passed", position_.records}});
   since_progress_ = {};
-  // One that has not grown meanwhile is of a writer that has ended.
-  std::error_code gone;
-  if (const auto source = std::exchange(copied_, {});
-      source && std::filesystem::file_size(source->first, gone) == source->second)
-    std::filesystem::remove(source->first, gone);
+  // If the file that was copied has not grown since, its writer has exited and it can be removed.
+  std::error_code ignored;
+  const auto source = std::exchange(copied_, {});
+  if (source && std::filesystem::file_size(source->first, ignored) == source->second)
+    std::filesystem::remove(source->first, ignored);
 }
 
 CachedIds CacheEntryWriter::finish() {

@@ -1,3 +1,7 @@
+// Reads and writes one entry of the token cache: NAME.ids, and NAME.json with its checksum. Each
+// writer fills its own file and renames it when complete, so no file changes under a reader and
+// correctness needs no lock. NAME.progress records how far the last writer got, so that the next
+// one can copy its ids and resume.
 #pragma once
 
 #include "base/hash.h"
@@ -5,48 +9,44 @@
 #include "data/preparation.h"
 #include "io/console.h"
 
-// An entry of the token cache is NAME.ids, and NAME.json with its checksum. Each writer fills a
-// file of its own, and renames it when it is whole. So no file changes under a reader, and writers
-// need no lock to be right. NAME.progress says how far the last one came, for the next to copy.
-
 namespace grappe {
 
 struct CachedIds {
-  Path path{};  // of bare ids
-  int width = 4;
+  Path path{};    // a file of raw ids, with no header
+  int width = 4;  // bytes per id
   int64_t bytes = 0;
   uint64_t checksum = 0;
   Tally tally{};
-  std::vector<int64_t> file_sizes{};  // in ids
+  std::vector<int64_t> file_sizes{};  // the number of ids from each input file
 };
 
-// Nothing where it is missing or damaged. `entry` has no extension.
+// Returns nullopt if the entry is missing or damaged. `entry` has no extension.
 std::optional<CachedIds> read_cache_entry(const Path& entry);
 
 class CacheEntryWriter {
  public:
   CacheEntryWriter(Path entry, int width, size_t files);
 
-  // Where the input is to be read from, and the ids so far.
-  Bookmark bookmark() const { return bookmark_; }
+  // The position at which to resume reading the input, and the number of ids written so far.
+  InputPosition position() const { return position_; }
   int64_t size() const { return ids_.bytes / ids_.width; }
 
   void add(const EncodedPart& part);
-  // It does so itself every few seconds.
+  // add() also calls this every few seconds.
   void save_progress();
   CachedIds finish();
 
  private:
-  void take_over_progress();
+  void resume_from_progress();
   void append(std::span<const std::byte> bytes);
 
   Path entry_;
   File file_;
   CachedIds ids_;
-  Bookmark bookmark_;
+  InputPosition position_;
   Hasher hasher_;
   Stopwatch since_progress_;
-  std::optional<std::pair<Path, uintmax_t>> copied_;  // the file that it took over, and its size
+  std::optional<std::pair<Path, uintmax_t>> copied_;  // the file that it resumed from, and its size
 };
 
 }  // namespace grappe

@@ -1,3 +1,5 @@
+// A file's stamp is its canonical path, size, modification time and status change time.
+
 #include "data/cache_folder.h"
 
 #include <sys/stat.h>

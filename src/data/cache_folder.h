@@ -1,3 +1,4 @@
+// Locates the user's cache folder, and stamps files so that stale cache entries are not used.
 #pragma once
 
 #include "io/file.h"
@@ -7,11 +8,11 @@ namespace grappe {
 // $GRAPPE_CACHE, or grappe/ in the user's cache folder.
 Path cache_folder();
 
-// This user's own folder of that name in `parent`. It is made if need be, and nobody else can enter
-// it.
+// Returns this user's own folder of that name in `parent`, and creates it if needed. No other user
+// can enter it.
 Path private_folder(const Path& parent, std::string_view name);
 
-// Changes whenever the file is written or replaced.
+// Returns a string that changes whenever the file is written or replaced.
 std::string file_stamp(const Path& file);
 
 }  // namespace grappe

@@ -1,3 +1,5 @@
+// Each read is followed by a check of the file's size and modification time.
+
 #include "data/checked_file.h"
 
 #include "base/error.h"
@@ -25,7 +27,7 @@ void CheckedFile::read_at(int64_t offset, std::span<std::byte> out) const {
   if (stays_open_) file_.emplace(std::move(file));
 }
 
-// A write changes the stamp before the bytes, so it is checked after them.
+// A write changes the stamp before it changes the bytes, so the stamp is checked after the read.
 void CheckedFile::read_from(const File& file, int64_t offset, std::span<std::byte> out) const {
   try {
     file.read_at(offset, out);
@@ -37,10 +39,10 @@ void CheckedFile::read_from(const File& file, int64_t offset, std::span<std::byt
 }
 
 void CheckedFile::require_unchanged(const File& file) const {
-  constexpr double kAskSeconds = 0.1;
-  const bool asks = since_asked_.seconds() > kAskSeconds;
-  if (asks) since_asked_ = {};
-  const FileStamp now = asks ? file.stamp() : file.cached_stamp();
+  constexpr double kRefreshSeconds = 0.1;
+  const bool refreshes = since_refresh_.seconds() > kRefreshSeconds;
+  if (refreshes) since_refresh_ = {};
+  const FileStamp now = refreshes ? file.stamp() : file.cached_stamp();
   if (now == stamp_) return;
   if (!checksum_ || now.size != size_ || hash_of(file) != *checksum_) {
     reject("{} has changed while it was in use. {}", path_.string(),

@@ -1,3 +1,4 @@
+// Reads a data file that a run uses for weeks, and detects any change to it in that time.
 #pragma once
 
 #include <memory>
@@ -10,12 +11,12 @@
 
 namespace grappe {
 
-// A file that a run reads for weeks. Each read is rejected unless the file is still as it was at
-// first. It is opened again after an error, since a mount may have gone and come back.
+// A read fails unless the file is unchanged since it was first opened. The file is reopened after
+// an error, since its mount may have gone and come back.
 class CheckedFile : public Readable {
  public:
-  // With a checksum, the same bytes under another stamp are no change. A process may keep only so
-  // many files open.
+  // With a checksum, a file with a new stamp but the same bytes counts as unchanged. Unless it
+  // `stays_open`, each read reopens the file, since a process may keep only so many files open.
   CheckedFile(Path path, std::optional<uint64_t> checksum, bool stays_open);
 
   std::string name() const override { return path_; }
@@ -31,10 +32,10 @@ class CheckedFile : public Readable {
   bool stays_open_;
   int64_t size_;
 
-  mutable std::mutex mutex_;  // guards the rest
+  mutable std::mutex mutex_;  // guards the members below
   mutable std::optional<File> file_;
   mutable FileStamp stamp_;
-  mutable Stopwatch since_asked_;  // the server of a network file system
+  mutable Stopwatch since_refresh_;  // since the stamp was last fetched from the file server
 };
 
 }  // namespace grappe

@@ -14,10 +14,6 @@
 namespace grappe {
 namespace {
 
-std::string describe_tokens(int64_t tokens, uint64_t fingerprint) {
-  return fmt::format("{} tokens with the hash {}", tokens, to_hex(fingerprint));
-}
-
 uint64_t chained(uint64_t fingerprint, const std::string& text) {
   return hash_of(to_hex(fingerprint) + text);
 }
@@ -172,7 +168,7 @@ std::vector<TokenizedPart> Dataset::tokenized() const {
   return all;
 }
 
-std::string Dataset::describe() const { return describe_tokens(tokens, fingerprint); }
+TokensId Dataset::id() const { return {tokens, to_hex(fingerprint)}; }
 
 void Dataset::require_samples(std::string_view key) const {
   for (const Source& source : sources) {
@@ -211,7 +207,7 @@ SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSe
       all.fingerprint = chained(all.fingerprint, fmt::format("{}", own[0].weight));
     all.tokens += tokens;
     all.sources.push_back(cutter.cut(own));
-    all.sources.back().description = describe_tokens(tokens, fingerprint);
+    all.sources.back().id = {tokens, to_hex(fingerprint)};
     parts = {end, parts.end()};
   }
   if (cutter.held_out().empty()) return {all, {}};

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/token.h"
 #include "data/samples.h"
 #include "data/tokenized.h"
 
@@ -23,7 +24,7 @@ struct Dataset {
     SharedSamples samples;
     double weight = 1;
     std::string name{};
-    std::string description{};  // of its tokens, as describe() would give it for these alone
+    TokensId id{};  // of its own tokens
     std::vector<Part> parts{};
   };
 
@@ -35,7 +36,7 @@ struct Dataset {
   int64_t samples() const;
   std::vector<double> weights() const;
   std::vector<TokenizedPart> tokenized() const;
-  std::string describe() const;
+  TokensId id() const;
   // `key` names the data in the error.
   void require_samples(std::string_view key) const;
 };

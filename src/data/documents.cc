@@ -1,3 +1,5 @@
+// The search for a boundary reads blocks of doubling size, so a short document costs little.
+
 #include "data/documents.h"
 
 #include <algorithm>
@@ -16,33 +18,37 @@ std::optional<int64_t> next_document(const TokenizedPart& part, int64_t from) {
   return size;
 }
 
-// At each of some evenly spaced places, it takes the documents that bring it nearest to its share.
-RangeSet documents_to_hold_out(const TokenizedPart& part, double share, int64_t least) {
-  constexpr int64_t kPlaces = 256;
+// At each of kProbes evenly spaced positions, takes the documents that bring the running total
+// nearest to its target.
+RangeSet documents_to_hold_out(const TokenizedPart& part, double fraction, int64_t min_tokens) {
+  constexpr int64_t kProbes = 256;
   const int64_t size = part.stream->size();
-  const int64_t wanted = std::max(least, static_cast<int64_t>(share * static_cast<double>(size)));
-  // Records cannot be parted, so there one that is too large is still the best choice.
+  const int64_t wanted =
+      std::max(min_tokens, static_cast<int64_t>(fraction * static_cast<double>(size)));
+  // Records with answers cannot be split, so one that is too large is still the best choice.
   const int64_t largest = part.has_answers() ? size - 1 : 2 * wanted;
   std::vector<Range> taken;
   int64_t held = 0;
   int64_t from = 0;
-  for (int64_t place = 0; place < kPlaces; ++place) {
-    const int64_t owed = wanted * (place + 1) / kPlaces - held;
-    from = std::max(from, size * place / kPlaces);
-    if ((owed <= 0 && held >= least) || from >= size) continue;
+  for (int64_t probe = 0; probe < kProbes; ++probe) {
+    const int64_t deficit = wanted * (probe + 1) / kProbes - held;
+    from = std::max(from, size * probe / kProbes);
+    if ((deficit <= 0 && held >= min_tokens) || from >= size) continue;
     const std::optional<int64_t> begin = next_document(part, from);
-    const std::optional<int64_t> end =
-        begin ? next_document(part, *begin + std::max<int64_t>(owed, 1)) : std::nullopt;
+    if (!begin) continue;
+    const std::optional<int64_t> end = next_document(part, *begin + std::max<int64_t>(deficit, 1));
     if (!end) continue;
     from = *begin;
     const int64_t length = *end - *begin;
-    if (length > 2 * owed && (held >= least || length > largest)) continue;
+    const bool overshoots = length > 2 * deficit;
+    if (overshoots && (held >= min_tokens || length > largest)) continue;
     taken.push_back({*begin, *end});
     held += length;
     from = *end;
   }
-  const bool is_enough = held >= least && (part.has_answers() || 2 * held >= wanted);
-  return is_enough && size - held >= least ? RangeSet(std::move(taken)) : RangeSet();
+  const bool is_enough = held >= min_tokens && (part.has_answers() || 2 * held >= wanted);
+  const bool leaves_enough = size - held >= min_tokens;
+  return is_enough && leaves_enough ? RangeSet(std::move(taken)) : RangeSet();
 }
 
 }  // namespace grappe

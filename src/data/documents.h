@@ -1,4 +1,4 @@
-// Finds the documents of a stream without reading all of it.
+// Finds document boundaries in a token stream without reading all of it.
 #pragma once
 
 #include <optional>
@@ -10,12 +10,12 @@ namespace grappe {
 
 constexpr int64_t kLongestDocumentSearch = 1 << 20;
 
-// The first place from this one on where a document begins or the stream ends. Nothing where that
-// is more than kLongestDocumentSearch away.
+// Returns the first position at or after `from` where a document begins or the stream ends, or
+// nullopt if that is more than kLongestDocumentSearch tokens away.
 std::optional<int64_t> next_document(const TokenizedPart& part, int64_t from);
 
-// Whole documents, evenly spaced, that make up about this share of the tokens and at least `least`.
-// Empty where the documents are too few or too long for that.
-RangeSet documents_to_hold_out(const TokenizedPart& part, double share, int64_t least);
+// Picks evenly spaced whole documents that make up about `fraction` of the tokens, and at least
+// `min_tokens`. The result is empty if the documents are too few or too long for that.
+RangeSet documents_to_hold_out(const TokenizedPart& part, double fraction, int64_t min_tokens);
 
 }  // namespace grappe

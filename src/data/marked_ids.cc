@@ -1,3 +1,5 @@
+// Derives the marks of a pre-tokenized record from its labels, masks, positions and lengths.
+
 #include "data/marked_ids.h"
 
 #include <algorithm>
@@ -11,7 +13,7 @@ namespace {
 
 using Numbers = std::vector<int64_t>;
 
-// A table holds the list as text.
+// A CSV or TSV cell holds the list as JSON text.
 std::optional<Numbers> numbers_in(const Record& record, std::string_view field, JsonParser& json) {
   if (const auto found = record.number_lists.find(field); found != record.number_lists.end())
     return found->second;
@@ -42,7 +44,7 @@ class IdRecord {
     labels_ = per_token("labels");
     attention_ = per_token("attention_mask");
     positions_ = per_token("position_ids");
-    is_wanted_.assign(ids_.size(), true);
+    loss_mask_.assign(ids_.size(), true);
     for (const std::string_view field : kLossMasks) apply_mask(per_token(field), field);
     if (const auto lengths = numbers_in(record, "seq_lengths", json)) find_starts(*lengths);
   }
@@ -53,7 +55,7 @@ class IdRecord {
       check(i, vocabulary);
       if (i > 0 && starts_document(i) && !all.back().empty()) all.emplace_back();
       if (!attention_.empty() && attention_[i] == 0) continue;
-      const bool is_target = is_wanted_[i] && (labels_.empty() || labels_[i] != kUntrainedLabel);
+      const bool is_target = loss_mask_[i] && (labels_.empty() || labels_[i] != kUntrainedLabel);
       all.back().push_back(static_cast<int32_t>(ids_[i]) | (is_target ? kTrainedMark : 0));
     }
     return all;
@@ -64,7 +66,7 @@ class IdRecord {
     for (size_t i = 0; i < mask.size(); ++i) {
       if (mask[i] != 0 && mask[i] != 1)
         reject_record("{}[{}] is {}, and must be 0 or 1", field, i, mask[i]);
-      if (mask[i] == 0) is_wanted_[i] = false;
+      if (mask[i] == 0) loss_mask_[i] = false;
     }
   }
 
@@ -73,7 +75,8 @@ class IdRecord {
     for (const int64_t length : lengths) {
       if (length < 0 || length > std::ssize(ids_) - end)
         reject_record("its seq_lengths add up to more than its {} input_ids", ids_.size());
-      starts_.push_back(end += length);
+      end += length;
+      starts_.push_back(end);
     }
     const auto is_padding = [](int64_t attention) { return attention == 0; };
     const bool rest_is_padding =
@@ -82,14 +85,14 @@ class IdRecord {
       reject_record("its seq_lengths add up to {}, and it has {} input_ids", end, ids_.size());
   }
 
-  // Packers give the lengths, start the positions again, or number the documents in the mask.
+  // Packing tools show a boundary in one of three ways: they give seq_lengths, restart
+  // position_ids, or number the documents in attention_mask.
   bool starts_document(size_t i) const {
     if (std::ranges::binary_search(starts_, static_cast<int64_t>(i))) return true;
     const bool are_attended = attention_.empty() || (attention_[i] != 0 && attention_[i - 1] != 0);
-    if (!positions_.empty() && (positions_[i] == 0 || are_attended) &&
-        positions_[i] <= positions_[i - 1]) {
-      return true;
-    }
+    const bool position_restarts = !positions_.empty() && (positions_[i] == 0 || are_attended) &&
+                                   positions_[i] <= positions_[i - 1];
+    if (position_restarts) return true;
     return !attention_.empty() && attention_[i] != attention_[i - 1] &&
            std::max(attention_[i], attention_[i - 1]) > 1;
   }
@@ -107,11 +110,11 @@ class IdRecord {
   }
 
   Numbers ids_;
-  Numbers labels_;  // these three are empty where the record has none
+  Numbers labels_;  // this and the next two are empty if the record lacks them
   Numbers attention_;
   Numbers positions_;
   Numbers starts_;
-  std::vector<bool> is_wanted_;
+  std::vector<bool> loss_mask_;
 };
 
 }  // namespace

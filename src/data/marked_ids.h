@@ -1,4 +1,5 @@
-// The ids of records with answers carry marks, above the bits of any id.
+// Defines the marks that fine-tuning records keep in the bits above each token id: the loss mask,
+// and the start of each record.
 #pragma once
 
 #include <cstdint>
@@ -13,16 +14,16 @@ namespace grappe {
 
 constexpr int32_t kTrainedMark = kMaxTokenId + 1;
 constexpr int32_t kFirstMark = 2 * kTrainedMark;
-// A first token is never trained. There both marks say that the record is one more text of the
-// conversation before it.
+// A record's first token is never a target. On it, both marks together mean that the record is a
+// further text of the preceding conversation.
 constexpr int32_t kContinuedMarks = kFirstMark | kTrainedMark;
 
 constexpr int64_t kUntrainedLabel = -100;
 
 constexpr bool is_trained(int32_t id) { return (id & kContinuedMarks) == kTrainedMark; }
 
-// The documents of a record that brings its input_ids, each with its trained ids marked. Several
-// where the record is packed. Throws RecordError.
+// Returns the documents of a pre-tokenized record (one with input_ids), with their target ids
+// marked. A packed record gives several documents. Throws RecordError.
 std::vector<std::vector<int32_t>> marked_documents(const Record& record, int64_t vocabulary,
                                                    JsonParser& json);
 

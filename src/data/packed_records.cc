@@ -1,3 +1,5 @@
+// Packing is first-fit over the last kOpenSamples samples, in one pass over the stream.
+
 #include "data/packed_records.h"
 
 #include <algorithm>
@@ -7,14 +9,14 @@
 namespace grappe {
 
 PackedRecords::PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t seq_len,
-                             bool skips_overlong, const std::function<bool(int64_t)>& takes)
+                             bool skips_overlong, const std::function<bool(int64_t)>& includes)
     : stream_(std::move(stream)), seq_len_(seq_len), skips_overlong_(skips_overlong) {
   std::vector<int32_t> block;
   std::vector<int32_t> record;
   int64_t at = 0;
   const auto end_record = [&] {
     const int64_t begin = at - std::ssize(record);
-    if (!record.empty() && takes(begin)) add(begin, record);
+    if (!record.empty() && includes(begin)) add(begin, record);
     record.clear();
   };
   while (at < stream_->size()) {
@@ -44,32 +46,32 @@ void PackedRecords::add(int64_t begin, std::span<const int32_t> record) {
   report_.truncated += is_overlong ? 1 : 0;
   report_.targets += targets;
   report_.places += std::ssize(record) - 1;
-  place(begin, std::ssize(record) - 1);
+  pack(begin, std::ssize(record) - 1);
 }
 
-// In the oldest of the latest samples that has room.
-void PackedRecords::place(int64_t begin, int64_t places) {
+// Puts the record in the oldest open sample that has room, or else starts a new sample.
+void PackedRecords::pack(int64_t begin, int64_t length) {
   const int64_t piece = std::ssize(pieces_);
-  pieces_.push_back({begin, places});
+  pieces_.push_back({begin, length});
   const auto sample =
-      std::ranges::find_if(open_, [&](const OpenSample& open) { return open.room >= places; });
+      std::ranges::find_if(open_, [&](const OpenSample& open) { return open.room >= length; });
   if (sample != open_.end()) {
     pieces_[sample->last_piece].next = piece;
-    *sample = {sample->room - places, piece};
+    *sample = {sample->room - length, piece};
     return;
   }
   if (open_.size() == kOpenSamples) open_.erase(open_.begin());
-  open_.push_back({seq_len_ - places, piece});
+  open_.push_back({seq_len_ - length, piece});
   first_pieces_.push_back(piece);
 }
 
 void PackedRecords::read(int64_t index, const Sequence& out) const {
   int64_t at = 0;
   for (int64_t piece = first_pieces_[index]; piece >= 0; piece = pieces_[piece].next) {
-    const auto [begin, places, next] = pieces_[piece];
-    stream_->read(begin, out.tokens.subspan(at, places));
-    stream_->read(begin + 1, out.targets.subspan(at, places));
-    for (int32_t position = 0; position < places; ++position, ++at) {
+    const auto [begin, length, next] = pieces_[piece];
+    stream_->read(begin, out.tokens.subspan(at, length));
+    stream_->read(begin + 1, out.targets.subspan(at, length));
+    for (int32_t position = 0; position < length; ++position, ++at) {
       out.tokens[at] &= kMaxTokenId;
       out.targets[at] = is_trained(out.targets[at]) ? out.targets[at] & kMaxTokenId : kNoTarget;
       out.positions[at] = position;
@@ -81,7 +83,7 @@ std::vector<Extent> PackedRecords::extents(int64_t index) const {
   std::vector<Extent> all;
   for (int64_t piece = first_pieces_[index]; piece >= 0; piece = pieces_[piece].next)
     all.push_back(
-        {stream_.get(), Range{0, pieces_[piece].places + 1}.shifted(pieces_[piece].begin)});
+        {stream_.get(), Range{0, pieces_[piece].length + 1}.shifted(pieces_[piece].begin)});
   return all;
 }
 

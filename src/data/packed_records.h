@@ -1,3 +1,4 @@
+// Packs fine-tuning records into samples of a fixed length (sequence packing).
 #pragma once
 
 #include <functional>
@@ -6,8 +7,8 @@
 
 namespace grappe {
 
-// Records with answers, whole and side by side in samples. One of n tokens takes n - 1 places,
-// since its last token is only a target.
+// A record is never split across samples. A record of n tokens takes n - 1 positions, since its
+// last token is only a target.
 class PackedRecords : public Samples {
  public:
   static constexpr size_t kOpenSamples = 64;
@@ -15,15 +16,16 @@ class PackedRecords : public Samples {
   struct Report {
     int64_t packed = 0;
     int64_t truncated = 0;
-    int64_t overlong_skipped = 0;  // on request, or since no answer was left
+    int64_t overlong_skipped = 0;  // on request, or because truncation left no target
     int64_t longest = 0;
-    int64_t places = 0;
+    int64_t places = 0;  // positions that are filled
     int64_t targets = 0;
   };
 
-  // Of the records that `takes` by the place of their first token. The stream's ids have marks.
+  // Packs the records for which `includes` holds, given the position of their first token. The
+  // stream's ids must carry the marks of marked_ids.h.
   PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t seq_len, bool skips_overlong,
-                const std::function<bool(int64_t)>& takes);
+                const std::function<bool(int64_t)>& includes);
 
   const Report& report() const { return report_; }
   int64_t size() const override { return std::ssize(first_pieces_); }
@@ -33,8 +35,8 @@ class PackedRecords : public Samples {
  private:
   struct Piece {
     int64_t begin;
-    int64_t places;
-    int64_t next = -1;  // in the same sample
+    int64_t length;
+    int64_t next = -1;  // the next piece of the same sample
   };
   struct OpenSample {
     int64_t room;
@@ -42,7 +44,7 @@ class PackedRecords : public Samples {
   };
 
   void add(int64_t begin, std::span<const int32_t> record);
-  void place(int64_t begin, int64_t places);
+  void pack(int64_t begin, int64_t length);
 
   std::shared_ptr<const TokenStream> stream_;
   int64_t seq_len_;

@@ -1,3 +1,5 @@
+// Records are grouped into chunks, and each chunk is encoded on its own thread.
+
 #include "data/preparation.h"
 
 #include <deque>
@@ -36,18 +38,19 @@ EncodedPart encode_chunk(RecordEncoder& encoder, Chunk chunk) {
   return std::move(part);
 }
 
-// The calling thread reads and writes. Each chunk in between has a thread and an encoder.
+// The calling thread reads the input and delivers the results. Each chunk in flight has its own
+// thread and encoder.
 class Pipeline {
  public:
   Pipeline(const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
-           const EncodingRules& rules, const std::function<void(const EncodedPart&)>& take)
-      : take_(take) {
+           const EncodingRules& rules, const std::function<void(const EncodedPart&)>& consume)
+      : consume_(consume) {
     for (int i = 0; i <= usable_cores(); ++i) encoders_.emplace_back(tokenizer, encoding, rules);
   }
 
-  void add(Record record, const RecordFile& file, Bookmark end, int64_t bytes_read) {
+  void add(Record record, const RecordFile& file, InputPosition end, int64_t bytes_read) {
     chunk_.bytes += record.bytes() + int64_t{sizeof record};
-    chunk_.items.push_back({std::move(record), &file, end.file});
+    chunk_.items.push_back({.record = std::move(record), .file = &file, .file_index = end.file});
     chunk_.part.end = end;
     chunk_.part.bytes_read = bytes_read;
     if (chunk_.bytes >= kChunkBytes) send();
@@ -61,32 +64,35 @@ class Pipeline {
  private:
   void send() {
     if (pending_.size() == encoders_.size()) deliver();
-    RecordEncoder& encoder = encoders_[sent_++ % encoders_.size()];
+    RecordEncoder& encoder = encoders_[sent_ % encoders_.size()];
+    ++sent_;
+    Chunk full = std::exchange(chunk_, {});
     pending_.push_back(
-        std::async(std::launch::async, encode_chunk, std::ref(encoder), std::exchange(chunk_, {})));
+        std::async(std::launch::async, encode_chunk, std::ref(encoder), std::move(full)));
   }
 
   void deliver() {
-    take_(pending_.front().get());
+    consume_(pending_.front().get());
     pending_.pop_front();
   }
 
-  const std::function<void(const EncodedPart&)>& take_;
+  const std::function<void(const EncodedPart&)>& consume_;
   std::deque<RecordEncoder> encoders_;
-  std::deque<std::future<EncodedPart>> pending_;  // after the encoders, which they use
+  std::deque<std::future<EncodedPart>> pending_;  // declared after the encoders, which they use
   size_t sent_ = 0;
   Chunk chunk_;
 };
 
 }  // namespace
 
-void encode_files(std::span<const RecordFile> files, Bookmark start,
+void encode_files(std::span<const RecordFile> files, InputPosition start,
                   const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
-                  const EncodingRules& rules, const std::function<void(const EncodedPart&)>& take) {
-  std::optional<Tokenizer> cutter = tokenizer;
-  const FindCut find_cut = [&](std::string_view text) { return cutter->find_cut(text); };
-  Pipeline pipeline(tokenizer, encoding, rules, take);
-  const auto reading = [&](const auto& action) {
+                  const EncodingRules& rules,
+                  const std::function<void(const EncodedPart&)>& consume) {
+  std::optional<Tokenizer> cut_finder = tokenizer;
+  const FindCut find_cut = [&](std::string_view text) { return cut_finder->find_cut(text); };
+  Pipeline pipeline(tokenizer, encoding, rules, consume);
+  const auto flush_on_error = [&](const auto& action) {
     try {
       return action();
     } catch (const InputError&) {
@@ -97,12 +103,14 @@ void encode_files(std::span<const RecordFile> files, Bookmark start,
   int64_t earlier_bytes = 0;
   for (size_t index = 0; index < files.size(); ++index) {
     const RecordFile& source = files[index];
-    const File file = reading([&] { return File(source.path, File::Mode::read); });
+    const File file = flush_on_error([&] { return File(source.path, File::Mode::read); });
     if (index >= start.file) {
-      const auto reader = reading(
+      const auto reader = flush_on_error(
           [&] { return read_records(file, corpus_format(source.path), source.options, find_cut); });
-      // A packed file cannot be entered in the middle, so what is done is read and passed over.
-      for (int64_t count = 1; auto record = reading([&] { return reader->next(); }); ++count) {
+      // A compressed file cannot be entered in the middle, so records that are already encoded are
+      // read and skipped.
+      for (int64_t count = 1; auto record = flush_on_error([&] { return reader->next(); });
+           ++count) {
         if (index == start.file && count <= start.records) continue;
         pipeline.add(std::move(*record), source, {index, count},
                      earlier_bytes + reader->bytes_read());

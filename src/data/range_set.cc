@@ -1,3 +1,5 @@
+// Ranges are sorted and merged on construction, so that queries can use binary search.
+
 #include "data/range_set.h"
 
 #include <algorithm>
@@ -42,12 +44,12 @@ std::vector<Range> RangeSet::within(Range range) const {
   return parts;
 }
 
-std::vector<Range> RangeSet::locate(Range stretch) const {
+std::vector<Range> RangeSet::locate(Range offsets) const {
   std::vector<Range> parts;
-  for (auto i = std::ranges::upper_bound(ends_, stretch.begin) - ends_.begin(); !stretch.empty();
+  for (auto i = std::ranges::upper_bound(ends_, offsets.begin) - ends_.begin(); !offsets.empty();
        ++i) {
-    parts.push_back(ranges_.at(i).intersect(stretch.shifted(ranges_.at(i).end - ends_[i])));
-    stretch.begin += parts.back().size();
+    parts.push_back(ranges_.at(i).intersect(offsets.shifted(ranges_.at(i).end - ends_[i])));
+    offsets.begin += parts.back().size();
   }
   return parts;
 }

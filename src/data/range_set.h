@@ -1,3 +1,4 @@
+// Holds a set of positions in a token stream as a list of ranges.
 #pragma once
 
 #include <vector>
@@ -6,7 +7,7 @@
 
 namespace grappe {
 
-// Places in a stream of tokens, as ranges that are in order and do not touch.
+// The ranges are sorted, and neither overlap nor touch.
 class RangeSet {
  public:
   RangeSet() = default;
@@ -17,14 +18,14 @@ class RangeSet {
   bool overlaps(Range range) const;
   RangeSet complement(int64_t end) const;
 
-  // Its parts that lie in the range.
+  // Returns the parts of the set that lie in `range`.
   std::vector<Range> within(Range range) const;
-  // With its ranges laid end to end, those that make up this stretch of them.
-  std::vector<Range> locate(Range stretch) const;
+  // Maps `offsets`, which count through the set's ranges laid end to end, to ranges of the stream.
+  std::vector<Range> locate(Range offsets) const;
 
  private:
   std::vector<Range> ranges_;
-  std::vector<int64_t> ends_;  // of each range, when they are laid end to end
+  std::vector<int64_t> ends_;  // cumulative sizes of the ranges
 };
 
 }  // namespace grappe

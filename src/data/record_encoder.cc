@@ -1,3 +1,5 @@
+// Plain text gets an end token, and records with answers get the marks of marked_ids.h.
+
 #include "data/record_encoder.h"
 
 #include <algorithm>
@@ -42,14 +44,14 @@ void Tally::add(const Tally& later) {
   largest_id = std::max(largest_id, later.largest_id);
 }
 
-void reject_broken(std::string_view place_and_problem) {
-  // Leaving out every line with an accent is no cure for a wrong encoding.
-  if (place_and_problem.ends_with(kNotUtf8)) {
+void reject_broken(std::string_view location_and_problem) {
+  // Skipping every line with an accent does not fix a wrong encoding.
+  if (location_and_problem.ends_with(kNotUtf8)) {
     reject("{}. Only if the file is damaged, set data.skip_broken = true to leave out such parts",
-           place_and_problem);
+           location_and_problem);
   }
-  reject("{}{} To leave out such records, set data.skip_broken = true", place_and_problem,
-         place_and_problem.ends_with('?') ? "" : ".");
+  reject("{}{} To leave out such records, set data.skip_broken = true", location_and_problem,
+         location_and_problem.ends_with('?') ? "" : ".");
 }
 
 void RecordEncoder::encode(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
@@ -79,7 +81,7 @@ void RecordEncoder::count_broken(const Record& record, const Path& file, std::st
   tally.add({.broken = 1, .first_broken = message});
 }
 
-// In a text file, what breaks is a line.
+// In a text file, each invalid line counts as one broken record.
 std::string RecordEncoder::valid_lines(std::string_view text, Record& record, const Path& file,
                                        Tally& tally) const {
   std::string kept;
@@ -95,7 +97,7 @@ std::string RecordEncoder::valid_lines(std::string_view text, Record& record, co
   return kept;
 }
 
-bool RecordEncoder::is_white(int32_t id) const {
+bool RecordEncoder::is_whitespace(int32_t id) const {
   return !tokenizer_->is_special(id) &&
          tokenizer_->bytes_of(id).find_first_not_of(" \t\r\n") == std::string_view::npos;
 }
@@ -123,12 +125,13 @@ void RecordEncoder::encode_text(Record& record, const RecordFile& file, std::vec
   const auto first = std::ssize(ids);
   tokenizer_->encode(text, ids, {record.starts_text, record.ends_text});
   if (!record.ends_text) return;
-  // The text may spell out its end token, and the tokenizer may add one.
+  // The text may already end with the end token, and the tokenizer may add one. Keep only one.
   const auto tail = std::find_if_not(ids.rbegin(), ids.rend() - first, [&](int32_t id) {
-    return id == encoding_.end_id || is_white(id);
+    return id == encoding_.end_id || is_whitespace(id);
   });
-  const bool is_only_its_start = is_empty && !tokenizer_->leading_ids().empty();
-  if (!is_only_its_start) ids.erase(std::find(tail.base(), ids.end(), encoding_.end_id), ids.end());
+  const bool has_only_leading_ids = is_empty && !tokenizer_->leading_ids().empty();
+  if (!has_only_leading_ids)
+    ids.erase(std::find(tail.base(), ids.end(), encoding_.end_id), ids.end());
   ids.push_back(encoding_.end_id);
 }
 
@@ -144,8 +147,8 @@ void RecordEncoder::encode_answers(const Record& record, const RecordFile& file,
   if (kind == RecordKind::ids) {
     documents = marked_documents(record, rules_.vocabulary, json_);
   } else {
-    const Example example =
-        example_of(record, kind, file.names, !encoding_.chat.source.empty(), json_);
+    const bool has_template = !encoding_.chat.source.empty();
+    const Example example = example_of(record, kind, file.names, has_template, json_);
     if (!tokenizer_) reject_record("the first record had input_ids, and this has none");
     const auto* completion = std::get_if<Completion>(&example);
     documents = completion ? encode_completion(*completion)
@@ -169,8 +172,8 @@ void RecordEncoder::encode_answers(const Record& record, const RecordFile& file,
   tally.empty += ids.size() == before ? 1 : 0;
 }
 
-// The two are encoded as one text, as the model will meet them. The answer begins where those ids
-// part from the prompt's own.
+// The prompt and the answer are encoded as one text, as the model will see them. The answer begins
+// at the first id that differs from the ids of the prompt alone.
 RecordEncoder::Documents RecordEncoder::encode_completion(const Completion& completion) {
   check_utf8(completion.prompt);
   check_utf8(completion.answer);
@@ -181,7 +184,7 @@ RecordEncoder::Documents RecordEncoder::encode_completion(const Completion& comp
   tokenizer_->encode(completion.prompt + completion.answer, whole, {.end = false});
   const std::ptrdiff_t answer = std::ranges::mismatch(whole, prompt).in1 - whole.begin();
   const auto last = std::find_if_not(whole.rbegin(), whole.rend() - answer,
-                                     [&](int32_t id) { return is_white(id); });
+                                     [&](int32_t id) { return is_whitespace(id); });
   const bool is_ended = last != whole.rend() - answer &&
                         (*last == encoding_.end_id || encoding_.stop_ids.contains(*last));
   if (!is_ended) whole.push_back(encoding_.end_id);
@@ -203,9 +206,9 @@ RecordEncoder::Documents RecordEncoder::encode_conversation(const Conversation& 
     end_tokens_ = end_tokens_of(*tokenizer_, encoding_);
   }
   Documents documents;
-  for (auto& [text, spans, has_lost] : trained_texts(conversation, *chat_, end_tokens_)) {
+  for (auto& [text, spans, text_loses_context] : trained_texts(conversation, *chat_, end_tokens_)) {
     check_utf8(text);
-    loses_context = loses_context || has_lost;
+    loses_context = loses_context || text_loses_context;
     std::vector<int32_t>& ids = documents.emplace_back(tokenizer_->encode_with_spans(text, spans));
     for (const Range span : spans) {
       for (int64_t i = span.begin; i < span.end; ++i) ids[i] |= kTrainedMark;

@@ -1,3 +1,4 @@
+// Turns each record into token ids: plain text, a prompt with its completion, or a conversation.
 #pragma once
 
 #include <optional>
@@ -13,17 +14,17 @@
 
 namespace grappe {
 
-// What became of records.
+// Statistics of the records that were encoded or skipped.
 struct Tally {
-  int64_t records = 0;  // that were read whole
-  int64_t empty = 0;    // a text of no letters, or an answer of no tokens
+  int64_t records = 0;  // that were read to their end
+  int64_t empty = 0;    // empty texts, or answers with no tokens
   int64_t marked_bad = 0;
-  int64_t continued = 0;  // further texts of conversations
+  int64_t continued = 0;  // texts of conversations beyond their first
   int64_t broken = 0;
-  std::string first_broken{};  // its place and its problem
-  int64_t lost_context = 0;    // conversations
+  std::string first_broken{};  // its location and its problem
+  int64_t lost_context = 0;    // conversations of which the template drops some context
   std::string first_lost_context{};
-  int64_t longest = 0;  // record with an answer, up to its last target
+  int64_t longest = 0;  // tokens in the longest record with an answer, up to its last target
   int64_t largest_id = 0;
 
   void add(const Tally& later);
@@ -34,7 +35,7 @@ struct Tally {
 
 // How text becomes ids.
 struct TextEncoding {
-  std::string tokenizer_json{};  // empty where the records bring their ids
+  std::string tokenizer_json{};  // empty if the records are pre-tokenized
   std::string origin{};
   int32_t end_id = 0;
   std::set<int32_t> stop_ids{};
@@ -44,7 +45,7 @@ struct TextEncoding {
 struct EncodingRules {
   bool has_answers = false;
   bool skips_broken = false;
-  int64_t vocabulary = 0;  // the bound of ids that records bring
+  int64_t vocabulary = 0;  // pre-tokenized ids must be below this
 };
 
 struct RecordFile {
@@ -53,12 +54,12 @@ struct RecordFile {
   ReadOptions options{};
 };
 
-[[noreturn]] void reject_broken(std::string_view place_and_problem);
+[[noreturn]] void reject_broken(std::string_view location_and_problem);
 
-// Turns records into ids. Each thread needs its own.
+// Each thread needs its own.
 class RecordEncoder {
  public:
-  // Records that bring their ids need no tokenizer.
+  // Pre-tokenized records need no tokenizer.
   RecordEncoder(std::optional<Tokenizer> tokenizer, const TextEncoding& encoding,
                 const EncodingRules& rules)
       : tokenizer_(std::move(tokenizer)), encoding_(encoding), rules_(rules) {}
@@ -72,7 +73,7 @@ class RecordEncoder {
                     Tally& tally) const;
   std::string valid_lines(std::string_view text, Record& record, const Path& file,
                           Tally& tally) const;
-  bool is_white(int32_t id) const;
+  bool is_whitespace(int32_t id) const;
 
   // These throw RecordError before they add anything.
   void encode_text(Record& record, const RecordFile& file, std::vector<int32_t>& ids, Tally& tally);
@@ -85,7 +86,7 @@ class RecordEncoder {
   const TextEncoding& encoding_;
   EncodingRules rules_;
   JsonParser json_;
-  std::optional<ChatTemplate> chat_;  // parsed for the first conversation
+  std::optional<ChatTemplate> chat_;  // parsed when the first conversation arrives
   EndTokens end_tokens_;
 };
 

@@ -3,9 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "base/token.h"
 
 namespace grappe {
+
+std::span<const std::byte> Batch::column(std::string_view name) const {
+  if (name == kTokensColumn) return std::as_bytes(std::span(tokens));
+  if (name == kTargetsColumn) return std::as_bytes(std::span(targets));
+  if (name == kPositionsColumn) return std::as_bytes(std::span(positions));
+  fail("a batch has no column {}", name);
+}
 
 int64_t Batch::target_count() const {
   return std::ssize(targets) - std::ranges::count(targets, kNoTarget);

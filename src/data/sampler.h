@@ -15,6 +15,8 @@ struct Batch {
   std::vector<int32_t> targets;
   std::vector<int32_t> positions{};  // within each token's document
 
+  // By the names in base/token.h, under which a graph asks for its inputs.
+  std::span<const std::byte> column(std::string_view name) const;
   int64_t target_count() const;
   void append(const Batch& more);
 };

@@ -1,3 +1,5 @@
+// Defines the interface of an indexed set of fixed-length samples, and ways to cut, filter, join
+// and split such sets.
 #pragma once
 
 #include <memory>
@@ -10,14 +12,15 @@
 
 namespace grappe {
 
-// One sequence of a batch. It comes filled with padding: token 0 at position 0, with no target.
+// One sequence of a batch. The caller fills it with padding first: token 0 at position 0, with no
+// target.
 struct Sequence {
   std::span<int32_t> tokens;
   std::span<int32_t> targets;
   std::span<int32_t> positions;
 };
 
-// Tokens that a sample was made of.
+// A range of tokens that a sample was made from.
 struct Extent {
   const TokenStream* stream;
   Range range;
@@ -31,13 +34,13 @@ class Samples : public Interface<Samples> {
 };
 using SharedSamples = std::shared_ptr<const Samples>;
 
-// Those places of the stream, end to end, cut into lengths. With delimiters, documents are
-// isolated.
-SharedSamples windows_of(std::shared_ptr<const TokenStream> stream, RangeSet places,
+// Concatenates the stream's tokens at `positions` and cuts them into samples of `seq_len`. With
+// delimiters, document masking applies: positions restart and no target crosses a boundary.
+SharedSamples windows_of(std::shared_ptr<const TokenStream> stream, RangeSet positions,
                          int64_t seq_len, std::optional<Delimiters> delimiters);
 
-// Those that have none of these places of their stream.
-SharedSamples samples_outside(SharedSamples all, const RangeSet& places);
+// Keeps the samples that use none of these positions of their stream.
+SharedSamples samples_outside(SharedSamples all, const RangeSet& positions);
 
 SharedSamples joined(std::vector<SharedSamples> parts);
 

@@ -1,3 +1,5 @@
+// Seen ranges are kept for each file, so that they survive a change in the order of the files.
+
 #include "data/seen_tokens.h"
 
 #include <algorithm>
@@ -9,7 +11,7 @@
 namespace grappe {
 namespace {
 
-// By its size and its two ends, so that no large file is read through.
+// Hashes only the file's size and its two ends, so that a large file is not read in full.
 uint64_t identity_of(const TokenStream& stream, Range file) {
   std::vector<int32_t> ids(std::min<int64_t>(file.size(), 4096));
   Hasher hasher;
@@ -27,14 +29,14 @@ void SeenTokens::add(const Dataset::Source& data, const std::function<Sampler::P
                      const SourceStart& start, int64_t drawn, int64_t epochs,
                      std::span<const RangeSet> before) {
   const std::vector<Dataset::Part>& parts = data.parts;
-  const int64_t shortened = start.rest ? start.rest->size() : 0;
-  const bool is_in_rest = drawn < shortened;
-  const int64_t epoch_begin = is_in_rest ? 0 : drawn - (drawn - shortened) % data.samples->size();
+  const int64_t rest_size = start.rest ? start.rest->size() : 0;
+  const bool is_in_rest = drawn < rest_size;
+  const int64_t epoch_begin = is_in_rest ? 0 : drawn - (drawn - rest_size) % data.samples->size();
   std::map<const TokenStream*, std::vector<Range>> ranges;
   for (size_t i = 0; i < parts.size(); ++i)
     ranges[parts[i].tokens.stream.get()] = is_in_rest ? before[i].ranges() : std::vector<Range>();
-  for (int64_t turn = epoch_begin; turn < drawn; ++turn) {
-    const Sampler::Pick pick = draw(turn);
+  for (int64_t index = epoch_begin; index < drawn; ++index) {
+    const Sampler::Pick pick = draw(index);
     for (const auto& [stream, range] : pick.among->extents(pick.sample))
       ranges[stream].push_back(range);
   }
@@ -61,7 +63,7 @@ int64_t SeenTokens::epochs_of(const Dataset::Source& source) const {
 }
 
 std::vector<RangeSet> SeenTokens::places_in(const Dataset::Source& source) const {
-  std::vector<RangeSet> places;
+  std::vector<RangeSet> positions;
   for (const Dataset::Part& part : source.parts) {
     std::vector<Range> ranges;
     for (const Range file : part.tokens.stream->files()) {
@@ -69,15 +71,15 @@ std::vector<RangeSet> SeenTokens::places_in(const Dataset::Source& source) const
       if (found == by_file_.end()) continue;
       for (const Range range : found->second.ranges) ranges.push_back(range.shifted(file.begin));
     }
-    places.emplace_back(std::move(ranges));
+    positions.emplace_back(std::move(ranges));
   }
-  return places;
+  return positions;
 }
 
-std::string encode_places(std::span<const RangeSet> places) {
+std::string encode_places(std::span<const RangeSet> positions) {
   std::string bytes;
-  for (int64_t part = 0; part < std::ssize(places); ++part) {
-    for (const Range range : places[part].ranges()) {
+  for (int64_t part = 0; part < std::ssize(positions); ++part) {
+    for (const Range range : positions[part].ranges()) {
       const auto entry =
           std::bit_cast<std::array<char, 24>>(std::array{part, range.begin, range.end});
       bytes.append(entry.data(), entry.size());

@@ -1,5 +1,5 @@
-// The tokens that a run has trained on in its current epoch, carried over to a branch whose samples
-// are cut or joined otherwise.
+// Tracks the tokens that a run has trained on in its current epoch, so that a branch of the run can
+// skip them even if it cuts or joins its samples differently.
 #pragma once
 
 #include <map>
@@ -12,8 +12,8 @@ namespace grappe {
 
 class SeenTokens {
  public:
-  // `drawn` counts the samples that the source has given, in which time it has finished `epochs`.
-  // `before` is what its start's `rest` leaves out, for each part.
+  // `drawn` is the number of samples drawn from the source, and `epochs` the number of epochs that
+  // it has finished. `before` holds, for each part, the positions that `start.rest` leaves out.
   void add(const Dataset::Source& data, const std::function<Sampler::Pick(int64_t)>& draw,
            const SourceStart& start, int64_t drawn, int64_t epochs,
            std::span<const RangeSet> before);
@@ -21,20 +21,21 @@ class SeenTokens {
   // The fewest epochs that any of its files has finished.
   int64_t epochs_of(const Dataset::Source& source) const;
 
-  // For each of the source's parts. A file is known by its ids, whatever its name.
+  // Returns the seen positions in each of the source's parts. A file is identified by its ids, not
+  // by its name.
   std::vector<RangeSet> places_in(const Dataset::Source& source) const;
 
  private:
   struct SeenOfFile {
     int64_t epochs = 0;
-    std::vector<Range> ranges{};  // from the file's first id
+    std::vector<Range> ranges{};  // relative to the file's first id
   };
 
   std::map<uint64_t, SeenOfFile> by_file_;
 };
 
-// As 64-bit integers: the part, the begin and the end of each range.
-std::string encode_places(std::span<const RangeSet> places);
+// Serializes each range as three 64-bit integers: its part, its begin and its end.
+std::string encode_places(std::span<const RangeSet> positions);
 std::vector<RangeSet> decode_places(std::string_view bytes, size_t parts);
 
 }  // namespace grappe

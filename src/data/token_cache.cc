@@ -1,3 +1,5 @@
+// An entry's name is a hash of its files' stamps and of every setting that affects their ids.
+
 #include "data/token_cache.h"
 
 #include <algorithm>
@@ -11,7 +13,7 @@
 namespace grappe {
 namespace {
 
-// Raise it whenever the same input would give other ids, or other records.
+// Increment this whenever the same input would give different ids or records.
 constexpr std::string_view kCacheVersion = "5";
 
 struct Entry {
@@ -26,7 +28,7 @@ class CacheFiller {
   CacheFiller(const TextEncoding& encoding, const EncodingRules& rules, std::span<Entry> entries)
       : encoding_(encoding), rules_(rules), entries_(entries) {}
 
-  // First the entries that nobody else is at, and then a wait for the others.
+  // First fills the entries that no other process has locked, then waits for the rest.
   void run() {
     for (const bool waits : {false, true}) {
       for (Entry& entry : entries_) {
@@ -38,14 +40,14 @@ class CacheFiller {
           lock.lock();
         }
         entry.ids = read_cache_entry(entry.path);
-        if (!entry.ids) fill_or_take(entry);
+        if (!entry.ids) fill_or_reuse(entry);
       }
     }
   }
 
  private:
-  // Where locks do not work, another writer may finish first, and remove this one's file.
-  void fill_or_take(Entry& entry) {
+  // Where file locks do not work, another writer may finish first and remove this one's file.
+  void fill_or_reuse(Entry& entry) {
     try {
       entry.ids = fill(entry);
     } catch (const std::exception&) {
@@ -57,19 +59,19 @@ class CacheFiller {
   CachedIds fill(const Entry& entry) {
     if (!tokenizer_ && !encoding_.tokenizer_json.empty())
       tokenizer_.emplace(Tokenizer::parse(encoding_.tokenizer_json, encoding_.origin));
-    const bool is_bf16 =
+    const bool fits_uint16 =
         !rules_.has_answers && tokenizer_->size() <= 65536 && encoding_.end_id < 65536;
-    CacheEntryWriter writer(entry.path, is_bf16 ? 2 : 4, entry.files.size());
+    CacheEntryWriter writer(entry.path, fits_uint16 ? 2 : 4, entry.files.size());
     if (writer.size() > 0) {
       note("tokenizing goes on in {}, after {} tokens",
-           entry.files[std::min(writer.bookmark().file, entry.files.size() - 1)].path.string(),
+           entry.files[std::min(writer.position().file, entry.files.size() - 1)].path.string(),
            writer.size());
     }
     try {
-      encode_files(entry.files, writer.bookmark(), tokenizer_, encoding_, rules_,
+      encode_files(entry.files, writer.position(), tokenizer_, encoding_, rules_,
                    [&](const EncodedPart& part) {
                      writer.add(part);
-                     if (status_.due()) show(part.bytes_read);
+                     if (status_.due()) show_progress(part.bytes_read);
                    });
     } catch (const InputError&) {
       writer.save_progress();
@@ -78,7 +80,7 @@ class CacheFiller {
     return writer.finish();
   }
 
-  void show(int64_t done) {
+  void show_progress(int64_t done) {
     int64_t all = 0;
     for (const Entry& entry : entries_) {
       all += entry.bytes;
@@ -94,7 +96,7 @@ class CacheFiller {
   StatusLine status_;
 };
 
-// Whether broken records are skipped is not in it: turning that on goes on from the first of them.
+// skips_broken is left out of the hash, so that turning it on resumes at the first broken record.
 uint64_t hash_of_rules(const TextEncoding& encoding, const EncodingRules& rules) {
   Hasher key;
   key.add_field(fmt::format("{} {} {}", kCacheVersion, encoding.end_id, rules.has_answers));
@@ -126,17 +128,18 @@ std::string name_of_entry(std::span<const RecordFile> files, uint64_t rules_hash
 // The folders to look in. New entries are made in the last.
 std::vector<Path> token_folders(const Path& shared) {
   std::vector<Path> folders;
-  std::string refusal;
+  std::string first_error;
   const auto add = [&](const auto& make) {
     try {
       folders.push_back(make());
     } catch (const std::exception& error) {
-      if (refusal.empty()) refusal = error.what();
+      if (first_error.empty()) first_error = error.what();
     }
   };
   add([] { return private_folder(cache_folder(), "tokens"); });
   if (!shared.empty()) add([&] { return private_folder(shared, ".grappe-tokens"); });
-  if (folders.empty()) reject("{}. Set GRAPPE_CACHE to a folder where tokens can be kept", refusal);
+  if (folders.empty())
+    reject("{}. Set GRAPPE_CACHE to a folder where tokens can be kept", first_error);
   return folders;
 }
 
@@ -150,13 +153,15 @@ std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextE
   while (!files.empty()) {
     Entry& entry = entries.emplace_back();
     size_t count = 0;
-    while (count < files.size() && entry.bytes < options.entry_bytes)
-      entry.bytes += File(files[count++].path, File::Mode::read).size();
+    for (; count < files.size() && entry.bytes < options.entry_bytes; ++count)
+      entry.bytes += File(files[count].path, File::Mode::read).size();
     entry.files = files.first(count);
     files = files.subspan(count);
     const std::string name = name_of_entry(entry.files, rules_hash);
     for (const Path& folder : folders) {
-      if (!entry.ids) entry.ids = read_cache_entry(entry.path = folder / name);
+      if (entry.ids) break;
+      entry.path = folder / name;
+      entry.ids = read_cache_entry(entry.path);
     }
   }
   CacheFiller(encoding, rules, entries).run();

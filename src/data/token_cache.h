@@ -1,3 +1,4 @@
+// Tokenizes data files once, and keeps their ids in a cache on disk.
 #pragma once
 
 #include <optional>
@@ -9,12 +10,13 @@
 namespace grappe {
 
 struct CacheOptions {
-  Path shared_folder{};               // in which to make what cache_folder() lacks; empty: there
-  int64_t entry_bytes = 256'000'000;  // of the files, after which a new entry begins
+  // Where entries that cache_folder() lacks are made. If empty, they are made in cache_folder().
+  Path shared_folder{};
+  int64_t entry_bytes = 256'000'000;  // input bytes after which a new entry begins
 };
 
-// The files' ids in order, made now if need be. Processes that ask at once share the work, and one
-// that is cut short leaves what it has done to the next.
+// Returns the files' ids in order, and tokenizes what is not cached. Concurrent processes share the
+// work, and one that is interrupted leaves its progress for the next.
 std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextEncoding& encoding,
                                   const EncodingRules& rules, const CacheOptions& options);
 

@@ -1,3 +1,5 @@
+// Ids stay on disk. They are scanned when added, to hash them and to check the vocabulary bound.
+
 #include "data/token_stream.h"
 
 #include <algorithm>
@@ -15,7 +17,7 @@ namespace grappe {
 
 namespace {
 
-constexpr size_t kMostOpenFiles = 256;
+constexpr size_t kMaxOpenFiles = 256;
 constexpr int64_t kBlockIds = 16384;
 
 Path index_of(const Path& file) {
@@ -36,7 +38,9 @@ struct TokenStream::Summary {
   static std::optional<Summary> load(const std::string& stamps) {
     try {
       const Json json = read_json_object(file_for(stamps));
-      return Summary{json.at("hash"), json.at("largest"), json.at("largest_at")};
+      return Summary{.hash = json.at("hash"),
+                     .largest = json.at("largest"),
+                     .largest_at = json.at("largest_at")};
     } catch (const std::exception&) {
       return std::nullopt;
     }
@@ -60,21 +64,26 @@ void TokenStream::Segment::read(int64_t first, std::span<int64_t> out) const {
 
 std::shared_ptr<const CheckedFile> TokenStream::open(const Path& path,
                                                      std::optional<uint64_t> checksum) const {
-  return std::make_shared<CheckedFile>(path, checksum, segments_.size() < kMostOpenFiles);
+  return std::make_shared<CheckedFile>(path, checksum, segments_.size() < kMaxOpenFiles);
 }
 
 void TokenStream::add_file(const Path& path) {
   const bool is_npy = corpus_format(path) == CorpusFormat::npy;
   const bool has_index = !is_npy && std::filesystem::exists(index_of(path));
-  Segment segment{open(path), has_index ? open(index_of(path)) : nullptr, !is_npy && !has_index};
+  Segment segment{.file = open(path),
+                  .index = has_index ? open(index_of(path)) : nullptr,
+                  .is_llmc = !is_npy && !has_index};
   const std::string stamps = file_stamp(path) + (has_index ? file_stamp(index_of(path)) : "");
 
-  // Only for its header: a mapped file that is cut short kills whoever reads it.
+  // The mapping is used only for the header, since reading a mapped file that has been truncated
+  // kills the process.
   const MappedFile file(path);
-  const IdArray ids =
-      is_npy      ? npy_ids(file.text(), path.native())
-      : has_index ? megatron_ids(file.text(), MappedFile(index_of(path)).text(), path.native())
-                  : llmc_ids(file.text(), path.native());
+  const IdArray ids = [&] {
+    if (is_npy) return npy_ids(file.text(), path.native());
+    if (has_index)
+      return megatron_ids(file.text(), MappedFile(index_of(path)).text(), path.native());
+    return llmc_ids(file.text(), path.native());
+  }();
   segment.first_byte = ids.bytes().data() - file.text().data();
   segment.width = ids.width();
   segment.is_signed = ids.is_signed();
@@ -83,7 +92,7 @@ void TokenStream::add_file(const Path& path) {
   check(segments_.size() - 1, stamps, path);
 }
 
-// They count as one part of the fingerprint, wherever the cache has cut them.
+// The entries count as one part of the fingerprint, however the cache has split the ids among them.
 void TokenStream::add_cached(std::span<const CachedIds> entries, const std::string& label) {
   std::string stamps;
   for (const CachedIds& entry : entries) {
@@ -134,8 +143,8 @@ TokenStream::Summary TokenStream::scan(size_t first_segment, const std::string& 
 
 // Large files are scanned once, not at every start.
 void TokenStream::check(size_t first_segment, const std::string& stamps, const std::string& label) {
-  constexpr int64_t kQuickToScan = 4'000'000;
-  const bool is_large = size_ - segments_[first_segment].range.begin > kQuickToScan;
+  constexpr int64_t kAlwaysScannedIds = 4'000'000;
+  const bool is_large = size_ - segments_[first_segment].range.begin > kAlwaysScannedIds;
   const std::optional<Summary> saved = is_large ? Summary::load(stamps) : std::nullopt;
   const Summary summary = saved ? *saved : scan(first_segment, label);
   if (is_large && !saved) summary.save(stamps, label);
@@ -149,9 +158,9 @@ void TokenStream::check(size_t first_segment, const std::string& stamps, const s
   fingerprint_ = hash_of(to_hex(fingerprint_) + to_hex(summary.hash));
 }
 
-const TokenStream::Segment& TokenStream::segment_at(int64_t place) const {
-  if (place >= size_) fail("token {} lies beyond the data's {}", place, size_);
-  return *std::ranges::upper_bound(segments_, place, {},
+const TokenStream::Segment& TokenStream::segment_at(int64_t position) const {
+  if (position >= size_) fail("token {} lies beyond the data's {}", position, size_);
+  return *std::ranges::upper_bound(segments_, position, {},
                                    [](const Segment& segment) { return segment.range.end; });
 }
 
@@ -177,13 +186,14 @@ std::vector<int64_t> TokenStream::document_starts(Range range, const Delimiters&
     ids.resize(part.end - from);
     read(from, ids);
     const bool has_begin_ids = segment.is_llmc && delimiters.begin_id != delimiters.end_id;
-    for (int64_t place = first; place < part.end; ++place) {
-      const int32_t id = ids[place - from];
-      const bool starts_one = delimiters.are_marked
-                                  ? (id & kContinuedMarks) == kFirstMark
-                                  : place == 0 || ids[place - from - 1] == delimiters.end_id ||
-                                        (has_begin_ids && id == delimiters.begin_id);
-      if (starts_one) starts.push_back(place);
+    for (int64_t position = first; position < part.end; ++position) {
+      const int32_t id = ids[position - from];
+      if (delimiters.are_marked) {
+        if ((id & kContinuedMarks) == kFirstMark) starts.push_back(position);
+        continue;
+      }
+      const bool follows_end = position == 0 || ids[position - from - 1] == delimiters.end_id;
+      if (follows_end || (has_begin_ids && id == delimiters.begin_id)) starts.push_back(position);
     }
     if (segment.index) {
       const int64_t offset = segment.range.begin;

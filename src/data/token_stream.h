@@ -1,3 +1,4 @@
+// Presents the token ids of several files as one array, and finds the document boundaries in it.
 #pragma once
 
 #include <memory>
@@ -12,14 +13,13 @@
 
 namespace grappe {
 
-// What shows where documents begin, beside a Megatron index.
+// What marks the start of a document, in addition to a Megatron index.
 struct Delimiters {
   std::optional<int32_t> end_id{};
   std::optional<int32_t> begin_id{};  // which llm.c puts before each document
-  bool are_marked = false;            // records with answers
+  bool are_marked = false;            // the ids carry the marks of marked_ids.h
 };
 
-// The ids of several files as one array.
 class TokenStream {
  public:
   // Every id that is added must lie below `vocabulary`.
@@ -32,32 +32,32 @@ class TokenStream {
 
   int64_t size() const { return size_; }
   int64_t largest_id() const { return largest_id_; }
-  // Of the ids: not of the files' names, times or integer types.
+  // A hash of the ids alone. The files' names, times and integer types do not affect it.
   uint64_t fingerprint() const { return fingerprint_; }
-  // Where each data file's ids lie.
+  // The range of positions of each data file.
   const std::vector<Range>& files() const { return files_; }
 
   void read(int64_t first, std::span<int32_t> out) const;
 
-  // The places in the range where a document begins, in order.
+  // Returns the positions in `range` at which a document begins, in order.
   std::vector<int64_t> document_starts(Range range, const Delimiters& delimiters) const;
 
  private:
   struct Segment {
     std::shared_ptr<const CheckedFile> file;
-    std::shared_ptr<const CheckedFile> index{};  // Megatron's
+    std::shared_ptr<const CheckedFile> index{};  // Megatron's .idx file
     bool is_llmc = false;
     int64_t first_byte = 0;
     int width = 0;
     bool is_signed = false;
     Range range{};
 
-    // From a place in the stream on.
+    // `first` is a position in the whole stream, not in the segment.
     void read(int64_t first, std::span<int64_t> out) const;
   };
   struct Summary;
 
-  const Segment& segment_at(int64_t place) const;
+  const Segment& segment_at(int64_t position) const;
   std::shared_ptr<const CheckedFile> open(const Path& path,
                                           std::optional<uint64_t> checksum = {}) const;
   void append(Segment segment, int64_t ids);

@@ -1,3 +1,5 @@
+// Files of ids are used in place, and all other files go through the token cache.
+
 #include "data/tokenized.h"
 
 #include <algorithm>
@@ -13,7 +15,7 @@ std::string name_of_files(const Path& first, size_t count) {
   return first.string() + (count > 1 ? " and the files after it" : "");
 }
 
-void tell(const Tally& tally, bool has_answers, std::string_view key) {
+void report_tally(const Tally& tally, bool has_answers, std::string_view key) {
   if (tally.broken > 0) {
     note("warning: {}: skipped {}. The first: {}", key, count_of(tally.broken, "broken record"),
          tally.first_broken);
@@ -41,34 +43,36 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
                             std::string_view key) {
   const Corpus& first = corpora[0];
   const bool has_answers = first.has_answers();
-  // The encoder has checked ids with marks.
+  // Marked ids exceed the vocabulary by design, and the encoder has already checked them.
   const auto stream = std::make_shared<TokenStream>(has_answers ? INT32_MAX : space.vocabulary);
-  std::vector<RecordFile> waiting;
+  std::vector<RecordFile> pending;
   Tally tally;
-  const auto add_waiting = [&] {
-    if (waiting.empty()) return;
+  const auto add_pending = [&] {
+    if (pending.empty()) return;
     TextEncoding encoding =
         std::ranges::any_of(corpora, &Corpus::needs_tokenizer) ? space.encoding() : TextEncoding();
     encoding.chat.time = data.template_time;
-    const std::vector<CachedIds> cached =
-        cached_ids(waiting, encoding, {has_answers, data.skip_broken, space.vocabulary}, cache);
-    stream->add_cached(cached, "the tokens of " + name_of_files(waiting[0].path, waiting.size()));
+    const EncodingRules rules{.has_answers = has_answers,
+                              .skips_broken = data.skip_broken,
+                              .vocabulary = space.vocabulary};
+    const std::vector<CachedIds> cached = cached_ids(pending, encoding, rules, cache);
+    stream->add_cached(cached, "the tokens of " + name_of_files(pending[0].path, pending.size()));
     for (const CachedIds& entry : cached) tally.add(entry.tally);
-    waiting.clear();
+    pending.clear();
   };
   for (const Corpus& corpus : corpora) {
     const ReadOptions options = read_options(corpus.names, has_answers, data.encoding);
     for (const Path& file : corpus.files) {
       if (holds_ids(corpus_format(file))) {
-        add_waiting();
+        add_pending();
         stream->add_file(file);
       } else {
-        waiting.push_back({file, corpus.names, options});
+        pending.push_back({.path = file, .names = corpus.names, .options = options});
       }
     }
   }
-  add_waiting();
-  tell(tally, has_answers, key);
+  add_pending();
+  report_tally(tally, has_answers, key);
   if (tally.largest_id >= space.vocabulary) {
     reject(
         "{}: the token id {} is outside the model's vocabulary (vocab_size = {}). Use the model's "

@@ -1,4 +1,4 @@
-// A run's data as streams of ids, before a sample's length is known.
+// Turns a run's data into streams of token ids, before the sequence length is known.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,7 @@
 
 namespace grappe {
 
-// What data needs to know of the model.
+// What the data pipeline needs to know about the model.
 struct TokenSpace {
   int64_t vocabulary;
   std::function<TextEncoding()> encoding{};  // called only where there is text
@@ -25,14 +25,15 @@ struct TokenizedPart {
   double weight = 0;
   std::string label{};     // for messages
   std::string set_name{};  // of an evaluation set
-  int64_t longest = 0;     // record with an answer
+  int64_t longest = 0;     // tokens in the longest record with an answer
   int64_t largest_id = 0;
 
   bool has_answers() const { return delimiters.are_marked; }
 };
 
-// Prepares what is not in the cache, and says on standard error what it has left out. Neighbours of
-// one kind, with no weight and one name, make one part. `key` names the data in messages.
+// Tokenizes what is not in the cache, and reports skipped records on standard error. Adjacent
+// corpora of the same kind and name, with no weight, form one part. `key` names the data in
+// messages.
 std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataSection& data,
                                     const TokenSpace& space, const CacheOptions& cache,
                                     std::string_view key);

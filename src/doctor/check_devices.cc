@@ -43,7 +43,7 @@ double matmul_flops(const Backend& backend, Device& device, int64_t size) {
   const DeviceMemory out = device.allocate(bytes);
   const Operand x{in.get(), type, size, size};
   fill_with_pattern(device, x, rows);
-  Launch launch{OpKind::linear, {x, x}, {{out.get(), type, size, size}}};
+  Launch launch{ops::Linear{}, {x, x}, {{out.get(), type, size, size}}};
   const DeviceMemory workspace = device.allocate(backend.workspace_bytes(launch));
   launch.workspace = workspace.get();
   return 2 * std::pow(size, 3) / best_seconds(device, device.prepare({launch}));
@@ -60,7 +60,7 @@ Json check_memory(Device& device, int64_t bytes) {
   const auto checksum = [&](size_t i) {
     std::array<int64_t, kTotalsWords> sums{};
     device.upload(std::as_bytes(std::span(sums)), totals.get());
-    device.launch({OpKind::sum_squares, {block(i)}, {{totals.get(), DType::i64, 1, kTotalsWords}}});
+    device.launch({ops::SumSquares{}, {block(i)}, {{totals.get(), DType::i64, 1, kTotalsWords}}});
     device.download(totals.get(), std::as_writable_bytes(std::span(sums)));
     return sums;
   };
@@ -76,7 +76,7 @@ Json check_memory(Device& device, int64_t bytes) {
     device.synchronize();
     const Stopwatch stopwatch;
     for (size_t i = 2; i < blocks.size(); ++i)  // block 0 holds zeros
-      device.launch({OpKind::add, {block(i - 1), block(0)}, {block(i)}});
+      device.launch({ops::Add{}, {block(i - 1), block(0)}, {block(i)}});
     device.synchronize();
     seconds = stopwatch.seconds();
     device.download(blocks.back().get(), std::as_writable_bytes(std::span(last)));
@@ -111,9 +111,9 @@ Json check_device(const Hardware& hardware, int index) {
   const std::unique_ptr<Sensors> sensors = hardware.open_sensors();
   Json figures = {{"ops_wrong", Json::array()}};
   for (const DType type : {DType::f32, DType::bf16}) {
-    const SelfTestResult findings = run_self_test(backend, index, type, kFullScale);
-    figures["ops_checked"] = findings.checked.size();
-    for (const std::string& error : findings.errors) figures["ops_wrong"].push_back(error);
+    const std::vector<std::string> mismatches = run_self_test(backend, index, type, kFullScale);
+    figures["ops_checked"] = Op::all_with_kernels().size();
+    for (const std::string& error : mismatches) figures["ops_wrong"].push_back(error);
   }
 
   const std::unique_ptr<Device> device = backend.open(index);

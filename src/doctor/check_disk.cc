@@ -1,3 +1,4 @@
+// Measures a disk's write and read bandwidth, and verifies the bytes that it reads back.
 #include <fcntl.h>
 
 #include "base/random.h"
@@ -11,23 +12,23 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kBlockBytes = 4 << 20;
-constexpr int64_t kMostBlocks = 64;
+constexpr int64_t kMaxBlocks = 64;
 constexpr double kWritingSeconds = 2;
 
 Json measure_disk(const Path& folder, int64_t free_bytes) {
   const Path path = folder / (".grappe-doctor-" + random_hex(4));
   File file(path, File::Mode::replace);
   const File reader(path, File::Mode::read);
-  std::filesystem::remove(path);  // so that nothing is left, however this ends
+  std::filesystem::remove(path);  // so that no file is left, even after a crash
 
-  // Random, since some file systems compress.
+  // The data is random, since some file systems compress.
   std::vector<uint64_t> block(kBlockBytes / sizeof(uint64_t));
   const RandomStream random(0, "disk");
   for (size_t i = 0; i < block.size(); ++i) block[i] = random.bits(i);
-  const int64_t most = std::clamp<int64_t>(free_bytes / 4 / kBlockBytes, 1, kMostBlocks);
+  const int64_t max_blocks = std::clamp<int64_t>(free_bytes / 4 / kBlockBytes, 1, kMaxBlocks);
   int64_t blocks = 0;
   const Stopwatch writing;
-  for (; blocks < most && writing.seconds() < kWritingSeconds; ++blocks) {
+  for (; blocks < max_blocks && writing.seconds() < kWritingSeconds; ++blocks) {
     block[0] = blocks;
     file.write(std::as_bytes(std::span(block)));
     if (blocks % 8 == 7) file.sync();
@@ -36,12 +37,12 @@ Json measure_disk(const Path& folder, int64_t free_bytes) {
   const double write_s = writing.seconds();
 
   ::posix_fadvise(reader.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  std::vector<uint64_t> again(block.size());
+  std::vector<uint64_t> read_back(block.size());
   const Stopwatch reading;
   for (int64_t i = 0; i < blocks; ++i) {
     block[0] = i;
-    reader.read_at(i * kBlockBytes, std::as_writable_bytes(std::span(again)));
-    if (again != block) fail("it gives back other bytes than were written");
+    reader.read_at(i * kBlockBytes, std::as_writable_bytes(std::span(read_back)));
+    if (read_back != block) fail("it gives back other bytes than were written");
   }
   const auto bytes = static_cast<double>(blocks * kBlockBytes);
   return {{"write_bytes_per_s", std::llround(bytes / write_s)},

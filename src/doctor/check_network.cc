@@ -1,3 +1,4 @@
+// Connects the machines in a ring, and measures the bandwidth of each link.
 #include <algorithm>
 #include <cstdlib>
 
@@ -14,54 +15,60 @@
 namespace grappe {
 namespace {
 
-constexpr double kOpenDoorSeconds = 10;
-constexpr double kCountedDoorSeconds = 60;
+constexpr double kJoinSecondsWithoutCount = 10;
+constexpr double kJoinSecondsWithCount = 60;
 constexpr double kMeasuringSeconds = 240;
 
-// Link i joins machine i and the next. Every other link goes first, so that no machine is on two at
-// a time, and the time does not grow with the machines.
+// Link i joins machine i and the next one. Even links are measured before odd ones, so that no
+// machine is on two links at once, and the time does not grow with the number of machines. In a
+// ring of odd size, the last link needs a third round.
 std::vector<Membership> own_links(int index, int machines, int links) {
   std::vector<Membership> own;
   for (int link = 0; link < links; ++link) {
     const int next = (link + 1) % machines;
     const int round = next == 0 && link % 2 == 0 ? 2 : link % 2;
-    if (index == link || index == next)
-      own.push_back({fmt::format("{}-{}", round, link), {link, next}, index == link ? 0 : 1});
+    if (index == link || index == next) {
+      own.push_back({.key = fmt::format("{}-{}", round, link),
+                     .ranks = {link, next},
+                     .index = index == link ? 0 : 1});
+    }
   }
   std::ranges::sort(own, {}, &Membership::key);
   return own;
 }
 
-// Larger while that is quick, so that a slow link takes no longer than a fast one.
-double measure_link(Device& device, Communicator& communicator, EtcdRendezvous& room,
+// Grows the message only while transfers are fast, so that a slow link takes no longer to measure
+// than a fast one.
+double measure_link(Device& device, Communicator& communicator, EtcdRendezvous& rendezvous,
                     const Membership& link) {
   double best = 0;
   for (int64_t bytes = 1 << 20; bytes <= 64 << 20; bytes *= 4) {
     const std::string key = fmt::format("rate-{}-{}", link.key, bytes);
     const double own = measure_bandwidth(device, communicator, 2, bytes);
-    if (link.index == 0) room.put(key, to_text(own));
-    best = std::max(best, parse_json(room.get(key), "a rate").get<double>());
+    if (link.index == 0) rendezvous.put(key, to_text(own));
+    best = std::max(best, parse_json(rendezvous.get(key), "a rate").get<double>());
     if (static_cast<double>(bytes) > best / 8) break;
   }
   return best;
 }
 
-Json measure_ring(EtcdRendezvous& room, std::span<const std::string> hosts,
+Json measure_ring(EtcdRendezvous& rendezvous, std::span<const std::string> hosts,
                   const Hardware& hardware, const NetworkInterface& interface) {
   ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface.name).c_str(), 0);
   hardware.prepare_for_peers();
   const std::unique_ptr<Device> device = hardware.backend->open(0);
   const std::unique_ptr<Transport> transport =
-      hardware.make_transport ? hardware.make_transport(room)
-                              : make_tcp_transport(room, {interface.ip, std::chrono::seconds(20)});
+      hardware.make_transport
+          ? hardware.make_transport(rendezvous)
+          : make_tcp_transport(rendezvous, {interface.ip, std::chrono::seconds(20)});
   const auto machines = static_cast<int>(hosts.size());
   const int links = machines == 2 ? 1 : machines;
-  std::vector<std::unique_ptr<Communicator>> open;  // until all are done
-  for (const Membership& link : own_links(room.own_index(), machines, links)) {
+  std::vector<std::unique_ptr<Communicator>> communicators;  // kept open until all are done
+  for (const Membership& link : own_links(rendezvous.own_index(), machines, links)) {
     try {
-      const double rate =
-          measure_link(*device, *open.emplace_back(transport->connect(link)), room, link);
-      if (link.index == 0) room.put(fmt::format("link-{}", link.ranks[0]), to_text(rate));
+      communicators.push_back(transport->connect(link));
+      const double rate = measure_link(*device, *communicators.back(), rendezvous, link);
+      if (link.index == 0) rendezvous.put(fmt::format("link-{}", link.ranks[0]), to_text(rate));
     } catch (const PeerError& error) {
       fail("no link from {} to {}: {}", interface.describe(), hosts[link.ranks[1 - link.index]],
            error.what());
@@ -69,7 +76,7 @@ Json measure_ring(EtcdRendezvous& room, std::span<const std::string> hosts,
   }
   Json measured = Json::array();
   for (int link = 0; link < links; ++link) {
-    const double rate = parse_json(room.get(fmt::format("link-{}", link)), "a rate");
+    const double rate = parse_json(rendezvous.get(fmt::format("link-{}", link)), "a rate");
     measured.push_back({{"from", hosts[link]},
                         {"to", hosts[(link + 1) % machines]},
                         {"bytes_per_s", std::llround(rate)}});
@@ -81,31 +88,31 @@ Json measure_ring(EtcdRendezvous& room, std::span<const std::string> hosts,
           {"links", measured}};
 }
 
-Json meet_and_measure(const NetworkCheck& meeting, const Hardware& hardware) {
-  EtcdClient client(meeting.cluster);
-  const NetworkInterface interface = reach_store(client, meeting.cluster);
-  EtcdRendezvous room(client, meeting.prefix);
-  const std::vector<std::string> hosts =
-      room.meet(meeting.machines, meeting.machines ? kCountedDoorSeconds : kOpenDoorSeconds);
+Json join_and_measure(const NetworkCheck& check, const Hardware& hardware) {
+  EtcdClient client(check.cluster);
+  const NetworkInterface interface = reach_store(client, check.cluster);
+  EtcdRendezvous rendezvous(client, check.prefix);
+  const std::vector<std::string> hosts = rendezvous.join(
+      check.machines, check.machines ? kJoinSecondsWithCount : kJoinSecondsWithoutCount);
   const std::optional<double> speed = link_bytes_per_s(sysfs_root(), interface.name);
   Json network = {{"interface", interface.name},
                   {"address", interface.ip},
                   {"link_bytes_per_s", speed ? Json(std::llround(*speed)) : Json()},
                   {"machines", hosts},
-                  {"expected_machines", meeting.machines ? Json(*meeting.machines) : Json()},
+                  {"expected_machines", check.machines ? Json(*check.machines) : Json()},
                   {"transport", nullptr},
                   {"warning", nullptr},
                   {"links", Json::array()}};
   try {
-    if (hosts.size() > 1) network.update(measure_ring(room, hosts, hardware, interface));
+    if (hosts.size() > 1) network.update(measure_ring(rendezvous, hosts, hardware, interface));
   } catch (const std::exception& error) {
     network["error"] = error.what();
   }
   try {
-    if (hosts.size() > 1 && !meeting.shared_folder.empty()) {
+    if (hosts.size() > 1 && !check.shared_folder.empty()) {
       network["shared_directory"] = {
-          {"machines", check_sharing(room, room.own_index(), static_cast<int>(hosts.size()),
-                                     meeting.shared_folder)}};
+          {"machines", check_sharing(rendezvous, rendezvous.own_index(),
+                                     static_cast<int>(hosts.size()), check.shared_folder)}};
     }
   } catch (const std::exception& error) {
     network["shared_directory"] = {{"error", error.what()}};
@@ -115,10 +122,10 @@ Json meet_and_measure(const NetworkCheck& meeting, const Hardware& hardware) {
 
 }  // namespace
 
-Json check_network(const NetworkCheck& meeting, const Hardware& hardware) {
+Json check_network(const NetworkCheck& check, const Hardware& hardware) {
   try {
-    return SubprocessCall([&] { return meet_and_measure(meeting, hardware); })
-        .answer(meeting.cluster.timeout_s + kCountedDoorSeconds + kMeasuringSeconds);
+    return SubprocessCall([&] { return join_and_measure(check, hardware); })
+        .answer(check.cluster.timeout_s + kJoinSecondsWithCount + kMeasuringSeconds);
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& error) {

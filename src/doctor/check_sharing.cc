@@ -1,3 +1,4 @@
+// Tests how a shared file system behaves across machines: visibility, locks and open files.
 #include <thread>
 
 #include "base/stopwatch.h"
@@ -8,16 +9,16 @@
 namespace grappe {
 namespace {
 
-constexpr double kVisibleSeconds = 70;  // NFS keeps a lookup for a minute at most
-constexpr double kListedSeconds = 5;
+constexpr double kVisibleTimeoutSeconds = 70;  // NFS caches a lookup for a minute at most
+constexpr double kListedTimeoutSeconds = 5;
 
-// The first machine acts, and the others see what that looks like to them.
+// The first machine creates a folder and locks a file in it. Every machine reports what it sees.
 class SharingTest {
  public:
-  SharingTest(Rendezvous& room, int index, int machines, const Path& parent)
-      : room_(room), index_(index), machines_(machines) {
-    if (index == 0) room.put("folder", ".grappe-doctor-" + random_hex(4));
-    folder_ = parent / room.get("folder");
+  SharingTest(Rendezvous& rendezvous, int index, int machines, const Path& parent)
+      : rendezvous_(rendezvous), index_(index), machines_(machines) {
+    if (index == 0) rendezvous.put("folder", ".grappe-doctor-" + random_hex(4));
+    folder_ = parent / rendezvous.get("folder");
   }
   SharingTest(const SharingTest&) = delete;
   SharingTest& operator=(const SharingTest&) = delete;
@@ -28,15 +29,15 @@ class SharingTest {
 
   Json run() {
     Json own = {{"host", host_name()}, {"clock_ahead_s", measure_clock()}};
-    std::optional<File> held;
+    std::optional<File> held_lock;
     std::error_code absent;
-    std::ignore = std::filesystem::exists(folder_, absent);  // a client may remember this
-    meet("looked");
+    std::ignore = std::filesystem::exists(folder_, absent);  // an NFS client may cache this
+    barrier("looked");
     if (index_ == 0) {
       make_folder(folder_);
-      held.emplace(folder_ / "lock", File::Mode::append).try_lock(File::Lock::exclusive, {});
+      held_lock.emplace(folder_ / "lock", File::Mode::append).try_lock(File::Lock::exclusive, {});
     }
-    meet("made");
+    barrier("made");
     const std::optional<double> delay_s = await_folder();
     own["is_shared"] = delay_s.has_value();
     if (delay_s) {
@@ -45,44 +46,44 @@ class SharingTest {
           !File(folder_ / "lock", File::Mode::append).try_lock(File::Lock::exclusive, {});
       own["removes_open_files"] = removes_open_files();
     }
-    room_.put(fmt::format("sharing-{}", index_), to_text(own));
+    rendezvous_.put(fmt::format("sharing-{}", index_), to_text(own));
     Json all = Json::array();
     for (int machine = 0; machine < machines_; ++machine)
-      all.push_back(parse_json(patient_get(fmt::format("sharing-{}", machine)), "an answer"));
+      all.push_back(parse_json(get_with_retries(fmt::format("sharing-{}", machine)), "an answer"));
     return all;
   }
 
  private:
-  void meet(const std::string& key) {
-    room_.put(fmt::format("{}-{}", key, index_), "here");
+  void barrier(const std::string& key) {
+    rendezvous_.put(fmt::format("{}-{}", key, index_), "here");
     for (int machine = 0; machine < machines_; ++machine)
-      room_.get(fmt::format("{}-{}", key, machine));
+      rendezvous_.get(fmt::format("{}-{}", key, machine));
   }
 
-  // Another machine may be waiting for its lookup to expire.
-  std::string patient_get(const std::string& key) {
+  // Another machine may still be waiting for its cached lookup to expire.
+  std::string get_with_retries(const std::string& key) {
     for (const Stopwatch waited;;) {
       try {
-        return room_.get(key);
+        return rendezvous_.get(key);
       } catch (const PeerError&) {
-        if (waited.seconds() > kVisibleSeconds) throw;
+        if (waited.seconds() > kVisibleTimeoutSeconds) throw;
       }
     }
   }
 
-  // Against the first machine's, to within the store's delay.
+  // How far this clock is ahead of the first machine's, to within the store's latency.
   double measure_clock() {
-    meet("clock");
-    if (index_ == 0) room_.put("time", to_text(unix_seconds()));
-    const double theirs = parse_json(room_.get("time"), "a time");
+    barrier("clock");
+    if (index_ == 0) rendezvous_.put("time", to_text(unix_seconds()));
+    const double theirs = parse_json(rendezvous_.get("time"), "a time");
     return index_ == 0 ? 0 : std::round((unix_seconds() - theirs) * 10) / 10;
   }
 
   std::optional<double> await_folder() const {
-    for (const Stopwatch waited; waited.seconds() < kVisibleSeconds;
+    for (const Stopwatch waited; waited.seconds() < kVisibleTimeoutSeconds;
          std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
       if (std::filesystem::exists(folder_ / "lock")) return std::round(waited.seconds() * 10) / 10;
-      if (waited.seconds() > kListedSeconds && !is_there(folder_)) break;
+      if (waited.seconds() > kListedTimeoutSeconds && !is_there(folder_)) break;
     }
     return std::nullopt;
   }
@@ -96,7 +97,7 @@ class SharingTest {
     return std::filesystem::remove(own, still_open);
   }
 
-  Rendezvous& room_;
+  Rendezvous& rendezvous_;
   int index_;
   int machines_;
   Path folder_;
@@ -110,8 +111,8 @@ Path nearest_folder(const Path& folder) {
   return existing;
 }
 
-Json check_sharing(Rendezvous& room, int index, int machines, const Path& folder) {
-  return SharingTest(room, index, machines, nearest_folder(folder)).run();
+Json check_sharing(Rendezvous& rendezvous, int index, int machines, const Path& folder) {
+  return SharingTest(rendezvous, index, machines, nearest_folder(folder)).run();
 }
 
 }  // namespace grappe

@@ -1,32 +1,34 @@
+// The measurements of `grappe doctor`. Each returns JSON in which unknown values are null, and
+// "error" says why a measurement failed. The caller must be single-threaded.
 #pragma once
 
 #include "base/json.h"
 #include "runtime/hardware.h"
 
-// The measurements of `grappe doctor`. Each gives a JSON object in which what is unknown is null,
-// and "error" says why it could not be taken. The caller must have no other thread.
-
 namespace grappe {
 
-// An array: each GPU in use, or the processor.
+// Returns an array with an entry for each GPU in use, or one for the CPU.
 Json check_devices(const Hardware& hardware);
-Path nearest_folder(const Path& folder);  // that exists
-// Of the nearest folder.
+// Returns `folder`, or its nearest ancestor that exists.
+Path nearest_folder(const Path& folder);
+// Measures the disk of nearest_folder(folder).
 Json check_disk(const Path& folder);
 
 struct NetworkCheck {
   ClusterSection cluster;
   std::string prefix;
-  std::optional<int> machines;  // to wait for; otherwise, those that come within a few seconds
-  Path shared_folder;           // empty where there is no run to name one
+  std::optional<int> machines;  // how many to wait for; by default, all that join within seconds
+  Path shared_folder;           // the run directory, or empty if there is no run
 };
-// With the other machines that run this at the same time. It also holds "shared_directory".
-Json check_network(const NetworkCheck& meeting, const Hardware& hardware);
+// Measures the links to the other machines that run this check at the same time. The result also
+// has the member "shared_directory".
+Json check_network(const NetworkCheck& check, const Hardware& hardware);
 
-// An array: how each machine sees a folder that the first one writes to, and its clock.
-Json check_sharing(Rendezvous& room, int index, int machines, const Path& folder);
+// Returns an array with an entry for each machine: how it sees a folder that the first machine
+// writes to, and its clock's offset.
+Json check_sharing(Rendezvous& rendezvous, int index, int machines, const Path& folder);
 
-// Adds "findings", each with its cure, and the "verdict".
+// Adds the "findings", each with its remedy, and the "verdict" to the report.
 void diagnose(Json& report);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Each process registers under waiting/, and the first one writes the member list under invited/.
 #include "doctor/etcd_rendezvous.h"
 
 #include <thread>
@@ -9,18 +10,18 @@
 namespace grappe {
 namespace {
 
-// A doctor that is killed while it waits should soon be forgotten.
+// Short, so that a process that is killed while it waits soon leaves the list.
 constexpr int kWaitingLeaseSeconds = 5;
-constexpr int kPartyLeaseSeconds = 300;
+constexpr int kGroupLeaseSeconds = 300;
 constexpr double kPeerTimeoutSeconds = 30;
-constexpr std::chrono::milliseconds kAskEvery(50);
+constexpr std::chrono::milliseconds kPollInterval(50);
 
 }  // namespace
 
 EtcdRendezvous::EtcdRendezvous(EtcdClient& client, const std::string& prefix)
     : client_(client), prefix_(prefix + "/doctor/"), id_(random_hex(8)) {}
 
-Json EtcdRendezvous::grant(int seconds) {
+Json EtcdRendezvous::grant_lease(int seconds) {
   return client_.call("lease/grant", {{"TTL", seconds}}).at("ID");
 }
 
@@ -48,43 +49,45 @@ Json EtcdRendezvous::waiting() {
   return doctors;
 }
 
-std::vector<std::string> EtcdRendezvous::meet(std::optional<int> machines, double wait_s) {
-  const Json short_lease = grant(kWaitingLeaseSeconds);
+std::vector<std::string> EtcdRendezvous::join(std::optional<int> machines, double wait_s) {
+  const Json short_lease = grant_lease(kWaitingLeaseSeconds);
   write("waiting/" + id_, host_name(), short_lease);
   std::optional<std::string> invitation;
-  for (const Stopwatch waited; !(invitation = read("invited/" + id_));
-       std::this_thread::sleep_for(kAskEvery)) {
+  for (const Stopwatch waited;; std::this_thread::sleep_for(kPollInterval)) {
+    invitation = read("invited/" + id_);
+    if (invitation) break;
     client_.call("lease/keepalive", {{"ID", short_lease}});
-    const Json party = waiting();
-    const bool is_complete = machines && std::ssize(party) >= *machines;
-    if (party.empty() || party[0]["id"] != id_ || (!is_complete && waited.seconds() <= wait_s))
-      continue;
-    // Itself last, or another would be the first meanwhile.
-    const Json lease = grant(kPartyLeaseSeconds);
-    for (auto guest = party.rbegin(); guest != party.rend(); ++guest) {
-      const std::string id = guest->at("id");
-      write("invited/" + id, to_text(party), lease);
+    const Json group = waiting();
+    const bool is_complete = machines && std::ssize(group) >= *machines;
+    const bool is_first = !group.empty() && group[0]["id"] == id_;
+    if (!is_first) continue;
+    if (!is_complete && waited.seconds() <= wait_s) continue;
+    // This process goes last. Otherwise another would become the first in the meantime.
+    const Json lease = grant_lease(kGroupLeaseSeconds);
+    for (auto peer = group.rbegin(); peer != group.rend(); ++peer) {
+      const std::string id = peer->at("id");
+      write("invited/" + id, to_text(group), lease);
       client_.call("kv/deleterange", {{"key", to_base64(prefix_ + "waiting/" + id)}});
     }
   }
-  lease_ = grant(kPartyLeaseSeconds);
+  lease_ = grant_lease(kGroupLeaseSeconds);
   std::vector<std::string> hosts;
-  for (const Json& guest : parse_json(*invitation, "the store's answer")) {
-    if (hosts.empty()) party_ = guest.at("id");
-    if (guest.at("id") == id_) own_index_ = static_cast<int>(hosts.size());
-    hosts.push_back(guest.at("host"));
+  for (const Json& peer : parse_json(*invitation, "the store's answer")) {
+    if (hosts.empty()) group_id_ = peer.at("id");
+    if (peer.at("id") == id_) own_index_ = static_cast<int>(hosts.size());
+    hosts.push_back(peer.at("host"));
   }
   return hosts;
 }
 
 void EtcdRendezvous::put(const std::string& key, const std::string& value) {
-  write(party_ + "/" + key, value, lease_);
+  write(group_id_ + "/" + key, value, lease_);
 }
 
 std::string EtcdRendezvous::get(const std::string& key) {
   for (const Stopwatch waited; waited.seconds() < kPeerTimeoutSeconds;
-       std::this_thread::sleep_for(kAskEvery / 10)) {
-    if (const std::optional<std::string> value = read(party_ + "/" + key)) return *value;
+       std::this_thread::sleep_for(kPollInterval / 10)) {
+    if (const std::optional<std::string> value = read(group_id_ + "/" + key)) return *value;
   }
   throw PeerError("another machine has stopped taking part");
 }

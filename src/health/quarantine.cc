@@ -1,3 +1,4 @@
+// Each device has a JSON file, named after the hash of its key.
 #include "health/quarantine.h"
 
 #include <algorithm>
@@ -29,9 +30,11 @@ std::vector<SickDevice> Quarantine::list() const {
       if (member(json, "format_version") != kQuarantineVersion)
         reject("{} is of another version, which a newer Grappe reads", path.string());
       devices.push_back(reading_json(path.native(), [&] {
-        return SickDevice{json.at("host"), json.at("device"),
-                          member_or<std::string>(json, "uuid", ""), json.at("reason"),
-                          json.at("time")};
+        return SickDevice{.host = json.at("host"),
+                          .device = json.at("device"),
+                          .uuid = member_or<std::string>(json, "uuid", ""),
+                          .reason = json.at("reason"),
+                          .time = json.at("time")};
       }));
     } catch (const InputError& error) {
       if (std::filesystem::exists(path))
@@ -45,7 +48,7 @@ std::vector<SickDevice> Quarantine::list() const {
 bool Quarantine::holds(const SickDevice& device) const {
   std::error_code unreadable;
   return std::filesystem::exists(path_of(device), unreadable) || unreadable ||
-         !std::filesystem::exists(folder_, unreadable);  // the run directory is away
+         !std::filesystem::exists(folder_, unreadable);  // the run directory is unavailable
 }
 
 void Quarantine::add(const SickDevice& device) const {

@@ -1,9 +1,12 @@
+// Records faulty devices in the run directory's quarantine/ folder, so that the run leaves them out
+// until the owner clears them.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "base/json.h"
+#include "io/file.h"
 
 namespace grappe {
 
@@ -12,21 +15,21 @@ constexpr int kQuarantineVersion = 1;
 struct SickDevice {
   std::string host;
   std::string device;  // "gpu3", "cpu0"
-  std::string uuid{};  // of a GPU, which is known by it under any host name or number
+  std::string uuid{};  // identifies a GPU under any host name or index
   std::string reason{};
   double time = 0;  // Unix seconds
 
   std::string key() const { return uuid.empty() ? host + "/" + device : uuid; }
 };
 
-// A run directory's quarantine/: a file for each device. Any agent may add one at any time, with no
-// fence, since a sick device is sick in every generation.
+// There is one file for each device. Any agent may add one at any time, without fencing, since a
+// faulty device is faulty in every generation.
 class Quarantine {
  public:
   explicit Quarantine(const Path& run_directory) : folder_(run_directory / "quarantine") {}
 
   std::vector<SickDevice> list() const;
-  // Whether it is in the list. A file that cannot be told of counts as there.
+  // Whether the device is quarantined. If its file cannot be checked, the answer is true.
   bool holds(const SickDevice& device) const;
   void add(const SickDevice& device) const;
   void clear(const SickDevice& device) const;

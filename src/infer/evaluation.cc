@@ -16,7 +16,7 @@ std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int6
   samples = std::min(samples, data.samples());
   const Layout& layout = worker.layout();
   const int64_t share = evaluation_sequences(layout);
-  const int64_t data_rank = layout.data_rank(worker.position());
+  const int64_t data_rank = layout.data_rank(worker.coordinates());
   std::optional<StatusLine> status;
   if (worker.rank() == 0) status.emplace();
   Batch batch;
@@ -38,7 +38,7 @@ std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int6
   }
   int64_t tokens = 0;
   for (const int64_t count : worker.gather(own_targets)) tokens += count;
-  tokens /= int64_t{layout.tensor} * layout.pipeline;
+  tokens /= int64_t{layout.mesh.tensor} * layout.mesh.pipeline;
   return Evaluation{loss_sum / static_cast<double>(std::max<int64_t>(tokens, 1)), samples, tokens};
 }
 

@@ -17,9 +17,10 @@ void feed(Worker& worker, ProgramKind kind, std::vector<int32_t> tokens, int64_t
 void collect_logits(Worker& worker, std::span<float> logits) {
   const Layout& layout = worker.layout();
   std::ranges::fill(logits, 0.0F);
-  if (worker.position().pipeline == layout.pipeline - 1) {
-    const Range own = split_evenly(std::ssize(logits), layout.tensor, worker.position().tensor);
-    worker.device().download(worker.memory(Storage::logits),
+  if (worker.coordinates().pipeline == layout.mesh.pipeline - 1) {
+    const Range own =
+        split_evenly(std::ssize(logits), layout.mesh.tensor, worker.coordinates().tensor);
+    worker.device().download(worker.memory(kLogits),
                              std::as_writable_bytes(logits.subspan(own.begin, own.size())));
   }
   worker.everyone().sum(logits);
@@ -33,7 +34,7 @@ Workload decoding_workload(const ModelConfig& model, const GenerateRequest& requ
   return {
       .model = model,
       .seq_len = std::ssize(request.prompt) + request.max_tokens,
-      .generates = true,
+      .decodes = true,
       .prefill_tokens = cached == 0 ? 0 : ceil_div(cached, ceil_div(cached, kMostPrefillTokens))};
 }
 

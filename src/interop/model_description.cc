@@ -9,7 +9,6 @@
 #include "data/tokenizer/tokenizer.h"
 #include "io/json_file.h"
 #include "models/config_json.h"
-#include "models/decoder.h"
 
 namespace grappe {
 namespace {
@@ -122,9 +121,7 @@ ModelDescription describe(const Path& base, const ModelSection& section,
 
 }  // namespace
 
-std::vector<NamedTensor> ModelDescription::tensors() const {
-  return build_decoder(config, {}).named_tensors();
-}
+std::vector<NamedTensor> ModelDescription::tensors() const { return config.tensors(); }
 
 const std::string& ModelDescription::tokenizer_json() const {
   if (!files.contains(kTokenizerFile)) {
@@ -163,14 +160,14 @@ void ModelDescription::set_vocabulary(int64_t size) {
 
 void ModelDescription::extend_context(int64_t positions) {
   if (positions <= config.max_positions) return;
-  if (config.rope.scaling == RopeConfig::Scaling::llama3 ||
-      config.rope.scaling == RopeConfig::Scaling::yarn) {
+  if (config.attention().rope.scaling == RopeConfig::Scaling::llama3 ||
+      config.attention().rope.scaling == RopeConfig::Scaling::yarn) {
     // Where these two are absent, they follow from the length.
     for (const char* table : {"rope_scaling", "rope_parameters"}) {
       if (!member(config_json, table).is_object()) continue;
-      config_json[table]["factor"] = config.rope.factor;
+      config_json[table]["factor"] = config.attention().rope.factor;
       config_json[table]["original_max_position_embeddings"] =
-          std::llround(config.rope.original_positions);
+          std::llround(config.attention().rope.original_positions);
     }
   }
   config_json["max_position_embeddings"] = positions;

@@ -1,3 +1,4 @@
+// Uses PR_SET_PDEATHSIG, so that the kernel kills a child when its parent dies.
 #include "io/child_process.h"
 
 #include <sys/prctl.h>
@@ -15,7 +16,7 @@
 namespace grappe {
 
 ChildProcess ChildProcess::fork(const std::function<int()>& main) {
-  (void)std::signal(SIGCHLD, SIG_DFL);  // were it ignored, children would leave no status
+  (void)std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children leave no exit status
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
   if (pid < 0) fail("cannot start a process: {}", std::generic_category().message(errno));
@@ -32,7 +33,8 @@ ChildProcess ChildProcess::fork(const std::function<int()>& main) {
 ChildProcess::ChildProcess(ChildProcess&& other) noexcept
     : pid_(other.pid_), status_(std::exchange(other.status_, 0)) {}
 
-// One that is held up in a driver or a file system may not end for long, and is left to it.
+// A child that is blocked in a driver or a file system may take long to die, so the wait is
+// bounded.
 ChildProcess::~ChildProcess() {
   kill();
   for (const Stopwatch waited; !status() && waited.seconds() < 10;)

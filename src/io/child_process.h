@@ -1,3 +1,4 @@
+// Forks a child process, signals it and collects its exit status.
 #pragma once
 
 #include <sys/types.h>
@@ -9,11 +10,11 @@
 
 namespace grappe {
 
-// A child process, which does not outlive this object.
+// Owns a child process. The destructor kills it.
 class ChildProcess {
  public:
   explicit ChildProcess(pid_t pid) : pid_(pid) {}
-  // The caller must have no other thread. The child ends with `main`, or with its parent.
+  // The caller must be single-threaded. The child exits when `main` returns or its parent dies.
   static ChildProcess fork(const std::function<int()>& main);
   ChildProcess(ChildProcess&& other) noexcept;
   ChildProcess& operator=(ChildProcess&&) = delete;
@@ -21,7 +22,7 @@ class ChildProcess {
 
   pid_t pid() const { return pid_; }
   void kill(int signal = SIGKILL) const;
-  // As waitpid gives it, once the process has ended.
+  // Returns waitpid's status, or nullopt while the process is running. Does not block.
   std::optional<int> status();
 
  private:
@@ -29,7 +30,7 @@ class ChildProcess {
   std::optional<int> status_;
 };
 
-// "was ended by signal 9 (Killed)", "exited with code 3".
+// For example "was ended by signal 9 (Killed)" or "exited with code 3".
 std::string describe_status(int status);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Captures a command's streams in in-memory files, so that no pipe can fill up and block it.
 #include "io/command.h"
 
 #include <sys/wait.h>
@@ -15,7 +16,7 @@
 namespace grappe {
 namespace {
 
-constexpr double kCommandSeconds = 120;
+constexpr double kCommandTimeoutSeconds = 120;
 
 std::string trimmed_text(const File& file) {
   std::string text = file.read_text_at(0, file.size());
@@ -37,8 +38,13 @@ ChildProcess start_command(const Command& command, const CommandOptions& options
     sigemptyset(&none);
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
     (void)std::signal(SIGPIPE, SIG_DFL);
-    for (const auto& [name, value] : options.environment)
-      value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+    for (const auto& [name, value] : options.environment) {
+      if (value) {
+        ::setenv(name.c_str(), value->c_str(), 1);
+      } else {
+        ::unsetenv(name.c_str());
+      }
+    }
     int descriptor = STDIN_FILENO;
     for (const File* file : {options.input, options.output, options.errors}) {
       if (file != nullptr) ::dup2(file->descriptor(), descriptor);
@@ -65,9 +71,12 @@ Reply run_command(const Command& command, const std::string& input, CommandOptio
   ChildProcess child = start_command(command, options);
   for (const Stopwatch waited; !child.status();
        std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
-    if (waited.seconds() > kCommandSeconds) return {1, "", command[0] + " does not answer"};
+    if (waited.seconds() > kCommandTimeoutSeconds)
+      return {.code = 1, .out = "", .errors = command[0] + " does not answer"};
   }
-  return {exit_code_of(*child.status()), trimmed_text(out), trimmed_text(errors)};
+  return {.code = exit_code_of(*child.status()),
+          .out = trimmed_text(out),
+          .errors = trimmed_text(errors)};
 }
 
 int exit_code_of(int status) {

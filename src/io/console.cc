@@ -1,3 +1,4 @@
+// Polls standard error before each write, so that a full pipe never blocks the caller for long.
 #include "io/console.h"
 
 #include <poll.h>
@@ -18,7 +19,7 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 bool stderr_is_terminal() { return ::isatty(STDERR_FILENO) == 1 && environment("TERM") != "dumb"; }
 
-// A closed standard error must not end a run, so errors are dropped. A pipe that is ready takes
+// Errors are ignored, since a closed standard error must not end a run. A writable pipe accepts
 // PIPE_BUF bytes without blocking.
 void write_stderr(std::string_view text, std::chrono::milliseconds timeout = {}) {
   pollfd output{STDERR_FILENO, POLLOUT, 0};

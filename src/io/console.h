@@ -1,3 +1,4 @@
+// Output for the user: messages and progress on standard error, and results on standard output.
 #pragma once
 
 #include <fmt/core.h>
@@ -8,8 +9,8 @@
 
 namespace grappe {
 
-// Writes one whole line to standard error, over any status line. If nobody takes it for that long,
-// it is dropped, so that a reader that has stopped does not stop the run.
+// Writes one line to standard error, over any status line. If the write would block for `timeout`,
+// the line is dropped, so that a stalled reader cannot stall the run.
 void write_note(std::string_view line,
                 std::chrono::milliseconds timeout = std::chrono::milliseconds(50));
 
@@ -18,11 +19,11 @@ void note(fmt::format_string<Args...> message, Args&&... args) {
   write_note(fmt::format(message, std::forward<Args>(args)...));
 }
 
-// Writes to standard output at once, and fails if it cannot.
+// Writes to standard output and flushes it. Throws on failure.
 void write_result(std::string_view text);
 
-// Progress on standard error: one line rewritten in place on a terminal, occasional plain lines
-// elsewhere.
+// Shows progress on standard error. On a terminal it rewrites one line in place, and elsewhere it
+// prints a line now and then.
 class StatusLine {
  public:
   StatusLine();

@@ -1,3 +1,4 @@
+// Relies on atomic renames and not on locks, which a shared file system may lack.
 #include "io/fence.h"
 
 #include <fcntl.h>
@@ -31,7 +32,7 @@ std::optional<int64_t> Fence::take() const {
     if (before > 0) {
       std::filesystem::rename(root_ / std::to_string(before), folder(), error);
     } else {
-      // A folder replaces only an empty one, so of two first generations one fails.
+      // A rename replaces only an empty folder, so if two generations race to be first, one fails.
       const Path draft = Path(root_) += "." + random_hex(4);
       make_folder(draft);
       make_folder(draft / std::to_string(generation_));
@@ -74,9 +75,9 @@ void Fence::detach_writers(const Path& path) const {
 }
 
 void Fence::discard(const Path& path) const {
-  const Path passage = partial_name(staging() / path.filename());
-  rename_durably(path, passage);
-  move_to_trash(passage);
+  const Path staged = partial_name(staging() / path.filename());
+  rename_durably(path, staged);
+  move_to_trash(staged);
   empty_trash();
 }
 
@@ -86,7 +87,7 @@ void Fence::move_to_trash(const Path& path) const {
     raise_file_error("remove", path);
 }
 
-// File by file, so that one which must stay does not keep the others' space.
+// Deletes file by file, so that one that is still open does not keep the others on disk.
 void Fence::empty_trash() const {
   std::error_code still_open;
   for (const Path& trash : entries_of(folder())) {

@@ -1,3 +1,5 @@
+// Fences a run directory, so that processes of an earlier generation (membership epoch) cannot
+// write to it.
 #pragma once
 
 #include <optional>
@@ -6,35 +8,36 @@
 
 namespace grappe {
 
-// One generation's right to write to a run directory: the folder generation/N/N. Whatever is
-// written passes through it, so the file system itself refuses a stale writer, however long it has
-// slept since it last checked. A later generation takes the right by renaming generation/N. Then it
-// removes the inner folder, since an NFS client still reaches a renamed one that it has looked up.
+// Generation N's right to write to a run directory is the folder generation/N/N. Every write is
+// staged there, so the file system itself refuses a stale writer, however long ago that writer last
+// checked. A later generation takes the fence by renaming generation/N. It then removes the inner
+// folder, because an NFS client can still reach a renamed folder that it has already looked up.
 class Fence {
  public:
   Fence(const Path& run_directory, int64_t generation)
       : root_(run_directory / "generation"), generation_(generation) {}
 
   int64_t generation() const { return generation_; }
-  // What is in this one passes to the next generation.
+  // The next generation inherits the contents of this folder.
   Path folder() const { return root_ / std::to_string(generation_); }
   Path staging() const { return folder() / std::to_string(generation_); }
-  // The generation that holds it now, or 0.
+  // The generation that currently holds the fence, or 0.
   int64_t holder() const;
-  // Throws unless it can write now. No cache answers this.
+  // Throws unless this generation can still write. The check bypasses client caches.
   void check() const;
 
-  // Returns the one that held it before; nothing where that is no earlier than this.
+  // Takes the fence and returns its previous holder. Returns nullopt if this generation or a later
+  // one already holds it.
   std::optional<int64_t> take() const;
-  // Must follow, and may be repeated. Only then are earlier generations shut out.
+  // Must follow take(), and may be repeated. Earlier generations are shut out only after this.
   void secure() const;
 
-  // Replaces a file of the run directory in one step. It may not survive a power cut.
+  // Atomically replaces a file of the run directory. The change may not survive a power cut.
   void write(const Path& path, std::string_view contents) const;
-  // Puts a copy in the file's place. Whoever has the old one open, writes to nothing.
+  // Replaces the file with a copy, so that writes through existing descriptors have no effect.
   void detach_writers(const Path& path) const;
-  // Takes its name away at once. What cannot be removed yet, as NFS cannot an open file, goes with
-  // a later call.
+  // Removes the name at once. Data that cannot be deleted yet, such as an open file on NFS, is
+  // deleted by a later call.
   void discard(const Path& path) const;
 
  private:

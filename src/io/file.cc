@@ -1,3 +1,4 @@
+// Calls POSIX directly, retries interrupted calls, and maps errno to the exception types.
 #include "io/file.h"
 
 #include <fcntl.h>
@@ -61,7 +62,7 @@ struct flock whole_file(File::Lock kind) {
   return range;
 }
 
-// A rename would do away with a device or a pipe, and not write to it.
+// A rename would replace a device or a pipe instead of writing to it.
 Path replaceable(Path path) {
   std::error_code absent;
   if (std::filesystem::is_other(path, absent))
@@ -103,7 +104,7 @@ File::File(Path path, Mode mode)
 
 File File::in_memory(int64_t bytes) {
   File file("memory", ::memfd_create("grappe", MFD_CLOEXEC));
-  // Taking the pages now makes a lack of them an error, and not a fault in a mapping.
+  // Allocating the pages up front makes a lack of memory an error here, and not a page fault later.
   if (file.descriptor_ < 0 || (bytes > 0 && ::fallocate(file.descriptor_, 0, 0, bytes) != 0)) {
     fail("out of memory: the system refused {} ({})", format_bytes(bytes),
          std::generic_category().message(errno));
@@ -252,10 +253,11 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-// A listing is fresh where a lookup is cached. NFS keeps a lookup for a minute at most.
+// A folder's listing is fresh even when a lookup is cached. So if the listing has the path, this
+// waits for the cached lookup to expire, which on NFS takes a minute at most.
 bool is_there(const Path& path) {
-  constexpr int kMostLooks = 700;
-  for (int look = 0; look < kMostLooks; ++look) {
+  constexpr int kMaxAttempts = 700;
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     if (std::filesystem::exists(std::filesystem::symlink_status(path))) return true;
     if (std::ranges::count(entries_of(path.parent_path()), path) == 0) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(100));

@@ -1,3 +1,5 @@
+// File I/O with errors that name the path: open files, locks, atomic writes, memory maps and
+// folders. It allows for the caching of network file systems.
 #pragma once
 
 #include <cerrno>
@@ -16,16 +18,16 @@ namespace grappe {
 
 using Path = std::filesystem::path;
 
-// Marks what a file system has refused. To a command that is bad input or a failure, but a live run
-// waits and tries again.
+// Tags an exception as a file system error. A command treats it as bad input or a failure, but a
+// live run waits and retries.
 struct StorageFault {
   Path path;
 };
 bool is_storage_error(const std::exception& error);
-// Throws an error with that mark.
+// Throws an exception that is tagged as a StorageFault.
 [[noreturn]] void raise_file_error(std::string_view action, const Path& path, int code = errno);
 
-// What changes when a file's bytes do.
+// The metadata that changes when a file's contents do.
 struct FileStamp {
   int64_t size = 0;
   int64_t modified_ns = 0;
@@ -40,23 +42,23 @@ class Readable : public Interface<Readable> {
   virtual int64_t size() const = 0;
   virtual void read_at(int64_t offset, std::span<std::byte> out) const = 0;
   std::string read_text_at(int64_t offset, int64_t size) const;
-  // The first `bytes`, in order.
+  // Passes the first `bytes` bytes to `take`, chunk by chunk and in order.
   void read_chunks(int64_t bytes,
                    const std::function<void(std::span<const std::byte>)>& take) const;
 };
 
 uint64_t hash_of(const Readable& file);
 
-// An open file. Errors name the path; those that the user must mend are InputErrors.
+// An open file. Errors name the path, and those that the user must fix are InputErrors.
 class File : public Readable {
  public:
-  enum class Mode { read, replace, append, update };  // the last keeps what is there
+  enum class Mode { read, replace, append, update };  // `update` keeps the existing contents
   enum class Lock { shared, exclusive };
 
   File(Path path, Mode mode);
-  // Takes over the descriptor.
+  // Takes ownership of the descriptor.
   File(Path label, int descriptor) : path_(std::move(label)), descriptor_(descriptor) {}
-  // Has no name in any folder, and is gone with its last descriptor.
+  // An anonymous file in memory. It is freed when its last descriptor closes.
   static File in_memory(int64_t bytes);
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
@@ -65,7 +67,7 @@ class File : public Readable {
   const Path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   std::string name() const override { return path_; }
-  // These two ask the server of a network file system, and not its client's cache.
+  // On a network file system, size() and stamp() ask the server and bypass the client's cache.
   int64_t size() const override { return stamp().size; }
   FileStamp stamp() const;
   FileStamp cached_stamp() const;
@@ -76,16 +78,18 @@ class File : public Readable {
   void write_at(int64_t offset, std::span<const std::byte> bytes);
   void rewind();
   void truncate(int64_t size);
-  // Sends what was written to the server of a network file system, which only then may refuse it.
+  // Sends buffered writes to the server of a network file system, which may report errors only
+  // then.
   void flush() const;
   void sync() const;
 
-  // A lock lasts until this file, and its copies in forked children, are closed. A second takes the
-  // place of the first. Where the file system has no locks, all are granted, so one may only save
-  // work or give an early refusal.
+  // A lock lasts until this file and its copies in forked children are closed. A second lock
+  // replaces the first. On a file system without locks every request succeeds, so use locks only to
+  // save work or to fail early, never for correctness.
   bool try_lock(Lock kind, std::chrono::milliseconds timeout);
   void lock();
-  void lock_by_flock();  // as Python's filelock does, which the other kind would not exclude
+  // Uses flock(), as Python's filelock does. The fcntl() locks above would not exclude that.
+  void lock_by_flock();
   bool is_locked_elsewhere() const;
 
  private:
@@ -93,7 +97,7 @@ class File : public Readable {
   int descriptor_;
 };
 
-// A file that appears under its name only when it is whole and on disk.
+// A file that appears under its name only when it is complete and on disk.
 class AtomicFile {
  public:
   explicit AtomicFile(Path path);
@@ -123,7 +127,8 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-// A new private folder under the system's temporary one, removed with its contents.
+// A new private folder in the system's temporary folder. The destructor removes it and its
+// contents.
 class TemporaryFolder {
  public:
   TemporaryFolder();
@@ -137,19 +142,22 @@ class TemporaryFolder {
   Path path_;
 };
 
-// Also where this machine remembers it as absent, and another has just made it.
+// Whether the path exists, even if another machine has just created it and this one has cached its
+// absence.
 bool is_there(const Path& path);
 std::string read_file(const Path& path, int64_t max_bytes);
 void write_file_atomically(const Path& path, std::string_view contents);
-// A new name beside `path` for one writer alone, as an AtomicFile has; and those that are there.
+// Returns a unique temporary name beside `path`, as AtomicFile uses.
 Path partial_name(const Path& path);
+// Lists the existing files with such names.
 std::vector<Path> partial_files(const Path& path);
-// Removes what killed writers left. One that is still at work will fail.
+// Removes the partial files that killed writers left. A writer that is still active will fail.
 void remove_partial_files(const Path& path);
 void make_folders(const Path& path);
-// Its parent must be there: a folder that is away is not made anew.
+// The parent must exist, so that a folder whose mount is missing is not created again.
 void make_folder(const Path& path);
-// One that only this user can enter, with its parents. Rejects one that is another user's.
+// Creates a folder that only this user can enter, and its parents. Throws InputError if the folder
+// belongs to another user.
 void make_private_folder(const Path& path);
 // Renames, and makes the new name survive a power cut.
 void rename_durably(const Path& from, const Path& to);

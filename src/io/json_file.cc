@@ -1,3 +1,4 @@
+// Writes indented JSON, since people also read these files.
 #include "io/json_file.h"
 
 namespace grappe {

@@ -1,4 +1,4 @@
-// Small JSON files, read with a limit on their size and written whole or not at all.
+// Reads small JSON files with a limit on their size, and writes them atomically.
 #pragma once
 
 #include "base/json.h"

@@ -1,3 +1,4 @@
+// Gets the kernel's choice of route by connecting a UDP socket and reading its local address.
 #include "io/network.h"
 
 #include <ifaddrs.h>
@@ -15,7 +16,7 @@
 namespace grappe {
 namespace {
 
-// Empty for what is no IP address.
+// Returns "" if the address is neither IPv4 nor IPv6.
 std::string ip_of(const sockaddr* address) {
   if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
     return "";
@@ -25,7 +26,7 @@ std::string ip_of(const sockaddr* address) {
   return text.data();
 }
 
-// Those that are up, with IPv4 addresses first and without link-local ones.
+// Lists the interfaces that are up, with IPv4 addresses first and without link-local ones.
 std::vector<NetworkInterface> all_interfaces() {
   ifaddrs* list = nullptr;
   if (::getifaddrs(&list) != 0) fail("cannot list this machine's network interfaces");

@@ -1,3 +1,4 @@
+// Finds the network interface through which this machine talks to the others.
 #pragma once
 
 #include <optional>
@@ -15,11 +16,12 @@ struct NetworkInterface {
   std::string with_port(int port) const;
 };
 
-// By its name or one of its addresses. Rejects one that this machine lacks.
+// Finds an interface by name or by address. Throws InputError if this machine has no such one.
 NetworkInterface find_interface(const std::string& wanted);
 
-// That of the route to the first HOST:PORT whose route leaves loopback. Nothing is sent. The
-// machine's own name plays no part: it often resolves to loopback, or to a stray interface.
+// Returns the interface of the route to the first HOST:PORT that is not reached through loopback.
+// No packet is sent. The machine's own host name is not used, since it often resolves to loopback
+// or to the wrong interface.
 std::optional<NetworkInterface> interface_towards(std::span<const std::string> endpoints);
 
 }  // namespace grappe

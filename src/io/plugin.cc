@@ -1,3 +1,4 @@
+// Opens libraries with RTLD_NOW, so that a missing symbol is an error at load time.
 #include "io/plugin.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+// Uses Linux's signalfd, and leaves SIGHUP alone if it is already ignored.
 #include "io/signals.h"
 
 #include <sys/signalfd.h>

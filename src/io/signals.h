@@ -1,3 +1,4 @@
+// Receives stop signals through a file descriptor instead of a handler.
 #pragma once
 
 #include <csignal>
@@ -6,22 +7,23 @@
 
 namespace grappe {
 
-// Holds back SIGINT, SIGTERM, SIGUSR1, SIGHUP and SIGCHLD for good, here and in all threads and
-// children made later. Each process reads its own through this.
+// Permanently blocks SIGINT, SIGTERM, SIGUSR1, SIGHUP and SIGCHLD in this thread, and in all
+// threads and children created later. Each process reads its own signals through this object.
 class HeldSignals {
  public:
   HeldSignals();
 
-  // Readable while one is pending.
+  // Readable while a signal is pending.
   int descriptor() const { return file_.descriptor(); }
-  // The next that asks to stop, or 0.
+  // Consumes and returns the next signal that asks to stop, or 0 if there is none.
   int take_stop() const;
 
  private:
   File file_;
 };
 
-// For a process that passes one on to its agent, which may have had it too. Two SIGINTs would quit.
+// The signal that a process forwards to its agent. The agent may have received the original too,
+// and a second SIGINT would make it quit at once.
 inline int passed_on(int signal) { return signal == SIGUSR1 ? SIGUSR1 : SIGTERM; }
 
 }  // namespace grappe

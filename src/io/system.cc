@@ -1,3 +1,4 @@
+// Reads limits from /proc, /sys and control groups (v1 and v2), so that they hold in containers.
 #include "io/system.h"
 
 #include <fmt/format.h>
@@ -34,7 +35,8 @@ std::optional<int64_t> read_number(const Path& path, std::string_view label = ""
   return std::nullopt;
 }
 
-// This process's control groups and their ancestors, of version 2 and of version 1's `controller`.
+// The folders of this process's control groups and their ancestors: those of cgroup v2, and those
+// of `controller` in v1.
 std::vector<Path> control_groups(const std::string& controller) {
   std::vector<Path> folders;
   std::ifstream file("/proc/self/cgroup");
@@ -47,7 +49,8 @@ std::vector<Path> control_groups(const std::string& controller) {
     Path folder = Path("/sys/fs/cgroup") / names;
     folders.push_back(folder);
     for (const Path& part : Path(line.substr(second + 1)).relative_path()) {
-      folders.push_back(folder /= part);
+      folder /= part;
+      folders.push_back(folder);
     }
   }
   return folders;
@@ -64,7 +67,7 @@ int64_t core_quota() {
   return cores;
 }
 
-int64_t room_under(int resource, std::string_view used_label) {
+int64_t bytes_left_under(int resource, std::string_view used_label) {
   rlimit limit{};
   if (::getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return kUnlimited;
   const int64_t used = read_number("/proc/self/status", used_label).value_or(0) * 1024;
@@ -162,7 +165,8 @@ MemoryLimits memory_limits() {
       machine = std::min(machine, *old_limit - used);
     }
   }
-  return {machine, std::min(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:"))};
+  return {machine, std::min(bytes_left_under(RLIMIT_AS, "VmSize:"),
+                            bytes_left_under(RLIMIT_DATA, "VmData:"))};
 }
 
 }  // namespace grappe

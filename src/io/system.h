@@ -1,3 +1,4 @@
+// Queries the operating system: environment, time, standard folders, cores and memory.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +9,17 @@
 
 namespace grappe {
 
-// The variable's value; empty where it is unset.
+// Returns the value of an environment variable, or "" if it is unset.
 std::string environment(const char* name);
 
 std::string host_name();
 double unix_seconds();
-// In Unix seconds, by UTC.
+// The last midnight in UTC, in Unix seconds.
 int64_t start_of_today();
-// From the kernel's generator: fit for secrets.
+// Uses the kernel's generator, so it is suitable for secrets.
 std::string random_hex(int bytes);
 
-// Where this program lies, and its plugins beside it.
+// The folder of this executable and its plugins.
 Path program_folder();
 
 // $XDG_CACHE_HOME, or ~/.cache.
@@ -26,9 +27,9 @@ Path user_cache_folder();
 
 // $GRAPPE_SYSFS, or /sys.
 Path sysfs_root();
-// Of a small file such as the kernel's; empty where it cannot be read.
+// Reads the first line of a small file, such as one in sysfs. Returns "" if it is unreadable.
 std::string first_line(const Path& path);
-// Sorted; none where it cannot be read.
+// Lists a folder in sorted order. The list is empty if the folder is unreadable.
 std::vector<Path> entries_of(const Path& folder);
 std::string processor_name();
 
@@ -36,8 +37,8 @@ std::string processor_name();
 int usable_cores();
 
 struct MemoryLimits {
-  int64_t machine_bytes;  // still to be had by all workers together, within the control group
-  int64_t process_bytes;  // still to be had by each process, under `ulimit -v` and `ulimit -d`
+  int64_t machine_bytes;  // available to all workers together, within the control group
+  int64_t process_bytes;  // available to each process, under `ulimit -v` and `ulimit -d`
 };
 MemoryLimits memory_limits();
 

@@ -1,6 +1,10 @@
+// What models and objectives build their graph with. Shapes are global: nothing here knows of
+// ranks.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/graph.h"
@@ -9,53 +13,54 @@ namespace grappe {
 
 // What a graph is built for. The model's function is the same for all.
 struct GraphRequest {
-  enum class Output : uint8_t {
-    loss,
-    logits,  // through the key-value cache
-    cache,   // fills the cache, and stops before the head
-  };
-  Output output = Output::loss;
   int64_t sequences = 1;
   int64_t seq_len = 1;
-  int64_t cache_positions = 0;
+  int64_t cache_positions = 0;  // above 0, attention goes through a KV cache
   DType type = DType::f32;
   bool masks_documents = false;
 };
 
-// The vocabulary of model files. Shapes are global: nothing here knows of ranks.
+// Where a model ends, and an objective goes on.
+struct ModelOutput {
+  ValueId hidden_states;
+  ValueId head_weight;  // which gives the logits
+};
+
 class Builder {
  public:
+  // One named tensor of a parameter.
   struct Rows {
     std::string name;
     int64_t count;
   };
 
-  explicit Builder(const GraphRequest& request);
+  explicit Builder(const GraphRequest& request) : request_(request) {}
 
-  ValueId matrix(const std::vector<Rows>& parts, int64_t columns, Split split);
-  ValueId vector(const std::vector<Rows>& parts, Fill fill, Split split);
+  ValueId matrix(const std::vector<Rows>& parts, int64_t columns, Placement split);
+  ValueId vector(const std::vector<Rows>& parts, Fill fill, Placement split);
+  ValueId constant(Shape shape, Constant compute);
+  // Of the batch, by its name.
+  ValueId column(std::string_view name);
+  ValueId scalars();
 
-  // Starts a unit of pipelining, sharding and recomputation.
+  // Starts a unit of pipelining, sharding and activation checkpointing.
   void next_block() { ++block_; }
+  // Returns the op's first output.
+  ValueId apply(const Op& op, std::vector<ValueId> inputs);
+  // Puts a result where it outlives the program.
+  void store(ValueId value, Region region) { graph_.values.at(value).region = region; }
 
-  ValueId embedding(ValueId table, int32_t padding_id);
-  ValueId rms_norm(ValueId x, ValueId weight, float eps);
-  ValueId linear(ValueId x, ValueId weight);
-  ValueId add_bias(ValueId x, ValueId bias);
-  ValueId add(ValueId a, ValueId b);
-  ValueId qk_norm(ValueId qkv, Heads heads, ValueId query_weight, ValueId key_weight, float eps);
-  ValueId rope(ValueId qkv, Heads heads);
-  ValueId attention(ValueId qkv, Heads heads);
-  ValueId swiglu(ValueId gate_up);
-  // Ends the graph.
-  Graph head(ValueId x, ValueId weight);
+  // These two follow the request: with document masking, or through the KV cache.
+  ValueId rope(ValueId qkv, Heads heads, ValueId table);
+  ValueId attention(ValueId qkv, Heads heads, float softmax_scale);
+  // How many a RoPE table must cover.
+  int64_t positions() const { return uses_cache() ? request_.cache_positions : request_.seq_len; }
+
+  Graph finish();
 
  private:
   ValueId declare(Parameter parameter);
-  ValueId ids(Storage storage);
-  ValueId scalars();
-  ValueId apply_over(OpKind kind, std::vector<ValueId> inputs, Heads heads);
-  bool uses_cache() const { return request_.output != GraphRequest::Output::loss; }
+  bool uses_cache() const { return request_.cache_positions > 0; }
 
   GraphRequest request_;
   Graph graph_;

@@ -1,77 +1,66 @@
+// The graph IR: the work of one micro-batch, as ops over values that are each written once.
 #pragma once
 
-#include <array>
+#include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
-#include "base/dtype.h"
-#include "ir/ops.h"
+#include "ir/op.h"
 #include "ir/parameter.h"
+#include "ir/region.h"
 
 namespace grappe {
-
-// The regions of a worker's device memory.
-enum class Storage : uint8_t {
-  arena,    // all that lives within one run of a program
-  weights,  // in the activations' type
-  master,   // fp32 weights, where the activations' type is narrower
-  first_moment,
-  second_moment,
-  outer_weights,  // the weights at the last meeting of replicas that train apart
-  outer_momentum,
-  tokens,
-  targets,
-  positions,  // of each token within its document, where documents are isolated
-  scalars,
-  totals,
-  rope_table,
-  kv_cache,
-  logits,
-};
-constexpr int kStorageCount = static_cast<int>(Storage::logits) + 1;
-// These have a value for each token of a rank's part of the batch.
-inline constexpr std::array kBatchStorages = {Storage::tokens, Storage::targets,
-                                              Storage::positions};
-
-using ValueId = int32_t;
-constexpr ValueId kNoValue = -1;
 
 struct Value {
   Shape shape;
   DType type = DType::f32;
-  Storage storage = Storage::arena;
-  // In Storage::weights the value is this parameter; in the arena, a part of its gradient.
+  Region region = kArena;
+  // Among the weights the value is this parameter; in the arena, a part of its gradient.
   int32_t parameter = -1;
+  Placements placements{};
+
+  TensorType tensor_type() const {
+    return {.rows = shape.rows, .columns = shape.columns, .type = type};
+  }
+  bool is_activation() const { return region.is_arena() && parameter < 0; }
 };
 
+// The weight phase holds the gradients of parameters that need not hold up the backward pass.
 enum class Phase : uint8_t { forward, backward, weight };
 
-struct Op {
-  OpKind kind;
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
-  Attributes attributes{};
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs{};
+  std::vector<ValueId> outputs{};
   int32_t block = 0;
   Phase phase = Phase::forward;
 };
 
-// The work of one micro-batch, in an order that can run. Block 0 is the embedding and the last
-// block is the head; one value passes from each block to the next.
+// Computes the fp32 contents of a Region::Kind::constant, once, on the host.
+using Constant = std::function<std::vector<float>()>;
+
+// The nodes are in an order that can run. Block 0 is the embedding and the last block is the head;
+// one value passes from each block to the next.
 struct Graph {
-  std::vector<Parameter> parameters;
-  std::vector<Value> values;
-  std::vector<Op> ops;
+  std::vector<Parameter> parameters{};
+  std::vector<Constant> constants{};
+  std::vector<Value> values{};
+  std::vector<Node> nodes{};
   int32_t blocks = 0;
-  int64_t cache_positions = 0;
+  Mesh mesh{};  // along which its shapes are one rank's; all ones for the whole model
 
   ValueId add_value(const Value& value);
-  // Appends a forward op, checks its inputs and makes its outputs. Returns the first of those.
-  ValueId apply(OpKind kind, std::vector<ValueId> inputs, const Attributes& attributes,
-                int32_t block);
+  // Appends a forward node, checks its inputs and makes its outputs.
+  const Node& append(const Op& op, std::vector<ValueId> inputs, int32_t block);
+
+  TensorTypes types_of(std::span<const ValueId> ids) const;
+  OperandTypes operand_types(const Node& node) const;
+  // Floating-point operations of the node's matmuls.
+  double flops(const Node& node) const;
 
   std::vector<NamedTensor> named_tensors() const;
   int64_t parameter_count() const;
-  // Floating-point operations of the op's matrix products.
-  double flops(const Op& op) const;
 };
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// A model's parameters, under the names that checkpoints and Hugging Face folders give them.
 #pragma once
 
 #include <cstdint>
@@ -5,20 +6,14 @@
 #include <vector>
 
 #include "base/range.h"
+#include "ir/mesh_axes.h"
+#include "ir/tensor_type.h"
 
 namespace grappe {
 
-struct Shape {
-  int64_t rows = 0;
-  int64_t columns = 0;
-
-  constexpr int64_t size() const { return rows * columns; }
-  bool operator==(const Shape&) const = default;
-};
-
 enum class Fill : uint8_t { normal, zeros, ones };
 
-// A tensor as checkpoints and Hugging Face folders name it. A vector is one column.
+// A vector is one column.
 struct NamedTensor {
   std::string name;
   Shape shape;
@@ -26,21 +21,26 @@ struct NamedTensor {
   Fill fill = Fill::normal;
 };
 
-// The axis along which tensor parallelism divides a parameter.
-enum class Split : uint8_t { none, rows, columns };
+// A rectangle of a named tensor, stored densely from an element offset.
+struct TensorSlice {
+  std::string name;
+  Box box;
+  int64_t offset = 0;
+};
 
 // One operand of an op: named tensors stacked by rows, so that query, key and value take a single
-// product. Each is split on its own.
+// matmul. Tensor parallelism splits each on its own.
 struct Parameter {
   std::vector<NamedTensor> parts;
-  Split split = Split::none;
+  Placement split = Placement::replicated;  // along the tensor axis
+  int32_t group = 0;                        // the index of its ParameterGroup
 
   bool decays() const { return !parts.front().is_vector; }
 
   Box local_box(const NamedTensor& part, int degree, int rank) const {
     Box box{{0, part.shape.rows}, {0, part.shape.columns}};
-    if (split == Split::rows) box.rows = split_evenly(part.shape.rows, degree, rank);
-    if (split == Split::columns) box.columns = split_evenly(part.shape.columns, degree, rank);
+    if (split == Placement::rows) box.rows = split_evenly(part.shape.rows, degree, rank);
+    if (split == Placement::columns) box.columns = split_evenly(part.shape.columns, degree, rank);
     return box;
   }
 

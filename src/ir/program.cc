@@ -1,27 +1,32 @@
+// Makes buffers, adds up their sizes, and prints programs.
 #include "ir/program.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <array>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "ir/step_values.h"
 
 namespace grappe {
 namespace {
 
-constexpr std::array<std::string_view, kStorageCount> kStorageNames = {
-    "arena",   "weights",        "master",     "first_moment", "second_moment",
-    "anchor",  "outer_momentum", "tokens",     "targets",      "positions",
-    "scalars", "totals",         "rope_table", "kv_cache",     "logits"};
 constexpr std::array<std::string_view, 3> kPhaseNames = {"forward", "backward", "weight gradients"};
+
+std::string name_of(const Region& region) {
+  constexpr std::array kKinds = {"arena",    "weights", "master", "optimizer_state", "column",
+                                 "constant", "scalars", "totals", "kv_cache",        "logits"};
+  static_assert(kKinds.size() == static_cast<size_t>(Region::Kind::logits) + 1);
+  std::string name(region.name.empty() ? kKinds.at(static_cast<size_t>(region.kind)) : region.name);
+  return region.index == 0 ? name : fmt::format("{}.{}", name, region.index);
+}
 
 std::string to_text(const Program& program, const View& view) {
   const Buffer& buffer = program.buffers[view.buffer];
-  std::string name(kStorageNames.at(static_cast<size_t>(buffer.storage)));
+  std::string name = name_of(buffer.region);
   int64_t offset = view.offset;
-  if (buffer.storage == Storage::scalars || buffer.storage == Storage::totals) return name;
-  if (buffer.storage == Storage::arena) {
+  if (buffer.region == kScalars || buffer.region == kTotals) return name;
+  if (buffer.region.is_arena()) {
     name = fmt::format("%{}", view.buffer);
   } else if (buffer.parameter >= 0) {
     name = program.parameter_names[buffer.parameter];
@@ -40,94 +45,61 @@ std::string to_text(const Program& program, const std::vector<View>& views) {
 }
 
 std::string to_text(const Program& program, const Instruction& instruction) {
-  const Attributes& attributes = instruction.attributes;
-  std::string text(name_of(instruction.kind));
-  if (instruction.kind == OpKind::wait) return fmt::format("{} for {}", text, attributes.wait_for);
-  if (is_communication(instruction.kind)) text += fmt::format("<{}>", name_of(attributes.group));
+  const Op& op = instruction.op;
+  std::string text(op.name());
+  if (op.is<ops::Wait>()) return fmt::format("{} for {}", text, op.as<ops::Wait>().instruction);
+  if (op.is_collective()) text += fmt::format("<{}>", name_of(op.group()));
   if (!instruction.inputs.empty()) text += " " + to_text(program, instruction.inputs);
   if (!instruction.outputs.empty()) text += " -> " + to_text(program, instruction.outputs);
-  if (attributes.accumulate) text += " (accumulate)";
+  if (op.accumulates()) text += " (accumulate)";
   if (instruction.stream() != StreamId::compute) text += " (async)";
   return text;
 }
 
 }  // namespace
 
-StreamId stream_of(Group group) {
-  switch (group) {
-    case Group::shard:
-    case Group::replica: return StreamId::data;
-    case Group::forward_out: return StreamId::forward_out;
-    case Group::forward_in: return StreamId::forward_in;
-    case Group::backward_out: return StreamId::backward_out;
-    case Group::backward_in: return StreamId::backward_in;
-    default: return StreamId::compute;
-  }
+OperandTypes Instruction::operand_types() const {
+  OperandTypes types;
+  for (const View& view : inputs) types.inputs.push_back(view.tensor_type());
+  for (const View& view : outputs) types.outputs.push_back(view.tensor_type());
+  return types;
 }
 
-View Program::temporary(Shape shape, DType type) { return stored(Storage::arena, 0, shape, type); }
+View Program::temporary(Shape shape, DType type) { return stored(kArena, 0, shape, type); }
 
-View Program::stored(Storage storage, int64_t offset, Shape shape, DType type) {
-  buffers.push_back({storage, shape.size() * size_of(type), offset * size_of(type)});
-  return {static_cast<BufferId>(buffers.size() - 1), type, 0, shape};
+View Program::stored(Region region, int64_t offset, Shape shape, DType type) {
+  buffers.push_back({.region = region,
+                     .bytes = shape.size() * size_of(type),
+                     .offset_bytes = offset * size_of(type)});
+  return {.buffer = static_cast<BufferId>(buffers.size() - 1), .type = type, .shape = shape};
 }
 
-View Program::scalars() { return stored(Storage::scalars, 0, {1, sizeof(StepScalars)}, DType::u8); }
+View Program::scalars() { return stored(kScalars, 0, {1, sizeof(StepScalars)}, DType::u8); }
 
-View Program::totals() { return stored(Storage::totals, 0, {1, kTotalsWords}, DType::i64); }
+View Program::totals() { return stored(kTotals, 0, {1, kTotalsWords}, DType::i64); }
 
-std::array<int64_t, kStorageCount> Program::storage_bytes() const {
-  std::array<int64_t, kStorageCount> bytes{};
-  for (const Instruction& instruction : instructions) {
-    instruction.for_each_view([&](const View& view) {
-      const Buffer& buffer = buffers[view.buffer];
-      int64_t& most = bytes.at(static_cast<size_t>(buffer.storage));
-      most = std::max(most, buffer.offset_bytes + buffer.bytes);
-    });
+RegionSizes Program::region_sizes() const {
+  std::vector<bool> is_used(buffers.size());
+  for (const Instruction& instruction : instructions)
+    instruction.for_each_view([&](const View& view) { is_used[view.buffer] = true; });
+  RegionSizes sizes;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (!is_used[i]) continue;
+    int64_t& size = sizes[buffers[i].region];
+    size = std::max(size, buffers[i].offset_bytes + buffers[i].bytes);
   }
-  return bytes;
+  return sizes;
 }
 
 bool Program::uses(Group group) const {
   return std::ranges::any_of(instructions, [&](const Instruction& instruction) {
-    return is_communication(instruction.kind) && instruction.attributes.group == group;
+    return instruction.op.is_collective() && instruction.op.group() == group;
   });
-}
-
-double Instruction::flops() const {
-  const auto times_rows = [&](int64_t each_row) {
-    return 2 * static_cast<double>(inputs[0].shape.rows) * static_cast<double>(each_row);
-  };
-  const int64_t attended = attributes.seq_len * attributes.heads.query_columns();
-  switch (kind) {
-    case OpKind::linear:
-    case OpKind::linear_input_gradient: return times_rows(inputs[1].shape.size());
-    case OpKind::linear_weight_gradient: return times_rows(outputs[0].shape.size());
-    case OpKind::attention: return times_rows(attended);
-    case OpKind::attention_backward: return 2 * times_rows(attended);
-    default: return 0;
-  }
-}
-
-int64_t Instruction::bytes() const {
-  if (kind == OpKind::embedding) return 2 * outputs[0].byte_range().size();
-  if (kind == OpKind::embedding_backward && attributes.accumulate)
-    return 3 * inputs[0].byte_range().size();
-  int64_t sum = 0;
-  int64_t largest = 0;
-  for_each_view([&](const View& view) {
-    sum += view.byte_range().size();
-    largest = std::max(largest, view.byte_range().size());
-  });
-  if (is_communication(kind)) return largest;
-  if (attributes.accumulate) sum += outputs.back().byte_range().size();
-  if (kind == OpKind::adamw) sum += 3 * outputs[0].byte_range().size();  // it reads what it updates
-  return sum;
 }
 
 double Program::flops() const {
   double sum = 0;
-  for (const Instruction& instruction : instructions) sum += instruction.flops();
+  for (const Instruction& instruction : instructions) sum += instruction.cost().flops;
   return sum;
 }
 
@@ -135,10 +107,8 @@ std::string_view name_of(Phase phase) { return kPhaseNames.at(static_cast<size_t
 
 std::string to_text(const Program& program) {
   std::string text;
-  const auto bytes = program.storage_bytes();
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes[i] > 0) text += fmt::format("# {}: {} bytes\n", kStorageNames[i], bytes[i]);
-  }
+  for (const auto& [region, bytes] : program.region_sizes())
+    text += fmt::format("# {}: {} bytes\n", name_of(region), bytes);
   int32_t task = -1;
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     const Instruction& instruction = program.instructions[i];

@@ -1,7 +1,10 @@
+// The program IR: all that one rank does in a step, as a flat list of instructions over buffers.
+// The same list is executed, costed, and checked for deadlock.
 #pragma once
 
-#include <array>
+#include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/graph.h"
@@ -11,12 +14,13 @@ namespace grappe {
 using BufferId = int32_t;
 
 struct Buffer {
-  Storage storage = Storage::arena;
+  Region region = kArena;
   int64_t bytes = 0;
-  int64_t offset_bytes = 0;  // in the storage; the memory plan sets it for the arena
+  int64_t offset_bytes = 0;  // in the region; the memory plan sets it for the arena
   int32_t parameter = -1;    // as in Value
 };
 
+// A matrix within a buffer.
 struct View {
   BufferId buffer = -1;
   DType type = DType::f32;
@@ -32,23 +36,11 @@ struct View {
   View in_rows_of(int64_t columns) const {
     return {buffer, type, offset, {shape.size() / columns, columns}};
   }
+  TensorType tensor_type() const {
+    return {.rows = shape.rows, .columns = shape.columns, .type = type};
+  }
   Range byte_range() const { return Range{offset, offset + shape.size()}.scaled(size_of(type)); }
 };
-
-// Streams run side by side, each in order. An instruction on another stream starts after the
-// compute instructions listed before it; the compute stream waits only where a `wait` says so.
-enum class StreamId : uint8_t {
-  compute,
-  data,
-  forward_out,
-  forward_in,
-  backward_out,
-  backward_in,
-};
-constexpr int kStreamCount = static_cast<int>(StreamId::backward_in) + 1;
-
-// Each group has one stream, so that its members meet its collectives in one order.
-StreamId stream_of(Group group);
 
 // One stage's share of one phase of one micro-batch.
 struct Task {
@@ -61,22 +53,15 @@ struct Task {
 using TaskOrder = std::vector<Task>;
 
 struct Instruction {
-  OpKind kind;
+  Op op;
   std::vector<View> inputs{};
   std::vector<View> outputs{};
-  Attributes attributes{};
   int32_t task = -1;  // index into Program::tasks
 
-  StreamId stream() const {
-    return is_communication(kind) ? stream_of(attributes.group) : StreamId::compute;
-  }
-  bool is_kernel() const {
-    return !is_communication(kind) && kind != OpKind::wait && kind != OpKind::commit;
-  }
-  // Floating-point operations of a product or of attention, without what is computed twice.
-  double flops() const;
-  // That a kernel must read and write at the least; of a collective, its whole operand's.
-  int64_t bytes() const;
+  StreamId stream() const { return op.is_collective() ? stream_of(op.group()) : StreamId::compute; }
+  OperandTypes operand_types() const;
+  Cost cost() const { return op.cost(operand_types()); }
+  KernelKey kernel_key() const { return {op, operand_types()}; }
 
   template <class Visit>
   void for_each_view(const Visit& visit) const {
@@ -85,26 +70,27 @@ struct Instruction {
   }
 };
 
-// All that one rank does in a step.
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<Instruction> instructions;
   TaskOrder tasks;
+  std::vector<Constant> constants;
   std::vector<std::string> parameter_names;
 
+  // Each of these makes a new buffer. `offset` counts elements from the start of the region.
   View temporary(Shape shape, DType type);
-  // `offset` counts elements from the start of the storage.
-  View stored(Storage storage, int64_t offset, Shape shape, DType type);
+  View stored(Region region, int64_t offset, Shape shape, DType type);
   View scalars();
   View totals();
 
-  // How large each storage must be. The arena's is known once memory is planned.
-  std::array<int64_t, kStorageCount> storage_bytes() const;
+  // How large each region must be. The arena's size is known once memory is planned.
+  RegionSizes region_sizes() const;
   bool uses(Group group) const;
   double flops() const;
 };
 
 std::string_view name_of(Phase phase);
+// As `grappe program` prints it.
 std::string to_text(const Program& program);
 
 }  // namespace grappe

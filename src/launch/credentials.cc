@@ -1,3 +1,4 @@
+// Generates a P-256 key and a certificate that is valid for ten years, with OpenSSL.
 #include "launch/credentials.h"
 
 #include <openssl/err.h>
@@ -18,14 +19,14 @@ constexpr long kDaySeconds = 86'400;
 template <class Value, auto kFree>
 using Handle = std::unique_ptr<Value, decltype([](Value* value) { kFree(value); })>;
 
-void require_done(bool is_done) {
-  if (!is_done) fail("cannot make a certificate: {}", ERR_error_string(ERR_get_error(), nullptr));
+void check_openssl(bool succeeded) {
+  if (!succeeded) fail("cannot make a certificate: {}", ERR_error_string(ERR_get_error(), nullptr));
 }
 
 template <class Write>
 std::string pem_of(const Write& write) {
   const Handle<BIO, BIO_free> memory(BIO_new(BIO_s_mem()));
-  require_done(memory && write(memory.get()) == 1);
+  check_openssl(memory && write(memory.get()) == 1);
   char* text = nullptr;
   const long size = BIO_get_mem_data(memory.get(), &text);
   return {text, static_cast<size_t>(size)};
@@ -37,10 +38,10 @@ Credentials make_credentials(std::span<const std::string> names) {
   const Handle<EVP_PKEY, EVP_PKEY_free> key(EVP_EC_gen("P-256"));
   const Handle<X509, X509_free> owner(X509_new());
   X509* certificate = owner.get();
-  require_done(key && owner);
+  check_openssl(key && owner);
   X509_set_version(certificate, X509_VERSION_3);
   ASN1_INTEGER_set(X509_get_serialNumber(certificate), 1);
-  X509_gmtime_adj(X509_getm_notBefore(certificate), -kDaySeconds);  // clocks differ
+  X509_gmtime_adj(X509_getm_notBefore(certificate), -kDaySeconds);  // allows for clock skew
   X509_gmtime_adj(X509_getm_notAfter(certificate), 3650 * kDaySeconds);
   X509_set_pubkey(certificate, key.get());
   const std::string organisation = "grappe-" + random_hex(8);
@@ -49,15 +50,16 @@ Credentials make_credentials(std::span<const std::string> names) {
                              reinterpret_cast<const unsigned char*>(organisation.c_str()), -1, -1,
                              0);
   X509_set_issuer_name(certificate, name);
-  for (const auto& [kind, value] :
-       std::array<std::pair<int, std::string>, 3>{{{NID_basic_constraints, "critical,CA:TRUE"},
-                                                   {NID_ext_key_usage, "serverAuth,clientAuth"},
-                                                   {NID_subject_alt_name, join(names, ",")}}}) {
+  const std::array<std::pair<int, std::string>, 3> extensions{
+      {{NID_basic_constraints, "critical,CA:TRUE"},
+       {NID_ext_key_usage, "serverAuth,clientAuth"},
+       {NID_subject_alt_name, join(names, ",")}}};
+  for (const auto& [kind, value] : extensions) {
     const Handle<X509_EXTENSION, X509_EXTENSION_free> extension(
         X509V3_EXT_conf_nid(nullptr, nullptr, kind, value.c_str()));
-    require_done(extension && X509_add_ext(certificate, extension.get(), -1) == 1);
+    check_openssl(extension && X509_add_ext(certificate, extension.get(), -1) == 1);
   }
-  require_done(X509_sign(certificate, key.get(), EVP_sha256()) > 0);
+  check_openssl(X509_sign(certificate, key.get(), EVP_sha256()) > 0);
   return {pem_of([&](BIO* out) { return PEM_write_bio_X509(out, certificate); }),
           pem_of([&](BIO* out) {
             return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
@@ -75,7 +77,7 @@ Command etcd_security_options(const Path& folder) {
   return options;
 }
 
-// A JSON string is a TOML one too.
+// to_text() quotes the values, since a JSON string is also a TOML string.
 std::vector<std::string> store_settings(const std::string& url, const Path& folder) {
   const std::string certificate = to_text((folder / "store.crt").string());
   return {"cluster.store=" + to_text(url), "cluster.tls_ca=" + certificate,

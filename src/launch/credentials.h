@@ -1,3 +1,4 @@
+// Creates the TLS credentials of the etcd that a submitted run starts for itself.
 #pragma once
 
 #include <span>
@@ -7,17 +8,18 @@
 
 namespace grappe {
 
-// For a run's own etcd. One certificate vouches for itself, and serves members and clients alike:
-// whoever has the key is in, and nobody else. Both are PEM.
+// One self-signed certificate serves etcd's members and its clients, so only holders of the key
+// have access. Both fields are in PEM format.
 struct Credentials {
   std::string certificate;
   std::string key;
 };
 
-// `names` are where the store is reached, as "IP:10.0.0.1" or "DNS:name".
+// `names` are the addresses of the store, such as "IP:10.0.0.1" or "DNS:name".
 Credentials make_credentials(std::span<const std::string> names);
 
-// For a folder with store.crt and store.key: etcd's options, and the --set values of its clients.
+// `folder` holds store.crt and store.key. These return etcd's command-line options, and the --set
+// values for its clients.
 Command etcd_security_options(const Path& folder);
 std::vector<std::string> store_settings(const std::string& url, const Path& folder);
 

@@ -1,3 +1,4 @@
+// A failure is stored with the run directory's claim id, and is ignored under any other claim.
 #include "launch/job_record.h"
 
 #include <fstream>
@@ -25,14 +26,15 @@ std::optional<JobRecord> JobRecord::read(const RunDirectory& directory) {
   if (member(json, "format_version") != kJobRecordVersion)
     reject("{} is of another version. Use a newer Grappe", path.string());
   return reading_json(path.native(), [&] {
-    return JobRecord{json.at("scheduler") == "slurm" ? Scheduler::slurm : Scheduler::k8s,
-                     json.at("id"),
-                     json.at("extra_id"),
-                     json.at("namespace"),
-                     json.at("context"),
-                     json.at("min_nodes"),
-                     json.at("workers_per_node"),
-                     member_or<std::string>(json, "scalable_job", "")};
+    return JobRecord{
+        .scheduler = json.at("scheduler") == "slurm" ? Scheduler::slurm : Scheduler::k8s,
+        .id = json.at("id"),
+        .extra_id = json.at("extra_id"),
+        .name_space = json.at("namespace"),
+        .context = json.at("context"),
+        .min_nodes = json.at("min_nodes"),
+        .workers_per_machine = json.at("workers_per_node"),
+        .scalable_job = member_or<std::string>(json, "scalable_job", "")};
   });
 }
 
@@ -63,7 +65,8 @@ std::string job_failure(const RunDirectory& directory) {
   std::ifstream file(failure_file(directory));
   std::string claim;
   std::string reason;
-  std::getline(std::getline(file, claim), reason);
+  std::getline(file, claim);
+  std::getline(file, reason);
   return claim == directory.claim_id() ? reason : "";
 }
 

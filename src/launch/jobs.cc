@@ -78,27 +78,33 @@ void cancel(const JobRecord& record, const RunDirectory& directory) {
     slurm::cancel({id, record.context}, directory);
 }
 
-Json status_with_jobs(const RunDirectory& directory, History* history) {
-  Json status = confirm_status(directory, history);
-  status["jobs"] = Json::array();
+std::vector<JobStatus> jobs_of(const RunDirectory& directory) {
+  std::vector<JobStatus> jobs;
+  const std::optional<JobRecord> record = JobRecord::read(directory);
+  if (!record) return jobs;
+  for (const auto& [id, role] : {std::pair(record->id, "base"), {record->extra_id, "extra"}}) {
+    if (!id.empty())
+      jobs.push_back(
+          {.scheduler = std::string(name_of(record->scheduler)), .id = id, .role = role});
+  }
+  return jobs;
+}
+
+RunStatus status_with_jobs(const RunDirectory& directory, History* history) {
+  RunStatus status = confirm_status(directory, history);
   const std::optional<JobRecord> record = JobRecord::read(directory);
   if (!record) return status;
-  for (const auto& [id, role] : {std::pair(record->id, "base"), {record->extra_id, "extra"}}) {
-    if (id.empty()) continue;
-    status["jobs"].push_back(
-        {{"scheduler", name_of(record->scheduler)}, {"id", id}, {"role", role}});
-  }
   // Submitting claims the directory, so only an end since then is of this job.
-  const bool has_ended = (status["state"] == "finished" || status["state"] == "failed") &&
+  const bool has_ended = (status.state == RunState::finished || status.state == RunState::failed) &&
                          is_status_of_claim(directory);
   if (const std::string failure = job_failure(directory);
-      !is_live(status) && !has_ended && !failure.empty()) {
-    status["state"] = "failed";
-    status["reason"] = failure;
-  } else if (!is_live(status) && !has_ended && !is_stopped_by_owner(directory) &&
+      !status.is_live() && !has_ended && !failure.empty()) {
+    status.state = RunState::failed;
+    status.reason = failure;
+  } else if (!status.is_live() && !has_ended && !is_stopped_by_owner(directory) &&
              state_of(*record, directory) == JobState::active) {
-    status["state"] = "queued";
-    status["reason"] = "";
+    status.state = RunState::queued;
+    status.reason = "";
   }
   return status;
 }

@@ -18,7 +18,4 @@ Json merge_model_json(const Json& base, const Json& overrides, const std::string
 // Takes a merged config, and refuses by name any value whose effect Grappe does not compute.
 ModelConfig read_model_config(const Json& merged, const std::string& origin);
 
-// The values that a run must keep from start to end, under their config.json names.
-Json architecture_of(const ModelConfig& config);
-
 }  // namespace grappe

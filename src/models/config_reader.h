@@ -1,35 +1,54 @@
+// Typed access to one object of a config.json. Null counts as absent, and errors name the key.
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 
 namespace grappe {
 
-// Typed access to one object of a config.json. Null counts as absent; errors name the key.
 class ConfigReader {
  public:
-  ConfigReader(const Json& object, std::string origin, std::string prefix = "")
-      : object_(object), origin_(std::move(origin)), prefix_(std::move(prefix)) {}
+  // What has been read. It spares a family from listing its keys anywhere else.
+  struct Log {
+    std::set<std::string> keys{};
+    Json values =
+        Json::object();  // of count(), positive() and flag(), with their fallbacks applied
+  };
 
-  const Json& object() const { return object_; }
-  bool has(std::string_view key) const { return !member(object_, key).is_null(); }
+  ConfigReader(const Json& object, std::string origin, Log* log = nullptr)
+      : object_(object), origin_(std::move(origin)), log_(log) {}
+
+  // The same, for values that a run may change without becoming another model.
+  ConfigReader unrecorded() const;
+  ConfigReader table(std::string_view key) const;
+
+  const Json& value(std::string_view key) const;
+  bool has(std::string_view key) const { return !value(key).is_null(); }
   // Without a fallback the key is required.
   int64_t count(std::string_view key, int64_t most, std::optional<int64_t> fallback = {}) const;
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, const std::string& fallback) const;
-  ConfigReader table(std::string_view key) const;
 
   // Refuses any value but `supported`.
   void require(std::string_view key, const Json& supported) const;
+  void refuse_if_set(std::string_view key, std::string_view why) const;
   [[noreturn]] void refuse(std::string_view key, std::string_view why) const;
 
  private:
+  template <class T>
+  T recorded(std::string_view key, T result) const;
+
   const Json& object_;
   std::string origin_;
   std::string prefix_;
+  Log* log_;
+  bool records_values_ = true;
 };
 
 }  // namespace grappe

@@ -18,6 +18,8 @@ struct RopeConfig {
   double fast_turns = 0;
   bool whole_pairs = true;  // YaRN rounds the blend's ends outwards
   double magnitude = 1;     // of cosines and sines
+
+  bool operator==(const RopeConfig&) const = default;
 };
 
 // What the scaling divides each pair's frequency by.

@@ -1,3 +1,4 @@
+// Counts every event, and keeps a line of text for those that are failures or changes to the run.
 #include "observe/event_digest.h"
 
 #include <array>
@@ -8,15 +9,15 @@
 namespace grappe {
 namespace {
 
-constexpr size_t kMostIncidents = 200;
-constexpr size_t kMostLosses = 1024;
+constexpr size_t kMaxIncidents = 200;
+constexpr size_t kMaxLosses = 1024;
 
-constexpr std::array<std::string_view, 9> kTroubles = {
+constexpr std::array<std::string_view, 9> kTroubleKinds = {
     "failure",    "quarantine", "straggler",          "corruption", "spike",
     "non_finite", "over_limit", "damaged_checkpoint", "outage"};
-constexpr std::array<std::string_view, 9> kChanges = {"start",  "recovery",      "resize",
-                                                      "stop",   "finish",        "device_back",
-                                                      "budget", "exact_changed", "outage_end"};
+constexpr std::array<std::string_view, 9> kChangeKinds = {"start",  "recovery",      "resize",
+                                                          "stop",   "finish",        "device_back",
+                                                          "budget", "exact_changed", "outage_end"};
 
 std::string incident_text(const std::string& kind, const Json& event) {
   const auto text = [&](const char* key) { return member_or<std::string>(event, key, ""); };
@@ -53,9 +54,9 @@ std::string incident_text(const std::string& kind, const Json& event) {
 void EventDigest::refresh() {
   if (!std::filesystem::exists(path_)) return;
   const File file(path_, File::Mode::read);
-  if (file.size() < end_) *this = EventDigest(path_);
-  read_lines(file, end_, file.size(), [this](std::string_view line, int64_t end) {
-    end_ = end;
+  if (file.size() < read_offset_) *this = EventDigest(path_);
+  read_lines(file, read_offset_, file.size(), [this](std::string_view line, int64_t end) {
+    read_offset_ = end;
     try {
       add(parse_json(line, "an event"));
     } catch (const std::exception&) {
@@ -75,26 +76,30 @@ void EventDigest::add(const Json& event) {
   steps_lost_ += member_or<int64_t>(event, "steps_lost", 0);
   if (kind == "start" || kind == "recovery" || kind == "resize")
     losses_.erase(losses_.upper_bound(event.at("step")), losses_.end());
-  // Only now is it known in which step the failure came.
-  for (auto before = incidents_.rbegin();
-       kind == "recovery" && before != incidents_.rend() && (*before)["step"].is_null(); ++before)
-    (*before)["step"] = event.at("step").get<int64_t>() + event.at("steps_lost").get<int64_t>() + 1;
+  if (kind == "recovery") {
+    // Only the recovery event tells in which step the failures before it happened.
+    for (auto before = incidents_.rbegin();
+         before != incidents_.rend() && (*before)["step"].is_null(); ++before) {
+      (*before)["step"] =
+          event.at("step").get<int64_t>() + event.at("steps_lost").get<int64_t>() + 1;
+    }
+  }
   if (kind == "eval") losses_[event.at("step")] = event.at("loss");
-  if (losses_.size() > kMostLosses) {
-    // Every other one goes, but neither the first nor the last.
+  if (losses_.size() > kMaxLosses) {
+    // Drops every second loss, and keeps the first and the last.
     for (auto kept = losses_.begin(); std::next(kept) != losses_.end();)
       kept = losses_.erase(std::next(kept));
   }
 
-  const bool is_trouble = std::ranges::count(kTroubles, kind) > 0 ||
+  const bool is_trouble = std::ranges::count(kTroubleKinds, kind) > 0 ||
                           (kind == "start" && member(event, "steps_lost") > 0);
-  if (!is_trouble && std::ranges::count(kChanges, kind) == 0) return;
+  if (!is_trouble && std::ranges::count(kChangeKinds, kind) == 0) return;
   incidents_.push_back({{"time", event.at("time").get<double>()},
                         {"kind", kind},
                         {"step", member(event, "step")},
                         {"is_trouble", is_trouble},
                         {"text", incident_text(kind, event)}});
-  if (incidents_.size() > kMostIncidents) incidents_.pop_front();
+  if (incidents_.size() > kMaxIncidents) incidents_.pop_front();
 }
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Summarises a run's events.jsonl for display, in bounded memory.
 #pragma once
 
 #include <deque>
@@ -8,7 +9,7 @@
 
 namespace grappe {
 
-// What is worth showing of a run's events, in bounded memory. Each look reads only what is new.
+// Each refresh() reads only the lines that are new.
 class EventDigest {
  public:
   explicit EventDigest(Path events) : path_(std::move(events)) {}
@@ -16,11 +17,12 @@ class EventDigest {
   void refresh();
 
   const std::map<std::string, int64_t>& counts() const { return counts_; }
-  // The newest of a kind, or null.
+  // The newest event of a kind, or null.
   Json last(const std::string& kind) const;
-  // The newest 200, oldest first: time, kind, text, is_trouble, and a step where they have one.
+  // The newest 200, oldest first. Each has time, kind, text, is_trouble, and a step if it is known.
   const std::deque<Json>& incidents() const { return incidents_; }
-  // By step; thinned to 1,024, and without those that were rolled back.
+  // Evaluation losses by step, downsampled to at most 1,024. Those that were rolled back are
+  // dropped.
   const std::map<int64_t, double>& held_out_losses() const { return losses_; }
   int64_t steps_lost() const { return steps_lost_; }
 
@@ -28,7 +30,7 @@ class EventDigest {
   void add(const Json& event);
 
   Path path_;
-  int64_t end_ = 0;
+  int64_t read_offset_ = 0;
   std::map<std::string, int64_t> counts_;
   std::map<std::string, Json> last_;
   std::deque<Json> incidents_;

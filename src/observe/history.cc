@@ -1,3 +1,4 @@
+// When all spans are full, it merges neighbouring pairs and doubles the width of a span.
 #include "observe/history.h"
 
 #include <algorithm>
@@ -8,9 +9,9 @@
 namespace grappe {
 namespace {
 
-constexpr size_t kMostSpans = 1024;
+constexpr size_t kMaxSpans = 1024;
 
-// Far quicker than parsing the line, which counts over a million of them.
+// Much faster than parsing the line as JSON, which matters with a million lines.
 double number_after(std::string_view line, std::string_view key, double fallback) {
   const size_t at = line.find(key);
   if (at != std::string_view::npos)
@@ -24,21 +25,21 @@ History::Span span_of(std::string_view line, int64_t end) {
   const double loss = number_after(line, R"("loss":)", NAN);
   const double seconds = number_after(line, R"("step_s":)", 0);
   const bool has_loss = std::isfinite(loss);
-  return {step,
-          step,
-          1,
-          has_loss ? 1 : 0,
-          has_loss ? loss : 0,
-          loss,
-          loss,
-          seconds,
-          seconds * number_after(line, R"("tokens_per_s":)", 0),
-          number_after(line, R"("time":)", 0),
-          end};
+  return {.first_step = step,
+          .last_step = step,
+          .steps = 1,
+          .losses = has_loss ? 1 : 0,
+          .loss_sum = has_loss ? loss : 0,
+          .least_loss = loss,
+          .most_loss = loss,
+          .seconds = seconds,
+          .tokens = seconds * number_after(line, R"("tokens_per_s":)", 0),
+          .time = number_after(line, R"("time":)", 0),
+          .end = end};
 }
 
-// A line holds its time, so a step that was taken again has another.
-bool still_ends(const File& file, const History::Span& span) {
+// A line includes its timestamp, so a step that was redone after a rollback has a different line.
+bool is_last_line_unchanged(const File& file, const History::Span& span) {
   std::string found;
   read_lines(file, span.end - std::ssize(span.last_line) - 1, span.end,
              [&](std::string_view line, int64_t /*end*/) { found = line; });
@@ -64,12 +65,12 @@ void History::Span::append(const Span& later) {
 void History::add(std::string_view line, int64_t end) {
   const Span step = span_of(line, end);
   if (step.last_step == 0) return;
-  if (spans_.size() == kMostSpans && spans_.back().steps >= width_) {
-    for (size_t i = 0; i < kMostSpans / 2; ++i) {
+  if (spans_.size() == kMaxSpans && spans_.back().steps >= width_) {
+    for (size_t i = 0; i < kMaxSpans / 2; ++i) {
       spans_[2 * i].append(spans_[2 * i + 1]);
       std::swap(spans_[i], spans_[2 * i]);
     }
-    spans_.resize(kMostSpans / 2);
+    spans_.resize(kMaxSpans / 2);
     width_ *= 2;
   }
   if (spans_.empty() || spans_.back().steps >= width_) {
@@ -83,7 +84,7 @@ void History::add(std::string_view line, int64_t end) {
 void History::refresh() {
   if (!std::filesystem::exists(path_)) return spans_.clear();
   const File file(path_, File::Mode::read);
-  while (!spans_.empty() && !still_ends(file, spans_.back())) spans_.pop_back();
+  while (!spans_.empty() && !is_last_line_unchanged(file, spans_.back())) spans_.pop_back();
   if (spans_.empty()) width_ = 1;
   read_lines(file, spans_.empty() ? 0 : spans_.back().end, file.size(),
              [this](std::string_view line, int64_t end) { add(line, end); });
@@ -109,7 +110,8 @@ double History::seconds_after(int64_t step) const {
 int64_t History::step_near(double time) const {
   const auto found =
       std::ranges::find_if(spans_, [&](const Span& span) { return span.time > time; });
-  return found != spans_.end() ? found->last_step : spans_.empty() ? 0 : spans_.back().last_step;
+  if (found != spans_.end()) return found->last_step;
+  return spans_.empty() ? 0 : spans_.back().last_step;
 }
 
 Json History::columns() const {

@@ -1,3 +1,4 @@
+// Downsamples a run's metrics.jsonl into at most 1,024 spans of consecutive steps.
 #pragma once
 
 #include <cmath>
@@ -7,22 +8,21 @@
 
 namespace grappe {
 
-// A run's metrics in at most 1,024 spans of steps. Each look reads only what is new, or has been
-// written again after a rollback.
+// Each refresh() reads only the lines that are new, or were rewritten after a rollback.
 class History {
  public:
   struct Span {
     int64_t first_step = 0;
     int64_t last_step = 0;
     int64_t steps = 0;
-    int64_t losses = 0;  // that are finite
+    int64_t losses = 0;  // the number of finite losses
     double loss_sum = 0;
     double least_loss = NAN;
     double most_loss = NAN;
     double seconds = 0;
     double tokens = 0;
-    double time = 0;  // at its end
-    int64_t end = 0;  // in the file
+    double time = 0;  // Unix seconds, at the end of its last step
+    int64_t end = 0;  // the file offset after its last line
     std::string last_line{};
 
     void append(const Span& later);
@@ -38,7 +38,7 @@ class History {
   double seconds_after(int64_t step) const;
   // The last step of the first span that ends after that time, or of the last span.
   int64_t step_near(double time) const;
-  // An array for each of step, loss, least_loss, most_loss and tokens_per_s.
+  // Returns one array each for step, loss, least_loss, most_loss and tokens_per_s.
   Json columns() const;
 
  private:
@@ -46,7 +46,7 @@ class History {
 
   Path path_;
   std::vector<Span> spans_;
-  int64_t width_ = 1;  // in steps
+  int64_t width_ = 1;  // steps per span
 };
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// After an error, it compares the file with its buffer and resumes after the last intact line.
 #include "observe/line_file.h"
 
 #include <unistd.h>
@@ -21,30 +22,32 @@ LineFile::LineFile(Path path, Writers writers, std::function<void()> check)
   open();
 }
 
-// Checked before, so that none is made where a mount was; and after, since a later generation puts
-// another file in this one's place.
+// The first check avoids creating a file under a missing mount. The second catches a later
+// generation that has replaced the file in the meantime.
 void LineFile::open() {
   check_();
   auto file = std::make_shared<File>(path_, File::Mode::append);
   check_();
-  if (kept_begin_) {
+  if (buffer_offset_) {
     const int64_t size = file->size();
-    kept_begin_ = std::min(*kept_begin_, size);
-    const std::string stored = file->read_text_at(*kept_begin_, size - *kept_begin_);
-    const std::string_view same(stored.begin(), std::ranges::mismatch(stored, kept_).in1);
-    written_ = same.rfind('\n') + 1;
-    if (written_ < stored.size()) file->truncate(*kept_begin_ + static_cast<int64_t>(written_));
+    buffer_offset_ = std::min(*buffer_offset_, size);
+    const std::string stored = file->read_text_at(*buffer_offset_, size - *buffer_offset_);
+    const std::string_view common_prefix(stored.begin(),
+                                         std::ranges::mismatch(stored, buffer_).in1);
+    written_bytes_ = common_prefix.rfind('\n') + 1;
+    if (written_bytes_ < stored.size())
+      file->truncate(*buffer_offset_ + static_cast<int64_t>(written_bytes_));
   }
   file_ = std::move(file);
 }
 
 void LineFile::write_waiting() {
   if (!problem_.empty()) open();
-  if (writers_ == Writers::one && !kept_begin_) kept_begin_ = file_->size();
-  append_lines(*file_, std::string_view(kept_).substr(written_));
+  if (writers_ == Writers::one && !buffer_offset_) buffer_offset_ = file_->size();
+  append_lines(*file_, std::string_view(buffer_).substr(written_bytes_));
   if (!problem_.empty()) file_->flush();
-  if (writers_ == Writers::several) kept_.clear();
-  written_ = kept_.size();
+  if (writers_ == Writers::several) buffer_.clear();
+  written_bytes_ = buffer_.size();
   problem_.clear();
   backoff_.on_success();
 }
@@ -56,7 +59,7 @@ void LineFile::on_failure(const std::exception& error) {
 
 void LineFile::add(std::string_view line) {
   std::unique_lock lock(mutex_);
-  kept_ += line;
+  buffer_ += line;
   if (!backoff_.is_due()) return;
   lock.unlock();
   flush();
@@ -65,7 +68,7 @@ void LineFile::add(std::string_view line) {
 bool LineFile::flush() {
   const std::scoped_lock lock(mutex_);
   try {
-    if (written_ < kept_.size() || !problem_.empty()) write_waiting();
+    if (written_bytes_ < buffer_.size() || !problem_.empty()) write_waiting();
   } catch (const std::exception& error) {
     on_failure(error);
   }
@@ -75,16 +78,17 @@ bool LineFile::flush() {
 void LineFile::sync() {
   std::unique_lock lock(mutex_);
   try {
-    if (written_ < kept_.size() || !problem_.empty()) write_waiting();
+    if (written_bytes_ < buffer_.size() || !problem_.empty()) write_waiting();
     const std::shared_ptr<File> file = file_;
-    const int64_t end = kept_begin_.value_or(0) + std::ssize(kept_);
-    lock.unlock();  // steps go on meanwhile
+    const int64_t end = buffer_offset_.value_or(0) + std::ssize(buffer_);
+    lock.unlock();  // so that training can add lines during the sync
     file->sync();
     lock.lock();
-    if (file != file_ || !problem_.empty() || end <= kept_begin_.value_or(end)) return;
-    const size_t synced = end - std::exchange(*kept_begin_, end);
-    kept_.erase(0, synced);
-    written_ -= synced;
+    if (file != file_ || !problem_.empty() || end <= buffer_offset_.value_or(end)) return;
+    const size_t synced = end - *buffer_offset_;
+    *buffer_offset_ = end;
+    buffer_.erase(0, synced);
+    written_bytes_ -= synced;
   } catch (const std::exception& error) {
     if (!lock) lock.lock();
     on_failure(error);
@@ -94,7 +98,7 @@ void LineFile::sync() {
 
 int64_t LineFile::waiting_lines() const {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::count(std::string_view(kept_).substr(written_), '\n');
+  return std::ranges::count(std::string_view(buffer_).substr(written_bytes_), '\n');
 }
 
 std::string LineFile::problem() const {

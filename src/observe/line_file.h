@@ -1,3 +1,4 @@
+// An append-only file of lines that tolerates storage outages.
 #pragma once
 
 #include <memory>
@@ -8,30 +9,31 @@
 
 namespace grappe {
 
-// One write. What a full disk has taken of it is cut off again.
+// Appends with a single write. If that fails partway, as on a full disk, the part is truncated
+// away.
 void append_lines(File& file, std::string_view lines);
 
-// A file that grows by whole lines. Those that it cannot take wait in memory, and it is opened anew
-// for them. Any thread may call.
+// Lines that cannot be written are buffered in memory, and the file is reopened to retry them. It
+// is thread-safe.
 class LineFile {
  public:
-  // A network file system may take lines and lose them, and say so only at a sync. A sole writer
-  // keeps its lines until then, and writes again those that are missing.
+  // A network file system may accept lines, lose them, and report that only at a sync. So a sole
+  // writer buffers its lines until a sync, and rewrites any that are missing.
   enum class Writers { one, several };
 
-  // `check` throws where the file may not be written now. So does this.
+  // `check` throws whenever the file must not be written. The constructor passes that on.
   LineFile(Path path, Writers writers, std::function<void()> check);
 
-  // Before any line is added, or for reading.
+  // Use this only for reading, or before any line is added.
   File& file() { return *file_; }
 
-  // These two never throw. The second tries at once, and returns whether no line waits.
+  // add() and flush() never throw. flush() ignores the backoff, and returns whether all is written.
   void add(std::string_view line);
   bool flush();
   void sync();
 
   int64_t waiting_lines() const;
-  // Empty while all is well.
+  // The last error, or "" while writes succeed.
   std::string problem() const;
 
  private:
@@ -45,9 +47,9 @@ class LineFile {
 
   mutable std::mutex mutex_;  // guards the rest
   std::shared_ptr<File> file_;
-  std::string kept_;
-  size_t written_ = 0;                 // of kept_
-  std::optional<int64_t> kept_begin_;  // in the file of a sole writer
+  std::string buffer_;
+  size_t written_bytes_ = 0;              // how much of buffer_ has been written
+  std::optional<int64_t> buffer_offset_;  // the file offset of buffer_, for a sole writer
   std::string problem_;
   Backoff backoff_{8};
 };

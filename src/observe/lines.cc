@@ -1,3 +1,4 @@
+// Reads in blocks of 1 MiB, and carries an incomplete line over to the next block.
 #include "observe/lines.h"
 
 #include "base/error.h"
@@ -16,10 +17,13 @@ void read_lines(const File& file, int64_t begin, int64_t end,
       return;
     }
     size_t used = 0;
-    for (size_t newline = 0; (newline = text.find('\n', used)) != std::string::npos;
-         used = newline + 1)
+    while (true) {
+      const size_t newline = text.find('\n', used);
+      if (newline == std::string::npos) break;
       visit(std::string_view(text).substr(used, newline - used),
             begin + static_cast<int64_t>(newline) + 1);
+      used = newline + 1;
+    }
     text.erase(0, used);
     begin += static_cast<int64_t>(used);
   }

@@ -1,3 +1,4 @@
+// Reads the complete lines of a file that another process may be appending to or truncating.
 #pragma once
 
 #include <functional>
@@ -6,8 +7,8 @@
 
 namespace grappe {
 
-// Gives the whole lines that lie in [begin, end), each without its newline and with the offset
-// after that. It stops where the file has been cut short meanwhile.
+// Calls `visit` for each complete line in [begin, end), with its text and the offset after its
+// newline. The text has no newline. Stops early if the file is truncated meanwhile.
 void read_lines(const File& file, int64_t begin, int64_t end,
                 const std::function<void(std::string_view, int64_t)>& visit);
 

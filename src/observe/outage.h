@@ -1,3 +1,4 @@
+// Names the resources that a machine can lose temporarily.
 #pragma once
 
 #include <array>
@@ -6,14 +7,14 @@
 
 namespace grappe {
 
-// What a machine can lack for a while. A run waits for these, and never ends over one.
+// A run waits for an outage to end, and never fails because of one.
 enum class Outage { directory, data, checkpoint, logs, network, store };
 
 constexpr std::array kOutageNames = {"directory", "data", "checkpoint", "logs", "network", "store"};
 
 inline const char* name_of(Outage outage) { return kOutageNames.at(static_cast<size_t>(outage)); }
 
-// Each with its reason.
+// The current outages, each with its reason.
 using Problems = std::map<Outage, std::string>;
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Estimates the time left from a moving average of the step time.
 #include "observe/progress.h"
 
 #include <algorithm>
@@ -12,9 +13,9 @@ constexpr double kLongStepSeconds = 5;
 
 }  // namespace
 
-TrainingProgress::TrainingProgress(int64_t last_step, std::function<StepUnderWay()> look)
+TrainingProgress::TrainingProgress(int64_t last_step, std::function<StepUnderWay()> current_step)
     : last_step_(last_step),
-      look_(std::move(look)),
+      current_step_(std::move(current_step)),
       watcher_([this](const std::stop_token& stop) { watch(stop); }) {}
 
 void TrainingProgress::watch(const std::stop_token& stop) {
@@ -22,19 +23,19 @@ void TrainingProgress::watch(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!stopped.wait_for(lock, stop, std::chrono::seconds(1),
                            [&] { return stop.stop_requested(); })) {
-    const StepUnderWay now = look_();
-    if (now.step > 0 && in_step_.seconds() >= kLongStepSeconds && status_.due()) show_within(now);
+    const StepUnderWay now = current_step_();
+    if (now.step > 0 && in_step_.seconds() >= kLongStepSeconds && status_.due()) show_mid_step(now);
   }
 }
 
-void TrainingProgress::show_within(const StepUnderWay& now) {
-  const bool can_tell = steps_seen_ > 0 || now.share_done > 0.01;
+void TrainingProgress::show_mid_step(const StepUnderWay& now) {
+  const bool can_estimate = steps_seen_ > 0 || now.share_done > 0.01;
   const double step_s =
       steps_seen_ > 0 ? step_s_ : in_step_.seconds() / std::max(now.share_done, 0.01);
   const double steps_left = static_cast<double>(last_step_ - now.step) + 1 - now.share_done;
-  status_.show(fmt::format("step {}/{} is {:.0f}% done{}{}", now.step, last_step_,
-                           100 * now.share_done, figures_,
-                           can_tell ? "  " + format_duration(steps_left * step_s) + " left" : ""));
+  status_.show(fmt::format(
+      "step {}/{} is {:.0f}% done{}{}", now.step, last_step_, 100 * now.share_done, loss_text_,
+      can_estimate ? "  " + format_duration(steps_left * step_s) + " left" : ""));
 }
 
 void TrainingProgress::begin_step() {
@@ -44,12 +45,15 @@ void TrainingProgress::begin_step() {
 
 void TrainingProgress::add(const StepMetrics& metrics) {
   const std::scoped_lock lock(mutex_);
-  // The first step also pays for touching memory, so the average starts again after it.
-  const int64_t window = std::clamp<int64_t>(steps_seen_++, 1, 20);
+  // The first step is slow, since it touches memory for the first time, so the average restarts
+  // after it.
+  const int64_t window = std::clamp<int64_t>(steps_seen_, 1, 20);
+  ++steps_seen_;
   step_s_ += (metrics.step_s - step_s_) / static_cast<double>(window);
   const bool is_last = metrics.step == last_step_;
-  if (steps_seen_ > 1 && !is_last && metrics.step_s < kLongStepSeconds && !status_.due()) return;
-  figures_ = fmt::format("  loss {:.4f}", metrics.loss);
+  const bool is_throttled = steps_seen_ > 1 && !is_last && metrics.step_s < kLongStepSeconds;
+  if (is_throttled && !status_.due()) return;
+  loss_text_ = fmt::format("  loss {:.4f}", metrics.loss);
 
   const std::string line = fmt::format(
       "step {}/{}  loss {:.4f}  lr {:.2e}  {} tokens/s", metrics.step, last_step_, metrics.loss,

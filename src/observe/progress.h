@@ -1,3 +1,4 @@
+// The progress line of training, which shows the step, loss, throughput and time left.
 #pragma once
 
 #include <condition_variable>
@@ -11,7 +12,7 @@
 
 namespace grappe {
 
-// The line that shows step, loss, speed and time left. A thread keeps it moving in a long step.
+// A background thread keeps the line updated during a long step.
 class TrainingProgress {
  public:
   struct StepUnderWay {
@@ -19,23 +20,23 @@ class TrainingProgress {
     double share_done = 0;
   };
 
-  TrainingProgress(int64_t last_step, std::function<StepUnderWay()> look);
+  TrainingProgress(int64_t last_step, std::function<StepUnderWay()> current_step);
 
   void begin_step();
   void add(const StepMetrics& metrics);
 
  private:
   void watch(const std::stop_token& stop);
-  void show_within(const StepUnderWay& now);
+  void show_mid_step(const StepUnderWay& now);
 
   int64_t last_step_;
-  std::function<StepUnderWay()> look_;
-  std::mutex mutex_;  // for all below
+  std::function<StepUnderWay()> current_step_;
+  std::mutex mutex_;  // guards the members below
   StatusLine status_;
   Stopwatch in_step_;
   int64_t steps_seen_ = 0;
-  double step_s_ = 0;    // a moving average
-  std::string figures_;  // of the step before
+  double step_s_ = 0;      // a moving average
+  std::string loss_text_;  // from an earlier step
   std::jthread watcher_;
 };
 

@@ -1,3 +1,4 @@
+// Searches the logs backwards from their end, and rolls them back by truncation.
 #include "observe/run_log.h"
 
 #include <array>
@@ -8,14 +9,15 @@
 namespace grappe {
 namespace {
 
-// Gives whole lines from the last to the first, each with the offset of its end, while `visit`
-// returns true.
+// Calls `visit` for each complete line, last to first, with the offset of its end. Stops when
+// `visit` returns false.
 void read_backwards(const File& file, const std::function<bool(std::string_view, int64_t)>& visit) {
-  std::string text;  // the file from `begin` on, without the lines that were given
+  std::string text;  // the file from `begin` on, without the lines already visited
   int64_t block = 1024;
   for (int64_t begin = file.size(); begin > 0; block = std::min<int64_t>(2 * block, 1 << 20)) {
     const int64_t size = std::min(begin, block);
-    text.insert(0, file.read_text_at(begin -= size, size));
+    begin -= size;
+    text.insert(0, file.read_text_at(begin, size));
     while (!text.empty()) {
       const size_t newline =
           text.size() > 1 ? text.rfind('\n', text.size() - 2) : std::string::npos;
@@ -54,7 +56,7 @@ bool is_step(const Json& record) {
 }
 
 void trim_to_last(File& file, const std::function<bool(const Json&)>& keeps) {
-  const int64_t size = file.size();  // first, since a worker may add a line meanwhile
+  const int64_t size = file.size();  // read first, since a worker may add a line meanwhile
   const int64_t end = find_last(file, keeps).end;
   if (end < size) file.truncate(end);
 }
@@ -72,9 +74,10 @@ void RunLog::roll_back(int64_t last_step) {
 }
 
 bool RunLog::has_event(std::string_view kind, int64_t step) const {
-  int left = 100;
+  int events_left = 100;
   const Line last = find_last(events_->file(), [&](const Json& event) {
-    return --left == 0 || member(event, "kind") == kind;
+    --events_left;
+    return events_left == 0 || member(event, "kind") == kind;
   });
   return member(last.record, "kind") == kind && member(last.record, "step") >= step;
 }
@@ -94,8 +97,8 @@ std::vector<Json> last_steps(const Path& metrics, size_t count) {
 }
 
 void RunLog::add_step(const StepMetrics& m) {
-  // First: a step that is only there is dropped at the next start, and one that is missing stays
-  // so.
+  // TensorBoard is written first. After a crash in between, the next start drops a step that only
+  // TensorBoard has, but would never add one that it lacks.
   if (tensorboard_) {
     tensorboard_->add(m.step, m.time,
                       std::to_array<Scalar>({{"train/loss", m.loss},
@@ -108,19 +111,19 @@ void RunLog::add_step(const StepMetrics& m) {
                                              {"cluster/watts", m.watts}}));
   }
   const auto or_null = [](double x) { return std::isfinite(x) ? fmt::format("{}", x) : "null"; };
-  std::string more = m.is_skipped ? R"(,"skipped":true)" : "";
-  if (!std::isnan(m.mfu)) more += fmt::format(R"(,"mfu":{:.4g})", m.mfu);
+  std::string optional_fields = m.is_skipped ? R"(,"skipped":true)" : "";
+  if (!std::isnan(m.mfu)) optional_fields += fmt::format(R"(,"mfu":{:.4g})", m.mfu);
   if (!std::isnan(m.watts)) {
-    more += fmt::format(R"(,"watts":{:.1f},"joules_per_token":{:.5g})", m.watts,
-                        m.watts / m.tokens_per_s);
+    optional_fields += fmt::format(R"(,"watts":{:.1f},"joules_per_token":{:.5g})", m.watts,
+                                   m.watts / m.tokens_per_s);
   }
   metrics_->add(fmt::format(
       R"({{"step":{},"loss":{},"grad_norm":{},"lr":{},"tokens":{},"step_s":{:.6f},"tokens_per_s":{:.2f},)"
       R"("epoch":{:.6f},"workers":{},"time":{:.6f}{}}})"
       "\n",
       m.step, or_null(m.loss), or_null(m.grad_norm), m.lr, m.tokens, m.step_s, m.tokens_per_s,
-      m.epoch, m.workers, m.time, more));
-  events_->add("");  // tries those again that wait
+      m.epoch, m.workers, m.time, optional_fields));
+  events_->add("");  // retries any buffered events
 }
 
 Json to_json(const Evaluation& evaluation) {
@@ -159,8 +162,8 @@ void RunLog::add_event(std::string_view kind, const Json& details) {
 }
 
 bool RunLog::flush() {
-  const bool has_metrics = metrics_->flush();
-  return events_->flush() && has_metrics;
+  const bool are_metrics_written = metrics_->flush();
+  return events_->flush() && are_metrics_written;
 }
 
 std::string RunLog::problem() const {

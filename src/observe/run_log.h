@@ -1,3 +1,4 @@
+// Writes a run's metrics.jsonl, events.jsonl and TensorBoard events, and reads the latest metrics.
 #pragma once
 
 #include <cmath>
@@ -21,9 +22,9 @@ struct StepMetrics {
   double tokens_per_s = 0;
   int workers = 1;
   double time = 0;     // Unix seconds, at its end
-  double watts = NAN;  // where all devices measure it
+  double watts = NAN;  // known only if all devices measure power
   bool is_skipped = false;
-  double mfu = NAN;  // where the peak is known
+  double mfu = NAN;  // known only if the devices' peak FLOP/s is
   double epoch = 0;
 };
 
@@ -36,33 +37,33 @@ struct Evaluation {
 
   double loss = 0;  // NaN where the model's output is not finite
   int64_t samples = 0;
-  int64_t tokens = 0;       // that are targets
-  std::vector<Set> sets{};  // those that have a name
+  int64_t tokens = 0;       // target tokens only
+  std::vector<Set> sets{};  // the evaluation sets that have a name
 };
 
-// With "sets" where there are any.
+// The result has "sets" only if there are named sets.
 Json to_json(const Evaluation& evaluation);
 
 std::string event_line(std::string_view kind, const Json& details);
 
-// metrics.jsonl and events.jsonl. Each line is one write, so threads and processes can share them.
-// Adding never fails: see LineFile.
+// Each line is a single write, so threads and processes can share the files. Adding a line never
+// fails: see LineFile.
 class RunLog {
  public:
-  // `check` throws where they may not be written now.
+  // `check` throws whenever the files must not be written.
   RunLog(
       const Path& metrics, const Path& events, const std::function<void()>& check = [] {})
       : metrics_(std::make_unique<LineFile>(metrics, LineFile::Writers::one, check)),
         events_(std::make_unique<LineFile>(events, LineFile::Writers::several, check)) {}
 
-  // These read from the end, so their time does not grow with the run.
-  // Drops torn last lines. Nobody else may be writing.
+  // The next three read from the end of a file, so their cost does not grow with the run.
+  // repair() drops incomplete last lines. No other process may be writing.
   void repair();
   void roll_back(int64_t last_step);
-  // Whether the last of this kind is a recent one, and of this step or a later.
+  // Whether the last 100 events include this kind, and the newest such is of `step` or later.
   bool has_event(std::string_view kind, int64_t step) const;
 
-  // Steps and evaluations that are added from now on also go there.
+  // Steps and evaluations that are added after this call also go to TensorBoard.
   void open_tensorboard(const Path& folder, int64_t first_step) {
     tensorboard_.emplace(folder, first_step);
   }
@@ -72,12 +73,13 @@ class RunLog {
   void add_evaluation(int64_t step, const Evaluation& evaluation);
   void add_event(std::string_view kind, const Json& details);
 
-  // Before a checkpoint commits: its steps must not be missing after a power cut. Throws.
+  // Call before a checkpoint commits, so that the metrics of its steps survive a power cut. Throws
+  // on failure.
   void sync_metrics() { metrics_->sync(); }
-  // Returns whether no line waits.
+  // Returns whether all lines are written.
   bool flush();
   int64_t waiting_steps() const { return metrics_->waiting_lines(); }
-  // Why lines wait; empty if none does.
+  // The error that keeps lines from being written, or "".
   std::string problem() const;
 
  private:
@@ -86,8 +88,8 @@ class RunLog {
   std::optional<TensorBoardFile> tensorboard_;
 };
 
-// The last whole line of a metrics file; null where there is none. Both pass over lines whose
-// fields have the wrong types.
+// The last complete line of a metrics file, or null if there is none. This and last_steps() skip
+// lines whose fields have the wrong types.
 Json last_metrics(const Path& metrics);
 // The last lines, up to `count` and in order.
 std::vector<Json> last_steps(const Path& metrics, size_t count);

@@ -1,3 +1,4 @@
+// Encodes the protobuf messages and the TFRecord framing directly, without TensorFlow.
 #include "observe/tensorboard.h"
 
 #include <isa-l/crc.h>
@@ -35,6 +36,7 @@ std::string little_endian(Number number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
 }
 
+// Appends TFRecord's masked CRC-32C.
 std::string with_checksum(std::string bytes) {
   const uint32_t crc = ~::crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()),
                                       static_cast<int>(bytes.size()), ~0U);
@@ -51,7 +53,8 @@ std::string make_event(int64_t step, double time, const Fill& fill) {
   return bytes;
 }
 
-// Readers go by the order of the names, and another machine's clock may be ahead.
+// TensorBoard reads files in the order of their names. The new name must sort last even if an
+// earlier file came from a machine whose clock is ahead.
 Path next_event_file(const Path& folder) {
   auto stamp = static_cast<int64_t>(unix_seconds());
   for (const Path& path : entries_of(folder)) {

@@ -1,3 +1,4 @@
+// Writes scalars to a TensorBoard event file.
 #pragma once
 
 #include <optional>
@@ -12,10 +13,10 @@ struct Scalar {
   double value;  // NaN is left out
 };
 
-// One file of TensorBoard's events. A failure to write ends it with a warning.
+// If a write fails, it prints a warning and writes nothing more.
 class TensorBoardFile {
  public:
-  // Readers drop what the folder's earlier files have from `first_step` on.
+  // Tells TensorBoard to discard the steps from `first_step` on in the folder's earlier files.
   TensorBoardFile(const Path& folder, int64_t first_step);
 
   void add(int64_t step, double time, std::span<const Scalar> scalars);

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compile/passes/graph_passes.h"
-#include "models/decoder.h"
 #include "plan/slow_paths.h"
 
 namespace grappe {
@@ -28,7 +27,7 @@ class CandidateLister {
         constraints_(constraints),
         wanted_(constraints.parallel),
         device_(device),
-        graph_(build_decoder(work.model, {})) {}
+        graph_(loss_graph(work.model)) {}
 
   std::vector<Layout> candidates(const ConstraintCheck& fits) const {
     check_constraints();
@@ -47,7 +46,7 @@ class CandidateLister {
     // Exact results depend on these two, so they are the last to give way.
     if (constraints_.exact) {
       std::ranges::stable_sort(layouts, {}, [](const Layout& layout) {
-        return std::pair(layout.tensor, -layout.micro_batch);
+        return std::pair(layout.mesh.tensor, -layout.micro_batch);
       });
     }
     return layouts;
@@ -55,13 +54,13 @@ class CandidateLister {
 
  private:
   int data_degree(Degrees d) const { return constraints_.workers / (d.tensor * d.pipeline); }
-  bool apart() const { return wanted_.sync_every > 1; }
 
   void check_constraints() const {
     if (wanted_.shard == Shard::none && wanted_.shard_group.value_or(1) > 1) {
       reject("parallel.shard_group needs parallel.shard = \"optimizer\" or \"all\"");
     }
-    if (apart() && wanted_.shard.value_or(Shard::none) != Shard::none && !wanted_.shard_group) {
+    if (work_.has_outer_step() && wanted_.shard.value_or(Shard::none) != Shard::none &&
+        !wanted_.shard_group) {
       reject(
           "with parallel.sync_every above 1, replicas keep whole states of their own. Set "
           "parallel.shard_group to the workers that shard one replica, or parallel.shard = "
@@ -80,27 +79,26 @@ class CandidateLister {
       return fmt::format(
           "tensor = {} must divide the model's {}, and leave each rank some of its MLP and "
           "vocabulary",
-          d.tensor, count_of(work_.model.heads.key_value, "key-value head"));
+          d.tensor, count_of(work_.model.attention().heads.key_value, "key-value head"));
     }
     const bool interleaves = d.pipeline > 1 && wanted_.schedule == PipelineSchedule::interleaved;
     if (const int stages = d.pipeline * (interleaves ? 2 : 1); stages > max_stages(graph_)) {
       return fmt::format("pipeline = {} makes {} stages, and the model has only {} and a head",
-                         d.pipeline, stages, count_of(work_.model.layers, "layer"));
+                         d.pipeline, stages, count_of(std::ssize(work_.model.layers), "layer"));
     }
     const int64_t each_copy = int64_t{d.tensor} * d.pipeline;
     if (constraints_.workers % each_copy != 0 ||
-        (work_.generates && constraints_.workers != each_copy)) {
+        (work_.decodes && constraints_.workers != each_copy)) {
       return fmt::format("tensor = {} and pipeline = {} need {}{} workers", d.tensor, d.pipeline,
-                         work_.generates ? "" : "a multiple of ", each_copy);
+                         work_.decodes ? "" : "a multiple of ", each_copy);
     }
     const int group = wanted_.shard_group.value_or(1);
     if (data_degree(d) % group != 0) {
       return fmt::format("shard_group = {} must divide the data degree, {}", group, data_degree(d));
     }
-    if (apart() && data_degree(d) / group > work_.batch) {
-      return fmt::format(
-          "each of {} replicas that train apart needs a sequence, and train.batch is {}",
-          data_degree(d) / group, work_.batch);
+    if (work_.has_outer_step() && data_degree(d) / group > work_.batch) {
+      return fmt::format("each of {} DiLoCo replicas needs a sequence, and train.batch is {}",
+                         data_degree(d) / group, work_.batch);
     }
     return "";
   }
@@ -143,7 +141,8 @@ class CandidateLister {
     LayoutConstraints resized = constraints_;
     const int64_t unit = int64_t{asked.tensor} * asked.pipeline * wanted_.shard_group.value_or(1);
     resized.workers = static_cast<int>(std::min<int64_t>(
-        1 << 30, work_.generates || apart() ? unit : round_up(constraints_.workers, unit)));
+        1 << 30,
+        work_.decodes || work_.has_outer_step() ? unit : round_up(constraints_.workers, unit)));
     if (CandidateLister(work_, resized, device_).objection(asked).empty() &&
         can_run(resized, asked)) {
       ways += fmt::format("\n  tensor = {}, pipeline = {} with --workers {}", asked.tensor,
@@ -174,8 +173,8 @@ class CandidateLister {
 
   // Each with the size of its groups.
   std::vector<std::pair<Shard, int>> shardings(int data) const {
-    const int group = wanted_.shard_group.value_or(apart() ? 1 : data);
-    if (group == 1 || !work_.trains || wanted_.shard == Shard::none) return {{Shard::none, 1}};
+    const int group = wanted_.shard_group.value_or(work_.has_outer_step() ? 1 : data);
+    if (group == 1 || !work_.trains() || wanted_.shard == Shard::none) return {{Shard::none, 1}};
     if (wanted_.shard) return {{*wanted_.shard, group}};
     std::vector<std::pair<Shard, int>> ways = {{Shard::optimizer, group}, {Shard::all, group}};
     if (wanted_.shard_group) return ways;
@@ -190,7 +189,7 @@ class CandidateLister {
   std::vector<PipelineSchedule> schedules(int pipeline, Recompute recompute) const {
     using enum PipelineSchedule;
     if (pipeline == 1) return {one_f_one_b};
-    if (wanted_.schedule || !work_.trains) return {wanted_.schedule.value_or(one_f_one_b)};
+    if (wanted_.schedule || !work_.trains()) return {wanted_.schedule.value_or(one_f_one_b)};
     std::vector all = {one_f_one_b};
     // Weight gradients that trail would keep all that was computed again.
     if (recompute == Recompute::none) all.push_back(zero_bubble);
@@ -200,10 +199,9 @@ class CandidateLister {
 
   void add_variants(Degrees d, std::vector<Layout>& layouts) const {
     Layout layout;
-    layout.tensor = d.tensor;
-    layout.pipeline = d.pipeline;
+    layout.mesh.tensor = d.tensor;
+    layout.mesh.pipeline = d.pipeline;
     layout.exact = constraints_.exact;
-    layout.apart = apart();
     layout.head_rows = device_.head_rows;
     layout.recomputes_elementwise = device_.recomputes_elementwise;
     layout.type = device_.preferred_type;
@@ -211,13 +209,14 @@ class CandidateLister {
       layout.type = *constraints_.precision == Precision::bf16 ? DType::bf16 : DType::f32;
 
     std::vector recomputes = {wanted_.recompute.value_or(Recompute::none)};
-    if (!wanted_.recompute && work_.trains) recomputes.push_back(Recompute::block);
+    if (!wanted_.recompute && work_.trains()) recomputes.push_back(Recompute::block);
     for (const Recompute recompute : recomputes) {
       layout.recompute = recompute;
       for (const auto& [shard, group] : shardings(data_degree(d))) {
         layout.shard = shard;
-        layout.shard_group = group;
-        layout.replicas = data_degree(d) / group;
+        layout.mesh.dp_shard = group;
+        layout.mesh[work_.has_outer_step() ? Axis::diloco : Axis::dp_replicate] =
+            data_degree(d) / group;
         for (const int micro_batch : micro_batches(d)) {
           layout.micro_batch = micro_batch;
           layout.audits_deterministically =
@@ -248,7 +247,7 @@ std::vector<Layout> candidate_layouts(const Workload& work, const LayoutConstrai
 int idle_workers(const Layout& layout, int64_t batch) {
   const int64_t idle_ranks =
       std::max<int64_t>(0, layout.data() - ceil_div(batch, layout.micro_batch));
-  return static_cast<int>(idle_ranks) * layout.tensor * layout.pipeline;
+  return static_cast<int>(idle_ranks) * layout.mesh.tensor * layout.mesh.pipeline;
 }
 
 }  // namespace grappe

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "models/decoder.h"
 #include "plan/estimate.h"
 
 namespace grappe {
@@ -36,12 +35,12 @@ class LayoutSearch {
       }
     };
     for (const Layout& layout : candidate_layouts(work, constraints, device_, fits_in_memory))
-      candidates_.push_back({layout, work.trains ? estimator.estimate(layout) : Estimate()});
+      candidates_.push_back({layout, work.trains() ? estimator.estimate(layout) : Estimate()});
   }
 
   Plan choose() {
     Plan best = first_that_fits();
-    if (!work_.trains) return best;
+    if (!work_.trains()) return best;
     const int64_t most_effort = std::max(kEffortToChoose, effort_ + kEffortToChoose / 2);
     for (Candidate* other : in_order_of(&Estimate::step_s)) {
       if (!is_clearly_faster(other->estimate.step_s, best.time.step_s()) || effort_ > most_effort)
@@ -59,7 +58,7 @@ class LayoutSearch {
 
   std::vector<Plan> survey() {
     const auto kind_of = [](const Layout& layout) {
-      return std::tuple(layout.tensor, layout.pipeline, layout.schedule, layout.shard,
+      return std::tuple(layout.mesh.tensor, layout.mesh.pipeline, layout.schedule, layout.shard,
                         layout.recompute);
     };
     std::vector plans = {choose()};
@@ -83,14 +82,14 @@ class LayoutSearch {
   };
 
   // Layouts that differ only in the size of their shard groups are sketched with about one error.
-  using Family = std::tuple<int, int, PipelineSchedule, Recompute, int, bool>;
-  static Family family_of(const Layout& layout) {
-    return {layout.tensor,    layout.pipeline,    layout.schedule,
-            layout.recompute, layout.micro_batch, layout.shard == Shard::all};
+  using LayoutClass = std::tuple<int, int, PipelineSchedule, Recompute, int, bool>;
+  static LayoutClass class_of(const Layout& layout) {
+    return {layout.mesh.tensor, layout.mesh.pipeline, layout.schedule,
+            layout.recompute,   layout.micro_batch,   layout.shard == Shard::all};
   }
 
   Estimate corrected(const Candidate& candidate) {
-    const Estimate& error = errors_[family_of(candidate.layout)];
+    const Estimate& error = errors_[class_of(candidate.layout)];
     constexpr double kTrust = 0.9;
     return {candidate.estimate.step_s + kTrust * error.step_s,
             candidate.estimate.peak_bytes +
@@ -98,8 +97,8 @@ class LayoutSearch {
   }
 
   static bool learns_alike(const Layout& a, const Layout& b) {
-    return (!a.exact || (a.tensor == b.tensor && a.micro_batch == b.micro_batch)) &&
-           (!a.apart || a.replicas == b.replicas);
+    return (!a.exact || (a.mesh.tensor == b.mesh.tensor && a.micro_batch == b.micro_batch)) &&
+           a.mesh.diloco == b.mesh.diloco;
   }
 
   template <class Value>
@@ -118,20 +117,24 @@ class LayoutSearch {
         work_, layout, target_.backend, target_.costs,
         device_.memory_bytes > 0 ? device_.usable_bytes() : target_.limits.process_bytes);
     effort_ += effort;
-    errors_[family_of(layout)] = {std::max(0.0, time.step_s() - candidate.estimate.step_s),
-                                  memory.peak_bytes - candidate.estimate.peak_bytes};
-    return candidate.plan.emplace(Plan{
-        layout, memory, memory.fits_with_copy(target_.limits, device_),
-        layout.workers() > 1 &&
-            memory.fits_with_snapshots(target_.limits, device_, layout.apart ? 1 : layout.replicas),
-        true, time});
+    errors_[class_of(layout)] = {std::max(0.0, time.step_s() - candidate.estimate.step_s),
+                                 memory.peak_bytes - candidate.estimate.peak_bytes};
+    const bool has_room_for_snapshots =
+        memory.fits_with_snapshots(target_.limits, device_, layout.mesh.dp_replicate);
+    return candidate.plan.emplace(
+        Plan{.layout = layout,
+             .memory = memory,
+             .has_room_for_copy = memory.fits_with_copy(target_.limits, device_),
+             .takes_snapshots = layout.workers() > 1 && has_room_for_snapshots,
+             .has_room_for_more_work = true,
+             .time = time});
   }
 
   bool fits(Candidate& candidate) {
     const Layout& layout = candidate.layout;
     const int64_t bytes = std::min(corrected(candidate).peak_bytes, INT64_MAX / layout.workers());
     // The other ranks of its pipeline may need far less.
-    const MemoryNeed least{0, bytes, bytes * layout.tensor * layout.data()};
+    const MemoryNeed least{0, bytes, bytes * layout.mesh.tensor * layout.data()};
     return (candidate.plan || least.fits(target_.limits, device_)) &&
            plan_of(candidate).memory.fits(target_.limits, device_);
   }
@@ -139,7 +142,7 @@ class LayoutSearch {
   // The plainest; or where that is too dear to find, the quickest or the leanest.
   Plan first_that_fits() {
     for (Candidate& candidate : candidates_) {
-      if (work_.trains && !candidate.layout.exact && effort_ > kEffortForSimplest) break;
+      if (work_.trains() && !candidate.layout.exact && effort_ > kEffortForSimplest) break;
       if (fits(candidate)) return plan_of(candidate);
     }
     for (Candidate* candidate : in_order_of(&Estimate::step_s)) {
@@ -164,17 +167,18 @@ class LayoutSearch {
     reject(
         "the model ({} parameters) does not fit in memory. The leanest layout allowed ({}) {}. "
         "Use a smaller model, shorter sequences or more memory{}",
-        format_count(static_cast<double>(build_decoder(work_.model, {}).parameter_count())),
-        leanest.layout.describe(), leanest.memory.describe_shortfall(target_.limits, device_),
-        work_.trains ? ", or leave train.micro_batch and [parallel] on \"auto\" with more --workers"
-                     : "");
+        format_count(static_cast<double>(work_.model.parameter_count())), leanest.layout.describe(),
+        leanest.memory.describe_shortfall(target_.limits, device_),
+        work_.trains()
+            ? ", or leave train.micro_batch and [parallel] on \"auto\" with more --workers"
+            : "");
   }
 
   const Workload& work_;
   const PlanTarget& target_;
   DeviceTraits device_;
   std::vector<Candidate> candidates_;
-  std::map<Family, Estimate> errors_;
+  std::map<LayoutClass, Estimate> errors_;
   int64_t effort_ = 0;
 };
 
@@ -182,7 +186,7 @@ class LayoutSearch {
 bool fits_when_full(Workload work, const Layout& layout, const PlanTarget& target) {
   const int64_t batch = std::exchange(work.batch, INT64_MAX);
   work = shortened(work, layout);
-  return layout.pipeline == 1 || layout.data() == 1 || batch >= work.batch ||
+  return layout.mesh.pipeline == 1 || layout.data() == 1 || batch >= work.batch ||
          layout_cost(work, layout, target.backend, target.costs)
              .memory.fits(target.limits, target.backend.traits());
 }

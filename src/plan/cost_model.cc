@@ -7,23 +7,6 @@
 namespace grappe {
 namespace {
 
-// A group's members are so many ranks apart.
-struct Spread {
-  int members;
-  int stride;
-};
-
-Spread spread_of(Group group, const Layout& layout) {
-  const int each_stage = layout.tensor * layout.shard_group;
-  switch (group) {
-    case Group::tensor: return {layout.tensor, 1};
-    case Group::shard: return {layout.shard_group, layout.tensor};
-    case Group::replica: return {layout.replicas, each_stage * layout.pipeline};
-    case Group::step: return {layout.workers() / (layout.apart ? layout.replicas : 1), 1};
-    default: return {layout.pipeline, each_stage};
-  }
-}
-
 // Any GPU's rates will do to rank layouts, but no MFU may be counted against another's peak.
 Rates rates_of_gpu(const std::string& model) {
   if (const auto preset = preset_of_gpu(model)) return preset->rates;
@@ -55,37 +38,25 @@ double peak_flops_of(const Backend& backend) {
   return measured > 0 ? measured : nominal_rates(backend.traits(), 1).peak_flops;
 }
 
-std::string kernel_key(const Instruction& instruction) {
-  const Attributes& attributes = instruction.attributes;
-  std::string key = fmt::format("{} {:d}{:d}", name_of(instruction.kind), attributes.accumulate,
-                                attributes.deterministic);
-  instruction.for_each_view([&](const View& view) {
-    key += fmt::format(" {}x{}{}", view.shape.rows, view.shape.columns, name_of(view.type));
-  });
-  return key;
-}
-
 double CostModel::kernel_s(const Instruction& instruction) const {
   if (!measured_s.empty()) {
-    const auto found = measured_s.find(kernel_key(instruction));
+    const auto found = measured_s.find(instruction.kernel_key());
     if (found != measured_s.end()) return found->second;
   }
+  const Cost cost = instruction.cost();
   const double fixed_s =
-      rates.launch_s + static_cast<double>(instruction.bytes()) / rates.memory_bytes_per_s;
-  switch (instruction.kind) {
-    case OpKind::attention: return fixed_s + instruction.flops() / rates.attention_flops;
-    // It computes the scores again: five products where four count.
-    case OpKind::attention_backward:
-      return fixed_s + 1.25 * instruction.flops() / rates.attention_flops;
-    default: return fixed_s + instruction.flops() / rates.matmul_flops;
-  }
+      rates.launch_s + static_cast<double>(cost.bytes) / rates.memory_bytes_per_s;
+  return fixed_s + (cost.flops + cost.repeated_flops) /
+                       (cost.is_attention ? rates.attention_flops : rates.matmul_flops);
 }
 
-double CostModel::transfer_s(OpKind kind, Group group, double bytes, const Layout& layout) const {
-  const auto [members, stride] = spread_of(group, layout);
+double CostModel::transfer_s(const Op& collective, double bytes, const Layout& layout) const {
+  const Group group = collective.group();
+  const int members = span_of(layout.mesh, group);
+  const int stride = stride_of(layout.mesh, group);
   if (members == 1) return 0;
-  const bool is_send = kind == OpKind::send || kind == OpKind::receive;
-  const bool is_pair = is_send || group == Group::tied;
+  const bool is_send = is_link(group);
+  const bool is_pair = definition_of(group).members != GroupDefinition::Members::all;
   const int span = members * stride;
   const bool crosses =
       layout.workers() > rates.workers_per_machine && rates.workers_per_machine % span != 0;
@@ -97,15 +68,15 @@ double CostModel::transfer_s(OpKind kind, Group group, double bytes, const Layou
   }
   if (is_send) return link.latency_s + bytes / link.bytes_per_s;
   const double count = is_pair ? 2 : members;
-  return (kind == OpKind::all_reduce ? 2 : 1) * (std::ceil(std::log2(count)) * link.latency_s +
-                                                 (count - 1) / count * bytes / link.bytes_per_s);
+  return (collective.is<ops::AllReduce>() ? 2 : 1) *
+         (std::ceil(std::log2(count)) * link.latency_s +
+          (count - 1) / count * bytes / link.bytes_per_s);
 }
 
 double CostModel::seconds(const Instruction& instruction, const Layout& layout) const {
-  if (instruction.is_kernel()) return kernel_s(instruction);
-  if (!is_communication(instruction.kind)) return 0;
-  return transfer_s(instruction.kind, instruction.attributes.group,
-                    static_cast<double>(instruction.bytes()), layout);
+  if (instruction.op.has_kernel()) return kernel_s(instruction);
+  if (!instruction.op.is_collective()) return 0;
+  return transfer_s(instruction.op, static_cast<double>(instruction.cost().bytes), layout);
 }
 
 }  // namespace grappe

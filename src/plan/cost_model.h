@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <map>
 
 #include "backend/device.h"
 #include "config/cluster_file.h"
@@ -14,17 +14,14 @@ Rates nominal_rates(const DeviceTraits& device, int workers_per_machine);
 // Of one device: measured, or by its name. 0 where neither gives it.
 double peak_flops_of(const Backend& backend);
 
-// Equal for kernels that take equally long.
-std::string kernel_key(const Instruction& instruction);
-
 // The seconds that instructions take.
 struct CostModel {
   Rates rates;
-  std::unordered_map<std::string, double> measured_s{};  // by kernel_key; others go by the rates
+  std::map<KernelKey, double> measured_s{};  // other kernels go by the rates
 
   double kernel_s(const Instruction& instruction) const;
   // `bytes` are the whole operand's.
-  double transfer_s(OpKind kind, Group group, double bytes, const Layout& layout) const;
+  double transfer_s(const Op& collective, double bytes, const Layout& layout) const;
   double seconds(const Instruction& instruction, const Layout& layout) const;
 };
 

@@ -17,7 +17,7 @@ class DescribedGpu : public Backend {
   DeviceTraits traits() const override { return traits_; }
   // Attention's is the largest.
   int64_t workspace_bytes(const Launch& launch) const override {
-    if (!is_attention(launch.kind)) return 0;
+    if (!launch.op.is_attention()) return 0;
     return plan_attention(AttentionShape::of(launch), *traits_.gpu).workspace_bytes();
   }
   std::unique_ptr<Device> open(int /*index*/) const override { fail("that GPU is only described"); }

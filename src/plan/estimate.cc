@@ -3,7 +3,6 @@
 #include <set>
 
 #include "compile/passes/graph_passes.h"
-#include "models/decoder.h"
 
 namespace grappe {
 namespace {
@@ -15,7 +14,7 @@ double activation_bytes(const Program& program) {
     const bool is_forward = instruction.task == 0;
     for (const View& view : is_forward ? instruction.outputs : instruction.inputs) {
       const Buffer& buffer = program.buffers[view.buffer];
-      if (is_forward && buffer.storage == Storage::arena) of_forward_pass.insert(view.buffer);
+      if (is_forward && buffer.region.is_arena()) of_forward_pass.insert(view.buffer);
       if (!is_forward && of_forward_pass.erase(view.buffer) > 0)
         bytes += static_cast<double>(buffer.bytes);
     }
@@ -29,28 +28,31 @@ double gradient_size(const Layout& layout) {
 
 // At the least.
 int64_t connection_bytes_of(const Layout& layout, const DeviceTraits& device) {
-  int64_t bytes = layout.pipeline > 1 ? 2 * device.link_bytes : 0;
-  const int stepping_together = layout.workers() / (layout.apart ? layout.replicas : 1);
-  for (const int members : {layout.tensor, layout.shard_group, layout.replicas, stepping_together})
-    bytes += members > 1 ? device.group_bytes : 0;
+  int64_t bytes = layout.mesh.pipeline > 1 ? 2 * device.link_bytes : 0;
+  for (const Group group :
+       {Group::tensor, Group::dp_shard, Group::dp_replicate, Group::diloco, Group::step})
+    bytes += span_of(layout.mesh, group) > 1 ? device.group_bytes : 0;
   return bytes;
 }
 
 }  // namespace
 
 Estimator::Part Estimator::measure(Layout layout, int layers) const {
-  layout.pipeline = layout.shard_group = layout.replicas = 1;
+  layout.mesh = {.tensor = layout.mesh.tensor};
   layout.schedule = PipelineSchedule::one_f_one_b;
   layout.shard = Shard::none;
-  Workload work{work_.model, work_.seq_len, layout.micro_batch, true};
-  work.model.layers = layers;
-  const RankPlan plan = plan_rank(work, layout, 0);
+  Workload work{.model = work_.model,
+                .seq_len = work_.seq_len,
+                .batch = layout.micro_batch,
+                .optimizer = work_.optimizer};
+  work.model.layers.assign(layers, work_.model.layers.front());
+  const RankPlan plan = plan_rank(work, layout, 0, Verify::never);
   const Program& program = plan.programs.at(ProgramKind::train);
-  Part part{.parameters = static_cast<double>(plan.state.bytes(Storage::first_moment)) / 4,
-            .kept_bytes = activation_bytes(program)};
+  Part part{
+      .parameters = static_cast<double>(plan.state.regions().front().bytes / size_of(layout.type)),
+      .kept_bytes = activation_bytes(program)};
   for (const Instruction& instruction : program.instructions) {
-    const bool is_update =
-        instruction.kind == OpKind::adamw || instruction.kind == OpKind::sum_squares;
+    const bool is_update = instruction.op.is<ops::AdamW, ops::SumSquares>();
     (is_update ? part.update_s : part.micro_batch_s) += costs_.seconds(instruction, layout);
   }
   return part;
@@ -58,7 +60,7 @@ Estimator::Part Estimator::measure(Layout layout, int layers) const {
 
 const Estimator::Parts& Estimator::parts_of(const Layout& layout) {
   const auto [entry, is_new] =
-      parts_.try_emplace({layout.tensor, layout.micro_batch, layout.recompute});
+      parts_.try_emplace({layout.mesh.tensor, layout.micro_batch, layout.recompute});
   Parts& parts = entry->second;
   if (!is_new) return parts;
   const Part one = measure(layout, 1);
@@ -75,8 +77,8 @@ const std::vector<int>& Estimator::layers_of_stages(int stages) {
   const auto [entry, is_new] = layers_.try_emplace(stages, stages);
   if (is_new) {
     const std::vector<int> stage_of_block =
-        balance_stages(build_decoder(work_.model, {.seq_len = work_.seq_len}), stages);
-    for (int64_t layer = 1; layer <= work_.model.layers; ++layer)
+        balance_stages(loss_graph(work_.model, {.seq_len = work_.seq_len}), stages);
+    for (int64_t layer = 1; layer <= std::ssize(work_.model.layers); ++layer)
       ++entry->second[stage_of_block[layer]];
   }
   return entry->second;
@@ -84,14 +86,14 @@ const std::vector<int>& Estimator::layers_of_stages(int stages) {
 
 double Estimator::step_s(const Layout& layout) {
   const Parts& parts = parts_of(layout);
-  const auto layers = static_cast<double>(work_.model.layers);
+  const auto layers = static_cast<double>(std::ssize(work_.model.layers));
   const auto whole = [&](double Part::*field) {
     return layers * parts.layer.*field + parts.ends.*field;
   };
-  std::vector<double> rank_s(layout.pipeline);
+  std::vector<double> rank_s(layout.mesh.pipeline);
   rank_s.back() = parts.ends.micro_batch_s;
   for (int stage = 0; const int count : layers_of_stages(layout.stages()))
-    rank_s[stage++ % layout.pipeline] += count * parts.layer.micro_batch_s;
+    rank_s[stage++ % layout.mesh.pipeline] += count * parts.layer.micro_batch_s;
   const double slowest_s = std::ranges::max(rank_s);
   constexpr std::array kBubbleShares = {1.0, 1.0 / 2, 1.0 / 3};  // by schedule
   const double count = layout.micro_batches(work_.batch, {});
@@ -103,22 +105,21 @@ double Estimator::step_s(const Layout& layout) {
       std::max(others_s * kBubbleShares.at(static_cast<size_t>(layout.schedule)),
                latency_s - (count - 1) * slowest_s);
 
-  const double buckets = layers / layout.pipeline;
-  const auto transfer_s = [&](OpKind kind, Group group, double element_bytes) {
+  const double buckets = layers / layout.mesh.pipeline;
+  const auto transfer_s = [&](const Op& collective, double element_bytes) {
     const double bytes = element_bytes * whole(&Part::parameters) / layers;
-    return buckets * costs_.transfer_s(kind, group, bytes, layout);
+    return buckets * costs_.transfer_s(collective, bytes, layout);
   };
   const double gather_s =
-      transfer_s(OpKind::all_gather, Group::shard, static_cast<double>(size_of(layout.type)));
-  const double scatter_s = transfer_s(OpKind::reduce_scatter, Group::shard, gradient_size(layout));
-  const double sum_s = layout.apart ? 0
-                                    : transfer_s(OpKind::all_reduce, Group::replica,
-                                                 gradient_size(layout) / layout.shard_group);
+      transfer_s(ops::AllGather{Group::dp_shard}, static_cast<double>(size_of(layout.type)));
+  const double scatter_s = transfer_s(ops::ReduceScatter{Group::dp_shard}, gradient_size(layout));
+  const double sum_s =
+      transfer_s(ops::AllReduce{Group::dp_replicate}, gradient_size(layout) / layout.mesh.dp_shard);
   const auto beside = [&](double compute_s, double other_s) {
     return costs_.rates.transfers_take_compute ? compute_s + other_s : std::max(compute_s, other_s);
   };
 
-  const double update_s = whole(&Part::update_s) / layout.pipeline / layout.shard_group;
+  const double update_s = whole(&Part::update_s) / layout.mesh.pipeline / layout.mesh.dp_shard;
   if (layout.shard == Shard::all)
     return count * beside(slowest_s, 2 * gather_s + scatter_s) + bubble_s + sum_s + update_s;
   const double backward_s = slowest_s * 2 / 3;
@@ -129,16 +130,16 @@ double Estimator::step_s(const Layout& layout) {
 double Estimator::peak_bytes(const Layout& layout, int rank) {
   const Parts& parts = parts_of(layout);
   const std::vector<int>& layers = layers_of_stages(layout.stages());
-  const bool interleaves = layout.stages() > layout.pipeline;
-  const int own_layers = layers[rank] + (interleaves ? layers[rank + layout.pipeline] : 0);
+  const bool interleaves = layout.stages() > layout.mesh.pipeline;
+  const int own_layers = layers[rank] + (interleaves ? layers[rank + layout.mesh.pipeline] : 0);
   const double parameters =
-      own_layers * parts.layer.parameters + (layout.pipeline == 1 ? parts.ends.parameters : 0);
-  const double shard = parameters / layout.shard_group;
+      own_layers * parts.layer.parameters + (layout.mesh.pipeline == 1 ? parts.ends.parameters : 0);
+  const double shard = parameters / layout.mesh.dp_shard;
   const double held = layout.shard == Shard::all ? shard : parameters;
   const auto weight_size = static_cast<double>(size_of(layout.type));
 
   const int count = layout.micro_batches(work_.batch, {});
-  const int under_way = std::min(count, layout.pipeline - rank);
+  const int under_way = std::min(count, layout.mesh.pipeline - rank);
   double activations = own_layers * under_way * parts.layer.kept_bytes;
   if (own_layers > 0 && layout.recompute == Recompute::block) {  // one layer's are made again
     Layout plain = layout;
@@ -154,7 +155,7 @@ double Estimator::peak_bytes(const Layout& layout, int rank) {
 
 Estimate Estimator::estimate(const Layout& layout) {
   double bytes = 0;
-  for (int rank = 0; rank < layout.pipeline; ++rank)
+  for (int rank = 0; rank < layout.mesh.pipeline; ++rank)
     bytes = std::max(bytes, peak_bytes(layout, rank));
   return {step_s(layout), static_cast<int64_t>(std::min(bytes, 1e18)) + device_.overhead_bytes +
                               connection_bytes_of(layout, device_)};

@@ -23,8 +23,8 @@ Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes
       std::max({std::sqrt(2 * pause_s * result.failure_every_s), write_s, step_s});
 
   // A node's copies are lost with it, so only other nodes' count.
-  const int each_replica = layout.workers() / layout.replicas;
-  const bool has_replica = nodes > 1 && !layout.apart && plan.has_room_for_copy &&
+  const int each_replica = layout.workers() / layout.mesh.dp_replicate;
+  const bool has_replica = nodes > 1 && plan.has_room_for_copy &&
                            layout.workers() - each_replica >= rates.workers_per_machine;
   const double spread_s =
       nodes > 1 ? static_cast<double>(own_bytes) / rates.between_machines.bytes_per_s : 0;
@@ -36,7 +36,7 @@ Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes
 
   const double chores = pause_s / result.checkpoint_every_s +
                         (plan.takes_snapshots ? copy_s / snapshot_every_s : 0) +
-                        (layout.data() > 1 && !layout.apart ? config.health.audit : 0);
+                        (layout.can_audit() ? config.health.audit : 0);
   result.goodput = 1 / ((1 + chores) * (1 + result.lost_per_failure_s / result.failure_every_s));
   result.days = static_cast<double>(config.train.last_step()) * step_s / result.goodput / 86400;
   const int snapshots = !plan.takes_snapshots ? 0 : nodes > 1 ? 6 : 3;

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "models/decoder.h"
-
 namespace grappe {
 namespace {
 
@@ -14,15 +12,16 @@ LayoutCost cost_of_whole(const Workload& work, const Layout& layout, const Backe
                          const CostModel& costs, int64_t repeats, int64_t most_bytes) {
   LayoutCost cost;
   StepSimulator simulator(layout, costs);
-  for (int stage = 0; stage < layout.pipeline; ++stage) {
-    const RankPlan plan = plan_rank(work, layout, layout.rank({.pipeline = stage}));
+  for (int stage = 0; stage < layout.mesh.pipeline; ++stage) {
+    const RankPlan plan = plan_rank(work, layout, layout.rank({.pipeline = stage}), Verify::never);
     cost.memory.add_stage(plan, layout, backend, repeats);
-    if (work.trains) simulator.add(plan.programs.at(ProgramKind::train));
+    if (work.trains()) simulator.add(plan.programs.at(ProgramKind::train));
     for (const auto& [kind, program] : plan.programs)
-      cost.effort += std::ssize(program.instructions) + kEffortPerLayer * work.model.layers;
+      cost.effort +=
+          std::ssize(program.instructions) + kEffortPerLayer * std::ssize(work.model.layers);
     if (cost.memory.peak_bytes > most_bytes) return cost;
   }
-  if (work.trains) cost.time = simulator.play();
+  if (work.trains()) cost.time = simulator.play();
   return cost;
 }
 
@@ -40,7 +39,7 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
   LayoutCost cost =
       cost_of_whole(sample, layout, backend, costs, ceil_div(work.batch, sample.batch), most_bytes);
   const int more = layout.micro_batches(work.batch, {}) - layout.micro_batches(sample.batch, {});
-  if (!work.trains || more == 0 || cost.memory.peak_bytes > most_bytes) return cost;
+  if (!work.trains() || more == 0 || cost.memory.peak_bytes > most_bytes) return cost;
 
   sample.batch = std::min(work.batch, sample.batch / 2 * 3);
   sample.evaluates = sample.audits = false;
@@ -53,9 +52,9 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
 }
 
 double model_flops(const Workload& work) {
-  const Graph graph = build_decoder(work.model, {.sequences = 1, .seq_len = work.seq_len});
+  const Graph graph = loss_graph(work.model, {.sequences = 1, .seq_len = work.seq_len});
   double forward = 0;
-  for (const Op& op : graph.ops) forward += graph.flops(op);
+  for (const Node& node : graph.nodes) forward += graph.flops(node);
   return 3 * forward;
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "base/token.h"
 
 namespace grappe {
 namespace {
@@ -73,27 +74,34 @@ std::string MemoryNeed::describe_shortfall(const MemoryLimits& limits,
 
 void MemoryNeed::add_stage(const RankPlan& plan, const Layout& layout, const Backend& backend,
                            int64_t repeats) {
-  const auto bytes = plan.storage_bytes();
-  const auto bytes_in = [&](Storage storage) { return bytes.at(static_cast<size_t>(storage)); };
-  int64_t peak = std::accumulate(bytes.begin(), bytes.end(), plan.workspace_bytes(backend)) +
-                 backend.traits().overhead_bytes + 6 * repeats * bytes_in(Storage::tokens);
+  RegionSizes sizes = plan.region_sizes();
+  int64_t peak = plan.workspace_bytes(backend) + backend.traits().overhead_bytes +
+                 6 * repeats * sizes[column_region(kTokensColumn)];
+  for (const auto& [region, bytes] : sizes) peak += bytes;
   for (const auto& [kind, program] : plan.programs) {
     peak += std::ssize(program.instructions) * kBytesPerInstruction *
             (kind == ProgramKind::train ? repeats : 1);
   }
   peak += connection_bytes(plan, layout, backend.traits());
   int64_t state = 0;
-  for (const Storage storage : plan.state_storages) state += bytes_in(storage);
+  int64_t weights = 0;
+  for (const StateRegion& each : plan.state.regions()) {
+    state += each.bytes;
+    if (each.region.kind == Region::Kind::weights) weights += each.bytes;
+  }
   state_bytes = std::max(state_bytes, state);
-  machine_bytes += peak * layout.tensor * layout.data();
+  machine_bytes += peak * layout.mesh.tensor * layout.data();
   if (peak <= peak_bytes) return;
 
   peak_bytes = peak;
-  const int64_t weights = bytes_in(Storage::weights);
-  const int64_t arena = bytes_in(Storage::arena);
+  const int64_t arena = sizes[kArena];
   const int64_t gradients =
       std::min(arena, weights / size_of(layout.type) * size_of(layout.gradient_type()));
-  kinds = {weights, state - weights, gradients, arena - gradients, peak - state - arena};
+  kinds = {.weights = weights,
+           .optimizer = state - weights,
+           .gradients = gradients,
+           .activations = arena - gradients,
+           .other = peak - state - arena};
 }
 
 }  // namespace grappe

@@ -5,7 +5,7 @@
 #include "backend/binding.h"
 #include "compile/compiler.h"
 #include "compile/deadlock_check.h"
-#include "models/decoder.h"
+#include "objectives/next_token.h"
 
 namespace grappe {
 namespace {
@@ -13,35 +13,36 @@ namespace {
 constexpr int kMostRanksPlayed = 64;
 
 int evaluation_micro_batches(const Layout& layout) {
-  return layout.pipeline == 1 ? 1 : 2 * layout.pipeline;
+  return layout.mesh.pipeline == 1 ? 1 : 2 * layout.mesh.pipeline;
 }
 
-RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank) {
+RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank, Verify verify) {
   // The last piece of a prompt may be padded.
-  const int64_t positions = work.seq_len + work.prefill_tokens;
-  const Compiler compiler(
-      build_decoder(work.model, {GraphRequest::Output::logits, 1, 1, positions, layout.type}),
-      layout, rank);
-  RankPlan plan{compiler.state(), {Storage::weights}, {{ProgramKind::decode, compiler.forward(1)}}};
-  if (work.prefill_tokens > 0) {
-    plan.programs[ProgramKind::prefill] =
-        compiler.forward(build_decoder(work.model, {GraphRequest::Output::cache, 1,
-                                                    work.prefill_tokens, positions, layout.type}),
-                         1);
-  }
+  GraphRequest request{.cache_positions = work.seq_len + work.prefill_tokens, .type = layout.type};
+  Builder decoding(request);
+  add_logits(decoding, work.model.forward(decoding, work.model));
+  const Compiler compiler(decoding.finish(), {{.type = layout.type}}, layout, rank, verify);
+  RankPlan plan{compiler.state(), {{ProgramKind::decode, compiler.forward(1)}}};
+  if (work.prefill_tokens == 0) return plan;
+
+  // It only fills the cache, and needs no logits.
+  request.seq_len = work.prefill_tokens;
+  Builder prefill(request);
+  work.model.forward(prefill, work.model);
+  plan.programs[ProgramKind::prefill] = compiler.forward(prefill.finish(), 1);
   return plan;
 }
 
 }  // namespace
 
-std::array<int64_t, kStorageCount> RankPlan::storage_bytes() const {
-  std::array<int64_t, kStorageCount> bytes{};
-  for (const Storage storage : state_storages)
-    bytes.at(static_cast<size_t>(storage)) = state.bytes(storage);
+RegionSizes RankPlan::region_sizes() const {
+  RegionSizes sizes;
+  for (const StateRegion& each : state.regions()) sizes[each.region] = each.bytes;
   for (const auto& [kind, program] : programs) {
-    std::ranges::transform(bytes, program.storage_bytes(), bytes.begin(), std::ranges::max);
+    for (const auto& [region, bytes] : program.region_sizes())
+      sizes[region] = std::max(sizes[region], bytes);
   }
-  return bytes;
+  return sizes;
 }
 
 int64_t RankPlan::workspace_bytes(const Backend& backend) const {
@@ -61,39 +62,30 @@ std::vector<Group> RankPlan::groups() const {
   return used;
 }
 
-std::vector<Storage> RankPlan::saved_storages() const {
-  std::vector<Storage> saved = state_storages;
-  if (state.master_storage() != Storage::weights) std::erase(saved, Storage::weights);
-  return saved;
-}
-
 int64_t evaluation_sequences(const Layout& layout) {
   return int64_t{evaluation_micro_batches(layout)} * layout.micro_batch;
 }
 
-RankPlan plan_rank(const Workload& work, const Layout& layout, int rank) {
-  if (work.generates) return plan_decoding(work, layout, rank);
-  const Compiler compiler(build_decoder(work.model, {.sequences = layout.micro_batch,
-                                                     .seq_len = work.seq_len,
-                                                     .type = layout.type,
-                                                     .masks_documents = work.masks_documents}),
-                          layout, rank);
-  RankPlan plan{compiler.state(), {Storage::weights}, {}};
-  std::vector<Storage>& storages = plan.state_storages;
+RankPlan plan_rank(const Workload& work, const Layout& layout, int rank, Verify verify) {
+  if (work.decodes) return plan_decoding(work, layout, rank, verify);
+  const GraphRequest request{.sequences = layout.micro_batch,
+                             .seq_len = work.seq_len,
+                             .type = layout.type,
+                             .masks_documents = work.masks_documents};
+  const ParameterGroups groups = {{.type = layout.type, .optimizer = work.optimizer}};
+  return plan_rank(Compiler(loss_graph(work.model, request), groups, layout, rank, verify), work,
+                   layout, rank);
+}
+
+RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout& layout, int rank) {
+  RankPlan plan{compiler.state()};
   if (work.evaluates)
     plan.programs[ProgramKind::evaluate] = compiler.forward(evaluation_micro_batches(layout));
-  if (!work.trains) return plan;
-
+  if (!work.trains()) return plan;
   plan.programs[ProgramKind::train] =
-      compiler.training(layout.micro_batches(work.batch, layout.position(rank)));
-  if (work.audits && layout.data() > 1 && !layout.apart)
-    plan.programs[ProgramKind::audit] = compiler.audit();
-  if (plan.state.master_storage() != Storage::weights) storages.push_back(Storage::master);
-  storages.insert(storages.end(), {Storage::first_moment, Storage::second_moment});
-  if (layout.apart) {
-    plan.programs[ProgramKind::meet] = compiler.outer();
-    storages.insert(storages.end(), {Storage::outer_weights, Storage::outer_momentum});
-  }
+      compiler.training(layout.micro_batches(work.batch, layout.coordinates(rank)));
+  if (work.audits && layout.can_audit()) plan.programs[ProgramKind::audit] = compiler.audit();
+  if (work.has_outer_step()) plan.programs[ProgramKind::outer_step] = compiler.outer();
   return plan;
 }
 
@@ -101,14 +93,14 @@ void check_for_deadlock(Workload work, Layout layout) {
   if (layout.workers() == 1) return;
   if (layout.workers() > kMostRanksPlayed) {
     const int64_t each = layout.micro_batches(work.batch, {});
-    if (layout.tensor % 2 == 0) layout.tensor = 2;
-    layout.shard_group = std::min(layout.shard_group, 2);
-    layout.replicas = std::min(layout.replicas, 2);
+    if (layout.mesh.tensor % 2 == 0) layout.mesh.tensor = 2;
+    for (const Axis axis : {Axis::dp_shard, Axis::dp_replicate, Axis::diloco})
+      layout.mesh[axis] = std::min(layout.mesh[axis], 2);
     work.batch = std::min(work.batch, each * layout.data() * layout.micro_batch);
   }
   std::map<ProgramKind, DeadlockCheck> checks;
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    for (const auto& [kind, program] : plan_rank(work, layout, rank).programs) {
+    for (const auto& [kind, program] : plan_rank(work, layout, rank, Verify::never).programs) {
       checks.try_emplace(kind, layout).first->second.add(program);
     }
   }

@@ -28,15 +28,15 @@ void StepSimulator::add(const Program& program) {
     move_of.push_back(moves.size() - 1);
     const double seconds = costs_.seconds(instruction, layout_);
     Move& move = moves.back();
-    if (instruction.is_kernel()) {
+    if (instruction.op.has_kernel()) {
       move.kernels_s += seconds;
       compute_s += seconds;
       continue;
     }
-    move.kind = instruction.kind;
-    move.group = instruction.attributes.group;
+    if (instruction.op.is_collective()) move.group = instruction.op.group();
     move.transfer_s = seconds;
-    if (instruction.kind == OpKind::wait) move.awaited = move_of[instruction.attributes.wait_for];
+    if (instruction.op.is<ops::Wait>())
+      move.awaited = move_of[instruction.op.as<ops::Wait>().instruction];
     moves.emplace_back();
   }
   compute_s_ = std::max(compute_s_, compute_s);
@@ -44,40 +44,26 @@ void StepSimulator::add(const Program& program) {
 
 // Each with the group as it sees it.
 std::vector<std::pair<size_t, Group>> StepSimulator::parties(size_t rank, Group group) const {
-  const size_t depth = ranks_.size();
-  const size_t next = (rank + 1) % depth;
-  const size_t previous = (rank + depth - 1) % depth;
-  switch (group) {
-    case Group::forward_out: return {{rank, group}, {next, Group::forward_in}};
-    case Group::forward_in: return {{rank, group}, {previous, Group::forward_out}};
-    case Group::backward_out: return {{rank, group}, {previous, Group::backward_in}};
-    case Group::backward_in: return {{rank, group}, {next, Group::backward_out}};
-    case Group::tied: return {{0, group}, {depth - 1, group}};
-    case Group::step: {
-      std::vector<std::pair<size_t, Group>> all;
-      all.reserve(depth);
-      for (size_t each = 0; each < depth; ++each) all.emplace_back(each, group);
-      return all;
-    }
-    default: return {{rank, group}};
-  }
+  const Mesh played{.pipeline = static_cast<int>(ranks_.size())};
+  std::vector<std::pair<size_t, Group>> all;
+  for (const size_t member : members_of(played, group, static_cast<int>(rank)))
+    all.emplace_back(member, member == rank ? group : other_end(group));
+  return all;
 }
 
 // The compute stream's next move, unless it must wait for one whose end is not yet known.
 bool StepSimulator::advance(size_t rank, Progress& progress, bool transfers_are_free) const {
   if (progress.next == ranks_[rank].size() || !progress.queues[0].empty()) return false;
   const Move& move = ranks_[rank][progress.next];
-  if (move.kind == OpKind::wait && std::isnan(progress.ends[move.awaited])) return false;
+  if (move.awaited && std::isnan(progress.ends[*move.awaited])) return false;
   progress.clock = std::max(progress.clock, progress.free_at[0]) + move.kernels_s;
-  if (move.kind == OpKind::wait)
-    progress.clock = std::max(progress.clock, progress.ends[move.awaited]);
-  if (is_communication(move.kind)) {
-    progress.queues.at(static_cast<size_t>(stream_of(move.group)))
+  if (move.awaited) progress.clock = std::max(progress.clock, progress.ends[*move.awaited]);
+  if (move.group) {
+    progress.queues.at(static_cast<size_t>(stream_of(*move.group)))
         .push_back({progress.next, progress.clock});
     // Each end of a link does half of its copying.
-    const bool is_link = move.kind == OpKind::send || move.kind == OpKind::receive;
     if (costs_.rates.transfers_take_compute && !transfers_are_free)
-      progress.clock += move.transfer_s / (is_link ? 2 : 1);
+      progress.clock += move.transfer_s / (is_link(*move.group) ? 2 : 1);
   }
   ++progress.next;
   return true;
@@ -88,7 +74,7 @@ bool StepSimulator::complete(size_t rank, size_t stream, std::vector<Progress>& 
                              bool transfers_are_free) const {
   if (all[rank].queues[stream].empty()) return false;
   const Move& move = ranks_[rank][all[rank].queues[stream].front().move];
-  const auto members = parties(rank, move.group);
+  const auto members = parties(rank, *move.group);
   double end = 0;
   for (const auto& [member, group] : members) {
     const auto own = static_cast<size_t>(stream_of(group));
@@ -130,7 +116,7 @@ double StepSimulator::finish_time(bool transfers_are_free) const {
 
 StepTime StepSimulator::play() const {
   const double ideal_s = std::max(compute_s_, finish_time(true));
-  const double vote_s = costs_.transfer_s(OpKind::all_reduce, Group::step, 0, layout_);
+  const double vote_s = costs_.transfer_s(ops::AllReduce{Group::step}, 0, layout_);
   return {compute_s_, ideal_s - compute_s_, std::max(0.0, finish_time(false) + vote_s - ideal_s)};
 }
 

@@ -26,10 +26,9 @@ class StepSimulator {
   // Kernels in a row, and then a collective or a wait.
   struct Move {
     double kernels_s = 0;
-    OpKind kind = OpKind::commit;
-    Group group = Group::tensor;
+    std::optional<Group> group{};  // of a collective
     double transfer_s = 0;
-    size_t awaited = 0;  // a move
+    std::optional<size_t> awaited{};  // a move
   };
   struct Progress;
 

@@ -35,36 +35,35 @@ int64_t decide_steps(const StoredRun& stored, const DataProgress& data, const Ru
     return steps_for(static_cast<double>(train.tokens - data.tokens_before) /
                      static_cast<double>(config.data.seq_len));
   }
-  if (train.epochs == 0 && stored.exists() && !data.is_changed) return stored.resolved.at("steps");
+  if (train.epochs == 0 && stored.exists() && !data.is_changed) return stored.spec->schedule.steps;
   const double usual = !config.model.random_init && data.has_only_answers ? 3 : 1;
   return steps_for((train.epochs > 0 ? train.epochs : usual) * static_cast<double>(data.samples) -
                    static_cast<double>(data.samples_before));
 }
 
 // The schedule that the checkpoint's steps were taken on.
-OptimizerSection stored_schedule(const Json& resolved) {
-  return {
-      .lr = resolved.at("lr"),
-      .min_lr = member_or(resolved, "min_lr", 0.0),
-      .schedule = member_or(resolved, "schedule", Schedule::cosine),
-      .warmup_steps = resolved.at("warmup_steps"),
-      .warmup_share = member_or(resolved, "warmup_share", 0.0),
-      .ramp = {member_or<int64_t>(resolved, "ramp_step", 0), member_or(resolved, "ramp_rate", 0.0)},
-      .origin = member_or<int64_t>(resolved, "origin", 0)};
+OptimizerSection stored_schedule(const ScheduleSpec& stored) {
+  return {.lr = stored.lr,
+          .min_lr = stored.min_lr,
+          .schedule = stored.schedule,
+          .warmup_steps = stored.warmup_steps,
+          .warmup_share = stored.warmup_share,
+          .ramp = stored.ramp,
+          .origin = stored.origin};
 }
 
 // A longer schedule is higher at the same step, so the rate climbs to it.
 void keep_rate_steady(const StoredRun& stored, const OptimizerSection& before, RunConfig& config) {
   OptimizerSection& optimizer = config.optimizer;
-  const int64_t step = stored.step();
+  const int64_t step = stored.step;
   const int64_t steps = config.train.steps;
   if (steps <= step) return;
-  const bool knows_schedule = stored.resolved.contains("schedule");
-  const int64_t steps_before = stored.resolved.at("steps");
-  if (knows_schedule ? steps == steps_before : !member(stored.resolved, "last_rate").is_number())
-    return;
-  const double rate = knows_schedule ? learning_rate(before, step, steps_before)
-                                     : stored.resolved["last_rate"].get<double>();
+  std::optional<double> last_rate = stored.logged_lr;
+  const int64_t steps_before = stored.spec->schedule.steps;
+  if (!stored.spec->is_migrated && steps != steps_before)
+    last_rate = learning_rate(before, step, steps_before);
+  if (!last_rate) return;
+  const double rate = *last_rate;
   const int64_t compared = optimizer.origin == step ? step + 1 : step;
   if (learning_rate(optimizer, compared, steps) > rate * (1 + 1e-9)) optimizer.ramp = {step, rate};
 }
@@ -72,18 +71,17 @@ void keep_rate_steady(const StoredRun& stored, const OptimizerSection& before, R
 }  // namespace
 
 void take_stored_reading(const StoredRun& stored, RunConfig& config) {
-  const Json& resolved = stored.resolved;
-  config.data.template_time = member_or(resolved, "template_time", start_of_today());
-  config.data.holds_out_documents = member_or(resolved, "holds_out_documents", true);
+  const RunSpec spec = stored.spec.value_or(RunSpec());
+  config.data.template_time = spec.template_time != 0 ? spec.template_time : start_of_today();
+  config.data.holds_out_documents = spec.holds_out_documents;
   if (!config.common.contains("checkpoint.every"))
-    config.checkpoint.every.steps = member_or<int64_t>(resolved, "checkpoint_every", 0);
+    config.checkpoint.every.steps = spec.checkpoint_every;
 }
 
 void take_stored_shape(const StoredRun& stored, RunConfig& config) {
   if (!stored.exists()) return;
-  if (std::exchange(config.open.seq_len, false))
-    config.data.seq_len = stored.resolved.at("seq_len");
-  if (std::exchange(config.open.batch, false)) config.train.batch = stored.resolved.at("batch");
+  if (std::exchange(config.open.seq_len, false)) config.data.seq_len = stored.spec->data.seq_len;
+  if (std::exchange(config.open.batch, false)) config.train.batch = stored.spec->data.batch;
 }
 
 void decide_seq_len(bool has_text, int64_t longest_record, const ModelConfig& model,
@@ -106,7 +104,7 @@ void decide_schedule(const StoredRun& stored, const DataProgress& data, const Mo
                      RunConfig& config) {
   OptimizerSection& optimizer = config.optimizer;
   const OptimizerSection before =
-      stored.exists() ? stored_schedule(stored.resolved) : OptimizerSection();
+      stored.exists() ? stored_schedule(stored.spec->schedule) : OptimizerSection();
   if (std::exchange(config.open.steps, false))
     config.train.steps = decide_steps(stored, data, config);
   if (std::exchange(config.open.lr, false)) {
@@ -121,8 +119,8 @@ void decide_schedule(const StoredRun& stored, const DataProgress& data, const Mo
     }
   }
   // New data on the tail of the old schedule would hardly be learnt.
-  const bool begins_anew = data.has_new_data && config.train.steps != stored.resolved.at("steps");
-  optimizer.origin = begins_anew ? stored.step() : before.origin;
+  const bool begins_anew = data.has_new_data && config.train.steps != stored.spec->schedule.steps;
+  optimizer.origin = begins_anew ? stored.step : before.origin;
   optimizer.ramp = before.ramp;
   if (std::exchange(config.open.warmup_steps, false)) {
     const double share = optimizer.warmup_share;
@@ -136,25 +134,20 @@ void decide_schedule(const StoredRun& stored, const DataProgress& data, const Mo
   if (stored.exists()) keep_rate_steady(stored, before, config);
 }
 
-Json resolved_record(const RunConfig& config, const ModelConfig& model, const HubPins& pins) {
+void store_decisions(const RunConfig& config, RunSpec& spec) {
   const OptimizerSection& optimizer = config.optimizer;
-  const bool is_by_default = !config.common.contains("checkpoint.every");
-  return {{"seq_len", config.data.seq_len},
-          {"batch", config.train.batch},
-          {"steps", config.train.steps},
-          {"lr", optimizer.lr},
-          {"min_lr", optimizer.min_lr},
-          {"schedule", optimizer.schedule},
-          {"warmup_steps", optimizer.warmup_steps},
-          {"warmup_share", optimizer.warmup_share},
-          {"ramp_step", optimizer.ramp.step},
-          {"ramp_rate", optimizer.ramp.rate},
-          {"origin", optimizer.origin},
-          {"checkpoint_every", is_by_default ? config.checkpoint.every.steps : 0},
-          {"holds_out_documents", config.data.holds_out_documents},
-          {"template_time", config.data.template_time},
-          {"vocab_size", model.vocabulary},
-          {"commits", pins}};
+  spec.schedule = {.steps = config.train.steps,
+                   .lr = optimizer.lr,
+                   .min_lr = optimizer.min_lr,
+                   .schedule = optimizer.schedule,
+                   .warmup_steps = optimizer.warmup_steps,
+                   .warmup_share = optimizer.warmup_share,
+                   .ramp = optimizer.ramp,
+                   .origin = optimizer.origin};
+  spec.checkpoint_every =
+      config.common.contains("checkpoint.every") ? 0 : config.checkpoint.every.steps;
+  spec.holds_out_documents = config.data.holds_out_documents;
+  spec.template_time = config.data.template_time;
 }
 
 std::string describe_decisions(const OpenSettings& were_open, const RunConfig& config) {

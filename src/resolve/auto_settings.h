@@ -1,7 +1,6 @@
 // Decides what a run file leaves open. A run keeps what was once decided for it.
 #pragma once
 
-#include "interop/hub/repository.h"
 #include "models/model_config.h"
 #include "resolve/stored_run.h"
 
@@ -33,9 +32,8 @@ struct DataProgress {
 void decide_schedule(const StoredRun& stored, const DataProgress& data, const ModelConfig& model,
                      RunConfig& config);
 
-// What a checkpoint keeps of all this.
-Json resolved_record(const RunConfig& config, const ModelConfig& model, const HubPins& pins);
-
+// Enters all this in the spec, for later starts to find.
+void store_decisions(const RunConfig& config, RunSpec& spec);
 // "train.batch = 8, ...": those that were open in the run file.
 std::string describe_decisions(const OpenSettings& were_open, const RunConfig& config);
 

@@ -23,36 +23,29 @@ std::vector<RangeSet> seen_places(const DataOrder::Source& source, size_t parts,
 DataOrder first_order(const Dataset& data) {
   DataOrder order;
   for (const Dataset::Source& source : data.sources)
-    order.sources.push_back({source.description, source.weight, std::ssize(order.sources)});
+    order.sources.push_back({source.id, source.weight, std::ssize(order.sources)});
   return order;
 }
 
-// Whether the two data records agree in all but these keys.
-bool agree_without(Json before, Json now, std::initializer_list<const char*> keys) {
-  for (const char* key : keys) {
-    before.erase(key);
-    now.erase(key);
-  }
-  return differences(before, now).empty();
+// Whether the two give the same samples of the same tokens, however those are batched.
+bool are_cut_alike(DataSpec before, const DataSpec& now) {
+  before.tokens = now.tokens;
+  before.batch = now.batch;
+  before.isolate = now.isolate;
+  return before == now;
 }
 
 class Branching {
  public:
   Branching(const StoredRun& stored, const RunConfig& config, const Dataset& data)
       : stored_(stored), config_(config), data_(data), directory_(config.run.dir) {
-    const Json& record = stored.part("data");
-    const int64_t batch = record.at("train.batch");
-    if (stored.part("order").is_object()) {
-      parent_ = stored.part("order");
-    } else if (record.at("data.train") == data.describe()) {
-      parent_ = first_order(data);
-    } else {
-      parent_.sources = {{.tokens = record.at("data.train")}};
-    }
-    order_ = {.step = stored.step(),
-              .place = parent_.place_after(stored.step(), batch),
-              .tokens = parent_.tokens_after(stored.step(),
-                                             batch * record.at("data.seq_len").get<int64_t>())};
+    const DataSpec& before = stored.spec->data;
+    parent_ = stored.spec->order;
+    if (parent_.sources.empty() && before.tokens == data.id()) parent_ = first_order(data);
+    if (parent_.sources.empty()) parent_.sources = {{.tokens = before.tokens}};
+    order_ = {.step = stored.step,
+              .position = parent_.position_after(stored.step, before.batch),
+              .tokens = parent_.tokens_after(stored.step, before.batch * before.seq_len)};
   }
 
   DataOrder with_same_samples() {
@@ -70,20 +63,19 @@ class Branching {
     }
     const Turns turns(weights);
     for (size_t i = 0; i < weights.size(); ++i)
-      parent_.sources[i].drawn += turns.before(order_.place, i);
-    order_.place = 0;
+      parent_.sources[i].drawn += turns.before(order_.position, i);
+    order_.position = 0;
 
     std::vector<bool> is_kept(weights.size());
     std::vector<size_t> others;
     for (const Dataset::Source& source : data_.sources) {
-      const auto same =
-          std::ranges::find(parent_.sources, source.description, &DataOrder::Source::tokens);
+      const auto same = std::ranges::find(parent_.sources, source.id, &DataOrder::Source::tokens);
       if (is_cut_alike && same != parent_.sources.end()) {
         is_kept[same - parent_.sources.begin()] = true;
         order_.sources.push_back(*same);
       } else {
         others.push_back(order_.sources.size());
-        order_.sources.push_back({.tokens = source.description, .shuffle = unused_shuffle++});
+        order_.sources.push_back({.tokens = source.id, .shuffle = unused_shuffle++});
       }
       order_.sources.back().weight = source.weight;
     }
@@ -98,12 +90,11 @@ class Branching {
  private:
   SeenTokens seen_by_parent(const std::vector<bool>& is_kept,
                             const std::function<ParentData()>& load_parent) const {
-    const Json& record = stored_.part("data");
+    const DataSpec& before = stored_.spec->data;
     ParentData parent;
     try {
       parent = load_parent();
-      if (record.at("data.train") != Json(parent.data.describe()) ||
-          parent.data.sources.size() != is_kept.size())
+      if (before.tokens != parent.data.id() || parent.data.sources.size() != is_kept.size())
         reject("its files, or the way they are read, have changed");
     } catch (const InputError& error) {
       note("warning: data begins a new epoch, since the parent's samples cannot be made again: {}",
@@ -112,9 +103,8 @@ class Branching {
     }
     const std::vector<SourceStart> starts =
         starts_of(parent_, parent.data, parent.section, directory_);
-    const std::optional<uint64_t> seed = record.at("data.shuffle") == true
-                                             ? std::optional(record.at("run.seed").get<uint64_t>())
-                                             : std::nullopt;
+    const std::optional<uint64_t> seed =
+        before.shuffle ? std::optional<uint64_t>(before.seed) : std::nullopt;
     const Sampler sampler(parent.data, seed, starts);
     SeenTokens seen;
     for (size_t i = 0; i < is_kept.size(); ++i) {
@@ -152,26 +142,18 @@ class Branching {
 
 }  // namespace
 
-int64_t DataOrder::samples_after(int64_t later_step, int64_t batch) const {
-  int64_t samples = place_after(later_step, batch);
-  for (const Source& source : sources) samples += source.credited + source.drawn;
-  return samples;
-}
-
 DataOrder stored_order(const StoredRun& stored, const Dataset& data) {
-  return stored.part("order").is_object() ? stored.part("order").get<DataOrder>()
-                                          : first_order(data);
+  const bool has_order = stored.exists() && !stored.spec->order.sources.empty();
+  return has_order ? stored.spec->order : first_order(data);
 }
 
 DataOrder branch_order(const StoredRun& stored, const RunConfig& config, const Dataset& data,
-                       const Json& data_record, const std::function<ParentData()>& load_parent) {
+                       const DataSpec& spec, const std::function<ParentData()>& load_parent) {
   Branching branching(stored, config, data);
-  const Json& before = stored.part("data");
-  if (agree_without(before, data_record, {"train.batch", "data.isolate"}))
-    return branching.with_same_samples();
-  return branching.with_other_samples(
-      agree_without(before, data_record, {"train.batch", "data.isolate", "data.train"}),
-      load_parent);
+  const DataSpec& before = stored.spec->data;
+  const bool is_cut_alike = are_cut_alike(before, spec);
+  if (is_cut_alike && before.tokens == spec.tokens) return branching.with_same_samples();
+  return branching.with_other_samples(is_cut_alike, load_parent);
 }
 
 std::vector<SourceStart> starts_of(const DataOrder& order, const Dataset& data,

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "io/console.h"
 #include "models/config_json.h"
-#include "models/decoder.h"
 #include "resolve/auto_settings.h"
 #include "resolve/resume_checks.h"
 
@@ -38,17 +37,15 @@ void announce_data(const RunConfig& config, const TrainingData& all) {
 }
 
 // A branch's weights come from its checkpoint, whatever model.from holds.
-Json checked_model_record(const RunResolver& inputs,
-                          const std::optional<PretrainedWeights>& pretrained) {
+ModelSpec checked_model_spec(const RunResolver& inputs,
+                             const std::optional<PretrainedWeights>& pretrained) {
   const StoredRun& stored = inputs.stored;
-  Json record = model_record(inputs.config, inputs.model.config,
-                             pretrained ? std::optional(pretrained->fingerprint) : std::nullopt);
-  if (stored.is_branch) {
-    record = stored.part("model");
-    record.update(architecture_of(inputs.model.config));
-  }
-  if (stored.newest) check_same(*stored.newest, "model", record);
-  return record;
+  ModelSpec spec = model_spec(inputs.config, inputs.model.config,
+                              pretrained ? std::optional(pretrained->fingerprint) : std::nullopt);
+  if (stored.is_branch) spec.initial_weights = stored.spec->model.initial_weights;
+  if (stored.exists())
+    require_same_model(RunDirectory(inputs.config.run.dir), stored.step, *stored.spec, spec);
+  return spec;
 }
 
 }  // namespace
@@ -70,11 +67,11 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   // A new directory is made only once all input has passed.
   if (directory.exists()) lock.emplace(directory.claim(cluster));
   std::optional<PretrainedWeights> pretrained;
-  Json record;
+  RunSpec spec;
   const auto open_model = [&] {
     if (model.folder && !config.model.random_init && !inputs.stored.is_branch)
       pretrained = open_pretrained(*model.folder, model.tensors());
-    record["model"] = checked_model_record(inputs, pretrained);
+    spec.model = checked_model_spec(inputs, pretrained);
   };
   open_model();
   const int64_t vocabulary = model.config.vocabulary;
@@ -82,9 +79,10 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   const bool has_grown = model.config.vocabulary != vocabulary;
   if (has_grown) open_model();
   if (has_grown || !was_decided) check(inputs.workload());
-  record["data"] = data_record(config, data.train.describe());
-  record["order"] = data.order;
-  record["resolved"] = resolved_record(config, model.config, inputs.pins);
+  spec.data = data_spec(config, data.train.id());
+  spec.order = data.order;
+  spec.commits = inputs.pins;
+  store_decisions(config, spec);
 
   std::shared_ptr<const TensorSource> weights = std::make_shared<NoWeights>();
   if (pretrained) {
@@ -98,7 +96,7 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
           .work = inputs.workload(),
           .data = std::move(data),
           .initial_weights = weights,
-          .record = record,
+          .spec = spec,
           .model_files = model.folder_files(DType::f32),
           .evaluation_defaults = inputs.evaluation_defaults(),
           .settings = inputs.settings(),
@@ -110,14 +108,14 @@ void check_ahead(const RunResolver& inputs) {
   inputs.check_tokenizer();
   check_for_any_size(inputs.config, inputs.workload());
   const StoredRun& stored = inputs.stored;
-  if (!stored.newest) return;
-  Json model = stored.part("model");
-  model.update(architecture_of(inputs.model.config));
-  check_same(*stored.newest, "model", model);
+  if (!stored.exists()) return;
+  const RunDirectory directory(inputs.config.run.dir);
+  const RunSpec& before = *stored.spec;
+  require_same_model(directory, stored.step, before,
+                     {.architecture = inputs.model.config.architecture,
+                      .initial_weights = before.model.initial_weights});
   if (stored.is_new_branch) return;
-  check_same(
-      *stored.newest, "data",
-      data_record(inputs.config, member_or<std::string>(stored.part("data"), "data.train", "")));
+  require_same_data(directory, stored.step, before, data_spec(inputs.config, before.data.tokens));
 }
 
 void fetch_ahead(RunResolver& inputs) {
@@ -128,15 +126,15 @@ void fetch_ahead(RunResolver& inputs) {
 
 LayoutConstraints constraints_at_next_start(const RunConfig& config, int workers) {
   LayoutConstraints constraints = layout_constraints(config, workers);
-  if (const std::optional<Checkpoint> newest = RunDirectory(config.run.dir).newest_manifest())
-    keep_exact_choices(member(newest->record(), "numerics"), constraints);
+  if (const std::optional<Manifest> newest = RunDirectory(config.run.dir).newest_manifest())
+    keep_exact_choices(newest->run.numerics, constraints);
   return constraints;
 }
 
 void announce(const ResolvedRun& run, const RunResolver& inputs) {
   const RunConfig& config = run.config;
   const ModelDescription& model = inputs.model;
-  const int64_t parameters = build_decoder(model.config, {}).parameter_count();
+  const int64_t parameters = model.config.parameter_count();
   note("model: {}, {} parameters, {}", model.name, format_count(static_cast<double>(parameters)),
        inputs.stored.is_branch    ? "a branch"
        : config.model.random_init ? "from random weights"
@@ -145,7 +143,7 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
     note("auto: {}", decided);
   announce_data(config, run.data);
   if (const RateRamp& ramp = config.optimizer.ramp;
-      ramp.step > 0 && ramp.step == inputs.stored.step())
+      ramp.step > 0 && ramp.step == inputs.stored.step)
     note("the learning rate climbs from {:.2e} to that of the new schedule", ramp.rate);
   for (const int64_t step : config.observe.trace_steps) {
     if (step > config.train.last_step())

@@ -15,7 +15,7 @@ struct ResolvedRun {
   Workload work;
   TrainingData data;
   std::shared_ptr<const TensorSource> initial_weights;
-  Json record;  // of the model and the data
+  RunSpec spec;  // without its numerics
   ModelFiles model_files;
   DataSection evaluation_defaults;
   std::string settings;

@@ -1,26 +1,28 @@
+// Makes the parts of a run's spec that a resume compares, and refuses a resume where they differ.
 #pragma once
 
-#include "checkpoint/checkpoint.h"
-#include "plan/choose_layout.h"
+#include <cstdint>
+#include <optional>
 
-// What a checkpoint says of its run, and what a resume makes of that. Of a record's parts, "model"
-// and "data" must not change, and exact mode's bits depend on "numerics". auto_settings.h has
-// "resolved", and data_order.h has "order".
+#include "checkpoint/run_directory.h"
+#include "models/model_config.h"
+#include "plan/candidates.h"
 
 namespace grappe {
 
 // `weights_fingerprint` is absent for random initial weights.
-Json model_record(const RunConfig& config, const ModelConfig& model,
-                  std::optional<uint64_t> weights_fingerprint);
-Json data_record(const RunConfig& config, const std::string& tokens);
-Json numerics_record(const Layout& layout, const DeviceTraits& device);
+ModelSpec model_spec(const RunConfig& config, const ModelConfig& model,
+                     std::optional<uint64_t> weights_fingerprint);
+DataSpec data_spec(const RunConfig& config, const TokensId& tokens);
+Numerics numerics_of(const Layout& layout, const DeviceTraits& device);
 
-bool started_from(const Checkpoint& checkpoint, uint64_t weights_fingerprint);
-
-// Rejects a resume whose `part` of the record differs from the checkpoint's, naming how.
-void check_same(const Checkpoint& checkpoint, const std::string& part, const Json& now);
+// `stored` is the spec in the directory's checkpoint of `step`. These reject, naming each change.
+void require_same_model(const RunDirectory& directory, int64_t step, const RunSpec& stored,
+                        const ModelSpec& now);
+void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,
+                       const DataSpec& now);
 
 // An exact run keeps what "auto" once chose for it, as far as the workers allow.
-void keep_exact_choices(const Json& numerics, LayoutConstraints& constraints);
+void keep_exact_choices(const Numerics& numerics, LayoutConstraints& constraints);
 
 }  // namespace grappe

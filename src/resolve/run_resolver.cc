@@ -41,8 +41,7 @@ int64_t bytes_of(std::span<const Corpus> corpora) {
 bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts) {
   int64_t tokens = 0;
   for (const TokenizedPart& part : parts) tokens += part.stream->size();
-  return member_or<std::string>(stored.part("data"), "data.train", "")
-      .starts_with(fmt::format("{} ", tokens));
+  return stored.spec->data.tokens.count == tokens;
 }
 
 // Beside the run directory is the one place that all machines are known to share.
@@ -62,12 +61,13 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
     : config(std::move(written)),
       were_open(config.open),
       stored(resumes ? StoredRun(RunDirectory(config.run.dir)) : StoredRun()),
-      pins(member_or(stored.resolved, "commits", HubPins())),
+      pins(stored.exists() ? stored.spec->commits : HubPins()),
       corpora(find_corpora(data_places(config.folder, pins), config.data)),
       model(describe_model(config, has_text(), pins)) {
   take_stored_reading(stored, config);
   if (!stored.is_new_branch) take_stored_shape(stored, config);
-  const auto grown = member_or<int64_t>(stored.resolved, "vocab_size", 0);
+  const int64_t grown =
+      stored.exists() ? member_or<int64_t>(stored.spec->model.architecture, "vocab_size", 0) : 0;
   if (grown > model.config.vocabulary && grown <= largest_vocabulary()) model.set_vocabulary(grown);
   if (model.tokens.end_id >= model.config.vocabulary &&
       model.tokens.end_id < largest_vocabulary() && has_text())
@@ -93,7 +93,7 @@ Workload RunResolver::workload() const {
   return {.model = model.config,
           .seq_len = config.data.seq_len,
           .batch = config.train.batch,
-          .trains = true,
+          .optimizer = make_optimizer(config.optimizer, config.parallel.sync_every),
           .evaluates = config.data.evaluates(),
           .masks_documents = needs_document_mask(corpora.train, config.data) ||
                              needs_document_mask(corpora.eval, config.data),
@@ -126,17 +126,16 @@ ParentData RunResolver::load_parent(std::span<const TokenizedPart> own) {
   const bool has_settings = std::filesystem::exists(file);
   DataSection section =
       has_settings ? parse_run_file(read_file(file, kMaxJsonBytes), file, {}).data : config.data;
-  const Json& record = stored.part("data");
+  const DataSpec& before = stored.spec->data;
   section.eval.clear();
-  section.seq_len = record.at("data.seq_len");
-  section.skips_overlong = member(record, "data.overlong") == "skip";
-  section.holds_out_documents = stored.resolved.at("holds_out_documents");
+  section.seq_len = before.seq_len;
+  section.skips_overlong = before.skips_overlong;
+  section.holds_out_documents = stored.spec->holds_out_documents;
   section.template_time = config.data.template_time;
   const std::vector<TokenizedPart> parts =
       has_settings ? tokenize(find_corpora(data_places("", pins), section).train, section, kKey)
                    : std::vector(own.begin(), own.end());
-  return {cut_into_samples(parts, section, member_or(record, "data.held_out", 0.0), kKey).rest,
-          section};
+  return {cut_into_samples(parts, section, before.held_out, kKey).rest, section};
 }
 
 TrainingData RunResolver::load_data(bool checks) {
@@ -158,7 +157,7 @@ TrainingData RunResolver::load_data(bool checks) {
   const bool has_only_answers = std::ranges::all_of(train, &TokenizedPart::has_answers);
   const bool has_new_data = stored.is_new_branch && !has_tokens_of(stored, train);
   if (!has_new_data) take_stored_shape(stored, config);
-  if (stored.is_new_branch && member(stored.part("data"), "data.held_out") == 0)
+  if (stored.is_new_branch && stored.spec->data.held_out == 0)
     config.data.holds_out_documents = true;
   decide_seq_len(!has_only_answers, longest, model.config, config);
 
@@ -167,15 +166,16 @@ TrainingData RunResolver::load_data(bool checks) {
                     eval.empty() ? std::move(held_out)
                                  : cut_into_samples(eval, config.data, 0, "data.eval").rest};
   decide_batch(data.train.samples(), config);
-  const Json record = data_record(config, data.train.describe());
-  const bool differs = stored.exists() && !differences(stored.part("data"), record).empty();
+  const DataSpec spec = data_spec(config, data.train.id());
+  const bool differs = stored.exists() && stored.spec->data != spec;
   if (checks) {
     data.train.require_samples("data.train");
     data.eval.require_samples("data.eval");
-    if (differs && !stored.is_new_branch) check_same(stored.newest.value(), "data", record);
+    if (differs && !stored.is_new_branch)
+      require_same_data(RunDirectory(config.run.dir), stored.step, *stored.spec, spec);
   }
   const bool is_changed = differs && stored.is_new_branch && data.train.samples() > 0;
-  data.order = is_changed ? branch_order(stored, config, data.train, record,
+  data.order = is_changed ? branch_order(stored, config, data.train, spec,
                                          [&] { return load_parent(train); })
                           : stored_order(differs ? StoredRun() : stored, data.train);
   data.starts = starts_of(data.order, data.train, config.data, RunDirectory(config.run.dir));

@@ -9,18 +9,18 @@ namespace {
 
 StepTrace::Activity activity_of(const Program& program, const Instruction& instruction) {
   using Kind = StepTrace::Activity::Kind;
-  const bool waits = instruction.kind == OpKind::wait;
+  const bool waits = instruction.op.is<ops::Wait>();
   const Instruction& subject =
-      waits ? program.instructions[instruction.attributes.wait_for] : instruction;
-  return {waits                 ? Kind::wait
-          : subject.is_kernel() ? Kind::kernels
-                                : Kind::collective,
-          subject.kind,
-          subject.attributes.group,
-          instruction.stream(),
-          subject.task >= 0 ? std::optional(program.tasks[subject.task]) : std::nullopt,
-          subject.flops(),
-          subject.bytes()};
+      waits ? program.instructions[instruction.op.as<ops::Wait>().instruction] : instruction;
+  Kind kind = subject.op.has_kernel() ? Kind::kernels : Kind::collective;
+  if (waits) kind = Kind::wait;
+  const Cost cost = subject.cost();
+  return {.kind = kind,
+          .op = subject.op,
+          .stream = instruction.stream(),
+          .task = subject.task >= 0 ? std::optional(program.tasks[subject.task]) : std::nullopt,
+          .flops = cost.flops,
+          .bytes = cost.bytes};
 }
 
 }  // namespace
@@ -40,18 +40,19 @@ Executor::Executor(const Program& program, const ExecutionResources& resources)
   for (const Instruction& instruction : program.instructions) {
     Launch launch = to_launch(program, instruction, resources.bases);
     launch.workspace = resources.workspace;
-    if (!instruction.is_kernel() || kernels.size() == resources.kernels_per_run ||
+    if (!instruction.op.has_kernel() || kernels.size() == resources.kernels_per_run ||
         (!kernels.empty() && instruction.task != first_kernel->task))
       close_kernels();
     step_of.push_back(steps_.size());
-    if (instruction.is_kernel()) {
+    if (instruction.op.has_kernel()) {
       if (kernels.empty()) first_kernel = &instruction;
       kernels.push_back(std::move(launch));
-    } else if (launch.kind == OpKind::commit) {
+    } else if (launch.op.is<ops::Commit>()) {
       commit = steps_.size();
-    } else if (launch.kind == OpKind::wait) {
-      const Event* awaited =
-          (steps_[step_of[launch.attributes.wait_for]].done = device.make_event()).get();
+    } else if (launch.op.is<ops::Wait>()) {
+      Step& collective = steps_[step_of[launch.op.as<ops::Wait>().instruction]];
+      collective.done = device.make_event();
+      const Event* awaited = collective.done.get();
       steps_.push_back({.awaited = awaited, .activity = activity_of(program, instruction)});
     } else {
       steps_.push_back({.collective = std::move(launch),
@@ -71,9 +72,8 @@ void Executor::launch_collective(const Step& step, StepTrace* trace) {
     compute.record(*inputs_ready_);
     step.stream->wait(*inputs_ready_);
   }
-  Communicator& group =
-      *resources_.communicators[static_cast<size_t>(step.collective.attributes.group)];
-  traced(trace, step.activity, *step.stream, [&] { group.launch(step.collective, *step.stream); });
+  Communicator& group = *resources_.communicators[static_cast<size_t>(step.collective->op.group())];
+  traced(trace, step.activity, *step.stream, [&] { group.launch(*step.collective, *step.stream); });
   if (step.done) step.stream->record(*step.done);
 }
 

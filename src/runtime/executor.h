@@ -19,7 +19,7 @@ struct ExecutionResources {
   const std::unique_ptr<StepTrace>* trace = nullptr;  // its owner's, which is null most of the time
   size_t kernels_per_run = 1;
   bool is_asynchronous = false;  // then the host can only be waiting, however long a launch takes
-  StorageBases bases{};
+  RegionBases bases{};
   std::byte* workspace = nullptr;
   std::array<Stream*, kStreamCount> streams{};
   std::array<Communicator*, kGroupCount> communicators{};
@@ -40,7 +40,7 @@ class Executor {
   // Kernels in a row, a collective, or a wait.
   struct Step {
     KernelRun kernels{};
-    Launch collective{OpKind::wait};
+    std::optional<Launch> collective{};
     Stream* stream = nullptr;
     std::unique_ptr<Event> done{};  // of a collective that a wait names
     const Event* awaited = nullptr;

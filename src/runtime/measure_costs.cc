@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/statistics.h"
 #include "base/stopwatch.h"
+#include "base/token.h"
 #include "comm/bandwidth.h"
 #include "io/console.h"
 #include "runtime/local_workers.h"
@@ -23,17 +24,17 @@ constexpr int kLeastPasses = 5;
 // so caches are about as warm as in a step.
 std::vector<Program> make_probes(const Workload& work, std::span<const Plan> plans) {
   std::vector<Program> probes;
-  std::set<std::string> known;
+  std::set<KernelKey> known;
   for (const Plan& plan : plans) {
     const Layout& layout = plan.layout;
     Workload sample = shortened(work, layout);
     sample.evaluates = sample.audits = false;
-    for (int stage = 0; stage < layout.pipeline; ++stage) {
+    for (int stage = 0; stage < layout.mesh.pipeline; ++stage) {
       Program program = std::move(plan_rank(sample, layout, layout.rank({.pipeline = stage}))
                                       .programs.at(ProgramKind::train));
       std::vector<Instruction> fresh;
       for (Instruction& instruction : program.instructions) {
-        if (instruction.is_kernel() && known.insert(kernel_key(instruction)).second)
+        if (instruction.op.has_kernel() && known.insert(instruction.kernel_key()).second)
           fresh.push_back(std::move(instruction));
       }
       program.instructions = std::move(fresh);
@@ -81,7 +82,7 @@ class KernelTimer {
 
   Link time_link() {
     const std::unique_ptr<Communicator> communicator = environment_.device_transport.connect(
-        Layout{.replicas = workers_}.membership(environment_.rank, Group::step));
+        membership_of({.dp_replicate = workers_}, Group::step, environment_.rank));
     const auto median_rate = [&](int64_t bytes) {
       std::vector<double> rates(15);
       for (double& rate : rates) rate = measure_bandwidth(*device_, *communicator, workers_, bytes);
@@ -107,10 +108,10 @@ class KernelTimer {
   // Memory that was never written would be read from one shared page, and zeros draw less power.
   std::vector<Launch> bind(const Program& probe, int64_t seq_len,
                            std::vector<DeviceMemory>& memory) {
-    StorageBases bases{};
-    const auto sizes = probe.storage_bytes();
-    for (size_t i = 0; i < sizes.size(); ++i)
-      bases[i] = memory.emplace_back(device_->allocate(sizes[i])).get();
+    RegionBases bases;
+    RegionSizes sizes = probe.region_sizes();
+    for (const auto& [region, bytes] : sizes)
+      bases[region] = memory.emplace_back(device_->allocate(bytes)).get();
     std::byte* workspace =
         memory.emplace_back(device_->allocate(workspace_bytes(probe, environment_.backend))).get();
 
@@ -131,7 +132,7 @@ class KernelTimer {
       }
     }
     // Each sequence is one document, which is the most work.
-    const auto positions_at = static_cast<size_t>(Storage::positions);
+    const Region positions_at = column_region(kPositionsColumn);
     std::vector<int32_t> positions(sizes[positions_at] / sizeof(int32_t));
     for (int64_t i = 0; i < std::ssize(positions); ++i)
       positions[i] = static_cast<int32_t>(i % seq_len);
@@ -140,8 +141,8 @@ class KernelTimer {
     // An update that changes nothing, and divides by no zero.
     const StepScalars scalars{
         .loss_scale = 1e-3F, .fixed_limit = 1e3F, .weight_keep = 1, .beta2 = 1, .eps = 1};
-    if (const auto at = static_cast<size_t>(Storage::scalars); sizes[at] > 0)
-      device_->upload(std::as_bytes(std::span(&scalars, 1)), bases[at]);
+    if (bases.contains(kScalars))
+      device_->upload(std::as_bytes(std::span(&scalars, 1)), bases[kScalars]);
     return launches;
   }
 
@@ -181,7 +182,7 @@ CostModel measure_costs(const Hardware& hardware, const Workload& work, std::spa
       hardware.workers * (hardware.backend->traits().threads + 1) > usable_cores();
   for (size_t i = 0; i < probes.size(); ++i) {
     for (size_t k = 0; k < probes[i].instructions.size(); ++k)
-      costs.measured_s[kernel_key(probes[i].instructions[k])] = results["kernels"][i][k];
+      costs.measured_s[probes[i].instructions[k].kernel_key()] = results["kernels"][i][k];
   }
   return costs;
 }

@@ -12,13 +12,13 @@ namespace grappe {
 namespace {
 
 // Libraries, and our own kernels, also choose by the alignment of addresses.
-std::string variant_of(const Instruction& instruction, const Launch& launch) {
-  std::string key = kernel_key(instruction);
+std::vector<int> alignments_of(const Launch& launch) {
+  std::vector<int> alignments;
   for (const auto* operands : {&launch.inputs, &launch.outputs}) {
     for (const Operand& x : *operands)
-      key += static_cast<char>('0' + std::countr_zero(reinterpret_cast<uintptr_t>(x.data) | 256U));
+      alignments.push_back(std::countr_zero(reinterpret_cast<uintptr_t>(x.data) | 256U));
   }
-  return key;
+  return alignments;
 }
 
 struct CheckResult {
@@ -34,10 +34,10 @@ enum class Cause {
 };
 
 Cause find_cause(std::span<const CheckResult> results, const Worker& worker, bool is_self_test) {
-  const Position own = worker.position();
+  const Coordinates own = worker.coordinates();
   Cause cause = Cause::software;
   for (int rank = 0; rank < std::ssize(results); ++rank) {
-    const Position at = worker.layout().position(rank);
+    const Coordinates at = worker.layout().coordinates(rank);
     const bool has_same_shapes = at.tensor == own.tensor && at.pipeline == own.pipeline;
     if (results[rank].has_failed != 0 || !(is_self_test || has_same_shapes)) continue;
     if (results[rank].device_kind == results[worker.rank()].device_kind) return Cause::device;
@@ -51,14 +51,14 @@ Cause find_cause(std::span<const CheckResult> results, const Worker& worker, boo
 std::string try_each_kernel(const RankPlan& plan, const ExecutionResources& resources,
                             const Backend& backend) {
   Device& device = *resources.device;
-  std::set<std::string> tried;
+  std::map<KernelKey, std::set<std::vector<int>>> tried;
   for (const auto& [kind, program] : plan.programs) {
     for (const Instruction& instruction : program.instructions) {
-      if (!instruction.is_kernel()) continue;
+      if (!instruction.op.has_kernel()) continue;
       Launch launch = to_launch(program, instruction, resources.bases);
       launch.workspace = resources.workspace;
-      if (!tried.insert(variant_of(instruction, launch)).second) continue;
-      if (!has_fast_path(launch.kind)) {
+      if (!tried[instruction.kernel_key()].insert(alignments_of(launch)).second) continue;
+      if (!has_fast_path(launch.op)) {
         device.prepare({launch})();
         continue;
       }

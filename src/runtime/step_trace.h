@@ -13,8 +13,7 @@ class StepTrace {
   struct Activity {
     enum class Kind : uint8_t { kernels, collective, wait, reading, vote };
     Kind kind = Kind::kernels;
-    OpKind op = OpKind::wait;  // the first kernel, or the collective that runs or is waited for
-    Group group = Group::tensor;
+    Op op = ops::Wait{};  // the first kernel, or the collective that runs or is waited for
     StreamId stream = StreamId::compute;
     std::optional<Task> task{};
     double flops = 0;

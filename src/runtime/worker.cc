@@ -17,7 +17,7 @@ Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& env
       work_(std::move(work)),
       layout_(layout),
       plan_(std::move(plan)),
-      bytes_(plan_.storage_bytes()),
+      sizes_(plan_.region_sizes()),
       heartbeat_(environment.heartbeat),
       telemetry_(environment.telemetry),
       device_transport_(environment.device_transport),
@@ -35,7 +35,7 @@ Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& env
   resources_.is_asynchronous = is_asynchronous();
   allocate(environment.backend);
   check_device(environment);
-  upload_rope_table();
+  upload_constants();
   heartbeat_->waiting([&] { connect(); });
   make_executors();
 }
@@ -46,8 +46,8 @@ void Worker::check_device(const WorkerEnvironment& environment) {
   if (is_asynchronous() && environment.self_test_error.empty()) {
     mismatch = heartbeat_->waiting(
         [&] { return try_each_kernel(plan_, resources_, environment.backend); });
-    for (size_t i = 0; i < bytes_.size(); ++i)
-      device_->launch({OpKind::zero, {}, {{resources_.bases[i], DType::u8, 1, bytes_[i]}}});
+    for (const auto& [region, bytes] : sizes_)
+      device_->launch({ops::Zero{}, {}, {{memory(region), DType::u8, 1, bytes}}});
     synchronize();
   }
   settle_startup_checks(*this, environment, mismatch);
@@ -77,22 +77,21 @@ std::vector<StepTrace::Span> Worker::end_trace() {
 }
 
 // Other threads may be reading the state, so that and its layout stay where they are.
-void Worker::set_micro_batch_counts(std::vector<int> shares) {
-  const int before = layout_.micro_batches(work_.batch, position());
-  layout_.shares = std::move(shares);
-  if (layout_.micro_batches(work_.batch, position()) == before) return;
+void Worker::set_micro_batch_counts(std::vector<int> counts) {
+  const int before = layout_.micro_batches(work_.batch, coordinates());
+  layout_.micro_batch_counts = std::move(counts);
+  if (layout_.micro_batches(work_.batch, coordinates()) == before) return;
   synchronize();
   Program& program = plan_.programs.at(ProgramKind::train);
   program = std::move(plan_rank(work_, layout_, rank_).programs.at(ProgramKind::train));
-  const auto grow = [&](Storage storage) {
-    const auto i = static_cast<size_t>(storage);
-    if (program.storage_bytes()[i] <= bytes_[i]) return;
-    memory_[i].reset();
-    memory_[i] = device_->allocate(bytes_[i] = program.storage_bytes()[i]);
-    resources_.bases[i] = memory_[i].get();
-  };
-  grow(Storage::arena);
-  std::ranges::for_each(kBatchStorages, grow);
+  for (const auto& [region, bytes] : program.region_sizes()) {
+    if (bytes <= sizes_.at(region)) continue;  // only the arena and the batch's columns can grow
+    sizes_.at(region) = bytes;
+    DeviceMemory& block = memory_.at(region);
+    block.reset();
+    block = device_->allocate(bytes);
+    resources_.bases.at(region) = block.get();
+  }
   make_executors();
 }
 
@@ -103,87 +102,104 @@ Worker::~Worker() {
 }
 
 void Worker::allocate(const Backend& backend) {
-  bytes_[static_cast<size_t>(Storage::totals)] = sizeof(StepTotals);
-  for (size_t i = 0; i < bytes_.size(); ++i) {
-    resources_.bases[i] = memory_.emplace_back(device_->allocate(bytes_[i])).get();
+  sizes_[kTotals] = sizeof(StepTotals);
+  for (const auto& [region, bytes] : sizes_) {
+    memory_[region] = device_->allocate(bytes);
+    resources_.bases[region] = memory_[region].get();
   }
-  resources_.workspace =
-      memory_.emplace_back(device_->allocate(plan_.workspace_bytes(backend))).get();
+  workspace_ = device_->allocate(plan_.workspace_bytes(backend));
+  resources_.workspace = workspace_.get();
 }
 
-void Worker::upload_rope_table() {
-  const int head_size = work_.model.heads.size;
-  const int64_t positions =
-      bytes_[static_cast<size_t>(Storage::rope_table)] / size_of(DType::f32) / head_size;
-  const std::vector<float> table = rope_table(work_.model.rope, head_size, positions);
-  upload(Storage::rope_table, std::as_bytes(std::span(table)));
+// The graphs of one workload declare the same constants.
+void Worker::upload_constants() {
+  for (const auto& [region, bytes] : sizes_) {
+    if (region.kind != Region::Kind::constant) continue;
+    const std::vector<float> values = plan_.programs.begin()->second.constants.at(region.index)();
+    upload(region, std::as_bytes(std::span(values)));
+  }
 }
 
 void Worker::connect() {
   std::map<std::string, Group> used;  // by key: the order in which all ranks connect
-  for (const Group group : plan_.groups()) used[layout_.membership(rank_, group).key] = group;
+  for (const Group group : plan_.groups())
+    used[membership_of(layout_.mesh, group, rank_).key] = group;
   resources_.streams[static_cast<size_t>(StreamId::compute)] = &device_->compute_stream();
   for (const auto& [key, group] : used) {
     resources_.communicators[static_cast<size_t>(group)] =
-        communicators_.emplace_back(device_transport_.connect(layout_.membership(rank_, group)))
+        communicators_
+            .emplace_back(device_transport_.connect(membership_of(layout_.mesh, group, rank_)))
             .get();
     Stream*& stream = resources_.streams[static_cast<size_t>(stream_of(group))];
     if (stream == nullptr) stream = streams_.emplace_back(device_->make_stream()).get();
   }
 }
 
-void Worker::upload(Storage storage, std::span<const std::byte> bytes) {
-  if (bytes_.at(static_cast<size_t>(storage)) > 0) device_->upload(bytes, memory(storage));
+void Worker::upload(const Region& region, std::span<const std::byte> bytes) {
+  if (sizes_.contains(region)) device_->upload(bytes, memory(region));
 }
 
-void Worker::load(Storage storage, const TensorSource& source) {
-  const DType type = plan_.state.type_of(storage);
+void Worker::load(const StateRegion& state, const TensorSource& source) {
   const auto take = [&](int64_t offset, std::span<const std::byte> bytes) {
-    device_->upload(bytes, memory(storage) + offset * size_of(type));
+    device_->upload(bytes, memory(state.region) + offset * size_of(state.type));
   };
-  reshard(source, plan_.state.held_slices(storage), type, take, traits_.threads);
+  reshard(source, plan_.state.held_slices(state.region), state.type, take, traits_.threads);
 }
 
-void Worker::load_weights(const TensorSource& source) {
-  load(Storage::weights, source);
-  if (std::ranges::count(plan_.state_storages, Storage::master) > 0) load(Storage::master, source);
+// Null for state that starts anew as zeros.
+std::shared_ptr<const TensorSource> Worker::source_in(const TensorSets& saved,
+                                                      const OptimizerState& contents) const {
+  // DiLoCo replicas that it has no state for take another's.
+  const int replica = contents.is_outer ? 0 : coordinates().diloco % saved.replicas();
+  if (auto source = saved.tensors(contents.name, replica)) return source;
+  if (!contents.is_outer) reject("the saved state has no {}", contents.name);
+  return contents.starts_as_weights ? saved.weights() : nullptr;
+}
+
+void Worker::load_state(const TensorSource& initial_weights, const TensorSets* saved) {
+  for (const StateRegion& state : plan_.state.regions()) {
+    if (saved == nullptr || state.is_frozen) {
+      if (state.contents.starts_as_weights) load(state, initial_weights);
+    } else if (const auto source = source_in(*saved, state.contents)) {
+      load(state, *source);
+    }
+  }
 }
 
 std::vector<TensorSetPart> Worker::state_parts(bool as_replica) {
   std::vector<TensorSetPart> parts;
-  for (const Storage storage : plan_.saved_storages()) {
-    const bool is_shared = storage == Storage::outer_weights || storage == Storage::outer_momentum;
-    const bool is_replicas_own = layout_.apart && !is_shared;
-    parts.push_back({tensor_set_name(storage, is_replicas_own ? position().replica : 0),
-                     plan_.state.saved_slices(storage, as_replica || is_replicas_own),
-                     [this, storage](int64_t offset, std::span<float> out) {
-                       device_->download_at_rest(memory(storage) + offset * size_of(DType::f32),
-                                                 std::as_writable_bytes(out));
-                     }});
+  for (const StateRegion& state : plan_.state.regions()) {
+    if (!state.is_saved()) continue;
+    const auto read = [this, base = memory(state.region)](int64_t offset, std::span<float> out) {
+      device_->download_at_rest(base + offset * size_of(DType::f32), std::as_writable_bytes(out));
+    };
+    const int replica = state.contents.is_outer ? 0 : coordinates().diloco;
+    parts.push_back({.set = tensor_set_name(state.contents.name, replica),
+                     .slices = plan_.state.saved_slices(state, as_replica),
+                     .read = read});
   }
   return parts;
 }
 
 void Worker::set_batch(const Batch& batch) {
-  upload(Storage::tokens, std::as_bytes(std::span(batch.tokens)));
-  upload(Storage::targets, std::as_bytes(std::span(batch.targets)));
-  upload(Storage::positions, std::as_bytes(std::span(batch.positions)));
+  for (const auto& [region, bytes] : sizes_) {
+    if (region.kind == Region::Kind::column) upload(region, batch.column(region.name));
+  }
 }
 
 void Worker::set_scalars(const StepScalars& scalars) {
-  upload(Storage::scalars, std::as_bytes(std::span(&scalars, 1)));
+  upload(kScalars, std::as_bytes(std::span(&scalars, 1)));
 }
 
 void Worker::clear_totals() {
   const StepTotals zeros;
-  upload(Storage::totals, std::as_bytes(std::span(&zeros, 1)));
+  upload(kTotals, std::as_bytes(std::span(&zeros, 1)));
 }
 
 StepTotals Worker::totals() {
   StepTotals totals;
-  heartbeat_->waiting([&] {
-    device_->download(memory(Storage::totals), std::as_writable_bytes(std::span(&totals, 1)));
-  });
+  heartbeat_->waiting(
+      [&] { device_->download(memory(kTotals), std::as_writable_bytes(std::span(&totals, 1))); });
   return totals;
 }
 
@@ -202,11 +218,6 @@ std::vector<int64_t> Worker::gather_words(std::span<const int64_t> own) {
   std::ranges::copy(own, all.begin() + rank_ * std::ssize(own));
   heartbeat_->waiting([&] { everyone_.sum(all); });
   return all;
-}
-
-Communicator* Worker::widest_communicator() const {
-  Communicator* step = resources_.communicators[static_cast<size_t>(Group::step)];
-  return step != nullptr ? step : resources_.communicators[static_cast<size_t>(Group::replica)];
 }
 
 bool Worker::anyone(bool own) {

@@ -44,7 +44,7 @@ class Worker {
 
   int rank() const { return rank_; }
   const Layout& layout() const { return layout_; }
-  Position position() const { return layout_.position(rank_); }
+  Coordinates coordinates() const { return layout_.coordinates(rank_); }
   const RankPlan& plan() const { return plan_; }
   Device& device() { return *device_; }
   // Whether its kernels run while the host goes on.
@@ -55,12 +55,10 @@ class Worker {
   DutyCycler& duty_cycler() { return duty_cycler_; }
   HostGroup& everyone() { return everyone_; }
   Executor& executor(ProgramKind kind) { return executors_.at(kind); }
-  std::byte* memory(Storage storage) const {
-    return resources_.bases.at(static_cast<size_t>(storage));
-  }
+  std::byte* memory(const Region& region) const { return resources_.bases.at(region); }
 
-  // Between steps, on all ranks alike: see Layout::shares.
-  void set_micro_batch_counts(std::vector<int> shares);
+  // Between steps, on all ranks alike: see Layout::micro_batch_counts.
+  void set_micro_batch_counts(std::vector<int> counts);
 
   // Between steps.
   void run_kernels_singly(bool singly);
@@ -68,10 +66,9 @@ class Worker {
   std::vector<StepTrace::Span> end_trace();
   StepTrace* trace() const { return trace_.get(); }
 
-  // Fills this rank's part of a storage of the state.
-  void load(Storage storage, const TensorSource& source);
-  // The weights, and their fp32 masters where there are such.
-  void load_weights(const TensorSource& source);
+  // Fills this rank's part of the state. What `saved` has comes from there. Frozen weights, and all
+  // weights where it is null, come from `initial_weights`.
+  void load_state(const TensorSource& initial_weights, const TensorSets* saved = nullptr);
   // Its share of the state, as it is when read. The shares of all ranks make up the whole, or with
   // `as_replica` those of each replica's ranks.
   std::vector<TensorSetPart> state_parts(bool as_replica);
@@ -101,32 +98,38 @@ class Worker {
   // From any thread, when the run cannot go on: see Transport::free_device.
   void abort_transfers() { device_transport_.free_device(); }
 
-  // Over all ranks that share a step, or else over the replicas. Null where there is none.
-  Communicator* widest_communicator() const;
+  // Null for a group that none of its programs uses.
+  Communicator* communicator(Group group) const {
+    return resources_.communicators.at(static_cast<size_t>(group));
+  }
 
  private:
   void allocate(const Backend& backend);
   void check_device(const WorkerEnvironment& environment);
-  void upload_rope_table();
+  void upload_constants();
+  void load(const StateRegion& state, const TensorSource& source);
+  std::shared_ptr<const TensorSource> source_in(const TensorSets& saved,
+                                                const OptimizerState& contents) const;
   void make_executors();
   std::vector<int64_t> gather_words(std::span<const int64_t> own);
   void connect();
-  // Does nothing for a storage that this rank's programs do not read.
-  void upload(Storage storage, std::span<const std::byte> bytes);
+  // Does nothing for a region that this rank's programs do not read.
+  void upload(const Region& region, std::span<const std::byte> bytes);
 
   int rank_;
   DeviceTraits traits_;
   Workload work_;
   Layout layout_;
   RankPlan plan_;
-  std::array<int64_t, kStorageCount> bytes_;
+  RegionSizes sizes_;
   std::shared_ptr<Heartbeat> heartbeat_;
   std::shared_ptr<Telemetry> telemetry_;
   Transport& device_transport_;
   HostGroup everyone_;
   std::unique_ptr<Device> device_;
   DutyCycler duty_cycler_;
-  std::vector<DeviceMemory> memory_;
+  std::map<Region, DeviceMemory> memory_;
+  DeviceMemory workspace_;
   std::unique_ptr<StepTrace> trace_;
   ExecutionResources resources_;
   std::vector<std::unique_ptr<Communicator>> communicators_;

@@ -7,6 +7,7 @@
 #include "io/file.h"
 #include "observe/outage.h"
 #include "observe/run_log.h"
+#include "observe/worker_figures.h"
 
 namespace grappe {
 
@@ -49,7 +50,7 @@ class HealthReporter : public Interface<HealthReporter> {
   virtual void report_straggler(const Straggler& straggler) = 0;
   virtual void report_network(RunLog& log, const std::string& transport, double bytes_per_s) = 0;
   // For `status`, by rank.
-  virtual void report_workers(Json workers) = 0;
+  virtual void report_workers(std::vector<WorkerFigures> workers) = 0;
 };
 
 // Where traces are asked for and left. A failure to write one is only a warning.

@@ -41,19 +41,19 @@ struct Digests {
 Digests sort_out(std::span<const RankDigests> all_digests, const Layout& layout) {
   std::vector<uint64_t> data_rank_kinds(layout.data());
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    uint64_t& kind = data_rank_kinds[layout.data_rank(layout.position(rank))];
+    uint64_t& kind = data_rank_kinds[layout.data_rank(layout.coordinates(rank))];
     kind = hash_values(kind, all_digests[rank].device_kind);
   }
   Digests all;
   for (int rank = 0; rank < layout.workers(); ++rank) {
     const RankDigests& says = all_digests[rank];
-    const Position at = layout.position(rank);
+    const Coordinates at = layout.coordinates(rank);
     const auto group = [&](int shard, uint64_t kind) {
       return static_cast<int64_t>(hash_values(at.tensor, at.pipeline, shard, kind));
     };
     all.weights.push_back(
-        {group(layout.shard == Shard::all ? at.shard : 0, says.device_kind), says.weights});
-    all.optimizer.push_back({group(at.shard, says.device_kind), says.optimizer});
+        {group(layout.shard == Shard::all ? at.dp_shard : 0, says.device_kind), says.weights});
+    all.optimizer.push_back({group(at.dp_shard, says.device_kind), says.optimizer});
     all.gradient.push_back({group(0, data_rank_kinds[layout.data_rank(at)]), says.gradient});
   }
   return all;
@@ -77,13 +77,14 @@ Auditor::Auditor(Worker& worker, const WorkerEnvironment& environment)
 
 // The exact sum of the squares of its 64-bit words, which any device computes at its memory's
 // speed.
-double Auditor::checksum(std::span<const Storage> storages) {
+double Auditor::checksum(bool of_weights) {
   worker_.clear_totals();
-  for (const Storage storage : storages) {
-    const int64_t words = worker_.plan().state.bytes(storage) / size_of(DType::i64);
-    worker_.device().launch({OpKind::sum_squares,
-                             {{worker_.memory(storage), DType::i64, 1, words}},
-                             {{worker_.memory(Storage::totals), DType::i64, 1, kTotalsWords}}});
+  for (const StateRegion& state : worker_.plan().state.regions()) {
+    if ((state.region.kind == Region::Kind::weights) != of_weights) continue;
+    const int64_t words = state.bytes / size_of(DType::i64);
+    worker_.device().launch({ops::SumSquares{},
+                             {{worker_.memory(state.region), DType::i64, 1, words}},
+                             {{worker_.memory(kTotals), DType::i64, 1, kTotalsWords}}});
   }
   return bits_of(worker_.totals());
 }
@@ -102,7 +103,7 @@ std::vector<int> Auditor::failing(std::span<const int> ranks) {
   const auto fails = [&] {
     return !run_self_test(environment_.backend, environment_.device_index.value_or(worker_.rank()),
                           worker_.layout().type, kSelfTestScale)
-                .errors.empty();
+                .empty();
   };
   return ranks_that(worker_, std::ranges::count(ranks, worker_.rank()) > 0 &&
                                  environment_.heartbeat->waiting(fails));
@@ -132,10 +133,11 @@ AuditResult Auditor::self_test() {
 }
 
 AuditResult Auditor::compare(const Batch& sample) {
-  const std::span storages(worker_.plan().state_storages);  // the weights come first
-  const RankDigests own{worker_.device_kind(), checksum(storages.first(1)),
-                        worker_.layout().replicas > 1 ? checksum(storages.subspan(1)) : 0,
-                        gradient_digest(sample)};
+  const bool has_replicas = worker_.layout().mesh.dp_replicate > 1;
+  const RankDigests own{.device_kind = worker_.device_kind(),
+                        .weights = checksum(true),
+                        .optimizer = has_replicas ? checksum(false) : 0,
+                        .gradient = gradient_digest(sample)};
   const Digests digests = sort_out(worker_.gather(own), worker_.layout());
 
   // Wrong weights give a wrong gradient in their whole lane, so they come first.

@@ -24,7 +24,8 @@ class Auditor {
   AuditResult self_test();
 
  private:
-  double checksum(std::span<const Storage> storages);
+  // Of the weights, or of the rest of the state.
+  double checksum(bool of_weights);
   double gradient_digest(const Batch& sample);
   // Those of the ranks that fail the known answers.
   std::vector<int> failing(std::span<const int> ranks);

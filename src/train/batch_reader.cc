@@ -14,21 +14,21 @@ void BatchReader::append(int64_t step, int64_t micro_batch, Batch& batch) const 
   const int64_t each = worker_.layout().micro_batch;
   const Range places = Range{micro_batch, micro_batch + 1}.scaled(each).intersect({0, size_});
   Batch part;
-  sampler_.fill(places.shifted(order_.place_after(step - 1, size_)), each, part);
+  sampler_.fill(places.shifted(order_.position_after(step - 1, size_)), each, part);
   batch.append(part);
 }
 
 const Batch& BatchReader::read(int64_t step, bool swaps_data_ranks) {
   const Layout& layout = worker_.layout();
-  const Position at = worker_.position();
+  const Coordinates at = worker_.coordinates();
   const int64_t slots = layout.micro_batches(size_, at);
-  if (!swaps_data_ranks || layout.apart) {
-    sampler_.fill(layout.sequences(size_, at).shifted(order_.place_after(step - 1, size_)),
+  if (!swaps_data_ranks || layout.mesh.diloco > 1) {
+    sampler_.fill(layout.sequences(size_, at).shifted(order_.position_after(step - 1, size_)),
                   slots * layout.micro_batch, batch_);
     return batch_;
   }
   const int64_t count = ceil_div(size_, layout.micro_batch);
-  const Range share = layout.share(size_, at);
+  const Range share = layout.own_micro_batches(size_, at);
   batch_ = {};
   for (int64_t i = share.begin; i < share.begin + slots; ++i)
     append(step, share.contains(i) ? (i + count / 2) % count : count, batch_);
@@ -37,7 +37,7 @@ const Batch& BatchReader::read(int64_t step, bool swaps_data_ranks) {
 
 Targets BatchReader::count_targets() {
   const Layout& layout = worker_.layout();
-  const Position at = worker_.position();
+  const Coordinates at = worker_.coordinates();
   if (!work_.masks_documents)
     return {layout.step_sequences(size_, at).size() * work_.seq_len, size_ * work_.seq_len};
   // No rank reads the others' samples.
@@ -45,8 +45,7 @@ Targets BatchReader::count_targets() {
   const std::vector<int64_t> counts = worker_.gather(own);
   Targets targets;
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    if (!layout.apart || layout.position(rank).replica == at.replica)
-      targets.of_replica += counts[rank];
+    if (layout.coordinates(rank).diloco == at.diloco) targets.of_replica += counts[rank];
     targets.of_batch += counts[rank];
   }
   return targets;

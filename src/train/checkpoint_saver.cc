@@ -9,23 +9,23 @@ namespace grappe {
 namespace {
 
 // The next save prunes again.
-void prune(const CheckpointFolder& folder, int64_t keep) {
+void prune(const CheckpointStore& store, int64_t keep) {
   try {
-    folder.prune(keep);
+    store.prune(keep);
   } catch (const std::exception& error) {
     note("warning: an old checkpoint stays for now: {}", error.what());
   }
 }
 
-void commit(const RunConfig& config, const CheckpointFolder& folder, const Json& record,
-            int64_t step, std::span<const ShardSummary> shards, RunLog& log,
-            const Stopwatch& stopwatch) {
+void commit(const RunConfig& config, const CheckpointStore& store, const Manifest& manifest,
+            RunLog& log, const Stopwatch& stopwatch) {
   log.sync_metrics();
-  folder.commit(step, shards, record);
+  store.commit(manifest);
   int64_t bytes = 0;
-  for (const ShardSummary& shard : shards) bytes += shard.bytes;
-  log.add_event("checkpoint", {{"step", step}, {"bytes", bytes}, {"seconds", stopwatch.seconds()}});
-  prune(folder, config.checkpoint.keep);
+  for (const ShardIndex& shard : manifest.shards) bytes += shard.bytes;
+  log.add_event("checkpoint",
+                {{"step", manifest.step}, {"bytes", bytes}, {"seconds", stopwatch.seconds()}});
+  prune(store, config.checkpoint.keep);
 }
 
 }  // namespace
@@ -78,7 +78,7 @@ void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
   if (copies && !worker_.is_asynchronous()) release_state();
 }
 
-void CheckpointSaver::add_score(const CheckpointFolder::Score& score) {
+void CheckpointSaver::add_score(const CheckpointStore::Score& score) {
   saving_ = std::async(std::launch::async, [this, score, saving = std::move(saving_)]() mutable {
     if (saving.valid()) saving.get();
     score_ = score;
@@ -88,10 +88,10 @@ void CheckpointSaver::add_score(const CheckpointFolder::Score& score) {
 
 void CheckpointSaver::write_score() {
   if (!score_ || score_->step != saved_step_) return;
-  const CheckpointFolder folder = run_.directory.checkpoints(task_.generation);
+  const CheckpointStore store = run_.directory.checkpoints(task_.generation);
   try {
-    folder.add_score(*score_);
-    prune(folder, run_.config.checkpoint.keep);
+    store.add_score(*score_);
+    prune(store, run_.config.checkpoint.keep);
   } catch (const std::exception& error) {
     note("warning: step {} is not marked as the best: {}", score_->step, error.what());
   }
@@ -114,9 +114,8 @@ void CheckpointSaver::finish() {
   if (saving_.valid()) heartbeat_.waiting([&] { saving_.get(); });
 }
 
-// A collective, which also adds `sums` up over the ranks.
-bool CheckpointSaver::all_succeed(const std::function<void()>& own_part,
-                                  std::vector<int64_t>& sums) {
+// A collective.
+bool CheckpointSaver::all_succeed(const std::function<void()>& own_part) {
   int64_t failures = 0;
   try {
     own_part();
@@ -125,32 +124,24 @@ bool CheckpointSaver::all_succeed(const std::function<void()>& own_part,
     agent_.report_outage(Outage::checkpoint, error.what());
     ++failures;
   }
-  sums.push_back(failures);
-  savers_.sum(sums);
-  return sums.back() == 0;
+  savers_.sum(std::span(&failures, 1));
+  return failures == 0;
 }
 
 void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log) {
   const Stopwatch stopwatch;
-  const CheckpointFolder folder = run_.directory.checkpoints(task_.generation);
-  const size_t workers = worker_.layout().workers();
-  const size_t rank = worker_.rank();
-
-  std::vector<int64_t> words(2 * workers);  // each rank's size, then each one's checksum
-  const auto write_own = [&] {
-    const ShardSummary own = folder.write_shard(step, worker_.rank(), parts);
-    words[rank] = own.bytes;
-    words[workers + rank] = static_cast<int64_t>(own.checksum);
-  };
+  const CheckpointStore store = run_.directory.checkpoints(task_.generation);
+  ShardIndex own;
+  const auto write_own = [&] { own = store.write_shard(step, worker_.rank(), parts); };
   const auto commit_all = [&] {
-    std::vector<ShardSummary> shards(workers);
-    for (size_t i = 0; i < workers; ++i)
-      shards[i] = {words[i], static_cast<uint64_t>(words[workers + i])};
-    if (log != nullptr) commit(run_.config, folder, task_.record, step, shards, *log, stopwatch);
+    const std::vector<std::string> indexes = savers_.gather(encode_shard_index(own));
+    if (log == nullptr) return;
+    Manifest manifest{.step = step, .run = task_.spec};
+    for (const std::string& index : indexes) manifest.shards.push_back(decode_shard_index(index));
+    commit(run_.config, store, manifest, *log, stopwatch);
   };
-  std::vector<int64_t> nothing;
-  if (!all_succeed(write_own, words) || !all_succeed(commit_all, nothing)) {
-    folder.remove_shard(step, worker_.rank());
+  if (!all_succeed(write_own) || !all_succeed(commit_all)) {
+    store.remove_shard(step, worker_.rank());
     return backoff_.on_failure();
   }
   backoff_.on_success();
@@ -170,7 +161,7 @@ double seconds_between_saves(const Interval& every, bool is_first, double save_s
 }
 
 Path rescued_metrics_file(const RunDirectory& directory, int64_t step) {
-  return directory.checkpoints().path_of(step) / "metrics.jsonl";
+  return directory.checkpoint_folder(step) / "metrics.jsonl";
 }
 
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
@@ -193,17 +184,17 @@ std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& 
 void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
                    std::span<const std::shared_ptr<const Readable>> copies) {
   const Stopwatch stopwatch;
-  const CheckpointFolder folder = directory.checkpoints(task.generation);
+  const CheckpointStore store = directory.checkpoints(task.generation);
   RunLog log = resume_log(config, directory, task).first;
-  std::vector<ShardSummary> shards;
+  Manifest manifest{.step = task.step, .run = task.spec};
   try {
     for (const auto& copy : copies) {
-      shards.push_back(
-          folder.write_shard(task.step, static_cast<int>(shards.size()), parts_of_shard(copy)));
+      const auto rank = static_cast<int>(manifest.shards.size());
+      manifest.shards.push_back(store.write_shard(task.step, rank, parts_of_shard(copy)));
     }
-    commit(config, folder, task.record, task.step, shards, log, stopwatch);
+    commit(config, store, manifest, log, stopwatch);
   } catch (const std::exception&) {
-    for (int part = 0; part < std::ssize(copies); ++part) folder.remove_shard(task.step, part);
+    for (int part = 0; part < std::ssize(copies); ++part) store.remove_shard(task.step, part);
     throw;
   }
 }

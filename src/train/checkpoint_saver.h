@@ -22,7 +22,7 @@ class CheckpointSaver {
   // while the next step's gradients are computed. Rank 0 gives its log.
   void start(int64_t step, bool more_steps_follow, RunLog* log);
   // Rank 0 alone: gives that step's checkpoint its held-out loss, once it is whole.
-  void add_score(const CheckpointFolder::Score& score);
+  void add_score(const CheckpointStore::Score& score);
 
   // Of the newest whole checkpoint.
   int64_t saved_step() const { return saved_step_; }
@@ -38,7 +38,7 @@ class CheckpointSaver {
  private:
   std::shared_ptr<SnapshotBuffer> memory_for_copy();
   void write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log);
-  bool all_succeed(const std::function<void()>& own_part, std::vector<int64_t>& sums);
+  bool all_succeed(const std::function<void()>& own_part);
   void write_score();
 
   const ResolvedRun& run_;
@@ -51,8 +51,8 @@ class CheckpointSaver {
   std::shared_ptr<SnapshotBuffer> pinned_copy_;
   std::atomic<int64_t> saved_step_;
   std::atomic<double> seconds_ = 0;
-  Backoff backoff_;                               // the thread's, while the pulse is_saving
-  std::optional<CheckpointFolder::Score> score_;  // the thread's
+  Backoff backoff_;                              // the thread's, while the pulse is_saving
+  std::optional<CheckpointStore::Score> score_;  // the thread's
   std::future<void> state_released_;
   std::future<void> saving_;  // last: its destructor waits for the thread
 };

@@ -24,11 +24,11 @@ struct Gradients {
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets);
 Gradients await_gradients(Worker& worker);
 // Changes this rank's share of the state; finish_update waits for the others' new weights.
-void start_update(Worker& worker, const OptimizerSection& optimizer, const Gradients& gradients,
+void start_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
                   int64_t step, double lr);
 void finish_update(Worker& worker);
 
-// The outer step of replicas that train apart.
-void take_outer_step(Worker& worker, const OptimizerSection& optimizer);
+// DiLoCo's. Unlike an update, it waits for peers while it changes the state.
+void take_outer_step(Worker& worker, const Optimizer& optimizer);
 
 }  // namespace grappe

@@ -13,16 +13,13 @@ std::vector<SlowPath> gather_refusals(Worker& worker) {
   const std::vector<SlowPath> own = worker.device().refusals();
   Json list = Json::array();
   for (const auto& [op, cause] : own) list.push_back({{"op", op}, {"cause", cause}});
-  const std::string text = own.empty() ? "" : to_text(list);
-  const std::vector<int64_t> sizes = worker.gather(std::ssize(text));
-  const auto first = std::ranges::find_if(sizes, [](int64_t size) { return size > 0; });
-  if (first == sizes.end()) return {};
-
-  std::vector<int64_t> characters(*first);
-  if (first - sizes.begin() == worker.rank()) std::ranges::copy(text, characters.begin());
-  worker.everyone().sum(characters);
+  const std::vector<std::string> texts = worker.heartbeat().waiting(
+      [&] { return worker.everyone().gather(own.empty() ? "" : to_text(list)); });
+  const auto first =
+      std::ranges::find_if(texts, [](const std::string& text) { return !text.empty(); });
+  if (first == texts.end()) return {};
   std::vector<SlowPath> refusals;
-  for (const Json& path : Json::parse(std::string(characters.begin(), characters.end())))
+  for (const Json& path : Json::parse(*first))
     refusals.push_back({path.at("op"), path.at("cause")});
   return refusals;
 }

@@ -8,7 +8,7 @@ namespace {
 int64_t copy_bytes(std::span<const TensorSetPart> parts, const std::string& header) {
   int64_t bytes = std::ssize(header) + static_cast<int64_t>(sizeof(RecentSteps));
   for (const TensorSetPart& part : parts) {
-    for (const TensorSlice& piece : part.pieces) bytes += piece.box.size() * size_of(DType::f32);
+    for (const TensorSlice& piece : part.slices) bytes += piece.box.size() * size_of(DType::f32);
   }
   return bytes;
 }
@@ -39,7 +39,7 @@ void SnapshotBuffer::fill(const RecentSteps& recent, const std::function<void()>
   };
   if (is_pinned()) {
     for (const TensorSetPart& part : parts_) {
-      for (const TensorSlice& piece : part.pieces) {
+      for (const TensorSlice& piece : part.slices) {
         part.read(piece.offset, std::span(reinterpret_cast<float*>(mapping_.get() + at),
                                           static_cast<size_t>(piece.box.size())));
         advance(piece.box.size());

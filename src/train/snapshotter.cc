@@ -117,8 +117,8 @@ void Snapshotter::await_snapshot() {
 // Replicas hold the same state, so any one of them can supply a part.
 void Snapshotter::take_exit_snapshot(const std::function<void()>& on_progress) {
   const Layout& layout = worker_.layout();
-  const int parts = layout.workers() / (layout.apart ? 1 : layout.replicas);
-  SnapshotBuffer copy(worker_.state_parts(!layout.apart));
+  const int parts = layout.workers() / layout.mesh.dp_replicate;
+  SnapshotBuffer copy(worker_.state_parts(true));
   copy.fill(recent_, on_progress);
   agent_.keep({{task_.generation, step_, true, parts}, worker_.rank() % parts}, copy.file());
 }

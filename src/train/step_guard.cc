@@ -34,7 +34,7 @@ StepGuard::StepGuard(const ResolvedRun& run, Worker& worker, const WorkerEnviron
   // A lone micro-batch passes through a pipeline's stages one after another.
   const Layout& layout = worker.layout();
   const double step_over_audit =
-      (layout.micro_batches(batch_, {}) + layout.pipeline - 1.0) / layout.pipeline;
+      (layout.micro_batches(batch_, {}) + layout.mesh.pipeline - 1.0) / layout.mesh.pipeline;
   audit_every_ = std::llround(std::clamp(1 / (policy_.audit * step_over_audit), 1.0, 1e15));
 }
 

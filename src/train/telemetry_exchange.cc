@@ -11,8 +11,9 @@ namespace {
 constexpr double kLapSeconds = 0.5;
 constexpr double kReportSeconds = 1;
 
-Json rounded(double value, double per_unit) {
-  return std::isnan(value) ? Json() : Json(std::round(value * per_unit) / per_unit);
+std::optional<double> rounded(double value, double per_unit) {
+  if (std::isnan(value)) return std::nullopt;
+  return std::round(value * per_unit) / per_unit;
 }
 
 }  // namespace
@@ -45,17 +46,17 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
       environment_(environment),
       reporter_(reporter),
       micro_batch_flops_(worker.plan().programs.at(ProgramKind::train).flops() /
-                         worker.layout().micro_batches(batch_, worker.position())),
+                         worker.layout().micro_batches(batch_, worker.coordinates())),
       limits_(config.power.max_temperature_c) {
   const Layout& layout = worker.layout();
   const auto count = static_cast<int>(ceil_div(batch_, layout.micro_batch));
-  const int in_lock_step = layout.shard == Shard::all ? layout.shard_group : 1;
+  const int in_lock_step = layout.shard == Shard::all ? layout.mesh.dp_shard : 1;
   // What replicas that train apart learn depends on their shares.
-  if (config.health.balance && !layout.apart && layout.data() > in_lock_step &&
+  if (config.health.balance && layout.mesh.diloco == 1 && layout.data() > in_lock_step &&
       count > layout.data() && task.plan.has_room_for_more_work)
-    balancer_.emplace(count, layout.data(), in_lock_step, layout.pipeline - 1);
-  if (config.health.replace_after_s > 0 && worker.rank() == 0)
-    stragglers_.emplace(config.health.replace_after_s, layout.micro_batches(batch_, {}));
+    balancer_.emplace(count, layout.data(), in_lock_step, layout.mesh.pipeline - 1);
+  if (config.health.reposition_after_s > 0 && worker.rank() == 0)
+    stragglers_.emplace(config.health.reposition_after_s, layout.micro_batches(batch_, {}));
 }
 
 void TelemetryExchange::add(const StepTimes& times) {
@@ -76,7 +77,7 @@ TelemetryExchange::RankTelemetry TelemetryExchange::own_telemetry() {
   return {std::exchange(lap_, {}).seconds(),
           {sum.whole_s / steps, sum.gradient_s / steps, sum.busy_s / steps, sum.rest_s / steps,
            sum.data_s / steps},
-          static_cast<double>(worker_.layout().micro_batches(batch_, worker_.position())),
+          static_cast<double>(worker_.layout().micro_batches(batch_, worker_.coordinates())),
           micro_batch_flops_,
           std::exchange(duties_, 0) / steps,
           static_cast<double>(environment_.device_index.value_or(worker_.rank())),
@@ -125,7 +126,7 @@ bool TelemetryExchange::balance(std::span<const RankTelemetry> ranks) {
   const Layout& layout = worker_.layout();
   LoadBalancer::Lap lap{ranks[0].lap_s, ranks[0].times.whole_s, std::vector<double>(layout.data())};
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    double& cost_s = lap.costs[layout.data_rank(layout.position(rank))];
+    double& cost_s = lap.costs[layout.data_rank(layout.coordinates(rank))];
     cost_s = std::max(cost_s, ranks[rank].cost_s());
   }
   if (!balancer_->observe(std::move(lap))) return false;
@@ -159,25 +160,23 @@ void TelemetryExchange::report(std::span<const RankTelemetry> ranks) {
   if (since_report_ && since_report_->seconds() < kReportSeconds) return;
   since_report_.emplace();
   const char* kind = environment_.backend.traits().memory_bytes > 0 ? "gpu" : "cpu";
-  Json workers = Json::array();
+  std::vector<WorkerFigures> workers;
   for (const RankTelemetry& telemetry : ranks) {
     const StepTimes& times = telemetry.times;
     // A GPU computes while the host reads, so only what is left of the reading is a wait.
     const double waits_s = std::max(0.0, times.whole_s - times.busy_s - times.rest_s);
     const double data_s = std::min(times.data_s, waits_s);
-    const bool knows_throttle = !std::isnan(telemetry.throttle);
-    workers.push_back(
-        {{"device", fmt::format("{}{}", kind, telemetry.device)},
-         {"micro_batches", static_cast<int>(telemetry.micro_batches)},
-         {"compute_s", rounded(times.busy_s, 1e6)},
-         {"peer_wait_s", rounded(waits_s - data_s, 1e6)},
-         {"data_wait_s", rounded(data_s, 1e6)},
-         {"rest_s", rounded(times.rest_s, 1e6)},
-         {"duty", rounded(telemetry.duty, 1e3)},
-         {"watts", rounded(telemetry.watts, 10)},
-         {"temperature_c", rounded(telemetry.celsius, 10)},
-         {"throttling",
-          knows_throttle ? Json(name_of(static_cast<Throttle>(telemetry.throttle))) : Json()}});
+    workers.push_back({.device = fmt::format("{}{}", kind, telemetry.device),
+                       .micro_batches = static_cast<int>(telemetry.micro_batches),
+                       .compute_s = rounded(times.busy_s, 1e6),
+                       .peer_wait_s = rounded(waits_s - data_s, 1e6),
+                       .data_wait_s = rounded(data_s, 1e6),
+                       .rest_s = rounded(times.rest_s, 1e6),
+                       .duty = rounded(telemetry.duty, 1e3),
+                       .watts = rounded(telemetry.watts, 10),
+                       .temperature_c = rounded(telemetry.celsius, 10)});
+    if (!std::isnan(telemetry.throttle))
+      workers.back().throttling = name_of(static_cast<Throttle>(telemetry.throttle));
   }
   reporter_.report_workers(std::move(workers));
 }

@@ -12,11 +12,12 @@ namespace {
 using Activity = StepTrace::Activity;
 
 std::string title_of(const Activity& activity) {
-  std::string collective = fmt::format("{}<{}>", name_of(activity.op), name_of(activity.group));
+  std::string name(activity.op.name());
+  if (activity.op.is_collective()) name += fmt::format("<{}>", name_of(activity.op.group()));
   switch (activity.kind) {
-    case Activity::Kind::kernels: return std::string(name_of(activity.op));
-    case Activity::Kind::collective: return collective;
-    case Activity::Kind::wait: return "wait for " + collective;
+    case Activity::Kind::kernels:
+    case Activity::Kind::collective: return name;
+    case Activity::Kind::wait: return "wait for " + name;
     case Activity::Kind::reading: return "read the next batch";
     default: return "wait for the vote";
   }
@@ -30,7 +31,7 @@ char letter_of(const Activity& activity) {
       return kPhaseLetters[static_cast<int>(activity.task->phase) +
                            3 * (activity.task->micro_batch % 2)];
     // That one takes as long as the slowest rank makes it.
-    case Activity::Kind::collective: return activity.group == Group::step ? 'p' : 'c';
+    case Activity::Kind::collective: return activity.op.group() == Group::step ? 'p' : 'c';
     case Activity::Kind::reading: return 'd';
     default: return 'p';
   }
@@ -89,7 +90,7 @@ TimelineRow timeline_row(std::span<const StepTrace::Span> spans, double step_s) 
       const auto from = static_cast<double>(slice);
       if (activity.stream == StreamId::compute) {
         shares[slice][letter_of(activity)] += std::min(end, from + 1) - std::max(begin, from);
-      } else if (activity.op != OpKind::receive) {  // which is asked for long before it arrives
+      } else if (!activity.op.is<ops::Receive>()) {  // which is asked for long before it arrives
         row.transfers[slice] = 'c';
       }
     }

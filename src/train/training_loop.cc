@@ -138,7 +138,7 @@ class TrainingLoop {
   }
 
   void start(std::shared_ptr<const TensorSets> state) {
-    load_state(state.get());
+    worker_.load_state(*run_.initial_weights, state.get());
     state.reset();  // NFS cannot prune a checkpoint that is open
     reader_.read(step_ + 1);
     worker_.anyone(false);  // a barrier: nobody needs the source after it
@@ -162,39 +162,14 @@ class TrainingLoop {
 
   // With fewer bytes for a small model, so that its recovery stays quick.
   double measure_network() {
-    Communicator* communicator = worker_.widest_communicator();
+    const Group widest = worker_.communicator(Group::step) != nullptr ? Group::step : Group::diloco;
+    Communicator* communicator = worker_.communicator(widest);
     if (communicator == nullptr) return 0;
-    const Layout& layout = worker_.layout();
-    const int each_replica = layout.workers() / layout.replicas;
-    const int members = !layout.apart      ? layout.workers()
-                        : each_replica > 1 ? each_replica
-                                           : layout.replicas;
+    const int members = span_of(worker_.layout().mesh, widest);
     const bool is_gpu = environment_.backend.traits().memory_bytes > 0;
     const int64_t bytes = std::clamp<int64_t>(task_.plan.memory.state_bytes / 8, 1 << 20,
                                               is_gpu ? 128 << 20 : 8 << 20);
     return measure_bandwidth(worker_.device(), *communicator, members, bytes);
-  }
-
-  void load_state(const TensorSets* state) {
-    const bool apart = worker_.layout().apart;
-    if (state == nullptr) {
-      worker_.load_weights(*run_.initial_weights);
-      if (apart) worker_.load(Storage::outer_weights, *run_.initial_weights);
-      return;
-    }
-    // Replicas that the source has no state for take another's.
-    const TensorSets& source = *state;
-    const int replica = apart ? worker_.position().replica % source.replicas() : 0;
-    worker_.load_weights(*source.tensors(Storage::weights, replica));
-    for (const Storage moment : {Storage::first_moment, Storage::second_moment}) {
-      worker_.load(moment, *source.tensors(moment, replica));
-    }
-    if (!apart) return;
-    const auto outer_weights = source.tensors(Storage::outer_weights);
-    worker_.load(Storage::outer_weights,
-                 outer_weights ? *outer_weights : *source.tensors(Storage::weights));
-    if (outer_weights)
-      worker_.load(Storage::outer_momentum, *source.tensors(Storage::outer_momentum));
   }
 
   // Changes no state.
@@ -250,18 +225,18 @@ class TrainingLoop {
     Votes votes;
     const auto take_vote = [&] { votes = vote(step, true); };
     const auto metrics = [&] { return metrics_of(step, decision, votes, stopwatch.seconds()); };
+    const Optimizer& optimizer = *run_.work.optimizer;
     const bool applies = decision.action == StepPolicy::apply;
     const auto update = [&] {
-      if (applies) start_update(worker_, config_.optimizer, decision.gradients, step, metrics().lr);
+      if (applies) start_update(worker_, optimizer, decision.gradients, step, metrics().lr);
       return metrics();
     };
-    if (worker_.layout().apart &&
-        (step % config_.parallel.sync_every == 0 || step == config_.train.steps)) {
+    if (optimizer.takes_outer_step(step, config_.train.steps)) {
       take_vote();
       snapshotter_.change([&] {
         update();
         if (applies) finish_update(worker_);
-        take_outer_step(worker_, config_.optimizer);
+        take_outer_step(worker_, optimizer);
         return metrics();
       });
     } else {
@@ -375,10 +350,11 @@ class TrainingLoop {
     save_age_s_ = 0;
   }
 
-  std::string evaluation_key() const {
-    return fmt::format("{}, {} held out, {} samples of length {}", run_.data.eval.describe(),
-                       config_.data.held_out, config_.eval.samples.value_or(0),
-                       config_.data.seq_len);
+  EvaluationKey evaluation_key() const {
+    return {.tokens = run_.data.eval.id(),
+            .held_out = config_.data.held_out,
+            .samples = config_.eval.samples.value_or(0),
+            .seq_len = config_.data.seq_len};
   }
 
   // Anew each time, since the save of the last best step may have failed.

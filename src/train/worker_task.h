@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/run_spec.h"
 #include "plan/choose_layout.h"
 #include "train/snapshot_buffer.h"
 
@@ -9,7 +10,7 @@ namespace grappe {
 struct WorkerTask {
   int64_t generation = 0;
   Plan plan{};
-  Json record{};  // for its checkpoints
+  RunSpec spec{};  // for its checkpoints
   int64_t step = 0;
   std::shared_ptr<const TensorSets> state{};  // after that step; null for the initial weights
   RecentSteps recent{};                       // that came with the state

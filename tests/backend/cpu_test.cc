@@ -54,7 +54,7 @@ TEST(CpuDevice, AProductOfManyTilesAndRoundsIsWholeOnAnyNumberOfThreads) {
       return Operand{reinterpret_cast<std::byte*>(values.data()), type,
                      std::ssize(values) / columns, columns};
     };
-    Launch launch{OpKind::linear_input_gradient,
+    Launch launch{ops::LinearInputGradient{},
                   {operand(a, kTerms), operand(b, kColumns)},
                   {operand(c, kColumns)}};
     const DeviceMemory workspace =
@@ -89,15 +89,14 @@ TEST(CpuDevice, IndicesHoldPastTwoToThe31) {
   std::vector<float> row(kWidth);
   std::vector<float> logits(kRows);
 
-  device->launch({OpKind::embedding_backward,
+  device->launch({ops::EmbeddingBackward{.accumulate = true},
                   {operand(twos, DType::f32, kWidth), operand(id, DType::i32, 1)},
-                  {table},
-                  {.accumulate = true}});
+                  {table}});
   EXPECT_EQ(table.as<float>()[table.size() - 1], 2);
   device->launch(
-      {OpKind::embedding, {operand(id, DType::i32, 1), table}, {operand(row, DType::f32, kWidth)}});
+      {ops::Embedding{}, {operand(id, DType::i32, 1), table}, {operand(row, DType::f32, kWidth)}});
   EXPECT_EQ(row, twos);
-  device->launch({OpKind::linear,
+  device->launch({ops::Linear{},
                   {operand(twos, DType::f32, kWidth), table},
                   {operand(logits, DType::f32, kRows)}});
   EXPECT_EQ(logits.back(), 4 * kWidth);

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/chunk_checksums.h"
 #include "interop/model_folder.h"
 #include "io/json_file.h"
-#include "models/decoder.h"
 #include "observe/run_log.h"
 #include "support/expect.h"
 #include "support/samples.h"
@@ -14,7 +14,7 @@ namespace grappe::test {
 namespace {
 
 std::vector<NamedTensor> tensors_of(const Json& changes = Json::object()) {
-  return build_decoder(tiny_model(changes), {}).named_tensors();
+  return tiny_model(changes).tensors();
 }
 
 std::vector<float> read_box(const TensorSource& source, const std::string& name, const Box& box) {
@@ -43,12 +43,14 @@ class Stored : public testing::Test {
         {"weights", {{"w", {{1, 2}, {1, 3}}, 4}, {"w", {{2, 4}, {0, 3}}, 6}}, count}};
     const std::vector shards = {checkpoints().write_shard(step, 0, {parts.data(), 1}),
                                 checkpoints().write_shard(step, 1, {&parts[1], 1})};
-    checkpoints().commit(step, shards, {{"note", "kept"}});
+    checkpoints().commit({.step = step, .run = {.data = {.batch = 7}}, .shards = shards});
   }
-  CheckpointFolder checkpoints() const {
+  Path folder_of(int64_t step) const { return RunDirectory(at("")).checkpoint_folder(step); }
+
+  CheckpointStore checkpoints() const {
     const Fence fence(at(""), 1);
     if (fence.take()) fence.secure();
-    return CheckpointFolder(at("checkpoints"), fence);
+    return RunDirectory(at("")).checkpoints(1);
   }
 
  private:
@@ -97,35 +99,65 @@ TEST_F(Stored, OffsetsHoldPastTwoToThe31) {
 
 TEST_F(Stored, ACheckpointGivesAnyBoxWhateverWroteIt) {
   save(10);
-  const Checkpoint checkpoint(checkpoints().path_of(10));
+  const Checkpoint checkpoint = checkpoints().open(10);
   save(20);
   checkpoints().prune(1);
   EXPECT_THAT(checkpoints().steps(), testing::ElementsAre(20));
-  EXPECT_EQ(checkpoint.record().at("note"), "kept");
-  EXPECT_THAT(read_box(*checkpoint.tensors(Storage::weights), "w", {{0, 3}, {0, 2}}),
+  EXPECT_EQ(checkpoint.run().data.batch, 7);
+  EXPECT_THAT(read_box(*checkpoint.weights(), "w", {{0, 3}, {0, 2}}),
               testing::ElementsAre(10, 11, 13, 14, 16, 17));
-  EXPECT_REJECTED(read_box(*checkpoint.tensors(Storage::weights), "w", {{3, 5}, {0, 2}}),
-                  "do not cover");
+  EXPECT_REJECTED(read_box(*checkpoint.weights(), "w", {{3, 5}, {0, 2}}), "do not cover");
 }
 
 TEST_F(Stored, AChangeOfAnyByteIsDamage) {
   save(1);
   for (const char* name : {"shard-00001.safetensors", "manifest.json"}) {
-    const Path path = checkpoints().path_of(1) / name;
+    const Path path = folder_of(1) / name;
     const std::string whole = read_file(path, 10'000);
     for (size_t i = 0; i < whole.size(); ++i) {
       std::string changed = whole;
       changed[i] ^= 1;
       File(path, File::Mode::replace).write(changed);
-      EXPECT_THROW(Checkpoint{path.parent_path()}, DamagedCheckpoint) << name << " at " << i;
+      EXPECT_THROW(checkpoints().open(1), DamagedCheckpoint) << name << " at " << i;
     }
     File(path, File::Mode::replace).write(whole);
   }
 }
 
+TEST_F(Stored, AReaderVerifiesTheChunksThatItReadsAndNoOthers) {
+  constexpr int64_t kColumns = kChunkBytes / 4;  // a row is a chunk, shifted by the header
+  const auto count = [](int64_t offset, std::span<float> out) {
+    for (float& value : out) value = static_cast<float>(offset++);
+  };
+  const std::vector<TensorSetPart> parts = {
+      {"weights", {{"w", {{0, 3}, {0, kColumns}}, 0}}, count}};
+  const ShardIndex shard = checkpoints().write_shard(1, 0, parts);
+  checkpoints().commit({.step = 1, .shards = {shard}});
+  const Path file = folder_of(1) / shard.file;
+  const std::string bytes = read_file(file, INT32_MAX);
+  ASSERT_EQ(shard.chunk_hashes.size(), 4);
+  for (size_t i = 0; i < 4; ++i)
+    EXPECT_EQ(shard.chunk_hashes[i],
+              to_hex(hash_of(std::string_view(bytes).substr(i * kChunkBytes, kChunkBytes))));
+
+  File(file, File::Mode::update)
+      .write_at(2 * kChunkBytes + kChunkBytes / 2, std::array{std::byte{1}});
+  EXPECT_THROW(checkpoints().open(1), DamagedCheckpoint);
+  const auto weights = checkpoints().open(1, Checkpoint::Verify::on_read).weights();
+  EXPECT_THAT(read_box(*weights, "w", {{0, 2}, {5, 6}}), testing::ElementsAre(5, kColumns + 5));
+  EXPECT_THROW(read_box(*weights, "w", {{2, 3}, {0, 1}}), DamagedCheckpoint);
+}
+
+TEST_F(Stored, ASecondCommitOfAStepLeavesTheFirst) {
+  save(1);
+  save(1, 100);
+  EXPECT_THAT(read_box(*checkpoints().open(1).weights(), "w", {{0, 1}, {0, 1}}),
+              testing::ElementsAre(1));
+}
+
 TEST_F(Stored, ACheckpointThatIsPrunedUnderItsReaderIsNoDamage) {
   for (const int64_t step : {1, 2}) save(step);
-  File(checkpoints().path_of(2) / "manifest.json", File::Mode::replace).write("torn");
+  File(folder_of(2) / "manifest.json", File::Mode::replace).write("torn");
   // The live run goes on after the reader has listed the steps, and before it opens step 1.
   const auto save_and_prune = [&](int64_t damaged_step, const std::string& /*why*/) {
     EXPECT_EQ(damaged_step, 2);
@@ -138,9 +170,9 @@ TEST_F(Stored, ACheckpointThatIsPrunedUnderItsReaderIsNoDamage) {
 TEST_F(Stored, ACheckpointThatMayNotBeReadIsNoDamage) {
   save(1);
   std::filesystem::permissions(at(""), std::filesystem::perms::all);
-  std::filesystem::permissions(checkpoints().path_of(1) / "shard-00001.safetensors", {});
+  std::filesystem::permissions(folder_of(1) / "shard-00001.safetensors", {});
   const int user = ::setfsuid(65534);  // root may read anything
-  EXPECT_THROW(Checkpoint{checkpoints().path_of(1)}, DeniedError);
+  EXPECT_THROW(checkpoints().open(1), DeniedError);
   ::setfsuid(user);
 }
 

@@ -1,4 +1,5 @@
-#include <gtest/gtest.h>
+// Tests the coordinator's fault tolerance, with real agents in a seeded simulation of a cluster.
+#include <gmock/gmock.h>
 
 #include "base/text.h"
 #include "cluster/simulation.h"
@@ -134,7 +135,7 @@ void expect_training_on(Simulation& world, int workers) {
   EXPECT_EQ(world.workers(), workers);
 }
 
-// A worker dies in the middle of each, so the state is in the agents' memory alone.
+// A worker dies in the middle of each outage, so the state is only in the agents' memory.
 TEST(SimulatedAgents, AnOutageThatAllShareEndsNoMachineAndNeedsNoCheckpoint) {
   const std::map<std::string, std::function<void(Simulation&)>> outages = {
       {"full disk", [](Simulation& world) { world.fill_disk(100); }},
@@ -155,7 +156,7 @@ TEST(SimulatedAgents, AnOutageThatAllShareEndsNoMachineAndNeedsNoCheckpoint) {
       world.run_for(130);
       expect_training_on(world, 4);
       EXPECT_THAT(world.exits(), testing::IsEmpty());
-      // The first machines that are back may hold only a snapshot.
+      // The first machines that are back may hold only a periodic snapshot.
       EXPECT_LE(world.steps_lost(), name == "no peers" ? 3 : 0);
     }
   }

@@ -1,3 +1,4 @@
+// Tests that a process which takes over a dead agent's address cannot pose as an agent of the run.
 #include <gmock/gmock.h>
 #include <httplib.h>
 

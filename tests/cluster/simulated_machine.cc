@@ -1,3 +1,4 @@
+// Store writes and updates are delayed events, which a fault can drop or hold back.
 #include "cluster/simulated_machine.h"
 
 #include <gtest/gtest.h>
@@ -62,7 +63,7 @@ void Simulation::Machine::die() {
                [&world = world_, workers = devices_] { world.add_machine(workers); });
 }
 
-// What the store's threads do: renew the lease, enrol again, and mend the watch.
+// Does what the real store's threads do: renews the lease, registers again, and restarts the watch.
 void Simulation::Machine::beat() {
   later(0.1, [this] { beat(); });
   if (!ranks.empty() && generation_->assignment.generation != world_.holder_ &&
@@ -185,7 +186,7 @@ std::vector<int> Simulation::Machine::start(int64_t generation) {
   if (world_.holder_ != generation || world_.assignment_.generation != generation) return {};
   const MachineRanks* machine_ranks = world_.assignment_.ranks_of(id());
   if (machine_ranks == nullptr) return {};
-  if (!world_.assignment_.plan.empty() && machine_ranks->workers > devices_ - sick_ - evicted_)
+  if (!world_.assignment_.plan.empty() && machine_ranks->workers > devices_ - faulty_ - evicted_)
     return {};
   if (world_.now_s_ < cannot_start_until_s) fail("there are too many processes");
   has_failed_to_save = false;
@@ -208,25 +209,25 @@ void Simulation::Machine::pause(bool saves) {
 
 void Simulation::Machine::tell_offer(DeviceEvent::Kind kind) {
   later(0, [this, kind] {
-    const int usable = devices_ - sick_ - evicted_;
-    agent_.on_offer({usable, usable, sick_ == devices_, {{kind, "a device", "a reason"}}});
+    const int usable = devices_ - faulty_ - evicted_;
+    agent_.on_offer({usable, usable, faulty_ == devices_, {{kind, "a device", "a reason"}}});
   });
 }
 
-// The owner clears it a little later.
+// The owner clears the device from quarantine a little later.
 void Simulation::Machine::lose_device() {
-  if (ranks.empty() || sick_ + evicted_ == devices_) return;
-  ++sick_;
+  if (ranks.empty() || faulty_ + evicted_ == devices_) return;
+  ++faulty_;
   tell_offer(DeviceEvent::Kind::quarantined);
   end_worker(*ranks.rbegin(), {ExitReason::Kind::crashed, "a device is sick"});
   later(5, [this] {
-    --sick_;
+    --faulty_;
     tell_offer(DeviceEvent::Kind::back);
   });
 }
 
 void Simulation::Machine::evict(int /*worker*/, const std::string& /*reason*/) {
-  if (sick_ + evicted_ == devices_) return;
+  if (faulty_ + evicted_ == devices_) return;
   ++evicted_;
   tell_offer(DeviceEvent::Kind::evicted);
   pause(false);

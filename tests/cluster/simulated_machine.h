@@ -1,3 +1,5 @@
+// One machine of the simulated cluster: a real Agent, with a simulated store client, workers and
+// leader I/O.
 #pragma once
 
 #include <set>
@@ -8,11 +10,11 @@ namespace grappe::test {
 
 struct Simulation::Generation {
   RankAssignment assignment;
-  std::map<std::string, std::pair<Machine*, int>> started{};  // with their workers
+  std::map<std::string, std::pair<Machine*, int>> started{};  // with their worker counts
   bool is_loaded = false;
   int64_t step = 0;
   StateId state = 0;
-  int64_t log_identity = 0;  // that its rank 0 opened
+  int64_t log_identity = 0;  // of the log that its rank 0 opened
   bool is_corrupt = false;
   bool pauses = false;
   bool saves = false;
@@ -94,7 +96,7 @@ class Simulation::Machine : public StoreWriter, public WorkerGroup, public Leade
   Agent agent_;
   Member record_;
   int devices_;
-  int sick_ = 0;
+  int faulty_ = 0;
   int evicted_ = 0;
   int64_t record_version_ = 0;
   int64_t stored_version_ = -1;
@@ -102,7 +104,7 @@ class Simulation::Machine : public StoreWriter, public WorkerGroup, public Leade
   bool has_enrolled_ = false;
   bool is_watching_ = false;
   bool watches_members_ = false;
-  double last_update_s_ = 0;  // when the last that is on its way arrives
+  double last_update_s_ = 0;  // when the last update in flight arrives
   int64_t claimed_ = 0;
   std::shared_ptr<Generation> generation_;
 };

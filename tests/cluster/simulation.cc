@@ -1,3 +1,4 @@
+// A seeded discrete-event loop injects the faults, and checks safety at every load and commit.
 #include "cluster/simulated_machine.h"
 
 #include <algorithm>
@@ -8,7 +9,7 @@ namespace {
 constexpr int64_t kSnapshotEvery = 3;
 constexpr int64_t kAuditEvery = 5 * kSnapshotEvery;
 constexpr int64_t kCheckpointEvery = 40;
-constexpr StateId kWrong = StateId{1} << 63;  // and so is all that follows from it
+constexpr StateId kWrong = StateId{1} << 63;  // marks a corrupt state, and all that follow from it
 
 }  // namespace
 
@@ -97,7 +98,7 @@ void Simulation::pull_all_cables(double seconds) {
     each->cut_until_s = now_s_ + seconds + dice_.between(0, 10) * 0.1;
 }
 
-// It is down meanwhile, for longer than any write is on its way.
+// The store is down meanwhile, for longer than any write is in flight.
 void Simulation::wipe_store() {
   store_down_until_s_ = std::max(store_down_until_s_, now_s_ + 2);
   store_ = {.has_members = true};
@@ -201,7 +202,7 @@ void Simulation::advance(const std::shared_ptr<Generation>& generation) {
   if (running.empty() && holder_ != assignment.generation) return;
   after(kStepSeconds, [this, generation] { advance(generation); });
 
-  // Some notice a lost peer. The others hang until they are parked.
+  // Some workers notice a lost peer. The others hang until they are interrupted.
   for (Machine* machine : running) {
     if (has_lost_some && machine->is_reachable() && dice_.flip())
       machine->end_workers({ExitReason::Kind::lost_peer, "a peer is lost"});
@@ -254,7 +255,8 @@ bool Simulation::load(Generation& generation) {
     generation.state = snapshot_store.at({assignment.source, part});
   }
   if (assignment.step < saved_step_) fail("the run goes back behind its checkpoint");
-  // A step that only a stale generation took has no line, and the copy brings it along.
+  // A step that only a stale generation took has no line in the log, so loading its snapshot adds
+  // one.
   if (assignment.step > std::ssize(log_)) {
     log_.resize(assignment.step);
     log_.back() = generation.state;

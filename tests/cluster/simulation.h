@@ -1,3 +1,5 @@
+// Runs real agents in a simulated cluster: a store with leases and delays, a run directory, and
+// workers that only count steps. A safety violation is thrown as an error.
 #pragma once
 
 #include <list>
@@ -6,9 +8,6 @@
 
 #include "cluster/coordinator/agent.h"
 #include "support/samples.h"
-
-// Real agents in a made-up world: a store with leases and delays, a run directory, and workers that
-// only count steps. A breach of safety is thrown as an error.
 
 namespace grappe::test {
 
@@ -30,7 +29,8 @@ class Simulation {
   void add_machine(int workers);
   void run_for(double seconds);
   void strike_at_random();
-  // Each for that long. `machine` counts the living; without it, all have the fault.
+  // Each of these faults lasts `seconds`. `machine` is an index among the live machines; without
+  // it, all have the fault.
   void take_directory_away(double seconds, std::optional<size_t> machine = {});
   void cut_from_peers(double seconds, std::optional<size_t> machine = {});
   void pull_all_cables(double seconds);
@@ -44,7 +44,7 @@ class Simulation {
   void report_straggler(const Straggler& straggler);
   // From here on the steps are wrong, until an audit finds that.
   void corrupt();
-  // Returns why it is refused.
+  // Returns why the request is refused, or an empty string.
   std::string request(const OwnerRequest& request);
   void slow_down_loads(double seconds) { load_s_ = seconds; }
 
@@ -59,7 +59,7 @@ class Simulation {
   bool has_wrong_steps() const;
   const RankAssignment& assignment() const { return assignment_; }
   int workers() const { return assignment_.workers(); }
-  // To and from the store, without the renewals of leases.
+  // The traffic to and from the store, without lease renewals.
   int64_t store_bytes() const { return store_bytes_; }
 
  private:
@@ -106,7 +106,7 @@ class Simulation {
   double store_full_until_s_ = 0;
   int64_t store_bytes_ = 0;
 
-  int64_t holder_ = 0;        // of the run directory
+  int64_t holder_ = 0;        // the generation that holds the run directory
   std::string log_writer_;    // the machine whose processes have the real log open
   int64_t log_identity_ = 0;  // changes when the log is replaced by a copy
   RankAssignment assignment_;

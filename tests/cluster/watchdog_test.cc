@@ -1,3 +1,4 @@
+// Tests that the watchdog tells a stuck worker from one that is slow, saving or throttled.
 #include "cluster/worker/watchdog.h"
 
 #include <gmock/gmock.h>
@@ -10,7 +11,7 @@ class Watching : public testing::Test {
   // The verdict within that many seconds, if there is one.
   ExitReason watch_for(int seconds, bool has_run) {
     for (int i = 0; i < seconds; ++i) {
-      if (const std::optional<ExitReason> verdict = watch_.look(heartbeat, 1, has_run))
+      if (const std::optional<ExitReason> verdict = watchdog_.look(heartbeat, 1, has_run))
         return *verdict;
     }
     return {};
@@ -24,7 +25,7 @@ class Watching : public testing::Test {
   Heartbeat heartbeat;
 
  private:
-  Watchdog watch_{10};
+  Watchdog watchdog_{10};
 };
 
 TEST_F(Watching, AThreadThatNeitherRunsNorWaitsIsStuck) {

@@ -37,18 +37,33 @@ TEST(Tcp, CollectivesDealUnevenRows) {
       }
       std::vector<float> part(own.size() * columns);
       std::vector<float> gathered(values.size());
-      group->launch({OpKind::reduce_scatter,
+      group->launch({ops::ReduceScatter{},
                      {rows_of(values, {0, rows}, columns)},
                      {rows_of(part, {0, own.size()}, columns)}},
                     stream);
-      group->launch({OpKind::all_gather,
+      group->launch({ops::AllGather{},
                      {rows_of(part, {0, own.size()}, columns)},
                      {rows_of(gathered, {0, rows}, columns)}},
                     stream);
       EXPECT_TRUE(gathered == sums);
-      group->launch({OpKind::all_reduce, {}, {rows_of(values, {0, rows}, columns)}}, stream);
+      group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, rows}, columns)}}, stream);
       EXPECT_TRUE(values == sums);
     }
+    environment.leave_together();
+  });
+}
+
+TEST(Tcp, AllToAllTransposesTheBlocks) {
+  on_each_rank(3, *make_cpu_backend(1), [](const WorkerEnvironment& environment) {
+    expect_all_to_all(environment, 3, 100'003);  // more than a socket's buffer takes
+  });
+}
+
+TEST(Tcp, HostsGatherTextsOfAnyLength) {
+  on_each_rank(3, *make_cpu_backend(1), [](const WorkerEnvironment& environment) {
+    const std::vector<std::string> texts = {"\xff\xff\xff", "", "longer than a word"};
+    HostGroup group(environment.host_transport, "texts", environment.rank, 3);
+    EXPECT_EQ(group.gather(texts[environment.rank]), texts);
     environment.leave_together();
   });
 }
@@ -66,7 +81,7 @@ void expect_to_fail(
   joiner.join();
 
   std::vector<float> values(8);
-  const Launch launch{OpKind::all_reduce, {}, {rows_of(values, {0, 1}, 8)}};
+  const Launch launch{ops::AllReduce{}, {}, {rows_of(values, {0, 1}, 8)}};
   ThreadStream stream;
   HostEvent done;
   first->launch(launch, stream);
@@ -101,7 +116,7 @@ TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
     std::vector<float> values = {static_cast<float>(rank + 1)};
     const auto group = make_tcp_transport(rendezvous)->connect({"pair", {0, 1}, rank});
     InlineStream stream;
-    group->launch({OpKind::all_reduce, {}, {rows_of(values, {0, 1}, 1)}}, stream);
+    group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, 1}, 1)}}, stream);
     return values[0];
   };
   auto first = std::async(std::launch::async, take_part, 0);

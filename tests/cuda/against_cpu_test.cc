@@ -13,7 +13,7 @@ Workload qwen3_workload() {
                       {"head_dim", 8},
                       {"attention_bias", true},
                       {"tie_word_embeddings", true}};
-  return {.model = tiny_model(model), .seq_len = 9, .batch = 3, .trains = true};
+  return {.model = tiny_model(model), .seq_len = 9, .batch = 3, .optimizer = adamw()};
 }
 
 TEST_P(OpTest, ATinyModelTrainsAsOnTheCpu) {

@@ -148,7 +148,7 @@ Workload workload_of(const RunConfig& config) {
   return {.model = read_model_config(merge_model_json(nullptr, json, "config"), "config"),
           .seq_len = config.data.seq_len,
           .batch = config.train.batch,
-          .trains = true,
+          .optimizer = adamw(),
           .masks_documents = config.data.isolate};
 }
 
@@ -161,12 +161,12 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
     Workload work = workload_of(config);
     work.masks_documents |= example.path().filename() == "finetune.toml";  // it has records
     const int64_t most = std::max<int64_t>(1, 32768 / work.seq_len);
-    const Layout layout{.tensor = work.model.heads.query >= 64 ? 8 : 1,
+    const Layout layout{.mesh = {.tensor = work.model.attention().heads.query >= 64 ? 8 : 1},
                         .micro_batch = static_cast<int>(std::min(work.batch, most)),
                         .type = DType::bf16};
     const Program program = plan_rank(work, layout, 0).programs.at(ProgramKind::train);
-    const auto forward =
-        std::ranges::find(program.instructions, OpKind::attention, &Instruction::kind);
+    const auto forward = std::ranges::find_if(
+        program.instructions, [](const Instruction& each) { return each.op.is<ops::Attention>(); });
     const AttentionShape shape = AttentionShape::of(to_launch(program, *forward, {}));
     EXPECT_EQ(shape, attention_shape(work, layout));
     expect_all_built(shape);

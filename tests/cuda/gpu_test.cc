@@ -46,9 +46,9 @@ TEST_F(RealGpu, NcclRunsEachCollectiveAndAborts) {
     return Operand{memory.get() + 32 * index, DType::i64, 2, 2};
   };
   device->upload(std::as_bytes(std::span(values)), memory.get());
-  group->launch({OpKind::all_gather, {place(0)}, {place(1)}}, device->compute_stream());
-  group->launch({OpKind::reduce_scatter, {place(1)}, {place(2)}}, device->compute_stream());
-  group->launch({OpKind::all_reduce, {}, {place(2)}}, device->compute_stream());
+  group->launch({ops::AllGather{}, {place(0)}, {place(1)}}, device->compute_stream());
+  group->launch({ops::ReduceScatter{}, {place(1)}, {place(2)}}, device->compute_stream());
+  group->launch({ops::AllReduce{}, {}, {place(2)}}, device->compute_stream());
   std::vector<int64_t> result(4);
   device->download(place(2).data, std::as_writable_bytes(std::span(result)));
   EXPECT_EQ(result, values);
@@ -73,7 +73,7 @@ TEST_F(RealGpu, CudnnTakesQwensAttentionAndGetsItRight) {
       const Workload work{.model = tiny_model(sizes),
                           .seq_len = length,
                           .batch = 4,
-                          .trains = true,
+                          .optimizer = adamw(),
                           .masks_documents = masks_documents};
       try {
         Worker worker(work, {.exact = exact, .micro_batch = 4, .type = DType::bf16}, environment);

@@ -1,5 +1,7 @@
 #include "fuzz/targets.h"
 
+#include "base/hash.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/safetensors.h"
 #include "config/cluster_file.h"
 #include "config/run_file.h"
@@ -10,7 +12,6 @@
 #include "data/tokenizer/byte_level.h"
 #include "launch/sweep/space.h"
 #include "models/config_json.h"
-#include "models/decoder.h"
 
 namespace grappe::test {
 namespace {
@@ -44,6 +45,35 @@ void read_shards(std::string_view bytes) {
   std::string shard(bytes);
   shard.resize(std::max<size_t>(shard.size(), 1030));
   read_all(llmc_ids(shard, "ids.bin"));
+}
+
+// With a checksum that fits, or nothing would get past that.
+void read_manifest_text(std::string_view text) {
+  Json json = parse_json(text, "manifest.json");
+  if (json.is_object()) json["checksum"] = to_hex(hash_of(to_text(json)));
+  decode_manifest(to_text(json), "manifest.json", {});
+}
+
+constexpr const char* kFormat1Manifest = R"({"format_version": 1, "step": 3,
+  "shards": [{"bytes": 9, "file": "shard", "xxh3": "00"}],
+  "run": {"data": {"data.seq_len": 8, "data.shuffle": true, "run.seed": 0, "train.batch": 4,
+                   "data.train": "78 tokens with the hash 8f"},
+    "model": {"model_type": "llama", "rms_norm_eps": "1e-06",
+      "rope_scaling": "kind 3, factor 4, from 8 positions, turns 1 to 32 untruncated, magnitude 1.1",
+      "the initial weights": "random, from seed 0 with deviation 0.02"},
+    "numerics": {"parallel.tensor": 1, "the build": "", "the device": "", "train.exact": false,
+                 "train.micro_batch": 2, "train.precision": "fp32"}}})";
+
+std::string format_2_manifest() {
+  const IndexedSlice slice{
+      .set = "weights", .tensor = "w", .box = {{0, 2}, {1, 3}}, .file_offset = 8};
+  Json json = Json::parse(encode_manifest({.shards = {{.file = "shard",
+                                                       .bytes = 24,
+                                                       .chunk_bytes = 16,
+                                                       .chunk_hashes = {"0", "1"},
+                                                       .slices = {slice}}}}));
+  json.erase("checksum");
+  return to_text(json);
 }
 
 void read_safetensors(std::string_view bytes) {
@@ -107,8 +137,8 @@ void read_config(std::string_view bytes) {
   if (!json.is_object()) return;
   const ModelConfig config =
       read_model_config(merge_model_json(json, Json::object(), "config.json"), "config.json");
-  build_decoder(config, {});
-  rope_table(config.rope, config.heads.size, 2);
+  loss_graph(config);
+  rope_table(config.attention().rope, config.attention().heads.size, 2);
 }
 
 void read_sweep(std::string_view bytes) {
@@ -133,6 +163,8 @@ std::vector<FuzzTarget> fuzz_targets() {
        R"(a=[1,{b='2,'}],"x\",y")"
        "\nb=log:1e-3:5"},
       {"npy", read_npy, "\x93NUMPY\1\0\x20\0{'descr': '<u2', 'shape': (2,)}\nabcd"s},
+      {"manifest", read_manifest_text, format_2_manifest()},
+      {"manifest_format_1", read_manifest_text, kFormat1Manifest},
       {"safetensors", read_safetensors,
        R"({"__metadata__": {}, "w": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [0, 12]}})"},
       {"shards", read_shards,

@@ -1,3 +1,4 @@
+// Tests the load balancer and the straggler detector on synthetic timings.
 #include <gmock/gmock.h>
 
 #include "health/policies/load_balancer.h"
@@ -7,15 +8,15 @@
 namespace grappe::test {
 namespace {
 
-using Shares = std::vector<int>;
+using Counts = std::vector<int>;
 
-double step_time(const Shares& shares, const std::vector<double>& costs) {
+double step_time(const Counts& counts, const std::vector<double>& costs) {
   double longest = 0;
-  for (size_t i = 0; i < costs.size(); ++i) longest = std::max(longest, shares[i] * costs[i]);
+  for (size_t i = 0; i < costs.size(); ++i) longest = std::max(longest, counts[i] * costs[i]);
   return longest;
 }
 
-// Returns how often the shares changed.
+// Returns how often the micro-batch counts changed.
 int run_laps(LoadBalancer& balancer, double seconds, const std::vector<double>& costs,
              Dice* noise = nullptr) {
   int moves = 0;
@@ -31,10 +32,10 @@ TEST(Balancing, WorkLeavesASlowRankAndComesBack) {
   LoadBalancer balancer(8, 2);
   EXPECT_EQ(run_laps(balancer, 30, {1, 1}), 0);
   EXPECT_EQ(run_laps(balancer, 2, {1, 3}), 1);
-  EXPECT_EQ(balancer.shares(), (Shares{6, 2}));
+  EXPECT_EQ(balancer.shares(), (Counts{6, 2}));
   EXPECT_EQ(run_laps(balancer, 60, {1, 3}), 0);
   EXPECT_EQ(run_laps(balancer, 2, {1, 1}), 1);
-  EXPECT_EQ(balancer.shares(), (Shares{4, 4}));
+  EXPECT_EQ(balancer.shares(), (Counts{4, 4}));
 }
 
 TEST(Balancing, ItComesNearTheBestOfAllSplits) {
@@ -49,10 +50,10 @@ TEST(Balancing, ItComesNearTheBestOfAllSplits) {
     }
     LoadBalancer balancer(count, 3);
     run_laps(balancer, 3, costs);
-    const Shares& shares = balancer.shares();
-    EXPECT_EQ(shares[0] + shares[1] + shares[2], count);
-    EXPECT_GE(std::ranges::min(shares), 1);
-    EXPECT_LE(step_time(shares, costs), best * 1.07);
+    const Counts& counts = balancer.shares();
+    EXPECT_EQ(counts[0] + counts[1] + counts[2], count);
+    EXPECT_GE(std::ranges::min(counts), 1);
+    EXPECT_LE(step_time(counts, costs), best * 1.07);
   }
 }
 
@@ -74,20 +75,20 @@ TEST(Balancing, NoiseHiccupsAndASeesawDoNotMakeItFlap) {
 TEST(Balancing, AGroupInLockStepMovesAsOneWithItsMostFirst) {
   LoadBalancer balancer(17, 4, 2);
   run_laps(balancer, 2, {1, 3, 1, 1});
-  EXPECT_EQ(balancer.shares(), (Shares{2, 2, 7, 6}));
+  EXPECT_EQ(balancer.shares(), (Counts{2, 2, 7, 6}));
 }
 
 TEST(Stragglers, OneIsNamedOnceItHasStayedSlow) {
-  StragglerDetector watch(10, 4);
-  const auto lap = [&](double cost_s, int share) {
-    const std::vector<StragglerDetector::Pace> paces = {{1, 5, 8 - share}, {cost_s, 5, share}};
-    return watch.observe(paces, std::max(8.0 - share, cost_s * share), 1);
+  StragglerDetector detector(10, 4);
+  const auto lap = [&](double cost_s, int count) {
+    const std::vector<StragglerDetector::Pace> paces = {{1, 5, 8 - count}, {cost_s, 5, count}};
+    return detector.observe(paces, std::max(8.0 - count, cost_s * count), 1);
   };
   for (int i = 0; i < 100; ++i) EXPECT_FALSE(lap(i % 9 == 0 ? 1.3 : 3, 4));
   lap(1, 4);
-  for (const auto& [share, slowdown] : {std::pair(4, 3.0), {2, 1.5}}) {
-    for (int i = 0; i < 9; ++i) EXPECT_FALSE(lap(3, share));
-    const Straggler straggler = lap(3, share).value();
+  for (const auto& [count, slowdown] : {std::pair(4, 3.0), {2, 1.5}}) {
+    for (int i = 0; i < 9; ++i) EXPECT_FALSE(lap(3, count));
+    const Straggler straggler = lap(3, count).value();
     EXPECT_EQ(straggler.rank, 1);
     EXPECT_NEAR(straggler.slowness, 3, 1e-9);
     EXPECT_NEAR(straggler.slowdown, slowdown, 1e-9);
@@ -95,9 +96,9 @@ TEST(Stragglers, OneIsNamedOnceItHasStayedSlow) {
 }
 
 TEST(Stragglers, AStageWithMoreWorkIsNone) {
-  StragglerDetector watch(1, 4);
+  StragglerDetector detector(1, 4);
   const std::vector<StragglerDetector::Pace> paces = {{0.5, 0, 4}, {1, 10, 4}, {3, 30, 4}};
-  for (int i = 0; i < 10; ++i) EXPECT_FALSE(watch.observe(paces, 12, 1));
+  for (int i = 0; i < 10; ++i) EXPECT_FALSE(detector.observe(paces, 12, 1));
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// Tests the detectors of digest mismatches, loss spikes and broken limits, and the doctor's
+// diagnosis.
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -24,28 +26,28 @@ TEST(DigestMismatch, AMajorityOutvotesAndATieSuspectsAll) {
 }
 
 TEST(SpikeDetector, ASpikeIsFarAboveAllRecentStepsThatWereApplied) {
-  SpikeDetector watch(1.5);
+  SpikeDetector detector(1.5);
   SpikeDetector off(0);
   for (int i = 0; i < 16; ++i) {
-    EXPECT_FALSE(watch.is_spike(100, 100));
-    for (SpikeDetector* each : {&watch, &off}) each->add({i == 3 ? 4.0 : 2.0, 1});
+    EXPECT_FALSE(detector.is_spike(100, 100));
+    for (SpikeDetector* each : {&detector, &off}) each->add({i == 3 ? 4.0 : 2.0, 1});
   }
   EXPECT_FALSE(off.is_spike(100, 100));
-  for (int i = 0; i < 2; ++i) watch.add({100, 100, true});
-  EXPECT_EQ(watch.skips_in_a_row(), 2);
-  EXPECT_FALSE(watch.is_spike(5.9, 9.9));
-  EXPECT_TRUE(watch.is_spike(6.1, 1));
-  EXPECT_TRUE(watch.is_spike(2, 10.1));
-  for (int i = 0; i < 64; ++i) watch.add({2, 1});
-  EXPECT_EQ(watch.skips_in_a_row(), 0);
-  EXPECT_TRUE(watch.is_spike(3.1, 1));
+  for (int i = 0; i < 2; ++i) detector.add({100, 100, true});
+  EXPECT_EQ(detector.skips_in_a_row(), 2);
+  EXPECT_FALSE(detector.is_spike(5.9, 9.9));
+  EXPECT_TRUE(detector.is_spike(6.1, 1));
+  EXPECT_TRUE(detector.is_spike(2, 10.1));
+  for (int i = 0; i < 64; ++i) detector.add({2, 1});
+  EXPECT_EQ(detector.skips_in_a_row(), 0);
+  EXPECT_TRUE(detector.is_spike(3.1, 1));
 }
 
 TEST(LimitMonitor, ALimitThatStaysBrokenIsToldOnce) {
-  LimitMonitor watch(80);
+  LimitMonitor detector(80);
   const auto warnings = [&](const LimitMonitor::Sample& second, double seconds) {
     return testing::PrintToString(
-        watch.observe(std::array{LimitMonitor::Sample{50, 60}, second}, 100, seconds));
+        detector.observe(std::array{LimitMonitor::Sample{50, 60}, second}, 100, seconds));
   };
   EXPECT_EQ(warnings({55, 82}, 100), "{}");
   EXPECT_EQ(warnings({99, 90}, 5), "{}");

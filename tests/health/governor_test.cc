@@ -1,3 +1,4 @@
+// Tests the power governor against simulated GPUs with noisy, lagging sensors.
 #include "health/policies/power_governor.h"
 
 #include <gtest/gtest.h>
@@ -15,7 +16,7 @@ constexpr double kAmbient = 30;
 
 // Machines of one GPU each, which always have work. Power is read a tick late and with noise, and
 // temperatures in whole degrees.
-class Hall {
+class SimulatedCluster {
  public:
   struct Gpu {
     double celsius_per_watt;
@@ -25,7 +26,7 @@ class Hall {
     double share = 0;
   };
 
-  Hall(const PowerSection& limits, const std::vector<double>& cooling, double lag_s)
+  SimulatedCluster(const PowerSection& limits, const std::vector<double>& cooling, double lag_s)
       : budget_w(limits.budget_w), lag_s_(lag_s) {
     for (const double celsius_per_watt : cooling) {
       gpus.push_back({celsius_per_watt});
@@ -42,7 +43,7 @@ class Hall {
     for (int i = 0; i < 10 * seconds; ++i) {
       tick();
       for (const Gpu& gpu : gpus) watts[i / 10] += gpu.watts / 10;
-      if (i % 5 == 4 && budget_w > 0) deal();
+      if (i % 5 == 4 && budget_w > 0) distribute_budget();
     }
     return watts;
   }
@@ -67,7 +68,7 @@ class Hall {
     }
   }
 
-  void deal() {
+  void distribute_budget() {
     std::vector<PowerClaim> claims;
     claims.reserve(gpus.size());
     for (size_t i = 0; i < gpus.size(); ++i) {
@@ -88,53 +89,53 @@ void expect_all_near(const std::vector<double>& watts, double wanted) {
 }
 
 TEST(Governing, ItHoldsABudgetThatChanges) {
-  Hall hall({.budget_w = 800}, {0.05, 0.05}, 10);
-  EXPECT_LT(std::ranges::max(hall.run(6)), 800 * 1.05);
-  expect_all_near(hall.run(30), 800);
+  SimulatedCluster cluster({.budget_w = 800}, {0.05, 0.05}, 10);
+  EXPECT_LT(std::ranges::max(cluster.run(6)), 800 * 1.05);
+  expect_all_near(cluster.run(30), 800);
   for (const double budget_w : {400, 1200}) {
-    hall.budget_w = budget_w;
-    hall.run(5);
-    expect_all_near(hall.run(30), budget_w);
+    cluster.budget_w = budget_w;
+    cluster.run(5);
+    expect_all_near(cluster.run(30), budget_w);
   }
-  hall.budget_w = 0;
-  hall.run(1);
-  EXPECT_EQ(hall.gpus[0].activity, 1);
+  cluster.budget_w = 0;
+  cluster.run(1);
+  EXPECT_EQ(cluster.gpus[0].activity, 1);
 }
 
 TEST(Governing, ItHoldsATemperatureWhateverTheCoolersLag) {
   for (const double lag_s : {1, 2, 3, 5, 10, 20, 60}) {
-    Hall hall({.max_temperature_c = 75}, {0.12, 0.05}, lag_s);
-    hall.run(200);
-    EXPECT_LT(hall.hottest, 77) << lag_s;
-    EXPECT_GT(hall.gpus[0].celsius, 73) << lag_s;
-    EXPECT_EQ(hall.gpus[1].activity, 1);
+    SimulatedCluster cluster({.max_temperature_c = 75}, {0.12, 0.05}, lag_s);
+    cluster.run(200);
+    EXPECT_LT(cluster.hottest, 77) << lag_s;
+    EXPECT_GT(cluster.gpus[0].celsius, 73) << lag_s;
+    EXPECT_EQ(cluster.gpus[1].activity, 1);
   }
 }
 
 // The hot one can take 375 W, so even shares would leave a tenth of the budget unused.
 TEST(Governing, WhatAHotMachineCannotUseGoesToTheOthers) {
-  Hall hall({.budget_w = 1600, .max_temperature_c = 75}, {0.12, 0.05, 0.05}, 5);
-  hall.run(30);
-  expect_all_near(hall.run(60), 1600);
-  EXPECT_LT(hall.hottest, 77);
-  EXPECT_NEAR(hall.gpus[1].activity, hall.gpus[2].activity, 0.05);
+  SimulatedCluster cluster({.budget_w = 1600, .max_temperature_c = 75}, {0.12, 0.05, 0.05}, 5);
+  cluster.run(30);
+  expect_all_near(cluster.run(60), 1600);
+  EXPECT_LT(cluster.hottest, 77);
+  EXPECT_NEAR(cluster.gpus[1].activity, cluster.gpus[2].activity, 0.05);
 }
 
 TEST(Governing, PowerRampsAtTheStartAfterAPauseAndAtACut) {
-  Hall hall({.ramp_w_per_s = 100}, {0.05, 0.05}, 10);
+  SimulatedCluster cluster({.ramp_w_per_s = 100}, {0.05, 0.05}, 10);
   const auto expect_ramp = [&](double to_w) {
-    const std::vector<double> watts = hall.run(20);
+    const std::vector<double> watts = cluster.run(20);
     for (size_t i = 1; i < watts.size(); ++i) EXPECT_LT(std::abs(watts[i] - watts[i - 1]), 125);
     EXPECT_NEAR(watts.back() / to_w, 1, 0.05);
     return watts.front();
   };
   const double full_w = 2 * (kIdleWatts + kBusyWatts);
   EXPECT_LT(expect_ramp(full_w), 2 * kIdleWatts + 150);
-  hall.has_work = false;
-  hall.run(3);
-  hall.has_work = true;
+  cluster.has_work = false;
+  cluster.run(3);
+  cluster.has_work = true;
   EXPECT_LT(expect_ramp(full_w), 2 * kIdleWatts + 150);
-  hall.budget_w = 400;
+  cluster.budget_w = 400;
   EXPECT_GT(expect_ramp(400), full_w - 150);
 }
 

@@ -1,3 +1,4 @@
+// Tests the CPU sensors and the network link checks on a fake sysfs, and the energy meter.
 #include "health/sensors/sensors.h"
 
 #include <gmock/gmock.h>

@@ -15,9 +15,7 @@ import pytest
 from live import eventually, fetch, free_port, json_lines, live_run, running, write_tiny_run
 from reference import GRAPPE, ROOT, grappe
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("promtool"), reason="`scripts/test interop` installs what these need"
-)
+pytestmark = pytest.mark.needs("promtool", found=bool(shutil.which("promtool")))
 RULES = ROOT / "deploy/prometheus-rules.yml"
 ODD_NAME = 'a "run"\\n{x="1"} <b>\n# 2'
 

@@ -10,9 +10,7 @@ import pytest
 from live import eventually, json_lines, live_run, write_tiny_run
 from reference import GRAPPE, grappe
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("chromedriver"), reason="`scripts/test interop` installs what these need"
-)
+pytestmark = pytest.mark.needs("chromedriver", found=bool(shutil.which("chromedriver")))
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><!--<script>"
 
 COLOURS_OF_TIMELINE = """

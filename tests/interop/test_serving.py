@@ -16,9 +16,7 @@ from reference import ROOT, grappe, load_model, random_model, train_with_grappe
 from tokenizer_styles import trained_tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-pytestmark = pytest.mark.skipif(
-    "LLAMA_SERVER" not in os.environ, reason="`scripts/test interop` installs what these need"
-)
+pytestmark = pytest.mark.needs("llama-server", found="LLAMA_SERVER" in os.environ)
 
 UNDER_TRANSFORMERS_4 = """
 import json, sys, torch, transformers

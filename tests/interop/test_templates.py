@@ -14,9 +14,7 @@ from tokenizer_styles import byte_tokenizer
 from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
-pytestmark = pytest.mark.skipif(
-    "TRL_TEMPLATES" not in os.environ, reason="`scripts/test interop` installs what these need"
-)
+pytestmark = pytest.mark.needs("TRL's templates", found="TRL_TEMPLATES" in os.environ)
 TEMPLATES = sorted(Path(os.environ.get("TRL_TEMPLATES", "absent")).glob("*.jinja"))
 NOW = datetime(2031, 2, 3, 4, 5, 6, tzinfo=UTC)
 

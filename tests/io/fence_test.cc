@@ -14,12 +14,12 @@ TEST(Fence, AStaleGenerationChangesNothing) {
       {"weights", {{"w", {{0, 1}, {0, 1}}, 0}}, [](int64_t /*offset*/, std::span<float> out) {
          out[0] = 1;
        }}};
-  const CheckpointFolder stale = run.checkpoints(3);
+  const CheckpointStore stale = run.checkpoints(3);
   ASSERT_EQ(run.fence(3).take(), 0);
   run.fence(3).secure();
   for (const int64_t step : {1, 2})
-    stale.commit(step, std::vector{stale.write_shard(step, 0, parts)}, {});
-  const ShardSummary unfinished = stale.write_shard(3, 0, parts);
+    stale.commit({.step = step, .shards = {stale.write_shard(step, 0, parts)}});
+  const ShardIndex unfinished = stale.write_shard(3, 0, parts);
   File metrics(run.metrics_file(), File::Mode::append);
   metrics.write("before\n");
 
@@ -34,7 +34,7 @@ TEST(Fence, AStaleGenerationChangesNothing) {
   run.fence(5).detach_writers(run.metrics_file());
   metrics.write("after\n");
   EXPECT_EQ(read_file(run.metrics_file(), 100), "before\n");
-  EXPECT_ANY_THROW(stale.commit(3, std::vector{unfinished}, {}));
+  EXPECT_ANY_THROW(stale.commit({.step = 3, .shards = {unfinished}}));
   EXPECT_ANY_THROW(stale.write_shard(4, 0, parts));
   EXPECT_ANY_THROW(stale.prune(1));
   EXPECT_ANY_THROW(stale.set_aside(2));

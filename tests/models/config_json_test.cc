@@ -1,6 +1,5 @@
 #include "models/config_json.h"
 
-#include "models/decoder.h"
 #include "support/expect.h"
 #include "support/samples.h"
 
@@ -12,7 +11,9 @@ ModelConfig stored(const Json& changes, const Json& overrides = Json::object()) 
                            "config.json");
 }
 
-std::vector<float> table(const ModelConfig& config) { return rope_table(config.rope, 64, 50); }
+std::vector<float> table(const ModelConfig& config) {
+  return rope_table(config.attention().rope, 64, 50);
+}
 
 TEST(ModelConfig, BothSpellingsOfRopeMeanTheSame) {
   for (Json scaling :
@@ -25,7 +26,7 @@ TEST(ModelConfig, BothSpellingsOfRopeMeanTheSame) {
     scaling["rope_theta"] = 5e5;
     const ModelConfig modern = stored({{"rope_parameters", scaling}});
     EXPECT_EQ(table(classic), table(modern));
-    EXPECT_EQ(architecture_of(classic), architecture_of(modern));
+    EXPECT_EQ(classic.architecture, modern.architecture);
     EXPECT_NE(table(classic), table(stored({{"rope_theta", 5e5}})));
   }
 }
@@ -33,10 +34,10 @@ TEST(ModelConfig, BothSpellingsOfRopeMeanTheSame) {
 TEST(ModelConfig, AnOverrideWinsInEitherSpelling) {
   const Json modern = {
       {"rope_parameters", {{"rope_type", "linear"}, {"factor", 2}, {"rope_theta", 100}}}};
-  EXPECT_EQ(stored(modern, {{"rope_theta", 7}}).rope.theta, 7);
-  EXPECT_EQ(stored(modern, {{"rope_theta", 7}}).rope.factor, 2);
-  EXPECT_EQ(stored(modern, {{"rope_scaling", false}}).rope.factor, 1);
-  EXPECT_EQ(stored({{"rope_theta", 7}}, modern).rope.theta, 100);
+  EXPECT_EQ(stored(modern, {{"rope_theta", 7}}).attention().rope.theta, 7);
+  EXPECT_EQ(stored(modern, {{"rope_theta", 7}}).attention().rope.factor, 2);
+  EXPECT_EQ(stored(modern, {{"rope_scaling", false}}).attention().rope.factor, 1);
+  EXPECT_EQ(stored({{"rope_theta", 7}}, modern).attention().rope.theta, 100);
 }
 
 TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
@@ -67,7 +68,7 @@ TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
 
 TEST(Decoder, HasThePublishedParameterCounts) {
   const auto count = [](const char* json) {
-    return build_decoder(stored(Json::parse(json)), {}).parameter_count();
+    return loss_graph(stored(Json::parse(json)), {}).parameter_count();
   };
   EXPECT_EQ(
       count(

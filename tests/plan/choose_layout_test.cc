@@ -4,7 +4,6 @@
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
-#include "models/decoder.h"
 #include "plan/estimate.h"
 #include "plan/plan_samples.h"
 #include "support/expect.h"
@@ -68,15 +67,15 @@ TEST(ChooseLayout, AnExactRunTakesTheSmallestTensorDegreeThatFits) {
         .exact = exact};
     return choose_layout(work, constraints, plan_target(*backend, {kPlenty, bytes}, 2));
   };
-  EXPECT_EQ(plan_with(false, kPlenty).layout.tensor, 2);
+  EXPECT_EQ(plan_with(false, kPlenty).layout.mesh.tensor, 2);
   const Plan roomy = plan_with(true, kPlenty);
-  EXPECT_EQ(roomy.layout.tensor, 1);
-  EXPECT_EQ(plan_with(true, roomy.memory.peak_bytes).layout.tensor, 2);
+  EXPECT_EQ(roomy.layout.mesh.tensor, 1);
+  EXPECT_EQ(plan_with(true, roomy.memory.peak_bytes).layout.mesh.tensor, 2);
 }
 
 TEST(ChooseLayout, ShardingDividesTheStateEvenly) {
   const auto whole =
-      static_cast<double>(12 * build_decoder(sizeable_work().model, {}).parameter_count());
+      static_cast<double>(12 * loss_graph(sizeable_work().model, {}).parameter_count());
   for (const int workers : {2, 3, 8}) {
     const Plan plan = choose({.workers = workers, .parallel = {.shard = Shard::all}});
     EXPECT_NEAR(static_cast<double>(plan.memory.state_bytes) * workers / whole, 1, 0.001);
@@ -87,7 +86,7 @@ TEST(ChooseLayout, AnExactRunsChoicesDoNotDependOnTheWorkers) {
   for (const int workers : {1, 2, 3, 5, 8, 32}) {
     const Layout layout = choose({.workers = workers, .exact = true}).layout;
     EXPECT_EQ(layout.micro_batch, 2);
-    EXPECT_EQ(layout.tensor, 1);
+    EXPECT_EQ(layout.mesh.tensor, 1);
   }
 }
 

@@ -21,9 +21,9 @@ TEST(StepTime, BubblesAreThoseOfTheSchedulesPapers) {
                                         {PipelineSchedule::zero_bubble, 1.0 / 3}}) {
     for (const int micro_batches : {8, 100}) {
       const Workload work = sizeable_work(micro_batches, 8);
-      const StepTime time =
-          layout_cost(work, {.pipeline = 4, .schedule = schedule}, cluster.gpu, of_matmuls_alone())
-              .time;
+      const StepTime time = layout_cost(work, {.mesh = {.pipeline = 4}, .schedule = schedule},
+                                        cluster.gpu, of_matmuls_alone())
+                                .time;
       EXPECT_NEAR(time.bubble_s / time.compute_s / (share * 3 / micro_batches), 1, 0.03)
           << name_of(schedule);
       EXPECT_NEAR(time.exposed_s, 0, 1e-9);
@@ -35,11 +35,12 @@ TEST(StepTime, ALongStepIsPricedAsIfAllOfItWerePlayed) {
   const DescribedCluster cluster("gpus_per_node = 2\nnetwork_gb_per_s = 5");
   const CostModel costs{cluster.description.rates};
   const Workload work = sizeable_work(48, 5);
-  for (const Layout& layout : {Layout{.shard_group = 4, .shard = Shard::all},
-                               Layout{.tensor = 2, .pipeline = 2, .replicas = 2},
-                               Layout{.pipeline = 3, .schedule = PipelineSchedule::zero_bubble}}) {
+  for (const Layout& layout :
+       {Layout{.mesh = {.dp_shard = 4}, .shard = Shard::all},
+        Layout{.mesh = {.tensor = 2, .pipeline = 2, .dp_replicate = 2}},
+        Layout{.mesh = {.pipeline = 3}, .schedule = PipelineSchedule::zero_bubble}}) {
     StepSimulator simulator(layout, costs);
-    for (int stage = 0; stage < layout.pipeline; ++stage)
+    for (int stage = 0; stage < layout.mesh.pipeline; ++stage)
       simulator.add(plan_rank(work, layout, layout.rank({.pipeline = stage}))
                         .programs.at(ProgramKind::train));
     EXPECT_NEAR(
@@ -52,8 +53,8 @@ TEST(StepTime, ALongStepIsPricedAsIfAllOfItWerePlayed) {
 TEST(StepTime, GradientsTravelBehindTheBackwardPassUntilTheLinkIsTooSlow) {
   const DescribedCluster cluster;
   const Workload work = sizeable_work(2);
-  const Layout layout{.replicas = 2};
-  const auto bytes = static_cast<double>(plan_rank(work, layout, 0).state.bytes(Storage::weights));
+  const Layout layout{.mesh = {.dp_replicate = 2}};
+  const auto bytes = static_cast<double>(plan_rank(work, layout, 0).state.regions().front().bytes);
   const double backward_s = model_flops(work) / 1e12 * 2 / 3;
   const auto exposed_s = [&](double all_reduce_s) {
     CostModel costs = of_matmuls_alone();
@@ -68,11 +69,11 @@ TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
   CostModel costs = of_matmuls_alone();
   costs.rates.within_machine = {100, 0};
   costs.rates.between_machines = {10, 0};
-  const Layout layout{.tensor = 4, .shard_group = 4, .pipeline = 2};
-  EXPECT_DOUBLE_EQ(costs.transfer_s(OpKind::all_gather, Group::tensor, 400, layout), 3);
+  const Layout layout{.mesh = {.tensor = 4, .dp_shard = 4, .pipeline = 2}};
+  EXPECT_DOUBLE_EQ(costs.transfer_s(ops::AllGather{Group::tensor}, 400, layout), 3);
   // Each node has two of the four members, and so two adapters.
-  EXPECT_DOUBLE_EQ(costs.transfer_s(OpKind::all_reduce, Group::shard, 400, layout), 30);
-  EXPECT_DOUBLE_EQ(costs.transfer_s(OpKind::send, Group::forward_out, 400, layout), 40);
+  EXPECT_DOUBLE_EQ(costs.transfer_s(ops::AllReduce{Group::dp_shard}, 400, layout), 30);
+  EXPECT_DOUBLE_EQ(costs.transfer_s(ops::Send{Group::forward_out}, 400, layout), 40);
 }
 
 TEST(CostModel, OnlyAGpuThatIsKnownHasAPeak) {
@@ -94,7 +95,7 @@ TEST(CostModel, OnlyAGpuThatIsKnownHasAPeak) {
 TEST(Forecast, NoOtherCheckpointIntervalLosesLessAndCopiesInMemoryHelp) {
   const Rates rates = DescribedCluster().description.rates;
   const Reliability reliability{.node_mtbf_hours = 100, .restart_s = 50, .disk_bytes_per_s = 1e9};
-  Plan plan{{.pipeline = 80}, {}};
+  Plan plan{{.mesh = {.pipeline = 80}}, {}};
   plan.time.compute_s = 2;
   const Forecast from_disk = forecast(plan, {}, 30'000'000'000, rates, reliability);
   EXPECT_DOUBLE_EQ(from_disk.failure_every_s, 36'000);

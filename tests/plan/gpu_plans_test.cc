@@ -19,7 +19,7 @@ Workload llama_8b(int64_t length) {
                                {"head_dim", 128}}),
           .seq_len = length,
           .batch = 2,
-          .trains = true,
+          .optimizer = adamw(),
           .audits = true};
 }
 
@@ -51,7 +51,7 @@ TEST(GpuPlans, EachCommunicatorCountsAndAMarginStaysFree) {
     return static_cast<double>(need.kinds.other);
   };
   // The shard, replica and step groups.
-  EXPECT_NEAR(other_bytes({.shard_group = 2, .replicas = 2, .shard = Shard::optimizer}),
+  EXPECT_NEAR(other_bytes({.mesh = {.dp_shard = 2, .dp_replicate = 2}, .shard = Shard::optimizer}),
               other_bytes({}) + 3 * 0.85e9, 0.05e9);
   const MemoryLimits host{kPlenty, kPlenty};
   EXPECT_FALSE(MemoryNeed{.peak_bytes = 82'000'000'000}.fits(host, cluster.gpu.traits()));
@@ -61,10 +61,10 @@ TEST(GpuPlans, EachCommunicatorCountsAndAMarginStaysFree) {
 // As on 56 GPUs, after one node of eight is lost.
 TEST(GpuPlans, AnyShardGroupDividesEachBucket) {
   for (const Shard shard : {Shard::optimizer, Shard::all}) {
-    const RankPlan plan = plan_rank(llama_8b(128), {.shard_group = 56, .shard = shard}, 55);
+    const RankPlan plan = plan_rank(llama_8b(128), {.mesh = {.dp_shard = 56}, .shard = shard}, 55);
     int collectives = 0;
     for (const Instruction& each : plan.programs.at(ProgramKind::train).instructions) {
-      if (each.kind != OpKind::all_gather && each.kind != OpKind::reduce_scatter) continue;
+      if (!each.op.is<ops::AllGather>() && !each.op.is<ops::ReduceScatter>()) continue;
       const auto [part, whole] =
           std::minmax({each.inputs[0].shape.size(), each.outputs[0].shape.size()});
       EXPECT_EQ(56 * part, whole);
@@ -90,7 +90,8 @@ TEST(GpuPlans, SlowPathsHaveTheirCauses) {
   EXPECT_THAT(causes(1024, true, {.exact = true, .type = kBf16}),
               HasSubstr("attention_backward: the blocks between documents are computed"));
   EXPECT_THAT(causes(65536, false, {.exact = true, .type = kBf16}), HasSubstr("is too large"));
-  EXPECT_THAT(causes(1001, false, {.tensor = 2, .type = kBf16}), HasSubstr("all_gather: one"));
+  EXPECT_THAT(causes(1001, false, {.mesh = {.tensor = 2}, .type = kBf16}),
+              HasSubstr("all_gather: one"));
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ inline Workload sizeable_work(int64_t batch = 16, int layers = 12) {
                                {"head_dim", 256}}),
           .seq_len = 1024,
           .batch = batch,
-          .trains = true};
+          .optimizer = adamw()};
 }
 
 struct DescribedCluster {

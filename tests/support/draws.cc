@@ -8,13 +8,13 @@ namespace {
 Layout draw_layout(Dice& dice) {
   Layout layout;
   do {
-    layout.tensor = dice.one_of({1, 1, 2, 2, 3, 4});
-    layout.pipeline = dice.one_of({1, 1, 2, 2, 3, 4});
-    layout.shard_group = dice.one_of({1, 2, 2, 3, 5});
-    layout.replicas = dice.one_of({1, 1, 2, 3});
+    layout.mesh.tensor = dice.one_of({1, 1, 2, 2, 3, 4});
+    layout.mesh.pipeline = dice.one_of({1, 1, 2, 2, 3, 4});
+    layout.mesh.dp_shard = dice.one_of({1, 2, 2, 3, 5});
+    layout.mesh.dp_replicate = dice.one_of({1, 1, 2, 3});
   } while (layout.workers() > 8);
-  if (layout.shard_group > 1) layout.shard = dice.one_of({Shard::optimizer, Shard::all});
-  if (layout.pipeline > 1) {
+  if (layout.mesh.dp_shard > 1) layout.shard = dice.one_of({Shard::optimizer, Shard::all});
+  if (layout.mesh.pipeline > 1) {
     layout.schedule = dice.one_of({PipelineSchedule::one_f_one_b, PipelineSchedule::interleaved,
                                    PipelineSchedule::zero_bubble});
   }
@@ -31,7 +31,7 @@ Layout draw_layout(Dice& dice) {
 DrawnRun draw_run(uint64_t seed) {
   Dice dice(seed);
   const Layout layout = draw_layout(dice);
-  const int key_heads = layout.tensor * dice.between(1, 2);
+  const int key_heads = layout.mesh.tensor * dice.between(1, 2);
   const int heads = key_heads * dice.between(1, 2);
   const Json model = {{"model_type", dice.one_of({"llama", "mistral", "qwen2", "qwen3"})},
                       {"vocab_size", dice.one_of({31, 64, 101})},
@@ -48,9 +48,58 @@ DrawnRun draw_run(uint64_t seed) {
   return {{.model = tiny_model(model),
            .seq_len = dice.between(2, 13),
            .batch = dice.between(1, 13),
-           .trains = true,
+           .optimizer = adamw(),
            .masks_documents = dice.flip()},
-          layout};
+          layout,
+          dice.flip()};
+}
+
+std::map<std::string, std::string> options_of(const DrawnRun& run) {
+  const Layout& layout = run.layout;
+  const auto flag = [](bool value) { return value ? "yes" : "no"; };
+  std::string recompute = layout.recomputes_elementwise ? "elementwise" : "none";
+  if (layout.recompute == Recompute::block) recompute = "block";
+  return {{"tensor", flag(layout.mesh.tensor > 1)},
+          {"pipeline", layout.mesh.pipeline > 1 ? name_of(layout.schedule) : "none"},
+          {"shard", name_of(layout.shard)},
+          {"replicas", flag(layout.mesh.dp_replicate > 1)},
+          {"recompute", recompute},
+          {"exact", flag(layout.exact)},
+          {"bf16", flag(run.is_bf16)},
+          {"gradient accumulation", flag(layout.micro_batches(run.work.batch, {}) > 1)},
+          {"chunked head", flag(layout.head_rows < layout.micro_batch * run.work.seq_len)},
+          {"family", run.work.model.family},
+          {"tied embeddings", flag(run.work.model.tied_embeddings)},
+          {"document masking", flag(run.work.masks_documents)}};
+}
+
+// Greedy: each run is the draw that brings the most pairs that have not met yet.
+DrawnRun pairwise_run(int index) {
+  constexpr int kCandidates = 300;
+  if (index >= kPairwiseRuns) return draw_run(kCandidates + index);
+  std::map<std::string, size_t> ids;  // of "option value"
+  std::vector<std::vector<size_t>> candidates(kCandidates);
+  for (int seed = 0; seed < kCandidates; ++seed) {
+    for (const auto& [option, value] : options_of(draw_run(seed)))
+      candidates[seed].push_back(
+          ids.try_emplace(fmt::format("{} {}", option, value), ids.size()).first->second);
+  }
+  std::vector<char> has_met(ids.size() * ids.size());
+  const auto new_pairs = [&](const std::vector<size_t>& values) {
+    int count = 0;
+    for (const size_t a : values) {
+      for (const size_t b : values) count += has_met[a * ids.size() + b] == 0 ? 1 : 0;
+    }
+    return count;
+  };
+  for (int chosen = 0;; ++chosen) {
+    const auto best = std::ranges::max_element(candidates, {}, new_pairs);
+    if (new_pairs(*best) == 0) return draw_run(kCandidates + index);
+    if (chosen == index) return draw_run(best - candidates.begin());
+    for (const size_t a : *best) {
+      for (const size_t b : *best) has_met[a * ids.size() + b] = 1;
+    }
+  }
 }
 
 }  // namespace grappe::test

@@ -10,6 +10,7 @@
 #include "io/file.h"
 #include "ir/parameter.h"
 #include "models/model_config.h"
+#include "optim/optimizer.h"
 
 namespace grappe::test {
 
@@ -35,6 +36,9 @@ class Dice {
 // A small Llama with sizes that fit no tile, as config.json keys, with `changes` applied.
 Json tiny_model_json(const Json& changes = Json::object());
 ModelConfig tiny_model(const Json& changes = Json::object());
+
+constexpr OptimizerSection kOptimizer{.lr = 3e-3, .clip_norm = 0.9};
+inline std::shared_ptr<const Optimizer> adamw() { return make_optimizer(kOptimizer); }
 
 // Ids below `vocabulary`, each of which mostly follows from the one before: there is something to
 // learn.

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "models/decoder.h"
 #include "support/training.h"
 #include "train/agent_client.h"
 
@@ -29,11 +28,11 @@ class SnapshotCollector : public AgentClient {
 
 inline Tensors weights_in(const std::shared_ptr<const Readable>& copy, const Workload& work) {
   TensorSets sets;
-  sets.add_shard(copy);
+  sets.add_shard(copy, slices_in_header(*copy));
   Tensors tensors;
-  for (const TensorSlice& piece : whole_slices(build_decoder(work.model, {}).named_tensors())) {
+  for (const TensorSlice& piece : whole_slices(work.model.tensors())) {
     tensors[piece.name].resize(piece.box.size());
-    sets.tensors(Storage::weights)->read(piece.name, piece.box, tensors[piece.name]);
+    sets.weights()->read(piece.name, piece.box, tensors[piece.name]);
   }
   return tensors;
 }

@@ -9,21 +9,21 @@
 #include <thread>
 
 #include "comm/tcp/tcp_transport.h"
-#include "models/decoder.h"
+#include "optim/adamw.h"
 #include "runtime/shared_memory_rendezvous.h"
 
 namespace grappe::test {
 namespace {
 
-void collect(Worker& worker, const Workload& work, Storage storage, Tensors& tensors) {
+void collect(Worker& worker, const Workload& work, const Region& region, Tensors& tensors) {
   std::map<std::string, Shape> shapes;
-  for (const NamedTensor& tensor : build_decoder(work.model, {}).named_tensors()) {
+  for (const NamedTensor& tensor : work.model.tensors()) {
     shapes[tensor.name] = tensor.shape;
     tensors.try_emplace(tensor.name, tensor.shape.size(), NAN);
   }
-  for (const auto& [name, box, offset] : worker.plan().state.held_slices(storage)) {
+  for (const auto& [name, box, offset] : worker.plan().state.held_slices(region)) {
     std::vector<float> values(box.size());
-    worker.device().download(worker.memory(storage) + offset * size_of(DType::f32),
+    worker.device().download(worker.memory(region) + offset * size_of(DType::f32),
                              std::as_writable_bytes(std::span(values)));
     int64_t differing = 0;
     for (int64_t i = 0; i < box.size(); ++i) {
@@ -74,25 +74,25 @@ int64_t target_count(const Workload& work, int64_t step) {
 }
 
 void load_random_weights(Worker& worker, const Workload& work) {
-  std::vector<NamedTensor> tensors = build_decoder(work.model, {}).named_tensors();
+  std::vector<NamedTensor> tensors = work.model.tensors();
   for (NamedTensor& tensor : tensors) {
     if (tensor.fill == Fill::zeros) tensor.fill = Fill::normal;
   }
-  worker.load_weights(RandomTensors(tensors, 7, work.model.init_deviation));
+  worker.load_state(RandomTensors(tensors, 7, work.model.init_deviation));
 }
 
 void start_step(Worker& worker, const Workload& work, int64_t step) {
   const Layout& layout = worker.layout();
   const int64_t padded =
-      int64_t{layout.micro_batches(work.batch, worker.position())} * layout.micro_batch;
-  start_gradients(worker,
-                  uneven_batch(work, step, layout.sequences(work.batch, worker.position()), padded),
-                  work.batch, target_count(work, step));
+      int64_t{layout.micro_batches(work.batch, worker.coordinates())} * layout.micro_batch;
+  start_gradients(
+      worker, uneven_batch(work, step, layout.sequences(work.batch, worker.coordinates()), padded),
+      work.batch, target_count(work, step));
 }
 
 void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory& trajectory) {
   const Gradients gradients = await_gradients(worker);
-  apply_update(worker, kOptimizer, gradients, step, kOptimizer.lr);
+  apply_update(worker, *work.optimizer, gradients, step, kOptimizer.lr);
   if (worker.rank() != 0) return;
   trajectory.losses.push_back(
       gradients.is_finite ? gradients.loss_sum / static_cast<double>(target_count(work, step))
@@ -101,8 +101,9 @@ void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory&
 }
 
 void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory) {
-  collect(worker, work, worker.plan().state.master_storage(), trajectory.weights);
-  collect(worker, work, Storage::first_moment, trajectory.first_moment);
+  collect(worker, work, worker.plan().state.master_region(0), trajectory.weights);
+  collect(worker, work, {.kind = Region::Kind::optimizer_state, .name = AdamW::kFirstMoment},
+          trajectory.first_moment);
 }
 
 void on_each_rank(int workers, const Backend& backend,
@@ -149,6 +150,33 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
   return trajectory;
 }
 
+void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_t columns) {
+  const auto block = [&](int from, int to) {
+    return std::vector<int64_t>(columns, 10 * from + to);
+  };
+  std::vector<int64_t> sent;
+  std::vector<int64_t> expected;
+  for (int peer = 0; peer < workers; ++peer) {
+    std::ranges::copy(block(environment.rank, peer), std::back_inserter(sent));
+    std::ranges::copy(block(peer, environment.rank), std::back_inserter(expected));
+  }
+  const std::unique_ptr<Device> device = environment.backend.open(0);
+  const std::unique_ptr<Communicator> group = environment.device_transport.connect(
+      membership_of({.tensor = workers}, Group::tensor, environment.rank));
+  const int64_t bytes = std::ssize(sent) * size_of(DType::i64);
+  const DeviceMemory memory = device->allocate(2 * bytes);
+  device->upload(std::as_bytes(std::span(sent)), memory.get());
+  const Launch launch{ops::AllToAll{},
+                      {{memory.get(), DType::i64, workers, columns}},
+                      {{memory.get() + bytes, DType::i64, workers, columns}}};
+  group->launch(launch, device->compute_stream());
+  std::vector<int64_t> received(sent.size());
+  device->download(memory.get() + bytes, std::as_writable_bytes(std::span(received)));
+  EXPECT_TRUE(received == expected);
+  environment.leave_together();
+  environment.device_transport.free_device();
+}
+
 void expect_alike(const Trajectory& actual, const Trajectory& expected, double tolerance) {
   ASSERT_EQ(actual.losses.size(), expected.losses.size());
   for (size_t i = 0; i < expected.losses.size(); ++i) {
@@ -163,7 +191,7 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
   }
 }
 
-void apply_update(Worker& worker, const OptimizerSection& optimizer, const Gradients& gradients,
+void apply_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
                   int64_t step, double lr) {
   start_update(worker, optimizer, gradients, step, lr);
   finish_update(worker);

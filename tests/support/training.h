@@ -9,8 +9,6 @@
 
 namespace grappe::test {
 
-constexpr OptimizerSection kOptimizer{.lr = 3e-3, .clip_norm = 0.9};
-
 struct Trajectory {
   std::vector<double> losses;
   std::vector<double> norms;
@@ -32,6 +30,9 @@ void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory)
 // Each rank is a thread, and they talk through TCP.
 void on_each_rank(int workers, const Backend& backend,
                   const std::function<void(const WorkerEnvironment&)>& body);
+// Each of the ranks calls it. A block is one row.
+void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_t columns);
+
 using RankBody = std::function<void(const WorkerEnvironment&)>;
 using AfterStep = std::function<void(Worker&, const WorkerEnvironment&)>;
 Trajectory train_steps(const Workload& work, const Layout& layout, const Backend& backend,
@@ -44,7 +45,7 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
 // Losses within `tolerance`, norms within ten times it, and so each tensor's weights and moments.
 void expect_alike(const Trajectory& actual, const Trajectory& expected, double tolerance = 1e-4);
 
-void apply_update(Worker& worker, const OptimizerSection& optimizer, const Gradients& gradients,
+void apply_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
                   int64_t step, double lr);
 
 }  // namespace grappe::test

@@ -8,6 +8,7 @@
 #include "health/policies/load_balancer.h"
 #include "infer/evaluation.h"
 #include "io/system.h"
+#include "models/family.h"
 #include "support/draws.h"
 #include "support/training.h"
 #include "train/audit.h"
@@ -16,7 +17,7 @@ namespace grappe::test {
 namespace {
 
 int draw_count() {
-  return static_cast<int>(parse_integer(environment("GRAPPE_DRAWS")).value_or(24));
+  return static_cast<int>(parse_integer(environment("GRAPPE_DRAWS")).value_or(kPairwiseRuns));
 }
 
 class DrawnLayout : public testing::TestWithParam<int> {};
@@ -24,7 +25,9 @@ class DrawnLayout : public testing::TestWithParam<int> {};
 // The batches have unequal target counts. train_steps also checks that all copies of a tensor are
 // the same bits: tied embeddings across stages, and norms across tensor ranks.
 TEST_P(DrawnLayout, MatchesOneWorkerOnOneWholeBatch) {
-  const auto [work, layout] = draw_run(GetParam());
+  const DrawnRun run = pairwise_run(GetParam());
+  const Workload& work = run.work;
+  const Layout& layout = run.layout;
   SCOPED_TRACE(layout.describe());
   const auto backend = make_cpu_backend(1);
   expect_alike(train_steps(work, layout, *backend, 3),
@@ -32,11 +35,11 @@ TEST_P(DrawnLayout, MatchesOneWorkerOnOneWholeBatch) {
 }
 
 TEST_P(DrawnLayout, IsExactInEitherPrecision) {
-  auto [work, layout] = draw_run(GetParam());
+  auto [work, layout, is_bf16] = pairwise_run(GetParam());
   layout.exact = true;
-  layout.type = GetParam() % 2 == 0 ? DType::f32 : DType::bf16;
+  layout.type = is_bf16 ? DType::bf16 : DType::f32;
   SCOPED_TRACE(layout.describe());
-  const Layout plain{.tensor = layout.tensor,
+  const Layout plain{.mesh = {.tensor = layout.mesh.tensor},
                      .exact = true,
                      .micro_batch = layout.micro_batch,
                      .head_rows = layout.head_rows,
@@ -50,21 +53,22 @@ TEST_P(DrawnLayout, IsExactInEitherPrecision) {
 
 // An audit comes between the steps, and then the shares are dealt by drawn speeds.
 TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
-  Workload work = draw_run(GetParam()).work;
-  Layout layout = draw_run(GetParam()).layout;
-  if (layout.data() == 1) layout.replicas = 2;
+  DrawnRun run = pairwise_run(GetParam());
+  Workload& work = run.work;
+  Layout& layout = run.layout;
+  if (layout.data() == 1) layout.mesh.dp_replicate = 2;
   work.audits = true;
   work.batch = int64_t{3} * layout.data() * layout.micro_batch - 1;
   layout.exact = GetParam() % 3 != 0;
   SCOPED_TRACE(layout.describe());
   Dice dice(GetParam());
   LoadBalancer balancer(static_cast<int>(ceil_div(work.batch, layout.micro_batch)), layout.data(),
-                        layout.shard == Shard::all ? layout.shard_group : 1);
+                        layout.shard == Shard::all ? layout.mesh.dp_shard : 1);
   std::vector<double> costs(layout.data());
   for (double& cost : costs) cost = dice.between(1, 9);
   for (int lap = 0; lap < 2; ++lap) balancer.observe({1, 0, costs});
   Layout uneven = layout;
-  uneven.shares = balancer.shares();
+  uneven.micro_batch_counts = balancer.shares();
   check_for_deadlock(work, uneven);
 
   const auto backend = make_cpu_backend(1);
@@ -74,7 +78,7 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
         EXPECT_EQ(Auditor(worker, environment).compare(sample).finding, "");
         worker.set_micro_batch_counts(balancer.shares());
       });
-  const Layout one_data_rank{.tensor = layout.tensor,
+  const Layout one_data_rank{.mesh = {.tensor = layout.mesh.tensor},
                              .exact = layout.exact,
                              .micro_batch = layout.micro_batch,
                              .head_rows = layout.head_rows};
@@ -85,6 +89,28 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayout, testing::Range(0, draw_count()));
+
+TEST(Layouts, EveryPairOfOptionsMeetsInTheDrawnRuns) {
+  using Setting = std::pair<std::string, std::string>;
+  std::set<Setting> settings;
+  for (int seed = 1000; seed < 1200; ++seed) {
+    for (const auto& [option, value] : options_of(draw_run(seed))) settings.emplace(option, value);
+  }
+  std::set<std::pair<Setting, Setting>> met;
+  for (int index = 0; index < kPairwiseRuns; ++index) {
+    const auto options = options_of(pairwise_run(index));
+    for (const auto& a : options) {
+      for (const auto& b : options) met.emplace(a, b);
+    }
+  }
+  for (const Setting& a : settings) {
+    for (const Setting& b : settings)
+      EXPECT_TRUE(a.first == b.first || met.contains({a, b}))
+          << a.first << " " << a.second << " never meets " << b.first << " " << b.second;
+  }
+  for (const Family& family : all_families())
+    EXPECT_TRUE(settings.contains({"family", std::string(family.model_type)})) << family.model_type;
+}
 
 TEST(Layouts, EachSampleIsEvaluatedOnceEvenWhereRanksHaveNone) {
   const TemporaryFolder folder;
@@ -105,9 +131,9 @@ TEST(Layouts, EachSampleIsEvaluatedOnceEvenWhereRanksHaveNone) {
     return result.load();
   };
   for (const int64_t samples : {1, 7}) {
-    for (const Layout& layout :
-         {Layout{.replicas = 5, .micro_batch = 2}, Layout{.shard_group = 3, .shard = Shard::all},
-          Layout{.tensor = 2, .pipeline = 2, .replicas = 2}}) {
+    for (const Layout& layout : {Layout{.mesh = {.dp_replicate = 5}, .micro_batch = 2},
+                                 Layout{.mesh = {.dp_shard = 3}, .shard = Shard::all},
+                                 Layout{.mesh = {.tensor = 2, .pipeline = 2, .dp_replicate = 2}}}) {
       EXPECT_NEAR(loss(layout, samples), loss({}, samples), 1e-5) << layout.describe();
     }
   }

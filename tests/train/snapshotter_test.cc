@@ -10,7 +10,7 @@ namespace {
 
 // Other ranks may have applied the step, or may never learn its totals.
 TEST(Snapshotter, AWorkerThatIsCutOffInTheVoteLeavesBothStates) {
-  const Workload work{.model = tiny_model(), .seq_len = 8, .batch = 3, .trains = true};
+  const Workload work{.model = tiny_model(), .seq_len = 8, .batch = 3, .optimizer = adamw()};
   const auto backend = make_cpu_backend(1);
   const WorkerTask task{.plan = {.layout = {}, .memory = {}, .has_room_for_copy = true}};
   SnapshotCollector collector;
@@ -23,7 +23,7 @@ TEST(Snapshotter, AWorkerThatIsCutOffInTheVoteLeavesBothStates) {
       start_step(worker, work, step);
       const Gradients gradients = await_gradients(worker);
       snapshotter.commit(vote, [&] {
-        start_update(worker, kOptimizer, gradients, step, kOptimizer.lr);
+        start_update(worker, *adamw(), gradients, step, kOptimizer.lr);
         return StepMetrics{.step = step, .loss = 0.5};
       });
     };
@@ -51,7 +51,7 @@ TEST(Snapshotter, TransfersAreAbortedBeforeTheStateIsCopied) {
     void free_device() override { has_aborted = true; }
     bool has_aborted = false;
   } spy;
-  const Workload work{.model = tiny_model(), .trains = true};
+  const Workload work{.model = tiny_model(), .optimizer = adamw()};
   const auto backend = make_cpu_backend(1);
   const WorkerTask task{.plan = {.layout = {}, .memory = {}, .has_room_for_copy = true}};
   SnapshotCollector collector;

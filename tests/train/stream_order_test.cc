@@ -76,11 +76,11 @@ class Cluster {
   }
 
   static void perform(const std::map<int, const Launch*>& members) {
-    const OpKind kind = members.at(0)->kind;
-    const bool sums = kind == OpKind::all_reduce || kind == OpKind::reduce_scatter;
+    const Op& op = members.at(0)->op;
+    const bool sums = op.is<ops::AllReduce, ops::ReduceScatter>();
     std::vector<std::byte> whole;
     for (const auto& [index, launch] : members) {
-      if (launch->kind == OpKind::receive) continue;
+      if (launch->op.is<ops::Receive>()) continue;
       const Operand& given = launch->inputs.empty() ? launch->outputs[0] : launch->inputs[0];
       if (!sums || index == 0) {
         whole.insert(whole.end(), given.data, given.data + given.bytes());
@@ -92,7 +92,7 @@ class Cluster {
     for (const auto& [index, launch] : members) {
       for (const Operand& out : launch->outputs) {
         std::copy_n(next, out.bytes(), out.data);
-        if (kind == OpKind::reduce_scatter) next += out.bytes();
+        if (op.is<ops::ReduceScatter>()) next += out.bytes();
       }
     }
   }
@@ -175,12 +175,10 @@ struct LazyHardware : Backend, Transport {
 // What it waited for gets memory of its own, where no earlier gather has left the same weights.
 void remove_wait(Program& program, int index) {
   const Instruction& awaited =
-      program.instructions[program.instructions[index].attributes.wait_for];
+      program.instructions[program.instructions[index].op.as<ops::Wait>().instruction];
   Buffer& buffer = program.buffers[awaited.outputs[0].buffer];
-  if (buffer.storage == Storage::arena)
-    buffer.offset_bytes =
-        round_up(program.storage_bytes()[static_cast<size_t>(Storage::arena)], 256);
-  program.instructions[index] = {OpKind::zero, {}, {program.temporary({}, DType::f32)}};
+  if (buffer.region.is_arena()) buffer.offset_bytes = round_up(program.region_sizes()[kArena], 256);
+  program.instructions[index] = {ops::Zero{}, {}, {program.temporary({}, DType::f32)}};
 }
 
 // `skipped` is the index of a wait of rank 0 that becomes a no-op.
@@ -200,16 +198,15 @@ Trajectory train_scrambled(const Workload& work, const Layout& layout, uint64_t 
   Trajectory trajectory;
   for (int step = 1; step <= 2; ++step) {
     for (Worker& worker : workers) {
-      const std::vector poison(worker.plan().storage_bytes()[static_cast<size_t>(Storage::arena)],
-                               std::byte{0xff});
-      worker.device().upload(poison, worker.memory(Storage::arena));
+      const std::vector poison(worker.plan().region_sizes()[kArena], std::byte{0xff});
+      worker.device().upload(poison, worker.memory(kArena));
       start_step(worker, work, step);
     }
     std::vector<Gradients> gradients;
     gradients.reserve(workers.size());
     for (Worker& worker : workers) gradients.push_back(await_gradients(worker));
     for (Worker& worker : workers)
-      apply_update(worker, kOptimizer, gradients[worker.rank()], step, kOptimizer.lr);
+      apply_update(worker, *adamw(), gradients[worker.rank()], step, kOptimizer.lr);
     trajectory.norms.push_back(gradients[0].is_finite ? gradients[0].norm : -1);
   }
   if (skipped >= 0) return trajectory;
@@ -219,7 +216,9 @@ Trajectory train_scrambled(const Workload& work, const Layout& layout, uint64_t 
 
 TEST(StreamOrder, AnyLegalOrderGivesTheSameBits) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
-    const auto [work, layout] = draw_run(seed);
+    const DrawnRun run = draw_run(seed);
+    const Workload& work = run.work;
+    const Layout& layout = run.layout;
     const Trajectory expected = train_steps(work, layout, *make_cpu_backend(1), 2);
     for (uint64_t order = 0; order < 3; ++order) {
       const Trajectory actual = train_scrambled(work, layout, order);
@@ -230,16 +229,17 @@ TEST(StreamOrder, AnyLegalOrderGivesTheSameBits) {
 }
 
 TEST(StreamOrder, RemovingAWaitForDataFails) {
-  const Workload work{.model = tiny_model(), .seq_len = 4, .batch = 6, .trains = true};
-  const Layout layout{.shard_group = 2, .pipeline = 2, .shard = Shard::all, .micro_batch = 2};
+  const Workload work{.model = tiny_model(), .seq_len = 4, .batch = 6, .optimizer = adamw()};
+  const Layout layout{
+      .mesh = {.dp_shard = 2, .pipeline = 2}, .shard = Shard::all, .micro_batch = 2};
   const std::vector<double> expected = train_scrambled(work, layout, 0).norms;
   const std::vector<Instruction> all =
       plan_rank(work, layout, 0).programs.at(ProgramKind::train).instructions;
   int removed = 0;
   for (int i = 0; i + 1 < std::ssize(all); ++i) {
-    if (all[i].kind != OpKind::wait) continue;
+    if (!all[i].op.is<ops::Wait>()) continue;
     // Those whose data the very next instruction reads. Others only free memory.
-    const std::vector<View>& awaited = all[all[i].attributes.wait_for].outputs;
+    const std::vector<View>& awaited = all[all[i].op.as<ops::Wait>().instruction].outputs;
     if (awaited.empty() ||
         std::ranges::count(all[i + 1].inputs, awaited[0].buffer, &View::buffer) == 0)
       continue;

@@ -16,18 +16,18 @@ class AttentionTiles {
   static constexpr int64_t kKeys = 96;
 
   explicit AttentionTiles(const Launch& launch)
-      : heads(launch.attributes.heads),
-        length(launch.attributes.seq_len),
+      : heads(launch.op.forward<ops::Attention>().heads),
+        length(launch.op.forward<ops::Attention>().seq_len),
         size(heads.size),
         padded_size(round_up(size, kQueries)),
         query_heads(launch.inputs[0].rows / length * heads.query),
         group(heads.query / heads.key_value),
         query_tiles(ceil_div(length, kQueries)),
         key_tiles(ceil_div(length, kKeys)),
-        parts(launch.kind == OpKind::attention
+        parts(launch.op.is<ops::Attention>()
                   ? 0
                   : std::min({ceil_div(16, query_heads), int64_t{4}, query_tiles})),
-        scale(1 / std::sqrt(static_cast<float>(size))),
+        scale(launch.op.forward<ops::Attention>().softmax_scale),
         positions_(launch.positions()),
         base_(reinterpret_cast<float*>(launch.workspace)) {}
 

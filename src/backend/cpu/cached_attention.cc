@@ -15,8 +15,7 @@ namespace {
 // One query against `count` cached positions, whose keys and values are `stride` apart.
 template <class T>
 void attend(const T* query, const T* keys, const T* values, int64_t stride, int64_t count,
-            int64_t size, float* scores, T* out) {
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
+            int64_t size, float scale, float* scores, T* out) {
   float most = -INFINITY;
   for (int64_t j = 0; j < count; ++j) {
     Floats dot = splat(0);
@@ -41,7 +40,8 @@ void attend(const T* query, const T* keys, const T* values, int64_t stride, int6
 
 template <class T>
 void cached_attention(const Launch& launch, const ThreadTeam& team) {
-  const Heads heads = launch.attributes.heads;
+  const auto& op = launch.op.as<ops::CachedAttention>();
+  const Heads heads = op.heads;
   const Operand& qkv = launch.inputs[0];
   const Operand& cache = launch.outputs[1];
   const int64_t first = launch.inputs[1].as<const StepScalars>()->position;
@@ -54,7 +54,7 @@ void cached_attention(const Launch& launch, const ThreadTeam& team) {
     const int64_t head = item % heads.query;
     const T* keys = cache.as<const T>() + head / (heads.query / heads.key_value) * heads.size;
     attend(qkv.as<const T>() + row * qkv.columns + head * heads.size, keys,
-           keys + heads.key_columns(), cache.columns, first + row + 1, heads.size,
+           keys + heads.key_columns(), cache.columns, first + row + 1, heads.size, op.softmax_scale,
            reinterpret_cast<float*>(launch.workspace) + thread * cache.rows,
            launch.outputs[0].as<T>() + item * heads.size);
   });

@@ -4,48 +4,13 @@
 
 #include <cstring>
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernel_table.h"
 #include "backend/host_stream.h"
 #include "base/error.h"
 #include "base/text.h"
 
 namespace grappe {
 namespace {
-
-cpu::Kernel& kernel_for(const Launch& launch) {
-  switch (launch.kind) {
-    case OpKind::embedding: return cpu::embedding;
-    case OpKind::embedding_backward: return cpu::embedding_backward;
-    case OpKind::rms_norm:
-    case OpKind::add_rms_norm: return cpu::rms_norm;
-    case OpKind::rms_norm_backward: return cpu::rms_norm_backward;
-    case OpKind::add: return cpu::add;
-    case OpKind::linear:
-    case OpKind::linear_input_gradient:
-    case OpKind::linear_weight_gradient:
-      return cpu::is_faster_by_onednn(launch) ? cpu::onednn_matmul : cpu::packed_matmul;
-    case OpKind::add_bias: return cpu::add_bias;
-    case OpKind::bias_gradient: return cpu::bias_gradient;
-    case OpKind::qk_norm: return cpu::qk_norm;
-    case OpKind::qk_norm_backward: return cpu::qk_norm_backward;
-    case OpKind::rope:
-    case OpKind::rope_backward: return cpu::rope;
-    case OpKind::attention: return cpu::attention;
-    case OpKind::attention_backward: return cpu::attention_backward;
-    case OpKind::cached_attention: return cpu::cached_attention;
-    case OpKind::swiglu: return cpu::swiglu;
-    case OpKind::swiglu_backward: return cpu::swiglu_backward;
-    case OpKind::convert: return cpu::convert;
-    case OpKind::softmax_stats: return cpu::softmax_stats;
-    case OpKind::cross_entropy: return cpu::cross_entropy;
-    case OpKind::zero: return cpu::zero;
-    case OpKind::to_fixed: return cpu::to_fixed;
-    case OpKind::sum_squares: return cpu::sum_squares;
-    case OpKind::adamw: return cpu::adamw;
-    case OpKind::outer_update: return cpu::outer_update;
-    default: fail("{} is not a kernel", name_of(launch.kind));
-  }
-}
 
 class CpuDevice : public Device {
  public:
@@ -76,7 +41,7 @@ class CpuDevice : public Device {
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<ThreadStream>(); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<HostEvent>(); }
 
-  void launch(const Launch& launch) override { kernel_for(launch)(launch, team_); }
+  void launch(const Launch& launch) override { cpu::find_kernel(launch.op).run(launch, team_); }
 
  private:
   cpu::ThreadTeam team_;
@@ -103,19 +68,8 @@ class CpuBackend : public Backend {
   }
 
   int64_t workspace_bytes(const Launch& launch) const override {
-    switch (launch.kind) {
-      case OpKind::rms_norm_backward:
-      case OpKind::qk_norm_backward: return cpu::norm_backward_workspace(launch);
-      case OpKind::linear:
-      case OpKind::linear_input_gradient:
-      case OpKind::linear_weight_gradient:
-        return cpu::is_faster_by_onednn(launch) ? cpu::onednn_matmul_workspace(launch, threads_)
-                                                : cpu::packed_matmul_workspace(launch, threads_);
-      case OpKind::attention:
-      case OpKind::attention_backward: return cpu::attention_workspace(launch, threads_);
-      case OpKind::cached_attention: return cpu::cached_attention_workspace(launch, threads_);
-      default: return 0;
-    }
+    const auto bytes_for = cpu::find_kernel(launch.op).workspace_bytes;
+    return bytes_for == nullptr ? 0 : bytes_for(launch, threads_);
   }
 
   std::unique_ptr<Device> open(int /*index*/) const override {

@@ -28,7 +28,8 @@ void add_kernel(const Launch& launch, const ThreadTeam& team) {
   switch (launch.inputs[0].type) {
     case DType::bf16: return add<Bf16>(launch, team);
     case DType::i64: return add<uint64_t>(launch, team);  // padding between slots may wrap
-    default: return add<float>(launch, team);
+    case DType::f32: return add<float>(launch, team);
+    default: fail_on_type(launch, launch.inputs[0].type);
   }
 }
 
@@ -53,7 +54,7 @@ void bias_gradient(const Launch& launch, const ThreadTeam& team) {
   const Operand& dy = launch.inputs[0];
   auto* sums = launch.outputs[0].as<float>();
   team.for_tiles(dy.columns, 128, [&](int64_t begin, int64_t end) HWY_ATTR {
-    if (!launch.attributes.accumulate) std::fill(sums + begin, sums + end, 0.0F);
+    if (!launch.op.accumulates()) std::fill(sums + begin, sums + end, 0.0F);
     for (int64_t row = 0; row < dy.rows; ++row) {
       const T* in = dy.as<const T>() + row * dy.columns;
       for_lanes(begin, end, [&](int64_t i, auto n) HWY_ATTR {
@@ -106,7 +107,7 @@ void swiglu_backward(const Launch& launch, const ThreadTeam& team) {
 }
 
 template <class T>
-void convert(const Launch& launch, const ThreadTeam& team) {
+void cast(const Launch& launch, const ThreadTeam& team) {
   team.for_tiles(launch.inputs[0].size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
     copy_converted(launch.inputs[0].as<const T>() + begin, end - begin,
                    launch.outputs[0].as<float>() + begin);
@@ -125,7 +126,7 @@ GRAPPE_TYPED_KERNEL(add_bias, inputs[0])
 GRAPPE_TYPED_KERNEL(bias_gradient, inputs[0])
 GRAPPE_TYPED_KERNEL(swiglu, inputs[0])
 GRAPPE_TYPED_KERNEL(swiglu_backward, inputs[0])
-GRAPPE_TYPED_KERNEL(convert, inputs[0])
+GRAPPE_TYPED_KERNEL(cast, inputs[0])
 
 }  // namespace
 }  // namespace grappe::cpu::HWY_NAMESPACE
@@ -139,7 +140,7 @@ GRAPPE_EXPORT_KERNEL(add_bias)
 GRAPPE_EXPORT_KERNEL(bias_gradient)
 GRAPPE_EXPORT_KERNEL(swiglu)
 GRAPPE_EXPORT_KERNEL(swiglu_backward)
-GRAPPE_EXPORT_KERNEL(convert)
+GRAPPE_EXPORT_KERNEL(cast)
 
 HWY_EXPORT(cast_row);
 void cast_to_bf16(const float* from, int64_t count, uint16_t* to) {

@@ -36,7 +36,7 @@ void to_fixed_kernel(const Launch& launch, const ThreadTeam& team) {
   const auto* in = launch.inputs[0].as<const float>();
   const float limit = launch.inputs[1].as<const StepScalars>()->fixed_limit;
   auto* out = launch.outputs[0].as<int64_t>();
-  const bool accumulate = launch.attributes.accumulate;
+  const bool accumulate = launch.op.accumulates();
   team.for_tiles(launch.inputs[0].size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
     const float largest = largest_magnitude(in, begin, end);
     if (!(largest <= limit)) {
@@ -95,6 +95,7 @@ StepTotals fixed_squares(const int64_t* values, int64_t begin, int64_t end) {
 
 void sum_squares_kernel(const Launch& launch, const ThreadTeam& team) {
   const Operand& gradient = launch.inputs[0];
+  if (!kGradientTypes.contains(gradient.type)) fail_on_type(launch, gradient.type);
   team.for_tiles(gradient.size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
     add_into(*launch.outputs[0].as<StepTotals>(),
              gradient.type == DType::i64 ? fixed_squares(gradient.as<int64_t>(), begin, end)

@@ -14,14 +14,16 @@ using Kernel = void(const Launch& launch, const ThreadTeam& team);
 
 Kernel embedding, embedding_backward;
 Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
-Kernel add, add_bias, bias_gradient, swiglu, swiglu_backward, convert;
+Kernel add, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
+Kernel matmul;  // by one of the next two
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
 Kernel softmax_stats, cross_entropy;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
 
-int64_t norm_backward_workspace(const Launch& launch);
+int64_t norm_workspace(const Launch& launch, int threads);
+int64_t matmul_workspace(const Launch& launch, int threads);
 int64_t packed_matmul_workspace(const Launch& launch, int threads);
 int64_t onednn_matmul_workspace(const Launch& launch, int threads);
 int64_t attention_workspace(const Launch& launch, int threads);

@@ -43,14 +43,14 @@ template <class T>
 void softmax_stats(const Launch& launch, const ThreadTeam& team) {
   const Operand& logits = launch.inputs[0];
   const auto* targets = launch.inputs[1].as<const int32_t>();
-  team.for_tiles(logits.rows, rows_per_tile(logits.columns),
-                 [&](int64_t begin, int64_t end) HWY_ATTR {
-                   for (int64_t row = begin; row < end; ++row) {
-                     launch.outputs[0].as<RowStats>()[row] =
-                         row_stats(logits.as<const T>() + row * logits.columns, logits.columns,
-                                   targets[row] - launch.attributes.first_id, nullptr);
-                   }
-                 });
+  team.for_tiles(
+      logits.rows, rows_per_tile(logits.columns), [&](int64_t begin, int64_t end) HWY_ATTR {
+        for (int64_t row = begin; row < end; ++row) {
+          launch.outputs[0].as<RowStats>()[row] =
+              row_stats(logits.as<const T>() + row * logits.columns, logits.columns,
+                        targets[row] - launch.op.as<ops::SoftmaxStats>().first_id, nullptr);
+        }
+      });
 }
 
 // Returns the row's loss, and writes its gradient where `dlogits` is not null.
@@ -63,7 +63,7 @@ float row_loss(const Launch& launch, int64_t row, T* dlogits) {
     if (dlogits != nullptr) std::fill_n(dlogits, width, T{});
     return 0;
   }
-  const int64_t target = id - launch.attributes.first_id;
+  const int64_t target = id - launch.op.as<ops::CrossEntropy>().first_id;
   const bool whole_row = launch.inputs.size() == 3;
   // In fp32 the gradient's place can keep the exponentials, which saves computing them twice.
   float* kept = whole_row && std::is_same_v<T, float> ? reinterpret_cast<float*>(dlogits) : nullptr;
@@ -103,7 +103,7 @@ void cross_entropy(const Launch& launch, const ThreadTeam& team) {
             ++std::atomic_ref(totals.invalid);
           }
         }
-        if (launch.attributes.counts_loss) std::atomic_ref(totals.loss) += units;
+        if (launch.op.as<ops::CrossEntropy>().counts_loss) std::atomic_ref(totals.loss) += units;
       });
 }
 

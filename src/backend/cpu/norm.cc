@@ -74,7 +74,7 @@ void with_weight_sums(const Launch& launch, const ThreadTeam& team, const Body& 
       for (int64_t tile = 0; tile * kBackwardRows < rows; ++tile) {
         sum = sum + load(sums + tile * stride + index * width + i, n);
       }
-      store(launch.attributes.accumulate ? sum + load(out + i, n) : sum, out + i, n);
+      store(launch.op.accumulates() ? sum + load(out + i, n) : sum, out + i, n);
     });
   });
 }
@@ -82,13 +82,15 @@ void with_weight_sums(const Launch& launch, const ThreadTeam& team, const Body& 
 // Serves add_rms_norm too.
 template <class T>
 void rms_norm(const Launch& launch, const ThreadTeam& team) {
+  const bool adds = launch.op.is<ops::AddRmsNorm>();
+  const float eps = adds ? launch.op.as<ops::AddRmsNorm>().eps : launch.op.as<ops::RmsNorm>().eps;
   const Operand& y = launch.outputs[0];
   const int64_t width = y.columns;
   const T* weight = launch.inputs.back().as<const T>();
   team.for_tiles(y.rows, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t at = begin * width; at < end * width; at += width) {
       const T* x = launch.inputs[0].as<const T>() + at;
-      if (launch.kind == OpKind::add_rms_norm) {
+      if (adds) {
         const T* addend = launch.inputs[1].as<const T>() + at;
         T* sum = launch.outputs[1].as<T>() + at;
         for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
@@ -96,7 +98,7 @@ void rms_norm(const Launch& launch, const ThreadTeam& team) {
         });
         x = sum;
       }
-      normalize(x, weight, width, launch.attributes.eps, y.as<T>() + at);
+      normalize(x, weight, width, eps, y.as<T>() + at);
     }
   });
 }
@@ -105,17 +107,19 @@ template <class T>
 void rms_norm_backward(const Launch& launch, const ThreadTeam& team) {
   const std::vector<Operand>& in = launch.inputs;
   const int64_t width = in[0].columns;
+  const float eps = launch.op.forward<ops::RmsNorm>().eps;
   with_weight_sums(launch, team, [&](int64_t row, float* sums) HWY_ATTR {
     const int64_t at = row * width;
     normalize_backward(in[0].as<const T>() + at, in[1].as<const T>() + at, in[2].as<const T>(),
-                       in.size() > 3 ? in[3].as<const T>() + at : nullptr, width,
-                       launch.attributes.eps, launch.outputs[0].as<T>() + at, sums);
+                       in.size() > 3 ? in[3].as<const T>() + at : nullptr, width, eps,
+                       launch.outputs[0].as<T>() + at, sums);
   });
 }
 
 template <class T>
 void qk_norm(const Launch& launch, const ThreadTeam& team) {
-  const Heads heads = launch.attributes.heads;
+  const Heads heads = launch.op.forward<ops::QkNorm>().heads;
+  const float eps = launch.op.forward<ops::QkNorm>().eps;
   const int64_t width = heads.qkv_columns();
   team.for_tiles(launch.inputs[0].rows, rows_per_tile(width),
                  [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -125,7 +129,7 @@ void qk_norm(const Launch& launch, const ThreadTeam& team) {
                      for (int head = 0; head < heads.query + heads.key_value;
                           ++head, x += heads.size, y += heads.size) {
                        const T* weight = launch.inputs[head < heads.query ? 1 : 2].as<const T>();
-                       normalize(x, weight, heads.size, launch.attributes.eps, y);
+                       normalize(x, weight, heads.size, eps, y);
                      }
                      std::copy_n(x, heads.key_columns(), y);
                    }
@@ -135,7 +139,8 @@ void qk_norm(const Launch& launch, const ThreadTeam& team) {
 template <class T>
 void qk_norm_backward(const Launch& launch, const ThreadTeam& team) {
   const std::vector<Operand>& in = launch.inputs;
-  const Heads heads = launch.attributes.heads;
+  const Heads heads = launch.op.forward<ops::QkNorm>().heads;
+  const float eps = launch.op.forward<ops::QkNorm>().eps;
   const T* dy = in[0].as<const T>();
   T* dx = launch.outputs[0].as<T>();
   with_weight_sums(launch, team, [&](int64_t row, float* sums) HWY_ATTR {
@@ -143,7 +148,7 @@ void qk_norm_backward(const Launch& launch, const ThreadTeam& team) {
     for (int head = 0; head < heads.query + heads.key_value; ++head, at += heads.size) {
       const int64_t which = head < heads.query ? 0 : 1;
       normalize_backward<T>(dy + at, in[1].as<const T>() + at, in[2 + which].as<const T>(), nullptr,
-                            heads.size, launch.attributes.eps, dx + at, sums + which * heads.size);
+                            heads.size, eps, dx + at, sums + which * heads.size);
     }
     if (dx != dy) std::copy_n(dy + at, heads.key_columns(), dx + at);
   });
@@ -166,7 +171,7 @@ GRAPPE_EXPORT_KERNEL(rms_norm_backward)
 GRAPPE_EXPORT_KERNEL(qk_norm)
 GRAPPE_EXPORT_KERNEL(qk_norm_backward)
 
-int64_t norm_backward_workspace(const Launch& launch) {
+int64_t norm_workspace(const Launch& launch, int /*threads*/) {
   const int64_t tiles = ceil_div(launch.inputs[0].rows, HWY_NAMESPACE::kBackwardRows);
   return tiles * 2 * launch.inputs[2].size() * size_of(DType::f32);
 }

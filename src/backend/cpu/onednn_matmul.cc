@@ -126,7 +126,7 @@ void onednn_matmul(const Launch& launch, const ThreadTeam& team) {
       failed = true;  // no exception may leave a thread of the team
     }
   });
-  if (failed) fail("{}: oneDNN could not multiply; memory may be short", name_of(launch.kind));
+  if (failed) fail("{}: oneDNN could not multiply; memory may be short", launch.op.name());
 }
 
 }  // namespace grappe::cpu

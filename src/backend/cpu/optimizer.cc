@@ -16,7 +16,7 @@ Bf16* bf16_weights(const Launch& launch) {
 // `gradient` starts at element `begin`.
 void adamw_run(const Launch& launch, const float* gradient, int64_t begin, int64_t end) {
   const StepScalars s = *launch.inputs[1].as<const StepScalars>();
-  const float keep = launch.attributes.decays ? s.weight_keep : 1;
+  const float keep = launch.op.as<ops::AdamW>().decays ? s.weight_keep : 1;
   auto* weights = launch.outputs[0].as<float>();
   auto* first = launch.outputs[1].as<float>();
   auto* second = launch.outputs[2].as<float>();
@@ -39,6 +39,7 @@ void adamw_run(const Launch& launch, const float* gradient, int64_t begin, int64
 
 void adamw_kernel(const Launch& launch, const ThreadTeam& team) {
   const Operand& gradient = launch.inputs[0];
+  if (!kGradientTypes.contains(gradient.type)) fail_on_type(launch, gradient.type);
   team.for_tiles(gradient.size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
     if (gradient.type == DType::f32)
       return adamw_run(launch, gradient.as<float>() + begin, begin, end);

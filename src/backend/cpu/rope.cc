@@ -12,18 +12,18 @@ namespace {
 // Serves rope_backward too, which turns the other way. Dimension i pairs with i + size / 2.
 template <class T>
 void rope(const Launch& launch, const ThreadTeam& team) {
-  const Heads heads = launch.attributes.heads;
+  const auto& op = launch.op.forward<ops::Rope>();
+  const Heads heads = op.heads;
   const int64_t width = heads.qkv_columns();
   const int64_t half = heads.size / 2;
   const int32_t* positions = launch.positions();
   const bool has_scalars = launch.inputs.size() > 2 && positions == nullptr;
   const int64_t first = has_scalars ? launch.inputs[2].as<StepScalars>()->position : 0;
-  const float direction = launch.kind == OpKind::rope ? 1 : -1;
+  const float direction = launch.op.is<ops::Rope>() ? 1 : -1;
   team.for_tiles(
       launch.inputs[0].rows, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t row = begin; row < end; ++row) {
-          const int64_t position =
-              positions != nullptr ? positions[row] : first + row % launch.attributes.seq_len;
+          const int64_t position = positions != nullptr ? positions[row] : first + row % op.seq_len;
           const float* angles = launch.inputs[1].as<const float>() + position * heads.size;
           const T* x = launch.inputs[0].as<const T>() + row * width;
           T* y = launch.outputs[0].as<T>() + row * width;

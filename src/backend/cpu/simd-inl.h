@@ -19,7 +19,8 @@
 #define GRAPPE_TYPED_KERNEL(name, operand)                                   \
   void name##_kernel(const Launch& launch, const ThreadTeam& team) {         \
     if (launch.operand.type == DType::bf16) return name<Bf16>(launch, team); \
-    name<float>(launch, team);                                               \
+    if (launch.operand.type == DType::f32) return name<float>(launch, team); \
+    fail_on_type(launch, launch.operand.type);                               \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 #define GRAPPE_EXPORT_KERNEL(name)                          \

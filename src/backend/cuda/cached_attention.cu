@@ -7,7 +7,7 @@ namespace {
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     attend_kernel(const T* qkv, const T* cache, const StepScalars* scalars, Heads heads,
-                  int64_t positions, float* all_scores, T* y) {
+                  float scale, int64_t positions, float* all_scores, T* y) {
   const int64_t item = blockIdx.x;
   const int64_t row = item / heads.query;
   const int64_t head = item % heads.query;
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kThreads)
     float dot = 0;
     for (int i = 0; i < heads.size; ++i)
       dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[j * stride + i]), dot);
-    scores[j] = dot / sqrtf(static_cast<float>(heads.size));
+    scores[j] = dot * scale;
     most = fmaxf(most, scores[j]);
   }
   most = across_block(most, Max());
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
 
 template <class T>
 void append_and_attend(const Launch& launch, const Queue& queue) {
-  const Heads heads = launch.attributes.heads;
+  const Heads heads = launch.op.as<ops::CachedAttention>().heads;
   const T* qkv = launch.inputs[0].as<T>();
   const auto* scalars = launch.inputs[1].as<StepScalars>();
   T* cache = launch.outputs[1].as<T>();
@@ -51,20 +51,21 @@ void append_and_attend(const Launch& launch, const Queue& queue) {
         qkv[i / width * heads.qkv_columns() + heads.query_columns() + i % width];
   });
   start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, heads,
-        launch.outputs[1].rows, reinterpret_cast<float*>(launch.workspace),
-        launch.outputs[0].as<T>());
+        launch.op.as<ops::CachedAttention>().softmax_scale, launch.outputs[1].rows,
+        reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }
 
 }  // namespace
 
 int64_t cached_attention_workspace(const Launch& launch) {
-  return launch.inputs[0].rows * launch.attributes.heads.query * launch.outputs[1].rows *
-         size_of(DType::f32);
+  return launch.inputs[0].rows * launch.op.as<ops::CachedAttention>().heads.query *
+         launch.outputs[1].rows * size_of(DType::f32);
 }
 
 void cached_attention(const Launch& launch, const Queue& queue) {
-  (launch.inputs[0].type == DType::bf16 ? append_and_attend<Bf16>
-                                        : append_and_attend<float>)(launch, queue);
+  const DType type = launch.inputs[0].type;
+  if (!kFloatTypes.contains(type)) fail_on_type(launch, type);
+  (type == DType::bf16 ? append_and_attend<Bf16> : append_and_attend<float>)(launch, queue);
 }
 
 }  // namespace grappe::cuda

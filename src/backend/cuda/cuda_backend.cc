@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/cuda/cuda_device.h"
+#include "backend/cuda/kernel_table.h"
 #include "base/text.h"
 
 namespace grappe::cuda {
@@ -30,15 +31,9 @@ class CudaBackend : public Backend {
   }
 
   int64_t workspace_bytes(const Launch& launch) const override {
-    switch (launch.kind) {
-      case OpKind::rms_norm_backward:
-      case OpKind::qk_norm_backward:
-      case OpKind::bias_gradient: return column_sums_workspace(launch);
-      case OpKind::attention:
-      case OpKind::attention_backward: return attention_workspace(AttentionShape::of(launch));
-      case OpKind::cached_attention: return cached_attention_workspace(launch);
-      default: return 0;
-    }
+    if (launch.op.is_attention()) return attention_workspace(AttentionShape::of(launch));
+    const auto bytes_for = find_kernel(launch.op).workspace_bytes;
+    return bytes_for == nullptr ? 0 : bytes_for(launch);
   }
 
   std::unique_ptr<Device> open(int index) const override {

@@ -3,45 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cuda/kernel_table.h"
 #include "base/text.h"
 #include "io/console.h"
 
 namespace grappe::cuda {
 namespace {
-
-Kernel& kernel_for(OpKind kind) {
-  switch (kind) {
-    case OpKind::embedding: return embedding;
-    case OpKind::embedding_backward: return embedding_backward;
-    case OpKind::rms_norm:
-    case OpKind::add_rms_norm:
-    case OpKind::qk_norm: return norm;
-    case OpKind::rms_norm_backward:
-    case OpKind::qk_norm_backward: return norm_backward;
-    case OpKind::add:
-    case OpKind::add_bias: return add;
-    case OpKind::linear:
-    case OpKind::linear_input_gradient:
-    case OpKind::linear_weight_gradient: return matmul;
-    case OpKind::bias_gradient: return bias_gradient;
-    case OpKind::rope:
-    case OpKind::rope_backward: return rope;
-    case OpKind::attention:
-    case OpKind::attention_backward: return unfused_attention;
-    case OpKind::cached_attention: return cached_attention;
-    case OpKind::swiglu: return swiglu;
-    case OpKind::swiglu_backward: return swiglu_backward;
-    case OpKind::convert: return convert;
-    case OpKind::softmax_stats: return softmax_stats;
-    case OpKind::cross_entropy: return cross_entropy;
-    case OpKind::zero: return zero;
-    case OpKind::to_fixed: return to_fixed;
-    case OpKind::sum_squares: return sum_squares;
-    case OpKind::adamw: return adamw;
-    case OpKind::outer_update: return outer_update;
-    default: fail("{} is not a kernel", name_of(kind));
-  }
-}
 
 // A launch costs the host about 5 microseconds, in which a GPU moves about 10 MB.
 bool launches_dominate(std::span<const Launch> launches) {
@@ -188,8 +155,8 @@ void CudaDevice::synchronize() {
 
 void CudaDevice::dispatch(const Launch& launch, bool is_rehearsal) {
   const Queue queue{compute_, matmuls_, is_rehearsal};
-  if (is_attention(launch.kind) && fused_attention_.run(launch, queue)) return;
-  kernel_for(launch.kind)(launch, queue);
+  if (launch.op.is_attention() && fused_attention_.run(launch, queue)) return;
+  find_kernel(launch.op).run(launch, queue);
 }
 
 KernelRun CudaDevice::prepare(std::vector<Launch> launches) {

@@ -24,7 +24,7 @@ void add_integers(const Launch& launch, const Queue& queue) {
 }
 
 template <class T, int N>
-void convert_to_floats(const Launch& launch, const Queue& queue) {
+void cast_to_floats(const Launch& launch, const Queue& queue) {
   const T* x = launch.inputs[0].as<T>();
   auto* y = launch.outputs[0].as<float>();
   for_each(queue, launch.inputs[0].size() / N,
@@ -78,12 +78,12 @@ void rotate(const Launch& launch, const Queue& queue) {
   const bool has_scalars = launch.inputs.size() > 2 && positions == nullptr;
   const auto* scalars = has_scalars ? launch.inputs[2].as<StepScalars>() : nullptr;
   T* y = launch.outputs[0].as<T>();
-  const Heads heads = launch.attributes.heads;
+  const Heads heads = launch.op.forward<ops::Rope>().heads;
   const int half = heads.size / 2;
   const int turned = heads.query + heads.key_value;
   const int row_packs = (x == y ? turned : turned + heads.key_value) * (half / N);
-  const int length = launch.attributes.seq_len;
-  const float direction = launch.kind == OpKind::rope ? 1 : -1;
+  const int length = launch.op.forward<ops::Rope>().seq_len;
+  const float direction = launch.op.is<ops::Rope>() ? 1 : -1;
   for_each(queue, launch.inputs[0].rows * row_packs, [=] __device__(int64_t pack) {
     const int64_t row = pack / row_packs;
     const int pair = static_cast<int>(pack - row * row_packs) * N;
@@ -115,7 +115,7 @@ void look_up(const Launch& launch, const Queue& queue) {
   T* x = launch.outputs[0].as<T>();
   const int64_t rows = launch.inputs[1].rows;
   const int64_t width = launch.inputs[1].columns;
-  const int first_id = launch.attributes.first_id;
+  const int first_id = launch.op.forward<ops::Embedding>().first_id;
   for_each(queue, launch.outputs[0].size() / N, [=] __device__(int64_t pack) {
     const int64_t token = pack * N / width;
     const int64_t row = ids[token] - first_id;
@@ -127,15 +127,15 @@ void look_up(const Launch& launch, const Queue& queue) {
 // A warp takes 32 packs of one token. The first token with an id sums all that have it, in order.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
-    scatter_kernel(const T* dx, const int32_t* ids, int tokens, int width, Attributes attributes,
+    scatter_kernel(const T* dx, const int32_t* ids, int tokens, int width, ops::Embedding op,
                    int64_t rows, float* dtable) {
   const auto warps_per_token = static_cast<int>(ceil_div(width / N, kLanes));
   const int64_t warp = thread_index() / kLanes;
   const int64_t token = warp / warps_per_token;
   if (token >= tokens) return;
   const int32_t id = ids[token];
-  const int64_t row = id - attributes.first_id;
-  if (row < 0 || row >= rows || id == attributes.padding_id) return;
+  const int64_t row = id - op.first_id;
+  if (row < 0 || row >= rows || id == op.padding_id) return;
   const int column = (static_cast<int>(warp % warps_per_token) * kLanes + lane_index()) * N;
 
   Floats<N> sum{};
@@ -156,10 +156,11 @@ template <class T, int N>
 void scatter(const Launch& launch, const Queue& queue) {
   const Operand& dx = launch.inputs[0];
   const Operand& dtable = launch.outputs[0];
-  if (!launch.attributes.accumulate) zero(launch, queue);
+  if (!launch.op.accumulates()) zero(launch, queue);
   start(queue, scatter_kernel<T, N>, ceil_div(dx.rows * ceil_div(dx.columns / N, kLanes), kWarps),
         dx.as<T>(), launch.inputs[1].as<int32_t>(), static_cast<int>(dx.rows),
-        static_cast<int>(dx.columns), launch.attributes, dtable.rows, dtable.as<float>());
+        static_cast<int>(dx.columns), launch.op.forward<ops::Embedding>(), dtable.rows,
+        dtable.as<float>());
 }
 
 }  // namespace
@@ -177,8 +178,8 @@ void add(const Launch& launch, const Queue& queue) {
   GRAPPE_DISPATCH(add_floats, inputs[0], launch.inputs[1].size())
 }
 
-void convert(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(convert_to_floats, inputs[0], launch.inputs[0].size())
+void cast(const Launch& launch, const Queue& queue) {
+  GRAPPE_DISPATCH(cast_to_floats, inputs[0], launch.inputs[0].size())
 }
 
 void swiglu(const Launch& launch, const Queue& queue) {
@@ -190,7 +191,7 @@ void swiglu_backward(const Launch& launch, const Queue& queue) {
 }
 
 void rope(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(rotate, inputs[0], launch.attributes.heads.size / 2)
+  GRAPPE_DISPATCH(rotate, inputs[0], launch.op.forward<ops::Rope>().heads.size / 2)
 }
 
 void embedding(const Launch& launch, const Queue& queue) {

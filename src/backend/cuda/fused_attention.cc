@@ -71,7 +71,7 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
   const int64_t longest = lengths.end - 1;
   const int64_t query_heads = plan.query_heads();
   AttentionGraph graph{.tensors = {},
-                       .scale = 1 / std::sqrt(static_cast<float>(heads.size)),
+                       .scale = plan.shape.softmax_scale,
                        .is_deterministic = plan.shape.is_deterministic};
   auto& tensors = graph.tensors;
   const auto add_column = [&](Role role, DType type, int64_t size) {
@@ -126,7 +126,7 @@ FusedAttention::Prepared FusedAttention::prepare(const Launch& launch) {
       prepared.graphs.push_back(built.plan);
       continue;
     }
-    const SlowPath refusal{std::string(name_of(launch.kind)), cause_of_refusal(built)};
+    const SlowPath refusal{std::string(launch.op.name()), cause_of_refusal(built)};
     if (std::ranges::count(refusals_, refusal) == 0) refusals_.push_back(refusal);
     return {.plan = {.shape = plan.shape}};
   }

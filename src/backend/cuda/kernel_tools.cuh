@@ -16,8 +16,10 @@
 #define GRAPPE_DISPATCH(function, operand, width)                                              \
   if (launch.operand.type == DType::bf16) {                                                    \
     (allows_packs(launch, width, 8) ? function<Bf16, 8> : function<Bf16, 1>)(launch, queue);   \
-  } else {                                                                                     \
+  } else if (launch.operand.type == DType::f32) {                                              \
     (allows_packs(launch, width, 4) ? function<float, 4> : function<float, 1>)(launch, queue); \
+  } else {                                                                                     \
+    fail_on_type(launch, launch.operand.type);                                                 \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -45,10 +45,10 @@ struct LossOperands {
 // The gradient may overwrite the logits: the barriers in row_stats come after the target's is read.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
-    loss_kernel(const T* logits, LossOperands in, Attributes attributes, T* dlogits) {
+    loss_kernel(const T* logits, LossOperands in, ops::CrossEntropy op, T* dlogits) {
   const int64_t begin = int64_t{blockIdx.x} * in.width;
   const int32_t id = in.targets[blockIdx.x];
-  const int target = id - attributes.first_id;
+  const int target = id - op.first_id;
   const bool counts = id != kNoTarget;
   RowStats stats{0, 1, 0};
   if (counts) {
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kThreads)
     const float loss = logf(stats.sum) + (stats.max - stats.target_logit);
     if (!(loss < kMaxTokenLoss)) {
       add_atomically(in.totals->invalid, 1);
-    } else if (attributes.counts_loss) {
+    } else if (op.counts_loss) {
       add_atomically(in.totals->loss, llrintf(loss * kLossUnitsPerOne));
     }
   }
@@ -78,7 +78,7 @@ template <class T, int N>
 void find_stats(const Launch& launch, const Queue& queue) {
   const Operand& logits = launch.inputs[0];
   start(queue, stats_kernel<T, N>, logits.rows, logits.as<T>(), launch.inputs[1].as<int32_t>(),
-        static_cast<int>(logits.columns), launch.attributes.first_id,
+        static_cast<int>(logits.columns), launch.op.as<ops::SoftmaxStats>().first_id,
         launch.outputs[0].as<RowStats>());
 }
 
@@ -93,7 +93,8 @@ void find_loss(const Launch& launch, const Queue& queue) {
                               in[0].rows,
                               static_cast<int>(in[0].columns),
                               launch.outputs[0].as<StepTotals>()};
-  start(queue, loss_kernel<T, N>, in[0].rows, in[0].as<T>(), operands, launch.attributes,
+  start(queue, loss_kernel<T, N>, in[0].rows, in[0].as<T>(), operands,
+        launch.op.as<ops::CrossEntropy>(),
         launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr);
 }
 

@@ -8,19 +8,25 @@ namespace {
 constexpr int kTileRows = 16;  // that a block sums before column_sums_kernel adds the tiles
 
 struct Segments {
-  explicit Segments(const Launch& launch)
-      : rows(launch.inputs[0].rows), eps(launch.attributes.eps) {
-    const Heads heads = launch.attributes.heads;
-    width = heads.size > 0 ? heads.size : static_cast<int>(launch.inputs[0].columns);
-    if (heads.size == 0) return;
+  explicit Segments(const Launch& launch) : rows(launch.inputs[0].rows) {
+    const Op& op = launch.op;
+    if (!op.is<ops::QkNorm, ops::QkNormBackward>()) {
+      eps =
+          op.is<ops::AddRmsNorm>() ? op.as<ops::AddRmsNorm>().eps : op.forward<ops::RmsNorm>().eps;
+      width = static_cast<int>(launch.inputs[0].columns);
+      return;
+    }
+    const Heads heads = op.forward<ops::QkNorm>().heads;
+    eps = op.forward<ops::QkNorm>().eps;
+    width = heads.size;
     with_first_weight = heads.query;
     normed = heads.query + heads.key_value;
     count = normed + heads.key_value;
   }
 
   int64_t rows;
-  float eps;
-  int width;
+  float eps = 0;
+  int width = 0;
   int with_first_weight = 1;
   int normed = 1;  // those after are copied
   int count = 1;
@@ -67,7 +73,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class T, int N>
 void normalize(const Launch& launch, const Queue& queue) {
   const Segments s(launch);
-  const bool adds = launch.kind == OpKind::add_rms_norm;
+  const bool adds = launch.op.is<ops::AddRmsNorm>();
   start(queue, norm_kernel<T, N>, ceil_div(s.rows * s.count, kWarps), s, launch.inputs[0].as<T>(),
         adds ? launch.inputs[1].as<T>() : nullptr,
         Weights<T>{launch.inputs[adds ? 2 : 1].as<T>(), launch.inputs.back().as<T>()},
@@ -169,15 +175,15 @@ void sum_tiles(const Launch& launch, const Queue& queue, int64_t first_column, i
                const Operand& out) {
   start(queue, column_sums_kernel, ceil_div(out.size(), kSummedColumns),
         reinterpret_cast<float*>(launch.workspace) + first_column, tile_count(launch),
-        launch.inputs[0].columns, repeats, static_cast<int>(out.size()),
-        launch.attributes.accumulate, out.as<float>());
+        launch.inputs[0].columns, repeats, static_cast<int>(out.size()), launch.op.accumulates(),
+        out.as<float>());
 }
 
 template <class T, int N>
 void normalize_backward(const Launch& launch, const Queue& queue) {
   const Segments s(launch);
   const std::vector<Operand>& in = launch.inputs;
-  const bool by_heads = launch.kind == OpKind::qk_norm_backward;
+  const bool by_heads = launch.op.is<ops::QkNormBackward>();
   start(queue, norm_backward_kernel<T, N>, tile_count(launch), s, in[0].as<T>(), in[1].as<T>(),
         Weights<T>{in[2].as<T>(), in[by_heads ? 3 : 2].as<T>()},
         !by_heads && in.size() > 3 ? in[3].as<T>() : nullptr, launch.outputs[0].as<T>(),

@@ -11,7 +11,7 @@ void add_fixed(const Launch& launch, const Queue& queue) {
   const auto* scalars = launch.inputs[1].as<StepScalars>();
   auto* out = launch.outputs[0].as<Pack<int64_t, N>>();
   auto* totals = launch.outputs[1].as<StepTotals>();
-  const bool accumulate = launch.attributes.accumulate;
+  const bool accumulate = launch.op.accumulates();
   for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
     const Floats<N> v = load<N>(in + pack * N);
     Pack<int64_t, N> sum = accumulate ? out[pack] : Pack<int64_t, N>{};
@@ -81,6 +81,7 @@ void add_squares(const Launch& launch, const Queue& queue) {
   const Operand& x = launch.inputs[0];
   const int64_t blocks = ceil_div(x.size(), int64_t{kThreads} * kSquaresPerThread);
   auto* totals = launch.outputs[0].as<StepTotals>();
+  if (!kGradientTypes.contains(x.type)) fail_on_type(launch, x.type);
   if (x.type == DType::i64)
     return start(queue, fixed_squares_kernel<N>, blocks, x.as<int64_t>(), x.size(), totals);
   start(queue, float_squares_kernel<N>, blocks, x.as<float>(), x.size(), totals);
@@ -114,7 +115,7 @@ void adamw_from(const Launch& launch, const Queue& queue) {
   const Gradient* gradients = launch.inputs[0].as<Gradient>();
   const auto* scalars = launch.inputs[1].as<StepScalars>();
   const Updated state(launch);
-  const bool decays = launch.attributes.decays;
+  const bool decays = launch.op.as<ops::AdamW>().decays;
   const float unit = std::is_integral_v<Gradient> ? 1 / kGradientUnitsPerOne : 1;
   for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
     const StepScalars& s = *scalars;
@@ -167,7 +168,9 @@ void sum_squares(const Launch& launch, const Queue& queue) {
 
 void adamw(const Launch& launch, const Queue& queue) {
   const bool packs = allows_packs(launch, launch.inputs[0].size(), 4);
-  if (launch.inputs[0].type == DType::i64)
+  const DType type = launch.inputs[0].type;
+  if (!kGradientTypes.contains(type)) fail_on_type(launch, type);
+  if (type == DType::i64)
     return (packs ? adamw_from<int64_t, 4> : adamw_from<int64_t, 1>)(launch, queue);
   (packs ? adamw_from<float, 4> : adamw_from<float, 1>)(launch, queue);
 }

@@ -143,13 +143,14 @@ __global__ void __launch_bounds__(kThreads) short_backward_kernel(ShortAttention
 }  // namespace
 
 void short_attention(const Launch& launch, const Queue& queue) {
-  const bool is_backward = launch.kind == OpKind::attention_backward;
+  const auto& op = launch.op.forward<ops::Attention>();
+  const bool is_backward = launch.op.is<ops::AttentionBackward>();
   const std::vector<Operand>& in = launch.inputs;
   const ShortAttention attention{
-      .heads = launch.attributes.heads,
+      .heads = op.heads,
       .rows = in[0].rows,
-      .length = launch.attributes.seq_len,
-      .scale = 1 / std::sqrt(static_cast<float>(launch.attributes.heads.size)),
+      .length = op.seq_len,
+      .scale = op.softmax_scale,
       .positions = launch.positions(),
       .qkv = in[is_backward ? 1 : 0].as<Bf16>(),
       .y = (is_backward ? in[2] : launch.outputs[0]).as<Bf16>(),

@@ -11,7 +11,7 @@ namespace {
 
 struct Workspace {
   explicit Workspace(const Launch& launch)
-      : length(launch.attributes.seq_len),
+      : length(launch.op.forward<ops::Attention>().seq_len),
         score_bytes(matmul_scores_bytes(AttentionShape::of(launch))),
         base(launch.workspace) {}
 
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kThreads)
 // One chunk of one member of each group, in one sequence.
 struct Piece {
   Piece(const Launch& launch, int64_t sequence, int member, Range queries)
-      : heads(launch.attributes.heads),
+      : heads(launch.op.forward<ops::Attention>().heads),
         space(launch),
         first_row(sequence * space.length),
         member(member),
@@ -115,8 +115,8 @@ struct Piece {
              static_cast<int>(queries.begin),
              static_cast<int>(queries.end),
              group * space.length,
-             1 / std::sqrt(static_cast<float>(heads.size)),
-             launch.attributes.masks_documents ? launch.positions() + first_row : nullptr} {}
+             launch.op.forward<ops::Attention>().softmax_scale,
+             launch.positions() != nullptr ? launch.positions() + first_row : nullptr} {}
 
   MatrixBatch of_queries(const Operand& x) const {
     const int64_t at = (first_row + queries.begin) * x.columns + int64_t{member} * heads.size;
@@ -212,9 +212,9 @@ void store_key_gradients(const Queue& queue, const Operand& sums, Heads heads, T
 
 template <class T>
 void attend_all(const Launch& launch, const Queue& queue) {
-  const Heads heads = launch.attributes.heads;
+  const Heads heads = launch.op.forward<ops::Attention>().heads;
   const Workspace space(launch);
-  const bool is_backward = launch.kind == OpKind::attention_backward;
+  const bool is_backward = launch.op.is<ops::AttentionBackward>();
   const Operand sums{space.part(4), DType::f32, space.length, 2 * heads.key_columns()};
   for (int64_t sequence = 0; sequence < launch.inputs[0].rows / space.length; ++sequence) {
     if (is_backward) fill_with_zeros(sums, queue);
@@ -234,7 +234,9 @@ void attend_all(const Launch& launch, const Queue& queue) {
 }  // namespace
 
 void unfused_attention(const Launch& launch, const Queue& queue) {
-  (launch.inputs[0].type == DType::bf16 ? attend_all<Bf16> : attend_all<float>)(launch, queue);
+  const DType type = launch.inputs[0].type;
+  if (!kFloatTypes.contains(type)) fail_on_type(launch, type);
+  (type == DType::bf16 ? attend_all<Bf16> : attend_all<float>)(launch, queue);
 }
 
 }  // namespace grappe::cuda

@@ -1,15 +1,26 @@
+// Finds each op's functions among those of ops/.
 #include "backend/reference/reference.h"
 
-#include "base/error.h"
+#include "backend/reference/ops/attention.h"
+#include "backend/reference/ops/elementwise.h"
+#include "backend/reference/ops/linear.h"
+#include "backend/reference/ops/norms.h"
+#include "backend/reference/ops/step.h"
 
 namespace grappe::reference {
 
-Matrices answer(OpKind kind, const Matrices& inputs, Matrices outputs,
-                const Attributes& attributes) {
-  if (!answer_layer(kind, inputs, outputs, attributes) &&
-      !answer_step(kind, inputs, outputs, attributes))
-    fail("{} is not a kernel", name_of(kind));
+Matrices answer(const Op& op, const Matrices& inputs, Matrices outputs) {
+  op.visit_kernel<void>([&](const auto& definition) { compute(definition, inputs, outputs); });
   return outputs;
+}
+
+std::vector<Example> examples(DType type, int scale) {
+  Draws draw(type, scale);
+  std::vector<Example> all;
+  for (const Op& op : Op::all_with_kernels())
+    all.push_back(op.visit_kernel<Example>(
+        [&](const auto& definition) { return example(definition, draw); }));
+  return all;
 }
 
 }  // namespace grappe::reference

@@ -1,19 +1,28 @@
+// The reference back end: what each kernel must give, by fp64 loops that share no code with any
+// other back end. The op tests and the self-test of devices compare with it.
 #pragma once
 
+#include <vector>
+
 #include "backend/reference/matrix.h"
-#include "ir/ops.h"
+#include "ir/op.h"
 
 namespace grappe::reference {
 
 using Matrices = std::vector<Matrix>;
 
-// What a kernel should give, by plain fp64 loops that share no code with any back end. `outputs`
-// are their values before.
-Matrices answer(OpKind kind, const Matrices& inputs, Matrices outputs,
-                const Attributes& attributes);
+// `outputs` are their values before.
+Matrices answer(const Op& op, const Matrices& inputs, Matrices outputs);
 
-// The parts of answer(). Each returns whether the op is one of its own.
-bool answer_layer(OpKind kind, const Matrices& in, Matrices& out, const Attributes& attributes);
-bool answer_step(OpKind kind, const Matrices& in, Matrices& out, const Attributes& attributes);
+// One use of an op, with operands.
+struct Example {
+  Op op;
+  Matrices inputs;
+  Matrices outputs;
+  double slack = 1;  // in roundings of the outputs' type
+};
+
+// One for each op that has kernels. The work grows with the cube of `scale`.
+std::vector<Example> examples(DType type, int scale);
 
 }  // namespace grappe::reference

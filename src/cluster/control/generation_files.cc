@@ -44,14 +44,16 @@ std::optional<RankAssignment> read_assignment(const Fence& fence) {
   return decode_assignment(read_if_there(fence.folder() / kAssignmentFile));
 }
 
-void write_figures(const Fence& fence, Json figures) {
-  figures["generation"] = fence.generation();
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Figures, generation, network, workers)
+
+void write_figures(const Fence& fence, const Figures& figures) {
   try_to_write(fence, kFiguresFile, figures);
 }
 
-Json read_figures(const Fence& fence, int64_t generation) {
-  Json figures = Json::parse(first_line(fence.folder() / kFiguresFile), nullptr, false);
-  return member(figures, "generation") == generation ? figures : Json();
+Figures read_figures(const Fence& fence, int64_t generation) {
+  const Json json = Json::parse(first_line(fence.folder() / kFiguresFile), nullptr, false);
+  if (member(json, "generation") != generation) return {};
+  return reading_json(kFiguresFile, [&] { return json.get<Figures>(); });
 }
 
 void write_timeline(const Fence& fence, const Json& timeline) {

@@ -78,7 +78,7 @@ struct LeaderFiles::Mailbox {
   std::mutex mutex;  // guards the rest
   std::condition_variable_any changed;
   std::optional<Fence> fence;  // while it leads
-  Json status;
+  PublishedStatus status;
   int64_t version = 0;
   int64_t written_version = 0;
   Stopwatch since_status;
@@ -92,7 +92,7 @@ LeaderFiles::LeaderFiles(const RunDirectory& directory)
     : mailbox_(std::make_shared<Mailbox>(directory)),
       thread_([mailbox = mailbox_](const std::stop_token& stop) { mailbox->serve(stop); }) {}
 
-void LeaderFiles::post_status(const Fence& fence, Json description) {
+void LeaderFiles::post_status(const Fence& fence, PublishedStatus description) {
   const std::scoped_lock lock(mailbox_->mutex);
   mailbox_->fence = fence;
   mailbox_->status = std::move(description);

@@ -2,6 +2,7 @@
 
 #include "base/background_thread.h"
 #include "cluster/control/control_folder.h"
+#include "cluster/control/run_status.h"
 
 namespace grappe {
 
@@ -13,7 +14,7 @@ class LeaderFiles {
   explicit LeaderFiles(const RunDirectory& directory);
 
   // It is written now, and again every few seconds, until the next or stand_down().
-  void post_status(const Fence& fence, Json description);
+  void post_status(const Fence& fence, PublishedStatus description);
   void add_event(std::string_view kind, const Json& details);
   void stand_down();
   // Returns when all has been written, or after that long.

@@ -4,12 +4,12 @@
 
 namespace grappe {
 
-Json OutageLog::details_of(Outage outage, const Entry& entry) {
-  return {{"of", name_of(outage)},
-          {"reason", entry.reason},
-          {"hosts", entry.hosts},
-          {"machines", entry.machines},
-          {"seconds", std::round(entry.age.seconds() * 10) / 10}};
+OutageStatus OutageLog::details_of(Outage outage, const Entry& entry) {
+  return {.of = name_of(outage),
+          .reason = entry.reason,
+          .hosts = entry.hosts,
+          .machines = entry.machines,
+          .seconds = std::round(entry.age.seconds() * 10) / 10};
 }
 
 std::vector<OutageLog::Change> OutageLog::look(
@@ -36,8 +36,9 @@ std::vector<OutageLog::Change> OutageLog::look(
   return changes;
 }
 
-Json OutageLog::describe() const {
-  Json all = Json::array();
+std::vector<OutageStatus> OutageLog::describe() const {
+  std::vector<OutageStatus> all;
+  all.reserve(entries_.size());
   for (const auto& [outage, entry] : entries_) all.push_back(details_of(outage, entry));
   return all;
 }
@@ -57,9 +58,8 @@ std::string describe(const OutageLog::Change& change) {
   }};
   const Words& words = kWords.at(static_cast<size_t>(change.outage));
   if (!change.begins)
-    return fmt::format("{}, after {}", words.end, format_duration(change.details.at("seconds")));
-  return fmt::format("warning: {}. {}", change.details.at("reason").get<std::string>(),
-                     words.meanwhile);
+    return fmt::format("{}, after {}", words.end, format_duration(change.details.seconds));
+  return fmt::format("warning: {}. {}", change.details.reason, words.meanwhile);
 }
 
 }  // namespace grappe

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/stopwatch.h"
+#include "cluster/control/run_status.h"
 #include "io/console.h"
 #include "observe/outage.h"
 
@@ -15,13 +16,13 @@ class OutageLog {
   struct Change {
     Outage outage;
     bool begins;
-    Json details;  // as in an event
+    OutageStatus details;  // as in an event
   };
 
   // `machines` has each host with its problems.
   std::vector<Change> look(std::span<const std::pair<std::string, Problems>> machines);
   // For the status.
-  Json describe() const;
+  std::vector<OutageStatus> describe() const;
 
  private:
   struct Entry {
@@ -31,7 +32,7 @@ class OutageLog {
     Stopwatch age{};
   };
 
-  static Json details_of(Outage outage, const Entry& entry);
+  static OutageStatus details_of(Outage outage, const Entry& entry);
 
   std::map<Outage, Entry> entries_;
 };

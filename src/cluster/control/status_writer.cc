@@ -11,83 +11,84 @@
 namespace grappe {
 namespace {
 
-const char* state_of(const Directive& directive, const RankAssignment& assignment,
-                     bool all_started) {
-  switch (directive.phase) {
-    case RunPhase::wait: return "waiting";
-    case RunPhase::save: return "saving";
-    case RunPhase::end:
-      return directive.outcome.code == ExitCode::done      ? "finished"
-             : directive.outcome.code == ExitCode::stopped ? "stopped"
-                                                           : "failed";
-    default:
-      if (directive.phase == RunPhase::train && all_started) return "training";
-      return directive.last_loaded == 0 || assignment.is_first ? "starting" : "regrouping";
+RunState state_of(const Directive& directive, const RankAssignment& assignment, bool all_started) {
+  if (directive.phase == RunPhase::wait) return RunState::waiting;
+  if (directive.phase == RunPhase::save) return RunState::saving;
+  if (directive.phase == RunPhase::end) {
+    if (directive.outcome.code == ExitCode::done) return RunState::finished;
+    return directive.outcome.code == ExitCode::stopped ? RunState::stopped : RunState::failed;
   }
+  if (directive.phase == RunPhase::train && all_started) return RunState::training;
+  const bool is_first = directive.last_loaded == 0 || assignment.is_first;
+  return is_first ? RunState::starting : RunState::regrouping;
+}
+
+// Those that have been started.
+std::vector<WorkerStatus> workers_of(const StoreView& view, const RankAssignment& assignment) {
+  std::vector<WorkerStatus> workers;
+  if (assignment.plan.empty()) return workers;
+  for (const MachineRanks& ranks : assignment.machines) {
+    const auto found = view.members.find(ranks.member);
+    if (found == view.members.end() || found->second.generation != assignment.generation) continue;
+    int rank = ranks.first_rank;
+    for (const int pid : found->second.pids)
+      workers.push_back({.rank = rank++, .host = ranks.host, .address = ranks.address, .pid = pid});
+  }
+  return workers;
+}
+
+std::vector<MachineStatus> machines_of(const StoreView& view, const RankAssignment& assignment) {
+  std::map<std::string, int> workers;  // by member
+  if (!assignment.plan.empty()) {
+    for (const MachineRanks& ranks : assignment.machines) workers[ranks.member] = ranks.workers;
+  }
+  std::vector<MachineStatus> machines;
+  for (const auto& [id, member] : view.members) {
+    MachineRole role = workers.contains(id) ? MachineRole::member : MachineRole::spare;
+    if (id == view.leader) role = MachineRole::leader;
+    if (member.leaving != Leaving::no) role = MachineRole::leaving;
+    machines.push_back({.host = member.host,
+                        .address = member.address,
+                        .role = role,
+                        .sitting_out = member.evicted_devices,
+                        .workers = workers[id]});
+    if (!member.page.empty()) machines.back().page = member.page;
+  }
+  std::ranges::stable_sort(machines, {}, &MachineStatus::host);
+  return machines;
 }
 
 }  // namespace
 
-Json describe_run(const StoreView& view, const RankAssignment& assignment,
-                  const RunConfig& config) {
+PublishedStatus describe_run(const StoreView& view, const RankAssignment& assignment,
+                             const RunConfig& config) {
   const Directive& directive = view.directive.value();
-  Json workers = Json::array();
-  std::map<std::string, int> assigned;
-  for (const MachineRanks& machine_ranks : assignment.machines) {
-    const auto found = view.members.find(machine_ranks.member);
-    if (found == view.members.end() || assignment.plan.empty()) continue;
-    assigned[machine_ranks.member] = machine_ranks.workers;
-    if (found->second.generation != assignment.generation) continue;
-    int rank = machine_ranks.first_rank;
-    for (const int pid : found->second.pids)
-      workers.push_back({{"rank", rank++},
-                         {"host", machine_ranks.host},
-                         {"address", machine_ranks.address},
-                         {"pid", pid}});
-  }
-  Json machines = Json::array();
-  for (const auto& [id, machine] : view.members) {
-    const char* role = machine.leaving != Leaving::no ? "leaving"
-                       : id == view.leader            ? "leader"
-                       : assigned.contains(id)        ? "member"
-                                                      : "spare";
-    machines.push_back({{"host", machine.host},
-                        {"address", machine.address},
-                        {"role", role},
-                        {"page", machine.page.empty() ? Json() : Json(machine.page)},
-                        {"sitting_out", machine.evicted_devices},
-                        {"workers", assigned[id]}});
-  }
-  std::ranges::stable_sort(machines.get_ref<Json::array_t&>(), {},
-                           [](const Json& machine) { return machine["host"].get<std::string>(); });
-  const double budget_w = directive.budget_or(config.power.budget_w);
   const bool has_outcome = directive.phase == RunPhase::wait || directive.phase == RunPhase::end;
-  return {{"format_version", kStatusVersion},
-          {"state", state_of(directive, assignment,
-                             !workers.empty() && std::ssize(workers) == assignment.workers())},
-          {"reason", has_outcome ? directive.outcome.message : join(directive.causes, "; ")},
-          {"steps", config.train.last_step()},
-          {"generation", directive.generation},
-          {"wanted_workers", directive.workers > 0 ? Json(directive.workers) : Json()},
-          {"power_budget_w", budget_w > 0 ? Json(budget_w) : Json()},
-          {"layout", assignment.plan.empty() ? "" : decode_plan(assignment.plan).layout.describe()},
-          {"has_trained", directive.last_loaded > 0},
-          {"host", host_name()},
-          {"workers", workers},
-          {"machines", machines}};
+  LeaderView run{
+      .reason = has_outcome ? directive.outcome.message : join(directive.causes, "; "),
+      .steps = config.train.last_step(),
+      .generation = directive.generation,
+      .layout = assignment.plan.empty() ? "" : decode_plan(assignment.plan).layout.describe(),
+      .workers = workers_of(view, assignment),
+      .machines = machines_of(view, assignment)};
+  const bool all_started = !run.workers.empty() && std::ssize(run.workers) == assignment.workers();
+  run.state = state_of(directive, assignment, all_started);
+  if (directive.workers > 0) run.wanted_workers = directive.workers;
+  if (const double budget_w = directive.budget_or(config.power.budget_w); budget_w > 0)
+    run.power_budget_w = budget_w;
+  return {.run = std::move(run), .host = host_name(), .has_trained = directive.last_loaded > 0};
 }
 
-void write_status(const RunDirectory& directory, const Fence& fence, Json description) {
-  const Session session = description["has_trained"] == true ? read_session(fence) : Session();
-  description.erase("has_trained");
-  description.update({{"time", unix_seconds()},
-                      {"began", session.began},
-                      {"first_step", session.first_step},
-                      {"claim", directory.claim_id()},
-                      {"has_lock", directory.is_claimed()}});
+void write_status(const RunDirectory& directory, const Fence& fence, PublishedStatus status) {
+  const Session session = status.has_trained ? read_session(fence) : Session();
+  status.time = unix_seconds();
+  status.began = session.began;
+  status.first_step = session.first_step;
+  status.claim = directory.claim_id();
+  status.has_lock = directory.is_claimed();
   // The spaces keep room, so that it can still say that the disk is full.
   constexpr size_t kSpareBytes = 3000;
-  std::string text = to_text(description) + "\n";
+  std::string text = to_text(status) + "\n";
   try {
     fence.write(directory.status_file(), text + std::string(kSpareBytes, ' '));
   } catch (const StorageFault&) {

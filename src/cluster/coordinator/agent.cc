@@ -1,3 +1,4 @@
+// Each tick follows the directive, reports to the store, then handles elections and leaving.
 #include "cluster/coordinator/agent.h"
 
 #include <algorithm>
@@ -10,15 +11,19 @@
 namespace grappe {
 namespace {
 
-constexpr double kBallotSeconds = 0.5;
-// A machine that is leaving, or has no device, leads only if no other has within this time.
-constexpr double kReluctanceSeconds = 1;
-// While others read its copies, a leaving machine stays as long as they would wait for each other.
-constexpr double kReadingSeconds = std::chrono::duration<double>(kCollectiveDeadline).count();
-// Of the time between a signal and the kill: for the step, and then for the others. The rest is
-// for saving by itself.
-constexpr double kGraceShare = 1.0 / 3;
-constexpr int kSaveAttempts = 3;  // after a signal, however soon its patience ends
+// The least time between two attempts to campaign or resign.
+constexpr double kElectionRetrySeconds = 0.5;
+// A machine that is leaving, or has no device, campaigns only if no other has become the leader
+// within this time.
+constexpr double kCampaignDelaySeconds = 1;
+// While others read its snapshots, a leaving machine stays for as long as a collective may take.
+constexpr double kServeSnapshotsSeconds =
+    std::chrono::duration<double>(kCollectiveDeadline).count();
+// The fraction of the time between a signal and the kill that is allowed for finishing the step,
+// and again for the handover to other machines. The rest is for an emergency checkpoint.
+constexpr double kGraceFraction = 1.0 / 3;
+// After a signal, the run gets this many attempts to save, however short the handover timeout is.
+constexpr int kSaveAttempts = 3;
 
 }  // namespace
 
@@ -41,12 +46,13 @@ void Agent::on_store_update(const StoreUpdate& update) {
 }
 
 void Agent::on_loaded() {
-  if (leader_) leader_->on_loaded(assigned_in_);
+  if (leader_) leader_->on_loaded(assigned_generation_);
 }
 
 void Agent::on_worker_ended(const ExitReason& exit_reason) {
   if (exit_reason.kind > self_.exit_reason.kind) self_.exit_reason = exit_reason;
-  if (--running_ == 0) self_.pids.clear();
+  --running_workers_;
+  if (running_workers_ == 0) self_.pids.clear();
 }
 
 void Agent::on_signal(double grace_s) {
@@ -78,22 +84,30 @@ void Agent::on_offer(const DeviceOffer& offer) {
 }
 
 void Agent::on_straggler(const Straggler& straggler) {
-  if (leader_ && leader_->assignment().generation == assigned_in_) leader_->on_straggler(straggler);
+  if (leader_ && leader_->assignment().generation == assigned_generation_)
+    leader_->on_straggler(straggler);
 }
 
 void Agent::tick(double now_s) {
   if (outcome_) return;
-  if (std::exchange(has_rejoined_, false))
-    rejoin_until_s_ = now_s + timeout::kRejoin * rules_.timeout_s;
+  if (has_rejoined_) {
+    has_rejoined_ = false;
+    rejoin_until_s_ = now_s + timeout::kWaitForRejoin * rules_.timeout_s;
+  }
   if (is_signalled_ && !signalled_s_) signalled_s_ = now_s;
   if (view_.directive) follow(*view_.directive);
   if (outcome_) return;
-  const bool is_outdated = view_.directive && view_.directive->generation != assigned_in_;
+  const bool is_outdated = view_.directive && view_.directive->generation != assigned_generation_;
   const bool has_trouble =
       self_.exit_reason.kind != ExitReason::Kind::none && !self_.exit_reason.is_orderly();
-  if (running_ > 0 && (is_outdated || has_trouble) && !std::exchange(has_interrupted_, true))
-    world_.worker_group.interrupt();
-  if (reported_ != self_) world_.store.report(reported_.emplace(self_));
+  if (running_workers_ > 0 && (is_outdated || has_trouble) && !has_interrupted_) {
+    has_interrupted_ = true;
+    io_.worker_group.interrupt();
+  }
+  if (reported_ != self_) {
+    reported_.emplace(self_);
+    io_.store.report(*reported_);
+  }
   if (first_revision_) update_leadership(now_s);
   if (self_.leaving != Leaving::no) consider_leaving(now_s);
 }
@@ -108,17 +122,23 @@ void Agent::follow(const Directive& directive) {
   if (std::ranges::count(directive.unfit, self_.id) > 0 && !self_.problems.empty())
     on_unfit(self_.problems.begin()->second);
   if (directive.phase == RunPhase::train) self_.is_isolated = false;
-  if (std::exchange(readmissions_, directive.readmissions) < directive.readmissions)
-    world_.worker_group.readmit();
-  if (running_ > 0 && directive.eviction.member == self_.id &&
-      directive.generation == assigned_in_ && !std::exchange(has_evicted_, true))
-    world_.worker_group.evict(directive.eviction.worker, directive.eviction.reason);
-  if (running_ > 0) return;
+  const bool has_new_readmission = readmissions_ < directive.readmissions;
+  readmissions_ = directive.readmissions;
+  if (has_new_readmission) io_.worker_group.readmit();
+  const bool evicts_here =
+      directive.eviction.member == self_.id && directive.generation == assigned_generation_;
+  if (running_workers_ > 0 && evicts_here && !has_evicted_) {
+    has_evicted_ = true;
+    io_.worker_group.evict(directive.eviction.worker, directive.eviction.reason);
+  }
+  if (running_workers_ > 0) return;
 
   if (directive.phase == RunPhase::halt) {
-    if (std::exchange(self_.halted_for, directive.generation) == directive.generation) return;
-    self_.copies = world_.worker_group.copies();
-    std::ranges::copy(std::exchange(device_events_, {}), std::back_inserter(self_.device_events));
+    if (self_.halted_for == directive.generation) return;
+    self_.halted_for = directive.generation;
+    self_.copies = io_.worker_group.copies();
+    std::ranges::copy(device_events_, std::back_inserter(self_.device_events));
+    device_events_.clear();
   } else if (self_.generation != directive.generation) {
     take_ranks(directive);
   }
@@ -133,65 +153,75 @@ void Agent::take_ranks(const Directive& directive) {
   self_.copies.clear();
   if (was_counted) self_.device_events.clear();
   if (directive.phase == RunPhase::wait)
-    return world_.worker_group.readmit();  // slow is better than none
+    return io_.worker_group.readmit();  // a slow device is better than none
 
-  world_.worker_group.keep_only(directive.ancestors, directive.generation);
+  io_.worker_group.keep_only(directive.ancestors, directive.generation);
   if (!was_counted) return;
-  assigned_in_ = directive.generation;  // so that a broken machine stays until the next decision
+  // Set even if no worker starts, so that a broken machine stays until the next decision.
+  assigned_generation_ = directive.generation;
   if (self_.leaving == Leaving::broken && directive.phase == RunPhase::load) return;
   start_workers(directive.generation);
-  if (running_ == 0) assigned_in_ = 0;
+  if (running_workers_ == 0) assigned_generation_ = 0;
 }
 
 void Agent::start_workers(int64_t generation) {
-  if (self_.problems.contains(Outage::directory)) return;  // reading the roster could hang
+  if (self_.problems.contains(Outage::directory)) return;  // reading the assignment could hang
   try {
-    self_.pids = world_.worker_group.start(generation);
+    self_.pids = io_.worker_group.start(generation);
   } catch (const std::exception& error) {
     self_.exit_reason = {
         is_storage_error(error) ? ExitReason::Kind::no_storage : ExitReason::Kind::crashed,
         fmt::format("{} cannot start its workers: {}", self_.host, error.what())};
   }
-  running_ = self_.pids.size();
-  if (running_ > 0)
-    has_interrupted_ = has_asked_to_pause_ = has_interrupted_after_save_ = has_cut_short_ =
-        has_evicted_ = false;
+  running_workers_ = self_.pids.size();
+  if (running_workers_ == 0) return;
+  has_interrupted_ = false;
+  has_asked_to_pause_ = false;
+  has_interrupted_after_save_ = false;
+  has_cut_save_short_ = false;
+  has_evicted_ = false;
 }
 
 void Agent::count_failure(const Directive& directive) {
-  if (std::exchange(furthest_step_, directive.furthest_step) < directive.furthest_step)
-    failures_without_progress_ = 0;
+  if (furthest_step_ < directive.furthest_step) failures_without_progress_ = 0;
+  furthest_step_ = directive.furthest_step;
   if (directive.blamed != self_.id) return;
-  if (directive.is_lone_failure && self_.exit_reason.blames_device)
-    world_.worker_group.count_crash();
+  if (directive.is_lone_failure && self_.exit_reason.blames_device) io_.worker_group.count_crash();
   const bool has_cause = self_.leaving == Leaving::sick || self_.leaving == Leaving::unfit;
   if (!has_cause) last_failure_ = self_.exit_reason.reason;
   was_cut_off_ = self_.exit_reason.kind == ExitReason::Kind::lost_peer;
-  if (++failures_without_progress_ > rules_.max_restarts && !has_cause)
+  ++failures_without_progress_;
+  if (failures_without_progress_ > rules_.max_restarts && !has_cause)
     self_.leaving = Leaving::broken;
-  // It may still try, twice, to save what the others hold.
+  // A broken machine may still try twice to save the state that the others hold.
   if (failures_without_progress_ > rules_.max_restarts + 2) leave({ExitCode::stopped, ""});
 }
 
 void Agent::update_leadership(double now_s) {
   const bool leads = view_.leader == self_.id && view_.has_members;
   if (leader_ && (!leads || leader_->term() != view_.term)) leader_.reset();
-  if (leads && !leader_) leader_.emplace(self_.id, view_, rules_, world_, rejoin_until_s_);
-  if (leader_ && running_ == 0 && is_cut_from_most(view_)) self_.is_isolated = true;
-  if (!view_.leader.empty()) leaderless_s_.reset();
-  if (view_.leader.empty() && !leaderless_s_) {
-    leaderless_s_ = now_s;
-    last_ballot_s_.reset();
+  if (leads && !leader_) leader_.emplace(self_.id, view_, rules_, io_, rejoin_until_s_);
+  if (leader_ && running_workers_ == 0 && is_cut_from_most(view_)) self_.is_isolated = true;
+  if (!view_.leader.empty()) leaderless_since_s_.reset();
+  if (view_.leader.empty() && !leaderless_since_s_) {
+    leaderless_since_s_ = now_s;
+    last_election_call_s_.reset();
   }
 
-  const bool steps_aside = !self_.can_lead();
-  const bool resigns = leader_ && steps_aside && running_ == 0 && leader_->has_successor() &&
+  const bool can_lead = self_.can_lead();
+  const bool resigns = leader_ && !can_lead && running_workers_ == 0 && leader_->has_successor() &&
                        view_.directive && view_.directive->phase != RunPhase::train;
   const bool campaigns =
-      leaderless_s_ && (!steps_aside || now_s - *leaderless_s_ >= kReluctanceSeconds);
-  if ((resigns || campaigns) && (!last_ballot_s_ || now_s - *last_ballot_s_ >= kBallotSeconds)) {
-    last_ballot_s_ = now_s;
-    resigns ? world_.store.resign(view_.term) : world_.store.campaign();
+      leaderless_since_s_ && (can_lead || now_s - *leaderless_since_s_ >= kCampaignDelaySeconds);
+  const bool is_due =
+      !last_election_call_s_ || now_s - *last_election_call_s_ >= kElectionRetrySeconds;
+  if ((resigns || campaigns) && is_due) {
+    last_election_call_s_ = now_s;
+    if (resigns) {
+      io_.store.resign(view_.term);
+    } else {
+      io_.store.campaign();
+    }
   }
   if (leader_) leader_->tick(now_s);
 }
@@ -204,56 +234,70 @@ Directive Agent::lineage() const {
 }
 
 int64_t Agent::newest_held_step() const {
-  const Directive line = lineage();
+  const Directive current_lineage = lineage();
   int64_t step = 0;
-  for (const HeldSnapshot& copy : world_.worker_group.copies()) {
-    if (line.trusts(copy.name.set)) step = std::max(step, copy.name.set.step);
+  for (const HeldSnapshot& snapshot : io_.worker_group.copies()) {
+    if (current_lineage.trusts(snapshot.name.set)) step = std::max(step, snapshot.name.set.step);
   }
   return step;
 }
 
 bool Agent::others_are_in(RunPhase phase) const {
   const std::optional<Directive>& directive = view_.directive;
-  return directive && directive->generation != assigned_in_ && directive->phase == phase;
+  return directive && directive->generation != assigned_generation_ && directive->phase == phase;
 }
 
 bool Agent::goes_on_without() const {
   return !leader_ && (others_are_in(RunPhase::train) || others_are_in(RunPhase::wait));
 }
 
-// A step and a save if they can be had; otherwise their state goes into this agent's memory.
+// The workers finish their step and save if they can. Otherwise they leave a just-in-time snapshot
+// in this agent's memory.
 void Agent::end_workers(double now_s) {
   if (self_.leaving == Leaving::unfit) {
-    if (!std::exchange(has_interrupted_, true)) world_.worker_group.interrupt();
+    if (!has_interrupted_) {
+      has_interrupted_ = true;
+      io_.worker_group.interrupt();
+    }
     return;
   }
-  if (!std::exchange(has_asked_to_pause_, true)) world_.worker_group.pause(true);
+  if (!has_asked_to_pause_) {
+    has_asked_to_pause_ = true;
+    io_.worker_group.pause(/*saves=*/true);
+  }
   if (!signalled_s_) return;
-  const bool is_late = now_s - *signalled_s_ > kGraceShare * grace_s_;
+  const bool is_late = now_s - *signalled_s_ > kGraceFraction * grace_s_;
   const bool lacks_directory = self_.problems.contains(Outage::directory);
-  if (is_late && !std::exchange(has_interrupted_after_save_, true))
-    world_.worker_group.interrupt_after_save(false);
-  if (lacks_directory && !std::exchange(has_cut_short_, true))
-    world_.worker_group.interrupt_after_save(true);
+  if (is_late && !has_interrupted_after_save_) {
+    has_interrupted_after_save_ = true;
+    io_.worker_group.interrupt_after_save(/*cuts_save_short=*/false);
+  }
+  if (lacks_directory && !has_cut_save_short_) {
+    has_cut_save_short_ = true;
+    io_.worker_group.interrupt_after_save(/*cuts_save_short=*/true);
+  }
 }
 
 void Agent::consider_leaving(double now_s) {
-  if (running_ > 0) {
-    idle_s_.reset();
+  if (running_workers_ > 0) {
+    idle_since_s_.reset();
     return end_workers(now_s);
   }
-  if (!idle_s_) idle_s_ = now_s;
+  if (!idle_since_s_) idle_since_s_ = now_s;
   const Outcome left{ExitCode::stopped, "this machine has left the run"};
   if (goes_on_without()) return leave(left);
-  const Directive line = lineage();
-  if (!signalled_s_ && newest_held_step() > line.saved_step) return;
+  const Directive current_lineage = lineage();
+  if (!signalled_s_ && newest_held_step() > current_lineage.saved_step) return;
 
-  const double wait_s = std::min(timeout::kHandover * rules_.timeout_s, kGraceShare * grace_s_);
+  const double wait_s =
+      std::min(timeout::kStayForHandover * rules_.timeout_s, kGraceFraction * grace_s_);
   const bool is_read_from = (others_are_in(RunPhase::load) || others_are_in(RunPhase::save)) &&
                             !self_.problems.contains(Outage::store) && self_.cut_from.empty();
-  const bool keeps_failing = signalled_s_ && line.attempts >= kSaveAttempts &&
-                             now_s - *signalled_s_ > wait_s && line.phase == RunPhase::halt;
-  if (keeps_failing || now_s - *idle_s_ > (is_read_from ? kReadingSeconds : wait_s)) leave(left);
+  const bool keeps_failing = signalled_s_ && current_lineage.attempts >= kSaveAttempts &&
+                             now_s - *signalled_s_ > wait_s &&
+                             current_lineage.phase == RunPhase::halt;
+  const double stay_s = is_read_from ? kServeSnapshotsSeconds : wait_s;
+  if (keeps_failing || now_s - *idle_since_s_ > stay_s) leave(left);
 }
 
 void Agent::leave(const Outcome& outcome) {

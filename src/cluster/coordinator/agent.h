@@ -1,3 +1,5 @@
+// The state machine that runs on every machine: it follows the leader's directive, and leads when
+// it is elected.
 #pragma once
 
 #include <cmath>
@@ -6,21 +8,21 @@
 
 namespace grappe {
 
-// What a machine's devices now allow.
+// How many workers a machine's usable devices can run.
 struct DeviceOffer {
   int workers = 0;
   int most_workers = 0;
   bool is_all_quarantined = false;
-  std::vector<DeviceEvent> device_events{};  // since the offer before
+  std::vector<DeviceEvent> device_events{};  // since the previous offer
   std::vector<std::string> evicted_devices{};
 };
 
-// One machine's decisions: it follows the directive, and leads when it is elected. Events only
-// leave a mark. tick() acts on them, and should follow each, and come ten times a second.
+// The on_*() methods only record an event, and tick() acts on it. Call tick() after each event, and
+// ten times a second.
 class Agent {
  public:
-  Agent(Member self, const CoordinatorSettings& rules, AgentIo world)
-      : self_(std::move(self)), rules_(rules), world_(world) {}
+  Agent(Member self, const CoordinatorSettings& rules, AgentIo io)
+      : self_(std::move(self)), rules_(rules), io_(io) {}
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
   ~Agent() = default;
@@ -28,9 +30,10 @@ class Agent {
   void on_store_update(const StoreUpdate& update);
   void on_loaded();
   void on_worker_ended(const ExitReason& exit_reason);
-  // `grace_s` is the time until the scheduler kills.
+  // `grace_s` is the time until the scheduler kills this process.
   void on_signal(double grace_s = INFINITY);
-  // All that are known now. `cut_from` is the leader that it cannot reach, if any.
+  // `problems` replaces those known so far. `cut_from` is the leader that this machine cannot
+  // reach, if any.
   void on_problems(const Problems& problems, const std::string& cut_from);
   void on_leader_reached() { self_.is_isolated = false; }
   // This machine cannot go on, whatever the others can.
@@ -42,17 +45,18 @@ class Agent {
 
   const Member& self() const { return self_; }
   const StoreView& view() const { return view_; }
-  // Null unless it leads.
+  // Null unless this machine leads.
   Leader* leader() { return leader_ ? &*leader_ : nullptr; }
-  // Of the sound copies that this machine holds; 0 where there is none.
+  // The newest step among the trusted snapshots that this machine holds; 0 if there is none.
   int64_t newest_held_step() const;
-  // The last workers here have found their state wrong, and the leader may not know yet.
+  // The directive by which to judge snapshots. It allows for the last workers here having found
+  // their state wrong, which the leader may not know yet.
   Directive lineage() const;
-  // Others train, or have saved all and wait.
+  // Whether the other machines train without this one, or have saved everything and wait.
   bool goes_on_without() const;
-  // It was training when it came to leave.
+  // Whether this machine was training when it began to leave.
   bool has_asked_to_save() const { return has_asked_to_pause_; }
-  // Once there is one, the machine leaves.
+  // Once there is an outcome, the machine leaves.
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
  private:
@@ -69,23 +73,26 @@ class Agent {
   Member self_;
   std::optional<Member> reported_;
   CoordinatorSettings rules_;
-  AgentIo world_;
+  AgentIo io_;
   StoreView view_;
-  std::optional<int64_t> first_revision_;  // of the directive; an end that old is another run's
+  // The directive's revision when first seen. An `end` at this revision belongs to an earlier run.
+  std::optional<int64_t> first_revision_;
   std::optional<Leader> leader_;
   std::optional<Outcome> outcome_;
 
-  int64_t assigned_in_ = 0;  // the generation of the last workers
-  size_t running_ = 0;
+  int64_t assigned_generation_ = 0;  // the generation of the last workers
+  size_t running_workers_ = 0;
+  // Each of these orders is given at most once to a generation's workers.
   bool has_interrupted_ = false;
   bool has_asked_to_pause_ = false;
   bool has_interrupted_after_save_ = false;
-  bool has_cut_short_ = false;
+  bool has_cut_save_short_ = false;
   bool has_evicted_ = false;
-  int64_t readmissions_ = 0;
-  std::vector<DeviceEvent> device_events_;  // for the next halt
 
-  int failures_without_progress_ = 0;  // failures since the run last got further than before
+  int64_t readmissions_ = 0;
+  std::vector<DeviceEvent> device_events_;  // to report at the next halt
+
+  int failures_without_progress_ = 0;  // since the run last passed its furthest step
   int64_t furthest_step_ = 0;
   std::string last_failure_;
 
@@ -94,10 +101,10 @@ class Agent {
   bool is_signalled_ = false;
   double grace_s_ = INFINITY;
   std::optional<double> signalled_s_;
-  bool was_cut_off_ = false;  // in its last failure
-  std::optional<double> leaderless_s_;
-  std::optional<double> last_ballot_s_;  // of a campaign or a resignation
-  std::optional<double> idle_s_;         // while leaving
+  bool was_cut_off_ = false;  // its last failure was a lost peer
+  std::optional<double> leaderless_since_s_;
+  std::optional<double> last_election_call_s_;  // of a campaign or a resignation
+  std::optional<double> idle_since_s_;          // since when it has had no workers, while leaving
 };
 
 }  // namespace grappe

@@ -1,12 +1,11 @@
+// The interfaces through which an agent acts on the store, its workers and the run directory. The
+// coordinator itself touches no clock, file or socket, so a test can simulate thousands of agents.
 #pragma once
 
 #include <span>
 
 #include "base/interface.h"
 #include "cluster/coordinator/membership.h"
-
-// All that an agent's decisions act on. The decisions themselves touch no clock, file or socket, so
-// a test can run thousands of them in a simulated world.
 
 namespace grappe {
 
@@ -22,55 +21,59 @@ class StoreWriter : public Interface<StoreWriter> {
   virtual void publish(const Directive& directive, int64_t term, int64_t over_revision) = 0;
 };
 
-// This machine's workers, and the copies of state that outlive them.
+// This machine's workers, and the snapshots that outlive them.
 class WorkerGroup : public Interface<WorkerGroup> {
  public:
-  // Starts what the generation's roster gives this machine. Returns their process ids. If it
-  // throws, none runs.
+  // Starts the ranks that the generation assigns to this machine, and returns their process ids. If
+  // it throws, no worker runs.
   virtual std::vector<int> start(int64_t generation) = 0;
-  // The word of one worker ends all of a generation's, after their current step.
+  // Ends all workers of the generation after their current step. It is enough that one machine
+  // asks.
   virtual void pause(bool saves) = 0;
-  // Ends them at once. Those that can, leave their state behind.
+  // Ends the workers at once. Those that can, leave a just-in-time snapshot.
   virtual void interrupt() = 0;
-  // Parks them if there is room for their state: at once, or as soon as no save is under way.
+  // Interrupts the workers if there is room for their snapshots: at once if `cuts_save_short`,
+  // otherwise as soon as no save is under way.
   virtual void interrupt_after_save(bool cuts_save_short) = 0;
 
-  // Takes that worker's device out of the offer for a while, and pauses.
+  // Stops offering that worker's device for a while, and pauses the workers.
   virtual void evict(int worker, const std::string& reason) = 0;
-  // Ends that while for all devices.
+  // Offers all evicted devices again.
   virtual void readmit() = 0;
   // The last crash here was the only one in the run, so its device may be at fault.
   virtual void count_crash() = 0;
 
   virtual std::vector<HeldSnapshot> copies() = 0;
-  // Of the copies from before that generation.
+  // Drops all snapshots from before that generation, except `sets`.
   virtual void keep_only(std::span<const SnapshotId> sets, int64_t generation) = 0;
 };
 
-// The run directory belongs to `generation`, which is no earlier than the one that asked.
+// Thrown when the run directory belongs to `generation`, which is no earlier than the caller's.
 struct Superseded {
   int64_t generation;
 };
 
-// What only a leader does. Calls on the run directory throw Superseded, or what the storage does.
+// The I/O that only a leader does. Calls on the run directory throw Superseded, or the storage's
+// own errors.
 class LeaderIo : public Interface<LeaderIo> {
  public:
   struct Claim {
     RankAssignment previous;
-    int64_t last_step = 0;   // in the metrics
-    double step_s = 0;       // of that one
-    int64_t saved_step = 0;  // not checked for damage
+    int64_t last_step = 0;   // the last step in the metrics
+    double step_s = 0;       // how long that step took
+    int64_t saved_step = 0;  // of the newest checkpoint, not checked for damage
   };
   struct Planned {
-    std::string plan{};  // empty where no layout works
-    std::string choices{};
-    std::string objection{};
+    std::string plan{};       // empty where no layout works
+    std::string choices{};    // see Directive::choices
+    std::string objection{};  // why no layout works
   };
 
-  // From here on, no earlier generation can write to the run directory. After a failure it may
-  // be called again.
+  // Fences the run directory, so that no earlier generation can write to it. It may be called again
+  // after a failure.
   virtual Claim claim(int64_t generation) = 0;
-  // Of the newest checkpoint, or 0. Those after `trusted_step` are checked for damage.
+  // The step of the newest checkpoint, or 0. Checkpoints after `trusted_step` are checked for
+  // damage.
   virtual int64_t saved_step(int64_t trusted_step) = 0;
   // Whether there is held-out data, and no evaluation of the run's last step.
   virtual bool owes_last_evaluation() = 0;
@@ -78,7 +81,7 @@ class LeaderIo : public Interface<LeaderIo> {
   virtual void log_failure(const std::string& reason) = 0;
   virtual void log_device_event(const std::string& host, const DeviceEvent& event) = 0;
 
-  // With `may_stray`, the run file's degrees may give way.
+  // With `may_stray`, the layout may override the run file's parallel degrees.
   virtual Planned plan(int workers, int64_t bytes_per_worker, const std::string& choices,
                        bool may_stray) = 0;
 };
@@ -95,7 +98,7 @@ struct CoordinatorSettings {
   int max_workers = 0;  // 0: no limit
   int max_restarts = 5;
   double timeout_s = 10;
-  bool is_alone = false;  // without a store
+  bool is_alone = false;  // a run on one machine, without an external store
 };
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Tries worker counts from the largest down, and asks the planner for a layout at each.
 #include "cluster/coordinator/assign_ranks.h"
 
 #include <algorithm>
@@ -9,8 +10,8 @@
 namespace grappe {
 namespace {
 
-// Each member's offer comes before any is asked for more.
-std::vector<int> deal(const Members& members, int workers) {
+// Returns each member's worker count. All offers are used up before any member is asked for more.
+std::vector<int> distribute_workers(const Members& members, int workers) {
   std::vector<int> counts(members.size());
   for (const int Member::*limit : {&Member::workers, &Member::most_workers}) {
     for (size_t i = 0; i < members.size(); ++i) {
@@ -22,24 +23,28 @@ std::vector<int> deal(const Members& members, int workers) {
   return counts;
 }
 
-ProposedRanks machine_ranks(const Members& members, int workers, const Directive& constraints,
-                            bool may_stray, LeaderIo& leader_io) {
-  const std::vector<int> counts = deal(members, workers);
+ProposedRanks propose_for_count(const Members& members, int workers, const Directive& constraints,
+                                bool may_override_degrees, LeaderIo& leader_io) {
+  const std::vector<int> counts = distribute_workers(members, workers);
   ProposedRanks proposal;
   int64_t bytes_per_worker = std::numeric_limits<int64_t>::max();
   for (size_t i = 0; i < members.size(); ++i) {
     if (counts[i] == 0) continue;
     const Member& member = *members[i];
-    proposal.machines.push_back(
-        {member.id, member.host, member.address, proposal.workers, counts[i]});
+    proposal.machines.push_back({.member = member.id,
+                                 .host = member.host,
+                                 .address = member.address,
+                                 .first_rank = proposal.workers,
+                                 .workers = counts[i]});
     proposal.workers += counts[i];
     bytes_per_worker = std::min(bytes_per_worker, member.memory_bytes / counts[i]);
   }
-  proposal.planned = leader_io.plan(workers, bytes_per_worker, constraints.choices, may_stray);
+  proposal.planned =
+      leader_io.plan(workers, bytes_per_worker, constraints.choices, may_override_degrees);
   return proposal;
 }
 
-int workers_at_hand(const Members& members, const Directive& constraints) {
+int available_workers(const Members& members, const Directive& constraints) {
   int count = 0;
   for (const Member* member : members)
     count += constraints.workers > 0 ? member->most_workers : member->workers;
@@ -54,19 +59,20 @@ bool can_work(const Member& member, const std::string& leader) {
 
 Members in_rank_order(Members members, const RankAssignment& previous, const std::string& leader) {
   std::erase_if(members, [](const Member* member) { return member->leaving != Leaving::no; });
-  std::map<std::string_view, int> places;
+  std::map<std::string_view, int> first_ranks;
   for (const MachineRanks& machine_ranks : previous.machines)
-    places[machine_ranks.member] = machine_ranks.first_rank;
-  places[leader] = -1;
+    first_ranks[machine_ranks.member] = machine_ranks.first_rank;
+  first_ranks[leader] = -1;
   std::ranges::stable_sort(members, {}, [&](const Member* member) {
-    const auto found = places.find(member->id);
-    return std::pair(found == places.end() ? std::numeric_limits<int>::max() : found->second,
-                     std::string_view(member->host));
+    const auto found = first_ranks.find(member->id);
+    const int first_rank =
+        found == first_ranks.end() ? std::numeric_limits<int>::max() : found->second;
+    return std::pair(first_rank, std::string_view(member->host));
   });
   return members;
 }
 
-int offer_of(const Members& members) {
+int total_offered_workers(const Members& members) {
   int workers = 0;
   for (const Member* member : members) workers += member->workers;
   return workers;
@@ -74,20 +80,20 @@ int offer_of(const Members& members) {
 
 ProposedRanks assign_ranks(const Members& members, const Directive& constraints,
                            const CoordinatorSettings& rules, LeaderIo& leader_io) {
-  const int at_hand = workers_at_hand(members, constraints);
+  const int available = available_workers(members, constraints);
   const int limit = constraints.workers > 0 ? constraints.workers : rules.max_workers;
   std::string objection;
-  if (at_hand < std::max(rules.min_workers, constraints.workers)) {
-    objection = fmt::format("its machines can run {}", count_of(at_hand, "worker"));
-    if (at_hand < rules.min_workers)
+  if (available < std::max(rules.min_workers, constraints.workers)) {
+    objection = fmt::format("its machines can run {}", count_of(available, "worker"));
+    if (available < rules.min_workers)
       objection += fmt::format(", and cluster.min_workers is {}", rules.min_workers);
   }
+  const int most_workers = limit > 0 ? std::min(limit, available) : available;
   for (const bool is_last_resort : {false, true}) {
-    for (int workers = limit > 0 ? std::min(limit, at_hand) : at_hand; workers >= rules.min_workers;
-         --workers) {
+    for (int workers = most_workers; workers >= rules.min_workers; --workers) {
+      const bool may_override_degrees = is_last_resort || workers == constraints.workers;
       ProposedRanks proposal =
-          machine_ranks(members, workers, constraints,
-                        is_last_resort || workers == constraints.workers, leader_io);
+          propose_for_count(members, workers, constraints, may_override_degrees, leader_io);
       if (objection.empty()) objection = proposal.planned.objection;
       proposal.planned.objection = objection;
       if (!proposal.planned.plan.empty()) return proposal;
@@ -100,17 +106,18 @@ int workers_without_one(Members members, const std::string& member, const Direct
                         const CoordinatorSettings& rules, LeaderIo& leader_io) {
   const auto found = std::ranges::find(members, member, &Member::id);
   if (found == members.end()) return 0;
-  Member lesser = **found;
-  lesser.workers = std::max(0, lesser.workers - 1);
-  lesser.most_workers = std::max(0, lesser.most_workers - 1);
-  *found = &lesser;
+  Member reduced = **found;
+  reduced.workers = std::max(0, reduced.workers - 1);
+  reduced.most_workers = std::max(0, reduced.most_workers - 1);
+  *found = &reduced;
   return assign_ranks(members, constraints, rules, leader_io).workers;
 }
 
 std::vector<SnapshotId> complete_snapshots(const Members& members, const Directive& lineage) {
   std::map<SnapshotId, std::set<int>, std::greater<>> parts;
   for (const Member* member : members) {
-    for (const HeldSnapshot& copy : member->copies) parts[copy.name.set].insert(copy.name.part);
+    for (const HeldSnapshot& snapshot : member->copies)
+      parts[snapshot.name.set].insert(snapshot.name.part);
   }
   std::vector<SnapshotId> sets;
   for (const auto& [set, held] : parts) {

@@ -1,3 +1,4 @@
+// Compares the generation's rank assignment with what its members reported when they halted.
 #include "cluster/coordinator/failure_diagnosis.h"
 
 #include <algorithm>
@@ -10,7 +11,7 @@ FailureDiagnosis diagnose_failure(const RankAssignment& assignment, const Member
   for (const Member* member : members) present[member->id] = member;
 
   FailureDiagnosis diagnosis;
-  const Member* bystander = nullptr;
+  const Member* last_to_lose_peer = nullptr;
   for (const MachineRanks& machine_ranks : assignment.machines) {
     const auto found = present.find(machine_ranks.member);
     if (found == present.end()) {
@@ -35,25 +36,28 @@ FailureDiagnosis diagnose_failure(const RankAssignment& assignment, const Member
     if (member.generation != assignment.generation) continue;
 
     if (member.exit_reason.kind > diagnosis.worst.kind) diagnosis.worst = member.exit_reason;
-    if (member.exit_reason.kind == ExitReason::Kind::lost_peer) bystander = &member;
+    if (member.exit_reason.kind == ExitReason::Kind::lost_peer) last_to_lose_peer = &member;
     if (member.exit_reason.kind == ExitReason::Kind::no_storage) {
       diagnosis.failures.push_back(member.exit_reason.reason);
       diagnosis.is_outage = true;
     }
-    // All workers give the same words for corruption.
-    if (member.exit_reason.kind == ExitReason::Kind::crashed ||
-        (member.exit_reason.kind == ExitReason::Kind::corrupt &&
-         std::ranges::count(diagnosis.failures, member.exit_reason.reason) == 0)) {
+    // All workers report corruption with the same message, so it is listed once.
+    const bool is_new_corruption =
+        member.exit_reason.kind == ExitReason::Kind::corrupt &&
+        std::ranges::count(diagnosis.failures, member.exit_reason.reason) == 0;
+    if (member.exit_reason.kind == ExitReason::Kind::crashed || is_new_corruption) {
       diagnosis.failures.push_back(member.exit_reason.reason);
       if (diagnosis.blamed.empty()) diagnosis.blamed = member.id;
     }
   }
-  // With nobody dead, a link is at fault. The last seat that felt it is the furthest from the
-  // leader's, and the likeliest to be new.
-  if (ended_by_itself && diagnosis.failures.empty() && diagnosis.departures.empty() &&
-      bystander != nullptr && diagnosis.worst.kind == ExitReason::Kind::lost_peer) {
-    diagnosis.failures.push_back(bystander->exit_reason.reason);
-    diagnosis.blamed = bystander->id;
+  // If no machine or worker died, a network link is at fault. The last machine in rank order that
+  // lost a peer is blamed: it is the furthest from the leader's, and the likeliest to be new.
+  const bool is_unexplained =
+      ended_by_itself && diagnosis.failures.empty() && diagnosis.departures.empty();
+  if (is_unexplained && last_to_lose_peer != nullptr &&
+      diagnosis.worst.kind == ExitReason::Kind::lost_peer) {
+    diagnosis.failures.push_back(last_to_lose_peer->exit_reason.reason);
+    diagnosis.blamed = last_to_lose_peer->id;
   }
   if (diagnosis.is_outage) diagnosis.blamed.clear();
   return diagnosis;

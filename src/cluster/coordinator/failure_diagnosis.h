@@ -1,21 +1,22 @@
+// Works out why a generation ended, and which machine is to blame, if any.
 #pragma once
 
 #include "cluster/coordinator/assign_ranks.h"
 
 namespace grappe {
 
-// Why a generation ended.
 struct FailureDiagnosis {
   std::vector<std::string> failures{};
   std::vector<std::string> departures{};
-  std::string blamed{};        // the member that failed, where it is still there
-  ExitReason worst{};          // of all its machines
-  bool was_signalled = false;  // one of them
-  bool is_outage = false;      // of storage or the network, for which nobody is blamed
+  std::string blamed{};        // the member that failed, if it is still in the run
+  ExitReason worst{};          // the most severe on any machine
+  bool was_signalled = false;  // a machine is leaving on a signal
+  bool is_outage = false;      // storage or the network failed, so no member is blamed
 };
 
-// `members` are those that have halted since. Workers that are halted for no fault of theirs also
-// lose peers, so that counts only where the generation `ended_by_itself`.
+// `members` are those that have halted since the generation ended. Workers that the leader halts
+// also lose their peers, so a lost peer counts as a failure only if the generation
+// `ended_by_itself`.
 FailureDiagnosis diagnose_failure(const RankAssignment& assignment, const Members& members,
                                   bool ended_by_itself);
 

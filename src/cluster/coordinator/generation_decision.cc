@@ -1,3 +1,4 @@
+// The constructor folds the last generation's outcome into the directive; choose_phase() decides.
 #include "cluster/coordinator/generation_decision.h"
 
 #include <algorithm>
@@ -12,11 +13,11 @@ namespace {
 constexpr size_t kMaxAncestors = 4;
 constexpr size_t kMaxCauses = 8;
 constexpr int kResizeAttempts = 2;
-// After that many failures in a row, what is in memory is saved before the next try.
+// After this many failures in a row, the state in memory is saved before the next attempt.
 constexpr int kUnsavedAttempts = 3;
 
-std::vector<std::string> arrivals(const std::vector<MachineRanks>& machines,
-                                  const RankAssignment& previous) {
+std::vector<std::string> describe_arrivals(const std::vector<MachineRanks>& machines,
+                                           const RankAssignment& previous) {
   if (previous.plan.empty()) return {"enough machines are there again"};
   std::set<std::string_view> known;
   for (const MachineRanks& machine_ranks : previous.machines) known.insert(machine_ranks.member);
@@ -27,17 +28,17 @@ std::vector<std::string> arrivals(const std::vector<MachineRanks>& machines,
   return causes;
 }
 
-// -1 where there is none.
+// Returns -1 if there is no snapshot.
 int64_t newest_step_of(const std::vector<SnapshotId>& sets) {
   return sets.empty() ? -1 : sets[0].step;
 }
 
 }  // namespace
 
-GenerationDecision::GenerationDecision(Author author, const Directive& halt,
+GenerationDecision::GenerationDecision(LeaderContext leader, const Directive& halt,
                                        const LeaderIo::Claim& claim, Members halted,
                                        bool ended_by_itself)
-    : author_(author),
+    : leader_(leader),
       claim_(claim),
       halted_(std::move(halted)),
       reachable_(halted_),
@@ -45,7 +46,7 @@ GenerationDecision::GenerationDecision(Author author, const Directive& halt,
       previous_(is_first_ ? RankAssignment() : claim.previous),
       diagnosis_(diagnose_failure(previous_, halted_, ended_by_itself)),
       next_(is_first_ ? Directive{.generation = halt.generation, .term = halt.term} : halt) {
-  std::erase_if(reachable_, [&](const Member* member) { return member->cut_from == author.id; });
+  std::erase_if(reachable_, [&](const Member* member) { return member->cut_from == leader.id; });
   recover_lineage();
   add_causes(diagnosis_.failures);
   for (const Member* member : halted_) {
@@ -60,7 +61,8 @@ GenerationDecision::GenerationDecision(Author author, const Directive& halt,
   count_attempt();
 }
 
-// The store may have been wiped, or put back from a backup.
+// The store may have been wiped or restored from a backup. The run directory's directive is used if
+// it is the newer one.
 void GenerationDecision::recover_lineage() {
   const Directive& posted = previous_.directive;
   if (posted.last_loaded == next_.last_loaded)
@@ -91,38 +93,41 @@ void GenerationDecision::count_attempt() {
 }
 
 bool GenerationDecision::is_too_early(double halted_s, bool are_others_rejoining) const {
-  const double timeout_s = author_.rules.timeout_s;
+  const double timeout_s = leader_.rules.timeout_s;
   if (halted_s < backoff_seconds(next_.attempts - 1, timeout_s)) return true;
 
-  const bool needs_disk = newest_step_of(complete_snapshots(reachable_, next_)) < claim_.saved_step;
-  if (needs_disk && newest_step_of(complete_snapshots(halted_, next_)) > claim_.saved_step)
-    return next_.stops || halted_s < timeout::kCutOffState * timeout_s;
+  const bool needs_checkpoint =
+      newest_step_of(complete_snapshots(reachable_, next_)) < claim_.saved_step;
+  if (needs_checkpoint && newest_step_of(complete_snapshots(halted_, next_)) > claim_.saved_step)
+    return next_.stops || halted_s < timeout::kWaitForUnreachableMachines * timeout_s;
 
   std::set<std::string_view> missing;
   for (const MachineRanks& machine_ranks : claim_.previous.machines)
     missing.insert(machine_ranks.member);
   for (const Member* member : halted_) missing.erase(member->id);
-  if (missing.empty() || author_.rules.is_alone) return false;
+  if (missing.empty() || leader_.rules.is_alone) return false;
   const double redo_s = static_cast<double>(claim_.last_step - claim_.saved_step) * claim_.step_s;
-  return are_others_rejoining ||
-         (needs_disk && !is_first_ && halted_s < std::min(redo_s, timeout::kLostState * timeout_s));
+  const bool waits_for_lost_state =
+      needs_checkpoint && !is_first_ &&
+      halted_s < std::min(redo_s, timeout::kWaitForLostMachines * timeout_s);
+  return are_others_rejoining || waits_for_lost_state;
 }
 
 RankAssignment GenerationDecision::carry_out() {
   assignment_ = {.generation = next_.generation};
   choose_phase();
   assignment_.directive = next_;
-  author_.leader_io.post(assignment_);
-  for (const std::string& failure : diagnosis_.failures) author_.leader_io.log_failure(failure);
+  leader_.leader_io.post(assignment_);
+  for (const std::string& failure : diagnosis_.failures) leader_.leader_io.log_failure(failure);
   for (const Member* member : halted_) {
     for (const DeviceEvent& event : member->device_events)
-      author_.leader_io.log_device_event(member->host, event);
+      leader_.leader_io.log_device_event(member->host, event);
   }
   return assignment_;
 }
 
 void GenerationDecision::choose_phase() {
-  const CoordinatorSettings& rules = author_.rules;
+  const CoordinatorSettings& rules = leader_.rules;
   const ExitReason& worst = diagnosis_.worst;
   const std::vector<SnapshotId> sets = complete_snapshots(reachable_, next_);
   const bool never_starts = worst.kind == ExitReason::Kind::no_storage && !next_.has_trained &&
@@ -135,32 +140,39 @@ void GenerationDecision::choose_phase() {
   }
   const bool has_bad_input = next_.outcome.code == ExitCode::bad_input;
 
-  const Members stayers = in_rank_order(halted_, previous_, author_.id);
-  const ProposedRanks proposal = propose_ranks(stayers);
-  const bool are_too_few = proposal.machines.empty() && offer_ == offer_of(stayers);
-  const bool stops = next_.stops || stayers.empty() || (are_too_few && diagnosis_.was_signalled);
-  // Reading a checkpoint through takes long, so only one that is about to be used is checked.
-  const int64_t in_memory = std::max<int64_t>(0, newest_step_of(sets));
+  const Members staying = in_rank_order(halted_, previous_, leader_.id);
+  const ProposedRanks proposal = propose_ranks(staying);
+  const bool are_too_few =
+      proposal.machines.empty() && offered_workers_ == total_offered_workers(staying);
+  const bool stops = next_.stops || staying.empty() || (are_too_few && diagnosis_.was_signalled);
+  // Checking a checkpoint for damage takes long, so only one that is about to be used is checked.
+  const int64_t step_in_memory = std::max<int64_t>(0, newest_step_of(sets));
   const bool was_just_saved = worst.kind == ExitReason::Kind::finished || stops;
-  const int64_t saved = next_.saved_step = author_.leader_io.saved_step(
-      was_just_saved ? std::numeric_limits<int64_t>::max() : in_memory);
-  assignment_.step = std::max(saved, in_memory);
-  const bool saves_first = in_memory > saved && next_.attempts >= kUnsavedAttempts &&
+  const int64_t trusted_step =
+      was_just_saved ? std::numeric_limits<int64_t>::max() : step_in_memory;
+  const int64_t saved = leader_.leader_io.saved_step(trusted_step);
+  next_.saved_step = saved;
+  assignment_.step = std::max(saved, step_in_memory);
+  const bool saves_first = step_in_memory > saved && next_.attempts >= kUnsavedAttempts &&
                            previous_.directive.phase != RunPhase::save;
   const bool can_load = !stops && !proposal.machines.empty() && !saves_first;
   // The last step is saved before it is evaluated, and a failure may have come between the two.
   const bool evaluates_again = can_load && saved == rules.steps &&
                                worst.kind != ExitReason::Kind::finished &&
-                               author_.leader_io.owes_last_evaluation();
+                               leader_.leader_io.owes_last_evaluation();
   if (saved >= rules.steps && !evaluates_again && !has_bad_input) return end_with({});
 
   if (can_load) {
     begin_loading(proposal);
-  } else if (in_memory > saved) {
-    const Member& self = **std::ranges::find(halted_, author_.id, &Member::id);
+  } else if (step_in_memory > saved) {
+    const Member& self = **std::ranges::find(halted_, leader_.id, &Member::id);
     next_.phase = RunPhase::save;
     next_.stops = stops;
-    assignment_.machines = {{self.id, self.host, self.address, 0, 1}};
+    assignment_.machines = {{.member = self.id,
+                             .host = self.host,
+                             .address = self.address,
+                             .first_rank = 0,
+                             .workers = 1}};
   } else if (stops) {
     return end_with(has_bad_input ? next_.outcome : Outcome{ExitCode::stopped, ""});
   } else {
@@ -171,13 +183,13 @@ void GenerationDecision::choose_phase() {
   choose_source(sets);
 }
 
-ProposedRanks GenerationDecision::propose_ranks(const Members& stayers) {
-  Members able = stayers;
-  std::erase_if(able, [&](const Member* member) { return !can_work(*member, author_.id); });
-  offer_ = offer_of(able);
-  ProposedRanks proposal = assign_ranks(able, next_, author_.rules, author_.leader_io);
-  if (!proposal.machines.empty() && proposal.machines[0].member == author_.id) return proposal;
-  if (able.size() < stayers.size()) proposal.planned.objection = kMachinesAreCutOff;
+ProposedRanks GenerationDecision::propose_ranks(const Members& staying) {
+  Members usable = staying;
+  std::erase_if(usable, [&](const Member* member) { return !can_work(*member, leader_.id); });
+  offered_workers_ = total_offered_workers(usable);
+  ProposedRanks proposal = assign_ranks(usable, next_, leader_.rules, leader_.leader_io);
+  if (!proposal.machines.empty() && proposal.machines[0].member == leader_.id) return proposal;
+  if (usable.size() < staying.size()) proposal.planned.objection = kMachinesAreCutOff;
   return {.planned = {.objection = proposal.planned.objection}};
 }
 
@@ -188,7 +200,7 @@ void GenerationDecision::begin_loading(const ProposedRanks& proposal) {
   assignment_.plan = proposal.planned.plan;
   assignment_.is_first = next_.last_loaded == 0;
   if (assignment_.is_first) return;
-  add_causes(arrivals(proposal.machines, previous_));
+  add_causes(describe_arrivals(proposal.machines, previous_));
   if (!next_.causes.empty()) return;
   next_.has_failed = !diagnosis_.worst.is_orderly();
   next_.causes.emplace_back(next_.has_failed ? "a lease in the store ended"
@@ -201,7 +213,7 @@ void GenerationDecision::choose_source(std::vector<SnapshotId> sets) {
     assignment_.holders = holders_of(sets.front(), reachable_);
   }
   std::erase_if(sets, [&](const SnapshotId& set) { return set.step < next_.saved_step; });
-  // The newest verified one stays, however old.
+  // The newest verified snapshot stays among the ancestors, however old it is.
   const auto verified = std::ranges::find(sets, true, &SnapshotId::is_verified);
   if (verified != sets.end() && verified - sets.begin() >= int64_t{kMaxAncestors})
     sets[kMaxAncestors - 1] = *verified;
@@ -220,7 +232,7 @@ void GenerationDecision::add_causes(std::span<const std::string> causes) {
 
 void GenerationDecision::end_with(Outcome outcome) {
   next_.phase = RunPhase::end;
-  next_.stops = false;  // a machine that misses the end must not bring it to the next run
+  next_.stops = false;  // a machine that misses the end must not carry the stop into the next run
   next_.outcome = std::move(outcome);
 }
 

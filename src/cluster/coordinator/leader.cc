@@ -1,3 +1,4 @@
+// Acts only once the store has confirmed its last directive, and resends that until then.
 #include "cluster/coordinator/leader.h"
 
 #include <algorithm>
@@ -15,32 +16,33 @@ namespace {
 constexpr double kRepublishSeconds = 1;
 // Machines that start together should cost one new generation, not one each.
 constexpr double kGatherSeconds = 0.5;
-// The speed of the run without a slow worker is only a guess, so it must be this much higher.
-constexpr double kWorthEvicting = 1.15;
+// The run's speed without a slow worker is only an estimate, so it must be higher by this factor.
+constexpr double kMinEvictionSpeedup = 1.15;
 
 }  // namespace
 
 Leader::Leader(std::string self, const StoreView& view, const CoordinatorSettings& rules,
-               AgentIo world, double rejoin_until_s)
+               AgentIo io, double rejoin_until_s)
     : self_(std::move(self)),
       view_(view),
       rules_(rules),
-      world_(world),
+      io_(io),
       term_(view.term),
       current_(view.directive.value_or(Directive())),
       rejoin_until_s_(rejoin_until_s),
-      fitness_(rules.timeout_s) {}
+      unfit_detector_(rules.timeout_s) {}
 
-Members Leader::everyone() const {
+Members Leader::all_members() const {
   Members members;
   members.reserve(view_.members.size());
   for (const auto& [id, member] : view_.members) members.push_back(&member);
   return members;
 }
 
-// Those that train keep their seats through an outage, since most pass without stopping them.
+// Members that train keep their ranks through an outage, since most outages pass without stopping
+// them.
 Members Leader::candidates() const {
-  Members members = everyone();
+  Members members = all_members();
   std::erase_if(members, [&](const Member* member) {
     return !can_work(*member, self_) && assignment_.ranks_of(member->id) == nullptr;
   });
@@ -55,8 +57,9 @@ bool Leader::has_successor() const {
 
 void Leader::publish(Directive directive) {
   current_ = std::move(directive);
-  unconfirmed_ = {current_, view_.directive_revision, now_s_};
-  world_.store.publish(current_, term_, view_.directive_revision);
+  unconfirmed_ = Publication{
+      .directive = current_, .over_revision = view_.directive_revision, .sent_s = now_s_};
+  io_.store.publish(current_, term_, view_.directive_revision);
 }
 
 void Leader::halt(int64_t after_generation) {
@@ -124,12 +127,13 @@ void Leader::on_straggler(const Straggler& straggler) {
   for (const MachineRanks& machine_ranks : assignment_.machines) {
     const int worker = straggler.rank - machine_ranks.first_rank;
     if (worker < 0 || worker >= machine_ranks.workers) continue;
-    const int left =
-        workers_without_one(candidates(), machine_ranks.member, current_, rules_, world_.leader_io);
-    if (straggler.slowdown * left < kWorthEvicting * assignment_.workers()) return;
-    eviction_ = {machine_ranks.member, worker,
-                 fmt::format("worker {} takes {:.1f} times as long as the others", straggler.rank,
-                             straggler.slowness)};
+    const int workers_left =
+        workers_without_one(candidates(), machine_ranks.member, current_, rules_, io_.leader_io);
+    if (straggler.slowdown * workers_left < kMinEvictionSpeedup * assignment_.workers()) return;
+    eviction_ = Eviction{.member = machine_ranks.member,
+                         .worker = worker,
+                         .reason = fmt::format("worker {} takes {:.1f} times as long as the others",
+                                               straggler.rank, straggler.slowness)};
   }
 }
 
@@ -143,19 +147,19 @@ std::string Leader::request(const OwnerRequest& request) {
       return fmt::format("the run cannot have fewer workers than cluster.min_workers, {}",
                          rules_.min_workers);
     if (request.workers == current_.failed_resize.workers) {
+      const FailedResize failed = std::exchange(current_.failed_resize, {});
       return fmt::format("the run could not start with {}, and is back at its old size: {}",
-                         count_of(request.workers, "worker"),
-                         std::exchange(current_.failed_resize, {}).reason);
+                         count_of(request.workers, "worker"), failed.reason);
     }
     Directive constraints = current_;
     constraints.workers = request.workers;
-    const ProposedRanks proposal =
-        assign_ranks(candidates(), constraints, rules_, world_.leader_io);
+    const ProposedRanks proposal = assign_ranks(candidates(), constraints, rules_, io_.leader_io);
+    const auto has_evicted_devices = [](const auto& entry) {
+      return !entry.second.evicted_devices.empty();
+    };
     if (proposal.workers != request.workers &&
-        std::ranges::any_of(view_.members, [](const auto& entry) {
-          return !entry.second.evicted_devices.empty();
-        })) {
-      requests_.push_back({OwnerRequest::Kind::readmit});  // the owner asks again
+        std::ranges::any_of(view_.members, has_evicted_devices)) {
+      requests_.push_back({OwnerRequest::Kind::readmit});  // the owner repeats the resize
       return "";
     }
     if (proposal.workers != request.workers)
@@ -169,13 +173,15 @@ std::string Leader::request(const OwnerRequest& request) {
 // Returns whether it has published a new directive.
 bool Leader::take_requests() {
   const std::vector<std::string> unfit =
-      fitness_.look(view_, current_.phase == RunPhase::train, now_s_);
+      unfit_detector_.find_unfit(view_, current_.phase == RunPhase::train, now_s_);
   if (requests_.empty() && !eviction_ && unfit == current_.unfit) return false;
   Directive next = current_;
   next.unfit = unfit;
-  next.eviction = std::exchange(eviction_, std::nullopt).value_or(next.eviction);
+  if (eviction_) next.eviction = *eviction_;
+  eviction_.reset();
   std::erase_if(next.drained, [&](const std::string& id) { return !view_.members.contains(id); });
-  for (const auto& [kind, workers, host, budget_w] : std::exchange(requests_, {})) {
+  const std::vector<OwnerRequest> requests = std::exchange(requests_, {});
+  for (const auto& [kind, workers, host, budget_w] : requests) {
     if (kind == OwnerRequest::Kind::stop) next.stops = true;
     if (kind == OwnerRequest::Kind::resize) next.workers = workers;
     if (kind == OwnerRequest::Kind::readmit) ++next.readmissions;
@@ -194,24 +200,25 @@ bool Leader::take_requests() {
 void Leader::consider_change() {
   if (take_requests()) return;
 
-  const int offer = offer_of(candidates());
+  const int offer = total_offered_workers(candidates());
   if (offer != considered_offer_ && !offer_changed_s_) offer_changed_s_ = now_s_;
   const bool has_gathered = offer_changed_s_ && now_s_ - *offer_changed_s_ >= kGatherSeconds;
-  if (!std::exchange(has_new_requests_, false) && !has_gathered) return;
+  if (!has_new_requests_ && !has_gathered) return;
+  has_new_requests_ = false;
   considered_offer_ = offer;
   offer_changed_s_.reset();
 
-  const int workers = assign_ranks(candidates(), current_, rules_, world_.leader_io).workers;
+  const int workers = assign_ranks(candidates(), current_, rules_, io_.leader_io).workers;
   if (current_.phase == RunPhase::wait) {
     const auto stays = [](const Member* member) { return member->leaving == Leaving::no; };
-    if (workers > 0 || current_.stops || std::ranges::none_of(everyone(), stays)) halt();
+    if (workers > 0 || current_.stops || std::ranges::none_of(all_members(), stays)) halt();
   } else if (current_.stops || workers != assignment_.workers()) {
-    world_.worker_group.pause(current_.stops);
+    io_.worker_group.pause(current_.stops);
   }
 }
 
 void Leader::await_halt() {
-  // One that could not reach an earlier leader has yet to try this one.
+  // A member that could not reach an earlier leader has yet to try this one.
   const auto has_halted = [&](const Member* member) {
     return member->halted_for == current_.generation &&
            (member->cut_from.empty() || member->cut_from == self_);
@@ -221,10 +228,9 @@ void Leader::await_halt() {
   const Member& self = found->second;
   if (!self.can_lead() && has_successor()) return;  // its agent resigns
   if (self.problems.contains(Outage::directory) || now_s_ < retry_s_) return;
-  Members halted = everyone();
-  if (std::erase_if(halted, std::not_fn(has_halted)) > 0 &&
-      now_s_ - halted_s_ < timeout::kHalt * rules_.timeout_s)
-    return;
+  Members halted = all_members();
+  const size_t not_halted = std::erase_if(halted, std::not_fn(has_halted));
+  if (not_halted > 0 && now_s_ - halted_s_ < timeout::kWaitForHalt * rules_.timeout_s) return;
 
   try {
     decide(halted);
@@ -237,21 +243,24 @@ void Leader::await_halt() {
   } catch (const std::exception& error) {
     if (std::ranges::none_of(halted, &Member::has_served)) throw;  // there is nothing to lose
     const auto holds_nothing = [](const Member* member) { return member->copies.empty(); };
-    if (dynamic_cast<const InputError*>(&error) != nullptr && !is_storage_error(error) &&
-        failed_decisions_ > rules_.max_restarts && std::ranges::all_of(halted, holds_nothing))
+    const bool is_bad_input =
+        dynamic_cast<const InputError*>(&error) != nullptr && !is_storage_error(error);
+    if (is_bad_input && failed_decisions_ > rules_.max_restarts &&
+        std::ranges::all_of(halted, holds_nothing))
       throw;
     problem_ = error.what();
-    retry_s_ = now_s_ + backoff_seconds(++failed_decisions_, rules_.timeout_s);
+    ++failed_decisions_;
+    retry_s_ = now_s_ + backoff_seconds(failed_decisions_, rules_.timeout_s);
   }
 }
 
 void Leader::decide(const Members& halted) {
-  if (!claim_) claim_ = world_.leader_io.claim(current_.generation);
-  GenerationDecision decision({self_, rules_, world_.leader_io}, current_, *claim_, halted,
-                              claim_->previous.generation == ended_);
+  if (!claim_) claim_ = io_.leader_io.claim(current_.generation);
+  GenerationDecision decision({.id = self_, .rules = rules_, .leader_io = io_.leader_io}, current_,
+                              *claim_, halted, claim_->previous.generation == ended_);
   if (decision.is_too_early(now_s_ - halted_s_, now_s_ < rejoin_until_s_)) return;
   assignment_ = decision.carry_out();
-  considered_offer_ = decision.offer();
+  considered_offer_ = decision.offered_workers();
   publish(assignment_.directive);
 }
 

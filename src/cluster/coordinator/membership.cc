@@ -1,3 +1,4 @@
+// The records travel as JSON, whose keys are the field names listed here.
 #include "cluster/coordinator/membership.h"
 
 #include <algorithm>
@@ -46,15 +47,19 @@ std::optional<Record> decode(std::string_view text) {
 }  // namespace
 
 std::string DeviceEvent::describe(const std::string& host) const {
-  const char* change = kind == Kind::quarantined ? "is quarantined"
-                       : kind == Kind::evicted   ? "sits out"
-                                                 : "is back";
+  const char* change = "is back";
+  if (kind == Kind::quarantined) {
+    change = "is quarantined";
+  } else if (kind == Kind::evicted) {
+    change = "sits out";
+  }
   return fmt::format("{} on {} {}: {}", device, host, change, reason);
 }
 
 bool Directive::trusts(const SnapshotId& set) const {
-  return (set.generation == last_loaded || std::ranges::count(ancestors, set) > 0) &&
-         (set.is_verified || !trusts_only_verified);
+  const bool is_in_lineage =
+      set.generation == last_loaded || std::ranges::count(ancestors, set) > 0;
+  return is_in_lineage && (set.is_verified || !trusts_only_verified);
 }
 
 const MachineRanks* RankAssignment::ranks_of(const std::string& member) const {

@@ -1,3 +1,6 @@
+// The records that agents exchange: each writes its own Member to the store for the leader to read,
+// and the leader writes one Directive that all read. The RankAssignment grows with the cluster, so
+// it goes through the run directory instead.
 #pragma once
 
 #include <map>
@@ -10,10 +13,6 @@
 #include "observe/outage.h"
 #include "runtime/exit_reason.h"
 
-// What agents tell each other. Each writes its own Member to the store, and only the leader reads
-// those. The leader writes one Directive, which all read. The Roster grows with the cluster, so it
-// goes through the run directory.
-
 namespace grappe {
 
 struct HeldSnapshot {
@@ -25,7 +24,7 @@ struct HeldSnapshot {
 
 enum class Leaving { no, drained, signalled, broken, sick, unfit };
 
-// Why a machine offers a device no longer, or again.
+// Why a machine has stopped offering a device, or offers it again.
 struct DeviceEvent {
   enum class Kind { quarantined, evicted, back };
   Kind kind = Kind::back;
@@ -36,26 +35,27 @@ struct DeviceEvent {
   bool operator==(const DeviceEvent&) const = default;
 };
 
+// What one machine's agent reports about itself.
 struct Member {
-  std::string id;  // new for each process
+  std::string id;  // unique to each agent process
   std::string host{};
-  std::string address{};     // of its server, as IP:PORT
-  int workers = 1;           // that it offers
-  int most_workers = 1;      // that `resize` may ask of it
-  int64_t memory_bytes = 0;  // for all of them
+  std::string address{};     // of its peer server, as IP:PORT
+  int workers = 1;           // how many it offers
+  int most_workers = 1;      // the most that `resize` may ask of it
+  int64_t memory_bytes = 0;  // for all its workers together
   Leaving leaving = Leaving::no;
-  bool has_served = false;  // it has been through a decision of this live run
+  bool has_served = false;  // it has seen a leader of this live run decide a generation
 
-  int64_t halted_for = 0;  // the generation for which it has ended all earlier workers
-  std::vector<HeldSnapshot> copies{};
+  int64_t halted_for = 0;              // the generation for which it has ended all earlier workers
+  std::vector<HeldSnapshot> copies{};  // the snapshots that it held at that halt
   std::vector<DeviceEvent> device_events{};  // since the last decision
 
-  int64_t generation = 0;   // the last in which it started what it was to start
-  std::vector<int> pids{};  // empty once all have ended
+  int64_t generation = 0;   // the last in which it started its assigned workers, if any
+  std::vector<int> pids{};  // empty once all its workers have ended
   ExitReason exit_reason{};
   bool measures_power = false;
   std::vector<std::string> evicted_devices{};  // devices that were too slow
-  std::string page{};                          // the URL that it serves, if any
+  std::string page{};                          // the URL of its dashboard, if it serves one
 
   Problems problems{};
   std::string cut_from{};    // the leader that it could not reach when it last tried
@@ -64,7 +64,7 @@ struct Member {
   bool lacks_storage() const {
     return problems.contains(Outage::directory) || problems.contains(Outage::data);
   }
-  // Rank 0 is on the leader's machine.
+  // Rank 0 runs on the leader's machine, so a leader must be able to run a worker.
   bool can_lead() const {
     return leaving == Leaving::no && workers > 0 && !lacks_storage() && !is_isolated;
   }
@@ -76,45 +76,47 @@ struct Outcome {
   std::string message;
 };
 
-// A generation halts first. Then it loads and trains; or saves what is in memory; or waits for
-// machines; or ends the run.
+// Every generation (a membership epoch) begins with `halt`. Then it loads and trains, saves the
+// state that is in memory, waits for machines, or ends the run.
 enum class RunPhase { halt, load, train, save, wait, end };
 
-// A slow worker whose device is to sit out.
+// A slow worker whose device is to be evicted.
 struct Eviction {
   std::string member{};  // empty where there is none
-  int worker = 0;        // among that machine's
+  int worker = 0;        // its index on that machine
   std::string reason{};
 };
 
-// A size at which the run could not start.
+// A worker count with which the run could not start.
 struct FailedResize {
   int workers = 0;
   std::string reason{};
 };
 
+// The leader's instruction to all agents, with the state that the next leader takes over.
 struct Directive {
   int64_t generation = 0;
   RunPhase phase = RunPhase::halt;
   int64_t term = 0;  // of the leader that began the generation
 
-  // The run's line of descent. Other copies are of steps that were rolled back.
-  int64_t last_loaded = 0;              // the generation, or 0 before the first
-  std::vector<SnapshotId> ancestors{};  // what that one could have started from
-  std::string choices{};                // what exact mode keeps
-  bool trusts_only_verified = false;    // of those copies
-  int64_t saved_step = 0;               // when the generation began
+  // The run's lineage: which snapshots lead to its present state. All other snapshots are of steps
+  // that were rolled back.
+  int64_t last_loaded = 0;              // the last generation that loaded; 0 before the first
+  std::vector<SnapshotId> ancestors{};  // snapshots that it could have started from
+  std::string choices{};                // the settings that exact mode keeps fixed, as JSON
+  bool trusts_only_verified = false;    // distrust snapshots that passed no audit
+  int64_t saved_step = 0;               // of the checkpoint when the generation began
   bool has_trained = false;
 
-  // The owner's wishes.
+  // What the run's owner has requested.
   int workers = 0;  // 0: all that are offered
   bool stops = false;
-  std::vector<std::string> drained{};  // members
-  double budget_w = -1;                // 0: none; below that: as in the run file
+  std::vector<std::string> drained{};  // member ids
+  double budget_w = -1;                // 0: no budget; negative: the run file's budget
 
-  int64_t readmissions = 0;  // each brings back all devices that sit out
+  int64_t readmissions = 0;  // each increment brings back all evicted devices
 
-  int proven_workers = 0;  // the last wish under which it made progress
+  int proven_workers = 0;  // the last value of `workers` with which the run made progress
   FailedResize failed_resize{};
 
   Eviction eviction{};               // in this generation
@@ -124,13 +126,13 @@ struct Directive {
   std::vector<std::string> causes{};
   bool has_failed = false;
   std::string blamed{};          // the member whose failure began this generation
-  bool is_lone_failure = false;  // that one
-  int64_t furthest_step = 0;     // ever committed
+  bool is_lone_failure = false;  // that failure was the only one, among several workers
+  int64_t furthest_step = 0;     // the highest step ever committed
   int attempts = 0;              // generations that have failed since that step
 
-  Outcome outcome{};  // of the end
+  Outcome outcome{};  // how the run ended, or why it waits
 
-  // Whether the set is of the line of descent, and sound.
+  // Whether the snapshot belongs to the run's lineage, and is not suspected of corruption.
   bool trusts(const SnapshotId& set) const;
   double budget_or(double run_files_w) const { return budget_w < 0 ? run_files_w : budget_w; }
 };
@@ -148,17 +150,19 @@ struct SnapshotHolders {
   std::vector<std::string> addresses{};
 };
 
-// Who does what in one generation. The leader's machine has the first seat.
+// Which machine runs which ranks in one generation, and the state that they start from. The
+// leader's machine comes first.
 struct RankAssignment {
   int64_t generation = 0;
   std::vector<MachineRanks> machines{};
-  std::string plan{};                      // empty where the one seat only saves
-  int64_t step = 0;                        // to start after
-  SnapshotId source{};                     // without parts: the checkpoint, or the initial weights
+  std::string plan{};  // empty where a single worker only saves
+  int64_t step = 0;    // training resumes after this step
+  // The snapshot to load. If it has no parts, workers load the checkpoint or the initial weights.
+  SnapshotId source{};
   std::vector<SnapshotHolders> holders{};  // of each part of the source
-  bool is_first = false;                   // of this live run
-  bool has_emergency_checkpoint = false;   // a machine has since saved all that was whole
-  Directive directive{};                   // that began it; the store may lose its own
+  bool is_first = false;                   // the first of this live run
+  bool has_emergency_checkpoint = false;   // a machine has since saved the complete state
+  Directive directive{};                   // this generation's, in case the store loses it
 
   int workers() const {
     return machines.empty() ? 0 : machines.back().first_rank + machines.back().workers;
@@ -190,12 +194,12 @@ struct StoreUpdate {
     int64_t revision = 0;
   };
 
-  bool is_whole = false;  // replaces the view
+  bool is_whole = false;  // replaces the whole view
   bool has_members = false;
   std::optional<Leader> leader{};
   std::optional<NewDirective> directive{};
-  std::map<std::string, std::optional<Member>> members{};  // nothing: gone
-  bool has_rejoined = false;                               // this machine, after its lease ended
+  std::map<std::string, std::optional<Member>> members{};  // nullopt: the member is gone
+  bool has_rejoined = false;  // this machine has rejoined after its lease ended
 
   void apply_to(StoreView& view) const;
 };
@@ -203,7 +207,7 @@ struct StoreUpdate {
 std::string encode(const Member& member);
 std::string encode(const Directive& directive);
 std::string encode(const RankAssignment& assignment);
-// Nothing where the text is not one, as another release's may not be.
+// These return nullopt if the text is not such a record, as when another release wrote it.
 std::optional<Member> decode_member(std::string_view text);
 std::optional<Directive> decode_directive(std::string_view text);
 std::optional<RankAssignment> decode_assignment(std::string_view text);

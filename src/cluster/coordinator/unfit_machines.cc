@@ -1,3 +1,4 @@
+// A member's outage is timed only while the same resource works for other members.
 #include "cluster/coordinator/unfit_machines.h"
 
 #include <algorithm>
@@ -11,12 +12,12 @@ bool is_cut_from_most(const StoreView& view) {
   return 2 * std::ranges::count_if(view.members, is_cut) > std::ssize(view.members);
 }
 
-std::vector<std::string> UnfitMachineDetector::look(const StoreView& view, bool trains,
-                                                    double now_s) {
+std::vector<std::string> UnfitMachineDetector::find_unfit(const StoreView& view, bool is_training,
+                                                          double now_s) {
   const bool storage_works = std::ranges::any_of(view.members, [](const auto& entry) {
     return entry.second.leaving == Leaving::no && !entry.second.lacks_storage();
   });
-  const bool network_works = trains && !is_cut_from_most(view);
+  const bool network_works = is_training && !is_cut_from_most(view);
   std::map<std::string, double> since_s;
   std::vector<std::string> unfit;
   for (const auto& [id, member] : view.members) {
@@ -24,9 +25,10 @@ std::vector<std::string> UnfitMachineDetector::look(const StoreView& view, bool 
     const bool lacks_network = network_works && member.cut_from == view.leader;
     if (member.leaving != Leaving::no || !(lacks_storage || lacks_network)) continue;
     since_s[id] = since_s_.contains(id) ? since_s_[id] : now_s;
-    if (now_s - since_s[id] >
-        (lacks_storage ? timeout::kOwnStorage : timeout::kOwnNetwork) * timeout_s_)
-      unfit.push_back(id);
+    const double limit_s =
+        (lacks_storage ? timeout::kLeaveWithoutStorage : timeout::kLeaveWithoutNetwork) *
+        timeout_s_;
+    if (now_s - since_s[id] > limit_s) unfit.push_back(id);
   }
   since_s_ = std::move(since_s);
   return unfit;

@@ -1,3 +1,4 @@
+// Readings feed the PowerGovernor, and its duty cycles reach the workers through shared memory.
 #include "cluster/devices/device_monitor.h"
 
 #include <algorithm>
@@ -9,7 +10,7 @@ namespace grappe {
 namespace {
 
 constexpr std::chrono::milliseconds kReadEvery(100);
-constexpr double kLimitSeconds = 2;
+constexpr double kSetGpuLimitsEverySeconds = 2;
 
 }  // namespace
 
@@ -24,7 +25,7 @@ DeviceMonitor::DeviceMonitor(const RunConfig& config, const Hardware& hardware,
       seen_s_(telemetry_table.size()) {
   // The governor learns what the idle machine draws.
   govern(power_.needs_watts() ? read_settled(*sensors_) : sensors_->read(), 1);
-  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
 bool DeviceMonitor::measures_power() {
@@ -36,7 +37,7 @@ void DeviceMonitor::machine_ranks(std::vector<int> devices, int run_workers) {
   const std::scoped_lock lock(mutex_);
   devices_ = std::move(devices);
   for (const int device : devices_) telemetry_table_.at(device).budget_share = 1.0 / run_workers;
-  show_duties();
+  publish_duties();
 }
 
 void DeviceMonitor::set_budget(double watts) {
@@ -49,21 +50,22 @@ std::vector<DeviceMonitor::Fault> DeviceMonitor::take_faults() {
   return std::exchange(faults_, {});
 }
 
-double DeviceMonitor::share() const {
+double DeviceMonitor::budget_share() const {
   double sum = 0;
   for (const int device : devices_) sum += telemetry_table_.at(device).budget_share;
   return sum;
 }
 
-void DeviceMonitor::serve(const std::stop_token& stop) {
-  for (Stopwatch lap, since_limits; !stop.stop_requested();) {
+void DeviceMonitor::run(const std::stop_token& stop) {
+  for (Stopwatch since_reading, since_limits; !stop.stop_requested();) {
     const std::vector<Reading> readings = sensors_->read();
-    if (power_.set_gpu_limits && since_limits.seconds() >= kLimitSeconds) {
+    if (power_.set_gpu_limits && since_limits.seconds() >= kSetGpuLimitsEverySeconds) {
       since_limits = {};
-      set_limits();
+      set_gpu_limits();
     }
     std::unique_lock lock(mutex_);
-    govern(readings, std::max(std::exchange(lap, {}).seconds(), 1e-3));
+    const Stopwatch interval = std::exchange(since_reading, {});
+    govern(readings, std::max(interval.seconds(), 1e-3));
     never_.wait_for(lock, stop, kReadEvery, [] { return false; });
   }
 }
@@ -73,14 +75,16 @@ void DeviceMonitor::govern(std::span<const Reading> readings, double seconds) {
   for (const Reading& reading : readings) {
     const auto zone = static_cast<int>(zones.size());
     if (!reading.fault.empty()) {
-      faults_.push_back({zone, reading.fault, true});
+      faults_.push_back({.device = zone, .reason = reading.fault, .is_fatal = true});
     } else if (!reading.contained_fault.empty()) {
-      faults_.push_back({zone, reading.contained_fault, false});
+      faults_.push_back({.device = zone, .reason = reading.contained_fault, .is_fatal = false});
     }
     zones.push_back({.watts = reading.watts, .celsius = reading.celsius});
   }
-  const size_t in_zone = hardware_.gpu_uuids.empty() ? std::max<size_t>(devices_.size(), 1) : 1;
-  const double part = 1 / static_cast<double>(in_zone);
+  // CPU workers share one zone, so each is credited with an equal fraction of it.
+  const size_t workers_in_zone =
+      hardware_.gpu_uuids.empty() ? std::max<size_t>(devices_.size(), 1) : 1;
+  const double fraction = 1 / static_cast<double>(workers_in_zone);
   for (const int device : devices_) {
     Telemetry& telemetry = telemetry_table_.at(device);
     const Reading& reading = readings[hardware_.zone_of(device)];
@@ -88,19 +92,19 @@ void DeviceMonitor::govern(std::span<const Reading> readings, double seconds) {
     const auto [busy_s, rest_s] =
         std::exchange(seen_s_[device], {telemetry.busy_s, telemetry.rest_s});
     zone.is_used = true;
-    zone.activity += part * (seen_s_[device].first - busy_s) / seconds;
+    zone.activity += fraction * (seen_s_[device].first - busy_s) / seconds;
     zone.has_rested |= seen_s_[device].second > rest_s;
-    telemetry.watts = part * reading.watts.value_or(NAN);
-    telemetry.joules += part * reading.watts.value_or(0) * seconds;
+    telemetry.watts = fraction * reading.watts.value_or(NAN);
+    telemetry.joules += fraction * reading.watts.value_or(0) * seconds;
     telemetry.celsius = reading.celsius.value_or(NAN);
     telemetry.throttle = reading.throttle ? static_cast<double>(*reading.throttle) : NAN;
   }
   measures_power_ |= readings.front().watts.has_value();
-  governor_.observe(zones, std::min(seconds, 0.5), power_.budget_w, share());
-  show_duties();
+  governor_.observe(zones, std::min(seconds, 0.5), power_.budget_w, budget_share());
+  publish_duties();
 }
 
-void DeviceMonitor::show_duties() {
+void DeviceMonitor::publish_duties() {
   for (const int device : devices_) {
     Telemetry& telemetry = telemetry_table_.at(device);
     telemetry.is_governed = power_.needs_watts() || power_.max_temperature_c > 0;
@@ -111,10 +115,10 @@ void DeviceMonitor::show_duties() {
   }
 }
 
-void DeviceMonitor::set_limits() {
+void DeviceMonitor::set_gpu_limits() {
   std::unique_lock lock(mutex_);
   const std::vector<int> devices = devices_;
-  const double allowance_w = power_.budget_w * share();
+  const double allowance_w = power_.budget_w * budget_share();
   lock.unlock();
   try {
     for (size_t gpu = 0; gpu < hardware_.gpu_uuids.size(); ++gpu) {

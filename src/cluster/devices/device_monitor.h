@@ -1,3 +1,5 @@
+// Reads this machine's sensors ten times a second. It passes the readings to the workers, sets
+// their duty cycles to hold the power and temperature limits, and collects device faults.
 #pragma once
 
 #include <condition_variable>
@@ -11,8 +13,7 @@
 
 namespace grappe {
 
-// Reads this machine's sensors ten times a second, on a thread of its own since a driver may block.
-// It shows them to the workers, and governs those.
+// Runs on a thread of its own, since a driver may block.
 class DeviceMonitor {
  public:
   struct Fault {
@@ -24,17 +25,18 @@ class DeviceMonitor {
   DeviceMonitor(const RunConfig& config, const Hardware& hardware, TelemetryTable& telemetry_table);
 
   bool measures_power();
-  // The devices of the workers that are about to start, which are some of `run_workers`.
+  // Sets the devices of the workers that are about to start here. `run_workers` is the worker count
+  // of the whole run.
   void machine_ranks(std::vector<int> devices, int run_workers);
   void set_budget(double watts);
   std::vector<Fault> take_faults();
 
  private:
-  void serve(const std::stop_token& stop);
+  void run(const std::stop_token& stop);
   void govern(std::span<const Reading> readings, double seconds);
-  void show_duties();
-  void set_limits();
-  double share() const;
+  void publish_duties();
+  void set_gpu_limits();
+  double budget_share() const;
 
   PowerSection power_;
   const Hardware& hardware_;
@@ -42,11 +44,11 @@ class DeviceMonitor {
   std::unique_ptr<Sensors> sensors_;
   GpuLimits limits_;
 
-  std::mutex mutex_;  // guards the rest
-  std::condition_variable_any never_;
+  std::mutex mutex_;                   // guards the rest
+  std::condition_variable_any never_;  // never notified: a sleep that a stop request ends
   PowerGovernor governor_;
   std::vector<int> devices_;
-  std::vector<std::pair<double, double>> seen_s_;  // each device's busy and rest time
+  std::vector<std::pair<double, double>> seen_s_;  // each device's last busy and rest time
   bool measures_power_ = false;
   std::vector<Fault> faults_;
   std::jthread thread_;

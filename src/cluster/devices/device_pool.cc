@@ -1,3 +1,4 @@
+// Quarantines are also written to the run directory; evictions and crash counts stay in memory.
 #include "cluster/devices/device_pool.h"
 
 #include <algorithm>
@@ -9,8 +10,8 @@ namespace grappe {
 namespace {
 
 constexpr double kFirstEvictionSeconds = 600;
-constexpr double kCrashMemorySeconds = 86'400;
-constexpr double kLookSeconds = 0.5;
+constexpr double kCrashWindowSeconds = 86'400;
+constexpr double kCheckEverySeconds = 0.5;
 
 }  // namespace
 
@@ -20,12 +21,13 @@ DevicePool::DevicePool(const RunConfig& config, const Hardware& hardware)
       quarantine_(config.run.dir),
       devices_(config.cluster.store.endpoints.empty() ? hardware.most_workers : hardware.workers),
       offered_(hardware.workers) {
-  const std::vector<SickDevice> sick = quarantine_.list();
-  for (int device = 0; device < std::ssize(devices_) && !sick.empty(); ++device) {
+  const std::vector<SickDevice> quarantined = quarantine_.list();
+  for (int device = 0; device < std::ssize(devices_) && !quarantined.empty(); ++device) {
     const SickDevice own = record_of(device);
-    const auto found = std::ranges::find(sick, own.key(), &SickDevice::key);
-    if (found == sick.end()) continue;
-    devices_[device].is_quarantined = devices_[device].is_on_record = true;
+    const auto found = std::ranges::find(quarantined, own.key(), &SickDevice::key);
+    if (found == quarantined.end()) continue;
+    devices_[device].is_quarantined = true;
+    devices_[device].is_on_record = true;
     note("warning: {} is quarantined, and is left out: {}", own.device, found->reason);
   }
   if (offer().is_all_quarantined) {
@@ -38,8 +40,9 @@ DevicePool::DevicePool(const RunConfig& config, const Hardware& hardware)
 }
 
 SickDevice DevicePool::record_of(int device) const {
-  return {host_name(), hardware_.device_name(device),
-          hardware_.gpu_uuids.empty() ? "" : hardware_.gpu_uuids.at(device)};
+  return {.host = host_name(),
+          .device = hardware_.device_name(device),
+          .uuid = hardware_.gpu_uuids.empty() ? "" : hardware_.gpu_uuids.at(device)};
 }
 
 std::optional<std::vector<int>> DevicePool::take(int count) {
@@ -53,14 +56,15 @@ std::optional<std::vector<int>> DevicePool::take(int count) {
 }
 
 void DevicePool::announce(DeviceEvent::Kind kind, int device, const std::string& reason) {
-  device_events_.push_back({kind, hardware_.device_name(device), reason});
+  device_events_.push_back(
+      {.kind = kind, .device = hardware_.device_name(device), .reason = reason});
   note("{}{}", kind == DeviceEvent::Kind::back ? "" : "warning: ",
        device_events_.back().describe(host_name()));
 }
 
 void DevicePool::quarantine(int device, const std::string& reason) {
-  if (device >= std::ssize(devices_) || std::exchange(devices_[device].is_quarantined, true))
-    return;
+  if (device >= std::ssize(devices_) || devices_[device].is_quarantined) return;
+  devices_[device].is_quarantined = true;
   announce(DeviceEvent::Kind::quarantined, device, reason);
   SickDevice record = record_of(device);
   record.reason = reason;
@@ -75,7 +79,8 @@ void DevicePool::quarantine(int device, const std::string& reason) {
 
 void DevicePool::evict(int device, const std::string& reason) {
   State& state = devices_.at(device);
-  state.evicted_until_s = age_.seconds() + std::ldexp(kFirstEvictionSeconds, state.evictions++);
+  state.evicted_until_s = age_.seconds() + std::ldexp(kFirstEvictionSeconds, state.evictions);
+  ++state.evictions;
   announce(DeviceEvent::Kind::evicted, device, reason);
 }
 
@@ -88,7 +93,7 @@ void DevicePool::readmit() {
 void DevicePool::count_crash(int device, const std::string& reason) {
   std::vector<double>& crashes_s = devices_.at(device).crashes_s;
   std::erase_if(crashes_s,
-                [&](double then) { return age_.seconds() - then > kCrashMemorySeconds; });
+                [&](double then) { return age_.seconds() - then > kCrashWindowSeconds; });
   crashes_s.push_back(age_.seconds());
   if (max_crashes_ > 0 && std::ssize(crashes_s) >= max_crashes_)
     quarantine(device, fmt::format("its workers have crashed {} times; last, {}", crashes_s.size(),
@@ -96,14 +101,14 @@ void DevicePool::count_crash(int device, const std::string& reason) {
 }
 
 std::optional<DeviceOffer> DevicePool::take_updates() {
-  if (age_.seconds() - looked_s_ >= kLookSeconds) {
-    looked_s_ = age_.seconds();
+  if (age_.seconds() - last_check_s_ >= kCheckEverySeconds) {
+    last_check_s_ = age_.seconds();
     for (int device = 0; device < std::ssize(devices_); ++device) {
       State& state = devices_[device];
       if (state.is_on_record && !quarantine_.holds(record_of(device))) {
         state = {};
         announce(DeviceEvent::Kind::back, device, "the owner has cleared it");
-      } else if (state.evicted_until_s && *state.evicted_until_s <= looked_s_) {
+      } else if (state.evicted_until_s && *state.evicted_until_s <= last_check_s_) {
         state.evicted_until_s.reset();
         if (state.is_usable()) announce(DeviceEvent::Kind::back, device, "it may be quick again");
       }
@@ -117,9 +122,10 @@ std::optional<DeviceOffer> DevicePool::take_updates() {
 
 DeviceOffer DevicePool::offer() const {
   const std::span offered = std::span(devices_).first(offered_);
-  DeviceOffer offer{static_cast<int>(std::ranges::count_if(offered, &State::is_usable)),
-                    static_cast<int>(std::ranges::count_if(devices_, &State::is_usable)),
-                    std::ranges::all_of(offered, &State::is_quarantined)};
+  DeviceOffer offer{
+      .workers = static_cast<int>(std::ranges::count_if(offered, &State::is_usable)),
+      .most_workers = static_cast<int>(std::ranges::count_if(devices_, &State::is_usable)),
+      .is_all_quarantined = std::ranges::all_of(offered, &State::is_quarantined)};
   for (int device = 0; device < std::ssize(devices_); ++device) {
     if (devices_[device].evicted_until_s && !devices_[device].is_quarantined)
       offer.evicted_devices.push_back(hardware_.device_name(device));

@@ -1,3 +1,5 @@
+// Tracks which of this machine's devices the run may use: those that are neither quarantined as
+// faulty nor evicted as slow.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -8,34 +10,35 @@
 
 namespace grappe {
 
-// Which of this machine's devices the run may use. Devices go by their index.
+// Devices are identified by their index.
 class DevicePool {
  public:
   // Rejects a machine whose devices are all quarantined.
   DevicePool(const RunConfig& config, const Hardware& hardware);
 
-  // The first usable ones; nothing where there are too few.
+  // Returns the first `count` usable devices, or nullopt if there are too few.
   std::optional<std::vector<int>> take(int count);
-  // Until it has passed one, and again after a crash.
+  // True until the device has passed a self-test, and again after a crash.
   bool owes_self_test(int device) const { return !devices_.at(device).is_tested; }
   void on_tested(int device) { devices_.at(device).is_tested = true; }
 
   void quarantine(int device, const std::string& reason);
-  // For ten minutes, and each further time for twice as long.
+  // The first eviction lasts ten minutes, and each further one twice as long as the last.
   void evict(int device, const std::string& reason);
   void readmit();
   void on_crash(int device) { devices_.at(device).is_tested = false; }
-  // Too many within a day quarantine it.
+  // Too many crashes within a day quarantine the device.
   void count_crash(int device, const std::string& reason);
 
-  // Also lets in those whose time is up, and those that the owner has cleared.
+  // Returns the new offer if a device's state has changed. It first readmits the devices whose
+  // eviction has ended, and those that the owner has cleared from quarantine.
   std::optional<DeviceOffer> take_updates();
   DeviceOffer offer() const;
 
  private:
   struct State {
     bool is_quarantined = false;
-    bool is_on_record = false;  // so that the owner can clear it
+    bool is_on_record = false;  // it has a quarantine file, which the owner can clear
     bool is_tested = false;
     std::optional<double> evicted_until_s;
     int evictions = 0;
@@ -51,10 +54,10 @@ class DevicePool {
   int max_crashes_;
   Quarantine quarantine_;
   std::vector<State> devices_;
-  int offered_;  // the first so many are the machine's offer
+  int offered_;  // the machine offers this many devices, from index 0
   std::vector<DeviceEvent> device_events_;
   Stopwatch age_;
-  double looked_s_ = 0;
+  double last_check_s_ = 0;
 };
 
 }  // namespace grappe

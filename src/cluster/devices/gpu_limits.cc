@@ -1,3 +1,4 @@
+// An original limit is kept in milliwatts, in a file that is named after the GPU's UUID.
 #include "cluster/devices/gpu_limits.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Lowers the power limits that GPUs enforce themselves, and restores them afterwards.
 #pragma once
 
 #include <map>
@@ -6,8 +7,8 @@
 
 namespace grappe {
 
-// Lowers GPUs' own power limits, and puts them back. Each is first noted in `folder`, so that where
-// this process is killed, the next one puts it back.
+// Each original limit is first written to `folder`, so that if this process is killed, the next one
+// restores it.
 class GpuLimits {
  public:
   GpuLimits(Sensors& sensors, std::vector<std::string> uuids, Path folder);
@@ -15,7 +16,7 @@ class GpuLimits {
   GpuLimits& operator=(const GpuLimits&) = delete;
   ~GpuLimits();
 
-  // As near as the GPU allows, and never above the limit that it had.
+  // Sets the limit as near to `watts` as the GPU allows, and never above its original limit.
   void lower(size_t gpu, double watts);
   void restore(size_t gpu);
 

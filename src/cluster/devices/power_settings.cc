@@ -1,3 +1,4 @@
+// The sensors are opened in a subprocess, with a timeout.
 #include "cluster/devices/power_settings.h"
 
 #include "base/error.h"

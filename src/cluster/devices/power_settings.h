@@ -1,11 +1,11 @@
+// Checks at start-up that this machine has the sensors and rights that the [power] section needs.
 #pragma once
 
 #include "runtime/hardware.h"
 
 namespace grappe {
 
-// Rejects a [power] section that this machine's sensors cannot serve. The caller must have no other
-// thread.
+// Rejects settings that cannot be served. The caller must have no other thread, since this forks.
 void check_power_settings(const PowerSection& power, const Hardware& hardware);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Each call is a signed HTTP request, whose answer must prove that the server knows the secret.
 #include "cluster/snapshots/peer_client.h"
 
 #include <algorithm>
@@ -11,7 +12,8 @@ namespace grappe {
 namespace {
 
 constexpr double kGreetingSeconds = 1;
-constexpr double kHeldSeconds = 1;  // for which a server may hold a request, waiting for its answer
+// How long a server may hold a request while it waits for the snapshot or key that was asked for.
+constexpr double kLongPollSeconds = 1;
 
 class RemoteSnapshot : public Readable {
  public:
@@ -21,7 +23,7 @@ class RemoteSnapshot : public Readable {
   std::string name() const override { return "the copy " + to_word(name_); }
   int64_t size() const override { return holders_.bytes; }
 
-  // Small tensors lie side by side and are read in order, so one request serves many.
+  // Small tensors are adjacent and are read in order, so one read-ahead request serves many.
   void read_at(int64_t offset, std::span<std::byte> out) const override {
     constexpr int64_t kWindowBytes = 256 << 10;
     if (std::ssize(out) >= kWindowBytes) return fetch(offset, out);
@@ -71,11 +73,11 @@ class PeerClient::RemoteRendezvous : public Rendezvous {
     peers_.call(address_, {.url = path_of(key), .body = value, .silence_s = peers_.timeout_s_});
   }
 
-  // Without a limit: it is for the agents to find a peer that never comes.
+  // Waits without a timeout, since it is the agents that detect a peer that never arrives.
   std::string get(const std::string& key) override {
     while (true) {
       HttpResponse answer = peers_.call(
-          address_, {.url = path_of(key), .silence_s = peers_.timeout_s_ + kHeldSeconds});
+          address_, {.url = path_of(key), .silence_s = peers_.timeout_s_ + kLongPollSeconds});
       if (answer.status == 200) return std::move(answer.body);
     }
   }
@@ -137,7 +139,7 @@ void PeerClient::read_snapshot(const std::string& address, const SnapshotPartId&
   int64_t left = bytes.size();
   call(address, {.url = fmt::format("/copy?name={}&offset={}&bytes={}", to_word(name), bytes.begin,
                                     bytes.size()),
-                 .silence_s = timeout_s_ + kHeldSeconds,
+                 .silence_s = timeout_s_ + kLongPollSeconds,
                  .on_body =
                      [&](long /*status*/, std::string_view piece) {
                        left -= std::ssize(piece);
@@ -149,11 +151,12 @@ void PeerClient::read_snapshot(const std::string& address, const SnapshotPartId&
     throw PeerError(fmt::format("the agent at {} sent only a part of a copy", address));
 }
 
-void PeerClient::send_snapshot(const std::string& address, const HeldSnapshot& copy,
+void PeerClient::send_snapshot(const std::string& address, const HeldSnapshot& snapshot,
                                const std::string& source) {
-  call(address, {.url = fmt::format("/copy?name={}&bytes={}", to_word(copy.name), copy.bytes),
-                 .body = source,
-                 .silence_s = std::chrono::duration<double>(kCollectiveDeadline).count()});
+  call(address,
+       {.url = fmt::format("/copy?name={}&bytes={}", to_word(snapshot.name), snapshot.bytes),
+        .body = source,
+        .silence_s = std::chrono::duration<double>(kCollectiveDeadline).count()});
 }
 
 std::shared_ptr<const Readable> PeerClient::open_snapshot(const SnapshotPartId& name,

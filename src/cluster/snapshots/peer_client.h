@@ -1,3 +1,5 @@
+// The client for agents' peer servers, through which snapshots are transferred and workers
+// rendezvous.
 #pragma once
 
 #include "cluster/coordinator/membership.h"
@@ -7,14 +9,14 @@
 
 namespace grappe {
 
-// Calls on agents' servers, from any thread. Failures are PeerErrors that name the interface and
-// the peer.
+// Thread-safe. Failures are PeerErrors that name the interface and the peer.
 class PeerClient {
  public:
   PeerClient(std::string secret, NetworkInterface interface, double timeout_s)
       : secret_(std::move(secret)), interface_(std::move(interface)), timeout_s_(timeout_s) {}
 
-  // Has the agent at `address` call `own_address` back, where that is given.
+  // Checks that the agent at `address` answers, and has it call `own_address` back if that is
+  // given.
   void greet(const std::string& address, const std::string& own_address);
   // Whether any server answers there, of whatever run.
   bool answers(const std::string& address);
@@ -28,14 +30,15 @@ class PeerClient {
   void read_snapshot(const std::string& address, const SnapshotPartId& name, Range bytes,
                      const std::function<void(std::string_view)>& take,
                      const std::function<bool()>& is_cancelled = {});
-  // Has the agent at `address` take a copy from the one at `source`.
-  void send_snapshot(const std::string& address, const HeldSnapshot& copy,
+  // Has the agent at `address` fetch a snapshot from the agent at `source`.
+  void send_snapshot(const std::string& address, const HeldSnapshot& snapshot,
                      const std::string& source);
   // Reads from the first of the holders that answers. This client must outlive the result.
   std::shared_ptr<const Readable> open_snapshot(const SnapshotPartId& name,
                                                 SnapshotHolders holders);
 
-  // A generation's board is on the leader's server. This client must outlive the result.
+  // A generation's rendezvous store, which is on the leader's server. This client must outlive the
+  // result.
   std::unique_ptr<Rendezvous> rendezvous(const std::string& address, int64_t generation);
 
  private:

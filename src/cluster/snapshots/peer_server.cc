@@ -1,3 +1,4 @@
+// Built on cpp-httplib, with a thread for each connection and a signature check before any route.
 #include "cluster/snapshots/peer_server.h"
 
 #include <httplib.h>
@@ -20,7 +21,7 @@ constexpr size_t kMaxRequestBytes = 16'000'000;
 constexpr int64_t kPieceBytes = 256 << 10;
 
 // A request may wait for another, so a pool of any fixed size could fill up and never drain.
-class ThreadForEach : public httplib::TaskQueue {
+class ThreadPerTask : public httplib::TaskQueue {
  public:
   void enqueue(std::function<void()> task) override {
     std::erase_if(running_, [](const std::future<void>& future) {
@@ -29,7 +30,7 @@ class ThreadForEach : public httplib::TaskQueue {
     try {
       running_.push_back(std::async(std::launch::async, task));
     } catch (const std::system_error&) {
-      task();  // no thread is to be had
+      task();  // no thread could be started
     }
   }
   void shutdown() override { running_.clear(); }
@@ -38,8 +39,8 @@ class ThreadForEach : public httplib::TaskQueue {
   std::list<std::future<void>> running_;
 };
 
-// In a time that does not tell how much of it is right.
-bool is_secret(std::string_view given, std::string_view secret) {
+// Compares in constant time, so that the timing does not reveal how much of `given` is right.
+bool matches_secret(std::string_view given, std::string_view secret) {
   return given.size() == secret.size() &&
          CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
 }
@@ -63,15 +64,15 @@ class PeerServer::Routes {
  public:
   Routes(const std::string& secret, SnapshotStore& snapshot_store, PeerClient& peers)
       : snapshot_store_(snapshot_store), peers_(peers) {
-    server_.new_task_queue = [] { return new ThreadForEach; };
+    server_.new_task_queue = [] { return new ThreadPerTask; };
     server_.set_tcp_nodelay(true)
         .set_keep_alive_max_count(std::numeric_limits<size_t>::max())
         .set_keep_alive_timeout(2)
         .set_payload_max_length(kMaxRequestBytes)
         .set_socket_options([this](int socket) { socket_ = socket; });
     server_.set_pre_routing_handler([this, secret](const Request& request, Response& response) {
-      if (is_secret(request.get_header_value("Authorization"),
-                    authorization_for(secret, address_))) {
+      if (matches_secret(request.get_header_value("Authorization"),
+                         authorization_for(secret, address_))) {
         response.set_header(kProofHeader,
                             proof_of(secret, address_, request.get_header_value(kNonceHeader)));
         return httplib::Server::HandlerResponse::Unhandled;
@@ -101,7 +102,7 @@ class PeerServer::Routes {
     const int port = server_.bind_to_any_port(interface.ip);
     if (port < 0) fail("cannot listen on the interface {}", interface.describe());
     address_ = interface.with_port(port);
-    // The library's own queue holds five, and each caller beyond that would lose a second.
+    // httplib's listen backlog is five, and each caller beyond that would lose a second.
     ::listen(socket_, SOMAXCONN);
     listener_ = std::jthread([this] { server_.listen_after_bind(); });
     while (!server_.is_running()) std::this_thread::yield();  // or stop() would do nothing
@@ -124,10 +125,11 @@ class PeerServer::Routes {
     if (!request.body.empty()) peers_.greet(request.body, "");
   }
 
-  // The board holds the newest generation's entries only.
+  // The rendezvous store holds only the newest generation's entries.
   void reset_rendezvous_to(int64_t generation) {
     if (generation < generation_) fail("the generation has ended");
-    if (std::exchange(generation_, generation) == generation) return;
+    if (generation == generation_) return;
+    generation_ = generation;
     rendezvous_.clear();
     posted_.notify_all();
   }
@@ -156,32 +158,33 @@ class PeerServer::Routes {
   void fetch_snapshot(const Request& request, Response& /*response*/) {
     const SnapshotPartId name = name_in(request);
     const int64_t bytes = number_in(request, "bytes");
-    File copy = File::in_memory(bytes);
+    File snapshot = File::in_memory(bytes);
     peers_.read_snapshot(
-        request.body, name, {0, bytes}, [&](std::string_view piece) { copy.write(piece); },
+        request.body, name, {0, bytes}, [&](std::string_view piece) { snapshot.write(piece); },
         [this] { return is_closing_.load(); });
-    snapshot_store_.add(name, std::move(copy));
+    snapshot_store_.add(name, std::move(snapshot));
   }
 
   void list_snapshots(const Request& /*request*/, Response& response) {
-    Json copies = Json::object();
-    for (const auto& [name, bytes] : snapshot_store_.list()) copies[to_word(name)] = bytes;
-    response.set_content(to_text({{"is_saving", snapshot_store_.is_saving()}, {"copies", copies}}),
-                         "application/json");
+    Json snapshots = Json::object();
+    for (const auto& [name, bytes] : snapshot_store_.list()) snapshots[to_word(name)] = bytes;
+    response.set_content(
+        to_text({{"is_saving", snapshot_store_.is_saving()}, {"copies", snapshots}}),
+        "application/json");
   }
 
   void serve_snapshot(const Request& request, Response& response) {
-    const std::shared_ptr<const File> copy = snapshot_store_.find(name_in(request));
+    const std::shared_ptr<const File> snapshot = snapshot_store_.find(name_in(request));
     const int64_t begin = number_in(request, "offset");
     const int64_t bytes = number_in(request, "bytes");
-    if (!copy || bytes > copy->size() - begin) fail("that it holds no such copy");
+    if (!snapshot || bytes > snapshot->size() - begin) fail("that it holds no such copy");
     if (bytes == 0) return;
     response.set_content_provider(
         bytes, "application/octet-stream",
-        [copy, begin](size_t offset, size_t left, httplib::DataSink& sink) {
+        [snapshot, begin](size_t offset, size_t left, httplib::DataSink& sink) {
           const std::string piece =
-              copy->read_text_at(begin + static_cast<int64_t>(offset),
-                                 std::min(kPieceBytes, static_cast<int64_t>(left)));
+              snapshot->read_text_at(begin + static_cast<int64_t>(offset),
+                                     std::min(kPieceBytes, static_cast<int64_t>(left)));
           return sink.write(piece.data(), piece.size());
         });
   }
@@ -189,7 +192,7 @@ class PeerServer::Routes {
   SnapshotStore& snapshot_store_;
   PeerClient& peers_;
   std::atomic<bool> is_closing_ = false;
-  std::mutex mutex_;  // guards the board
+  std::mutex mutex_;  // guards the rendezvous store
   std::condition_variable posted_;
   int64_t generation_ = 0;
   std::map<std::string, std::string> rendezvous_;

@@ -1,3 +1,5 @@
+// An agent's HTTP server. It serves the snapshot store, and the rendezvous store through which a
+// generation's workers find each other.
 #pragma once
 
 #include <memory>
@@ -7,8 +9,7 @@
 
 namespace grappe {
 
-// An agent's HTTP server, on a free port of one interface. It serves the vault, and the board on
-// which a generation's workers find each other. Every request must be signed with the run's secret.
+// Listens on a free port of one interface. Every request must be signed with the run's secret.
 class PeerServer {
  public:
   PeerServer(const std::string& secret, const NetworkInterface& interface,

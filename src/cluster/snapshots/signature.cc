@@ -1,3 +1,4 @@
+// Both signatures are an HMAC-SHA256, keyed by the secret, that covers the server's address.
 #include "cluster/snapshots/signature.h"
 
 #include <fmt/ranges.h>

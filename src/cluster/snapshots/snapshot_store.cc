@@ -1,33 +1,34 @@
+// Snapshots are shared pointers, so one that is being served outlives its removal from the store.
 #include "cluster/snapshots/snapshot_store.h"
 
 #include <sstream>
 
 namespace grappe {
 
-void SnapshotStore::add(const SnapshotPartId& name, File copy) {
+void SnapshotStore::add(const SnapshotPartId& name, File snapshot) {
   const std::scoped_lock lock(mutex_);
-  copies_[name] = std::make_shared<const File>(std::move(copy));
+  snapshots_[name] = std::make_shared<const File>(std::move(snapshot));
   added_.notify_all();
 }
 
 std::shared_ptr<const File> SnapshotStore::find(const SnapshotPartId& name) {
   std::unique_lock lock(mutex_);
-  return added_.wait_for(lock, std::chrono::seconds(1), [&] { return copies_.contains(name); })
-             ? copies_.at(name)
-             : nullptr;
+  const bool is_held =
+      added_.wait_for(lock, std::chrono::seconds(1), [&] { return snapshots_.contains(name); });
+  return is_held ? snapshots_.at(name) : nullptr;
 }
 
 std::vector<HeldSnapshot> SnapshotStore::list() {
   const std::scoped_lock lock(mutex_);
   std::vector<HeldSnapshot> held;
-  held.reserve(copies_.size());
-  for (const auto& [name, copy] : copies_) held.push_back({name, copy->size()});
+  held.reserve(snapshots_.size());
+  for (const auto& [name, snapshot] : snapshots_) held.push_back({name, snapshot->size()});
   return held;
 }
 
 void SnapshotStore::forget_if(const std::function<bool(const SnapshotId&)>& is_obsolete) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(copies_, [&](const auto& entry) { return is_obsolete(entry.first.set); });
+  std::erase_if(snapshots_, [&](const auto& entry) { return is_obsolete(entry.first.set); });
 }
 
 std::string to_word(const SnapshotPartId& name) {

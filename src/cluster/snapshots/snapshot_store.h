@@ -1,3 +1,5 @@
+// Holds an agent's in-memory snapshots of the training state: its own workers', and some of another
+// machine's.
 #pragma once
 
 #include <atomic>
@@ -10,18 +12,18 @@
 
 namespace grappe {
 
-// The copies of state that an agent holds: its workers', and some of another machine's. Any thread
-// may call.
+// Thread-safe.
 class SnapshotStore {
  public:
-  void add(const SnapshotPartId& name, File copy);
-  // Waits a moment, since a worker may tell a peer of a copy before its agent has taken it. Null
-  // where there is none.
+  void add(const SnapshotPartId& name, File snapshot);
+  // Waits a moment, since a worker may tell a peer about a snapshot before its agent has received
+  // it. Returns null if there is none.
   std::shared_ptr<const File> find(const SnapshotPartId& name);
   std::vector<HeldSnapshot> list();
   void forget_if(const std::function<bool(const SnapshotId&)>& is_obsolete);
 
-  // Its agent is writing a checkpoint by itself, and others should stay and leave that to it.
+  // Whether this agent is writing an emergency checkpoint. Other agents should then stay, and not
+  // write one themselves.
   bool is_saving() const { return is_saving_; }
   void set_saving(bool is_saving) { is_saving_ = is_saving; }
 
@@ -29,10 +31,10 @@ class SnapshotStore {
   std::atomic<bool> is_saving_ = false;
   std::mutex mutex_;
   std::condition_variable added_;
-  std::map<SnapshotPartId, std::shared_ptr<const File>> copies_;
+  std::map<SnapshotPartId, std::shared_ptr<const File>> snapshots_;
 };
 
-// As one word of a URL or a message.
+// Formats the id as one word, for a URL or a message.
 std::string to_word(const SnapshotPartId& name);
 std::optional<SnapshotPartId> parse_snapshot_part_id(const std::string& word);
 

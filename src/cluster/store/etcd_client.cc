@@ -1,3 +1,4 @@
+// Calls are HTTP requests to /v3/, and a watch is a streamed response with one JSON object a line.
 #include "cluster/store/etcd_client.h"
 
 #include <openssl/evp.h>
@@ -13,7 +14,7 @@
 namespace grappe {
 namespace {
 
-// A healthy watch is silent for hours. Starting it anew bounds how long a dead one can pass as one.
+// A healthy watch is silent for hours. Restarting it bounds how long a dead one goes unnoticed.
 constexpr double kWatchSeconds = 60;
 constexpr double kLoginSeconds = 5;  // checking a password is slow on purpose
 constexpr size_t kMaxWatchLineBytes = 256'000'000;
@@ -53,7 +54,13 @@ std::string bytes_in(const Json& object, std::string_view key) {
   const int size =
       EVP_DecodeBlock(reinterpret_cast<uint8_t*>(bytes.data()),
                       reinterpret_cast<const uint8_t*>(text.data()), static_cast<int>(text.size()));
-  bytes.resize(std::max(0, size - (text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0)));
+  int padding = 0;
+  if (text.ends_with("==")) {
+    padding = 2;
+  } else if (text.ends_with('=')) {
+    padding = 1;
+  }
+  bytes.resize(std::max(0, size - padding));
   return bytes;
 }
 
@@ -68,16 +75,16 @@ EtcdClient::EtcdClient(const ClusterSection& cluster)
       wait_s_(std::clamp(cluster.timeout_s / 4, 0.5, 5.0)),
       login_(read_login(cluster.credentials)),
       http_({.tls_ca = cluster.tls_ca, .tls_cert = cluster.tls_cert, .tls_key = cluster.tls_key}),
-      turn_(hash_of(host_name()) % address_.endpoints.size()) {
+      endpoint_index_(hash_of(host_name()) % address_.endpoints.size()) {
   for (const Path& file : {cluster.tls_ca, cluster.tls_cert, cluster.tls_key}) {
     if (!file.empty()) File(file, File::Mode::read).size();
   }
 }
 
-Json EtcdClient::send(size_t turn, const std::string& path, HttpRequest call) {
-  const std::string& endpoint = address_.endpoints[turn % address_.endpoints.size()];
+Json EtcdClient::send(size_t endpoint_index, const std::string& path, HttpRequest call) {
+  const std::string& endpoint = address_.endpoints[endpoint_index % address_.endpoints.size()];
   call.url = fmt::format("{}://{}/v3/{}", address_.uses_tls ? "https" : "http", endpoint, path);
-  // A member that is cut off from etcd's majority then fails at once.
+  // With this header, an etcd member that is cut off from etcd's majority fails the call at once.
   call.headers.emplace_back("Grpc-Metadata-Hasleader: true");
   if (!call.is_cancelled) call.is_cancelled = [this] { return is_cancelled_.load(); };
   bool is_refusal = false;
@@ -95,32 +102,33 @@ Json EtcdClient::send(size_t turn, const std::string& path, HttpRequest call) {
     throw NetworkError(message.is_string() ? message.get<std::string>()
                                            : fmt::format("{} {:.200}", answer.status, answer.body));
   } catch (const NetworkError& error) {
-    turn_.compare_exchange_strong(turn, turn + 1);
+    endpoint_index_.compare_exchange_strong(endpoint_index, endpoint_index + 1);
     const std::string message = fmt::format("{}: {}", endpoint, error.what());
     if (is_refusal || dynamic_cast<const TlsError*>(&error) != nullptr) throw StoreRefusal(message);
     throw NetworkError(message);
   }
 }
 
-std::string EtcdClient::token(size_t turn) {
+std::string EtcdClient::token(size_t endpoint_index) {
   if (const std::scoped_lock lock(mutex_); login_.is_null() || !token_.empty()) return token_;
-  const Json answer =
-      send(turn, "auth/authenticate", {.body = to_text(login_), .silence_s = kLoginSeconds});
+  const Json answer = send(endpoint_index, "auth/authenticate",
+                           {.body = to_text(login_), .silence_s = kLoginSeconds});
   const std::scoped_lock lock(mutex_);
-  return token_ = member_or<std::string>(answer, "token", "");
+  token_ = member_or<std::string>(answer, "token", "");
+  return token_;
 }
 
 Json EtcdClient::call(const std::string& path, const Json& request) {
-  const size_t turn = turn_;
-  return send(turn, path,
+  const size_t endpoint_index = endpoint_index_;
+  return send(endpoint_index, path,
               {.body = to_text(request),
-               .headers = {"Authorization: " + token(turn)},
+               .headers = {"Authorization: " + token(endpoint_index)},
                .silence_s = wait_s_});
 }
 
 void EtcdClient::watch(const Json& request, const std::function<void(const Json&)>& take,
                        const std::function<bool()>& is_cancelled) {
-  const size_t turn = turn_;
+  const size_t endpoint_index = endpoint_index_;
   const Stopwatch age;
   std::string text;
   const auto on_body = [&](long /*status*/, std::string_view piece) {
@@ -138,11 +146,12 @@ void EtcdClient::watch(const Json& request, const std::function<void(const Json&
     if (text.size() > kMaxWatchLineBytes) throw NetworkError("the answer is too long");
   };
   const auto should_end = [&] {
-    return is_cancelled_ || turn_ != turn || age.seconds() > kWatchSeconds || is_cancelled();
+    return is_cancelled_ || endpoint_index_ != endpoint_index || age.seconds() > kWatchSeconds ||
+           is_cancelled();
   };
-  send(turn, "watch",
+  send(endpoint_index, "watch",
        {.body = to_text({{"create_request", request}}),
-        .headers = {"Authorization: " + token(turn)},
+        .headers = {"Authorization: " + token(endpoint_index)},
         .silence_s = 2 * kWatchSeconds,
         .on_body = on_body,
         .is_cancelled = should_end});

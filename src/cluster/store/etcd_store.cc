@@ -1,3 +1,4 @@
+// Every write is an etcd transaction with a precondition, so a late or repeated one is harmless.
 #include "cluster/store/etcd_store.h"
 
 #include <cmath>
@@ -10,7 +11,7 @@ namespace {
 
 constexpr const char* kIdentityKey = "identity";
 constexpr const char* kLeaderKey = "head/leader";
-constexpr const char* kOrderKey = "head/order";
+constexpr const char* kDirectiveKey = "head/order";
 constexpr const char* kMembersFolder = "members/";
 constexpr int64_t kShortestLeaseSeconds = 2;  // etcd's, with its default election timeout
 constexpr double kRetrySeconds = 0.05;
@@ -38,10 +39,9 @@ std::vector<std::string> identity_differences(const Json& theirs, const Json& ou
   Json both = theirs.is_object() ? theirs : Json::object();
   both.update(ours);
   std::vector<std::string> found;
-  const auto shown = [](const Json& value) {
-    return value.is_null()     ? "left at its default"
-           : value.is_string() ? value.get<std::string>()
-                               : to_text(value);
+  const auto shown = [](const Json& value) -> std::string {
+    if (value.is_null()) return "left at its default";
+    return value.is_string() ? value.get<std::string>() : to_text(value);
   };
   for (const auto& [key, value] : both.items()) {
     if (member(theirs, key) == member(ours, key)) continue;
@@ -56,7 +56,7 @@ std::vector<std::string> identity_differences(const Json& theirs, const Json& ou
 EtcdStore::EtcdStore(const ClusterSection& cluster, const std::string& prefix, const Json& identity,
                      const Member& self)
     : client_(cluster),
-      // With a mark that no prefix holds, so that one run's may begin with another's.
+      // No prefix contains this marker, so one run's prefix may begin with another's.
       prefix_(prefix + "/@/"),
       lease_s_(std::max(kShortestLeaseSeconds, static_cast<int64_t>(cluster.timeout_s))),
       identity_(Json::parse(to_text(identity))),
@@ -64,7 +64,7 @@ EtcdStore::EtcdStore(const ClusterSection& cluster, const std::string& prefix, c
       contact_(to_text({{"id", self.id}, {"host", self.host}, {"address", self.address}})),
       record_(encode(self)) {}
 
-// Without this the others would wait for the lease to end.
+// Revokes the lease, so that the other machines need not wait for it to expire.
 EtcdStore::~EtcdStore() {
   for (std::jthread& thread : threads_) thread.request_stop();
   client_.set_cancelled(true);
@@ -113,27 +113,29 @@ EtcdStore::Incumbent EtcdStore::look() {
       {{"success", {get(kIdentityKey), get(kLeaderKey), {{"request_range", any_member}}}}});
   if (found_by(answer, 2).is_null()) return {};
   const Json leader = value_in(found_by(answer, 1));
-  return {identity_differences(value_in(found_by(answer, 0)), identity_), text_in(leader, "host"),
-          text_in(leader, "address")};
+  return {.differences = identity_differences(value_in(found_by(answer, 0)), identity_),
+          .leader_host = text_in(leader, "host"),
+          .leader_address = text_in(leader, "address")};
 }
 
-// Under the identity that is stored; or under its own, where no member is left of that.
-bool EtcdStore::enrol() {
+// Succeeds if the stored identity equals this machine's. If no member is left, it stores its own
+// identity instead.
+bool EtcdStore::register_member() {
   const int64_t lease =
       int64_in(client_.call("lease/grant", {{"TTL", std::to_string(lease_s_)}}), "ID");
   std::unique_lock lock(mutex_);
   const std::string record = record_;
   lock.unlock();
   const std::string identity = to_text(identity_);
-  const Json enter = put(kMembersFolder + id_, record, lease);
-  const Json as_equal = {
+  const Json put_member = put(kMembersFolder + id_, record, lease);
+  const Json join_existing = {
       {"compare", Json::array({compare(kIdentityKey, "VALUE", "value", to_base64(identity))})},
-      {"success", Json::array({enter})}};
-  const Json as_first = {
+      {"success", Json::array({put_member})}};
+  const Json join_as_first = {
       {"compare", Json::array({compare(kMembersFolder, "CREATE", "create_revision", 0)})},
-      {"success", {put(kIdentityKey, identity), enter}}};
+      {"success", {put(kIdentityKey, identity), put_member}}};
   // Another machine may have become the first in between.
-  for (const Json* transaction : {&as_equal, &as_first, &as_equal}) {
+  for (const Json* transaction : {&join_existing, &join_as_first, &join_existing}) {
     const Json answer = client_.call("kv/txn", *transaction);
     if (answer.contains("not_found")) throw NetworkError("a new lease ended at once");
     if (!succeeded(answer)) continue;
@@ -150,7 +152,7 @@ bool EtcdStore::enrol() {
 }
 
 bool EtcdStore::join() {
-  if (!enrol()) return false;
+  if (!register_member()) return false;
   for (const auto task : {&EtcdStore::renew_lease, &EtcdStore::write, &EtcdStore::watch}) {
     threads_.emplace_back([this, task](const std::stop_token& stop) {
       try {
@@ -163,7 +165,7 @@ bool EtcdStore::join() {
   return true;
 }
 
-void EtcdStore::rest(const std::stop_token& stop, double seconds) {
+void EtcdStore::sleep_for(const std::stop_token& stop, double seconds) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, stop, std::chrono::duration<double>(seconds), [] { return false; });
 }
@@ -199,7 +201,7 @@ void EtcdStore::renew_once() {
   if (!answer.contains("result")) throw NetworkError(fmt::format("{:.200}", to_text(answer)));
   if (int64_in(answer["result"], "TTL") <= 0 || is_record_gone_) {
     deliver({.has_rejoined = true});
-    if (!enrol()) reject("another run has taken this one's place in the store");
+    if (!register_member()) reject("another run has taken this one's place in the store");
     note("the store had forgotten this machine, so it has joined the run again");
   }
   const std::scoped_lock lock(mutex_);
@@ -210,10 +212,10 @@ void EtcdStore::renew_lease(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     try {
       renew_once();
-      rest(stop, static_cast<double>(lease_s_) / 5);
+      sleep_for(stop, static_cast<double>(lease_s_) / 5);
     } catch (const NetworkError& error) {
       note_failure(renewal_failure_, error);
-      rest(stop, problem().empty() ? kRetrySeconds : 5 * kRetrySeconds);
+      sleep_for(stop, problem().empty() ? kRetrySeconds : 5 * kRetrySeconds);
     }
   }
 }
@@ -246,11 +248,12 @@ void EtcdStore::publish(const Directive& directive, int64_t term, int64_t over_r
   queue({{"compare",
           {compare(kLeaderKey, "CREATE", "create_revision", term),
            compare(kLeaderKey, "VALUE", "value", to_base64(contact_)),  // a wipe repeats terms
-           compare(kOrderKey, "MOD", "mod_revision", over_revision)}},
-         {"success", Json::array({put(kOrderKey, encode(directive))})}});
+           compare(kDirectiveKey, "MOD", "mod_revision", over_revision)}},
+         {"success", Json::array({put(kDirectiveKey, encode(directive))})}});
 }
 
-// Over the revision that it knows, so that a write which timed out cannot land after a newer one.
+// Writes only over the known revision, so that a write which timed out cannot land after a newer
+// one.
 void EtcdStore::send_report() {
   std::unique_lock lock(mutex_);
   const std::string record = record_;
@@ -263,7 +266,7 @@ void EtcdStore::send_report() {
                  {"failure", Json::array({get(key)})}});
   const Json stored = found_by(answer, 0);
   lock.lock();
-  if (record_revision_ != revision) return;  // it has enrolled again meanwhile
+  if (record_revision_ != revision) return;  // this machine has registered again meanwhile
   is_record_gone_ = !succeeded(answer) && stored.is_null();
   if (is_record_gone_) throw NetworkError("the lease has ended");
   stored_record_ = succeeded(answer) ? record : bytes_in(stored, "value");
@@ -290,7 +293,7 @@ void EtcdStore::write(const std::stop_token& stop) {
       lock.lock();
       stored_record_.clear();
       lock.unlock();
-      rest(stop, problem().empty() ? kRetrySeconds : 10 * kRetrySeconds);
+      sleep_for(stop, problem().empty() ? kRetrySeconds : 10 * kRetrySeconds);
     }
   }
 }
@@ -299,30 +302,32 @@ void EtcdStore::add_change(const Json& entry, bool is_deleted, StoreUpdate& upda
   const std::string key = bytes_in(entry, "key").erase(0, prefix_.size());
   const std::string value = is_deleted ? "" : bytes_in(entry, "value");
   if (key == kLeaderKey) {
-    update.leader = {is_deleted ? "" : text_in(value_in(entry), "id"),
-                     int64_in(entry, "create_revision"), text_in(value_in(entry), "address")};
-  } else if (key == kOrderKey) {
+    update.leader = StoreUpdate::Leader{.id = is_deleted ? "" : text_in(value_in(entry), "id"),
+                                        .term = int64_in(entry, "create_revision"),
+                                        .address = text_in(value_in(entry), "address")};
+  } else if (key == kDirectiveKey) {
     update.directive = {decode_directive(value), is_deleted ? 0 : int64_in(entry, "mod_revision")};
   } else if (key.starts_with(kMembersFolder)) {
     update.members[key.substr(key.find('/') + 1)] = decode_member(value);
   }
 }
 
-// Returns when the watch must begin anew, as it must when this machine's office changes.
-void EtcdStore::watch_from_snapshot(const std::stop_token& stop, bool& leads) {
+// Returns when the watch must restart, as it must when this machine becomes or stops being the
+// leader.
+void EtcdStore::list_and_watch(const std::stop_token& stop, bool& leads) {
   const bool has_members = leads;
   const auto pass_on = [&](StoreUpdate update) {
     if (update.leader || update.is_whole) leads = update.leader && update.leader->id == id_;
     deliver(std::move(update));
   };
   Json range = range_of(has_members ? "" : "head/");
-  const Json snapshot = client_.call("kv/range", range);
-  if (revision_of(snapshot) == 0) throw NetworkError("an answer has no revision");
+  const Json listing = client_.call("kv/range", range);
+  if (revision_of(listing) == 0) throw NetworkError("an answer has no revision");
   StoreUpdate whole{.is_whole = true, .has_members = has_members};
-  for (const Json& entry : member(snapshot, "kvs")) add_change(entry, false, whole);
+  for (const Json& entry : member(listing, "kvs")) add_change(entry, false, whole);
   pass_on(std::move(whole));
 
-  range["start_revision"] = std::to_string(revision_of(snapshot) + 1);
+  range["start_revision"] = std::to_string(revision_of(listing) + 1);
   client_.watch(
       range,
       [&](const Json& result) {
@@ -338,9 +343,9 @@ void EtcdStore::watch_from_snapshot(const std::stop_token& stop, bool& leads) {
 void EtcdStore::watch(const std::stop_token& stop) {
   for (bool leads = false; !stop.stop_requested();) {
     try {
-      watch_from_snapshot(stop, leads);
+      list_and_watch(stop, leads);
     } catch (const NetworkError&) {
-      rest(stop, 2 * kRetrySeconds);
+      sleep_for(stop, 2 * kRetrySeconds);
     }
   }
 }

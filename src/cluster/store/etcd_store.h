@@ -1,3 +1,4 @@
+// The Store of a run on several machines, kept in etcd.
 #pragma once
 
 #include <condition_variable>
@@ -22,7 +23,7 @@ class EtcdStore : public Store {
  public:
   // The run that is live under the prefix.
   struct Incumbent {
-    std::vector<std::string> differences;  // from this machine
+    std::vector<std::string> differences;  // between its identity and this machine's
     std::string leader_host;               // empty while there is no leader
     std::string leader_address;
   };
@@ -33,9 +34,10 @@ class EtcdStore : public Store {
   EtcdStore& operator=(const EtcdStore&) = delete;
   ~EtcdStore() override;
 
-  // These two throw NetworkError.
+  // look() and join() throw NetworkError.
   Incumbent look();
-  // False where a run with another identity is live. Nothing else may be called before it is true.
+  // Returns false if a run with another identity is live. The methods below may be called only
+  // after it has returned true.
   bool join();
 
   std::string problem() const override;
@@ -51,17 +53,17 @@ class EtcdStore : public Store {
     Stopwatch age{};
   };
 
-  bool enrol();
+  bool register_member();
   void renew_once();
   void note_failure(std::optional<Failure>& failure, const NetworkError& error);
   void renew_lease(const std::stop_token& stop);
   void write(const std::stop_token& stop);
   void send_report();
   void watch(const std::stop_token& stop);
-  void watch_from_snapshot(const std::stop_token& stop, bool& leads);
+  void list_and_watch(const std::stop_token& stop, bool& leads);
   void add_change(const Json& entry, bool is_deleted, StoreUpdate& update) const;
   void queue(Json transaction);
-  void rest(const std::stop_token& stop, double seconds);
+  void sleep_for(const std::stop_token& stop, double seconds);
 
   Json range_of(const std::string& folder) const;
   Json put(const std::string& key, const std::string& value, int64_t lease = 0) const;

@@ -1,3 +1,4 @@
+// Updates wait in a queue, and an eventfd wakes the agent. The embedded store is also here.
 #include "cluster/store/store.h"
 
 #include <sys/eventfd.h>
@@ -26,13 +27,13 @@ class EmbeddedStore : public Store {
 
 }  // namespace
 
-Store::Store() : doorbell_("eventfd", ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Store::Store() : event_fd_("eventfd", ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (descriptor() < 0) fail("cannot make an event descriptor. Raise `ulimit -n`");
 }
 
 std::vector<StoreUpdate> Store::take_updates() {
-  eventfd_t rings = 0;
-  ::eventfd_read(descriptor(), &rings);
+  eventfd_t count = 0;
+  ::eventfd_read(descriptor(), &count);
   const std::scoped_lock lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
   return std::exchange(updates_, {});

@@ -1,3 +1,5 @@
+// The key-value store through which a run's agents register, elect a leader and receive its
+// directive.
 #pragma once
 
 #include <functional>
@@ -8,37 +10,39 @@
 
 namespace grappe {
 
-// A store's problem begins with one of these.
+// Store::problem() begins with one of these.
 constexpr const char* kStoreIsSilent = "the store does not answer";
 constexpr const char* kStoreIsFull = "the store is full";
 
-// Where a run's agents meet. The agent's thread makes every call.
+// All public methods are called on the agent's thread.
 class Store : public StoreWriter {
  public:
   Store();
 
-  // Readable while there is news.
-  int descriptor() const { return doorbell_.descriptor(); }
-  // Throws what has ended this machine's membership for good.
+  // Readable while updates are pending.
+  int descriptor() const { return event_fd_.descriptor(); }
+  // Throws the error that has ended this machine's membership for good, if there is one.
   std::vector<StoreUpdate> take_updates();
-  // Why it has not answered, or has refused writes, for a lease's time. Empty if all is well.
+  // Why the store has not answered, or has refused writes, for the length of a lease. Empty if all
+  // is well.
   virtual std::string problem() const { return ""; }
-  // Its lease is renewed only while this is true. It is called on another thread.
+  // This machine's lease is renewed only while `is_alive` returns true. That is called on another
+  // thread.
   virtual void renew_only_while(const std::function<bool()>& /*is_alive*/) {}
 
  protected:
-  // From any thread.
+  // These may be called from any thread.
   void deliver(StoreUpdate update);
   void deliver(std::exception_ptr failure);
 
  private:
-  File doorbell_;
+  File event_fd_;
   std::mutex mutex_;
   std::vector<StoreUpdate> updates_;
   std::exception_ptr failure_;
 };
 
-// For a run on one machine.
+// An in-process store, for a run on one machine.
 std::unique_ptr<Store> make_embedded_store();
 
 }  // namespace grappe

@@ -69,12 +69,17 @@ NetworkInterface reach_store(EtcdClient& client, const ClusterSection& cluster) 
 Json identity_of(const ResolvedRun& run, const Hardware& hardware,
                  const std::string& directory_id) {
   Json identity = run.config.common;
-  for (const auto& [key, value] : run.record["model"].items())
+  const Json spec = run.spec;
+  for (const auto& [key, value] : run.spec.model.architecture.items())
     identity["the model's " + key] = value;
-  identity["data.train"] = run.record["data"]["data.train"];
-  for (const char* key : {"seq_len", "batch", "steps", "lr", "warmup_steps"})
-    identity[fmt::format("the run's {}", key)] = run.record["resolved"][key];
-  if (run.work.evaluates) identity["data.eval"] = run.data.eval.describe();
+  identity["the model's initial weights"] = spec["model"]["initial_weights"];
+  identity["data.train"] = run.spec.data.tokens;
+  identity["the run's seq_len"] = run.spec.data.seq_len;
+  identity["the run's batch"] = run.spec.data.batch;
+  identity["the run's steps"] = run.spec.schedule.steps;
+  identity["the run's lr"] = run.spec.schedule.lr;
+  identity["the run's warmup_steps"] = run.spec.schedule.warmup_steps;
+  if (run.work.evaluates) identity["data.eval"] = run.data.eval.id();
   identity["the build"] = fmt::format("{} with the hash {}", build_description(),
                                       to_hex(hash_of(MappedFile("/proc/self/exe").text())));
   const DeviceTraits device = hardware.backend->traits();

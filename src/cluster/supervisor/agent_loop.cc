@@ -201,12 +201,12 @@ class AgentLoop {
     since_status_ = {};
     if (!parts_.leader_io.fence()) return;
     follow_outages(view);
-    Json description = describe_run(view, agent_.leader()->assignment(), run_.config);
-    description["has_left"] = agent_.outcome().has_value();
-    description["cluster"] = key_prefix_;
-    description["outages"] = run_outages_.describe();
+    PublishedStatus description = describe_run(view, agent_.leader()->assignment(), run_.config);
+    description.has_left = agent_.outcome().has_value();
+    description.cluster = key_prefix_;
+    description.run.outages = run_outages_.describe();
     for (const char* reason : {kStoreIsSilent, kStoreIsFull}) {
-      if (parts_.store.problem().starts_with(reason)) description["reason"] = reason;
+      if (parts_.store.problem().starts_with(reason)) description.run.reason = reason;
     }
     files_.post_status(*parts_.leader_io.fence(), std::move(description));
   }

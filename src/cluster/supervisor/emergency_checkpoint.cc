@@ -129,10 +129,10 @@ void EmergencyCheckpoint::write(const RunDirectory& directory, int64_t generatio
   for (const SnapshotHolders& part : holders_of(set, holders))
     copies.push_back(peers_.open_snapshot({set, static_cast<int>(copies.size())}, part));
   WorkerTask task{.generation = generation,
-                  .record = run_.record,
+                  .spec = run_.spec,
                   .step = set.step,
                   .recent = recent_steps_of(*copies.front())};
-  task.record["numerics"] = Json::parse(lineage.choices);
+  task.spec.numerics = decode_numerics(lineage.choices);
   save_snapshot(run_.config, directory, task, copies);
 }
 

@@ -31,7 +31,7 @@ void hand_over_worker(const ForkServer::Main& main, const HeldSignals& signals,
   if (::getppid() == agent && order.file) {
     Channel channel(std::move(*order.file));
     if (order.body == "standby") ::_exit(serve_orders(main, signals, channel));
-    main(order.body, channel);
+    main(decode_order(order.body), channel);
   }
   ::_exit(1);
 }
@@ -66,14 +66,18 @@ void ForkServer::tend() {
   copies_.remove_if([](auto& copy) { return copy.first.status().has_value(); });
   if (copies_.size() != 1 || !backoff_.is_due()) return;
   try {
-    copies_.push_back(spawn("standby"));
+    copies_.push_back(request_process("standby"));
     backoff_.on_success();
   } catch (const std::exception&) {
     backoff_.on_failure();
   }
 }
 
-std::pair<ChildProcess, Channel> ForkServer::spawn(const Json& order) {
+std::pair<ChildProcess, Channel> ForkServer::spawn(const WorkerOrder& order) {
+  return request_process(encode_order(order));
+}
+
+std::pair<ChildProcess, Channel> ForkServer::request_process(const Json& order) {
   for (; !copies_.empty(); copies_.pop_front()) {
     auto& [process, channel] = copies_.front();
     auto [ours, theirs] = Channel::make_pair();

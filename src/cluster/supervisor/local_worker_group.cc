@@ -17,6 +17,13 @@ namespace {
 // Timeouts of silence after which a killed process is taken to be held up in the kernel.
 constexpr double kUnkillableTimeouts = 7;
 
+template <class... Handlers>
+struct Overloads : Handlers... {
+  using Handlers::operator()...;
+};
+template <class... Handlers>
+Overloads(Handlers...) -> Overloads<Handlers...>;
+
 // Not SIGKILL, which comes from outside, nor SIGBUS, which comes from a mapped file.
 bool is_fault(int status) {
   constexpr std::array kFaults = {SIGSEGV, SIGILL, SIGFPE, SIGABRT};
@@ -70,33 +77,33 @@ void LocalWorkerGroup::spawn_workers(const RankAssignment& assignment,
   for (int index = 0; index < machine_ranks.workers; ++index) {
     const int rank = machine_ranks.first_rank + index;
     const int device = devices_.empty() ? -1 : devices_[index];
-    auto [child, channel] =
-        fork_server_.spawn({{"generation", assignment.generation},
-                            {"seat", &machine_ranks - assignment.machines.data()},
-                            {"rank", rank},
-                            {"device", device},
-                            {"self_test", device >= 0 && pool_.owes_self_test(device)},
-                            {"since_save_s", since_save_.seconds()},
-                            {"interface", interface_.name},
-                            {"ip", interface_.ip}});
+    auto [child, channel] = fork_server_.spawn(
+        {.generation = assignment.generation,
+         .machine = static_cast<size_t>(&machine_ranks - assignment.machines.data()),
+         .rank = rank,
+         .device = device,
+         .needs_self_test = device >= 0 && pool_.owes_self_test(device),
+         .since_save_s = since_save_.seconds(),
+         .interface = interface_});
     workers_.push_back(
         {worker_name(rank, machine_ranks.host), std::move(child), std::move(channel), device});
   }
 }
 
 void LocalWorkerGroup::pause(bool saves) {
-  if (!workers_.empty()) workers_.front().channel.send(saves ? "save" : "pause");
+  if (!workers_.empty())
+    workers_.front().channel.send(saves ? AgentCommand::save_and_pause : AgentCommand::pause);
 }
 
 void LocalWorkerGroup::interrupt() {
   are_interrupted_ = true;
-  for (const Process& worker : workers_) worker.channel.send("park");
+  for (const Process& worker : workers_) worker.channel.send(AgentCommand::interrupt);
 }
 
 void LocalWorkerGroup::interrupt_after_save(bool cuts_save_short) {
   if (!has_room_for_copy_) return;
   if (cuts_save_short) return interrupt();
-  for (const Process& worker : workers_) worker.channel.send("hurry");
+  for (const Process& worker : workers_) worker.channel.send(AgentCommand::interrupt_after_save);
 }
 
 void LocalWorkerGroup::evict(int worker, const std::string& reason) {
@@ -125,34 +132,34 @@ std::vector<int> LocalWorkerGroup::descriptors() const {
 void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
   while (std::optional<Channel::Message> message = worker.channel.receive(0)) {
     worker.silent_s = 0;
-    const Json& body = message->body;
-    const std::string kind = body.at("kind");
-    const std::optional<SnapshotPartId> name =
-        parse_snapshot_part_id(member_or<std::string>(body, "name", ""));
-    if (kind == "copy" && message->file)
-      snapshot_store_.add(name.value(), std::move(*message->file));
-    if (kind == "obsolete") {
-      snapshot_store_.forget_if([kept = name.value().set](const SnapshotId& set) {
-        return set < kept && (kept.is_verified || !set.is_verified);
-      });
-    }
-    if (kind == "tested") pool_.on_tested(worker.device);
-    if (kind == "sick") pool_.quarantine(worker.device, body.at("reason"));
-    if (kind == "straggler")
-      agent.on_straggler({body.at("rank"), body.at("slowness"), body.at("slowdown")});
-    if (kind == "loaded") agent.on_loaded();
-    if (kind == "unreadable")
-      storage_.watch_file(body.at("path").get<std::string>(), body.at("reason"));
-    if (kind == "outage") on_outage(body.at("of"), body.at("reason"));
-    if (kind == "saved") {
-      saved_step_ = body.at("step");
-      since_save_ = {};
-      problems_.erase(Outage::checkpoint);
-    }
-    worker.has_said_all |= kind == "last";
-    if (kind == "ending" && body.at("how").get<ExitReason::Kind>() > worker.exit_reason.kind)
-      worker.exit_reason = {body.at("how"), body.at("reason"), body.at("blames_device")};
-    if (kind == "signal") signal_ = body.at("number");
+    const Overloads handlers{
+        [](const messages::Alive& /*alive*/) {},
+        [&](const messages::SelfTestPassed& /*passed*/) { pool_.on_tested(worker.device); },
+        [&](const messages::StateLoaded& /*loaded*/) { agent.on_loaded(); },
+        [&](const messages::SnapshotTaken& taken) {
+          if (message->file) snapshot_store_.add(taken.id, std::move(*message->file));
+        },
+        [&](const messages::OlderSnapshotsObsolete& obsolete) {
+          const SnapshotId& kept = obsolete.kept;
+          snapshot_store_.forget_if([&](const SnapshotId& id) {
+            return id < kept && (kept.is_verified || !id.is_verified);
+          });
+        },
+        [&](const messages::CheckpointSaved& saved) {
+          saved_step_ = saved.step;
+          since_save_ = {};
+          problems_.erase(Outage::checkpoint);
+        },
+        [&](const messages::DeviceFaulty& fault) { pool_.quarantine(worker.device, fault.reason); },
+        [&](const messages::StragglerFound& found) { agent.on_straggler(found.straggler); },
+        [&](const messages::FileUnreadable& file) { storage_.watch_file(file.path, file.reason); },
+        [&](const messages::OutageChanged& change) { on_outage(change.outage, change.reason); },
+        [&](const messages::SignalReceived& signal) { signal_ = signal.number; },
+        [&](const messages::Exiting& exiting) {
+          if (exiting.reason.kind > worker.exit_reason.kind) worker.exit_reason = exiting.reason;
+        },
+        [&](const messages::Exited& /*exited*/) { worker.has_said_all = true; }};
+    std::visit(handlers, decode_message(message->body));
   }
 }
 

@@ -37,7 +37,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   check_for_any_size(config, inputs.workload());
   std::optional<Planner> planner;
   const auto plan = [&](const Workload& work) {
-    planner.emplace(inputs.config, work, hardware, inputs.stored.part("numerics"));
+    planner.emplace(inputs.config, work, hardware, inputs.stored.spec.value_or(RunSpec()).numerics);
   };
   NetworkInterface interface;
   if (!is_alone) {
@@ -54,7 +54,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   PeerClient peers(keys.secret, interface, cluster.timeout_s);
   const std::shared_ptr<TelemetryTable> telemetry_table = make_shared_telemetry();
   ForkServer fork_server(
-      [&](const Json& order, Channel& to_agent) {
+      [&](const WorkerOrder& order, Channel& to_agent) {
         run_worker({run, hardware, signals, keys.secret, telemetry_table}, order, to_agent);
       },
       signals);

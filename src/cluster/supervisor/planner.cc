@@ -13,7 +13,8 @@ constexpr size_t kMaxKnownPlans = 10'000;
 
 }  // namespace
 
-Planner::Planner(const RunConfig& config, Workload work, const Hardware& hardware, Json numerics)
+Planner::Planner(const RunConfig& config, Workload work, const Hardware& hardware,
+                 Numerics numerics)
     : config_(config),
       work_(std::move(work)),
       hardware_(hardware),
@@ -33,10 +34,10 @@ Planner::Planner(const RunConfig& config, Workload work, const Hardware& hardwar
       config, std::min(hardware.workers, cluster.max_workers.value_or(hardware.workers)));
   keep_exact_choices(first_choices_, constraints);
   first_choices_ =
-      numerics_record(choose_layout(work_, constraints,
-                                    plan_target(*hardware.backend, limits_, constraints.workers))
-                          .layout,
-                      hardware.backend->traits());
+      numerics_of(choose_layout(work_, constraints,
+                                plan_target(*hardware.backend, limits_, constraints.workers))
+                      .layout,
+                  hardware.backend->traits());
 }
 
 LeaderIo::Planned Planner::try_constraints(const LayoutConstraints& constraints,
@@ -50,7 +51,8 @@ LeaderIo::Planned Planner::try_constraints(const LayoutConstraints& constraints,
   try {
     const Plan plan =
         choose_layout(work_, constraints, plan_target(*hardware.backend, limits, hardware.workers));
-    return {encode_plan(plan), to_text(numerics_record(plan.layout, hardware.backend->traits()))};
+    return {encode_plan(plan),
+            encode_numerics(numerics_of(plan.layout, hardware.backend->traits()))};
   } catch (const InputError& error) {
     return {.objection = error.what()};
   }
@@ -65,11 +67,10 @@ LeaderIo::Planned Planner::plan(int workers, int64_t bytes_per_worker, const std
 
   LayoutConstraints constraints = layout_constraints(config_, workers);
   ParallelSection& parallel = constraints.parallel;
-  const Json numerics = choices.empty() ? first_choices_ : Json::parse(choices);
+  const Numerics numerics = choices.empty() ? first_choices_ : decode_numerics(choices);
   keep_exact_choices(numerics, constraints);
   // Machines that are away may come back, so the bits are not given up for their sake.
-  if (constraints.exact && member(numerics, "train.exact") == true && !parallel.tensor)
-    parallel.tensor = numerics.at("parallel.tensor").get<int>();
+  if (constraints.exact && numerics.exact && !parallel.tensor) parallel.tensor = numerics.tensor;
   planned = try_constraints(constraints, bytes_per_worker);
   if (!planned.plan.empty() || !may_stray) return planned;
 

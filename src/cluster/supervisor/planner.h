@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "checkpoint/run_spec.h"
 #include "cluster/coordinator/agent_io.h"
 #include "plan/choose_layout.h"
 #include "runtime/hardware.h"
@@ -13,7 +14,7 @@ class Planner {
  public:
   // Rejects a run file whose layout cannot work: on this machine's workers if it is the only one,
   // and otherwise on any number. `numerics` are those of the newest checkpoint.
-  Planner(const RunConfig& config, Workload work, const Hardware& hardware, Json numerics);
+  Planner(const RunConfig& config, Workload work, const Hardware& hardware, Numerics numerics);
 
   int64_t memory_bytes() const { return limits_.machine_bytes; }
   LeaderIo::Planned plan(int workers, int64_t bytes_per_worker, const std::string& choices,
@@ -27,7 +28,7 @@ class Planner {
   Workload work_;
   const Hardware& hardware_;
   MemoryLimits limits_ = memory_limits();  // before any worker takes its share
-  Json first_choices_;
+  Numerics first_choices_;
   std::map<std::tuple<int, int64_t, std::string, bool>, LeaderIo::Planned> known_;
 };
 

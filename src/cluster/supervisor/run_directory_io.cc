@@ -4,7 +4,6 @@
 #include "checkpoint/branch.h"
 #include "cluster/control/generation_files.h"
 #include "io/console.h"
-#include "models/decoder.h"
 #include "plan/plan_text.h"
 #include "resolve/resume_checks.h"
 
@@ -66,7 +65,7 @@ LeaderIo::Claim RunDirectoryIo::claim(int64_t generation) {
 
 int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
   return fenced([&]() -> int64_t {
-    const CheckpointFolder folder = run_.directory.checkpoints(fence_->generation());
+    const CheckpointStore folder = run_.directory.checkpoints(fence_->generation());
     const std::vector<int64_t> steps = folder.steps();
     fence_->check();
     if (steps.empty()) return 0;
@@ -80,9 +79,9 @@ int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
     };
     std::optional<Checkpoint> newest = open_newest();
     if (!damage.empty()) newest = open_newest();  // the storage may only have failed for a moment
-    check_same(newest.value(), "model", run_.record["model"]);
+    require_same_model(run_.directory, newest.value().step(), newest->run(), run_.spec.model);
     if (newest->step() != branch_step(run_.directory))
-      check_same(*newest, "data", run_.record["data"]);
+      require_same_data(run_.directory, newest->step(), newest->run(), run_.spec.data);
     for (const auto& [step, why] : damage) {
       folder.set_aside(step);
       note("warning: {}; going back to the checkpoint before step {}", why, step);
@@ -117,7 +116,7 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
     note("warning: train.batch = {} leaves {} without a sequence. Raise it, or use fewer workers",
          run_.work.batch, count_of(idle, "worker"));
   }
-  if (layout.apart && layout.replicas == 1) {
+  if (run_.work.has_outer_step() && layout.mesh.diloco == 1) {
     note(
         "warning: parallel.sync_every is above 1 with one replica: it saves no traffic, and its "
         "outer steps still change the result");
@@ -135,17 +134,16 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
                             {"layout", layout.describe()},
                             {"device", device},
                             {"precision", precision},
-                            {"parameters", build_decoder(run_.work.model, {}).parameter_count()},
+                            {"parameters", run_.work.model.parameter_count()},
                             {"state_bytes", plan.memory.state_bytes},
                             {"peak_bytes", plan.memory.peak_bytes}});
   if (assignment.step == 0) return;
 
   note("resuming from step {}", assignment.step);
-  const Checkpoint resumed(run_.directory.checkpoints().path_of(assignment.step),
-                           Checkpoint::Depth::manifest);
-  const Json& before = member(resumed.record(), "numerics");
-  if (!layout.exact && member(before, "train.exact") != true) return;
-  for (const std::string& change : differences(before, Json::parse(assignment.directive.choices))) {
+  const Numerics before = run_.directory.checkpoints().read_manifest(assignment.step).run.numerics;
+  if (!layout.exact && !before.exact) return;
+  for (const std::string& change :
+       differences(before, decode_numerics(assignment.directive.choices))) {
     note("warning: {}, so the bits will differ from those of an unbroken exact run", change);
     log_->add_event("exact_changed", {{"step", assignment.step}, {"change", change}});
   }

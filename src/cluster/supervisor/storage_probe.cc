@@ -30,7 +30,7 @@ class StorageProbe::Prober {
     const std::scoped_lock lock(mutex_);
     Problems all = problems_;
     if (reports_ >= kReportsOfABadFile &&
-        since_report_.seconds() < 2 * timeout::kOwnStorage * timeout_s_)
+        since_report_.seconds() < 2 * timeout::kLeaveWithoutStorage * timeout_s_)
       all.emplace(Outage::data, reported_reason_);
     if (under_way_ && since_begun_.seconds() > timeout_s_) {
       const Path& path = under_way_ == Outage::data ? file_ : directory_.path();
@@ -49,7 +49,7 @@ class StorageProbe::Prober {
   void watch_file(const Path& path, const std::string& reason) {
     const std::scoped_lock lock(mutex_);
     const double quiet_s = std::exchange(since_report_, {}).seconds();
-    if (quiet_s > timeout::kLostState * timeout_s_) reports_ = 0;
+    if (quiet_s > timeout::kWaitForLostMachines * timeout_s_) reports_ = 0;
     ++reports_;
     reported_reason_ = reason;
     file_ = path;

@@ -39,7 +39,7 @@ void AgentLink::set_exit_snapshotter(ExitSnapshotter exit_snapshotter) {
 void AgentLink::beat() {
   if (age_.seconds() - last_beat_s_ < beat_s_ / 2) return;
   last_beat_s_ = age_.seconds();
-  send({{"kind", "beat"}});
+  send(messages::Alive{});
 }
 
 void AgentLink::serve() {
@@ -48,15 +48,15 @@ void AgentLink::serve() {
   for (int64_t used_ns = 0;;) {
     const Stopwatch lap;
     if (const std::optional<Channel::Message> order = channel_.receive(beat_s_)) {
-      if (order->body == "park") end({ExitReason::Kind::interrupted});
-      interrupts_after_save |= order->body == "hurry";
-      request_ = std::max(
-          request(), order->body == "pause" ? PauseRequest::pause : PauseRequest::save_and_pause);
+      const AgentCommand command = order->body;
+      if (command == AgentCommand::interrupt) end({ExitReason::Kind::interrupted});
+      interrupts_after_save |= command == AgentCommand::interrupt_after_save;
+      request_ = std::max(request(), command == AgentCommand::pause ? PauseRequest::pause
+                                                                    : PauseRequest::save_and_pause);
     }
     if (interrupts_after_save && !heartbeat_->is_saving) end({ExitReason::Kind::interrupted});
     if (channel_.is_closed()) ::_exit(1);
-    if (const int signal = signals_.take_stop())
-      send({{"kind", "signal"}, {"number", passed_on(signal)}});
+    if (const int signal = signals_.take_stop()) send(messages::SignalReceived{passed_on(signal)});
     beat();
     const int64_t used_before_ns = std::exchange(used_ns, nanoseconds_on(main_clock_));
     // Time in which the whole process was suspended is not the main thread's fault.
@@ -67,10 +67,9 @@ void AgentLink::serve() {
 }
 
 void AgentLink::end(const ExitReason& exit_reason) {
-  send({{"kind", "ending"},
-        {"how", exit_reason.kind},
-        {"blames_device", exit_reason.blames_device},
-        {"reason", exit_reason.reason.substr(0, kMaxReasonBytes)}});
+  ExitReason shortened = exit_reason;
+  shortened.reason.resize(std::min(shortened.reason.size(), kMaxReasonBytes));
+  send(messages::Exiting{shortened});
   std::unique_lock lock(mutex_);
   const ExitSnapshotter exit_snapshotter = exit_snapshotter_;
   lock.unlock();
@@ -90,7 +89,7 @@ void AgentLink::end(const ExitReason& exit_reason) {
       note("warning: {} could not leave its state behind: {}", name_, error.what());
     }
   }
-  send({{"kind", "last"}});  // closing a file on a mount that hangs would hide the exit
+  send(messages::Exited{});
   ::_exit(0);
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/stopwatch.h"
+#include "cluster/worker/messages.h"
 #include "cluster/worker/watchdog.h"
 #include "io/channel.h"
 #include "io/console.h"
@@ -25,8 +26,9 @@ class AgentLink {
   const std::shared_ptr<Heartbeat>& heartbeat() const { return heartbeat_; }
   PauseRequest request() const { return request_; }
   void set_exit_snapshotter(ExitSnapshotter exit_snapshotter);
-  void send(const Json& message, const File* file = nullptr) const { channel_.send(message, file); }
-
+  void send(const WorkerMessage& message, const File* file = nullptr) const {
+    channel_.send(encode_message(message), file);
+  }
   // From any thread. Parks the state first, unless the worker itself is at fault.
   [[noreturn]] void end(const ExitReason& exit_reason);
 

@@ -35,26 +35,26 @@ ExitReason exit_reason_of_worker(const std::string& name, const RunDirectory& di
     if (!seems_damaged && !is_storage_error(error)) return exit_reason_of_exception(name);
     const auto* fault = dynamic_cast<const StorageFault*>(&error);
     if (fault != nullptr && !fault->path.native().starts_with((directory.path() / "").native()))
-      link.send({{"kind", "unreadable"}, {"path", fault->path}, {"reason", error.what()}});
+      link.send(messages::FileUnreadable{fault->path, error.what()});
     return {ExitReason::Kind::no_storage, fmt::format("{}: {}", name, error.what())};
   }
 }
 
 class TrainingWorker : public AgentClient {
  public:
-  TrainingWorker(const WorkerContext& context, const Json& order, AgentLink& link)
+  TrainingWorker(const WorkerContext& context, const WorkerOrder& order, AgentLink& link)
       : run_(context.run),
         machine_(context.hardware),
         link_(link),
         telemetry_table_(context.telemetry_table),
-        since_save_s_(order.at("since_save_s")),
-        rank_(order.at("rank")),
-        device_(order.at("device")),
-        owes_self_test_(order.at("self_test") == true && run_.config.health.self_test),
-        interface_{order.at("interface"), order.at("ip")},
+        since_save_s_(order.since_save_s),
+        rank_(order.rank),
+        device_(order.device),
+        owes_self_test_(order.needs_self_test && run_.config.health.self_test),
+        interface_(order.interface),
         assignment_(link.heartbeat()->waiting(
-            [&] { return assignment_of(run_.directory, order.at("generation")); })),
-        own_ranks_(assignment_.machines.at(order.at("seat"))),
+            [&] { return assignment_of(run_.directory, order.generation); })),
+        own_ranks_(assignment_.machines.at(order.machine)),
         peers_(context.secret, interface_, run_.config.cluster.timeout_s),
         reporter_(link, assignment_, run_.directory.fence(assignment_.generation), interface_) {}
 
@@ -62,12 +62,12 @@ class TrainingWorker : public AgentClient {
     link_.heartbeat()->is_saving = assignment_.plan.empty();
     const std::vector<std::shared_ptr<const Readable>> copies = open_snapshots();
     WorkerTask task{.generation = assignment_.generation,
-                    .record = run_.record,
+                    .spec = run_.spec,
                     .step = assignment_.step,
                     .saved_step = assignment_.directive.saved_step,
                     .since_save_s = since_save_s_,
                     .shares_directory = assignment_.machines.size() > 1};
-    task.record["numerics"] = Json::parse(assignment_.directive.choices);
+    task.spec.numerics = decode_numerics(assignment_.directive.choices);
     if (!copies.empty())
       task.recent = link_.heartbeat()->waiting([&] { return recent_steps_of(*copies.front()); });
     if (assignment_.plan.empty()) {
@@ -87,7 +87,7 @@ class TrainingWorker : public AgentClient {
   }
 
   void keep(const SnapshotPartId& name, const File& copy) override {
-    link_.send({{"kind", "copy"}, {"name", to_word(name)}}, &copy);
+    link_.send(messages::SnapshotTaken{name}, &copy);
   }
 
   void spread(const SnapshotPartId& name, int64_t bytes) override {
@@ -98,13 +98,13 @@ class TrainingWorker : public AgentClient {
   }
 
   void forget_before(const SnapshotId& set) override {
-    link_.send({{"kind", "obsolete"}, {"name", to_word({set})}});
+    link_.send(messages::OlderSnapshotsObsolete{set});
   }
 
-  void on_saved(int64_t step) override { link_.send({{"kind", "saved"}, {"step", step}}); }
+  void on_saved(int64_t step) override { link_.send(messages::CheckpointSaved{step}); }
 
   void report_outage(Outage outage, const std::string& reason) override {
-    link_.send({{"kind", "outage"}, {"of", outage}, {"reason", reason}});
+    link_.send(messages::OutageChanged{outage, reason});
   }
 
   void leave(bool has_finished) override {
@@ -112,7 +112,7 @@ class TrainingWorker : public AgentClient {
   }
 
   void on_loaded(RunLog& log, const Json& last_line) override {
-    link_.send({{"kind", "loaded"}});
+    link_.send(messages::StateLoaded{});
     if (assignment_.is_first) return;
     const int64_t lost =
         std::max<int64_t>(0, member_or<int64_t>(last_line, "step", 0) - assignment_.step);
@@ -161,20 +161,20 @@ class TrainingWorker : public AgentClient {
       std::span<const std::shared_ptr<const Readable>> copies) const {
     if (assignment_.step == 0) return nullptr;
     if (copies.empty()) {
-      return std::make_shared<Checkpoint>(run_.directory.checkpoints().path_of(assignment_.step),
-                                          Checkpoint::Depth::trusting);
+      return std::make_shared<Checkpoint>(
+          run_.directory.checkpoints().open(assignment_.step, Checkpoint::Verify::on_read));
     }
     const auto state = std::make_shared<TensorSets>();
-    for (const auto& copy : copies) state->add_shard(copy);
+    for (const auto& copy : copies) state->add_shard(copy, slices_in_header(*copy));
     return state;
   }
 
   // Returns the first error, or nothing. Only with the others' results is it known who is at fault.
   std::string test_device(const Backend& backend) {
-    const SelfTestResult findings = link_.heartbeat()->waiting(
+    const std::vector<std::string> errors = link_.heartbeat()->waiting(
         [&] { return run_self_test(backend, device_, layout_.type, 1); });
-    if (!findings.errors.empty()) return findings.errors.front();
-    link_.send({{"kind", "tested"}});
+    if (!errors.empty()) return errors.front();
+    link_.send(messages::SelfTestPassed{});
     return "";
   }
 
@@ -245,8 +245,8 @@ std::string worker_name(int rank, const std::string& host) {
   return fmt::format("worker {} on {}", rank, host);
 }
 
-void run_worker(const WorkerContext& context, const Json& order, Channel& to_agent) {
-  const std::string name = worker_name(order.at("rank"), host_name());
+void run_worker(const WorkerContext& context, const WorkerOrder& order, Channel& to_agent) {
+  const std::string name = worker_name(order.rank, host_name());
   AgentLink link(to_agent, context.signals, name, context.run.config.cluster.timeout_s);
   try {
     TrainingWorker(context, order, link).work();

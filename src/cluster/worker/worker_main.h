@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cluster/worker/messages.h"
 #include "io/channel.h"
 #include "io/signals.h"
 #include "resolve/resolved_run.h"
@@ -20,6 +21,7 @@ std::string worker_name(int rank, const std::string& host);
 
 // The life of one worker process. The order names its generation, its place, its device and the
 // interface.
-[[noreturn]] void run_worker(const WorkerContext& context, const Json& order, Channel& to_agent);
+[[noreturn]] void run_worker(const WorkerContext& context, const WorkerOrder& order,
+                             Channel& to_agent);
 
 }  // namespace grappe

@@ -13,14 +13,11 @@ std::string WorkerReporter::name_of_worker(int rank) const {
 }
 
 void WorkerReporter::report_sick(const std::string& reason) {
-  link_.send({{"kind", "sick"}, {"reason", reason}});
+  link_.send(messages::DeviceFaulty{reason});
 }
 
 void WorkerReporter::report_straggler(const Straggler& straggler) {
-  link_.send({{"kind", "straggler"},
-              {"rank", straggler.rank},
-              {"slowness", straggler.slowness},
-              {"slowdown", straggler.slowdown}});
+  link_.send(messages::StragglerFound{straggler});
 }
 
 void WorkerReporter::report_network(RunLog& log, const std::string& transport, double bytes_per_s) {
@@ -30,10 +27,9 @@ void WorkerReporter::report_network(RunLog& log, const std::string& transport, d
       is_local && transport.starts_with("NCCL") ? "NCCL within one machine" : transport;
   const std::string warning =
       is_local ? "" : transport_warning(sysfs_root(), name, interface_.name);
-  network_ = {{"transport", name},
-              {"interface", interface_.name},
-              {"bytes_per_s", std::llround(bytes_per_s)},
-              {"warning", warning.empty() ? Json() : Json(warning)}};
+  network_ = {
+      .transport = name, .interface = interface_.name, .bytes_per_s = std::llround(bytes_per_s)};
+  if (!warning.empty()) network_->warning = warning;
   log.add_event("network", network_);
   if (assignment_.is_first || !is_local) {
     note("network: {} on {}, measured at {}/s", name, interface_.name,
@@ -42,8 +38,10 @@ void WorkerReporter::report_network(RunLog& log, const std::string& transport, d
   if (!warning.empty()) note("warning: {}", warning);
 }
 
-void WorkerReporter::report_workers(Json workers) {
-  write_figures(fence_, {{"network", network_}, {"workers", std::move(workers)}});
+void WorkerReporter::report_workers(std::vector<WorkerFigures> workers) {
+  write_figures(
+      fence_,
+      {.generation = fence_.generation(), .network = network_, .workers = std::move(workers)});
 }
 
 }  // namespace grappe

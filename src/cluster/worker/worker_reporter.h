@@ -20,14 +20,14 @@ class WorkerReporter : public HealthReporter {
   void report_sick(const std::string& reason) override;
   void report_straggler(const Straggler& straggler) override;
   void report_network(RunLog& log, const std::string& transport, double bytes_per_s) override;
-  void report_workers(Json workers) override;
+  void report_workers(std::vector<WorkerFigures> workers) override;
 
  private:
   AgentLink& link_;
   const RankAssignment& assignment_;
   Fence fence_;
   NetworkInterface interface_;
-  Json network_;
+  std::optional<NetworkFigures> network_;
 };
 
 }  // namespace grappe

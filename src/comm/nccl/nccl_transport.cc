@@ -150,31 +150,41 @@ class NcclCommunicator : public Communicator {
     const Operand& in = launch.inputs.empty() ? launch.outputs[0] : launch.inputs[0];
     const Operand& out = launch.outputs.empty() ? in : launch.outputs[0];
     const ncclDataType_t type = nccl_type(in.type);
-    switch (launch.kind) {
-      case OpKind::send: return accept(ncclSend(in.data, in.size(), type, 1, comm, stream));
-      case OpKind::receive: return accept(ncclRecv(out.data, out.size(), type, 0, comm, stream));
-      case OpKind::all_reduce:
-        return accept(ncclAllReduce(out.data, out.data, out.size(), type, ncclSum, comm, stream));
-      case OpKind::all_gather:
-        if (out.rows % size_ == 0)
-          return accept(ncclAllGather(in.data, out.data, in.size(), type, comm, stream));
-        return for_each_part(out, [&](int root, std::byte* part, size_t count) {
-          return ncclBroadcast(root == index_ ? in.data : part, part, count, type, root, comm,
-                               stream);
-        });
-      case OpKind::reduce_scatter:
-        if (in.rows % size_ == 0)
-          return accept(
-              ncclReduceScatter(in.data, out.data, out.size(), type, ncclSum, comm, stream));
-        return for_each_part(in, [&](int root, std::byte* part, size_t count) {
-          return ncclReduce(part, root == index_ ? out.data : part, count, type, ncclSum, root,
-                            comm, stream);
-        });
-      default: fail("{} is not a collective", name_of(launch.kind));
+    const Op& op = launch.op;
+    if (op.is<ops::Send>()) {
+      accept(ncclSend(in.data, in.size(), type, 1, comm, stream));
+    } else if (op.is<ops::Receive>()) {
+      accept(ncclRecv(out.data, out.size(), type, 0, comm, stream));
+    } else if (op.is<ops::AllReduce>()) {
+      accept(ncclAllReduce(out.data, out.data, out.size(), type, ncclSum, comm, stream));
+    } else if (op.is<ops::AllGather>() && out.rows % size_ == 0) {
+      accept(ncclAllGather(in.data, out.data, in.size(), type, comm, stream));
+    } else if (op.is<ops::AllGather>()) {
+      for_each_part(out, [&](int root, std::byte* part, size_t count) {
+        return ncclBroadcast(root == index_ ? in.data : part, part, count, type, root, comm,
+                             stream);
+      });
+    } else if (op.is<ops::ReduceScatter>() && in.rows % size_ == 0) {
+      accept(ncclReduceScatter(in.data, out.data, out.size(), type, ncclSum, comm, stream));
+    } else if (op.is<ops::ReduceScatter>()) {
+      for_each_part(in, [&](int root, std::byte* part, size_t count) {
+        return ncclReduce(part, root == index_ ? out.data : part, count, type, ncclSum, root, comm,
+                          stream);
+      });
+    } else if (op.is<ops::AllToAll>()) {
+      if (in.rows % size_ != 0) fail("all_to_all needs one equal block for each member");
+      for_each_part(in, [&](int peer, std::byte* block, size_t count) {
+        const ncclResult_t sent = ncclSend(block, count, type, peer, comm, stream);
+        if (sent != ncclSuccess && sent != ncclInProgress) return sent;
+        return ncclRecv(out.data + (block - in.data), count, type, peer, comm, stream);
+      });
+    } else {
+      fail("{} is not a collective", op.name());
     }
   }
 
-  // NCCL's gather and scatter take equal parts only. Uneven ones are a group of rooted collectives.
+  // NCCL's gather and scatter take equal parts only. Uneven ones are a group of rooted collectives,
+  // and an all-to-all is a group of transfers.
   template <class Queue>
   void for_each_part(const Operand& whole, const Queue& queue_part) {
     accept(ncclGroupStart());
@@ -249,7 +259,7 @@ class NcclTransport : public Transport {
     const OwnedDeviceMemory memory = allocate_device_memory(sizeof(float));
     const Operand word{static_cast<std::byte*>(memory.get()), DType::f32, 1, 1};
     CudaStream stream(wait_, true);
-    communicator.launch(sends ? Launch{OpKind::send, {word}} : Launch{OpKind::receive, {}, {word}},
+    communicator.launch(sends ? Launch{ops::Send{}, {word}} : Launch{ops::Receive{}, {}, {word}},
                         stream);
     stream.finish();
   }

@@ -91,30 +91,48 @@ void TcpCommunicator::abort() {
 }
 
 void TcpCommunicator::run(const Launch& launch) {
-  const auto by_rows = [](const Operand& x) { return Dealt{x.data, x.type, x.rows, x.columns}; };
-  switch (launch.kind) {
-    case OpKind::all_gather: return all_gather(launch.inputs[0].data, by_rows(launch.outputs[0]));
-    case OpKind::reduce_scatter:
-      return reduce_scatter(by_rows(launch.inputs[0]), launch.outputs[0].data);
-    case OpKind::all_reduce: {
-      const Operand& x = launch.outputs[0];
-      const Dealt whole{x.data, x.type, x.size(), 1};
-      std::byte* own = x.data + bytes_of(whole, index_).begin;
-      reduce_scatter(whole, own);
-      return all_gather(own, whole);
-    }
-    case OpKind::send: start(true, 1, launch.inputs[0].data, launch.inputs[0].bytes()); break;
-    case OpKind::receive: start(false, 0, launch.outputs[0].data, launch.outputs[0].bytes()); break;
-    default: fail("{} is not a collective", name_of(launch.kind));
+  const auto by_rows = [](const Operand& x) {
+    return Partitioned{x.data, x.type, x.rows, x.columns};
+  };
+  const Op& op = launch.op;
+  if (op.is<ops::AllGather>()) {
+    all_gather(launch.inputs[0].data, by_rows(launch.outputs[0]));
+  } else if (op.is<ops::ReduceScatter>()) {
+    reduce_scatter(by_rows(launch.inputs[0]), launch.outputs[0].data);
+  } else if (op.is<ops::AllReduce>()) {
+    const Operand& x = launch.outputs[0];
+    const Partitioned whole{.data = x.data, .type = x.type, .units = x.size(), .unit = 1};
+    std::byte* own = x.data + bytes_of(whole, index_).begin;
+    reduce_scatter(whole, own);
+    all_gather(own, whole);
+  } else if (op.is<ops::AllToAll>()) {
+    all_to_all(launch.inputs[0], launch.outputs[0]);
+  } else if (op.is<ops::Send>()) {
+    start(true, 1, launch.inputs[0].data, launch.inputs[0].bytes());
+  } else if (op.is<ops::Receive>()) {
+    start(false, 0, launch.outputs[0].data, launch.outputs[0].bytes());
+  } else {
+    fail("{} is not a collective", op.name());
   }
   finish_transfers();
 }
 
-Range TcpCommunicator::bytes_of(const Dealt& whole, int member) const {
+void TcpCommunicator::all_to_all(const Operand& sent, const Operand& received) {
+  if (sent.rows % size_ != 0) fail("all_to_all needs one equal block for each member");
+  const int64_t block = sent.bytes() / size_;
+  std::copy_n(sent.data + index_ * block, block, received.data + index_ * block);
+  for (int step = 1; step < size_; ++step) {
+    const int peer = (index_ + step) % size_;
+    start(false, peer, received.data + peer * block, block);
+    start(true, peer, sent.data + peer * block, block);
+  }
+}
+
+Range TcpCommunicator::bytes_of(const Partitioned& whole, int member) const {
   return split_evenly(whole.units, size_, member).scaled(whole.unit * size_of(whole.type));
 }
 
-void TcpCommunicator::reduce_scatter(const Dealt& whole, std::byte* own_sum) {
+void TcpCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_sum) {
   const int64_t chunk = kArrivalBytes / size_ / 64 * 64;
   for (int64_t done = 0; done < bytes_of(whole, 0).size(); done += chunk) {
     const auto chunk_of = [&](int member) {
@@ -135,7 +153,7 @@ void TcpCommunicator::reduce_scatter(const Dealt& whole, std::byte* own_sum) {
   }
 }
 
-void TcpCommunicator::all_gather(const std::byte* own, const Dealt& whole) {
+void TcpCommunicator::all_gather(const std::byte* own, const Partitioned& whole) {
   const Range own_range = bytes_of(whole, index_);
   std::byte* own_place = whole.data + own_range.begin;
   if (own != own_place) std::copy_n(own, own_range.size(), own_place);

@@ -24,7 +24,7 @@ class TcpCommunicator : public Communicator {
 
  private:
   // Elements of a flat array, dealt to the members in units of `unit`.
-  struct Dealt {
+  struct Partitioned {
     std::byte* data;
     DType type;
     int64_t units;
@@ -37,9 +37,10 @@ class TcpCommunicator : public Communicator {
   };
 
   void run(const Launch& launch);
-  void reduce_scatter(const Dealt& whole, std::byte* own_sum);
-  void all_gather(const std::byte* own, const Dealt& whole);
-  Range bytes_of(const Dealt& whole, int member) const;
+  void reduce_scatter(const Partitioned& whole, std::byte* own_sum);
+  void all_gather(const std::byte* own, const Partitioned& whole);
+  void all_to_all(const Operand& sent, const Operand& received);
+  Range bytes_of(const Partitioned& whole, int member) const;
   void start(bool is_send, int peer, std::byte* data, int64_t bytes);
   void finish_transfers();
   void advance(Transfer& transfer) const;

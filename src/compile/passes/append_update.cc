@@ -1,92 +1,126 @@
+// Has each parameter group's optimizer emit its instructions, around the commit point.
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
 #include "compile/passes/program_passes.h"
 
 namespace grappe {
 namespace {
 
-View state_view(Program& program, const StateLayout& state, Storage storage, const Bucket& bucket,
-                Range range) {
-  return program.stored(storage, StateLayout::offset(storage, bucket, range.begin),
-                        {1, range.size()}, state.type_of(storage));
-}
+// One range of a bucket's shard.
+class BucketShard : public ParameterShard {
+ public:
+  // `gradient` is that of the bucket's whole shard.
+  BucketShard(Program& program, const StateLayout& state, const Bucket& bucket, Range range,
+              const View& gradient, bool decays)
+      : program_(program),
+        state_(state),
+        bucket_(bucket),
+        range_(range),
+        gradient_(gradient),
+        decays_(decays) {}
 
-// The master weights and two more storages, then the narrow weights where there are such.
-std::vector<View> updated_views(Program& program, const StateLayout& state, const Bucket& bucket,
-                                Range range, Storage second, Storage third) {
-  std::vector storages = {state.master_storage(), second, third};
-  if (state.master_storage() != Storage::weights) storages.push_back(Storage::weights);
-  std::vector<View> views;
-  views.reserve(storages.size());
-  for (const Storage storage : storages) {
-    views.push_back(state_view(program, state, storage, bucket, range));
+  View gradient() override { return gradient_of(range_); }
+  View counted_gradient() override {
+    return gradient_of(range_.intersect(state_.counted_range(bucket_)));
   }
-  return views;
+  View master_weights() override {
+    return view_in(state_.master_region(bucket_.group), DType::f32);
+  }
+  std::optional<View> cast_weights() override {
+    const DType type = state_.group_of(bucket_).type;
+    if (type == DType::f32) return std::nullopt;
+    return view_in(bucket_.weights(), type);
+  }
+  View state(std::string_view name) override {
+    return view_in({.kind = Region::Kind::optimizer_state, .index = bucket_.group, .name = name},
+                   DType::f32);
+  }
+  bool decays() const override { return decays_; }
+
+ private:
+  View gradient_of(Range range) const {
+    return gradient_.elements(range.shifted(-bucket_.shard.begin));
+  }
+  View view_in(const Region& region, DType type) {
+    return program_.stored(region, StateLayout::offset(region, bucket_, range_.begin),
+                           {1, range_.size()}, type);
+  }
+
+  Program& program_;
+  const StateLayout& state_;
+  const Bucket& bucket_;
+  Range range_;
+  View gradient_;
+  bool decays_;
+};
+
+// Slot by slot, since the padding between slots holds no gradient. None for a frozen bucket.
+std::vector<BucketShard> shards_of(Program& program, const StateLayout& state, const Bucket& bucket,
+                                   const View& gradient) {
+  std::vector<BucketShard> shards;
+  if (!state.group_of(bucket).trains()) return shards;
+  for (const Bucket::Slot& slot : bucket.slots) {
+    const Range range = slot.range.intersect(bucket.shard);
+    if (range.empty()) continue;
+    shards.emplace_back(program, state, bucket, range, gradient,
+                        state.parameter(slot.parameter).decays());
+  }
+  return shards;
 }
 
-void share_updated_weights(Program& program, const Layout& layout, const StateLayout& state,
-                           const Bucket& bucket) {
-  if (layout.shard != Shard::optimizer) return;
-  const View whole = state_view(program, state, Storage::weights, bucket, bucket.held);
-  program.instructions.push_back({OpKind::all_gather,
-                                  {whole.elements(bucket.shard).in_rows_of(Bucket::kAlignment)},
-                                  {whole.in_rows_of(Bucket::kAlignment)},
-                                  {.group = Group::shard}});
+// Under Shard::optimizer each rank holds all weights, and has updated only its shard of them.
+void gather_updated_weights(Program& program, const Layout& layout, const StateLayout& state,
+                            const Bucket& bucket) {
+  const ParameterGroup& group = state.group_of(bucket);
+  if (layout.shard != Shard::optimizer || !group.trains()) return;
+  const View whole =
+      program.stored(bucket.weights(), bucket.weights_begin, {1, bucket.size}, group.type);
+  program.instructions.push_back(
+      {.op = ops::AllGather{group.sharded_over},
+       .inputs = {whole.elements(bucket.shard).in_rows_of(Bucket::kAlignment)},
+       .outputs = {whole.in_rows_of(Bucket::kAlignment)}});
 }
 
 }  // namespace
 
-void append_totals(Program& program, const Layout& layout) {
-  if (layout.workers() == (layout.apart ? layout.replicas : 1)) return;
-  program.instructions.push_back(
-      {OpKind::all_reduce, {}, {program.totals()}, {.group = Group::step}});
-}
-
-// Slot by slot: the padding between slots holds no gradient.
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state) {
   const std::vector<Bucket>& buckets = state.buckets();
-  const auto gradient = [&](size_t index, Range range) {
-    return gradients[index].elements(range.shifted(-buckets[index].shard.begin));
-  };
   // In the order in which the backward pass completes them.
   for (size_t i = buckets.size(); i-- > 0;) {
-    for (const Bucket::Slot& slot : buckets[i].slots) {
-      const Range range = slot.range.intersect(state.own_share(buckets[i], layout.apart));
-      if (range.empty()) continue;
-      program.instructions.push_back(
-          {OpKind::sum_squares, {gradient(i, range)}, {program.totals()}});
-    }
+    for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i]))
+      state.group_of(buckets[i]).optimizer->prepare(shard, layout.mesh, program);
   }
-  append_totals(program, layout);
-  program.instructions.push_back({OpKind::commit});
-
+  if (span_of(layout.mesh, Group::step) > 1)
+    program.instructions.push_back({ops::AllReduce{Group::step}, {}, {program.totals()}});
+  program.instructions.push_back({ops::Commit{}});
   for (size_t i = 0; i < buckets.size(); ++i) {
-    for (const Bucket::Slot& slot : buckets[i].slots) {
-      const Range range = slot.range.intersect(buckets[i].shard);
-      if (range.empty()) continue;
-      program.instructions.push_back({OpKind::adamw,
-                                      {gradient(i, range), program.scalars()},
-                                      updated_views(program, state, buckets[i], range,
-                                                    Storage::first_moment, Storage::second_moment),
-                                      {.decays = state.parameter(slot.parameter).decays()}});
-    }
-    share_updated_weights(program, layout, state, buckets[i]);
+    for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i]))
+      state.group_of(buckets[i]).optimizer->apply(shard, program);
+    gather_updated_weights(program, layout, state, buckets[i]);
   }
 }
 
 Program outer_step(const Layout& layout, const StateLayout& state) {
   Program program;
-  std::vector<std::vector<View>> updated;
-  for (const Bucket& bucket : state.buckets()) {
-    updated.push_back(updated_views(program, state, bucket, bucket.shard, Storage::outer_weights,
-                                    Storage::outer_momentum));
-    if (layout.replicas == 1) continue;
-    program.instructions.push_back(
-        {OpKind::all_reduce, {}, {updated.back()[0]}, {.group = Group::replica}});
-  }
-  for (size_t i = 0; i < updated.size(); ++i) {
-    program.instructions.push_back({OpKind::outer_update, {program.scalars()}, updated[i]});
-    share_updated_weights(program, layout, state, state.buckets()[i]);
-  }
+  const auto for_each_bucket = [&](const auto& visit) {
+    for (const Bucket& bucket : state.buckets()) {
+      const ParameterGroup& group = state.group_of(bucket);
+      if (!group.trains() || group.optimizer->outer() == nullptr) continue;
+      BucketShard shard(program, state, bucket, bucket.shard, {}, false);
+      visit(*group.optimizer->outer(), bucket, shard);
+    }
+  };
+  for_each_bucket([&](const Optimizer& outer, const Bucket& /*bucket*/, BucketShard& shard) {
+    outer.prepare(shard, layout.mesh, program);
+  });
+  for_each_bucket([&](const Optimizer& outer, const Bucket& bucket, BucketShard& shard) {
+    outer.apply(shard, program);
+    gather_updated_weights(program, layout, state, bucket);
+  });
   return program;
 }
 

@@ -14,7 +14,7 @@ std::vector<int> balance_stages(const Graph& graph, int stages) {
   if (stages > max_stages(graph)) fail("{} blocks cannot fill {} stages", graph.blocks, stages);
   const int blocks = graph.blocks;
   std::vector<double> before(blocks + 1);  // the cost of blocks [0, i)
-  for (const Op& op : graph.ops) before[op.block + 1] += graph.flops(op);
+  for (const Node& node : graph.nodes) before[node.block + 1] += graph.flops(node);
   for (int i = 0; i < blocks; ++i) before[i + 1] += before[i];
 
   struct Choice {

@@ -1,4 +1,8 @@
+// Reverse-mode differentiation: runs each op's backward rule, from the loss back to the embedding.
+#include <algorithm>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "compile/passes/graph_passes.h"
@@ -6,90 +10,121 @@
 namespace grappe {
 namespace {
 
-class Differentiator {
+// Each rank's gradient of a replicated value is one term of the whole, and the other way round.
+Placement placement_of_gradient(Placement placement) {
+  if (placement == Placement::replicated) return Placement::partial;
+  return placement == Placement::partial ? Placement::replicated : placement;
+}
+
+class Differentiator : public BackwardPass {
  public:
-  explicit Differentiator(Graph& graph)
-      : graph_(graph), gradient_of_(graph.values.size(), kNoValue) {}
-
-  void run() {
-    // The head gives its gradients as it goes, since its logits are never kept.
-    Op& head = graph_.ops.back();
-    if (head.kind != OpKind::head_loss) fail("only a graph that ends in a loss has a gradient");
-    head.outputs = {gradient_like(head.inputs[0]), gradient_like(head.inputs[1])};
-    gradient_of_[head.inputs[0]] = head.outputs[0];
-
-    const std::vector<Op> forward(graph_.ops.rbegin() + 1, graph_.ops.rend());
-    for (const Op& op : forward) reverse(op);
-  }
-
- private:
-  ValueId gradient_like(ValueId id) {
-    const Value value = graph_.values[id];
-    const DType type = value.parameter >= 0 ? DType::f32 : value.type;
-    return graph_.add_value({value.shape, type, Storage::arena, value.parameter});
-  }
-
-  // Appends an op whose outputs are the gradients of `targets`.
-  void emit(const Op& origin, OpKind kind, std::vector<ValueId> inputs,
-            const std::vector<ValueId>& targets) {
-    if (origin.attributes.masks_documents) inputs.push_back(origin.inputs.back());
-    const bool for_activation = graph_.values[targets[0]].parameter < 0;
-    Op op{kind,         std::move(inputs),
-          {},           origin.attributes,
-          origin.block, for_activation ? Phase::backward : Phase::weight};
-    for (const ValueId target : targets) op.outputs.push_back(gradient_like(target));
-    graph_.ops.push_back(op);
-    if (for_activation) contribute(origin, targets[0], op.outputs[0]);
-  }
-
-  void contribute(const Op& origin, ValueId target, ValueId gradient) {
-    const ValueId earlier = std::exchange(gradient_of_[target], gradient);
-    if (earlier == kNoValue) return;
-    gradient_of_[target] = gradient_like(target);
-    graph_.ops.push_back({OpKind::add,
-                          {earlier, gradient},
-                          {gradient_of_[target]},
-                          {},
-                          origin.block,
-                          Phase::backward});
-  }
-
-  void reverse(const Op& op) {
-    const std::vector<ValueId>& in = op.inputs;
-    const ValueId x = in[0];
-    const ValueId dy = gradient_of_[op.outputs[0]];
-    if (dy == kNoValue) fail("{} in block {} does not reach the loss", name_of(op.kind), op.block);
-    switch (op.kind) {
-      case OpKind::embedding: return emit(op, OpKind::embedding_backward, {dy, x}, {in[1]});
-      case OpKind::rms_norm: {
-        std::vector inputs = {dy, x, in[1]};
-        if (gradient_of_[x] != kNoValue) inputs.push_back(std::exchange(gradient_of_[x], kNoValue));
-        return emit(op, OpKind::rms_norm_backward, inputs, {x, in[1]});
-      }
-      case OpKind::add: contribute(op, x, dy); return contribute(op, in[1], dy);
-      case OpKind::linear:
-        emit(op, OpKind::linear_input_gradient, {dy, in[1]}, {x});
-        return emit(op, OpKind::linear_weight_gradient, {dy, x}, {in[1]});
-      case OpKind::add_bias:
-        emit(op, OpKind::bias_gradient, {dy}, {in[1]});
-        return contribute(op, x, dy);
-      case OpKind::qk_norm: return emit(op, OpKind::qk_norm_backward, {dy, x, in[1], in[2]}, in);
-      case OpKind::rope: return emit(op, OpKind::rope_backward, {dy, in[1]}, {x});
-      case OpKind::attention:
-        return emit(op, OpKind::attention_backward, {dy, x, op.outputs[0], op.outputs[1]}, {x});
-      case OpKind::swiglu: return emit(op, OpKind::swiglu_backward, {dy, x}, {x});
-      case OpKind::all_gather: return emit(op, OpKind::reduce_scatter, {dy}, {x});
-      case OpKind::reduce_scatter: return emit(op, OpKind::all_gather, {dy}, {x});
-      default: fail("{} has no backward rule", name_of(op.kind));
+  Differentiator(Graph& graph, const ParameterGroups& groups)
+      : graph_(graph),
+        forward_(graph.nodes),
+        gradient_of_(graph.values.size(), kNoValue),
+        needs_gradient_(graph.values.size()) {
+    for (size_t id = 0; id < graph.values.size(); ++id) {
+      const int32_t parameter = graph.values[id].parameter;
+      needs_gradient_[id] = parameter >= 0 && groups.at(graph.parameters[parameter].group).trains();
+    }
+    for (const Node& node : forward_) {
+      for (const ValueId output : node.outputs) needs_gradient_[output] = any_needs_gradient(node);
     }
   }
 
+  void run() {
+    for (current_ = forward_.size(); current_-- > 0;) {
+      if (!any_needs_gradient(node())) continue;
+      const bool is_loss = current_ + 1 == forward_.size();
+      const auto has_gradient = [&](ValueId id) { return gradient_of_[id] != kNoValue; };
+      if (!is_loss && std::ranges::none_of(node().outputs, has_gradient))
+        fail("{} in block {} does not reach the loss", node().op.name(), node().block);
+      node().op.backward(*this);
+    }
+  }
+
+  ValueId input(int index) const override { return node().inputs.at(index); }
+  ValueId output(int index) const override { return node().outputs.at(index); }
+  ValueId gradient(int output_index) const override { return gradient_of_[output(output_index)]; }
+  bool needs_gradient(int input_index) const override {
+    return needs_gradient_[input(input_index)];
+  }
+
+  void pass_on(ValueId gradient, int input_index) override {
+    const ValueId target = input(input_index);
+    // reduce_gradients sums those of a parameter.
+    if (!needs_gradient_[target] || !graph_.values[target].is_activation()) return;
+    const ValueId earlier = gradient_of_[target];
+    gradient_of_[target] = earlier == kNoValue ? gradient : new_gradient(target);
+    if (earlier == kNoValue) return;
+    graph_.nodes.push_back({.op = ops::Add{},
+                            .inputs = {earlier, gradient},
+                            .outputs = {gradient_of_[target]},
+                            .block = node().block,
+                            .phase = Phase::backward});
+  }
+
+  ValueId take_partial_gradient(int input_index) override {
+    return std::exchange(gradient_of_[input(input_index)], kNoValue);
+  }
+
+ private:
+  const Node& node() const { return forward_[current_]; }
+
+  bool any_needs_gradient(const Node& of) const {
+    return std::ranges::any_of(of.inputs, [&](ValueId id) { return needs_gradient_[id]; });
+  }
+
+  // That of a frozen parameter, which an op gives along with another, is a temporary like any
+  // other.
+  ValueId new_gradient(ValueId of) {
+    const Value& value = graph_.values[of];
+    return graph_.add_value(
+        {.shape = value.shape,
+         .type = value.parameter >= 0 ? DType::f32 : value.type,
+         .parameter = needs_gradient_[of] ? value.parameter : -1,
+         .placements = {.tensor = placement_of_gradient(value.placements.tensor)}});
+  }
+
+  std::vector<ValueId> new_gradients(const std::vector<int>& targets) {
+    std::vector<ValueId> gradients;
+    gradients.reserve(targets.size());
+    for (const int target : targets) gradients.push_back(new_gradient(input(target)));
+    return gradients;
+  }
+
+  void emit_op(const Op& op, std::vector<ValueId> inputs,
+               const std::vector<int>& targets) override {
+    if (std::ranges::none_of(targets, [&](int target) { return needs_gradient(target); })) return;
+    const std::vector<ValueId> gradients = new_gradients(targets);
+    const bool is_for_activation = graph_.values[input(targets[0])].is_activation();
+    graph_.nodes.push_back({.op = op,
+                            .inputs = std::move(inputs),
+                            .outputs = gradients,
+                            .block = node().block,
+                            .phase = is_for_activation ? Phase::backward : Phase::weight});
+    for (size_t i = 0; i < targets.size(); ++i) pass_on(gradients[i], targets[i]);
+  }
+
+  void replace_forward(const Op& op, const std::vector<int>& targets) override {
+    const std::vector<ValueId> gradients = new_gradients(targets);
+    Node& fused = graph_.nodes[current_];
+    fused.op = op;
+    fused.outputs.insert(fused.outputs.end(), gradients.begin(), gradients.end());
+    for (size_t i = 0; i < targets.size(); ++i) pass_on(gradients[i], targets[i]);
+  }
+
   Graph& graph_;
-  std::vector<ValueId> gradient_of_;
+  std::vector<Node> forward_;
+  size_t current_ = 0;                // the node whose rule is running
+  std::vector<ValueId> gradient_of_;  // these two by forward value
+  std::vector<bool> needs_gradient_;
 };
 
 }  // namespace
 
-void differentiate(Graph& graph) { Differentiator(graph).run(); }
+void differentiate(Graph& graph, const ParameterGroups& groups) {
+  Differentiator(graph, groups).run();
+}
 
 }  // namespace grappe

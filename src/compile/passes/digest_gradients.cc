@@ -15,7 +15,7 @@ void digest_gradients(Program& program, bool as_bits) {
   }
   const auto add = [&](const View& view) {
     if (view.shape.size() > 0)
-      program.instructions.push_back({OpKind::sum_squares, {view}, {program.totals()}});
+      program.instructions.push_back({ops::SumSquares{}, {view}, {program.totals()}});
   };
   for (const Instruction& instruction : original) {
     program.instructions.push_back(instruction);
@@ -23,7 +23,7 @@ void digest_gradients(Program& program, bool as_bits) {
       const auto found = last_writer.find(part.buffer);
       if (found == last_writer.end() || found->second != &instruction) continue;
       const int64_t pairs = as_bits ? part.shape.size() / 2 : 0;
-      add({part.buffer, DType::i64, 0, {1, pairs}});
+      add({.buffer = part.buffer, .type = DType::i64, .shape = {1, pairs}});
       add(part.elements({2 * pairs, part.shape.size()}));
     }
   }

@@ -1,23 +1,29 @@
+// Saves one pass over the residual stream for each norm.
+#include <span>
+#include <vector>
+
 #include "compile/passes/graph_passes.h"
 
 namespace grappe {
 
 void fuse_add_norm(Graph& graph, std::span<const int> stage_of_block) {
-  std::vector<Op> ops;
-  for (Op& op : graph.ops) {
-    if (op.kind == OpKind::rms_norm && !ops.empty()) {
-      const Op& sum = ops.back();
-      if (sum.kind == OpKind::add && sum.outputs[0] == op.inputs[0] && sum.phase == op.phase &&
-          stage_of_block[sum.block] == stage_of_block[op.block]) {
-        op.kind = OpKind::add_rms_norm;
-        op.inputs = {sum.inputs[0], sum.inputs[1], op.inputs[1]};
-        op.outputs.push_back(sum.outputs[0]);
-        ops.pop_back();
-      }
+  const auto can_fuse = [&](const Node& sum, const Node& norm) {
+    return sum.op.is<ops::Add>() && norm.op.is<ops::RmsNorm>() &&
+           sum.outputs[0] == norm.inputs[0] && sum.phase == norm.phase &&
+           stage_of_block[sum.block] == stage_of_block[norm.block];
+  };
+  std::vector<Node> nodes;
+  for (Node& node : graph.nodes) {
+    if (!nodes.empty() && can_fuse(nodes.back(), node)) {
+      const Node& sum = nodes.back();
+      node.op = ops::AddRmsNorm{.eps = node.op.as<ops::RmsNorm>().eps};
+      node.inputs = {sum.inputs[0], sum.inputs[1], node.inputs[1]};
+      node.outputs.push_back(sum.outputs[0]);
+      nodes.pop_back();
     }
-    ops.push_back(std::move(op));
+    nodes.push_back(std::move(node));
   }
-  graph.ops = std::move(ops);
+  graph.nodes = std::move(nodes);
 }
 
 }  // namespace grappe

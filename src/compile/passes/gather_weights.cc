@@ -11,25 +11,25 @@ void gather_weights(Program& program, const StateLayout& state) {
   };
   std::vector<Gather> gathers;
   std::map<std::pair<int32_t, int>, View> whole_of;  // by task and bucket
-  const DType type = state.type_of(Storage::weights);
 
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     Instruction& instruction = program.instructions[i];
     for (View& view : instruction.inputs) {
       const Buffer buffer = program.buffers[view.buffer];
-      if (buffer.storage != Storage::weights) continue;
+      if (buffer.region.kind != Region::Kind::weights) continue;
       const int index = state.bucket_of(buffer.parameter);
       const auto [entry, is_new] = whole_of.try_emplace({instruction.task, index});
       if (is_new) {
         const Bucket& bucket = state.buckets()[index];
-        const View own =
-            program.stored(Storage::weights, bucket.weights_begin, {1, bucket.shard.size()}, type);
-        entry->second = program.temporary({1, bucket.size}, type);
-        gathers.push_back({i,
-                           {OpKind::all_gather,
-                            {own.in_rows_of(Bucket::kAlignment)},
-                            {entry->second.in_rows_of(Bucket::kAlignment)},
-                            {.group = Group::shard}}});
+        const ParameterGroup& group = state.group_of(bucket);
+        const View own = program.stored(bucket.weights(), bucket.weights_begin,
+                                        {1, bucket.shard.size()}, group.type);
+        entry->second = program.temporary({1, bucket.size}, group.type);
+        gathers.push_back(
+            {.first_use = i,
+             .instruction = {.op = ops::AllGather{group.sharded_over},
+                             .inputs = {own.in_rows_of(Bucket::kAlignment)},
+                             .outputs = {entry->second.in_rows_of(Bucket::kAlignment)}}});
       }
       view.buffer = entry->second.buffer;
       view.offset += state.slot_of(buffer.parameter).begin;

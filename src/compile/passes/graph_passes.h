@@ -1,30 +1,36 @@
+// The passes over one micro-batch's graph, in the order in which they run.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "ir/graph.h"
-
-// The passes over one micro-batch's graph, in the order in which they run.
+#include "optim/parameter_group.h"
 
 namespace grappe {
 
-// The stage of each block: consecutive runs of about equal cost. Takes the global forward graph.
+// The pipeline stage of each block: consecutive runs of about equal cost. Takes the global forward
+// graph.
 std::vector<int> balance_stages(const Graph& graph, int stages);
 int max_stages(const Graph& graph);
 
-// One tensor rank's view: local shapes, with collectives wherever an op needs its input placed
-// otherwise. Between the products, tokens are divided among the ranks.
+// Where the graph ends in a matmul and the cross-entropy of its result, makes one op of the two.
+void fuse_head(Graph& graph);
+
+// One tensor rank's graph: local shapes, with collectives wherever an op needs its input placed
+// otherwise. Between the matmuls, tokens are divided among the ranks (sequence parallelism).
 Graph shard_tensors(const Graph& graph, int degree, int rank);
 // Whether each rank gets whole heads and at least one row or column of each parameter.
 bool can_shard_tensors(const Graph& graph, int degree);
 
-// Appends the backward pass. Weight gradients that need not hold it up get Phase::weight.
-void differentiate(Graph& graph);
+// Appends the backward pass, as far as any trained parameter needs it.
+void differentiate(Graph& graph, const ParameterGroups& groups);
 
-// Has the backward pass of each layer compute its activations again from the layer's input.
+// Activation checkpointing: the backward pass of each layer computes its activations again from the
+// layer's input.
 void recompute_blocks(Graph& graph);
-// The same for the outputs of norms and SwiGLU alone: a third of the activations, for no product.
+// The same for cheap ops alone, such as norms and SwiGLU: a third of the activations, for no
+// matmul.
 void recompute_elementwise(Graph& graph);
 
 // Joins each residual sum with the norm that follows it in the same stage.

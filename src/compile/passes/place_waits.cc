@@ -15,14 +15,14 @@ class WaitPlacer {
 
   void run() {
     for (Instruction& instruction : std::exchange(program_.instructions, {})) {
-      if (instruction.kind == OpKind::commit) drain();
+      if (instruction.op.is<ops::Commit>()) drain();
       const auto stream = static_cast<size_t>(instruction.stream());
       for (size_t other = 1; other < pending_.size(); ++other) {
         if (other != stream) wait_for_conflicts(instruction, pending_[other]);
       }
       // An earlier pass asks for a wait by naming the buffer.
-      if (instruction.kind == OpKind::wait) continue;
-      if (instruction.kind == OpKind::send && pending_[stream].size() >= max_pending_sends_) {
+      if (instruction.op.is<ops::Wait>()) continue;
+      if (instruction.op.is<ops::Send>() && pending_[stream].size() >= max_pending_sends_) {
         wait_for_first(1, pending_[stream]);
       }
       if (instruction.stream() != StreamId::compute) {
@@ -39,10 +39,10 @@ class WaitPlacer {
   bool overlap(const View& a, const View& b) const {
     const Buffer& first = program_.buffers[a.buffer];
     const Buffer& second = program_.buffers[b.buffer];
-    if (first.storage != second.storage) return false;
-    if (first.storage == Storage::arena && a.buffer != b.buffer) return false;
+    if (first.region != second.region) return false;
+    if (first.region.is_arena() && a.buffer != b.buffer) return false;
     // Even an empty part of a buffer orders its users: a rank's shard may be empty.
-    if (a.buffer == b.buffer && first.storage == Storage::arena) return true;
+    if (a.buffer == b.buffer && first.region.is_arena()) return true;
     return !a.byte_range()
                 .shifted(first.offset_bytes)
                 .intersect(b.byte_range().shifted(second.offset_bytes))
@@ -68,7 +68,7 @@ class WaitPlacer {
   }
 
   void wait_for_first(size_t count, Pending& pending) {
-    program_.instructions.push_back({OpKind::wait, {}, {}, {.wait_for = pending[count - 1]}});
+    program_.instructions.push_back({ops::Wait{.instruction = pending[count - 1]}});
     pending.erase(pending.begin(), pending.begin() + static_cast<std::ptrdiff_t>(count));
   }
 

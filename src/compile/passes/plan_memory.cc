@@ -67,8 +67,8 @@ std::vector<size_t> find_last_uses(const Program& program) {
     const Instruction& instruction = program.instructions[i];
     hold(i, i);
     if (instruction.stream() != StreamId::compute) pending_on(i).push_back(static_cast<int32_t>(i));
-    if (instruction.kind != OpKind::wait) continue;
-    const int32_t awaited = instruction.attributes.wait_for;
+    if (!instruction.op.is<ops::Wait>()) continue;
+    const int32_t awaited = instruction.op.as<ops::Wait>().instruction;
     for (auto& queue = pending_on(awaited); !queue.empty() && queue.front() <= awaited;) {
       hold(queue.front(), i);
       queue.pop_front();
@@ -92,9 +92,9 @@ void plan_memory(Program& program) {
   // The entry of a buffer that dies here and whose bytes the first output may take over.
   const auto find_reusable_input = [&](size_t index) {
     const Instruction& instruction = program.instructions[index];
-    const int input = overwritable_input(instruction.kind);
-    if (input < 0) return live.end();
-    const BufferId id = instruction.inputs[input].buffer;
+    const std::optional<int> input = instruction.op.overwritable_input();
+    if (!input) return live.end();
+    const BufferId id = instruction.inputs[*input].buffer;
     const auto [first, last] = live.equal_range(index);
     const auto entry =
         std::find_if(first, last, [&](const auto& dying) { return dying.second == id; });
@@ -109,7 +109,7 @@ void plan_memory(Program& program) {
     const std::vector<View>& outputs = program.instructions[i].outputs;
     for (const View& output : outputs) {
       Buffer& buffer = program.buffers[output.buffer];
-      if (buffer.storage != Storage::arena || placed[output.buffer]) continue;
+      if (!buffer.region.is_arena() || placed[output.buffer]) continue;
       const auto reused = &output == outputs.data() ? find_reusable_input(i) : live.end();
       if (reused != live.end()) {
         buffer.offset_bytes = program.buffers[reused->second].offset_bytes;

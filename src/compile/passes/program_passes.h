@@ -28,14 +28,12 @@ std::vector<View> reduce_gradients(Program& program, const Layout& layout,
 // `as_bits` the parts count as integers, which makes the totals a checksum of them.
 void digest_gradients(Program& program, bool as_bits);
 
-// Appends the gradient norm, the commit point, and AdamW.
+// Appends what the optimizers prepare, the sum of the totals over the step's ranks, the commit
+// point, and what the optimizers apply.
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state);
 
-// Appends the sum of the totals over the ranks that share a step.
-void append_totals(Program& program, const Layout& layout);
-
-// The meeting of replicas that train apart.
+// DiLoCo's outer step, as a program of its own.
 Program outer_step(const Layout& layout, const StateLayout& state);
 
 // Makes the compute stream wait before it touches what another stream is using, before too many

@@ -52,7 +52,7 @@ class GradientReducer {
   void emit(Instruction instruction) { program_.instructions.push_back(std::move(instruction)); }
 
   void all_reduce(const View& view, Group group) {
-    emit({OpKind::all_reduce, {}, {view}, {.group = group}});
+    if (span_of(layout_.mesh, group) > 1) emit({ops::AllReduce{group}, {}, {view}});
   }
 
   void rewrite(Instruction instruction, size_t index) {
@@ -73,14 +73,13 @@ class GradientReducer {
       slot.shape = part.shape;
       const bool accumulate = !sum.written.insert(parameter).second;
       if (layout_.exact) {
-        conversions.push_back({OpKind::to_fixed,
-                               {part, program_.scalars()},
-                               {slot, program_.totals()},
-                               {.accumulate = accumulate},
-                               instruction.task});
+        conversions.push_back({.op = ops::ToFixedPoint{.accumulate = accumulate},
+                               .inputs = {part, program_.scalars()},
+                               .outputs = {slot, program_.totals()},
+                               .task = instruction.task});
       } else {
         part = slot;
-        instruction.attributes.accumulate = accumulate;
+        instruction.op.set_accumulate(accumulate);
       }
     }
     emit(std::move(instruction));
@@ -92,25 +91,25 @@ class GradientReducer {
     const Bucket& bucket = state_.buckets()[index];
     for (const Bucket::Slot& slot : bucket.slots) {
       if (!sum.written.contains(slot.parameter))
-        emit({OpKind::zero, {}, {sum.flat.elements(slot.range)}});
+        emit({ops::Zero{}, {}, {sum.flat.elements(slot.range)}});
     }
     View shard = sum.flat.elements(bucket.shard);
     if (layout_.shard == Shard::all) {
       add_arrived_shard();
       shard = program_.temporary(shard.shape, type_);
     }
-    if (layout_.shard_group > 1) {
-      emit({OpKind::reduce_scatter,
-            {sum.flat.in_rows_of(Bucket::kAlignment)},
-            {shard.in_rows_of(Bucket::kAlignment)},
-            {.group = Group::shard}});
+    const Group sharded_over = state_.group_of(bucket).sharded_over;
+    if (span_of(layout_.mesh, sharded_over) > 1) {
+      emit({.op = ops::ReduceScatter{sharded_over},
+            .inputs = {sum.flat.in_rows_of(Bucket::kAlignment)},
+            .outputs = {shard.in_rows_of(Bucket::kAlignment)}});
     }
     if (layout_.shard == Shard::all) {
       arriving_ = {index, shard};
       return;
     }
     shards_[index] = shard;
-    if (syncs_replicas()) all_reduce(shard, Group::replica);
+    sum_over_replicas(index);
   }
 
   // Left until the next bucket is complete, so that the transfer overlaps that bucket's work. The
@@ -121,25 +120,31 @@ class GradientReducer {
     View& total = shards_[index];
     if (total.buffer < 0) {
       total = arrived;
-      emit({OpKind::wait, {arrived}});
+      emit({ops::Wait{}, {arrived}});
     } else {
-      emit({OpKind::add, {total, arrived}, {total}});
+      emit({ops::Add{}, {total, arrived}, {total}});
     }
   }
 
   // The sums that cross stages or tensor ranks come last, where they hold up no other work.
   void finish() {
-    if (layout_.shard == Shard::all && syncs_replicas()) {
-      for (const View& shard : shards_) all_reduce(shard, Group::replica);
-    }
+    std::vector<size_t> trained;
     for (size_t i = 0; i < shards_.size(); ++i) {
+      if (state_.group_of(state_.buckets()[i]).trains()) trained.push_back(i);
+    }
+    if (layout_.shard == Shard::all) {
+      for (const size_t i : trained) sum_over_replicas(i);
+    }
+    for (const size_t i : trained) {
       const Bucket& bucket = state_.buckets()[i];
-      if (bucket.unsplit && layout_.tensor > 1) all_reduce(shards_[i], Group::tensor);
+      if (bucket.unsplit) all_reduce(shards_[i], Group::tensor);
       if (bucket.tied) all_reduce(shards_[i], Group::tied);
     }
   }
 
-  bool syncs_replicas() const { return layout_.replicas > 1 && !layout_.apart; }
+  void sum_over_replicas(size_t index) {
+    all_reduce(shards_[index], state_.group_of(state_.buckets()[index]).replicated_over);
+  }
 
   Program& program_;
   const Layout& layout_;

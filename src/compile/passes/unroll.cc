@@ -12,7 +12,7 @@ namespace {
 
 // What every micro-batch does in one phase of one stage.
 struct Segment {
-  std::vector<const Op*> ops;
+  std::vector<const Node*> nodes;
   std::vector<ValueId> received;
   std::vector<ValueId> sent;
 };
@@ -22,25 +22,25 @@ std::map<SegmentKey, Segment> cut(const Graph& graph, std::span<const int> stage
                                   bool defers_weights) {
   std::map<SegmentKey, Segment> segments;
   std::unordered_map<ValueId, SegmentKey> made_in;
-  for (const Op& op : graph.ops) {
-    const int stage = stage_of_block[op.block];
-    const bool merged = op.phase == Phase::weight && !defers_weights;
-    const SegmentKey key{stage, merged ? Phase::backward : op.phase};
-    segments[key].ops.push_back(&op);
-    for (const ValueId input : op.inputs) {
+  for (const Node& node : graph.nodes) {
+    const int stage = stage_of_block[node.block];
+    const bool merged = node.phase == Phase::weight && !defers_weights;
+    const SegmentKey key{stage, merged ? Phase::backward : node.phase};
+    segments[key].nodes.push_back(&node);
+    for (const ValueId input : node.inputs) {
       const auto found = made_in.find(input);
       if (found == made_in.end() || found->second.first == stage) continue;
       const auto [source, phase] = found->second;
       if (stage != source + (phase == Phase::forward ? 1 : -1)) {
-        fail("{} in block {} reads a value from a stage that is not its neighbour",
-             name_of(op.kind), op.block);
+        fail("{} in block {} reads a value from a stage that is not its neighbour", node.op.name(),
+             node.block);
       }
       Segment& sender = segments[found->second];
       if (std::ranges::count(sender.sent, input) > 0) continue;
       sender.sent.push_back(input);
       segments[{stage, phase}].received.push_back(input);
     }
-    for (const ValueId output : op.outputs) made_in[output] = key;
+    for (const ValueId output : node.outputs) made_in[output] = key;
   }
   return segments;
 }
@@ -48,10 +48,11 @@ std::map<SegmentKey, Segment> cut(const Graph& graph, std::span<const int> stage
 class Unroller {
  public:
   Unroller(const Graph& graph, const Layout& layout, const StateLayout& state, int rank)
-      : graph_(graph), layout_(layout), state_(state), at_(layout.position(rank)) {}
+      : graph_(graph), layout_(layout), state_(state), at_(layout.coordinates(rank)) {}
 
   Program run(std::span<const int> stage_of_block, const TaskOrder& tasks) {
     program_.tasks = tasks;
+    program_.constants = graph_.constants;
     for (const Parameter& parameter : graph_.parameters) {
       program_.parameter_names.push_back(parameter.parts.front().name +
                                          (parameter.parts.size() > 1 ? "..." : ""));
@@ -61,7 +62,7 @@ class Unroller {
     const auto receive_for = [&](const Task& task) {
       const Group link = task.phase == Phase::forward ? Group::forward_in : Group::backward_in;
       for (const ValueId value : segments[{task.stage, task.phase}].received) {
-        emit(OpKind::receive, {}, {view_of(value, task.micro_batch)}, {.group = link});
+        emit(ops::Receive{link}, {}, {view_of(value, task.micro_batch)});
       }
     };
 
@@ -76,24 +77,25 @@ class Unroller {
   }
 
  private:
-  void emit(OpKind kind, std::vector<View> inputs, std::vector<View> outputs,
-            const Attributes& attributes = {}) {
+  void emit(const Op& op, std::vector<View> inputs, std::vector<View> outputs) {
     program_.instructions.push_back(
-        {kind, std::move(inputs), std::move(outputs), attributes, task_});
+        {.op = op, .inputs = std::move(inputs), .outputs = std::move(outputs), .task = task_});
   }
 
-  View make_view(const Value& value, int micro_batch) {
+  View make_view(Value value, int micro_batch) {
     int64_t offset = 0;
-    if (std::ranges::count(kBatchStorages, value.storage) > 0) {
+    if (value.region.kind == Region::Kind::column) {
       offset = micro_batch * value.shape.size();
-    } else if (value.storage == Storage::kv_cache) {
-      offset = std::exchange(cache_size_, cache_size_ + round_up(value.shape.size(), 128));
-    } else if (value.storage == Storage::weights) {
-      offset =
-          StateLayout::offset(Storage::weights, state_.buckets()[state_.bucket_of(value.parameter)],
-                              state_.slot_of(value.parameter).begin);
+    } else if (value.region == kKvCache) {
+      offset = cache_size_;
+      cache_size_ += round_up(value.shape.size(), 128);
+    } else if (value.region.kind == Region::Kind::weights) {
+      const Bucket& bucket = state_.buckets()[state_.bucket_of(value.parameter)];
+      value.region = bucket.weights();
+      value.type = state_.group_of(bucket).type;
+      offset = StateLayout::offset(value.region, bucket, state_.slot_of(value.parameter).begin);
     }
-    const View view = program_.stored(value.storage, offset, value.shape, value.type);
+    const View view = program_.stored(value.region, offset, value.shape, value.type);
     program_.buffers[view.buffer].parameter = value.parameter;
     return view;
   }
@@ -114,22 +116,23 @@ class Unroller {
 
   void emit_segment(const Segment& segment, const Task& task) {
     const Group link = task.phase == Phase::forward ? Group::forward_out : Group::backward_out;
-    for (const Op* op : segment.ops) {
-      const std::vector<View> inputs = views_of(op->inputs, task.micro_batch);
-      const std::vector<View> outputs = views_of(op->outputs, task.micro_batch);
-      if (op->kind == OpKind::head_loss) {
-        emit_head(inputs, outputs, op->attributes);
+    for (const Node* node : segment.nodes) {
+      const std::vector<View> inputs = views_of(node->inputs, task.micro_batch);
+      const std::vector<View> outputs = views_of(node->outputs, task.micro_batch);
+      if (node->op.is<ops::LinearCrossEntropy>()) {
+        emit_head(node->op.as<ops::LinearCrossEntropy>(), inputs, outputs);
       } else {
-        emit(op->kind, inputs, outputs, op->attributes);
+        emit(node->op, inputs, outputs);
       }
     }
     for (const ValueId value : segment.sent) {
-      emit(OpKind::send, {view_of(value, task.micro_batch)}, {}, {.group = link});
+      emit(ops::Send{link}, {view_of(value, task.micro_batch)}, {});
     }
   }
 
-  void emit_head(const std::vector<View>& inputs, const std::vector<View>& gradients,
-                 const Attributes& attributes) {
+  // Each chunk's logits become their own gradient, in place.
+  void emit_head(const ops::LinearCrossEntropy& head, const std::vector<View>& inputs,
+                 const std::vector<View>& gradients) {
     const View& weight = inputs[1];
     const int64_t tokens = inputs[0].shape.rows;
     const int64_t chunk = round_up(ceil_div(tokens, ceil_div(tokens, layout_.head_rows)), 8);
@@ -138,31 +141,31 @@ class Unroller {
       const View x = inputs[0].rows(rows);
       const View targets = inputs[2].rows(rows);
       const View logits = program_.temporary({rows.size(), weight.shape.rows}, x.type);
-      emit(OpKind::linear, {x, weight}, {logits});
+      emit(ops::Linear{}, {x, weight}, {logits});
 
       std::vector loss_inputs = {logits, targets, program_.scalars()};
-      if (layout_.tensor > 1) {
+      if (layout_.mesh.tensor > 1) {
         const View stats =
-            program_.temporary({layout_.tensor, rows.size() * kRowStatsFloats}, DType::f32);
+            program_.temporary({layout_.mesh.tensor, rows.size() * kRowStatsFloats}, DType::f32);
         const View own = stats.rows({at_.tensor, at_.tensor + 1});
-        emit(OpKind::softmax_stats, {logits, targets}, {own}, attributes);
-        emit(OpKind::all_gather, {own}, {stats}, {.group = Group::tensor});
+        emit(ops::SoftmaxStats{.first_id = head.loss.first_id}, {logits, targets}, {own});
+        emit(ops::AllGather{Group::tensor}, {own}, {stats});
         loss_inputs.push_back(stats);
       }
-      if (gradients.empty()) {
-        emit(OpKind::cross_entropy, loss_inputs, {program_.totals()}, attributes);
-        continue;
-      }
-      emit(OpKind::cross_entropy, loss_inputs, {program_.totals(), logits}, attributes);
-      emit(OpKind::linear_input_gradient, {logits, weight}, {gradients[0].rows(rows)});
-      emit(OpKind::linear_weight_gradient, {logits, x}, {gradients[1]}, {.accumulate = first > 0});
+      std::vector loss_outputs = {program_.totals()};
+      if (!gradients.empty()) loss_outputs.push_back(logits);
+      emit(head.loss, loss_inputs, loss_outputs);
+      if (head.gives_input_gradient)
+        emit(ops::LinearInputGradient{}, {logits, weight}, {gradients.front().rows(rows)});
+      if (head.gives_weight_gradient)
+        emit(ops::LinearWeightGradient{.accumulate = first > 0}, {logits, x}, {gradients.back()});
     }
   }
 
   const Graph& graph_;
   const Layout& layout_;
   const StateLayout& state_;
-  Position at_;
+  Coordinates at_;
   Program program_;
   std::unordered_map<int64_t, View> views_;
   int32_t task_ = 0;

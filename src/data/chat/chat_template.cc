@@ -1,3 +1,5 @@
+// A trial conversation is rendered once, to learn what the template writes around an answer.
+
 #include "data/chat/chat_template.h"
 
 #include <algorithm>
@@ -16,7 +18,7 @@ jinja::Template parse_template(const std::string& source, const std::string& ori
   }
 }
 
-// Some templates insist on a tool.
+// Some templates fail without a tool.
 jinja::Members trial_tools() {
   const jinja::Value parameters = jinja::Members{{literal("type"), literal("object")},
                                                  {literal("properties"), jinja::Members()}};
@@ -67,11 +69,13 @@ ChatTemplate::Frame ChatTemplate::find_frame(const jinja::Members& variables,
   const size_t answer = answered.text.rfind(messages[1].content);
   if (answer == std::string::npos) jinja::raise("it leaves out the answer");
 
-  // Without the prompt, some templates end on another token, which may begin as the prompt does.
+  // Without the generation prompt, some templates end on another token, which may begin with the
+  // same characters as that prompt.
   const std::string_view all = answered.text;
-  const size_t turn =
-      std::min(answer, answered.turns[1].size() > 0 ? answered.turns[1].begin
-                                                    : common_prefix_size(asked, all));
+  const jinja::TextSpan answer_turn = answered.turns[1];
+  const size_t turn_begin =
+      answer_turn.size() > 0 ? answer_turn.begin : common_prefix_size(asked, all);
+  const size_t turn = std::min(answer, turn_begin);
   const size_t prompt =
       prompted.starts_with(all.substr(0, turn)) ? turn : common_prefix_size(asked, prompted);
   return {.generation_prompt = prompted.substr(prompt),
@@ -101,7 +105,8 @@ ChatText ChatTemplate::render(std::span<const Message> messages, const jinja::Me
                 .generations = std::move(rendering.generations),
                 .turns = std::vector<jinja::TextSpan>(messages.size()),
                 .marks_generations = chosen.marks_generations()};
-  // Other loops only search the messages, and write little or nothing.
+  // Keep each message's longest span. Other loops only search the messages, and write little or
+  // nothing.
   for (const auto& [item, span] : rendering.passes) {
     const auto found = index_of.find(item);
     if (found != index_of.end() && span.size() > chat.turns[found->second].size())

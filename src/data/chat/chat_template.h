@@ -1,4 +1,4 @@
-// A model's chat template, called as transformers' apply_chat_template calls it.
+// Renders a conversation with a model's chat template, as transformers' apply_chat_template does.
 #pragma once
 
 #include <ctime>
@@ -16,7 +16,7 @@ namespace grappe {
 struct ChatFormat {
   std::string source{};           // empty where the model has no template
   std::string tool_use_source{};  // for conversations with tools, where a model has a second one
-  std::string origin{};           // for messages
+  std::string origin{};           // for error messages
   std::map<std::string, std::string> special_tokens{};  // bos_token, eos_token and the like
   int64_t time = 0;  // what strftime_now formats, in seconds since 1970
 };
@@ -24,7 +24,7 @@ struct ChatFormat {
 struct ChatText {
   std::string text;
   std::vector<jinja::TextSpan> generations;
-  // What the template's loop wrote for each message. Empty where no loop went over it.
+  // The text that the template's loop wrote for each message. It is empty if no loop visited it.
   std::vector<jinja::TextSpan> turns;
   bool marks_generations = false;
 };
@@ -32,7 +32,7 @@ struct ChatText {
 // Several threads may render at once.
 class ChatTemplate {
  public:
-  // Rejects a template that cannot be parsed, or that renders no question and answer.
+  // Rejects a template that cannot be parsed, or that cannot render a question and its answer.
   explicit ChatTemplate(ChatFormat format);
 
   // Throws jinja::TemplateError.
@@ -41,7 +41,7 @@ class ChatTemplate {
 
   const ChatFormat& format() const { return format_; }
 
-  // What the template writes around an answer, as a trial conversation shows it.
+  // The text that the template writes around an answer, found by rendering a trial conversation.
   struct Frame {
     std::string generation_prompt;
     std::string before_answer;

@@ -1,3 +1,5 @@
+// Messages become dicts in OpenAI's layout, with the variations that a MessageForm selects.
+
 #include "data/chat/conversation.h"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// A conversation, whichever form its record had, and the values that a chat template gets for it.
+// Holds a conversation in one form, whatever form its record had, and converts its messages to the
+// values that a chat template expects.
 #pragma once
 
 #include <array>
@@ -18,8 +19,8 @@ inline constexpr std::array<std::string_view, 3> kReasoningKeys = {"reasoning_co
 struct ToolCall {
   jinja::Value id{};  // or Undefined
   std::string name{};
-  jinja::Value arguments{};      // an object, a string that is no JSON, or Undefined
-  std::string arguments_text{};  // where the record had them as a string
+  jinja::Value arguments{};      // an object, a string that is not JSON, or Undefined
+  std::string arguments_text{};  // set if the record had the arguments as a string
 };
 
 struct Message {
@@ -39,15 +40,15 @@ struct Conversation {
   jinja::Members variables{};  // tools, documents, and the record's chat_template_kwargs
 };
 
-// Templates differ in what they expect of a message. All false is the commonest form.
+// Templates differ in what they expect of a message. The most common form has every flag false.
 struct MessageForm {
-  bool repeats_reasoning = false;  // under each of its names
+  bool repeats_reasoning = false;  // under each of kReasoningKeys
   bool has_text_arguments = false;
   bool has_null_content = false;  // beside tool calls, in place of ""
   bool has_content_parts = false;
 };
 
-// Those that differ for these messages, the commonest first.
+// Returns the forms that make a difference for these messages, the most common first.
 std::vector<MessageForm> forms_of(std::span<const Message> messages);
 
 // The value refers to the message's strings.

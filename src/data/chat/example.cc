@@ -1,3 +1,5 @@
+// Handles lists of messages, Alpaca's and Dolly's instructions, and TRL's prompt and completion.
+
 #include "data/chat/example.h"
 
 #include <algorithm>
@@ -38,14 +40,14 @@ Value nested_field(const Record& record, std::string_view field, JsonParser& jso
   return nested_value(*record.find(field), fmt::format("\"{}\"", field), json);
 }
 
-// With the record's other columns that a template is given.
+// Adds the record's other fields that a template receives, such as its system prompt and tools.
 Conversation conversation_of(std::vector<Message> messages, const Record& record,
                              JsonParser& json) {
   std::string system = text_in(record, "system");
-  const auto says_it = [&](const Message& first) {
+  const auto is_same_system_message = [&](const Message& first) {
     return first.role == "system" && first.content == system;
   };
-  if (!system.empty() && !messages.empty() && !says_it(messages[0])) {
+  if (!system.empty() && !messages.empty() && !is_same_system_message(messages[0])) {
     if (messages[0].role == "system") {
       reject_record("it has a \"system\" field and a system message that differ. Keep one of them");
     }
@@ -96,7 +98,8 @@ std::string plain_prompt(const Record& record, const FieldNames& names) {
   return is_alpaca ? whole_instruction(record) + "\n" : joined_fields(record, names.prompt);
 }
 
-// In TRL's form either may be a list of messages, and only the completion's are trained.
+// In TRL's form, the prompt and the completion may each be a list of messages. Only the
+// completion's messages are trained on.
 Example completion_example(const Record& record, const FieldNames& names, JsonParser& json) {
   const auto is_chat = [&](const std::string& field) {
     return record.has(field) && holds_messages(*record.find(field), json);
@@ -139,7 +142,7 @@ Example example_of(const Record& record, RecordKind kind, const FieldNames& name
                    bool has_template, JsonParser& json) {
   if (kind == RecordKind::completion) return completion_example(record, names, json);
   if (kind == RecordKind::instruction) return instruction_example(record, has_template, json);
-  // A field that the run file names may hold no messages in one record.
+  // The field that the run file names is used even if it holds no messages in this record.
   const bool is_named = !names.text.empty() && record.find(names.text) != nullptr;
   const std::optional<std::string_view> field =
       is_named ? names.text_field() : messages_field(record, names, json);

@@ -1,4 +1,4 @@
-// What a record asks and answers: as a conversation, or as two plain texts.
+// Extracts a fine-tuning example from a record: a conversation, or a prompt and its completion.
 #pragma once
 
 #include <string>
@@ -16,7 +16,7 @@ struct Completion {
 
 using Example = std::variant<Completion, Conversation>;
 
-// Alpaca's records are conversations where there is a template for them. Throws RecordError.
+// An Alpaca record becomes a conversation if there is a chat template. Throws RecordError.
 Example example_of(const Record& record, RecordKind kind, const FieldNames& names,
                    bool has_template, JsonParser& json);
 

@@ -1,3 +1,5 @@
+// Each piece of text is searched for verbatim, and then with JSON, Python and HTML escapes.
+
 #include "data/chat/lost_text.h"
 
 #include <algorithm>
@@ -9,7 +11,7 @@
 namespace grappe {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 constexpr std::string_view kReasoningStart = "<think>";
 constexpr std::string_view kReasoningEnd = "</think>";
 
@@ -19,13 +21,13 @@ std::string without_white_space(std::string_view text) {
   return kept;
 }
 
-// Where the piece ends: as it is, or as in a JSON or Python string.
+// Returns the offset at which the piece ends in `rendered`, verbatim or escaped, or kNotFound.
 size_t end_of_piece(std::string_view rendered, std::string_view piece, size_t from) {
   const auto end_of = [&](std::string_view spelling) {
     const size_t found = jinja::find_text(rendered, spelling, from);
-    return found == kNowhere ? kNowhere : found + spelling.size();
+    return found == kNotFound ? kNotFound : found + spelling.size();
   };
-  if (const size_t end = end_of(piece); end != kNowhere) return end;
+  if (const size_t end = end_of(piece); end != kNotFound) return end;
   const jinja::Value value = jinja::literal(piece);
   std::string repr;
   jinja::append_repr(repr, value);
@@ -33,18 +35,18 @@ size_t end_of_piece(std::string_view rendered, std::string_view piece, size_t fr
   ascii.ensure_ascii = true;
   for (const std::string& quoted : {jinja::to_json(value), jinja::to_json(value, ascii), repr}) {
     const size_t end = end_of(std::string_view(quoted).substr(1, quoted.size() - 2));
-    if (end != kNowhere) return end;
+    if (end != kNotFound) return end;
   }
   return end_of(jinja::escape_html(piece));
 }
 
 bool shows_piece(std::string_view rendered, std::string_view piece) {
   piece = jinja::strip(piece);
-  return piece.empty() || end_of_piece(rendered, piece, 0) != kNowhere ||
-         jinja::find_text(without_white_space(rendered), without_white_space(piece)) != kNowhere;
+  return piece.empty() || end_of_piece(rendered, piece, 0) != kNotFound ||
+         jinja::find_text(without_white_space(rendered), without_white_space(piece)) != kNotFound;
 }
 
-// The strings and numbers in a value.
+// Collects the strings and numbers in a value.
 void collect_leaves(const jinja::Value& value, std::vector<std::string>& leaves) {
   if (const jinja::List* list = value.list()) {
     for (const jinja::Value& item : list->items) collect_leaves(item, leaves);
@@ -70,7 +72,7 @@ bool shows_text(std::string_view rendered, std::string_view text) {
 
 std::string_view without_reasoning(std::string_view text) {
   const size_t end = text.rfind(kReasoningEnd);
-  return end == kNowhere ? text : text.substr(end + kReasoningEnd.size());
+  return end == kNotFound ? text : text.substr(end + kReasoningEnd.size());
 }
 
 CallsShown shows_calls(std::string_view rendered, std::span<const ToolCall> calls) {
@@ -80,23 +82,23 @@ CallsShown shows_calls(std::string_view rendered, std::span<const ToolCall> call
     std::vector<std::string> leaves;
     collect_leaves(call.arguments, leaves);
     size_t end = end_of_piece(rendered, call.name, from);
-    if (end == kNowhere) {
+    if (end == kNotFound) {
       if (leaves.empty() && from > 0) return CallsShown::no;
       if (leaves.empty()) shown = CallsShown::unknown;
       end = from;
     } else if (!leaves.empty()) {
-      end = from;  // a short name is also found by chance, far behind its call
+      end = from;  // a short name can also match by chance, long after its call
     }
     if (!call.arguments_text.empty() && !leaves.empty()) {
       if (const size_t whole = end_of_piece(rendered, call.arguments_text, from);
-          whole != kNowhere) {
+          whole != kNotFound) {
         from = whole;
         continue;
       }
     }
     for (const std::string& leaf : leaves) {
       const size_t leaf_end = end_of_piece(rendered, leaf, from);
-      if (leaf_end == kNowhere) return CallsShown::no;
+      if (leaf_end == kNotFound) return CallsShown::no;
       end = std::max(end, leaf_end);
     }
     from = end;
@@ -114,7 +116,7 @@ bool shows_tools(std::string_view rendered, const jinja::Value& tools) {
 
 bool shows_python_values(std::string_view rendered, const Message& message,
                          const MessageForm& form) {
-  if (form.has_content_parts && jinja::find_text(rendered, "[{'type': 'text'") != kNowhere)
+  if (form.has_content_parts && jinja::find_text(rendered, "[{'type': 'text'") != kNotFound)
     return true;
   return std::ranges::any_of(message.calls, [&](const ToolCall& call) {
     if (form.has_text_arguments || call.arguments_text.empty() || !call.arguments.is_true() ||
@@ -123,7 +125,7 @@ bool shows_python_values(std::string_view rendered, const Message& message,
     }
     std::string repr;
     jinja::append_repr(repr, call.arguments);
-    return jinja::find_text(rendered, repr) != kNowhere;
+    return jinja::find_text(rendered, repr) != kNotFound;
   });
 }
 

@@ -1,4 +1,5 @@
-// Finds what a chat template left out. A template may trim text, escape it, and move its reasoning.
+// Detects text that a chat template left out. A template may trim text, escape it, and move its
+// reasoning without losing it.
 #pragma once
 
 #include <string_view>
@@ -7,10 +8,10 @@
 
 namespace grappe {
 
-// Whether the text is there, reasoning between <think> and </think> included.
+// Whether `rendered` contains the text, including any reasoning between <think> and </think>.
 bool shows_text(std::string_view rendered, std::string_view text);
 
-// What follows the reasoning, if the text has any.
+// Returns the part of the text after its reasoning, or all of it if it has none.
 std::string_view without_reasoning(std::string_view text);
 
 enum class CallsShown {

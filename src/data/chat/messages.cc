@@ -1,3 +1,5 @@
+// Maps the many spellings of roles, keys and tool calls in data sets to one Message type.
+
 #include "data/chat/messages.h"
 
 #include <algorithm>
@@ -30,7 +32,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kRoleNam
 }};
 constexpr std::array<std::string_view, 7> kRoles = {
     "system", "developer", "user", "assistant", "tool", "ipython", "environment"};
-// Each says whether a message is trained on, for one trainer or another.
+// Different trainers use these keys to say whether a message is trained on.
 constexpr std::array<std::string_view, 5> kWeightKeys = {"weight", "train", "training", "loss",
                                                          "loss_mask"};
 constexpr std::array<std::string_view, 6> kMessageKeys = {"role",  "from",       "content",
@@ -48,7 +50,7 @@ std::string role_of(const std::string& name) {
   for (const auto& [alias, role] : kRoleNames) {
     if (name == alias) return std::string(role);
   }
-  // Another name may be the assistant's, whose turns would then go untrained.
+  // An unknown role could be the assistant's, whose turns would then silently not be trained on.
   if (!is_among(kRoles, name))
     reject_record("has the role \"{}\". Call it system, user, assistant or tool", name);
   return name;
@@ -102,7 +104,7 @@ void read_calls(const Value& given, JsonParser& json, std::vector<ToolCall>& cal
     calls.push_back(read_call(nested_value(call, "its tool calls", json), json));
 }
 
-bool is_wanted(const Value& message) {
+bool has_training_weight(const Value& message) {
   bool wanted = true;
   for (const std::string_view key : kWeightKeys) {
     if (message[key].is_missing()) continue;
@@ -146,12 +148,13 @@ Message read_message(const Value& value, JsonParser& json) {
       message.reasoning_key = *reasoning;
     }
   }
-  // Its text is under a name that is not read.
+  // An empty message with only unknown keys probably has its text under one of them.
   if (message.is_empty() && value["content"].is<jinja::Undefined>() &&
       value["value"].is<jinja::Undefined>() && !message.others.empty()) {
     reject_record(R"(has "{}", but no "content")", message.others.front().first.text());
   }
-  message.is_trained = message.role == "assistant" && is_wanted(value) && !message.is_empty();
+  message.is_trained =
+      message.role == "assistant" && has_training_weight(value) && !message.is_empty();
   return message;
 }
 
@@ -163,10 +166,9 @@ Value nested_value(const Value& value, std::string_view field, JsonParser& json)
   if (text.empty() || text == "null") return {};
   Value parsed = json.parse_nested(text);
   if (parsed.is_missing()) {
+    const bool is_python_repr = text.starts_with("[{'") || text.starts_with("{'");
     reject_record("has a string that is not a JSON list or object for {}{}", field,
-                  text.starts_with("[{'") || text.starts_with("{'")
-                      ? ". It is Python's own notation: write it with json.dumps"
-                      : "");
+                  is_python_repr ? ". It is Python's own notation: write it with json.dumps" : "");
   }
   return parsed;
 }
@@ -178,7 +180,7 @@ bool holds_messages(const Value& value, JsonParser& json) {
     if (!text.starts_with('[')) return false;
     if (text.starts_with("[{'role':") || text.starts_with("[{'from':") ||
         text.starts_with("[{'content':")) {
-      return true;  // to be refused with its remedy
+      return true;  // nested_value then rejects it, and says how to fix it
     }
     list = json.parse_nested(text);
   }

@@ -1,4 +1,5 @@
-// Reads lists of messages and tools, in OpenAI's form and in ShareGPT's. Throws RecordError.
+// Reads lists of messages and tools, in OpenAI's form and in ShareGPT's. These functions throw
+// RecordError.
 #pragma once
 
 #include <optional>
@@ -10,20 +11,22 @@
 
 namespace grappe {
 
-// The value itself, or the list or object that a string holds as JSON. Undefined for a blank one.
+// Returns the value itself, or the list or object that a string holds as JSON. A blank string gives
+// Undefined.
 jinja::Value nested_value(const jinja::Value& value, std::string_view field, JsonParser& json);
 
 // Whether it is a list of messages, or a string that holds one.
 bool holds_messages(const jinja::Value& value, JsonParser& json);
 
-// True, false, 1 or 0, also as the text of a table's cell.
+// Accepts true, false, 1 or 0, also as the text of a table's cell.
 std::optional<bool> as_flag(const jinja::Value& value);
 
-// The assistant's are marked as trained, unless they say otherwise or are empty.
+// The assistant's messages are marked as trained, unless they are empty or have a weight of 0.
 std::vector<Message> read_messages(const jinja::Value& list, std::string_view field,
                                    JsonParser& json);
 
-// As transformers hands them to a template: each with a type and a function. None for no tools.
+// Returns the tools as transformers passes them to a template, each with a type and a function, or
+// None if there are no tools.
 jinja::Value read_tools(const jinja::Value& tools, std::string_view field, JsonParser& json);
 
 }  // namespace grappe

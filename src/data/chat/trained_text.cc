@@ -1,3 +1,5 @@
+// Uses {% generation %} blocks if there are any, and else each turn's header and end token.
+
 #include "data/chat/trained_text.h"
 
 #include <algorithm>
@@ -17,7 +19,8 @@ Range as_range(TextSpan span) {
   return {static_cast<int64_t>(span.begin), static_cast<int64_t>(span.end)};
 }
 
-// How much of a turn's start is the header. Where they part, only whole words and tags count.
+// Returns the length of the header at the start of a turn. If they differ partway, only whole words
+// and tags count.
 size_t header_size(std::string_view turn, std::string_view header) {
   header = jinja::strip(header, Side::left);
   const std::string_view rest = jinja::strip(turn, Side::left);
@@ -45,10 +48,11 @@ class RenderedTurns {
     }
   }
 
-  // What the text lacks of a trained message, or nothing.
-  std::string_view loss_of(size_t index) const {
+  // Names the part of a trained message that the rendered text lacks. It is empty if nothing is
+  // missing.
+  std::string_view missing_part_of(size_t index) const {
     const Message& message = messages_[index];
-    // Without the template's own words, among which a short text would be found by chance.
+    // Strip the template's own text, in which a short message could be found by chance.
     std::string_view turn = jinja::strip(text_of(rendered_.turns[index]), Side::right);
     turn.remove_prefix(header_size_of(turn));
     const std::string_view closing = jinja::strip(chat_->frame().after_answer);
@@ -109,7 +113,7 @@ class RenderedTurns {
     return rendered_.text.size();
   }
 
-  // How much of the text the first messages account for.
+  // Returns how many bytes of the text the first `count` messages account for.
   size_t size_through(size_t count) const {
     if (count == 0) return 0;
     if (count == messages_.size()) return rendered_.text.size();
@@ -140,7 +144,8 @@ class RenderedTurns {
     return chat_->render(without, *variables_, form_).text != rendered_.text;
   }
 
-  // From the end of the generation prompt to the token on which generation would stop.
+  // The answer runs from the end of the generation prompt through the token at which decoding
+  // stops.
   TextSpan answer_in(size_t index, const EndTokens& tokens) {
     const TextSpan turn = rendered_.turns[index];
     const size_t begin = turn.begin + header_size_of(text_of(turn));
@@ -180,7 +185,8 @@ struct WholeRendering {
   bool loses_context = false;
 };
 
-// In the first form that keeps a trained last message whole, and the context too if any does.
+// Renders in the first form that keeps both a trained last message and the context in full, or else
+// in the first that keeps that message.
 WholeRendering render_whole(std::span<const Message> messages, const jinja::Members& variables,
                             const ChatTemplate& chat) {
   std::optional<WholeRendering> best;
@@ -188,15 +194,17 @@ WholeRendering render_whole(std::span<const Message> messages, const jinja::Memb
   for (const MessageForm& form : forms_of(messages)) {
     try {
       RenderedTurns turns(messages, variables, form, chat);
-      const std::string_view loss =
-          messages.back().is_trained ? turns.loss_of(messages.size() - 1) : "";
-      if (loss.empty() && !turns.loses_context()) return {std::move(turns), false};
-      if (loss.empty() && !best) best.emplace(WholeRendering{std::move(turns), true});
-      if (!loss.empty() && problem.empty()) {
+      const std::string_view missing =
+          messages.back().is_trained ? turns.missing_part_of(messages.size() - 1) : "";
+      if (missing.empty() && !turns.loses_context())
+        return {.turns = std::move(turns), .loses_context = false};
+      if (missing.empty() && !best)
+        best.emplace(WholeRendering{.turns = std::move(turns), .loses_context = true});
+      if (!missing.empty() && problem.empty()) {
         problem = fmt::format(
             "leaves out the {0} of message {1}, which is to be trained. Name a template that "
             "keeps it in data.chat_template, or remove the {0} from the data",
-            loss, messages.size());
+            missing, messages.size());
       }
     } catch (const jinja::TemplateError& error) {
       if (problem.empty()) problem = fmt::format("refuses this conversation: {}", error.what());
@@ -222,9 +230,9 @@ std::vector<TrainedText> trained_texts(const Conversation& conversation, const C
   std::vector<size_t> trained;
   for (size_t i = 0; i < messages.size(); ++i) {
     if (!messages[i].is_trained) continue;
-    const bool is_whole = i + 1 == messages.size() || whole.turns.loss_of(i).empty();
+    const bool is_whole = i + 1 == messages.size() || whole.turns.missing_part_of(i).empty();
     if (!is_whole) add(render_whole(messages.first(i + 1), conversation.variables, chat), {&i, 1});
-    // What a template marks is trained, as in transformers.
+    // What a template marks with {% generation %} is trained on, as in transformers.
     if (is_whole || whole.turns.marks_generations()) trained.push_back(i);
   }
   if (!trained.empty()) add(std::move(whole), trained);

@@ -1,4 +1,4 @@
-// Renders a conversation, and finds the assistant's turns in the text.
+// Renders a conversation, and finds the spans of the assistant's turns, which form the loss mask.
 #pragma once
 
 #include <span>
@@ -10,7 +10,7 @@
 
 namespace grappe {
 
-// As the text spells them.
+// Tokens that can end a turn, as strings.
 struct EndTokens {
   std::string end{};  // added to a last turn that the template leaves open
   std::vector<std::string> stop{};
@@ -19,13 +19,13 @@ struct EndTokens {
 
 struct TrainedText {
   std::string text;
-  std::vector<Range> spans;    // of bytes
-  bool loses_context = false;  // the tools, or text of a turn that is not trained
+  std::vector<Range> spans;    // the bytes of `text` that are trained on
+  bool loses_context = false;  // the template dropped the tools, or an untrained turn's text
 };
 
-// One text as a rule. A turn that the template shortens once others follow it, as many do with
-// reasoning, gets a text of its own that ends with it. Throws RecordError where a trained turn
-// cannot be shown whole.
+// Usually returns one text. Many templates shorten a turn once others follow it, for instance by
+// dropping its reasoning; such a turn gets its own text that ends with it. Throws RecordError if a
+// trained turn cannot be rendered in full.
 std::vector<TrainedText> trained_texts(const Conversation& conversation, const ChatTemplate& chat,
                                        const EndTokens& tokens);
 

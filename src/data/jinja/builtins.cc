@@ -1,3 +1,5 @@
+// Holds what filters, tests and methods share: the step budget, argument lookup and % formatting.
+
 #include "data/jinja/builtins.h"
 
 #include "data/jinja/printing.h"

@@ -1,4 +1,5 @@
-// Jinja's filters and tests, and Python's methods. None of them reaches outside its arguments.
+// Declares Jinja's filters and tests, and Python's methods. None of them can access anything but
+// its arguments.
 #pragma once
 
 #include <optional>
@@ -12,7 +13,8 @@ namespace grappe::jinja {
 constexpr int64_t kMaxSteps = 20'000'000;  // of one rendering
 constexpr size_t kBytesPerStep = 50;
 
-// Stops a rendering that takes too long. Data that is read or made counts too, which bounds memory.
+// Stops a rendering that takes too long. Data that is read or created counts too, which also bounds
+// memory.
 class Budget {
  public:
   void spend(size_t steps) {
@@ -20,7 +22,7 @@ class Budget {
     if (steps_ > kMaxSteps) raise("the template was stopped at the limit of {} steps", kMaxSteps);
   }
   void spend_on_all_of(const Value& value) { spend(value.bytes() / kBytesPerStep); }
-  // Without what its elements hold.
+  // Charges for the value's own length, but not for the contents of its elements.
   void spend_on(const Value& value);
 
  private:
@@ -31,9 +33,9 @@ struct Arguments {
   Items positional{};
   Members keywords{};
 
-  // The one at that place or of that name.
+  // Returns the positional argument at `index`, or else the keyword argument `name`.
   Value get(size_t index, std::string_view name, const Value& fallback = None{}) const;
-  // Null or absent gives nothing. The text lives as long as the arguments.
+  // Returns nullopt for a null or absent argument. The text lives as long as the arguments.
   std::optional<std::string_view> optional_text(size_t index, std::string_view name) const;
 };
 
@@ -42,7 +44,7 @@ Value apply_filter(std::string_view name, const Value& subject, const Arguments&
 bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments,
                 Budget& budget);
 
-// The filters that go through a sequence. Nothing, if `name` is not one of them.
+// Applies a filter that iterates over a sequence. Returns nullopt if `name` is not such a filter.
 std::optional<Value> apply_sequence_filter(std::string_view name, const Value& subject,
                                            const Arguments& arguments, Budget& budget);
 

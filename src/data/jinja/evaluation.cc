@@ -1,4 +1,4 @@
-// The renderer's expressions.
+// Evaluates the expressions of a template for Renderer, and charges each to the step budget.
 
 #include <algorithm>
 #include <array>
@@ -15,8 +15,9 @@ Value range_of(const Items& bounds) {
   const int64_t stop = bounds[bounds.size() > 1 ? 1 : 0].integer();
   const int64_t step = bounds.size() > 2 ? bounds[2].integer() : 1;
   if (step == 0) raise("a range's step cannot be zero");
+  const int64_t start = bounds.size() > 1 ? bounds[0].integer() : 0;
   Items items;
-  for (int64_t i = bounds.size() > 1 ? bounds[0].integer() : 0; step > 0 ? i < stop : i > stop;) {
+  for (int64_t i = start; step > 0 ? i < stop : i > stop;) {
     if (std::ssize(items) == kMaxRange) raise("a range is longer than the limit of {}", kMaxRange);
     items.emplace_back(i);
     if (__builtin_add_overflow(i, step, &i)) break;
@@ -58,7 +59,8 @@ Value Renderer::evaluate(const Node& node) {
     case conjunction:
     case disjunction: {
       Value left = evaluate(parts[0]);
-      return left.is_true() == (node.kind == disjunction) ? std::move(left) : evaluate(parts[1]);
+      const bool short_circuits = left.is_true() == (node.kind == disjunction);
+      return short_circuits ? std::move(left) : evaluate(parts[1]);
     }
     case choice: return evaluate(evaluate(parts[1]).is_true() ? parts[0] : parts[2]);
     case captured: {

@@ -1,3 +1,5 @@
+// The parser uses recursive descent, from the lowest precedence to the highest.
+
 #include "data/jinja/expression_parser.h"
 
 #include <algorithm>

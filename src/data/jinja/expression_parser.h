@@ -1,4 +1,5 @@
-// Parses Jinja's expressions, with its own precedence: a filter binds tighter than any operator.
+// Parses Jinja's expressions with Jinja's precedence, in which a filter binds tighter than any
+// operator.
 #pragma once
 
 #include <initializer_list>
@@ -40,10 +41,10 @@ class ExpressionParser {
   Node constant(Value value) const;
 
   Node expression();
-  Node disjunction();                                  // one without `if`
+  Node disjunction();                                  // an expression without `if`
   Node tuple_of(Node (ExpressionParser::*element)());  // or the only element, if no comma follows
   Node primary();
-  Node filter(Node subject);  // after the bar
+  Node filter(Node subject);  // after the `|`
 
  private:
   Node conjunction();

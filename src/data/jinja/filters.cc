@@ -1,4 +1,4 @@
-// Jinja's filters for strings and numbers, and `tojson` as transformers defines it.
+// Implements Jinja's filters for strings and numbers, and `tojson` as transformers defines it.
 
 #include <cmath>
 
@@ -36,11 +36,13 @@ std::string indented(std::string_view text, const Arguments& arguments) {
   std::string result = arguments.get(1, "first").is_true() ? indent : "";
   bool is_first = true;
   for (const std::string_view line : split_lines(whole)) {
-    if (!std::exchange(is_first, false)) {
+    if (!is_first) {
       result += '\n';
       if (indents_blank_lines || !line.empty()) result += indent;
     }
-    check_size(result.append(line).size());
+    is_first = false;
+    result += line;
+    check_size(result.size());
   }
   return result;
 }

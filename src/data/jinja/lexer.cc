@@ -1,3 +1,5 @@
+// Applies Jinja's white space control while it scans, so the parser sees only the final text.
+
 #include "data/jinja/lexer.h"
 
 #include <algorithm>
@@ -12,7 +14,7 @@
 namespace grappe::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 bool is_decimal(char byte) { return byte >= '0' && byte <= '9'; }
 bool is_name_byte(char byte) {
@@ -26,9 +28,9 @@ class Lexer {
   std::vector<Lexeme> run() && {
     while (!rest_.empty()) {
       size_t tag = rest_.find('{');
-      while (tag != kNowhere && !is_one_of(tag + 1, "{%#")) tag = rest_.find('{', tag + 1);
+      while (tag != kNotFound && !is_one_of(tag + 1, "{%#")) tag = rest_.find('{', tag + 1);
       read_text(std::min(tag, rest_.size()));
-      if (tag != kNowhere) read_tag();
+      if (tag != kNotFound) read_tag();
     }
     add(Kind::end);
     return std::move(lexemes_);
@@ -38,7 +40,7 @@ class Lexer {
   using Kind = Lexeme::Kind;
 
   bool is_one_of(size_t offset, std::string_view bytes) const {
-    return offset < rest_.size() && bytes.find(rest_[offset]) != kNowhere;
+    return offset < rest_.size() && bytes.find(rest_[offset]) != kNotFound;
   }
 
   std::string_view take(size_t size) {
@@ -50,10 +52,10 @@ class Lexer {
 
   void skip_space() { take(rest_.size() - strip(rest_, Side::left).size()); }
   void add(Kind kind, std::string_view text = {}) {
-    lexemes_.push_back({kind, std::string(text), line_});
+    lexemes_.push_back({.kind = kind, .text = std::string(text), .line = line_});
   }
 
-  // The text before a tag, less the white space that the tag removes.
+  // Reads the text before a tag, without the white space that the tag removes.
   void read_text(size_t size) {
     const bool begins_line = rest_.size() == source_.size() || *(rest_.data() - 1) == '\n';
     std::string_view text = take(size);
@@ -72,14 +74,14 @@ class Lexer {
     const char kind = take(is_one_of(2, "-+") ? 3 : 2)[1];
     if (kind == '#') {
       const size_t end = rest_.find("#}");
-      if (end == kNowhere) raise("line {}: a comment has no end", line_);
+      if (end == kNotFound) raise("line {}: a comment has no end", line_);
       take(end > 0 && is_one_of(end - 1, "-+") ? end - 1 : end);
       take_tag_end("#}");
     } else if (kind == '%' && is_lone_word(rest_, "raw")) {
       read_raw();
     } else {
       add(kind == '{' ? Kind::begin_print : Kind::begin_block);
-      read_words(kind == '{' ? "}}" : "%}");
+      read_tag_contents(kind == '{' ? "}}" : "%}");
     }
   }
 
@@ -93,11 +95,11 @@ class Lexer {
   void read_raw() {
     if (take(rest_.find("%}") + 2).ends_with("-%}")) skip_space();
     size_t end = rest_.find("{%");
-    while (end != kNowhere &&
+    while (end != kNotFound &&
            !is_lone_word(rest_.substr(end + (is_one_of(end + 2, "-+") ? 3 : 2)), "endraw")) {
       end = rest_.find("{%", end + 1);
     }
-    if (end == kNowhere) raise("line {}: 'raw' has no 'endraw'", line_);
+    if (end == kNotFound) raise("line {}: 'raw' has no 'endraw'", line_);
     read_text(end);
     take(rest_.find("endraw") + 6);
     skip_space();
@@ -116,7 +118,7 @@ class Lexer {
     return true;
   }
 
-  void read_words(std::string_view end) {
+  void read_tag_contents(std::string_view end) {
     int open_brackets = 0;
     for (skip_space(); open_brackets > 0 || !take_tag_end(end); skip_space()) {
       if (rest_.empty()) raise("line {}: a tag has no closing {}", line_, end);
@@ -197,7 +199,8 @@ class Lexer {
     const std::string_view digits = take(size);
     uint32_t code = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr;
-    if (end != digits.data() + size || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) {
+    const bool is_surrogate = code >= 0xd800 && code < 0xe000;
+    if (end != digits.data() + size || code > 0x10ffff || is_surrogate) {
       raise("line {}: a string has an escape that is no character", line_);
     }
     append_character(text, code);

@@ -1,4 +1,5 @@
-// Cuts a template into text and the words of its tags, with trim_blocks and lstrip_blocks on.
+// Splits a template into literal text and the lexemes of its tags, with trim_blocks and
+// lstrip_blocks on.
 #pragma once
 
 #include <string>
@@ -11,11 +12,11 @@ struct Lexeme {
   enum class Kind { text, begin_print, begin_block, end_tag, name, string, number, symbol, end };
 
   Kind kind = Kind::end;
-  std::string text;  // a string's is unescaped
+  std::string text;  // for a string, with its escapes resolved
   int line = 0;
 };
 
-// The last one is always Kind::end.
+// The last lexeme is always Kind::end.
 std::vector<Lexeme> split_template(std::string_view source);
 
 }  // namespace grappe::jinja

@@ -1,4 +1,4 @@
-// The methods of Python's strings, dicts and lists that change nothing.
+// Implements the methods of Python's strings, dicts and lists that do not modify their object.
 
 #include <algorithm>
 #include <array>
@@ -33,10 +33,10 @@ Value parts_of_string(const String& whole, const std::vector<std::string_view>& 
 
 std::vector<std::string_view> split_from_right(std::string_view text,
                                                std::optional<std::string_view> separator,
-                                               int64_t most) {
+                                               int64_t max_splits) {
   auto parts = split(text, separator, -1);
-  if (most < 0 || most + 1 >= std::ssize(parts)) return parts;
-  const auto head = parts.end() - most - 1;
+  if (max_splits < 0 || max_splits + 1 >= std::ssize(parts)) return parts;
+  const auto head = parts.end() - max_splits - 1;
   *head = {text.data(), head->data() + head->size()};
   parts.erase(parts.begin(), head);
   return parts;
@@ -62,14 +62,15 @@ int64_t position_of(std::string_view text, std::string_view part, bool is_last) 
   return count_characters(text.substr(0, offset));
 }
 
-// With fields that are empty, a number or a name.
+// Implements str.format for fields that are empty, a number or a name.
 std::string brace_format(std::string_view format, const Arguments& arguments) {
   std::string text;
   size_t next = 0;
   while (!format.empty()) {
-    if (format.starts_with("{{") || format.starts_with("}}") || format[0] != '{') {
+    const bool is_escaped_brace = format.starts_with("{{") || format.starts_with("}}");
+    if (is_escaped_brace || format[0] != '{') {
       text += format[0];
-      format.remove_prefix(format.starts_with("{{") || format.starts_with("}}") ? 2 : 1);
+      format.remove_prefix(is_escaped_brace ? 2 : 1);
       continue;
     }
     const size_t end = format.find('}');
@@ -136,7 +137,8 @@ Value call_string_method(const String& string, std::string_view name, const Argu
   const auto list = arguments.get(0, "").iterate();
   for (const Value& item : list->items) {
     if (&item != list->items.data()) joined += text;
-    check_size(joined.append(item.text()).size());
+    joined += item.text();
+    check_size(joined.size());
   }
   return joined;
 }

@@ -1,3 +1,5 @@
+// Arithmetic follows Python's rules, except that an integer beyond 64 bits is an error.
+
 #include "data/jinja/operators.h"
 
 #include <algorithm>
@@ -43,8 +45,9 @@ Value number_result(std::string_view symbol, const Value& left, const Value& rig
   const double first = left.number();
   const double second = right.number();
   if ((symbol[0] == '/' || symbol == "%") && second == 0) raise("division by zero");
-  if (!left.is<double>() && !right.is<double>() && symbol != "/" &&
-      (symbol != "**" || second >= 0)) {
+  const bool are_integers = !left.is<double>() && !right.is<double>();
+  const bool gives_integer = symbol != "/" && (symbol != "**" || second >= 0);
+  if (are_integers && gives_integer) {
     return integer_result(symbol, left.integer(), right.integer());
   }
   if (symbol == "+") return first + second;
@@ -117,7 +120,7 @@ Value loop_attribute(const Loop& loop, std::string_view name) {
   return {};
 }
 
-// Undefined if there is none.
+// Returns Undefined if there is no such member.
 Value member_of(const Value& object, const Value& key) {
   const Members* members = object.dict() != nullptr ? &object.dict()->members : nullptr;
   if (const auto* space = object.get<Namespace>()) members = space->members;
@@ -137,8 +140,9 @@ std::vector<size_t> slice_indexes(int64_t size, const Value& start, const Value&
                     : std::clamp<int64_t>(index, -1, size - 1);
   };
   const int64_t end = bound(stop, step > 0 ? size : -1);
+  const int64_t begin = bound(start, step > 0 ? 0 : size - 1);
   std::vector<size_t> indexes;
-  for (int64_t i = bound(start, step > 0 ? 0 : size - 1); step > 0 ? i < end : i > end; i += step) {
+  for (int64_t i = begin; step > 0 ? i < end : i > end; i += step) {
     indexes.push_back(static_cast<size_t>(i));
   }
   return indexes;
@@ -195,7 +199,8 @@ Value attribute_of(const Value& object, std::string_view name) {
 }
 
 Value item_of(const Value& object, const Value& key) {
-  if ((key.is<int64_t>() || key.is<bool>()) && (is_indexable(object) || object.is<String>())) {
+  const bool is_index = key.is<int64_t>() || key.is<bool>();
+  if (is_index && (is_indexable(object) || object.is<String>())) {
     const int64_t size = object.length();
     const int64_t index = key.integer() < 0 ? key.integer() + size : key.integer();
     if (index < 0 || index >= size) return {};
@@ -209,9 +214,8 @@ Value item_of(const Value& object, const Value& key) {
 }
 
 Value slice_of(const Value& object, const Value& start, const Value& stop, const Value& step) {
-  constexpr int64_t kLongestStep = std::numeric_limits<int32_t>::max();
-  const int64_t stride =
-      step.is<None>() ? 1 : std::clamp(step.integer(), -kLongestStep, kLongestStep);
+  constexpr int64_t kMaxStride = std::numeric_limits<int32_t>::max();
+  const int64_t stride = step.is<None>() ? 1 : std::clamp(step.integer(), -kMaxStride, kMaxStride);
   if (stride == 0) raise("a slice's step cannot be zero");
   if (object.is<String>()) {
     const auto characters = characters_of(object.text());

@@ -1,3 +1,5 @@
+// The output's size is checked as it grows, so a template cannot print without bound.
+
 #include "data/jinja/printing.h"
 
 #include <algorithm>
@@ -104,7 +106,10 @@ class JsonWriter {
   void begin_line(int level) {
     if (!style_.indent) return;
     output_ += '\n';
-    for (int i = 0; i < level; ++i) check_size(output_.append(*style_.indent).size());
+    for (int i = 0; i < level; ++i) {
+      output_ += *style_.indent;
+      check_size(output_.size());
+    }
   }
 
   void write_string(std::string_view text) {
@@ -112,7 +117,9 @@ class JsonWriter {
     output_ += '"';
     while (!text.empty()) {
       const auto byte = static_cast<unsigned char>(text.front());
-      if (byte >= ' ' && byte != '"' && byte != '\\' && (byte < 0x7f || !style_.ensure_ascii)) {
+      const bool is_verbatim =
+          byte >= ' ' && byte != '"' && byte != '\\' && (byte < 0x7f || !style_.ensure_ascii);
+      if (is_verbatim) {
         output_ += text.front();
         text.remove_prefix(1);
         continue;
@@ -139,7 +146,8 @@ class JsonWriter {
 
 void append_text(std::string& output, const Value& value) {
   if (const auto* string = value.get<String>()) {
-    check_size(output.append(string->text).size());
+    output += string->text;
+    check_size(output.size());
   } else if (!value.is<Undefined>()) {
     append_repr(output, value);
   }

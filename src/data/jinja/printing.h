@@ -1,4 +1,4 @@
-// Values as text, to the byte as Python writes them.
+// Prints values as text, byte for byte as Python's str, repr and json.dumps do.
 #pragma once
 
 #include <optional>

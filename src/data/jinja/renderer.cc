@@ -1,3 +1,5 @@
+// Executes the statements of a template, and manages its scopes and macro calls.
+
 #include "data/jinja/renderer.h"
 
 #include <algorithm>
@@ -58,7 +60,7 @@ Renderer::Flow Renderer::execute(const Node& node) {
     case loop: return execute_loop(node);
     case with: return execute_with(node);
     case break_loop: return Flow::leave_loop;
-    case continue_loop: return Flow::next_pass;
+    case continue_loop: return Flow::next_iteration;
     default: fail("an expression stands for a statement");
   }
   return Flow::next;
@@ -78,7 +80,7 @@ Renderer::Flow Renderer::execute_loop(const Node& node) {
     }
     list = Value(std::move(kept)).iterate();
   }
-  bool has_ended_a_pass = false;  // for jinja2, one that breaks or continues does not count
+  bool has_finished_iteration = false;  // in jinja2, a break or a continue does not count
   for (size_t index = 0; index < list->items.size(); ++index) {
     const Value& item = list->items[index];
     const Scope scope(*this, scope_);
@@ -90,9 +92,9 @@ Renderer::Flow Renderer::execute_loop(const Node& node) {
       rendering_.passes.push_back({item.dict(), {begin, rendering_.text.size()}});
     }
     if (flow == Flow::leave_loop) break;
-    has_ended_a_pass = has_ended_a_pass || flow == Flow::next;
+    has_finished_iteration = has_finished_iteration || flow == Flow::next;
   }
-  if (has_ended_a_pass) return Flow::next;
+  if (has_finished_iteration) return Flow::next;
   const Scope scope(*this, scope_);
   return execute(node.children[4]);
 }
@@ -106,7 +108,8 @@ Renderer::Flow Renderer::execute_with(const Node& node) {
   return execute(node.children[0]);
 }
 
-// Inside a macro the block's place is not known yet. transformers then takes the output so far.
+// Inside a macro, the block's offset in the output is not known yet. transformers then uses the
+// length of the output so far.
 void Renderer::execute_generation(const Node& node) {
   const Scope scope(*this, scope_);
   const Value body = capture(node.children[0]);
@@ -174,10 +177,12 @@ Value Renderer::look_up(std::string_view name) {
 }
 
 Value Renderer::call_macro(const Macro& macro, const Arguments& arguments, const Node* caller) {
-  const Scope* home = scope_;
-  while (home != nullptr && home->serial != macro.scope) home = home->caller;
+  const Scope* defining_scope = scope_;
+  while (defining_scope != nullptr && defining_scope->serial != macro.scope)
+    defining_scope = defining_scope->caller;
   const std::string_view name = macro.definition->name;
-  if (home == nullptr) raise("the macro '{}' is called outside the block that defined it", name);
+  if (defining_scope == nullptr)
+    raise("the macro '{}' is called outside the block that defined it", name);
   const auto parameters = std::span(macro.definition->children).subspan(1);
   if (arguments.positional.size() > parameters.size()) {
     raise("the macro '{}' takes at most {} arguments", name, parameters.size());
@@ -190,7 +195,7 @@ Value Renderer::call_macro(const Macro& macro, const Arguments& arguments, const
     }
   }
   const int64_t calling_scope = scope_->serial;
-  const Scope scope(*this, home);
+  const Scope scope(*this, defining_scope);
   if (caller != nullptr) define(caller->name, Macro{caller, calling_scope});
   for (size_t i = 0; i < parameters.size(); ++i) {
     const Node& parameter = parameters[i];

@@ -1,4 +1,5 @@
-// One rendering of a template: statements are in renderer.cc, and expressions in evaluation.cc.
+// Renders a parsed template once, by walking its syntax tree. Statements are in renderer.cc, and
+// expressions in evaluation.cc.
 #pragma once
 
 #include <ctime>
@@ -23,9 +24,9 @@ class Renderer {
   Rendering render(const Node& root) &&;
 
  private:
-  enum class Flow { next, leave_loop, next_pass };
+  enum class Flow { next, leave_loop, next_iteration };
 
-  // Each pass of a loop and each call has one. It is the innermost while it lives.
+  // Each loop iteration and each macro call has a scope. It is the innermost one while it lives.
   class Scope {
    public:
     Scope(Renderer& renderer, const Scope* outer);
@@ -36,7 +37,7 @@ class Renderer {
     const Scope* const outer;  // where other names are looked up
     Scope* const caller;       // the innermost before this one
     const int64_t serial;
-    std::vector<std::pair<const char*, Value>> variables;  // by the address of the name
+    std::vector<std::pair<const char*, Value>> variables;  // keyed by the interned name's address
 
    private:
     Renderer& renderer_;

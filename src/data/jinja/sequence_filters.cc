@@ -1,4 +1,4 @@
-// Jinja's filters that go through a list, a dict or a string's characters.
+// Implements Jinja's filters that iterate over a list, a dict or a string's characters.
 
 #include <algorithm>
 
@@ -40,8 +40,8 @@ class SequenceFilter {
                     flag(0, "reverse"));
     }
     if (name == "dictsort") {
-      const int64_t place = arguments_.optional_text(1, "by") == "value" ? 1 : 0;
-      return sorted(call_method(subject_, "items", {}).iterate()->items, place,
+      const int64_t key_index = arguments_.optional_text(1, "by") == "value" ? 1 : 0;
+      return sorted(call_method(subject_, "items", {}).iterate()->items, key_index,
                     flag(0, "case_sensitive"), flag(2, "reverse"));
     }
     if (name == "min" || name == "max") {
@@ -65,7 +65,7 @@ class SequenceFilter {
     return arguments_.get(index, name).is_true();
   }
 
-  // By a path such as "function.name". Null stands for the item itself.
+  // Follows a path such as "function.name". A null path gives the item itself.
   Value part_of(Value item, const Value& path) {
     if (path.is<None>()) return item;
     budget_.spend_on(item);
@@ -105,7 +105,11 @@ class SequenceFilter {
     std::string text;
     bool is_first = true;
     for (const Value& item : items()) {
-      if (!std::exchange(is_first, false)) check_size(text.append(separator.text).size());
+      if (!is_first) {
+        text += separator.text;
+        check_size(text.size());
+      }
+      is_first = false;
       append_text(text, part_of(item, path));
     }
     return text;
@@ -134,7 +138,8 @@ class SequenceFilter {
     Items results = subject_.is_true() ? items() : Items();
     std::erase_if(results, [&](const Value& item) {
       const Value part = part_of(item, path);
-      return (test ? apply_test(*test, part, rest, budget_) : part.is_true()) != wanted;
+      const bool passes = test ? apply_test(*test, part, rest, budget_) : part.is_true();
+      return passes != wanted;
     });
     return {std::move(results), ListKind::generator};
   }

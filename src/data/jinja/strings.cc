@@ -1,3 +1,5 @@
+// Decoding, character categories and case mapping come from utf8proc.
+
 #include "data/jinja/strings.h"
 
 #include <utf8proc.h>
@@ -34,10 +36,10 @@ void add_part(std::vector<std::string_view>& parts, std::string_view part) {
   parts.push_back(part);
 }
 
-std::vector<std::string_view> split_at_spaces(std::string_view text, int64_t most) {
+std::vector<std::string_view> split_at_spaces(std::string_view text, int64_t max_count) {
   std::vector<std::string_view> words;
   for (text = strip(text, Side::left); !text.empty(); text = strip(text, Side::left)) {
-    size_t size = std::ssize(words) == most ? text.size() : 0;
+    size_t size = std::ssize(words) == max_count ? text.size() : 0;
     for (std::string_view rest = text.substr(size); !rest.empty();) {
       if (is_space(take_character(rest))) break;
       size = text.size() - rest.size();
@@ -123,11 +125,11 @@ std::string_view strip(std::string_view text, Side side,
 }
 
 std::vector<std::string_view> split(std::string_view text,
-                                    std::optional<std::string_view> separator, int64_t most) {
-  if (!separator) return split_at_spaces(text, most);
+                                    std::optional<std::string_view> separator, int64_t max_count) {
+  if (!separator) return split_at_spaces(text, max_count);
   if (separator->empty()) raise("a string cannot be split at an empty separator");
   std::vector<std::string_view> parts;
-  while (std::ssize(parts) != most) {
+  while (std::ssize(parts) != max_count) {
     const size_t end = find_text(text, *separator);
     if (end == std::string_view::npos) break;
     add_part(parts, text.substr(0, end));
@@ -153,9 +155,9 @@ std::vector<std::string_view> split_lines(std::string_view text) {
 }
 
 std::string replace(std::string_view text, std::string_view from, std::string_view to,
-                    int64_t most) {
+                    int64_t max_count) {
   std::string result;
-  for (int64_t count = 0; count != most; ++count) {
+  for (int64_t count = 0; count != max_count; ++count) {
     const size_t end = find_text(text, from);
     if (end == std::string_view::npos) break;
     result.append(text.substr(0, end)).append(to);

@@ -1,4 +1,4 @@
-// Python's string functions, on UTF-8.
+// Implements Python's string functions on UTF-8 text.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace grappe::jinja {
 
 enum class Side { left, right, both };
 
-// Removes the first character of a text that has one. A stray byte counts as U+FFFD.
+// Removes and returns the first character of a non-empty text. An invalid byte counts as U+FFFD.
 char32_t take_character(std::string_view& text);
 void append_character(std::string& text, char32_t character);
 int64_t count_characters(std::string_view text);
@@ -26,12 +26,12 @@ size_t find_text(std::string_view text, std::string_view part, size_t from = 0);
 // Removes white space, or else the given characters.
 std::string_view strip(std::string_view text, Side side = Side::both,
                        std::optional<std::string_view> characters = {});
-// At runs of white space, or else at the separator. A negative `most` is no limit.
+// Splits at runs of white space, or else at the separator. A negative `max_count` means no limit.
 std::vector<std::string_view> split(std::string_view text,
-                                    std::optional<std::string_view> separator, int64_t most);
+                                    std::optional<std::string_view> separator, int64_t max_count);
 std::vector<std::string_view> split_lines(std::string_view text);
 std::string replace(std::string_view text, std::string_view from, std::string_view to,
-                    int64_t most);
+                    int64_t max_count);
 
 std::string upper(std::string_view text);
 std::string lower(std::string_view text);

@@ -1,4 +1,4 @@
-// A parsed template.
+// Defines the syntax tree of a parsed template.
 #pragma once
 
 #include <deque>
@@ -14,7 +14,8 @@ constexpr size_t kMaxTemplateBytes = 1'000'000;
 constexpr int kMaxNesting = 200;  // of blocks, brackets and chained operators
 
 struct Node {
-  // Each with its children. One that may be left out is then `absent`.
+  // Each kind's comment lists its children. An optional child that is left out has the kind
+  // `absent`.
   enum class Kind {
     absent,
     constant,     // `value`
@@ -55,7 +56,7 @@ struct Node {
   Kind kind = Kind::absent;
   int line = 0;
   int height = 1;
-  std::string_view name{};  // equal names have one address
+  std::string_view name{};  // interned, so equal names have the same address
   Value value{};
   std::vector<Node> children{};
 };

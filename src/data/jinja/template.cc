@@ -1,3 +1,5 @@
+// The syntax tree is immutable and shared, and each rendering has its own Renderer.
+
 #include "data/jinja/template.h"
 
 #include <algorithm>

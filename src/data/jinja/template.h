@@ -1,5 +1,5 @@
-// Jinja, as transformers sets it up for chat templates. A template sees only its variables, and
-// their text is never parsed.
+// Parses and renders Jinja templates, configured as transformers does for chat templates. A
+// template sees only its variables, and their text is never parsed as Jinja.
 #pragma once
 
 #include <ctime>
@@ -21,9 +21,9 @@ struct TextSpan {
 };
 
 struct Rendering {
-  // One pass of a `for` loop over a dict, with the part of the text that it wrote.
+  // One iteration of a `for` loop whose item is a dict, with the span of text that it wrote.
   struct Pass {
-    const Dict* item = nullptr;  // only to compare with
+    const Dict* item = nullptr;  // only for comparing addresses
     TextSpan span;
   };
 

@@ -1,4 +1,4 @@
-// Jinja's tests, as in `x is defined`.
+// Implements Jinja's tests, as in `x is defined`.
 
 #include <array>
 
@@ -53,7 +53,8 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
     budget.spend_on_all_of(subject);
     const String string = to_string(subject);
     const bool is_lower = lower(string.text) == string.text;
-    return is_lower != (upper(string.text) == string.text) && is_lower == (name == "lower");
+    const bool is_upper = upper(string.text) == string.text;
+    return is_lower != is_upper && is_lower == (name == "lower");
   }
   constexpr std::array<std::array<std::string_view, 3>, 7> kComparisons{{{"==", "eq", "equalto"},
                                                                          {"!=", "ne", "ne"},

@@ -1,3 +1,5 @@
+// Lists and dicts compute their size and depth when built, so the limits are cheap to check.
+
 #include "data/jinja/value.h"
 
 #include <algorithm>
@@ -43,7 +45,8 @@ Value::Value(Items items, ListKind kind) {
     list.depth = std::max(list.depth, item.depth());
   }
   check_size(list.bytes);
-  check_depth(++list.depth);
+  ++list.depth;
+  check_depth(list.depth);
   held_ = std::make_shared<const List>(std::move(list));
 }
 
@@ -54,7 +57,8 @@ Value::Value(Members members) {
     dict.depth = std::max({dict.depth, key.depth(), value.depth()});
   }
   check_size(dict.bytes);
-  check_depth(++dict.depth);
+  ++dict.depth;
+  check_depth(dict.depth);
   held_ = std::make_shared<const Dict>(std::move(dict));
 }
 
@@ -113,8 +117,9 @@ int64_t Value::length() const {
 std::shared_ptr<const List> Value::iterate() const {
   Items items;
   if (const auto* list = get<std::shared_ptr<const List>>()) {
-    if ((*list)->kind != ListKind::generator || !std::exchange((*list)->is_spent, true))
-      return *list;
+    if ((*list)->kind != ListKind::generator) return *list;
+    const bool was_exhausted = std::exchange((*list)->is_exhausted, true);
+    if (!was_exhausted) return *list;
   } else if (const auto* string = get<String>()) {
     check_size(string->text.size() * sizeof(Value));
     for (const std::string_view character : characters_of(string->text)) {

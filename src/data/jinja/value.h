@@ -1,4 +1,4 @@
-// The values of a template, which behave as Python's do. Only a namespace can be changed.
+// Defines the values of a template, which behave as Python's do. Only a namespace is mutable.
 #pragma once
 
 #include <cstdint>
@@ -49,7 +49,7 @@ struct String {
   bool is_markup = false;                      // after `safe`: what is added to it gets escaped
 };
 
-// One that needs more than 64 bits. It can only be printed.
+// An integer that needs more than 64 bits. It can only be printed.
 struct LongInteger {
   std::shared_ptr<const std::string> digits;
 };
@@ -59,7 +59,7 @@ struct Loop {
   size_t index = 0;
 };
 
-// The renderer owns the members, so a namespace that holds itself is no leak.
+// The renderer owns the members, so a namespace that contains itself does not leak.
 struct Namespace {
   Members* members = nullptr;
 };
@@ -74,7 +74,8 @@ struct Builtin {
   std::string_view name;
 };
 
-// Python's iterables differ in what they allow: a view has no index, a generator no length either.
+// Python's iterables differ in what they allow: a view cannot be indexed, and a generator also has
+// no length.
 enum class ListKind { list, tuple, range, view, generator };
 
 class Value {
@@ -90,7 +91,7 @@ class Value {
   Value(std::string text);
   Value(LongInteger value) : held_(std::move(value)) {}
   Value(Items items, ListKind kind = ListKind::list);
-  Value(Members members);  // whose keys differ
+  Value(Members members);  // the keys must be distinct
   Value(Loop value) : held_(std::move(value)) {}
   Value(Namespace value) : held_(value) {}
   Value(Macro value) : held_(value) {}
@@ -120,10 +121,10 @@ class Value {
   int64_t length() const;
   std::shared_ptr<const List> iterate() const;
 
-  // A dict's member. Undefined where it is absent, or this is no dict.
+  // Returns a dict's member, or Undefined if it is absent or this is not a dict.
   const Value& operator[](std::string_view key) const;
 
-  size_t bytes() const;  // with all that it holds
+  size_t bytes() const;  // including everything that it contains
   int depth() const;
 
  private:
@@ -138,7 +139,7 @@ struct List {
   ListKind kind = ListKind::list;
   size_t bytes = 0;
   int depth = 0;
-  mutable bool is_spent = false;  // a generator gives its items once
+  mutable bool is_exhausted = false;  // a generator yields its items only once
 };
 
 struct Dict {
@@ -147,7 +148,7 @@ struct Dict {
   int depth = 0;
 };
 
-// Of text that outlives the value.
+// Wraps text without copying it. The text must outlive the value.
 inline Value literal(std::string_view text) { return String{.text = text}; }
 
 const Value* find_member(const Members& members, const Value& key);

@@ -1,4 +1,5 @@
-// Reads Parquet files, and the Arrow files of Hugging Face's datasets.
+// Reads Parquet files, and the Arrow files of Hugging Face's datasets. It is built as a plugin that
+// is loaded at run time.
 
 #include <arrow/api.h>
 #include <arrow/io/file.h>
@@ -19,7 +20,7 @@ namespace {
 
 using arrow::Type;
 
-// Calls `use` with the array as its own class, if it holds numbers or booleans.
+// Calls `use` with the array cast to its concrete class, if it holds numbers or booleans.
 template <class Use>
 void with_numbers(const arrow::Array& array, const Use& use) {
   switch (array.type_id()) {
@@ -48,7 +49,7 @@ std::optional<std::string_view> text_at(const arrow::Array& array, int64_t row) 
   return std::nullopt;
 }
 
-// Null where the array holds no lists.
+// Returns null if the array does not hold lists.
 std::shared_ptr<arrow::Array> list_at(const arrow::Array& array, int64_t row) {
   switch (array.type_id()) {
     case Type::MAP:
@@ -116,7 +117,7 @@ class ValueReader {
     return members;
   }
 
-  // A column's structs all have the same members, so a null is one that this row never had.
+  // All structs of a column have the same members, so a null is a member that this row never had.
   jinja::Value struct_at(const arrow::StructArray& array, int64_t row, int depth) {
     jinja::Members members;
     for (int i = 0; i < array.num_fields(); ++i) {
@@ -162,7 +163,8 @@ class ColumnReader : public RecordReader {
       row_ = 0;
       if (!batch_) return std::nullopt;
     }
-    Record record{.number = ++rows_, .all_fields = all_fields_};
+    ++rows_;
+    Record record{.number = rows_, .all_fields = all_fields_};
     try {
       for (int column = 0; column < batch_->num_columns(); ++column) read_cell(column, record);
     } catch (const jinja::TemplateError& limit) {
@@ -256,7 +258,7 @@ class ColumnReader : public RecordReader {
       describe(*reader->schema());
       next = [this, reader] { return checked(reader->Next()); };
     }
-    // Offsets come straight from the file.
+    // Arrow takes offsets from the file unchecked, so the columns in use are validated.
     next_batch_ = [this, next] {
       Batch batch = next();
       for (int column = 0; batch && column < batch->num_columns(); ++column) {
@@ -288,7 +290,7 @@ class ColumnReader : public RecordReader {
   ReadOptions options_;
   std::shared_ptr<arrow::io::ReadableFile> file_;
   std::unique_ptr<parquet::arrow::FileReader> parquet_;
-  std::function<Batch()> next_batch_;  // null at the end
+  std::function<Batch()> next_batch_;  // returns null at the end
   Batch batch_;
   int64_t row_ = 0;  // in the batch
   int64_t rows_ = 0;

@@ -1,3 +1,5 @@
+// A corpus takes its kind from its first readable record. Likely mistakes get a warning.
+
 #include "data/read/corpus.h"
 
 #include <algorithm>
@@ -12,7 +14,7 @@
 namespace grappe {
 namespace {
 
-// Fields whose names suggest a part of the prompt or the answer, and that are not read.
+// Warns of fields that are not read although their names suggest a part of the prompt or answer.
 void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Path& path) {
   const FieldNames& names = corpus.names;
   std::vector<std::string> suspects = {"system_prompt", "inputs"};
@@ -23,9 +25,12 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
       names.prompt != std::vector<std::string>{"instruction"})
     suspects.insert(suspects.end(), {"input", "context"});
   std::erase_if(suspects, [&](const std::string& name) {
-    return (name == names.completion && corpus.has_answers()) ||
-           std::ranges::count(names.prompt, name) > 0 ||
-           (", " + record.all_fields + ",").find(", " + name + ",") == std::string::npos;
+    const bool is_read = (name == names.completion && corpus.has_answers()) ||
+                         std::ranges::count(names.prompt, name) > 0;
+    if (is_read) return true;
+    const bool is_absent =
+        (", " + record.all_fields + ",").find(", " + name + ",") == std::string::npos;
+    return is_absent;
   });
   if (suspects.empty()) return;
   note(
@@ -36,11 +41,11 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
 
 // Spreadsheets save tables as .txt.
 void warn_of_records_in_text(const Path& path, const DataSection& data) {
-  constexpr size_t kEnough = 1000;
+  constexpr size_t kProbeBytes = 1000;
   const File file(path, File::Mode::read);
   TextInput input(file, data.encoding);
-  input.reaches(kEnough);
-  const std::string start = to_lower(std::string(input.ahead().substr(0, kEnough)));
+  input.reaches(kProbeBytes);
+  const std::string start = to_lower(std::string(input.ahead().substr(0, kProbeBytes)));
   const std::string header = "\t" + start.substr(0, start.find('\n')) + "\t";
   const auto has_column = [&](const std::string& name) {
     return header.size() > name.size() + 2 &&
@@ -54,8 +59,8 @@ void warn_of_records_in_text(const Path& path, const DataSection& data) {
       path.string(), is_table ? "a table" : "JSON", is_table ? ".tsv" : ".jsonl");
 }
 
-// Throws RecordError for a record that shows no more than that it is broken.
-void take_kind(Record& record, JsonParser& json, Corpus& corpus, const Path& path) {
+// Throws RecordError if the record is too broken to show its kind.
+void detect_kind_from_record(Record& record, JsonParser& json, Corpus& corpus, const Path& path) {
   if (!record.problem.empty()) reject_record("{}", record.problem);
   corpus.kind = kind_of(record, corpus.names, json);
   corpus.needs_tokenizer = corpus.kind != RecordKind::ids;
@@ -74,26 +79,27 @@ void take_kind(Record& record, JsonParser& json, Corpus& corpus, const Path& pat
   }
 }
 
-// By its first record that can be read.
-void look_into(const Path& path, const DataSection& data, Corpus& corpus) {
-  constexpr int kMostTries = 1000;
-  constexpr const char* kIfOnlyAFew = ". If only a few records are so, set data.skip_broken = true";
+// Sets the corpus's kind from the file's first readable record.
+void detect_kind_from_file(const Path& path, const DataSection& data, Corpus& corpus) {
+  constexpr int kMaxTries = 1000;
+  constexpr const char* kSkipBrokenHint =
+      ". If only a few records are so, set data.skip_broken = true";
   corpus.needs_tokenizer = true;
   const ReadOptions options = read_options(corpus.names, true, data.encoding);
   const File file(path, File::Mode::read);
   const auto reader = read_records(file, corpus_format(path), options, {});
   JsonParser json;
-  for (int i = 0; i < kMostTries; ++i) {
+  for (int i = 0; i < kMaxTries; ++i) {
     std::optional<Record> record = reader->next();
     if (!record) return;
     json.parse(*record, options);
     try {
-      return take_kind(*record, json, corpus, path);
+      return detect_kind_from_record(*record, json, corpus, path);
     } catch (const RecordError& error) {
       const bool is_preference = corpus.kind == RecordKind::preference;
       if (data.skip_broken && !is_preference) continue;
       reject("{}: {}{}", place_of(*record, path), error.what(),
-             corpus.has_answers() && !is_preference ? kIfOnlyAFew : "");
+             corpus.has_answers() && !is_preference ? kSkipBrokenHint : "");
     }
   }
 }
@@ -106,7 +112,7 @@ void find_kinds(std::vector<Corpus>& corpora, const DataSection& data, Purpose p
     corpus.needs_tokenizer =
         std::ranges::count(corpus.files, CorpusFormat::text, corpus_format) > 0;
     const auto first = std::ranges::find_if(corpus.files, has_records);
-    if (first != corpus.files.end()) look_into(*first, data, corpus);
+    if (first != corpus.files.end()) detect_kind_from_file(*first, data, corpus);
     if (to_lower(corpus.files.at(0).extension()) == ".txt")
       warn_of_records_in_text(corpus.files[0], data);
     for (const Path& file : corpus.files) {
@@ -115,8 +121,9 @@ void find_kinds(std::vector<Corpus>& corpora, const DataSection& data, Purpose p
              first->string(), file.string());
     }
   }
-  if (!corpora.empty() && corpora[0].names.names_answers() && data.field.empty() &&
-      std::ranges::none_of(corpora, &Corpus::has_answers)) {
+  const bool expects_answers =
+      !corpora.empty() && corpora[0].names.names_answers() && data.field.empty();
+  if (expects_answers && std::ranges::none_of(corpora, &Corpus::has_answers)) {
     const std::string problem =
         fmt::format(R"({} has no fields "{}" and "{}")", key_of(purpose),
                     join(data.prompt_field, "\", \""), data.completion_field);
@@ -129,20 +136,22 @@ void find_kinds(std::vector<Corpus>& corpora, const DataSection& data, Purpose p
   }
 }
 
-std::vector<Corpus> list_corpora(const DataPlaces& places, const DataSection& data,
+std::vector<Corpus> list_corpora(const DataPlaces& locations, const DataSection& data,
                                  Purpose purpose) {
   std::vector<Corpus> corpora;
   for (const DataSource& source : purpose == Purpose::training ? data.train : data.eval) {
-    corpora.push_back({.files = find_corpus_files(places, source.paths, purpose),
-                       .names = {source.field.empty() ? data.field : source.field,
-                                 data.prompt_field, data.completion_field},
+    corpora.push_back({.files = find_corpus_files(locations, source.paths, purpose),
+                       .names = {.text = source.field.empty() ? data.field : source.field,
+                                 .prompt = data.prompt_field,
+                                 .completion = data.completion_field},
                        .weight = source.weight,
                        .name = source.name});
   }
   return corpora;
 }
 
-// Where nothing else would be left, the run file can only mean to evaluate on its training data.
+// Removes the evaluation files from the training data. If nothing would be left, the run file must
+// mean to evaluate on its training data, so they stay.
 void leave_out_evaluation(Corpora& corpora) {
   std::set<Path> evaluated;
   for (const Corpus& corpus : corpora.eval) {
@@ -172,9 +181,9 @@ void leave_out_evaluation(Corpora& corpora) {
 
 }  // namespace
 
-Corpora find_corpora(const DataPlaces& places, const DataSection& data) {
-  Corpora corpora{list_corpora(places, data, Purpose::training),
-                  list_corpora(places, data, Purpose::evaluation)};
+Corpora find_corpora(const DataPlaces& locations, const DataSection& data) {
+  Corpora corpora{list_corpora(locations, data, Purpose::training),
+                  list_corpora(locations, data, Purpose::evaluation)};
   leave_out_evaluation(corpora);
   find_kinds(corpora.train, data, Purpose::training);
   find_kinds(corpora.eval, data, Purpose::evaluation);

@@ -1,3 +1,4 @@
+// Resolves data.train and data.eval into lists of files, and detects the kind of record in each.
 #pragma once
 
 #include <span>
@@ -9,7 +10,7 @@
 
 namespace grappe {
 
-// The files of one entry of a run file's list, and what their first records show them to be.
+// The files of one entry of data.train or data.eval, and the kind that their first record shows.
 struct Corpus {
   std::vector<Path> files;
   FieldNames names{};
@@ -27,10 +28,10 @@ struct Corpora {
   std::vector<Corpus> eval;
 };
 
-// Those of data.train and data.eval. A file of the second is left out of the first.
-Corpora find_corpora(const DataPlaces& places, const DataSection& data);
+// A file that is in data.eval is left out of data.train.
+Corpora find_corpora(const DataPlaces& locations, const DataSection& data);
 
-// "FILE:LINE", or what else finds the record.
+// Returns the record's location for messages: the file, with the line or the record's number.
 std::string place_of(const Record& record, const Path& file);
 
 }  // namespace grappe

@@ -1,3 +1,5 @@
+// Local patterns use glob(3), extended with "**". Matching files on the hub are downloaded.
+
 #include "data/read/corpus_files.h"
 
 #include <fnmatch.h>
@@ -16,7 +18,7 @@ namespace {
 
 constexpr int64_t kMaxCardBytes = 64'000'000;
 
-bool is_passed_over(const std::filesystem::directory_entry& entry) {
+bool is_ignored(const std::filesystem::directory_entry& entry) {
   const Path& path = entry.path();
   const std::string name = path.filename();
   if (name.starts_with('.')) return true;
@@ -27,11 +29,11 @@ bool is_passed_over(const std::filesystem::directory_entry& entry) {
 
 std::vector<Path> expand(const Path& folder, const std::string& pattern);
 
-// What the pattern matches in the folder, and in each below it.
+// Appends the pattern's matches in the folder and in all its subfolders.
 void expand_below(const Path& folder, const std::string& pattern, std::vector<Path>& matches) {
   std::ranges::move(expand(folder, pattern), std::back_inserter(matches));
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.is_directory() && !entry.is_symlink() && !is_passed_over(entry))
+    if (entry.is_directory() && !entry.is_symlink() && !is_ignored(entry))
       expand_below(entry, pattern, matches);
   }
 }
@@ -39,20 +41,21 @@ void expand_below(const Path& folder, const std::string& pattern, std::vector<Pa
 std::vector<Path> expand(const Path& folder, const std::string& pattern) {
   if (Path literal = resolve_path(folder, pattern); std::filesystem::exists(literal))
     return {literal};
-  // Megatron names a pair of files by their common beginning.
+  // Megatron names a .bin and .idx pair by their common prefix.
   if (Path index = resolve_path(folder, pattern + ".idx"); std::filesystem::exists(index))
     return {index};
-  if (const size_t any = ("/" + pattern).find("/**/"); any != std::string::npos) {
+  if (const size_t globstar = ("/" + pattern).find("/**/"); globstar != std::string::npos) {
     std::vector<Path> matches;
-    for (const Path& top : expand(folder, any == 0 ? "." : pattern.substr(0, any))) {
-      if (std::filesystem::is_directory(top)) expand_below(top, pattern.substr(any + 3), matches);
+    for (const Path& top : expand(folder, globstar == 0 ? "." : pattern.substr(0, globstar))) {
+      if (std::filesystem::is_directory(top))
+        expand_below(top, pattern.substr(globstar + 3), matches);
     }
     return matches;
   }
-  std::string escaped;  // the folder's own name is no pattern
-  for (const char letter : folder.string()) {
-    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) escaped += '\\';
-    escaped += letter;
+  std::string escaped;  // the folder's own name must match literally
+  for (const char byte : folder.string()) {
+    if (std::string_view("*?[\\").find(byte) != std::string_view::npos) escaped += '\\';
+    escaped += byte;
   }
   glob_t found{};
   const std::unique_ptr<glob_t, decltype(&globfree)> owner(&found, globfree);
@@ -68,7 +71,7 @@ std::vector<Path> files_of_folder(const Path& folder, Purpose purpose) {
   for (std::filesystem::recursive_directory_iterator entry(folder, kFollowLinks), end; entry != end;
        ++entry) {
     const Path& path = entry->path();
-    if (is_passed_over(*entry)) {
+    if (is_ignored(*entry)) {
       entry.disable_recursion_pending();
     } else if (!entry->is_directory()) {
       listed.push_back({path.lexically_relative(folder),
@@ -86,36 +89,41 @@ std::vector<Path> files_of_folder(const Path& folder, Purpose purpose) {
 }
 
 std::vector<Path> local_files(const Path& folder, const std::string& pattern, Purpose purpose) {
-  const std::string place = std::filesystem::absolute(resolve_path(folder, pattern));
+  const std::string full_pattern = std::filesystem::absolute(resolve_path(folder, pattern));
   const std::vector<Path> matches = expand(folder, pattern);
-  if (matches.empty())
-    reject("{}: no data file matches {}: there is nothing of that name{}", key_of(purpose), place,
-           std::ranges::count(pattern, '/') == 1 && pattern.find_first_of(".*") == std::string::npos
+  if (matches.empty()) {
+    const bool looks_like_hub_name =
+        std::ranges::count(pattern, '/') == 1 && pattern.find_first_of(".*") == std::string::npos;
+    reject("{}: no data file matches {}: there is nothing of that name{}", key_of(purpose),
+           full_pattern,
+           looks_like_hub_name
                ? fmt::format(". A data set on the hub is {}{}", kHubDataPrefix, pattern)
                : "");
+  }
   std::vector<Path> files;
   for (const Path& path : matches) {
     if (std::filesystem::is_directory(path)) {
       std::ranges::move(files_of_folder(path, purpose), std::back_inserter(files));
     } else {
-      corpus_format(path);
+      corpus_format(path);  // rejects an unknown format
       files.push_back(path);
     }
   }
   if (files.empty())
-    reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), place, kKnownFiles);
+    reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), full_pattern,
+           kKnownFiles);
   return files;
 }
 
 // hf://datasets/OWNER/NAME[@REVISION][/FILE, FOLDER or PATTERN]
-std::vector<Path> remote_files(const DataPlaces& places, std::string address, Purpose purpose) {
+std::vector<Path> remote_files(const DataPlaces& locations, std::string address, Purpose purpose) {
   while (address.ends_with('/')) address.pop_back();
   const size_t owner_end = address.find('/', kHubDataPrefix.size());
   if (owner_end == std::string::npos)
     reject("{}: write {} as {}OWNER/NAME", key_of(purpose), address, kHubDataPrefix);
   const size_t name_end = std::min(address.find('/', owner_end + 1), address.size());
-  const std::unique_ptr<RemoteFolder> remote =
-      places.open_remote(address.substr(kHubDataPrefix.size(), name_end - kHubDataPrefix.size()));
+  const std::unique_ptr<RemoteFolder> remote = locations.open_remote(
+      address.substr(kHubDataPrefix.size(), name_end - kHubDataPrefix.size()));
   const std::string inner = address.substr(std::min(name_end + 1, address.size()));
   const std::string prefix = inner.empty() ? "" : inner + "/";
 
@@ -134,7 +142,7 @@ std::vector<Path> remote_files(const DataPlaces& places, std::string address, Pu
   }
   if (names.empty())
     reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), address, kKnownFiles);
-  std::ranges::for_each(names, corpus_format);
+  std::ranges::for_each(names, corpus_format);  // rejects unknown formats before the download
   std::vector<Path> files;
   files.reserve(names.size());
   for (const std::string& name : names) files.push_back(remote->fetch(name));
@@ -147,13 +155,13 @@ std::string_view key_of(Purpose purpose) {
   return purpose == Purpose::training ? "data.train" : "data.eval";
 }
 
-std::vector<Path> find_corpus_files(const DataPlaces& places, std::span<const std::string> patterns,
-                                    Purpose purpose) {
+std::vector<Path> find_corpus_files(const DataPlaces& locations,
+                                    std::span<const std::string> patterns, Purpose purpose) {
   std::vector<Path> all;
   for (const std::string& pattern : patterns) {
     std::vector<Path> files = pattern.starts_with(kHubDataPrefix)
-                                  ? remote_files(places, pattern, purpose)
-                                  : local_files(places.folder, pattern, purpose);
+                                  ? remote_files(locations, pattern, purpose)
+                                  : local_files(locations.folder, pattern, purpose);
     for (Path& file : files) {
       if (to_lower(file.extension()) == ".idx")
         file.replace_extension(file.extension() == ".IDX" ? ".BIN" : ".bin");

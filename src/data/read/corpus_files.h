@@ -1,3 +1,5 @@
+// Expands the paths, folders, glob patterns and hf:// addresses of a run file into local data
+// files.
 #pragma once
 
 #include <functional>
@@ -23,17 +25,16 @@ class RemoteFolder : public Interface<RemoteFolder> {
 };
 
 struct DataPlaces {
-  Path folder;  // that paths are relative to
-  // Of "owner/name" or "owner/name@revision".
+  Path folder;  // relative paths start here
+  // Takes "owner/name" or "owner/name@revision".
   std::function<std::unique_ptr<RemoteFolder>(const std::string&)> open_remote{};
 };
 
 // "data.train" or "data.eval".
 std::string_view key_of(Purpose purpose);
 
-// The files that paths, folders, glob patterns and hf:// addresses stand for, each one's in byte
-// order.
-std::vector<Path> find_corpus_files(const DataPlaces& places, std::span<const std::string> patterns,
-                                    Purpose purpose);
+// Keeps the order of the patterns, and sorts each pattern's files bytewise by path.
+std::vector<Path> find_corpus_files(const DataPlaces& locations,
+                                    std::span<const std::string> patterns, Purpose purpose);
 
 }  // namespace grappe

@@ -1,3 +1,5 @@
+// Names are matched against fixed lists, in lower case and without their compression suffix.
+
 #include "data/read/file_kind.h"
 
 #include <array>
@@ -29,7 +31,7 @@ bool is_compressed(const Path& file) {
   return is_listed(kCompressions, to_lower(file.extension()));
 }
 
-Path plain_name(const Path& file) {
+Path uncompressed_name(const Path& file) {
   return to_lower(is_compressed(file) ? file.stem() : file.filename());
 }
 
@@ -47,7 +49,7 @@ std::optional<CorpusFormat> known_format(const Path& file) {
       {".bin", CorpusFormat::bin},
       {".idx", CorpusFormat::bin},
   }};
-  const Path name = plain_name(file);
+  const Path name = uncompressed_name(file);
   const std::string extension = name.extension();
   for (const auto& [known, format] : kFormats) {
     if (extension == known && (format < CorpusFormat::parquet || !is_compressed(file)))
@@ -68,13 +70,13 @@ CorpusFormat corpus_format(const Path& file) {
 }
 
 FileKind kind_in_folder(const Path& name) {
-  const Path plain = plain_name(name);
-  // datasets keeps the results of map and filter beside the data.
-  const bool is_cache = plain.native().starts_with("cache-") && plain.extension() == ".arrow";
-  if (is_cache || is_listed(kMetadataFiles, plain)) return FileKind::metadata;
-  if (plain == "readme.md" && !name.has_parent_path()) return FileKind::readme;
-  if (is_listed(kCodeFiles, plain) || is_listed(kCode, plain.extension())) return FileKind::code;
-  if (is_listed(kMarkdown, plain.extension())) return FileKind::markdown;
+  const Path base = uncompressed_name(name);
+  // Hugging Face's datasets caches the results of map and filter beside the data.
+  const bool is_cache = base.native().starts_with("cache-") && base.extension() == ".arrow";
+  if (is_cache || is_listed(kMetadataFiles, base)) return FileKind::metadata;
+  if (base == "readme.md" && !name.has_parent_path()) return FileKind::readme;
+  if (is_listed(kCodeFiles, base) || is_listed(kCode, base.extension())) return FileKind::code;
+  if (is_listed(kMarkdown, base.extension())) return FileKind::markdown;
   const std::optional<CorpusFormat> format = known_format(name);
   if (!format) return FileKind::other;
   return format == CorpusFormat::text ? FileKind::text : FileKind::records;

@@ -1,4 +1,4 @@
-// What a file's name says that it holds.
+// Tells a file's format and kind from its name.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ constexpr std::string_view kKnownFiles =
     ".txt, .md, source code, .jsonl, .json, .csv and .tsv, also with .gz, .zst, .xz or .bz2; "
     ".parquet and .arrow; and ids in .npy or .bin";
 
-// By the file's extension, apart from that of its compression. Rejects one that is unknown.
+// Decides by the file's extension, ignoring a compression suffix. Rejects an unknown extension.
 CorpusFormat corpus_format(const Path& file);
 
 inline bool holds_ids(CorpusFormat format) {
@@ -29,7 +29,7 @@ enum class FileKind {
   other
 };
 
-// Of a path that is relative to the folder.
+// `name` is relative to the folder.
 FileKind kind_in_folder(const Path& name);
 
 }  // namespace grappe

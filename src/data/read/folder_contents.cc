@@ -1,3 +1,5 @@
+// Files are filtered first by kind (records, text or source code), and then by split.
+
 #include "data/read/folder_contents.h"
 
 #include <algorithm>
@@ -32,7 +34,7 @@ constexpr std::array<std::pair<std::string_view, Split>, 10> kSplitWords = {{
 }};
 constexpr std::string_view kWordEnds = "-._ 0123456789/";
 
-// The first word of the text that names a split.
+// Returns the split of the first word in the text that names one.
 Split split_in(std::string_view text) {
   const std::string lower = to_lower(std::string(text));
   for (size_t begin = 0; begin < lower.size();) {
@@ -50,7 +52,8 @@ Split split_by_folder(const std::string& name) {
 }
 Split split_by_file(const std::string& name) { return split_in(Path(name).filename().native()); }
 
-// Among books or source files such words come by chance. Only train/ or test.txt is then a split.
+// In the names of books or source files, such words occur by chance. There, only a whole name such
+// as train/ or test.txt counts as a split.
 Split split_by_whole_name(const std::string& name) {
   const std::string first = to_lower(name.substr(0, name.find_first_of("./")));
   const bool is_word = first.find_first_of(kWordEnds) == std::string::npos;
@@ -65,18 +68,19 @@ Splits group(const Names& names, Split (*split_of)(const std::string&)) {
   return splits;
 }
 
-bool names_none(const Splits& splits) {
+bool has_no_named_split(const Splits& splits) {
   return splits.empty() || splits.begin()->first == Split::unnamed;
 }
 
 Splits find_splits(const Names& names, bool are_documents) {
   Splits splits = group(names, split_by_folder);
-  if (names_none(splits)) splits = group(names, split_by_file);
+  if (has_no_named_split(splits)) splits = group(names, split_by_file);
   const size_t unnamed = splits.contains(Split::unnamed) ? splits[Split::unnamed].size() : 0;
   return are_documents && 2 * unnamed > names.size() ? group(names, split_by_whole_name) : splits;
 }
 
-// The hub's own uploads are data/SPLIT-00000-of-00003.parquet, and train_sft is not train_gen.
+// The hub names its uploads data/SPLIT-00000-of-00003.parquet. Splits such as train_sft and
+// train_gen must not be mixed.
 void reject_several_splits(const Names& names, std::string_view folder) {
   std::set<std::string> splits;
   for (const std::string& name : names) {
@@ -106,7 +110,7 @@ void reject_several_configurations(const Names& names, std::string_view card,
          folders.size() > 1 ? *folders.rbegin() : names.front());
 }
 
-struct Kinds {
+struct FilesByKind {
   std::map<FileKind, Names> names;
   std::map<FileKind, int64_t> bytes;
 
@@ -122,8 +126,10 @@ struct Kinds {
     const size_t sources = names[FileKind::code].size() + names[FileKind::markdown].size();
     if (sources <= data.size() || group(data, split_by_whole_name).contains(Split::train))
       return false;
-    return sources >= 10 * data.size() || bytes[FileKind::code] + bytes[FileKind::markdown] >
-                                              bytes[FileKind::records] + bytes[FileKind::text];
+    if (sources >= 10 * data.size()) return true;
+    const int64_t source_bytes = bytes[FileKind::code] + bytes[FileKind::markdown];
+    const int64_t data_bytes = bytes[FileKind::records] + bytes[FileKind::text];
+    return source_bytes > data_bytes;
   }
 };
 
@@ -150,7 +156,7 @@ void note_left_out(const Names& names, std::string_view reason, std::string_view
 
 Names data_files_among(std::span<const ListedFile> files, std::string_view card, Purpose purpose,
                        std::string_view folder) {
-  Kinds kinds;
+  FilesByKind kinds;
   for (const auto& [name, bytes] : files) {
     const FileKind kind = kind_in_folder(name);
     kinds.names[kind].push_back(name);
@@ -159,14 +165,20 @@ Names data_files_among(std::span<const ListedFile> files, std::string_view card,
   using enum FileKind;
   const bool is_source = kinds.is_source_tree();
   const bool has_records = !is_source && !kinds.names[records].empty();
-  Names data = is_source     ? kinds.of({text, markdown, readme, code})
-               : has_records ? kinds.of({records, text})
-                             : kinds.of({text, markdown});
+  Names data;
+  Names left_out;
+  if (is_source) {
+    data = kinds.of({text, markdown, readme, code});
+    left_out = kinds.of({records, other});
+  } else if (has_records) {
+    data = kinds.of({records, text});
+    left_out = kinds.of({markdown, code, other});
+  } else {
+    data = kinds.of({text, markdown});
+    left_out = kinds.of({code, other});
+  }
   if (data.empty()) return {};
-  note_left_out(is_source     ? kinds.of({records, other})
-                : has_records ? kinds.of({markdown, code, other})
-                              : kinds.of({code, other}),
-                "of other kinds", folder);
+  note_left_out(left_out, "of other kinds", folder);
 
   Splits splits = is_source ? group(data, split_by_whole_name) : find_splits(data, !has_records);
   // A repository's test/ and train.py are part of its code.

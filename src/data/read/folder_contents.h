@@ -1,4 +1,4 @@
-// Which files of a folder, here or on the hub, are its data.
+// Chooses which files of a folder, local or on the hub, are its training or evaluation data.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,8 @@ struct ListedFile {
   int64_t bytes = 0;
 };
 
-// Splits are told apart by their names, as in Hugging Face's datasets. `card` is the folder's
-// README.md, or empty. Says on standard error what it leaves out, and may return nothing.
+// Splits are recognized by name, as in Hugging Face's datasets. `card` is the text of the folder's
+// README.md, or empty. Reports the files that it leaves out on standard error, and may return none.
 std::vector<std::string> data_files_among(std::span<const ListedFile> files, std::string_view card,
                                           Purpose purpose, std::string_view folder);
 

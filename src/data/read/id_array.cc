@@ -1,3 +1,5 @@
+// Each header is checked against the file's size before any id is read.
+
 #include "data/read/id_array.h"
 
 #include <array>
@@ -25,7 +27,7 @@ void widen(const char* from, std::span<int64_t> out) {
   }
 }
 
-// 0 beyond the end.
+// Returns 0 beyond the end.
 template <class T>
 T number_at(std::string_view bytes, size_t at) {
   T value{};
@@ -57,10 +59,12 @@ IdArray llmc_ids(std::string_view file, std::string_view origin) {
   constexpr size_t kHeaderBytes = 1024;  // 32-bit words: a magic number, a version, the count
   const auto magic = number_at<int32_t>(file, 0);
   const auto version = number_at<int32_t>(file, 4);
-  const int width = magic == 20240520 && version == 1   ? 2
-                    : magic == 20240801 && version == 7 ? 4
-                                                        : 0;
-  if (width == 0) {
+  int width = 0;
+  if (magic == 20240520 && version == 1) {
+    width = 2;
+  } else if (magic == 20240801 && version == 7) {
+    width = 4;
+  } else {
     reject(
         "{} is no llm.c shard, and has no Megatron .idx beside it. For bare ids, run "
         "numpy.save(\"ids.npy\", numpy.fromfile(FILE, numpy.uint16)) with their type",
@@ -74,8 +78,8 @@ IdArray llmc_ids(std::string_view file, std::string_view origin) {
   return {file.substr(kHeaderBytes), width, false};
 }
 
-// The index: a magic text, a version, a type, two counts; then each sequence's length, each one's
-// offset, and the documents. Sequences lie end to end.
+// The index holds a magic string, a version, a type code and two counts; then each sequence's
+// length, each sequence's offset, and each document's first sequence. Sequences are contiguous.
 IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin) {
   if (index.size() < kIndexHeaderBytes || !index.starts_with(std::string_view("MMIDIDX\0\0", 9)) ||
       number_at<uint64_t>(index, 9) != 1)
@@ -86,16 +90,18 @@ IdArray megatron_ids(std::string_view file, std::string_view index, std::string_
   const auto count = number_at<uint64_t>(index, 18);
   if (count > (index.size() - kIndexHeaderBytes) / 12)
     reject("the .idx of {} is truncated", origin);
-  const uint64_t end =
-      count == 0
-          ? 0
-          : number_at<uint64_t>(index, kIndexHeaderBytes + 12 * count - 8) +
-                uint64_t{number_at<uint32_t>(index, kIndexHeaderBytes + 4 * count - 4)} * width;
+  uint64_t end = 0;
+  if (count > 0) {
+    const auto last_offset = number_at<uint64_t>(index, kIndexHeaderBytes + 12 * count - 8);
+    const uint64_t last_length = number_at<uint32_t>(index, kIndexHeaderBytes + 4 * count - 4);
+    end = last_offset + last_length * width;
+  }
   if (end != file.size()) {
     reject("{} is truncated, or its .idx is another file's: it has {} bytes, and the index says {}",
            origin, file.size(), end);
   }
-  return {file, width, type != 1 && type != 8};
+  const bool is_signed = type != 1 && type != 8;
+  return {file, width, is_signed};
 }
 
 std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids) {

@@ -1,3 +1,4 @@
+// Reads arrays of token ids in the binary formats of llm.c and Megatron.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace grappe {
 
-// Little-endian integers in bytes that lie elsewhere.
+// A view of little-endian integers. It does not own the bytes.
 class IdArray {
  public:
   IdArray(std::string_view bytes, int width, bool is_signed)
@@ -31,9 +32,10 @@ class IdArray {
 
 // A shard as llm.c writes it.
 IdArray llmc_ids(std::string_view file, std::string_view origin);
-// Megatron's .bin, by its .idx.
+// Megatron's .bin file, as its .idx file describes it.
 IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin);
-// Where its documents begin among those ids, in order. The index has passed megatron_ids.
+// Returns the positions in `ids` at which documents begin, in order. megatron_ids must have
+// validated the index.
 std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids);
 
 }  // namespace grappe

@@ -1,3 +1,5 @@
+// Uses simdjson's On-Demand API, so fields that were not requested are never built.
+
 #include "data/read/json_parser.h"
 
 #include <simdjson.h>
@@ -14,7 +16,8 @@ namespace {
 namespace ondemand = simdjson::ondemand;
 using ondemand::json_type;
 
-// simdjson knows neither NaN nor long integers, so what is no string is read from its letters.
+// simdjson supports neither NaN nor long integers, so scalars other than strings are parsed from
+// their raw text.
 jinja::Value read_scalar(std::string_view token) {
   token = token.substr(0, token.find_last_not_of(" \t\r\n") + 1);
   if (token == "null") return jinja::None();
@@ -34,7 +37,7 @@ std::optional<json_type> type_of(ondemand::value& value) {
   return value.type().get(type) == simdjson::SUCCESS ? std::optional(type) : std::nullopt;
 }
 
-// Not through Value's own constructor, whose limit is that of templates.
+// Avoids Value's string constructor, which applies the size limit of templates.
 jinja::Value string_value(std::string_view text) {
   auto owner = std::make_shared<const std::string>(text);
   return jinja::String{.text = *owner, .owner = owner};

@@ -1,3 +1,4 @@
+// Parses JSON records as Python does, accepting NaN and integers of any size.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,7 @@
 
 namespace grappe {
 
-// Reads JSON as Python does, with NaN and integers of any size. Each thread needs its own.
+// Each thread needs its own.
 class JsonParser {
  public:
   JsonParser();
@@ -14,9 +15,9 @@ class JsonParser {
   JsonParser& operator=(const JsonParser&) = delete;
   ~JsonParser();
 
-  // Fills the record's fields from its `json`, if it has any. Other fields are only passed over.
+  // Fills the requested fields from the record's `json`, if it has any. Other fields are skipped.
   void parse(Record& record, const ReadOptions& options);
-  // A list or an object that a field holds as text. Undefined where the text is neither.
+  // Parses a list or an object that a field holds as text. Returns Undefined if it is neither.
   jinja::Value parse_nested(std::string_view text);
 
  private:

@@ -1,3 +1,6 @@
+// Splits a JSON file into the texts of its records, which JsonParser parses later. The file may be
+// JSON Lines, indented objects, an array, or an object that wraps an array.
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -9,21 +12,21 @@ namespace {
 
 constexpr std::string_view kJsonSpace = " \t\r\n";
 
-// Follows quotes and brackets, and leaves the rest of JSON to the parser.
+// Tracks quotes and brackets, and leaves the rest of JSON's syntax to the parser.
 struct Nesting {
   int64_t depth = 0;
   bool in_string = false;
   bool is_escaped = false;
 
-  void pass(char letter) {
+  void advance(char byte) {
     if (in_string) {
-      in_string = is_escaped || letter != '"';
-      is_escaped = !is_escaped && letter == '\\';
-    } else if (letter == '"') {
+      in_string = is_escaped || byte != '"';
+      is_escaped = !is_escaped && byte == '\\';
+    } else if (byte == '"') {
       in_string = true;
-    } else if (letter == '{' || letter == '[') {
+    } else if (byte == '{' || byte == '[') {
       ++depth;
-    } else if (letter == '}' || letter == ']') {
+    } else if (byte == '}' || byte == ']') {
       --depth;
     }
   }
@@ -34,14 +37,14 @@ bool opens_object(std::string_view text) {
   return first != std::string_view::npos && text[first] == '{';
 }
 
-// Of a line's first record. Files that were joined can have two on one line.
+// Concatenated files can have two records on one line.
 size_t first_record_size(std::string_view line) {
   size_t brace = line.find('}');
   while (brace != std::string_view::npos && !opens_object(line.substr(brace + 1)))
     brace = line.find('}', brace + 1);
   Nesting nesting;
   for (size_t at = 0; brace != std::string_view::npos && at < line.size(); ++at) {
-    nesting.pass(line[at]);
+    nesting.advance(line[at]);
     if (nesting.depth == 0 && line[at] == '}' && opens_object(line.substr(at + 1))) return at + 1;
   }
   return line.size();
@@ -74,7 +77,7 @@ class JsonReader : public RecordReader {
  private:
   enum class Shape { lines, indented, array, ended };
 
-  // Also the byte-order marks of files that were joined.
+  // Also skips the byte-order marks of concatenated files. Returns false at the end of the file.
   bool skip_space() {
     while (input_.reaches(0)) {
       input_.reaches(2);
@@ -87,15 +90,16 @@ class JsonReader : public RecordReader {
     return false;
   }
 
-  // 0 at the end.
-  char letter_from(size_t at) {
+  // Returns the first byte from `at` on that is not white space, or 0 at the end.
+  char next_nonspace(size_t at) {
     for (; at <= kMaxRecordBytes && input_.reaches(at); ++at) {
       if (kJsonSpace.find(input_.ahead()[at]) == std::string_view::npos) return input_.ahead()[at];
     }
     return 0;
   }
 
-  // As in {"data": [{...}]}: the file is one object that is no record and has one list of objects.
+  // Returns the offset of the list in a file such as {"data": [{...}]}: a single object that is not
+  // itself a record and has exactly one list of objects.
   std::optional<size_t> find_wrapped_list(const ReadOptions& options) {
     if (input_.ahead().front() != '{') return std::nullopt;
     std::optional<size_t> list;
@@ -103,28 +107,30 @@ class JsonReader : public RecordReader {
     size_t key = 0;
     for (size_t at = 0; input_.reaches(at); ++at) {
       if (at > kMaxRecordBytes) return list;
-      const char letter = input_.ahead()[at];
-      nesting.pass(letter);
-      if (nesting.depth == 0) return letter_from(at + 1) == 0 ? list : std::nullopt;
-      if (nesting.depth == 1 && letter == '"' && nesting.in_string) {
+      const char byte = input_.ahead()[at];
+      nesting.advance(byte);
+      if (nesting.depth == 0) return next_nonspace(at + 1) == 0 ? list : std::nullopt;
+      if (nesting.depth == 1 && byte == '"' && nesting.in_string) {
         key = at + 1;
-      } else if (nesting.depth == 1 && letter == '"' && letter_from(at + 1) == ':') {
+      } else if (nesting.depth == 1 && byte == '"' && next_nonspace(at + 1) == ':') {
         if (options.field_of(input_.ahead().substr(key, at - key)) != nullptr) break;
-      } else if (nesting.depth == 2 && letter == '[' && !nesting.in_string &&
-                 letter_from(at + 1) == '{') {
-        if (std::exchange(list, at)) break;
+      } else if (nesting.depth == 2 && byte == '[' && !nesting.in_string &&
+                 next_nonspace(at + 1) == '{') {
+        if (list) break;
+        list = at;
       }
     }
     return std::nullopt;
   }
 
-  // A wrapper over the limit of a record was not seen to its end.
-  void pass_rest_of_wrapper() {
+  // find_wrapped_list stops at the size limit of a record, so the rest of the wrapper is checked
+  // here.
+  void skip_rest_of_wrapper() {
     for (Nesting nesting{.depth = 1}; nesting.depth > 0; input_.take(1)) {
       if (!input_.reaches(0)) refuse("the file ends before its object does");
-      const char letter = input_.ahead().front();
-      nesting.pass(letter);
-      if (nesting.depth == 2 && letter == '[' && !nesting.in_string && letter_from(1) == '{')
+      const char byte = input_.ahead().front();
+      nesting.advance(byte);
+      if (nesting.depth == 2 && byte == '[' && !nesting.in_string && next_nonspace(1) == '{')
         reject("{} has several lists of records. Give each a file of its own", input_.name());
     }
   }
@@ -148,18 +154,18 @@ class JsonReader : public RecordReader {
     return first_record_size(input_.ahead().substr(0, searched));
   }
 
-  // At least 1.
+  // The result is at least 1.
   size_t value_size() {
     Nesting nesting;
     for (size_t at = 0; input_.reaches(at); ++at) {
       if (at > kMaxRecordBytes) input_.check_size(at, "Is a quote or a bracket missing?");
-      const char letter = input_.ahead()[at];
-      const bool closes = !nesting.in_string && (letter == ']' || letter == '}');
-      if (nesting.in_string && letter == '\n')
+      const char byte = input_.ahead()[at];
+      const bool closes = !nesting.in_string && (byte == ']' || byte == '}');
+      if (nesting.in_string && byte == '\n')
         refuse("a string in this record has no end on its line");
-      if (nesting.depth == 0 && (closes || (!nesting.in_string && letter == ',')))
-        return std::max<size_t>(at, 1);
-      nesting.pass(letter);
+      const bool is_separator = !nesting.in_string && byte == ',';
+      if (nesting.depth == 0 && (closes || is_separator)) return std::max<size_t>(at, 1);
+      nesting.advance(byte);
       if (closes && nesting.depth == 0) return at + 1;
     }
     refuse("the file ends within this record");
@@ -173,7 +179,7 @@ class JsonReader : public RecordReader {
     if (input_.ahead().front() == ']') {
       input_.take(1);
       shape_ = Shape::ended;
-      if (is_wrapped_) pass_rest_of_wrapper();
+      if (is_wrapped_) skip_rest_of_wrapper();
       if (skip_space()) refuse("something follows the array. Each line of JSON Lines is an object");
       return std::nullopt;
     }

@@ -1,3 +1,5 @@
+// The header is a Python dictionary, of which only "descr" and "shape" are read.
+
 #include "data/read/npy.h"
 
 #include <cstring>
@@ -10,7 +12,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-// What stands between `open` and `close` after a key of the header's Python dictionary.
+// Returns the text between `open` and `close` after a key of the header's Python dictionary.
 std::string_view header_field(std::string_view header, std::string_view key, char open,
                               char close) {
   const size_t colon = header.find(':', header.find(key));
@@ -37,8 +39,8 @@ IdArray npy_ids(std::string_view file, std::string_view origin) {
   const std::string_view header = file.substr(8 + length_bytes, header_bytes);
 
   const std::string_view type = header_field(header, "descr", '\'', '\'');
-  const auto one_of = [&](size_t at, std::string_view letters) {
-    return letters.find(type[at]) != std::string_view::npos;
+  const auto one_of = [&](size_t at, std::string_view allowed) {
+    return allowed.find(type[at]) != std::string_view::npos;
   };
   if (type.size() != 3 || !one_of(0, "<|") || !one_of(1, "iu") || !one_of(2, "1248")) {
     reject(
@@ -59,23 +61,24 @@ IdArray npy_ids(std::string_view file, std::string_view origin) {
   return {file.substr(data_begin, *size * width), width, type[1] == 'i'};
 }
 
-NpyWriter::NpyWriter(const Path& path, int64_t id_limit) : out_(path), is_bf16_(id_limit <= 65536) {
+NpyWriter::NpyWriter(const Path& path, int64_t id_limit)
+    : out_(path), is_uint16_(id_limit <= 65536) {
   write_header();
 }
 
-// Always 128 bytes, so that it can be written again once the size is known.
+// The header is always 128 bytes, so that it can be rewritten once the size is known.
 void NpyWriter::write_header() {
   const std::string dictionary =
       fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({},), }}",
-                  is_bf16_ ? "<u2" : "<i4", size_);
+                  is_uint16_ ? "<u2" : "<i4", size_);
   out_.file().write(fmt::format("{}\1{}\x76{}{:117}\n", kMagic, '\0', '\0', dictionary));
 }
 
 void NpyWriter::append(std::span<const int32_t> ids) {
   size_ += std::ssize(ids);
-  if (!is_bf16_) return out_.file().write(std::as_bytes(ids));
-  bf16_.assign(ids.begin(), ids.end());
-  out_.file().write(std::as_bytes(std::span(bf16_)));
+  if (!is_uint16_) return out_.file().write(std::as_bytes(ids));
+  uint16_ids_.assign(ids.begin(), ids.end());
+  out_.file().write(std::as_bytes(std::span(uint16_ids_)));
 }
 
 void NpyWriter::commit() {

@@ -1,3 +1,4 @@
+// Reads and writes flat arrays of token ids in NumPy's .npy format.
 #pragma once
 
 #include <span>
@@ -14,22 +15,22 @@ constexpr size_t kMaxNpyHeaderBytes = 65536;
 // The flat integer array in the bytes of a NumPy file.
 IdArray npy_ids(std::string_view file, std::string_view origin);
 
-// Writes ids as uint16 where all are below `id_limit` and that fits, otherwise as int32.
+// All ids must be below `id_limit`. They are written as uint16 if that fits, otherwise as int32.
 class NpyWriter {
  public:
   NpyWriter(const Path& path, int64_t id_limit);
 
   void append(std::span<const int32_t> ids);
-  // The file appears only now.
+  // The file does not appear at its path until this is called.
   void commit();
 
  private:
   void write_header();
 
   AtomicFile out_;
-  bool is_bf16_;
+  bool is_uint16_;
   int64_t size_ = 0;
-  std::vector<uint16_t> bf16_;
+  std::vector<uint16_t> uint16_ids_;
 };
 
 }  // namespace grappe

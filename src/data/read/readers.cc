@@ -1,3 +1,5 @@
+// Plain text is read here in pieces of bounded size. Parquet and Arrow go to a plugin.
+
 #include "data/read/readers.h"
 
 #include <utility>
@@ -11,9 +13,9 @@
 namespace grappe {
 namespace {
 
-class PlainText : public RecordReader {
+class PlainTextReader : public RecordReader {
  public:
-  PlainText(const Readable& file, const ReadOptions& options, FindCut find_cut)
+  PlainTextReader(const Readable& file, const ReadOptions& options, FindCut find_cut)
       : input_(file, options.encoding), find_cut_(std::move(find_cut)) {}
 
   std::optional<Record> next() override {
@@ -25,9 +27,11 @@ class PlainText : public RecordReader {
       input_.check_size(text.size(), "A text needs a space or a line end now and then");
       cut = has_ended_ ? text.size() : find_cut_(text);
     }
+    const bool is_first = !has_started_;
+    has_started_ = true;
     Record record{.line = input_.line(),
                   .document = std::string(input_.ahead().substr(0, cut)),
-                  .starts_text = !std::exchange(has_started_, true),
+                  .starts_text = is_first,
                   .ends_text = has_ended_};
     input_.take(cut);
     return record;
@@ -63,7 +67,7 @@ std::unique_ptr<RecordReader> read_columns(const Readable& file, CorpusFormat fo
 
 std::unique_ptr<RecordReader> read_plain_text(const Readable& file, const ReadOptions& options,
                                               FindCut find_cut) {
-  return std::make_unique<PlainText>(file, options, std::move(find_cut));
+  return std::make_unique<PlainTextReader>(file, options, std::move(find_cut));
 }
 
 std::unique_ptr<RecordReader> read_records(const Readable& file, CorpusFormat format,

@@ -1,3 +1,4 @@
+// Opens a record reader for each format of data file. Each reader keeps a reference to its file.
 #pragma once
 
 #include <functional>
@@ -6,19 +7,17 @@
 #include "data/read/record.h"
 #include "io/file.h"
 
-// Each reader keeps a reference to its file.
-
 namespace grappe {
 
 enum class CorpusFormat { text, json, csv, tsv, parquet, arrow, npy, bin };
 
-// A place near the end of a text where it may be cut, or 0.
+// Returns an offset near the end of a text at which it may be cut, or 0 if there is none.
 using FindCut = std::function<size_t(std::string_view)>;
 
 // The whole file is one text.
 std::unique_ptr<RecordReader> read_plain_text(const Readable& file, const ReadOptions& options,
                                               FindCut find_cut);
-// An array, or values one after another. It only finds where they end: see JsonParser.
+// Reads an array, or consecutive values. It only finds where each ends; JsonParser parses them.
 std::unique_ptr<RecordReader> read_json(const Readable& file, const ReadOptions& options);
 // CSV or TSV, with a row that names the columns.
 std::unique_ptr<RecordReader> read_table(const Readable& file, const ReadOptions& options,
@@ -27,7 +26,7 @@ std::unique_ptr<RecordReader> read_records(const Readable& file, CorpusFormat fo
                                            const ReadOptions& options, FindCut find_cut);
 
 constexpr const char* kParquetPluginFile = "libgrappe-parquet.so";
-// What that file offers. It is opened at run time, since Arrow is large and optional.
+// The interface of that library. It is loaded at run time, since Arrow is large and optional.
 struct ParquetPlugin {
   std::string (*build)();
   std::unique_ptr<RecordReader> (*read)(const Path& file, CorpusFormat format,

@@ -1,3 +1,5 @@
+// A key matches a field exactly if it can, and otherwise without case and surrounding spaces.
+
 #include "data/read/record.h"
 
 #include <strings.h>

@@ -1,3 +1,5 @@
+// Defines a record, which is one line, row or element of a data file, and the interface that reads
+// records.
 #pragma once
 
 #include <array>
@@ -13,12 +15,12 @@ namespace grappe {
 
 constexpr int64_t kMaxRecordBytes = 128'000'000;
 
-// A 0 in one of these leaves a token untrained.
+// A 0 in one of these fields excludes a token from the loss.
 inline constexpr std::array<std::string_view, 4> kLossMasks = {"completion_mask", "assistant_masks",
                                                                "assistant_mask", "loss_mask"};
 inline constexpr std::array<std::string_view, 5> kIdLists = {
     "input_ids", "labels", "attention_mask", "position_ids", "seq_lengths"};
-// Why one record cannot be trained on. Whoever catches it adds the record's place.
+// Says why one record cannot be trained on. The code that catches it adds the record's location.
 class RecordError : public InputError {
  public:
   using InputError::InputError;
@@ -30,15 +32,15 @@ template <class... Args>
 }
 
 bool is_number_list(std::string_view field);
-// What booleans and floats in such a list stand for.
+// Converts a boolean or a float in a number list. Returns nullopt if it is not a whole number.
 std::optional<int64_t> as_whole_number(double number);
 
-// One line, row or element of a file, with the fields that were asked for. A value that could not
-// be read is Undefined, so that it fails the record only where it is used.
+// A record holds only the requested fields. A value that could not be read is Undefined, so that it
+// fails the record only if it is used.
 struct Record {
   int64_t line = 0;                       // 0 where the format has no lines
   int64_t number = 0;                     // 0 where the line tells records apart
-  std::string json{};                     // until it is parsed, which any thread can do
+  std::string json{};                     // raw text, which any thread can parse later
   std::optional<std::string> document{};  // of a text file, or a bare string
   std::map<std::string, jinja::Value, std::less<>> fields{};
   std::map<std::string, std::vector<int64_t>, std::less<>> number_lists{};
@@ -48,9 +50,10 @@ struct Record {
   bool starts_text = true;
   bool ends_text = true;
 
-  // Null where it is absent. A name with dots that is no field is a path into objects.
+  // Returns null if the field is absent. A dotted name that is not a field is a path into nested
+  // values.
   const jinja::Value* find(std::string_view name) const;
-  // Whether it is there, and is not null.
+  // Whether the field is present and not null.
   bool has(std::string_view name) const;
   void describe_field(std::string_view name, std::string_view kind);
   int64_t bytes() const;
@@ -60,16 +63,16 @@ struct ReadOptions {
   std::vector<std::string> fields{};
   std::string encoding = "utf-8";
 
-  // The field that a key or column holds, whatever its letter case; or null.
+  // Returns the requested field that a key or column name matches, ignoring case, or null.
   const std::string* field_of(std::string_view key) const;
 };
 
-// Damage after which the next record cannot be found is an InputError. Any other is the record's
-// `problem`.
+// Damage that hides the start of the next record throws InputError. Any other damage is reported in
+// the record's `problem`.
 class RecordReader : public Interface<RecordReader> {
  public:
   virtual std::optional<Record> next() = 0;
-  // Of the file as it is stored.
+  // Counts the file's bytes before decompression.
   virtual int64_t bytes_read() const = 0;
 };
 

@@ -1,3 +1,5 @@
+// The checks run in a fixed order, which decides the kind of a record that fits several.
+
 #include "data/read/record_kind.h"
 
 #include <algorithm>
@@ -23,12 +25,12 @@ constexpr std::array<std::string_view, 14> kAnswerFields = {"instruction", "inpu
 
 bool has_key(const Record& record, std::string_view name) { return record.find(name) != nullptr; }
 
-// Also where a value is missing or one name is misspelt, so that prompts are never trained on by a
-// slip.
+// Also true if a value is missing or one name is misspelt, so that such a mistake never causes
+// training on prompts.
 bool has_completion(const Record& record, const FieldNames& names) {
-  const auto is_there = [&](const std::string& name) { return has_key(record, name); };
-  const bool prompt = std::ranges::any_of(names.prompt, is_there);
-  const bool completion = is_there(names.completion);
+  const auto is_present = [&](const std::string& name) { return has_key(record, name); };
+  const bool prompt = std::ranges::any_of(names.prompt, is_present);
+  const bool completion = is_present(names.completion);
   return names.names_answers() ? prompt || completion : prompt && completion;
 }
 
@@ -62,7 +64,8 @@ std::optional<std::string_view> messages_field(const Record& record, const Field
   const auto* field = std::ranges::find_if(kMessageFields, holds);
   if (field != kMessageFields.end()) return *field;
   if (record.has(names.text_field())) return std::nullopt;
-  // It is then empty, or its message says what is wrong with it.
+  // Such a field is either empty, or gives an error that says what is wrong with it when it is
+  // read.
   field = std::ranges::find_if(kMessageFields, [&](auto name) { return has_key(record, name); });
   return field == kMessageFields.end() ? std::nullopt : std::optional(*field);
 }
@@ -109,9 +112,9 @@ bool is_marked_bad(const Record& record, const FieldNames& names) {
     return false;
   const jinja::Value& label = *record.find(kLabel);
   if (as_flag(label).value_or(true)) return false;
-  if (label.is<bool>() ||
-      (label.is<jinja::String>() && !jinja::strip(label.text()).starts_with('0')))
-    return true;
+  const bool spells_false =
+      label.is<jinja::String>() && !jinja::strip(label.text()).starts_with('0');
+  if (label.is<bool>() || spells_false) return true;
   reject_record(
       "its \"label\" is 0, which may mark a bad answer or be a class. Write false for an answer "
       "that must not be trained on, or else rename the field");

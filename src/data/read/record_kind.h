@@ -1,4 +1,4 @@
-// What a record's fields say that it is.
+// Tells from a record's fields what kind of training data it is, and extracts its text.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ namespace grappe {
 
 enum class RecordKind { text, ids, completion, conversation, instruction, preference };
 
-// The fields to read: the text's alone, or all that can bear on an answer.
+// Lists the fields to read: only the text, or all that can affect an answer.
 ReadOptions read_options(const FieldNames& names, bool has_answers, const std::string& encoding);
 
 RecordKind kind_of(const Record& record, const FieldNames& names, JsonParser& json);
@@ -25,7 +25,7 @@ std::optional<std::string_view> messages_field(const Record& record, const Field
 
 // A string, or a number as Python prints it. Empty where the field is absent or null.
 std::string text_in(const Record& record, std::string_view field);
-// The document of a record without an answer.
+// Returns the text of a record that has no answer.
 std::string take_text(Record& record, const FieldNames& names);
 // Whether its `label` marks it as a bad answer, as in data for KTO.
 bool is_marked_bad(const Record& record, const FieldNames& names);

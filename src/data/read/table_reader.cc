@@ -1,3 +1,5 @@
+// Reads CSV and TSV files as RFC 4180 defines them. The delimiter is detected from the header row.
+
 #include <algorithm>
 #include <utility>
 
@@ -9,28 +11,27 @@
 namespace grappe {
 namespace {
 
-constexpr size_t kMostColumns = 10'000;
+constexpr size_t kMaxColumns = 10'000;
 constexpr int kNoDelimiter = 256;
 
-constexpr int kMostTitleRows = 20;
+constexpr int kMaxTitleRows = 20;
 
 bool is_blank_cell(const std::string& cell) {
   return cell.find_first_not_of(" \t") == std::string::npos;
 }
 
-// RFC 4180, with the delimiter that the header shows.
 class TableReader : public RecordReader {
  public:
   TableReader(const Readable& file, const ReadOptions& options, CorpusFormat format)
       : input_(file, options.encoding),
         options_(options),
-        may_be_raw_(format == CorpusFormat::tsv) {
-    while (is_line_end(letter_at(0)) && input_.reaches(0)) input_.take(1);
-    if (input_.reaches(5) && input_.ahead().starts_with("sep=") && is_line_end(letter_at(5)))
-      input_.take(6);  // Excel's hint, which the header bears out
+        may_be_unquoted_(format == CorpusFormat::tsv) {
+    while (is_line_end(byte_at(0)) && input_.reaches(0)) input_.take(1);
+    if (input_.reaches(5) && input_.ahead().starts_with("sep=") && is_line_end(byte_at(5)))
+      input_.take(6);  // Excel's hint is skipped, since the header shows the delimiter
     input_.take(size_of_title());
     choose_delimiter(0);
-    may_be_raw_ |= delimiter_ == '\t';
+    may_be_unquoted_ |= delimiter_ == '\t';
     header_ = read_row(0);
     if (!header_.problem.empty())
       reject("{}:{}: {}", input_.name(), input_.line(), header_.problem);
@@ -46,14 +47,15 @@ class TableReader : public RecordReader {
       const std::string_view written = input_.ahead().substr(0, row.size - 1);
       const bool is_blank = std::ranges::all_of(row.cells, is_blank_cell) &&
                             (width != 1 || !written.starts_with('"'));
-      if (may_be_raw_ && may_be_stray_quotes(written)) {
+      if (may_be_unquoted_ && may_be_stray_quotes(written)) {
         row.problem =
             "a quote opens here and closes on a later line, yet each of these lines would be a "
             "whole row, too. Save the file as CSV or JSON Lines, whose quotes leave no doubt";
       }
       input_.take(row.size);
-      // Files that were joined repeat their header.
-      if (row.problem.empty() && (is_blank || (width > 1 && row.cells == header_.cells))) continue;
+      // Concatenated files repeat their header.
+      const bool repeats_header = width > 1 && row.cells == header_.cells;
+      if (row.problem.empty() && (is_blank || repeats_header)) continue;
       while (row.cells.size() > width && is_blank_cell(row.cells.back())) row.cells.pop_back();
       record.problem = row.problem;
       if (row.problem.empty() && row.cells.size() != width) {
@@ -80,10 +82,10 @@ class TableReader : public RecordReader {
     size_t size = 0;  // in the input, with its line end
     std::string problem;
   };
-  static bool is_line_end(int letter) { return letter == '\n' || letter == '\r' || letter < 0; }
+  static bool is_line_end(int byte) { return byte == '\n' || byte == '\r' || byte < 0; }
 
-  // -1 at the end.
-  int letter_at(size_t at) {
+  // Returns -1 at the end.
+  int byte_at(size_t at) {
     if (at > kMaxRecordBytes) input_.check_size(at, "Is a closing quote missing?");
     return input_.reaches(at) ? static_cast<unsigned char>(input_.ahead()[at]) : -1;
   }
@@ -93,15 +95,17 @@ class TableReader : public RecordReader {
     for (size_t column = 0; column < header_.cells.size(); ++column) {
       const std::string& cell = header_.cells[column];
       const std::string* field = options_.field_of(cell);
-      if (field != nullptr && !columns_.emplace(*field, column).second &&
-          header_.cells[columns_[*field]] != *field && cell == *field)
-        columns_[*field] = column;
+      if (field == nullptr) continue;
+      // The first column that matches is kept, unless only a later one matches exactly.
+      const auto [chosen, is_new] = columns_.emplace(*field, column);
+      if (!is_new && header_.cells[chosen->second] != *field && cell == *field)
+        chosen->second = column;
     }
   }
 
-  // The one that brings out a wanted column, or else the most. A lone column has none, since a
-  // spreadsheet quotes only its own delimiter, and that is then unknown. Says whether the row at
-  // `begin` has a wanted column.
+  // Chooses the delimiter that reveals a requested column, or else the most columns. A single
+  // column has no delimiter, since a spreadsheet quotes only its own delimiter, which is then
+  // unknown. Returns whether the row at `begin` has a requested column.
   bool choose_delimiter(size_t begin) {
     const auto is_wanted = [&](const std::string& cell) {
       return options_.field_of(cell) != nullptr;
@@ -113,14 +117,17 @@ class TableReader : public RecordReader {
       const Row header = read_row(begin);
       const std::pair score(std::ranges::any_of(header.cells, is_wanted),
                             header.problem.empty() ? header.cells.size() : 0);
-      if (score > best_score) std::tie(best_score, best) = std::pair(score, delimiter);
+      if (score > best_score) {
+        best_score = score;
+        best = delimiter;
+      }
     }
     delimiter_ = best;
     return best_score.first;
   }
 
-  // Of the rows above the first that names a wanted column, if none has more than one cell filled
-  // or as many as that header.
+  // Returns the size of the title: the rows above the first that names a requested column. They
+  // count as a title only if each has at most one filled cell, or fewer than that header has.
   size_t size_of_title() {
     const auto filled = [](const Row& row) {
       return std::ssize(row.cells) - std::ranges::count_if(row.cells, is_blank_cell);
@@ -128,29 +135,31 @@ class TableReader : public RecordReader {
     size_t header = 0;
     for (int rows = 0; !choose_delimiter(header); ++rows) {
       header += read_row(header).size;
-      if (rows == kMostTitleRows || !input_.reaches(header)) return 0;
+      if (rows == kMaxTitleRows || !input_.reaches(header)) return 0;
     }
-    const int64_t most = std::max<int64_t>(1, filled(read_row(header)) - 1);
+    const int64_t max_filled = std::max<int64_t>(1, filled(read_row(header)) - 1);
     for (size_t at = 0; at < header; at += read_row(at).size) {
-      if (filled(read_row(at)) > most) return 0;
+      if (filled(read_row(at)) > max_filled) return 0;
     }
     return header;
   }
 
-  // From an opening quote. Nothing where the closing one is missing, or has text after it.
+  // Reads from an opening quote. Returns nullopt if the closing one is missing or has text after
+  // it.
   std::optional<std::string> read_quoted(size_t& at) {
     size_t end = at + 1;
-    for (; letter_at(end) != '"' || letter_at(end + 1) == '"'; ++end) {
-      if (letter_at(end) < 0) return std::nullopt;
-      if (letter_at(end) == '"') ++end;
+    for (; byte_at(end) != '"' || byte_at(end + 1) == '"'; ++end) {
+      if (byte_at(end) < 0) return std::nullopt;
+      if (byte_at(end) == '"') ++end;
     }
-    if (letter_at(end + 1) != delimiter_ && !is_line_end(letter_at(end + 1))) return std::nullopt;
-    const size_t begin = std::exchange(at, end + 1) + 1;
+    if (byte_at(end + 1) != delimiter_ && !is_line_end(byte_at(end + 1))) return std::nullopt;
+    const size_t begin = at + 1;
+    at = end + 1;
     return replaced(input_.ahead().substr(begin, end - begin), "\"\"", "\"");
   }
 
-  // Whether a row of several lines is as likely to be several rows that were written with no
-  // quoting. An indented line or a doubled quote shows that it is one.
+  // Whether a row that spans several lines could equally be several rows written without quoting.
+  // An indented line or a doubled quote shows that it is one row.
   bool may_be_stray_quotes(std::string_view text) const {
     const auto holds = [&](std::string_view part) {
       return text.find(part) != std::string_view::npos;
@@ -165,32 +174,32 @@ class TableReader : public RecordReader {
     return true;
   }
 
-  // Takes nothing from the input. A broken row ends with its line.
+  // Does not consume the input. A broken row ends with its line.
   Row read_row(size_t row_begin) {
     Row row;
     for (size_t at = row_begin;; ++at) {
-      const bool is_quoted = letter_at(at) == '"' && row.problem.empty();
+      const bool is_quoted = byte_at(at) == '"' && row.problem.empty();
       std::optional<std::string> cell = is_quoted ? read_quoted(at) : std::nullopt;
       // Much TSV is written with no quoting at all, and a quote is then just text.
-      if (!cell && is_quoted && !may_be_raw_)
+      if (!cell && is_quoted && !may_be_unquoted_)
         row.problem =
             "a quoted cell does not end with its quote. A quote within it is written \"\"";
       if (!cell) {
         const size_t begin = at;
-        while (letter_at(at) != delimiter_ && !is_line_end(letter_at(at))) ++at;
+        while (byte_at(at) != delimiter_ && !is_line_end(byte_at(at))) ++at;
         cell = input_.ahead().substr(begin, at - begin);
       }
-      if (row.cells.size() == kMostColumns)
-        reject("{}:{}: over {} columns", input_.name(), input_.line(), kMostColumns);
+      if (row.cells.size() == kMaxColumns)
+        reject("{}:{}: over {} columns", input_.name(), input_.line(), kMaxColumns);
       row.cells.push_back(std::move(*cell));
       row.size = at + 1 - row_begin;
-      if (is_line_end(letter_at(at))) return row;
+      if (is_line_end(byte_at(at))) return row;
     }
   }
 
   TextInput input_;
   ReadOptions options_;
-  bool may_be_raw_;
+  bool may_be_unquoted_;
   int delimiter_ = kNoDelimiter;
   Row header_;
   std::string all_fields_;

@@ -1,3 +1,5 @@
+// Bytes pass through a chain of sources: the file, a decompressor, and an encoding converter.
+
 #include "data/read/text_input.h"
 
 #define ZLIB_CONST
@@ -36,8 +38,8 @@ class FileBytes : public ByteSource {
   int64_t& offset_;
 };
 
-// A source, and what has been read from it to see what it holds.
-struct Opened {
+// A source, and the bytes that were already read from it to detect its format.
+struct PeekedSource {
   std::unique_ptr<ByteSource> source;
   std::string pending{};
 
@@ -50,7 +52,7 @@ struct Opened {
 // Turns one stream of bytes into another, a block at a time.
 class Decoder : public ByteSource {
  public:
-  Decoder(Opened from, std::string name) : from_(std::move(from)), name_(std::move(name)) {}
+  Decoder(PeekedSource from, std::string name) : from_(std::move(from)), name_(std::move(name)) {}
 
   bool read(std::string& out) final {
     const size_t before = out.size();
@@ -59,10 +61,10 @@ class Decoder : public ByteSource {
     do {
       std::string_view rest = from_.pending;
       decode(rest, room);
-      const bool has_moved = rest.size() < from_.pending.size();
+      const bool has_consumed = rest.size() < from_.pending.size();
       from_.pending.erase(0, from_.pending.size() - rest.size());
-      if (room.size() < kBlockBytes || has_moved || from_.source->read(from_.pending)) continue;
-      if (!is_whole || !from_.pending.empty()) refuse("it ends too early");
+      if (room.size() < kBlockBytes || has_consumed || from_.source->read(from_.pending)) continue;
+      if (!can_end || !from_.pending.empty()) refuse("it ends too early");
       finish(room);
       break;
     } while (room.size() == kBlockBytes);
@@ -75,21 +77,22 @@ class Decoder : public ByteSource {
     reject("{} is truncated or damaged: {}. Download or copy it again", name_, why);
   }
 
-  bool is_whole = true;  // whether the input may end here
+  bool can_end = true;  // whether the input may end here
 
  private:
-  // Moves both past what it has used.
+  // Advances `in` and `out` past the bytes that it has used.
   virtual void decode(std::string_view& in, std::span<char>& out) = 0;
   virtual void finish(std::span<char>& /*out*/) {}
 
-  Opened from_;
+  PeekedSource from_;
   std::string name_;
 };
 
-// libarchive would not check gzip's checksums, nor take zstd's long windows.
+// Gzip and Zstd avoid libarchive, which neither checks gzip's checksums nor accepts zstd's long
+// windows.
 class Gzip : public Decoder {
  public:
-  Gzip(Opened from, std::string name) : Decoder(std::move(from), std::move(name)) {
+  Gzip(PeekedSource from, std::string name) : Decoder(std::move(from), std::move(name)) {
     if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc();
   }
   ~Gzip() override { inflateEnd(&stream_); }
@@ -97,8 +100,8 @@ class Gzip : public Decoder {
  private:
   void decode(std::string_view& in, std::span<char>& out) override {
     // Archivers pad the last member with zeros.
-    if (is_whole) in.remove_prefix(std::min(in.size(), in.find_first_not_of('\0')));
-    if (is_whole && in.empty()) return;
+    if (can_end) in.remove_prefix(std::min(in.size(), in.find_first_not_of('\0')));
+    if (can_end && in.empty()) return;
     stream_.next_in = reinterpret_cast<const Bytef*>(in.data());
     stream_.avail_in = static_cast<uInt>(in.size());
     stream_.next_out = reinterpret_cast<Bytef*>(out.data());
@@ -108,8 +111,8 @@ class Gzip : public Decoder {
       refuse(stream_.msg != nullptr ? stream_.msg : "it is not gzip");
     in.remove_prefix(in.size() - stream_.avail_in);
     out = out.last(stream_.avail_out);
-    is_whole = result == Z_STREAM_END;
-    if (is_whole) inflateReset(&stream_);
+    can_end = result == Z_STREAM_END;
+    if (can_end) inflateReset(&stream_);
   }
 
   z_stream stream_{};
@@ -117,21 +120,21 @@ class Gzip : public Decoder {
 
 class Zstd : public Decoder {
  public:
-  Zstd(Opened from, std::string name) : Decoder(std::move(from), std::move(name)) {
+  Zstd(PeekedSource from, std::string name) : Decoder(std::move(from), std::move(name)) {
     if (!context_) throw std::bad_alloc();
     ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, 31);  // for zstd --long=31
   }
 
  private:
   void decode(std::string_view& in, std::span<char>& out) override {
-    if (is_whole && in.empty()) return;
+    if (can_end && in.empty()) return;
     ZSTD_inBuffer from{in.data(), in.size(), 0};
     ZSTD_outBuffer to{out.data(), out.size(), 0};
     const size_t result = ZSTD_decompressStream(context_.get(), &to, &from);
     if (ZSTD_isError(result) != 0) refuse(ZSTD_getErrorName(result));
     in.remove_prefix(from.pos);
     out = out.subspan(to.pos);
-    is_whole = result == 0;
+    can_end = result == 0;
   }
 
   std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
@@ -139,7 +142,7 @@ class Zstd : public Decoder {
 
 class XzOrBzip2 : public ByteSource {
  public:
-  XzOrBzip2(Opened from, std::string name) : from_(std::move(from)), name_(std::move(name)) {
+  XzOrBzip2(PeekedSource from, std::string name) : from_(std::move(from)), name_(std::move(name)) {
     if (!archive_) throw std::bad_alloc();
     archive_read_support_filter_xz(archive_.get());
     archive_read_support_filter_bzip2(archive_.get());
@@ -159,7 +162,7 @@ class XzOrBzip2 : public ByteSource {
   }
 
  private:
-  // No exception may pass through the library.
+  // An exception must not propagate through libarchive.
   static la_ssize_t supply(archive* /*archive*/, void* context, const void** bytes) {
     auto& self = *static_cast<XzOrBzip2*>(context);
     try {
@@ -181,7 +184,7 @@ class XzOrBzip2 : public ByteSource {
            why != nullptr ? why : "it cannot be unpacked");
   }
 
-  Opened from_;
+  PeekedSource from_;
   std::string name_;
   std::string supplied_;
   std::exception_ptr read_error_;
@@ -190,39 +193,40 @@ class XzOrBzip2 : public ByteSource {
                                                                   archive_read_free};
 };
 
-class Recoded : public Decoder {
+class Transcoder : public Decoder {
  public:
-  Recoded(Opened from, const std::string& name, const std::string& encoding)
+  Transcoder(PeekedSource from, const std::string& name, const std::string& encoding)
       : Decoder(std::move(from), name),
         converter_(encoding.c_str()),
-        refusal_(fmt::format("{} has bytes that are not {}. Check data.encoding", name, encoding)) {
-  }
+        error_message_(
+            fmt::format("{} has bytes that are not {}. Check data.encoding", name, encoding)) {}
 
  private:
   void decode(std::string_view& in, std::span<char>& out) override {
-    if (!converter_.convert(in, out)) throw InputError(refusal_);
+    if (!converter_.convert(in, out)) throw InputError(error_message_);
   }
   void finish(std::span<char>& out) override { converter_.finish(out); }
 
   Utf8Converter converter_;
-  std::string refusal_;
+  std::string error_message_;
 };
 
-class Unchanged : public ByteSource {
+class PassThrough : public ByteSource {
  public:
-  explicit Unchanged(Opened from) : from_(std::move(from)) {}
+  explicit PassThrough(PeekedSource from) : from_(std::move(from)) {}
 
   bool read(std::string& out) override {
     if (from_.pending.empty()) return from_.source->read(out);
-    out += std::exchange(from_.pending, {});
+    out += from_.pending;
+    from_.pending.clear();
     return true;
   }
 
  private:
-  Opened from_;
+  PeekedSource from_;
 };
 
-Opened unpacked(Opened stored, const std::string& name) {
+PeekedSource decompressed(PeekedSource stored, const std::string& name) {
   const std::string_view front = stored.front();
   if (front.starts_with("\x1F\x8B")) return {std::make_unique<Gzip>(std::move(stored), name)};
   // The second is a skippable frame, with which pzstd begins.
@@ -239,25 +243,26 @@ Opened unpacked(Opened stored, const std::string& name) {
 }  // namespace
 
 TextInput::TextInput(const Readable& file, const std::string& encoding) : name_(file.name()) {
-  Opened text = unpacked({std::make_unique<FileBytes>(file, bytes_read_)}, name_);
+  PeekedSource text = decompressed({std::make_unique<FileBytes>(file, bytes_read_)}, name_);
   const bool has_mark = without_byte_order_mark(text.front()) != text.front();
   if (const char* wide = wide_encoding(text.front())) {
-    text = {std::make_unique<Recoded>(std::move(text), name_, wide)};
+    text = {std::make_unique<Transcoder>(std::move(text), name_, wide)};
   } else if (!has_mark && encoding != ReadOptions().encoding) {
-    text = {std::make_unique<Recoded>(std::move(text), name_, encoding)};
+    text = {std::make_unique<Transcoder>(std::move(text), name_, encoding)};
   }
   if (text.front().starts_with(kLfsPointer))
     reject("{} is a Git LFS pointer, not the data. Run `git lfs pull`", name_);
   text.pending = std::string(without_byte_order_mark(text.front()));
-  source_ = std::make_unique<Unchanged>(std::move(text));
+  source_ = std::make_unique<PassThrough>(std::move(text));
 }
 
 bool TextInput::more() {
-  buffer_.erase(0, std::exchange(taken_, 0));
+  buffer_.erase(0, taken_);
+  taken_ = 0;
   const size_t before = buffer_.size();
-  for (bool goes_on = true; goes_on && buffer_.size() == before;) {
-    goes_on = source_->read(block_);
-    const size_t size = block_.size() - (goes_on && block_.ends_with('\r') ? 1 : 0);
+  for (bool has_more = true; has_more && buffer_.size() == before;) {
+    has_more = source_->read(block_);
+    const size_t size = block_.size() - (has_more && block_.ends_with('\r') ? 1 : 0);
     buffer_ += replaced(std::string_view(block_).substr(0, size), "\r\n", "\n");
     block_.erase(0, size);
   }

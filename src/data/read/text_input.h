@@ -1,3 +1,4 @@
+// Streams a file as UTF-8 text, whatever its compression and encoding.
 #pragma once
 
 #include <memory>
@@ -10,21 +11,21 @@ namespace grappe {
 
 class ByteSource : public Interface<ByteSource> {
  public:
-  // Appends some bytes. False at the end.
+  // Appends some bytes. Returns false at the end.
   virtual bool read(std::string& out) = 0;
 };
 
-// A file's text as it is read: it is unpacked and becomes UTF-8, a byte-order mark is dropped, and
-// CRLF becomes LF. The file's contents decide how it is packed, not its name.
+// The text is decompressed and converted to UTF-8, a byte-order mark is dropped, and CRLF becomes
+// LF. The compression is detected from the file's contents, not from its name.
 class TextInput {
  public:
   TextInput(const Readable& file, const std::string& encoding);
 
-  // What has been read and not yet taken. more() moves it.
+  // The text that has been read and not yet taken. more() invalidates the view.
   std::string_view ahead() const { return std::string_view(buffer_).substr(taken_); }
-  // Lengthens ahead(), unless the file has ended.
+  // Extends ahead(). Returns false if the file has ended.
   bool more();
-  // Reads on until ahead() has the index.
+  // Reads until ahead() includes `index`. Returns false if the file ends first.
   bool reaches(size_t index) {
     while (taken_ + index >= buffer_.size()) {
       if (!more()) return false;
@@ -35,10 +36,10 @@ class TextInput {
   void check_size(size_t bytes, std::string_view advice) const;
   void take(size_t count);
 
-  // Of the first byte ahead, from 1.
+  // The line number of the first byte of ahead(), counted from 1.
   int64_t line() const { return line_; }
   const std::string& name() const { return name_; }
-  // Of the file as it is stored.
+  // Counts the file's bytes before decompression.
   int64_t bytes_read() const { return bytes_read_; }
 
  private:

@@ -1,3 +1,4 @@
+// Finds the "added_tokens" of a tokenizer.json in a text.
 #pragma once
 
 #include <array>
@@ -13,9 +14,9 @@ class AddedTokens {
   struct Token {
     std::string text;
     int32_t id;
-    bool strips_left;  // takes the white space beside it
+    bool strips_left;  // the match includes the white space on that side
     bool strips_right;
-    bool is_single_word;  // counts only where no letter or digit touches it
+    bool is_single_word;  // matches only if no letter or digit is adjacent
   };
   struct Match {
     size_t begin;

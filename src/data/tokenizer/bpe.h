@@ -1,3 +1,4 @@
+// Applies byte-pair encoding to single words.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,7 @@
 
 namespace grappe {
 
-// Byte-pair encoding of words. Copies share the vocabulary, and each has its own memory of words.
+// Copies share the vocabulary, and each has its own cache of encoded words.
 class Bpe {
  public:
   explicit Bpe(std::shared_ptr<const Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
@@ -16,7 +17,7 @@ class Bpe {
 
  private:
   // One cache line.
-  struct alignas(64) KnownWord {
+  struct alignas(64) CachedWord {
     uint8_t size = 0;
     uint8_t count = 0;
     std::array<char, 26> text{};
@@ -30,16 +31,16 @@ class Bpe {
   struct Candidate {
     int32_t rank;
     int32_t at;
-    int32_t left_id;  // these two show whether it still holds
+    int32_t left_id;  // these two detect a candidate that has become stale
     int32_t right_id;
     int32_t merged_id;
   };
 
-  void recall_or_merge(std::string_view word, std::vector<int32_t>& ids);
+  void encode_with_cache(std::string_view word, std::vector<int32_t>& ids);
   void merge(std::string_view word, std::vector<int32_t>& ids);
 
   std::shared_ptr<const Vocabulary> vocabulary_;
-  std::vector<KnownWord> known_;  // by hash: a newer word takes the place of an older
+  std::vector<CachedWord> cache_;  // indexed by hash; a newer word replaces an older one
   std::vector<Symbol> symbols_;
   std::vector<Candidate> candidates_;
 };

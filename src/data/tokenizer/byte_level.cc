@@ -1,3 +1,5 @@
+// The mapping is GPT-2's bytes_to_unicode table, built at compile time.
+
 #include "data/tokenizer/byte_level.h"
 
 #include <array>
@@ -27,18 +29,20 @@ constexpr std::array<int, 256 + 68> kByteOf = [] {
 
 }  // namespace
 
-std::string spell_byte(unsigned char byte) {
+std::string byte_to_unicode(unsigned char byte) {
   const int character = kCharacterOf[byte];
   if (character < 0x80) return {static_cast<char>(character)};
   return {static_cast<char>(0xc0 | character >> 6), static_cast<char>(0x80 | (character & 0x3f))};
 }
 
-std::optional<std::string> unspell(std::string_view token) {
+std::optional<std::string> unicode_to_bytes(std::string_view token) {
   std::string bytes;
   for (size_t i = 0; i < token.size(); ++i) {
     size_t character = static_cast<unsigned char>(token[i]);
     if (character >= 0x80) {
-      if (character >> 5 != 0b110 || ++i == token.size()) return std::nullopt;
+      if (character >> 5 != 0b110) return std::nullopt;
+      ++i;
+      if (i == token.size()) return std::nullopt;
       character = (character & 0x1f) << 6 | (token[i] & 0x3f);
     }
     if (character >= kByteOf.size() || kByteOf[character] < 0) return std::nullopt;
@@ -49,7 +53,7 @@ std::optional<std::string> unspell(std::string_view token) {
 
 std::string byte_tokenizer_json() {
   Json vocabulary = {{kByteEndToken, 256}};
-  for (int byte = 0; byte < 256; ++byte) vocabulary[spell_byte(byte)] = byte;
+  for (int byte = 0; byte < 256; ++byte) vocabulary[byte_to_unicode(byte)] = byte;
   const Json byte_level = {{"type", "ByteLevel"},
                            {"add_prefix_space", false},
                            {"trim_offsets", false},

@@ -1,3 +1,5 @@
+// Unicode normalization uses utf8proc, and skips runs of ASCII.
+
 #include "data/tokenizer/normalizer.h"
 
 #include <utf8proc.h>
@@ -38,8 +40,8 @@ Normalizer::Normalizer(const Json& description, std::string_view origin) {
 }
 
 void Normalizer::add_steps(const Json& description, std::string_view origin) {
-  constexpr size_t kMostSteps = 4;  // each may lengthen the text
-  constexpr size_t kLongestInsertion = 8;
+  constexpr size_t kMaxNormalizers = 4;  // each may lengthen the text
+  constexpr size_t kMaxInsertedBytes = 8;
   const std::string type = description.at("type");
   if (type == "Sequence") {
     for (const Json& part : description.at("normalizers")) add_steps(part, origin);
@@ -58,20 +60,29 @@ void Normalizer::add_steps(const Json& description, std::string_view origin) {
     reject("{}: the normalizer {}{} is not supported. Tokenize elsewhere, and train on a .npy file",
            origin, type, type == "Replace" ? " with a regular expression" : "");
   }
-  if (steps_.size() == kMostSteps || step.prefix.size() + step.to.size() > kLongestInsertion) {
-    reject("{}: over {} normalizers, or one that inserts over {} bytes", origin, kMostSteps,
-           kLongestInsertion);
+  if (steps_.size() == kMaxNormalizers || step.prefix.size() + step.to.size() > kMaxInsertedBytes) {
+    reject("{}: over {} normalizers, or one that inserts over {} bytes", origin, kMaxNormalizers,
+           kMaxInsertedBytes);
   }
   steps_.push_back(std::move(step));
 }
 
-std::string_view Normalizer::apply(std::string_view text, bool goes_on,
+std::string_view Normalizer::apply(std::string_view text, bool is_continuation,
                                    std::string& storage) const {
   for (const Step& step : steps_) {
     if (text.empty()) break;
-    if (step.unicode_form != 0) text = storage = in_unicode_form(text, step.unicode_form);
-    if (!step.prefix.empty() && !goes_on) text = storage = std::string(step.prefix).append(text);
-    if (!step.from.empty()) text = storage = replaced(text, step.from, step.to);
+    if (step.unicode_form != 0) {
+      storage = in_unicode_form(text, step.unicode_form);
+      text = storage;
+    }
+    if (!step.prefix.empty() && !is_continuation) {
+      storage = std::string(step.prefix).append(text);
+      text = storage;
+    }
+    if (!step.from.empty()) {
+      storage = replaced(text, step.from, step.to);
+      text = storage;
+    }
   }
   return text;
 }

@@ -1,3 +1,4 @@
+// Applies the "normalizer" of a tokenizer.json: Unicode normal forms, Prepend and Replace.
 #pragma once
 
 #include <string>
@@ -7,13 +8,12 @@
 
 namespace grappe {
 
-// The "normalizer" of a tokenizer.json.
 class Normalizer {
  public:
   Normalizer(const Json& description, std::string_view origin);
 
-  // The result is `text` or lies in `storage`. Nothing is put before a text that `goes_on`.
-  std::string_view apply(std::string_view text, bool goes_on, std::string& storage) const;
+  // The result views either `text` or `storage`. A continuation of an earlier text gets no prefix.
+  std::string_view apply(std::string_view text, bool is_continuation, std::string& storage) const;
 
  private:
   struct Step {

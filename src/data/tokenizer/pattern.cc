@@ -1,3 +1,5 @@
+// Uses PCRE2's JIT, and falls back to its interpreter if the JIT is missing or runs out of stack.
+
 #include "data/tokenizer/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -48,12 +50,12 @@ Pattern::Pattern(std::string_view text, bool is_literal, std::string_view origin
               pcre2_code_free);
   if (!code_)
     reject("{}: cannot use the split pattern {:.200}: {}", origin, text, pcre2_message(error));
-  is_compiled_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
+  is_jit_compiled_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }
 
 Pattern::Pattern(const Pattern& other)
     : code_(other.code_),
-      is_compiled_(other.is_compiled_),
+      is_jit_compiled_(other.is_jit_compiled_),
       match_(pcre2_match_data_create(1, nullptr)) {}
 
 Pattern::~Pattern() = default;
@@ -65,7 +67,7 @@ std::optional<std::string_view> Pattern::find(std::string_view text, size_t from
     return matcher(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                    options | PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match_.get(), nullptr);
   };
-  int result = is_compiled_ ? match(pcre2_jit_match, 0) : PCRE2_ERROR_JIT_BADOPTION;
+  int result = is_jit_compiled_ ? match(pcre2_jit_match, 0) : PCRE2_ERROR_JIT_BADOPTION;
   if (result == PCRE2_ERROR_JIT_BADOPTION || result == PCRE2_ERROR_JIT_STACKLIMIT)
     result = match(pcre2_match, PCRE2_NO_JIT);
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;

@@ -1,3 +1,4 @@
+// Matches the regular expression by which a pre-tokenizer splits text.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,7 @@ struct pcre2_real_match_data_8;
 
 namespace grappe {
 
-// A tokenizer's regular expression. Each thread needs its own copy.
+// Each thread needs its own copy.
 class Pattern {
  public:
   Pattern(std::string_view text, bool is_literal, std::string_view origin);
@@ -17,7 +18,7 @@ class Pattern {
   Pattern& operator=(const Pattern&) = delete;
   ~Pattern();
 
-  // The next match that is not empty, in valid UTF-8.
+  // Returns the next non-empty match. The text must be valid UTF-8.
   std::optional<std::string_view> find(std::string_view text, size_t from);
 
  private:
@@ -26,7 +27,7 @@ class Pattern {
   };
 
   std::shared_ptr<pcre2_real_code_8> code_;
-  bool is_compiled_ = false;  // to machine code
+  bool is_jit_compiled_ = false;
   std::unique_ptr<pcre2_real_match_data_8, Free> match_;
 };
 

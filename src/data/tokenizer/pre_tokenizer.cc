@@ -1,3 +1,5 @@
+// Each step splits the pieces of the step before it, recursively, and the last emits the words.
+
 #include "data/tokenizer/pre_tokenizer.h"
 
 #include <utility>
@@ -12,11 +14,12 @@ PreTokenizer::PreTokenizer(const Json& description, std::string_view origin) {
 }
 
 void PreTokenizer::add_steps(const Json& description, std::string_view origin) {
-  constexpr size_t kMostSteps = 64;
+  constexpr size_t kMaxPreTokenizers = 64;
   const std::string type = description.at("type");
   if (is_byte_level_)
     reject("{}: the pre-tokenizer {} after ByteLevel is not supported", origin, type);
-  if (steps_.size() == kMostSteps) reject("{}: over {} pre-tokenizers", origin, kMostSteps);
+  if (steps_.size() == kMaxPreTokenizers)
+    reject("{}: over {} pre-tokenizers", origin, kMaxPreTokenizers);
   if (type == "Sequence") {
     for (const Json& part : description.at("pretokenizers")) add_steps(part, origin);
     return;
@@ -64,11 +67,18 @@ void PreTokenizer::split_from(size_t index, std::string_view text, Start start,
   if (index == steps_.size()) return sink(text);
   Step& step = steps_[index];
   std::string changed;
-  if (step.space != std::string_view(" ")) text = changed = replaced(text, " ", step.space);
-  if (start <= step.adds_space_up_to && !text.starts_with(step.space))
-    text = changed = std::string(step.space).append(text);
+  if (step.space != std::string_view(" ")) {
+    changed = replaced(text, " ", step.space);
+    text = changed;
+  }
+  if (start <= step.adds_space_up_to && !text.starts_with(step.space)) {
+    changed = std::string(step.space).append(text);
+    text = changed;
+  }
   const auto pass_on = [&](std::string_view piece) {
-    if (!piece.empty()) split_from(index + 1, piece, std::exchange(start, Start::of_piece), sink);
+    if (piece.empty()) return;
+    const Start piece_start = std::exchange(start, Start::of_piece);
+    split_from(index + 1, piece, piece_start, sink);
   };
   size_t done = 0;
   while (step.pattern && done < text.size()) {

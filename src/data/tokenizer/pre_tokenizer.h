@@ -1,3 +1,5 @@
+// Splits valid UTF-8 into the words that BPE encodes, as the "pre_tokenizer" of a tokenizer.json
+// specifies.
 #pragma once
 
 #include <functional>
@@ -12,7 +14,6 @@ namespace grappe {
 // Where a piece of text begins.
 enum class Start { of_text, of_piece, within_piece };
 
-// Cuts valid UTF-8 into the words that BPE sees, as the "pre_tokenizer" of a tokenizer.json says.
 class PreTokenizer {
  public:
   using WordSink = std::function<void(std::string_view)>;
@@ -28,8 +29,8 @@ class PreTokenizer {
 
  private:
   struct Step {
-    std::string space = " ";  // what spaces become
-    std::optional<Start> adds_space_up_to{};
+    std::string space = " ";                  // what spaces become
+    std::optional<Start> adds_space_up_to{};  // the last kind of Start that gets a leading space
     std::string expression{};
     std::optional<Pattern> pattern{};  // each match is a word, and so is each gap
   };

@@ -1,3 +1,5 @@
+// Text is split at added tokens, normalized, pre-tokenized, and then encoded with BPE.
+
 #include "data/tokenizer/tokenizer.h"
 
 #include <algorithm>
@@ -8,7 +10,7 @@
 namespace grappe {
 namespace {
 
-// Those that undo the spelling of the two kinds of vocabulary, as bytes_of does.
+// Accepts only the decoders that map byte-level or SentencePiece tokens to bytes, as bytes_of does.
 void check_decoder(const Json& decoder, std::string_view origin) {
   for (const Json& part : member(decoder, "decoders")) check_decoder(part, origin);
   const auto type = member_or<std::string>(decoder, "type", "ByteLevel");
@@ -52,13 +54,19 @@ void Tokenizer::read_added_tokens(const Json& tokens, std::string_view origin) {
   const auto added = std::make_shared<Added>();
   for (const Json& token : tokens) {
     const int32_t id = read_token_id(token.at("id"), origin);
-    const std::string& text = added->text_by_id[id] = token.at("content");
-    const auto says = [&](const char* option) { return member_or(token, option, false); };
-    if (says("special")) added->special_ids.insert(id);
+    added->text_by_id[id] = token.at("content");
+    const std::string& text = added->text_by_id[id];
+    const auto flag = [&](const char* option) { return member_or(token, option, false); };
+    if (flag("special")) added->special_ids.insert(id);
     std::string storage;
-    (says("normalized") ? added->normalized : added->raw)
-        .add({says("normalized") ? std::string(normalizer_.apply(text, false, storage)) : text, id,
-              says("lstrip"), says("rstrip"), says("single_word")});
+    const bool is_normalized = flag("normalized");
+    AddedTokens& matcher = is_normalized ? added->normalized : added->raw;
+    matcher.add(
+        {.text = is_normalized ? std::string(normalizer_.apply(text, false, storage)) : text,
+         .id = id,
+         .strips_left = flag("lstrip"),
+         .strips_right = flag("rstrip"),
+         .is_single_word = flag("single_word")});
   }
   added_ = added;
   for (int32_t id = 0; id < size(); ++id) added->size_by_id.push_back(bytes_of(id).size());
@@ -91,8 +99,8 @@ void Tokenizer::read_post_processor(const Json& processor, std::string_view orig
 void Tokenizer::encode_between_added(std::string_view raw, Start start, std::vector<int32_t>& ids) {
   const PreTokenizer::WordSink encode_word = [&](std::string_view word) { bpe_.encode(word, ids); };
   std::string storage;
-  split_at(added_->normalized, normalizer_.apply(raw, start == Start::within_piece, storage), start,
-           ids,
+  const std::string_view normalized = normalizer_.apply(raw, start == Start::within_piece, storage);
+  split_at(added_->normalized, normalized, start, ids,
            [&](std::string_view plain, Start at) { pre_tokenizer_.split(plain, at, encode_word); });
 }
 
@@ -112,9 +120,9 @@ std::vector<int32_t> Tokenizer::encode_with_spans(std::string_view text, std::sp
   std::vector<Piece> pieces;
   const auto end_piece = [&](size_t end, bool is_added) {
     const Piece last = pieces.empty() ? Piece() : pieces.back();
-    pieces.push_back({{last.bytes.end, static_cast<int64_t>(end)},
-                      {last.tokens.end, std::ssize(ids)},
-                      is_added});
+    pieces.push_back({.bytes = {last.bytes.end, static_cast<int64_t>(end)},
+                      .tokens = {last.tokens.end, std::ssize(ids)},
+                      .is_added = is_added});
   };
   for (size_t done = 0; done < text.size();) {
     const std::optional<AddedTokens::Match> match = added_->raw.find(text, done);
@@ -130,7 +138,7 @@ std::vector<int32_t> Tokenizer::encode_with_spans(std::string_view text, std::sp
     end_piece(done, true);
   }
 
-  // The tokens that a place lies within: one, or none where it lies between two.
+  // Returns the token that contains a byte offset, or an empty range if it lies between two tokens.
   const auto locate = [&](int64_t at) -> Range {
     const auto piece =
         std::ranges::upper_bound(pieces, at, {}, [](const Piece& each) { return each.bytes.end; });
@@ -146,7 +154,10 @@ std::vector<int32_t> Tokenizer::encode_with_spans(std::string_view text, std::sp
       rest = size_of(normalized);
     }
     int64_t token = tokens.end;
-    while (rest > 0 && token > tokens.begin) rest -= added_->size_by_id[ids[--token]];
+    while (rest > 0 && token > tokens.begin) {
+      --token;
+      rest -= added_->size_by_id[ids[token]];
+    }
     return {token, rest < 0 ? token + 1 : token};
   };
   for (Range& span : spans)
@@ -159,19 +170,22 @@ void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, TextEnd
   split_at(added_->raw, text, ends.start ? Start::of_text : Start::within_piece, ids,
            [&](std::string_view raw, Start start) { encode_between_added(raw, start, ids); });
   const auto own = ids.begin() + first;
-  if (ends.start &&
-      std::ranges::mismatch(leading_ids_, std::span(own, ids.end())).in1 != leading_ids_.end())
-    ids.insert(own, leading_ids_.begin(), leading_ids_.end());
+  const bool lacks_leading_ids =
+      ends.start &&
+      std::ranges::mismatch(leading_ids_, std::span(own, ids.end())).in1 != leading_ids_.end();
+  if (lacks_leading_ids) ids.insert(own, leading_ids_.begin(), leading_ids_.end());
   if (ends.end) ids.insert(ids.end(), trailing_ids_.begin(), trailing_ids_.end());
 }
 
-// Only lone spaces and line ends are tried, and each by encoding the text around it both ways.
+// Tries only single spaces and line ends, and tests each by encoding the text around it with and
+// without the cut.
 size_t Tokenizer::find_cut(std::string_view text) {
   constexpr size_t kMargin = 256;
-  const auto is_ink = [&](size_t at) { return static_cast<unsigned char>(text[at]) > ' '; };
+  const auto is_visible = [&](size_t at) { return static_cast<unsigned char>(text[at]) > ' '; };
   int tries = 64;
   for (size_t at = text.size() - std::min(text.size(), kMargin); at > kMargin && tries > 0; --at) {
-    if ((text[at] != ' ' && text[at] != '\n') || !is_ink(at - 1) || !is_ink(at + 1)) continue;
+    if ((text[at] != ' ' && text[at] != '\n') || !is_visible(at - 1) || !is_visible(at + 1))
+      continue;
     size_t begin = at - kMargin;
     size_t end = at + kMargin - 1;
     while (continues_character(text[begin])) ++begin;
@@ -179,14 +193,14 @@ size_t Tokenizer::find_cut(std::string_view text) {
     const std::string_view around = text.substr(begin, end - begin);
     const size_t cut = text[at] == ' ' ? at : at + 1;
     // Any cut will do in a text that is going to be refused.
-    if (find_invalid_utf8(around) || keeps_its_ids(around, cut - begin)) return cut;
+    if (find_invalid_utf8(around) || is_safe_cut(around, cut - begin)) return cut;
     --tries;
   }
   return 0;
 }
 
-bool Tokenizer::keeps_its_ids(std::string_view text, size_t cut) {
-  constexpr TextEnds kMiddle{false, false};
+bool Tokenizer::is_safe_cut(std::string_view text, size_t cut) {
+  constexpr TextEnds kMiddle{.start = false, .end = false};
   std::vector<int32_t> whole;
   std::vector<int32_t> parts;
   encode(text, whole, kMiddle);

@@ -1,3 +1,4 @@
+// Implements the BPE tokenizers that Hugging Face's tokenizer.json files describe.
 #pragma once
 
 #include <map>
@@ -20,27 +21,27 @@ struct TextEnds {
   bool end = true;
 };
 
-// A tokenizer.json. Any component that it does not compute is refused by name. Each thread needs
-// its own copy, and copies share the vocabulary.
+// An unsupported component is rejected by name. Each thread needs its own copy, and copies share
+// the vocabulary.
 class Tokenizer {
  public:
   static Tokenizer parse(std::string_view json, std::string_view origin);
 
   // Appends the ids of valid UTF-8 text, with those that the post-processor puts around it. A text
-  // that spells out the begin token gets no second one.
+  // that already starts with the begin token does not get a second one.
   void encode(std::string_view text, std::vector<int32_t>& ids, TextEnds ends = {});
-  // The ids of the text alone, as for a chat template. Spans of bytes become the spans of the
-  // tokens that overlap them.
+  // Returns the ids of the text without post-processing, as for a chat template. Converts `spans`
+  // in place, from ranges of bytes to the ranges of tokens that overlap them.
   std::vector<int32_t> encode_with_spans(std::string_view text, std::span<Range> spans);
-  // A place near the end of a long text where it can be cut with no change to its ids, or 0. The
-  // text need not be valid.
+  // Returns an offset near the end of a long text at which it can be cut without changing its ids,
+  // or 0. The text need not be valid UTF-8.
   size_t find_cut(std::string_view text);
 
   // Empty for an id that has no token. One token's bytes need not be whole characters.
   std::string_view bytes_of(int32_t id) const;
   std::optional<int32_t> find(std::string_view token) const;
   bool is_special(int32_t id) const { return added_->special_ids.contains(id); }
-  // Their texts, by id.
+  // The texts of the added tokens, by id.
   const std::map<int32_t, std::string>& added_tokens() const { return added_->text_by_id; }
   // One more than the largest id.
   int64_t size() const;
@@ -61,7 +62,7 @@ class Tokenizer {
   void read_post_processor(const Json& processor, std::string_view origin);
   void encode_between_added(std::string_view raw, Start start, std::vector<int32_t>& ids);
   int64_t size_of(std::span<const int32_t> ids) const;
-  bool keeps_its_ids(std::string_view text, size_t cut);
+  bool is_safe_cut(std::string_view text, size_t cut);
 
   Normalizer normalizer_;
   PreTokenizer pre_tokenizer_;

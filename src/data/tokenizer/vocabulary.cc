@@ -1,3 +1,5 @@
+// Merges are kept in a hash table whose key is the pair of token ids.
+
 #include "data/tokenizer/vocabulary.h"
 
 #include <algorithm>
@@ -51,15 +53,15 @@ int fallback_byte(std::string_view token) {
 
 Vocabulary::Vocabulary(const Json& model, bool is_byte_level, std::string_view origin)
     : is_byte_level_(is_byte_level),
-      falls_back_(member_or(model, "byte_fallback", false)),
+      has_byte_fallback_(member_or(model, "byte_fallback", false)),
       fuses_unknown_(member_or(model, "fuse_unk", false)),
       ignores_merges_(member_or(model, "ignore_merges", false)) {
   refuse_unsupported(model, origin);
-  if (is_byte_level_ == falls_back_) {
+  if (is_byte_level_ == has_byte_fallback_) {
     reject(
         "{}: BPE needs either a ByteLevel pre-tokenizer or byte_fallback, and this has {}. "
         "Tokenize elsewhere, and train on a .npy file",
-        origin, falls_back_ ? "both" : "neither");
+        origin, has_byte_fallback_ ? "both" : "neither");
   }
   const Json& vocabulary = model.at("vocab");
   byte_ids_.fill(-1);
@@ -69,8 +71,8 @@ Vocabulary::Vocabulary(const Json& model, bool is_byte_level, std::string_view o
   if (const Json& unknown = member(model, "unk_token"); unknown.is_string()) {
     unknown_id_ = member_or(vocabulary, unknown.get<std::string>(), -1);
   }
-  if (is_byte_level_ || ignores_merges_ || std::ranges::count(byte_ids_, -1) > 0 ||
-      find(kSpaceMark) < 0)
+  const bool lacks_byte_tokens = std::ranges::count(byte_ids_, -1) > 0;
+  if (is_byte_level_ || ignores_merges_ || lacks_byte_tokens || find(kSpaceMark) < 0)
     joins_space_mark_.set();
   read_merges(model, origin);
 }
@@ -79,10 +81,10 @@ void Vocabulary::add_token(const std::string& token, int32_t id) {
   if (id >= std::ssize(bytes_by_id_)) bytes_by_id_.resize(id + 1);
   std::string& bytes = bytes_by_id_[id];
   if (is_byte_level_) {
-    const std::optional<std::string> unspelled = unspell(token);
-    bytes = unspelled.value_or(token);
-    if (unspelled) id_by_text_[bytes] = id;
-    if (unspelled && bytes.size() == 1) byte_ids_[static_cast<unsigned char>(bytes[0])] = id;
+    const std::optional<std::string> decoded = unicode_to_bytes(token);
+    bytes = decoded.value_or(token);
+    if (decoded) id_by_text_[bytes] = id;
+    if (decoded && bytes.size() == 1) byte_ids_[static_cast<unsigned char>(bytes[0])] = id;
     return;
   }
   id_by_text_[token] = id;
@@ -108,7 +110,8 @@ void Vocabulary::read_merges(const Json& model, std::string_view origin) {
     };
     const auto [left, right] = read_merge(merge);
     const uint64_t pair = pair_key(id_of(left), id_of(right));
-    merges_[slot_of(pair)] = {pair, {rank++, id_of(left + right)}};
+    merges_[slot_of(pair)] = {.pair = pair, .merge = {.rank = rank, .id = id_of(left + right)}};
+    ++rank;
     if (!right.starts_with(kSpaceMark)) continue;
     joins_space_mark_.set(static_cast<unsigned char>(left.back()));
     if (left.find("<0x") != std::string::npos) joins_space_mark_.set();
@@ -120,7 +123,7 @@ int32_t Vocabulary::find(std::string_view text) const {
   return found == id_by_text_.end() ? -1 : found->second;
 }
 
-// The pair's own slot, or the free one that it would take.
+// Returns the pair's slot, or the free slot that it would take.
 size_t Vocabulary::slot_of(uint64_t pair) const {
   const size_t mask = merges_.size() - 1;
   size_t slot = (pair * 0x9e3779b97f4a7c15) >> (64 - std::bit_width(mask));
@@ -155,7 +158,7 @@ void Vocabulary::append_smallest_tokens(std::string_view word, std::vector<int32
   }
 }
 
-size_t Vocabulary::separable_front(std::string_view word) const {
+size_t Vocabulary::separable_prefix_size(std::string_view word) const {
   if (is_byte_level_) return word.size();
   size_t at = word.find(kSpaceMark, 1);
   while (at < word.size() && joins_space_mark_[static_cast<unsigned char>(word[at - 1])])

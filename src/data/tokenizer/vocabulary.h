@@ -1,3 +1,4 @@
+// Holds the "model" of a tokenizer.json: the tokens and merges of BPE.
 #pragma once
 
 #include <array>
@@ -21,7 +22,7 @@ std::array<std::string, 2> read_merge(const Json& merge);
 // The byte that a token such as <0x0A> stands for, or -1.
 int fallback_byte(std::string_view token);
 
-// The "model" of a tokenizer.json. Its smallest tokens are bytes, or else characters.
+// The smallest tokens are bytes in a byte-level vocabulary, and characters in any other.
 class Vocabulary {
  public:
   struct Merge {
@@ -34,13 +35,13 @@ class Vocabulary {
   // Empty for an id that the vocabulary skips.
   const std::vector<std::string>& bytes_by_id() const { return bytes_by_id_; }
   bool has_merges() const { return !merges_.empty(); }
-  // Only where it has merges.
+  // Requires has_merges(). Returns null if the pair does not merge.
   const Merge* find_merge(int32_t left, int32_t right) const;
-  // The word's own token where the model takes that before any merge, or -1.
+  // With ignore_merges, returns the id of the whole word if it is a token. Otherwise returns -1.
   int32_t whole_word(std::string_view word) const { return ignores_merges_ ? find(word) : -1; }
   void append_smallest_tokens(std::string_view word, std::vector<int32_t>& ids) const;
-  // The length of a front part of the word that no merge can join to the rest.
-  size_t separable_front(std::string_view word) const;
+  // Returns the length of a prefix of the word that no merge can join to the rest.
+  size_t separable_prefix_size(std::string_view word) const;
 
  private:
   struct TextHash {
@@ -48,7 +49,8 @@ class Vocabulary {
     size_t operator()(std::string_view text) const { return std::hash<std::string_view>()(text); }
   };
 
-  // Open addressing: most pairs are no merge, and this tells so from one cache line.
+  // The table uses open addressing: most pairs are not merges, and one cache line is enough to
+  // tell.
   struct MergeSlot {
     uint64_t pair = kNoPair;
     Merge merge{};
@@ -61,7 +63,7 @@ class Vocabulary {
   void read_merges(const Json& model, std::string_view origin);
 
   bool is_byte_level_;
-  bool falls_back_;  // to bytes, for a character that has no token
+  bool has_byte_fallback_;  // for a character that has no token
   bool fuses_unknown_;
   bool ignores_merges_;
   int32_t unknown_id_ = -1;
@@ -69,7 +71,7 @@ class Vocabulary {
   std::vector<std::string> bytes_by_id_;
   std::array<int32_t, 256> byte_ids_{};
   std::vector<MergeSlot> merges_;      // a power of two, at most half full
-  std::bitset<256> joins_space_mark_;  // by the byte before it
+  std::bitset<256> joins_space_mark_;  // whether a merge can join a byte to a kSpaceMark after it
 };
 
 }  // namespace grappe

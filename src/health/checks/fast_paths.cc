@@ -71,7 +71,7 @@ std::string check_matmul(Device& device, const Launch& launch) {
       return fmt::format(
           "{} of {} x {} by {} x {} in {} gives {:.6g} where {:.6g} is right, at row {} and column "
           "{}",
-          name_of(launch.kind), p.m, p.k, p.k, p.n, name_of(p.a.type), actual[column], right, row,
+          launch.op.name(), p.m, p.k, p.k, p.n, name_of(p.a.type), actual[column], right, row,
           column);
     }
   }
@@ -93,7 +93,7 @@ int64_t document_length(Packing packing, size_t document, int64_t length) {
 }
 
 void upload_positions(Device& device, const Launch& launch, Packing packing) {
-  const int64_t length = launch.attributes.seq_len;
+  const int64_t length = launch.op.forward<ops::Attention>().seq_len;
   std::vector<int32_t> positions;
   size_t document = 0;
   for (int64_t end = length; end <= launch.inputs[0].rows; end += length) {
@@ -151,9 +151,9 @@ std::string compare_with_unfused(Device& device, const Launch& launch, int64_t w
   for (size_t i = 0; i < right.size(); ++i) {
     const Operand& output = launch.outputs[i];
     const bool is_stats = i == 1;
-    const std::string error =
-        compare_runs(output, bytes_of(device, output.data, output.bytes()), right[i],
-                     is_stats ? 1 : launch.attributes.heads.size, is_stats ? 0.005 : 0.05);
+    const std::string error = compare_runs(
+        output, bytes_of(device, output.data, output.bytes()), right[i],
+        is_stats ? 1 : launch.op.forward<ops::Attention>().heads.size, is_stats ? 0.005 : 0.05);
     if (!error.empty()) return error;
   }
   return "";
@@ -162,50 +162,49 @@ std::string compare_with_unfused(Device& device, const Launch& launch, int64_t w
 // Gives a backward pass the outputs of its forward pass.
 void run_forward(Device& device, const Launch& backward) {
   const std::vector<Operand>& in = backward.inputs;
-  Launch forward{.kind = OpKind::attention,
+  const auto& attention = backward.op.forward<ops::Attention>();
+  Launch forward{.op = attention,
                  .inputs = {in[1]},
                  .outputs = {in[2], in[3]},
-                 .attributes = backward.attributes,
                  .workspace = backward.workspace,
                  .is_unfused = true};
-  if (backward.attributes.masks_documents) forward.inputs.push_back(in.back());
+  if (attention.masks_documents) forward.inputs.push_back(in.back());
   device.launch(forward);
 }
 
 std::string check_attention(Device& device, const Launch& launch, int64_t workspace_bytes) {
-  const Attributes& attributes = launch.attributes;
-  const bool is_backward = launch.kind == OpKind::attention_backward;
-  const int64_t sequences = launch.inputs[0].rows / attributes.seq_len;
+  const auto& attention = launch.op.forward<ops::Attention>();
+  const bool is_backward = launch.op.is<ops::AttentionBackward>();
+  const int64_t sequences = launch.inputs[0].rows / attention.seq_len;
   fill_with_noise(device, launch.inputs[0], 1);
   if (is_backward) fill_with_noise(device, launch.inputs[1], 2);
   const std::vector packings =
-      attributes.masks_documents
+      attention.masks_documents
           ? std::vector{Packing::mixed, Packing::whole, Packing::dense, Packing::padding}
           : std::vector{Packing::whole};
   for (const Packing packing : packings) {
-    if (attributes.masks_documents) upload_positions(device, launch, packing);
+    if (attention.masks_documents) upload_positions(device, launch, packing);
     if (is_backward) run_forward(device, launch);
     const std::string error = compare_with_unfused(device, launch, workspace_bytes);
     if (error.empty()) continue;
-    const Heads heads = attributes.heads;
+    const Heads heads = attention.heads;
     return fmt::format(
         "fused {} of {} x {} {}tokens, with {} query and {} key heads of size {}, differs from the "
         "unfused {}",
-        name_of(launch.kind), sequences, attributes.seq_len,
-        attributes.masks_documents ? "packed " : "", heads.query, heads.key_value, heads.size,
-        error);
+        launch.op.name(), sequences, attention.seq_len, attention.masks_documents ? "packed " : "",
+        heads.query, heads.key_value, heads.size, error);
   }
   return "";
 }
 
 }  // namespace
 
-bool has_fast_path(OpKind kind) { return is_matmul(kind) || is_attention(kind); }
+bool has_fast_path(const Op& op) { return op.is_matmul() || op.is_attention(); }
 
 std::string check_fast_path(Device& device, const Launch& launch, int64_t workspace_bytes) {
   if (launch.inputs[0].size() == 0 || launch.outputs[0].size() == 0) return "";
-  return is_matmul(launch.kind) ? check_matmul(device, launch)
-                                : check_attention(device, launch, workspace_bytes);
+  return launch.op.is_matmul() ? check_matmul(device, launch)
+                               : check_attention(device, launch, workspace_bytes);
 }
 
 }  // namespace grappe

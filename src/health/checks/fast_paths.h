@@ -5,7 +5,7 @@
 namespace grappe {
 
 // Whether a GPU gives the op to a library.
-bool has_fast_path(OpKind kind);
+bool has_fast_path(const Op& op);
 
 // Runs such an op on random inputs, at its own shapes and addresses, and so overwrites its
 // operands. A matmul is held to fp64 sums at some of its elements, and fused attention to the

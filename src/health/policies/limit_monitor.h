@@ -1,3 +1,4 @@
+// Warns when the power budget or the temperature limit has not been held for some seconds.
 #pragma once
 
 #include <map>
@@ -7,7 +8,7 @@
 
 namespace grappe {
 
-// Says when a limit has not been held for some seconds: once, until it is held again.
+// It warns once, and not again until the limit has been held in between.
 class LimitMonitor {
  public:
   // NaN where a sensor is silent.
@@ -18,13 +19,13 @@ class LimitMonitor {
 
   explicit LimitMonitor(double max_temperature_c) : max_temperature_c_(max_temperature_c) {}
 
-  // `samples` are by rank, at the end of a lap of that many seconds.
+  // Returns the new warnings. `samples` are by rank, taken at the end of an interval of `seconds`.
   std::vector<std::string> observe(std::span<const Sample> samples, double budget_w,
                                    double seconds);
 
  private:
   double max_temperature_c_;
-  std::map<std::string, double> breaches_s_;  // by kind
+  std::map<std::string, double> breaches_s_;  // how long each kind of breach has lasted
 };
 
 }  // namespace grappe

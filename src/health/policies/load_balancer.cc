@@ -1,3 +1,4 @@
+// Assigns micro-batches greedily, with hysteresis so that noisy timings do not move work around.
 #include "health/policies/load_balancer.h"
 
 #include <algorithm>
@@ -11,96 +12,106 @@
 namespace grappe {
 namespace {
 
-// Work leaves even shares for this gain, and comes back at a smaller loss than that.
-constexpr double kWorthMoving = 0.06;
-constexpr double kCostOfEvenness = 0.02;
-// For how long the gain must have held. Moves in quick succession double it, and calm halves it.
-constexpr double kMostDwellSeconds = 64;
-constexpr double kQuickDwells = 8;
-constexpr double kCalmDwells = 16;
+// Uneven counts must save kMinGain of a step. Even counts come back once they are within
+// kEvenTolerance of the best, unless that loses more than kMinGain.
+constexpr double kMinGain = 0.06;
+constexpr double kEvenTolerance = 0.02;
+// The dwell time is how long the gain must have held. A move within kDwellsToDouble dwell times of
+// the last one doubles it, and kDwellsToHalve without a move halve it.
+constexpr double kMaxDwellSeconds = 64;
+constexpr double kDwellsToDouble = 8;
+constexpr double kDwellsToHalve = 16;
 
 }  // namespace
 
-LoadBalancer::LoadBalancer(int micro_batches, int lanes, int in_lock_step, int filling)
-    : in_lock_step_(in_lock_step),
-      filling_(filling),
+LoadBalancer::LoadBalancer(int micro_batches, int data_ranks, int lock_step_size, int pipeline_fill)
+    : lock_step_size_(lock_step_size),
+      pipeline_fill_(pipeline_fill),
       since_move_s_(std::numeric_limits<double>::infinity()) {
-  for (int lane = 0; lane < lanes; ++lane)
-    even_.push_back(static_cast<int>(split_evenly(micro_batches, lanes, lane).size()));
-  shares_ = even_;
+  for (int rank = 0; rank < data_ranks; ++rank)
+    even_counts_.push_back(static_cast<int>(split_evenly(micro_batches, data_ranks, rank).size()));
+  counts_ = even_counts_;
 }
 
-double LoadBalancer::time_of(std::span<const int> shares, std::span<const double> costs) const {
+double LoadBalancer::step_time_of(std::span<const int> counts,
+                                  std::span<const double> costs) const {
   double longest = 0;
-  for (size_t lane = 0; lane < shares.size(); ++lane)
-    longest = std::max(longest, (shares[lane] + filling_) * costs[lane]);
+  for (size_t rank = 0; rank < counts.size(); ++rank)
+    longest = std::max(longest, (counts[rank] + pipeline_fill_) * costs[rank]);
   return longest;
 }
 
-// Each goes to the lane that would finish it first; of equal ones, to the first.
-std::vector<int> LoadBalancer::best_for(std::span<const double> costs) const {
+// Each micro-batch goes to the rank that would finish it first. Ties go to the lowest rank.
+std::vector<int> LoadBalancer::best_counts_for(std::span<const double> costs) const {
   using Finish = std::pair<double, size_t>;
-  std::vector<int> shares(even_.size(), 1);
+  std::vector<int> counts(even_counts_.size(), 1);
   std::priority_queue<Finish, std::vector<Finish>, std::greater<>> next;
-  const auto offer = [&](size_t lane) {
-    next.emplace((shares[lane] + 1 + filling_) * costs[lane], lane);
+  const auto offer = [&](size_t rank) {
+    next.emplace((counts[rank] + 1 + pipeline_fill_) * costs[rank], rank);
   };
-  for (size_t lane = 0; lane < shares.size(); ++lane) offer(lane);
-  for (int64_t left = std::reduce(even_.begin(), even_.end()) - std::ssize(even_); left > 0;
-       --left) {
-    const size_t lane = next.top().second;
+  for (size_t rank = 0; rank < counts.size(); ++rank) offer(rank);
+  const int micro_batches = std::reduce(even_counts_.begin(), even_counts_.end());
+  for (int64_t left = micro_batches - std::ssize(even_counts_); left > 0; --left) {
+    const size_t rank = next.top().second;
     next.pop();
-    ++shares[lane];
-    offer(lane);
+    ++counts[rank];
+    offer(rank);
   }
-  return shares;
+  return counts;
 }
 
 std::vector<double> LoadBalancer::median_costs() const {
   std::vector<double> medians;
-  for (size_t lane = 0; lane < shares_.size(); ++lane) {
+  for (size_t rank = 0; rank < counts_.size(); ++rank) {
     std::vector<double> costs;
     costs.reserve(laps_.size());
-    for (const Lap& lap : laps_) costs.push_back(lap.costs[lane]);
+    for (const Lap& lap : laps_) costs.push_back(lap.costs[rank]);
     medians.push_back(median_of(std::move(costs)));
   }
   return medians;
 }
 
-double LoadBalancer::least_gain(std::span<const int> shares) const {
+double LoadBalancer::least_gain(std::span<const int> counts) const {
   double least = 1;
   for (const Lap& lap : laps_) {
-    const double now = time_of(shares_, lap.costs);
-    least = std::min(least, (now - time_of(shares, lap.costs)) / std::max(now, lap.step_s));
+    const double now = step_time_of(counts_, lap.costs);
+    least = std::min(least, (now - step_time_of(counts, lap.costs)) / std::max(now, lap.step_s));
   }
   return least;
 }
 
-void LoadBalancer::move_to(std::vector<int> shares) {
-  if (since_move_s_ < kQuickDwells * dwell_s_) dwell_s_ = std::min(2 * dwell_s_, kMostDwellSeconds);
+void LoadBalancer::move_to(std::vector<int> counts) {
+  if (since_move_s_ < kDwellsToDouble * dwell_s_)
+    dwell_s_ = std::min(2 * dwell_s_, kMaxDwellSeconds);
   since_move_s_ = 0;
   laps_.clear();
-  shares_ = std::move(shares);
+  counts_ = std::move(counts);
 }
 
 bool LoadBalancer::observe(Lap lap) {
-  for (auto group = lap.costs.begin(); group != lap.costs.end(); group += in_lock_step_)
-    std::fill_n(group, in_lock_step_, double{*std::max_element(group, group + in_lock_step_)});
+  for (auto group = lap.costs.begin(); group != lap.costs.end(); group += lock_step_size_) {
+    const double slowest = *std::max_element(group, group + lock_step_size_);
+    std::fill_n(group, lock_step_size_, slowest);
+  }
   since_move_s_ += lap.seconds;
-  if (since_move_s_ > kCalmDwells * dwell_s_) dwell_s_ = std::max(dwell_s_ / 2, kLeastDwellSeconds);
+  if (since_move_s_ > kDwellsToHalve * dwell_s_)
+    dwell_s_ = std::max(dwell_s_ / 2, kMinDwellSeconds);
   laps_.push_back(std::move(lap));
   double covered_s = 0;
   for (const Lap& each : laps_) covered_s += each.seconds;
-  for (; laps_.size() > 2 && covered_s - laps_.front().seconds >= dwell_s_; laps_.pop_front())
+  while (laps_.size() > 2 && covered_s - laps_.front().seconds >= dwell_s_) {
     covered_s -= laps_.front().seconds;
+    laps_.pop_front();
+  }
   if (laps_.size() < 2 || covered_s < dwell_s_) return false;
 
   const std::vector<double> costs = median_costs();
-  std::vector<int> best = best_for(costs);
-  const bool is_even_good = time_of(even_, costs) <= (1 + kCostOfEvenness) * time_of(best, costs);
-  if (is_even_good) best = even_;
-  if (best == shares_ || least_gain(best) < (is_even_good ? -kWorthMoving : kWorthMoving))
-    return false;
+  std::vector<int> best = best_counts_for(costs);
+  const bool is_even_good =
+      step_time_of(even_counts_, costs) <= (1 + kEvenTolerance) * step_time_of(best, costs);
+  if (is_even_good) best = even_counts_;
+  const double required_gain = is_even_good ? -kMinGain : kMinGain;
+  if (best == counts_ || least_gain(best) < required_gain) return false;
   move_to(std::move(best));
   return true;
 }

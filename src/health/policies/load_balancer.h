@@ -1,3 +1,4 @@
+// Distributes a step's micro-batches over the data-parallel ranks by their measured speed.
 #pragma once
 
 #include <deque>
@@ -6,40 +7,43 @@
 
 namespace grappe {
 
-// Deals a step's micro-batches to lanes by their speed. It reads no clock, so all ranks that are
-// told the same decide the same.
+// It reads no clock, so all ranks that observe the same timings make the same decision.
 class LoadBalancer {
  public:
+  // The timings of one measurement interval, which lasted `seconds`.
   struct Lap {
     double seconds = 0;
     double step_s = 0;
-    std::vector<double> costs;  // each lane's seconds for one micro-batch
+    std::vector<double> costs;  // each data-parallel rank's seconds for one micro-batch
   };
 
-  // Lanes form groups of `in_lock_step`, each as slow as its slowest. Filling a lane's pipeline
-  // takes as long as `filling` micro-batches. There must be one for each lane.
-  LoadBalancer(int micro_batches, int lanes, int in_lock_step = 1, int filling = 0);
+  // Ranks form groups of `lock_step_size`, each as slow as its slowest rank. Filling a rank's
+  // pipeline takes as long as `pipeline_fill` micro-batches. There must be at least one micro-batch
+  // for each rank.
+  LoadBalancer(int micro_batches, int data_ranks, int lock_step_size = 1, int pipeline_fill = 0);
 
-  const std::vector<int>& shares() const { return shares_; }
-  // Returns whether the shares have changed.
+  // Each data-parallel rank's micro-batch count.
+  const std::vector<int>& shares() const { return counts_; }
+  // Returns whether the micro-batch counts have changed.
   bool observe(Lap lap);
 
  private:
-  static constexpr double kLeastDwellSeconds = 2;
+  static constexpr double kMinDwellSeconds = 2;
 
-  double time_of(std::span<const int> shares, std::span<const double> costs) const;
-  std::vector<int> best_for(std::span<const double> costs) const;
+  double step_time_of(std::span<const int> counts, std::span<const double> costs) const;
+  std::vector<int> best_counts_for(std::span<const double> costs) const;
   std::vector<double> median_costs() const;
-  // As a share of the step, in the lap that favours them least.
-  double least_gain(std::span<const int> shares) const;
-  void move_to(std::vector<int> shares);
+  // The time that `counts` would save, as a fraction of the step, in the interval that favours them
+  // least.
+  double least_gain(std::span<const int> counts) const;
+  void move_to(std::vector<int> counts);
 
-  int in_lock_step_;
-  int filling_;
-  std::vector<int> even_;
-  std::vector<int> shares_;
-  std::deque<Lap> laps_;  // since the last move, and just enough to cover dwell_s_
-  double dwell_s_ = kLeastDwellSeconds;
+  int lock_step_size_;
+  int pipeline_fill_;
+  std::vector<int> even_counts_;
+  std::vector<int> counts_;
+  std::deque<Lap> laps_;               // since the last move, and just enough to cover dwell_s_
+  double dwell_s_ = kMinDwellSeconds;  // how long a gain must hold before work moves
   double since_move_s_;
 };
 

@@ -1,3 +1,4 @@
+// Keeps a window of recent steps, and ignores the skipped ones when it sets the thresholds.
 #include "health/policies/spike_detector.h"
 
 #include <algorithm>
@@ -5,8 +6,8 @@
 namespace grappe {
 namespace {
 
-constexpr int kLeastSteps = 16;
-constexpr double kNormSpike = 10;
+constexpr int kMinAppliedSteps = 16;
+constexpr double kGradNormSpikeFactor = 10;
 
 }  // namespace
 
@@ -15,7 +16,8 @@ void SpikeDetector::add(const Step& step) {
   if (steps_.size() > kSteps) steps_.pop_back();
 }
 
-// Against the largest and not the mean, so that noisy data raises its own bar.
+// Compares with the largest recent values and not the mean, so that noisy data raises its own
+// threshold.
 bool SpikeDetector::is_spike(double loss, double grad_norm) const {
   Step largest;
   int applied = 0;
@@ -24,8 +26,9 @@ bool SpikeDetector::is_spike(double loss, double grad_norm) const {
     largest = {std::max(largest.loss, step.loss), std::max(largest.grad_norm, step.grad_norm)};
     ++applied;
   }
-  return spike_ > 0 && applied >= kLeastSteps &&
-         (loss > spike_ * largest.loss || grad_norm > kNormSpike * largest.grad_norm);
+  const bool is_active = spike_ > 0 && applied >= kMinAppliedSteps;
+  return is_active &&
+         (loss > spike_ * largest.loss || grad_norm > kGradNormSpikeFactor * largest.grad_norm);
 }
 
 int SpikeDetector::skips_in_a_row() const {

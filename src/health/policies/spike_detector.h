@@ -1,3 +1,4 @@
+// Detects spikes in the loss or the gradient norm by comparing a step with the steps before it.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,7 @@
 
 namespace grappe {
 
-// Judges a step by those before it. They are in the metrics, so a resume judges alike.
+// The earlier steps are in the metrics, so a resumed run makes the same decisions.
 class SpikeDetector {
  public:
   static constexpr size_t kSteps = 64;
@@ -16,7 +17,8 @@ class SpikeDetector {
     bool is_skipped = false;
   };
 
-  // As health.spike.
+  // `spike` is health.spike: the factor over the largest recent loss that is a spike. 0 turns
+  // detection off.
   explicit SpikeDetector(double spike) : spike_(spike) {}
 
   void add(const Step& step);

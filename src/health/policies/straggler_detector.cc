@@ -1,3 +1,4 @@
+// Compares each rank's seconds per FLOP with the median, so unequal pipeline stages are comparable.
 #include "health/policies/straggler_detector.h"
 
 #include <algorithm>
@@ -6,14 +7,14 @@ namespace grappe {
 namespace {
 
 // Stages of a pipeline differ in what an operation costs them, but by less than this.
-constexpr double kMuchSlower = 1.5;
+constexpr double kMinSlowness = 1.5;
 
 }  // namespace
 
 std::optional<Straggler> StragglerDetector::find(std::span<const Pace> paces, double step_s) const {
   double most_flops = 0;
   for (const Pace& pace : paces) most_flops = std::max(most_flops, pace.flops);
-  // A stage with few products, such as an embedding, spends its time on what is not counted.
+  // A stage with few matmuls, such as an embedding, spends its time on work that is not counted.
   std::vector<std::pair<double, int>> by_rate;
   for (int rank = 0; rank < std::ssize(paces); ++rank) {
     if (paces[rank].flops > most_flops / 4)
@@ -23,25 +24,28 @@ std::optional<Straggler> StragglerDetector::find(std::span<const Pace> paces, do
   std::ranges::sort(by_rate);
   const double typical = by_rate[(by_rate.size() - 1) / 2].first;
   const auto [worst, rank] = by_rate.back();
-  if (worst < kMuchSlower * typical) return std::nullopt;
+  if (worst < kMinSlowness * typical) return std::nullopt;
 
   double longest_s = 0;
   for (const Pace& pace : paces) longest_s = std::max(longest_s, pace.micro_batches * pace.cost_s);
-  const double excess_s = std::clamp(longest_s - even_share_ * most_flops * typical, 0.0,
+  const double excess_s = std::clamp(longest_s - even_count_ * most_flops * typical, 0.0,
                                      step_s * (1 - typical / worst));
-  return Straggler{rank, worst / typical, step_s / (step_s - excess_s)};
+  return Straggler{
+      .rank = rank, .slowness = worst / typical, .slowdown = step_s / (step_s - excess_s)};
 }
 
 std::optional<Straggler> StragglerDetector::observe(std::span<const Pace> paces, double step_s,
                                                     double seconds) {
-  const std::optional<Straggler> now = find(paces, step_s);
-  if (!now || now->rank != suspect_.rank) suspect_s_ = 0;
-  if (!now) return std::nullopt;
-  const bool is_first_lap = suspect_s_ == 0;
-  const double weight = seconds / (suspect_s_ += seconds);
-  suspect_ = {now->rank, suspect_.slowness + weight * (now->slowness - suspect_.slowness),
-              suspect_.slowdown + weight * (now->slowdown - suspect_.slowdown)};
-  if (is_first_lap || suspect_s_ < wait_s_) return std::nullopt;
+  const std::optional<Straggler> found = find(paces, step_s);
+  if (!found || found->rank != suspect_.rank) suspect_s_ = 0;
+  if (!found) return std::nullopt;
+  const bool is_first_interval = suspect_s_ == 0;
+  suspect_s_ += seconds;
+  const double weight = seconds / suspect_s_;
+  suspect_ = {.rank = found->rank,
+              .slowness = suspect_.slowness + weight * (found->slowness - suspect_.slowness),
+              .slowdown = suspect_.slowdown + weight * (found->slowdown - suspect_.slowdown)};
+  if (is_first_interval || suspect_s_ < wait_s_) return std::nullopt;
   suspect_s_ = 0;
   return suspect_;
 }

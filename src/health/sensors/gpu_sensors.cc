@@ -1,3 +1,5 @@
+// Reads GPUs' power, temperature, throttling, ECC errors and Xid events through NVML, which is
+// loaded at run time.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -12,7 +14,7 @@
 namespace grappe {
 namespace {
 
-// Those that call for a reset or a repair. Most others are a program's own faults.
+// The Xid errors that call for a reset or a repair. Most others are a program's own faults.
 constexpr std::array<std::pair<nvml::Wide, std::string_view>, 9> kFatalXids = {{
     {48, "a double-bit ECC error"},
     {62, "a halted micro-controller"},
@@ -25,8 +27,8 @@ constexpr std::array<std::pair<nvml::Wide, std::string_view>, 9> kFatalXids = {{
     {140, "an ECC error that was not recovered"},
 }};
 
-// It also reaches the healthy peers of a GPU that fails. One whose own memory is at fault shows
-// that in its count of ECC errors.
+// This Xid also reaches the healthy peers of a GPU that fails. A GPU whose own memory is at fault
+// shows that in its count of ECC errors.
 constexpr nvml::Wide kContainedXid = 94;
 
 // The mask also has bits for being idle, and for clocks that were asked for.
@@ -70,7 +72,7 @@ class GpuSensors : public Sensors {
     std::vector<Reading> readings;
     readings.reserve(gpus_.size());
     for (Gpu& gpu : gpus_) readings.push_back(read_one(gpu));
-    // Bounded, since a failing GPU can raise them without end.
+    // The loop is bounded, since a failing GPU can raise events without end.
     nvml::Event event{};
     for (int left = 100; left > 0 && events_ != nullptr &&
                          call("nvmlEventSetWait_v2", events_, &event, 0U) == nvml::kSuccess;
@@ -116,7 +118,7 @@ class GpuSensors : public Sensors {
     std::optional<int64_t> ecc_errors;
   };
 
-  // The arguments must have the very types of the function's parameters.
+  // The arguments must have exactly the types of the function's parameters.
   template <class... Arguments>
   nvml::Result call(const char* name, Arguments... arguments) const {
     void* function = library_ != nullptr ? ::dlsym(library_, name) : nullptr;
@@ -144,7 +146,8 @@ class GpuSensors : public Sensors {
     unsigned milliwatts = 0;
     const nvml::Result result = call("nvmlDeviceGetPowerUsage", gpu.handle, &milliwatts);
     if (result == nvml::kGpuIsLost) return {.fault = "the driver has lost it"};
-    // The counter is better: on most GPUs the power is a mean over the last second.
+    // The energy counter is preferred, since on most GPUs the power reading is a mean over the last
+    // second.
     const auto millijoules = get<nvml::Wide>("nvmlDeviceGetTotalEnergyConsumption", gpu.handle);
     reading.watts = gpu.meter.watts(
         millijoules ? std::optional(static_cast<double>(*millijoules) * 1e-3) : std::nullopt,

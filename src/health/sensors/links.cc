@@ -1,3 +1,4 @@
+// Reads class/net and class/infiniband in sysfs.
 #include "health/sensors/links.h"
 
 #include <fmt/core.h>

@@ -1,3 +1,4 @@
+// Reports a network link's speed, and warns when workers use sockets on a machine with InfiniBand.
 #pragma once
 
 #include <optional>
@@ -7,11 +8,11 @@
 
 namespace grappe {
 
-// What the kernel says of a network interface's link.
+// The speed that the kernel reports for a network interface's link.
 std::optional<double> link_bytes_per_s(const Path& sysfs, const std::string& interface);
 
-// Why a transport between machines is slower than this one's hardware allows, with the cure; or
-// nothing.
+// Says why a transport between machines is slower than this machine's hardware allows, with the
+// remedy. Empty if it is not.
 std::string transport_warning(const Path& sysfs, const std::string& transport,
                               const std::string& interface);
 

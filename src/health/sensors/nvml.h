@@ -1,9 +1,8 @@
+// Declares the few types and constants of NVML's binary interface that Grappe uses. The CUDA
+// toolkit may lack NVML's header, and a build without the toolkit needs them too.
 #pragma once
 
 #include <cstdint>
-
-// The few types and numbers of NVML's binary interface that are used. The CUDA toolkit may lack its
-// header, and a build without the toolkit must have them too.
 
 namespace grappe::nvml {
 

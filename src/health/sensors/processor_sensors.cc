@@ -1,3 +1,4 @@
+// Reads the CPUs' power and temperature from Linux's RAPL and hwmon files in sysfs.
 #include <algorithm>
 #include <array>
 
@@ -53,21 +54,22 @@ class ProcessorSensors : public Sensors {
     if (!std::filesystem::exists(sysfs_ / "class"))
       return fmt::format("There is no {}. Mount sysfs, or mend GRAPPE_SYSFS",
                          (sysfs_ / "class").string());
-    if (for_power && !locked_.empty())
-      return fmt::format("Let this user read {} and its like", locked_.string());
+    if (for_power && !unreadable_counter_.empty())
+      return fmt::format("Let this user read {} and its like", unreadable_counter_.string());
     return fmt::format("Load the kernel's driver {}. A virtual machine has none",
                        for_power ? "intel_rapl_msr, which also serves AMD" : "coretemp or k10temp");
   }
 
  private:
-  // Cores are part of their package, and psys is all of them again. Memory is apart.
+  // Counts packages and memory only: cores are part of their package, and psys covers all of them
+  // again.
   void add_rapl_zone(const Path& zone) {
     const std::string name = first_line(zone / "name");
-    if (!zone.filename().string().starts_with("intel-rapl:") ||
-        !(name.starts_with("package") || name == "dram"))
-      return;
+    const bool is_rapl = zone.filename().string().starts_with("intel-rapl:");
+    const bool is_counted = name.starts_with("package") || name == "dram";
+    if (!is_rapl || !is_counted) return;
     if (!read_scaled(zone / "energy_uj", 1)) {
-      locked_ = zone / "energy_uj";
+      unreadable_counter_ = zone / "energy_uj";
       return;
     }
     counters_.emplace_back(zone / "energy_uj",
@@ -88,7 +90,7 @@ class ProcessorSensors : public Sensors {
   std::vector<Path> power_files_;
   std::vector<Path> temperature_files_;
   Path sysfs_;
-  Path locked_;  // a counter that only root may read
+  Path unreadable_counter_;  // a counter that only root may read
   Stopwatch age_;
 };
 

@@ -1,3 +1,4 @@
+// Power is the counter's change over time, and is held briefly while the counter is still.
 #include "health/sensors/sensors.h"
 
 #include <array>
@@ -17,12 +18,15 @@ std::vector<Reading> read_settled(Sensors& sensors) {
 
 std::optional<double> EnergyMeter::watts(std::optional<double> joules, double now_s) {
   constexpr double kStaleSeconds = 3;
-  if (joules && joules == joules_) return now_s - then_s_ < kStaleSeconds ? watts_ : std::nullopt;
+  if (joules && joules == joules_)
+    return now_s - last_change_s_ < kStaleSeconds ? watts_ : std::nullopt;
   watts_.reset();
-  if (joules && joules_ && now_s > then_s_ && (*joules > *joules_ || range_j_ > 0))
-    watts_ = (*joules - *joules_ + (*joules < *joules_ ? range_j_ : 0)) / (now_s - then_s_);
+  if (joules && joules_ && now_s > last_change_s_ && (*joules > *joules_ || range_j_ > 0)) {
+    const double wrapped_j = *joules < *joules_ ? range_j_ : 0;
+    watts_ = (*joules - *joules_ + wrapped_j) / (now_s - last_change_s_);
+  }
   joules_ = joules;
-  then_s_ = now_s;
+  last_change_s_ = now_s;
   return watts_;
 }
 

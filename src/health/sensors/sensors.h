@@ -1,3 +1,4 @@
+// The interface to a machine's sensors of power, temperature, throttling and hardware faults.
 #pragma once
 
 #include <cstdint>
@@ -14,14 +15,14 @@ namespace grappe {
 enum class Throttle : uint8_t { none, power, heat, hardware };
 std::string name_of(Throttle throttle);
 
-// What has no sensor is empty.
+// One zone's readings. A field is empty if there is no sensor for it.
 struct Reading {
-  std::optional<double> watts{};  // the mean since the reading before, where energy is counted
+  std::optional<double> watts{};  // with an energy counter, the mean since the last reading
   std::optional<double> celsius{};
   std::optional<Throttle> throttle{};
   std::optional<int64_t> ecc_errors{};  // uncorrectable, since the driver was loaded
-  std::string fault{};                  // a fatal one since the reading before
-  std::string contained_fault{};        // one that spoils the device's process, and not the device
+  std::string fault{};                  // a fatal fault since the last reading
+  std::string contained_fault{};        // one that breaks the process, but not the device
 };
 
 struct PowerLimit {
@@ -29,15 +30,15 @@ struct PowerLimit {
   double least_w = 0;
 };
 
-// Of a machine's zones: its GPUs one by one, or its processors as one. For one thread at a time.
+// Reads a machine's zones: each GPU is one zone, or all CPUs together are one. Not thread-safe.
 class Sensors : public Interface<Sensors> {
  public:
   virtual std::vector<Reading> read() = 0;
-  // What to do where there is no reading of power, or of temperature.
+  // Advice for the user when there is no reading of power, or of temperature.
   virtual std::string remedy(bool for_power) const = 0;
 
   virtual std::optional<PowerLimit> power_limit(size_t /*zone*/) { return std::nullopt; }
-  // Why it is refused; empty if it is not.
+  // Returns why the limit is refused, or an empty string.
   virtual std::string set_power_limit(size_t /*zone*/, double /*watts*/) {
     return "only GPUs have one";
   }
@@ -48,13 +49,13 @@ std::unique_ptr<Sensors> open_gpu_sensors(std::span<const std::string> uuids);
 // Through RAPL and hwmon.
 std::unique_ptr<Sensors> open_processor_sensors(const Path& sysfs);
 
-// Power takes two readings of an energy counter, a moment apart.
+// Reads twice, a moment apart, since power is derived from two readings of an energy counter.
 std::vector<Reading> read_settled(Sensors& sensors);
 
-// Turns a counter of energy into power. A counter may tick less often than it is read.
+// Turns an energy counter into power. A counter may update less often than it is read.
 class EnergyMeter {
  public:
-  // It goes back to 0 at `range_j`, where that is above 0.
+  // The counter wraps to 0 at `range_j`, if that is above 0.
   explicit EnergyMeter(double range_j = 0) : range_j_(range_j) {}
 
   std::optional<double> watts(std::optional<double> joules, double now_s);
@@ -62,7 +63,7 @@ class EnergyMeter {
  private:
   double range_j_;
   std::optional<double> joules_;
-  double then_s_ = 0;
+  double last_change_s_ = 0;
   std::optional<double> watts_;
 };
 

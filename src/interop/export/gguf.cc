@@ -7,40 +7,18 @@
 namespace grappe {
 namespace {
 
-std::string gguf_name(std::string name) {
-  constexpr std::array<std::pair<const char*, const char*>, 15> kNames = {
-      {{"model.embed_tokens.", "token_embd."},
-       {"model.norm.", "output_norm."},
-       {"lm_head.", "output."},
-       {"model.layers.", "blk."},
-       {"input_layernorm", "attn_norm"},
-       {"post_attention_layernorm", "ffn_norm"},
-       {"self_attn.q_proj", "attn_q"},
-       {"self_attn.k_proj", "attn_k"},
-       {"self_attn.v_proj", "attn_v"},
-       {"self_attn.o_proj", "attn_output"},
-       {"self_attn.q_norm", "attn_q_norm"},
-       {"self_attn.k_norm", "attn_k_norm"},
-       {"mlp.gate_proj", "ffn_gate"},
-       {"mlp.up_proj", "ffn_up"},
-       {"mlp.down_proj", "ffn_down"}}};
-  for (const auto& [ours, theirs] : kNames) name = replaced(name, ours, theirs);
+std::string gguf_name(std::string name, const GgufSpec& gguf) {
+  for (const auto& [ours, theirs] : gguf.tensor_names) name = replaced(name, ours, theirs);
   return name;
 }
 
-std::string architecture_in_gguf(const ModelConfig& config) {
-  return config.family == "mistral" ? "llama" : config.family;
-}
-
 void check_for_llama_cpp(const ModelConfig& config) {
-  const RopeConfig& rope = config.rope;
+  const RopeConfig& rope = config.attention().rope;
   const auto refuse_if = [&](bool has, std::string_view what) {
     if (has) reject("llama.cpp has no {} with {}. Export it as safetensors", config.family, what);
   };
-  refuse_if(config.family == "qwen3" && config.qkv_bias, "attention_bias");
-  refuse_if(config.family == "qwen2" && config.heads.query_columns() != config.hidden,
-            "a head_dim of its own");
-  if (architecture_in_gguf(config) == "llama") return;
+  refuse_if(!config.gguf.unsupported.empty(), config.gguf.unsupported);
+  if (config.gguf.takes_rope_factors) return;
   refuse_if(rope.scaling == RopeConfig::Scaling::llama3, "Llama 3's RoPE scaling");
   refuse_if(rope.scaling == RopeConfig::Scaling::yarn &&
                 (rope.slow_turns != 1 || rope.fast_turns != 32 || !rope.whole_pairs),
@@ -50,14 +28,14 @@ void check_for_llama_cpp(const ModelConfig& config) {
 // Returns what each pair's frequency is divided by, where a tensor is to say that.
 std::vector<float> describe_rope(const ModelConfig& config, const std::string& at,
                                  GgufHeader& header) {
-  const RopeConfig& rope = config.rope;
-  header.add_count(at + "dimension_count", config.heads.size);
+  const RopeConfig& rope = config.attention().rope;
+  header.add_count(at + "dimension_count", config.attention().heads.size);
   header.add_number(at + "freq_base", rope.theta);
   if (rope.scaling == RopeConfig::Scaling::none) return {};
   const bool is_linear = rope.scaling == RopeConfig::Scaling::linear;
-  if (!is_linear && architecture_in_gguf(config) == "llama") {
+  if (!is_linear && config.gguf.takes_rope_factors) {
     if (rope.magnitude != 1) header.add_number(at + "scaling.attn_factor", rope.magnitude);
-    return rope_slowdowns(rope, config.heads.size);
+    return rope_slowdowns(rope, config.attention().heads.size);
   }
   header.add_text(at + "scaling.type", is_linear ? "linear" : "yarn");
   header.add_number(at + "scaling.factor", rope.factor);
@@ -72,21 +50,23 @@ void describe_sizes(const ModelConfig& config, const std::string& at, GgufHeader
   header.add_count(at + "vocab_size", config.vocabulary);
   header.add_count(at + "context_length", config.max_positions);
   header.add_count(at + "embedding_length", config.hidden);
-  header.add_count(at + "block_count", config.layers);
-  header.add_count(at + "feed_forward_length", config.intermediate);
-  header.add_count(at + "attention.head_count", config.heads.query);
-  header.add_count(at + "attention.head_count_kv", config.heads.key_value);
-  header.add_count(at + "attention.key_length", config.heads.size);
-  header.add_count(at + "attention.value_length", config.heads.size);
+  header.add_count(at + "block_count", std::ssize(config.layers));
+  header.add_count(at + "feed_forward_length", config.layers.front().mlp.width);
+  header.add_count(at + "attention.head_count", config.attention().heads.query);
+  header.add_count(at + "attention.head_count_kv", config.attention().heads.key_value);
+  header.add_count(at + "attention.key_length", config.attention().heads.size);
+  header.add_count(at + "attention.value_length", config.attention().heads.size);
   header.add_number(at + "attention.layer_norm_rms_epsilon", config.norm_eps);
+  for (const auto& [key, value] : config.gguf.numbers) header.add_number(at + key, value);
 }
 
-// llama.cpp's Llama turns neighbouring dimensions together, where ours are half a head apart.
+// For some families llama.cpp rotates neighbouring dimensions together, where ours are half a head
+// apart.
 std::vector<TensorSlice> rows_in_order(const NamedTensor& tensor, const ModelConfig& config) {
   const bool is_turned = tensor.name.find(".q_proj.") != std::string::npos ||
                          tensor.name.find(".k_proj.") != std::string::npos;
-  if (!is_turned || architecture_in_gguf(config) != "llama") return whole_slices({&tensor, 1});
-  const int64_t size = config.heads.size;
+  if (!is_turned || !config.gguf.interleaves_rope_pairs) return whole_slices({&tensor, 1});
+  const int64_t size = config.attention().heads.size;
   std::vector<TensorSlice> rows;
   for (int64_t to = 0; to < tensor.shape.rows; ++to) {
     const int64_t from = to / size * size + to % 2 * (size / 2) + to % size / 2;
@@ -117,7 +97,7 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   const Path& out = destination.path;
   check_destination(destination);
   check_for_llama_cpp(config);
-  const std::string architecture = architecture_in_gguf(config);
+  const std::string& architecture = config.gguf.architecture;
   GgufHeader header;
   header.add_text("general.architecture", architecture);
   header.add_text("grappe.run_id", destination.run_id);
@@ -130,7 +110,8 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   const std::vector<NamedTensor> tensors = model.tensors();
   const auto type_of = [&](const NamedTensor& each) { return each.is_vector ? DType::f32 : type; };
   for (const NamedTensor& tensor : tensors)
-    header.add_tensor({gguf_name(tensor.name), tensor.shape, tensor.is_vector}, type_of(tensor));
+    header.add_tensor({gguf_name(tensor.name, config.gguf), tensor.shape, tensor.is_vector},
+                      type_of(tensor));
   if (!slowdowns.empty())
     header.add_tensor({"rope_freqs.weight", {std::ssize(slowdowns), 1}, true}, DType::f32);
 

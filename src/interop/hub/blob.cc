@@ -1,3 +1,4 @@
+// Records a verified blob's size and modification time, so that it is not hashed at every start.
 #include "interop/hub/blob.h"
 
 #include <fmt/ranges.h>
@@ -32,12 +33,12 @@ std::string blob_stamp(const Path& blob) {
 bool matches_tag(const File& file, const std::string& tag) {
   if (tag.find_first_not_of("0123456789abcdef") != std::string::npos) return true;
   if (tag.size() == 64) return digest_of(file, EVP_sha256()) == tag;
-  return tag.size() != 40 ||
-         digest_of(file, EVP_sha1(), fmt::format("blob {}", file.size()) + '\0') == tag ||
-         digest_of(file, EVP_sha1()) == tag;
+  if (tag.size() != 40) return true;
+  const std::string git_header = fmt::format("blob {}", file.size()) + '\0';
+  return digest_of(file, EVP_sha1(), git_header) == tag || digest_of(file, EVP_sha1()) == tag;
 }
 
-bool is_sound_blob(const Path& blob, const Path& checked_folder) {
+bool is_valid_blob(const Path& blob, const Path& checked_folder) {
   if (!is_there(blob)) return false;
   if (first_line(checked_folder / blob.filename()) == blob_stamp(blob)) return true;
   if (!matches_tag(File(blob, File::Mode::read), blob.filename())) return false;
@@ -50,7 +51,7 @@ void record_as_checked(const Path& blob, const Path& checked_folder) {
     make_folders(checked_folder);
     write_file_atomically(checked_folder / blob.filename(), blob_stamp(blob));
   } catch (const StorageFault&) {
-    return;  // in a cache that is only to be read, it is checked at each start
+    return;  // in a read-only cache, the blob is hashed at every start
   }
 }
 

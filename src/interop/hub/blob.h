@@ -1,17 +1,18 @@
+// Verifies the blobs in the Hugging Face cache. A blob is named after its ETag, which is a hash of
+// its contents.
 #pragma once
 
 #include "io/file.h"
 
-// A blob in the hub's cache is named after its ETag, which is a hash of its bytes.
-
 namespace grappe {
 
-// By SHA-256, or by SHA-1 with or without Git's header. A tag of another form matches anything.
+// The tag is a SHA-256, or a SHA-1 with or without Git's blob header. A tag of any other form
+// matches every file.
 bool matches_tag(const File& file, const std::string& tag);
 
-// Whether it is there and matches its name. It is read through only if it has changed since
-// `checked_folder` last had a record of it.
-bool is_sound_blob(const Path& blob, const Path& checked_folder);
+// Whether the blob exists and matches its name. It is hashed only if it has changed since it was
+// last recorded in `checked_folder`.
+bool is_valid_blob(const Path& blob, const Path& checked_folder);
 void record_as_checked(const Path& blob, const Path& checked_folder);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Presents a hub repository as a RemoteFolder, and pins its commit when it is opened.
 #include "interop/hub/datasets.h"
 
 namespace grappe {

@@ -1,3 +1,4 @@
+// Lets the data readers open hf:// addresses, which name data sets on the Hugging Face hub.
 #pragma once
 
 #include "data/read/corpus_files.h"
@@ -5,7 +6,7 @@
 
 namespace grappe {
 
-// Paths start at `folder`, and hf:// addresses lead to the hub. The result refers to `pins`.
+// Relative paths start at `folder`. The result keeps a reference to `pins`.
 DataPlaces data_places(const Path& folder, HubPins& pins);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Retries with backoff, resumes partial downloads, and verifies each file against its ETag.
 #include "interop/hub/repository.h"
 
 #include <algorithm>
@@ -16,16 +17,16 @@ namespace {
 
 constexpr int kTries = 5;
 
-// Safe as one part of a path or a URL.
-bool is_plain_name(std::string_view text) {
-  const auto is_plain = [](char c) {
+// Whether the text is safe as one component of a path or a URL.
+bool is_safe_name(std::string_view text) {
+  const auto is_safe = [](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_' || c == '.';
   };
   return !text.empty() && text.size() < 200 && text.front() != '.' &&
-         std::ranges::all_of(text, is_plain);
+         std::ranges::all_of(text, is_safe);
 }
 
-// A path that stays within the repository's folder.
+// Whether the path stays within the repository's folder.
 bool is_inner_path(const Path& name) {
   const auto is_odd = [](const Path& part) { return part.empty() || part == "." || part == ".."; };
   return name.is_relative() && !name.empty() && std::ranges::none_of(name, is_odd) &&
@@ -49,7 +50,7 @@ std::string first_line_of(const Path& path) {
   return text.substr(0, text.find_first_of(" \r\n"));
 }
 
-// The first of the headers that is there, without an entity tag's quotes.
+// Returns the first of these headers that is present, without an ETag's quotes.
 std::string header(const HttpResponse& response, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const auto found = response.headers.find(name);
@@ -66,15 +67,16 @@ class RateLimited : public NetworkError {
   using NetworkError::NetworkError;
 };
 
-// From Retry-After, or the t=SECONDS that ends the hub's RateLimit.
-std::chrono::seconds asked_pause(const HttpResponse& response) {
-  constexpr int64_t kMostSeconds = 600;
+// Reads Retry-After, or the t=SECONDS at the end of the hub's RateLimit header.
+std::chrono::seconds requested_delay(const HttpResponse& response) {
+  constexpr int64_t kMaxSeconds = 600;
   const std::string text = header(response, {"retry-after", "ratelimit"});
   const int64_t seconds = parse_integer(text.substr(text.rfind('=') + 1)).value_or(0);
-  return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMostSeconds));
+  return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMaxSeconds));
 }
 
-// Its writer may still be at work, so it is copied, and removed only if it has stopped growing.
+// Resumes from the longest partial download of the blob. Its writer may still be active, so the
+// file is copied, and removed only if it has stopped growing.
 void copy_longest_partial(const Path& blob, int64_t size, File& own) {
   constexpr std::chrono::seconds kWatchGrowth(1);
   std::optional<File> longest;
@@ -109,17 +111,16 @@ HubSettings HubSettings::from_environment() {
 
 bool looks_like_hub_id(std::string_view text) {
   const size_t at = text.find('@');
-  if (at != std::string_view::npos && !is_plain_name(text.substr(at + 1))) return false;
+  if (at != std::string_view::npos && !is_safe_name(text.substr(at + 1))) return false;
   text = text.substr(0, at);
   const size_t slash = text.find('/');
-  return is_plain_name(text.substr(0, slash)) && is_plain_name(text.substr(slash + 1));
+  return is_safe_name(text.substr(0, slash)) && is_safe_name(text.substr(slash + 1));
 }
 
 std::string pinned_id(const std::string& id, const HubPins& pins, const std::string& key) {
   const auto pin = pins.find(key);
-  return pin == pins.end() || !is_commit(pin->second)
-             ? id
-             : id.substr(0, id.find('@')) + "@" + pin->second;
+  if (pin == pins.end() || !is_commit(pin->second)) return id;
+  return id.substr(0, id.find('@')) + "@" + pin->second;
 }
 
 HubRepository::HubRepository(std::string_view id, HubSettings settings, bool is_data_set)
@@ -133,7 +134,8 @@ HubRepository::HubRepository(std::string_view id, HubSettings settings, bool is_
 
 HubRepository::HubRepository(std::string_view id, const std::string& probe, HubSettings settings)
     : HubRepository(id, std::move(settings), false) {
-  resolve(is_plain_name(commit_) && std::filesystem::exists(folder() / probe), [&](int tries) {
+  const bool is_in_cache = is_safe_name(commit_) && std::filesystem::exists(folder() / probe);
+  resolve(is_in_cache, [&](int tries) {
     const HttpResponse head =
         send([&] { return HttpRequest{.url = url(revision_, probe), .is_head = true}; }, tries);
     if (head.status != 200) reject_answer(head, probe);
@@ -144,8 +146,9 @@ HubRepository::HubRepository(std::string_view id, const std::string& probe, HubS
 HubRepository HubRepository::data_set(std::string_view id, HubSettings settings) {
   if (!looks_like_hub_id(id)) reject("{} is not the name of a data set on the hub", id);
   HubRepository hub(id, std::move(settings), true);
-  hub.resolve(is_plain_name(hub.commit_) && std::filesystem::exists(hub.listing_file(hub.commit_)),
-              [&](int tries) { return hub.ask_for_listing(tries); });
+  const bool is_in_cache =
+      is_safe_name(hub.commit_) && std::filesystem::exists(hub.listing_file(hub.commit_));
+  hub.resolve(is_in_cache, [&](int tries) { return hub.ask_for_listing(tries); });
   return hub;
 }
 
@@ -165,7 +168,7 @@ void HubRepository::resolve(bool is_in_cache,
            error.what());
     }
     note("the hub cannot be reached ({}); using the cached {}", error.what(), name_);
-    // A hub that is only busy will still give what the cache lacks.
+    // A hub that only limits the request rate can still serve the files that the cache lacks.
     settings_.offline = dynamic_cast<const RateLimited*>(&error) == nullptr;
     return;
   } catch (const InputError& refusal) {
@@ -174,15 +177,17 @@ void HubRepository::resolve(bool is_in_cache,
     settings_.offline = true;
     return;
   }
-  if (!is_plain_name(commit))
+  if (!is_safe_name(commit))
     reject("{} does not answer as a hub does. Check HF_ENDPOINT", settings_.endpoint);
-  if (std::exchange(commit_, commit) != commit && !is_commit(revision_)) {
+  const bool has_changed = commit_ != commit;
+  commit_ = commit;
+  if (has_changed && !is_commit(revision_)) {
     make_folders(root_ / "refs");
     write_file_atomically(root_ / "refs" / revision_, commit);
   }
 }
 
-// Keeps the answer in the cache, and returns its commit.
+// Fetches the list of files, caches it, and returns its commit.
 std::string HubRepository::ask_for_listing(int tries) const {
   std::string body;
   const auto take = [&](long /*status*/, std::string_view bytes) {
@@ -199,7 +204,7 @@ std::string HubRepository::ask_for_listing(int tries) const {
       tries);
   if (response.status != 200) reject_answer(response, "list of files");
   const Json sha = member(parse_json(body, "the hub's list of files"), "sha");
-  if (!sha.is_string() || !is_plain_name(sha.get<std::string>())) return "";
+  if (!sha.is_string() || !is_safe_name(sha.get<std::string>())) return "";
   make_folders(listing_file(sha).parent_path());
   write_file_atomically(listing_file(sha), body);
   return sha;
@@ -242,7 +247,7 @@ HttpResponse HubRepository::send(const std::function<HttpRequest()>& make_reques
       status = response.status;
       if (status < 500 && status != 429 && status != 408) return response;
       failure = fmt::format("{}: it answers {}", request.url, status);
-      wait = std::max<std::chrono::milliseconds>(wait, asked_pause(response));
+      wait = std::max<std::chrono::milliseconds>(wait, requested_delay(response));
     } catch (const NetworkError& error) {
       failure = fmt::format("{}: {}", request.url, error.what());
     }
@@ -253,7 +258,7 @@ HttpResponse HubRepository::send(const std::function<HttpRequest()>& make_reques
   }
 }
 
-// Into a file of its own, which carries on from what a killed process left.
+// Downloads into a private partial file, starting from what a killed process left.
 void HubRepository::download(const std::string& name, const HttpResponse& head,
                              const Path& blob) const {
   const auto size = parse_integer(header(head, {"x-linked-size", "content-length"}));
@@ -262,8 +267,8 @@ void HubRepository::download(const std::string& name, const HttpResponse& head,
   if (size > 10'000'000) note("downloading {} of {} ({})", name, name_, format_bytes(*size));
   for (int attempt = 1;; ++attempt) {
     download_rest(name, size, partial);
-    if (partial.size() == size.value_or(partial.size()) && matches_tag(partial, blob.filename()))
-      break;
+    const bool has_expected_size = partial.size() == size.value_or(partial.size());
+    if (has_expected_size && matches_tag(partial, blob.filename())) break;
     partial.truncate(0);
     if (attempt == 2) {
       remove_partial_files(blob);
@@ -284,7 +289,10 @@ void HubRepository::download_rest(const std::string& name, std::optional<int64_t
   StatusLine status;
   bool is_first_piece = true;
   const auto take = [&](long code, std::string_view bytes) {
-    if (std::exchange(is_first_piece, false) && code != 206) partial.truncate(0);
+    // A server that ignores the requested range sends the whole file.
+    const bool starts_over = is_first_piece && code != 206;
+    is_first_piece = false;
+    if (starts_over) partial.truncate(0);
     partial.write(bytes);
     if (status.due())
       status.show(fmt::format("{}: {} of {}", name, format_bytes(partial.size()),
@@ -300,12 +308,12 @@ void HubRepository::download_rest(const std::string& name, std::optional<int64_t
   if (response.status / 100 != 2) reject_answer(response, name);
 }
 
-// Where links cannot be made, huggingface_hub leaves plain files, which have no hash.
+// Where symbolic links are unsupported, huggingface_hub leaves regular files, which have no hash.
 bool HubRepository::is_cached(const std::string& name) const {
   const Path link = folder() / name;
   if (!std::filesystem::exists(link)) return false;
   if (!std::filesystem::is_symlink(link) ||
-      is_sound_blob(std::filesystem::canonical(link), checked_folder()))
+      is_valid_blob(std::filesystem::canonical(link), checked_folder()))
     return true;
   if (settings_.offline)
     reject("{} does not match its hash. Fetch it again where the hub can be reached",
@@ -315,24 +323,24 @@ bool HubRepository::is_cached(const std::string& name) const {
 }
 
 bool HubRepository::fetch(const std::string& name) {
-  if (is_data_set_ ? !is_inner_path(name) : !is_plain_name(name))
+  if (is_data_set_ ? !is_inner_path(name) : !is_safe_name(name))
     reject("{} names a file that cannot be fetched: {:.100}", name_, name);
   const Path link = folder() / name;
-  const Path absence = root_ / ".no_exist" / commit_ / name;
+  const Path absence_marker = root_ / ".no_exist" / commit_ / name;
   if (is_cached(name)) return true;
-  if (settings_.offline || std::filesystem::exists(absence)) return false;
+  if (settings_.offline || std::filesystem::exists(absence_marker)) return false;
 
   const HttpResponse head =
       send([&] { return HttpRequest{.url = url(commit_, name), .is_head = true}; }, kTries);
   if (head.status == 404) {
     std::error_code read_only;
-    std::filesystem::create_directories(absence.parent_path(), read_only);
-    if (!read_only) const File marker(absence, File::Mode::append);
+    std::filesystem::create_directories(absence_marker.parent_path(), read_only);
+    if (!read_only) const File marker(absence_marker, File::Mode::append);
     return false;
   }
   if (head.status != 200) reject_answer(head, name);
   const std::string tag = header(head, {"x-linked-etag", "etag"});
-  if (!is_plain_name(tag)) fail("the hub gave no usable ETag for {} of {}", name, name_);
+  if (!is_safe_name(tag)) fail("the hub gave no usable ETag for {} of {}", name, name_);
 
   const Path locks = settings_.cache / ".locks" / root_.filename();
   for (const Path& needed : {locks, root_ / "blobs", link.parent_path()}) make_folders(needed);
@@ -340,10 +348,10 @@ bool HubRepository::fetch(const std::string& name) {
   lock.lock_by_flock();
   const Path blob = root_ / "blobs" / tag;
   try {
-    if (!is_sound_blob(blob, checked_folder())) download(name, head, blob);
+    if (!is_valid_blob(blob, checked_folder())) download(name, head, blob);
   } catch (const StorageFault&) {
-    // Where locks do not work, another may have finished first, and removed this one's file.
-    if (!is_sound_blob(blob, checked_folder())) throw;
+    // If locks do not work, another process may have finished first and removed our partial file.
+    if (!is_valid_blob(blob, checked_folder())) throw;
   }
   const Path draft = partial_name(link);
   std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), draft);

@@ -1,3 +1,4 @@
+// Downloads models and data sets from the Hugging Face hub into the cache of huggingface_hub.
 #pragma once
 
 #include <chrono>
@@ -21,17 +22,18 @@ struct HubSettings {
   static HubSettings from_environment();
 };
 
-// "name", "owner/name", or either with "@revision".
+// Accepts "name", "owner/name", or either with "@revision".
 bool looks_like_hub_id(std::string_view text);
 
-// The commit that each id stood for when a run first read it, so that a resume reads the same.
+// The commit that each id resolved to when a run first read it, so that a resume reads the same
+// one.
 using HubPins = std::map<std::string, std::string>;
 
-// The id with its pinned commit as its revision, if `key` has one.
+// Returns `id` with the commit pinned under `key` as its revision, or unchanged if there is none.
 std::string pinned_id(const std::string& id, const HubPins& pins, const std::string& key);
 
-// One revision of a model or a data set on the Hugging Face hub, kept in the cache that
-// huggingface_hub keeps. Where the hub cannot be reached, or refuses, the cached revision serves.
+// One revision of a model or a data set. If the hub is unreachable or refuses the request, the
+// cached revision is used.
 class HubRepository {
  public:
   // `probe` is a file that the repository must have.
@@ -42,13 +44,14 @@ class HubRepository {
   // A data set's files, with their sizes.
   std::map<std::string, int64_t> files() const;
   Path folder() const { return root_ / "snapshots" / commit_; }
-  // Makes sure that the file is in folder(). False where the repository has no such file.
+  // Ensures that the file is in folder(). Returns false if the repository has no such file.
   bool fetch(const std::string& name);
 
  private:
   HubRepository(std::string_view id, HubSettings settings, bool is_data_set);
 
-  // Asks the hub what the revision stands for, unless the cache can tell or has to.
+  // Resolves the revision to a commit. A cached revision needs no request if it is a commit
+  // already, or in offline mode.
   void resolve(bool is_in_cache, const std::function<std::string(int tries)>& ask_for_commit);
   std::string ask_for_listing(int tries) const;
   Path listing_file(const std::string& commit) const { return root_ / ".listings" / commit; }

@@ -1,3 +1,4 @@
+// Runs the kubectl program, so that the user's own configuration and credentials apply.
 #include "launch/k8s/kubectl.h"
 
 #include <unistd.h>
@@ -19,16 +20,17 @@ Reply try_kubectl(const JobRecord& record, const Command& arguments,
 Reply kubectl(const JobRecord& record, const Command& arguments, const std::string& input = "") {
   Reply reply = try_kubectl(record, arguments, input);
   if (reply.code == 0) return reply;
-  for (const char* sign :
+  for (const char* symptom :
        {"Unable to connect", "connection refused", "was refused", "does not answer"}) {
-    if (reply.errors.find(sign) != std::string::npos)
+    if (reply.errors.find(symptom) != std::string::npos)
       fail("Kubernetes does not answer:\n{}", reply.errors);
   }
   reject("Kubernetes refuses:\n{}", reply.errors);
 }
 
-// So that `status` finds the job while it is queued, and the pods' user can write there.
-void open_directory(const RunDirectory& directory, int user) {
+// Creates the run directory ahead of the pods, so that `status` finds the job while it is queued,
+// and the pods' user can write there.
+void prepare_directory(const RunDirectory& directory, int user) {
   const bool is_new = !directory.exists();
   const File lock = directory.claim("");
   begin_submission(directory);
@@ -60,16 +62,16 @@ JobState state_in(const Reply& reply) {
 JobRecord submit(const Submission& submission, const RunConfig& config) {
   Manifests manifests = make_manifests(submission, config);
   require_program("kubectl", "Install it, or apply what --print gives from elsewhere");
-  JobRecord record{Scheduler::k8s,
-                   manifests.job["metadata"]["name"],
-                   "",
-                   submission.name_space,
-                   run_command({"kubectl", "config", "current-context"}).out,
-                   submission.min_nodes,
-                   submission.workers_per_machine()};
+  JobRecord record{.scheduler = Scheduler::k8s,
+                   .id = manifests.job["metadata"]["name"],
+                   .extra_id = "",
+                   .name_space = submission.name_space,
+                   .context = run_command({"kubectl", "config", "current-context"}).out,
+                   .min_nodes = submission.min_nodes,
+                   .workers_per_machine = submission.workers_per_machine()};
   // Kueue refuses any change to a Job that it has admitted.
   if (submission.queue.empty()) record.scalable_job = manifests.others.back()["metadata"]["name"];
-  // What follows deletes, so a failure to ask must end it here.
+  // The next command deletes objects, so a failed query must throw here.
   if (state_in(kubectl(record, query_for(record))) == JobState::active)
     reject("the Job {0} is still there. `grappe stop`, or `kubectl delete job {0}`, ends it",
            record.id);
@@ -77,15 +79,15 @@ JobRecord submit(const Submission& submission, const RunConfig& config) {
                    "--selector=app.kubernetes.io/instance=" + record.id});
   kubectl(record, {"create", "--dry-run=server", "--filename=-"}, manifests.text());
   const RunDirectory directory(config.run.dir);
-  if (manifests.is_volume_here) open_directory(directory, manifests.user);
+  if (manifests.is_volume_here) prepare_directory(directory, manifests.user);
 
   const Reply reply =
       kubectl(record, {"create", "--output=json", "--filename=-"}, to_text(manifests.job));
   if (!reply.errors.empty()) write_note(reply.errors);
-  const Json made = parse_json(reply.out, "kubectl's answer").at("metadata");
-  record.name_space = made.at("namespace");
+  const Json created = parse_json(reply.out, "kubectl's answer").at("metadata");
+  record.name_space = created.at("namespace");
   const Json owner = {
-      {"apiVersion", "batch/v1"}, {"kind", "Job"}, {"name", record.id}, {"uid", made.at("uid")}};
+      {"apiVersion", "batch/v1"}, {"kind", "Job"}, {"name", record.id}, {"uid", created.at("uid")}};
   for (Json& part : manifests.others) part["metadata"]["ownerReferences"] = Json::array({owner});
   try {
     kubectl(record, {"create", "--filename=-"}, to_text(list_of(manifests.others)));

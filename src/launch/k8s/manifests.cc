@@ -1,3 +1,4 @@
+// A run has a watcher Job, a workers' Job, a ConfigMap with its run file, and perhaps an etcd.
 #include "launch/k8s/manifests.h"
 
 #include <unistd.h>
@@ -21,72 +22,81 @@ constexpr const char* kRunFileFolder = "/mnt/grappe-run";
 constexpr const char* kKeysFolder = "/mnt/grappe-store";
 constexpr const char* kEtcdImage = "registry.k8s.io/etcd:3.5.21-0";
 constexpr int kUserForRoot = 1000;
-// Each pod that ends uses one up. Kubernetes takes no more without a limit on failures.
-constexpr int kMostIndexes = 100'000;
+// Each pod that ends uses up one index. Kubernetes allows no more without a limit on failures.
+constexpr int kMaxIndexes = 100'000;
 
-bool lies_in(const Path& path, const Path& folder) {
+bool is_inside(const Path& path, const Path& folder) {
   const Path relative = path.lexically_relative(folder);
   return !relative.empty() && *relative.begin() != "..";
 }
 
-// The kubelet reads $(NAME) in these as a variable, and $$ as $.
-std::string literal(const std::string& text) {
+// In commands and environment values, the kubelet expands $(NAME) and reads $$ as $.
+std::string escaped(const std::string& text) {
   if (find_invalid_utf8(text))
     reject("Kubernetes cannot be given {}: it is not UTF-8", to_text(text));
   return replaced(text, "$", "$$");
 }
 
-Json literals(const Command& words) {
+Json all_escaped(const Command& words) {
   Json all = Json::array();
-  for (const std::string& word : words) all.push_back(literal(word));
+  for (const std::string& word : words) all.push_back(escaped(word));
   return all;
 }
 
-class Author {
+class ManifestBuilder {
  public:
-  Author(const Submission& submission, const RunConfig& config) : s_(submission) {
-    if (s_.image.empty()) reject("--image is needed: one with grappe, as deploy/ builds it");
-    if (s_.volume.empty())
+  ManifestBuilder(const Submission& submission, const RunConfig& config) : submission_(submission) {
+    if (submission_.image.empty())
+      reject("--image is needed: one with grappe, as deploy/ builds it");
+    if (submission_.volume.empty())
       reject(
           "--volume CLAIM[:PATH] is needed: a claim that all pods can write, for the data and the "
           "run");
-    const size_t colon = s_.volume.find(':');
-    const Path here = std::filesystem::absolute(s_.file).lexically_normal().parent_path();
-    claim_ = s_.volume.substr(0, colon);
-    mount_ =
-        colon == std::string::npos ? here : Path(s_.volume.substr(colon + 1)).lexically_normal();
+    const size_t colon = submission_.volume.find(':');
+    const Path local_folder =
+        std::filesystem::absolute(submission_.file).lexically_normal().parent_path();
+    claim_ = submission_.volume.substr(0, colon);
+    mount_ = colon == std::string::npos
+                 ? local_folder
+                 : Path(submission_.volume.substr(colon + 1)).lexically_normal();
     if (!mount_.has_filename()) mount_ = mount_.parent_path();
-    if (!mount_.is_absolute() || !mount_.has_relative_path() ||
-        mount_.native().find(':') != std::string::npos)
+    const bool is_below_root = mount_.is_absolute() && mount_.has_relative_path();
+    const bool has_colon = mount_.native().find(':') != std::string::npos;
+    if (!is_below_root || has_colon)
       reject("the volume's path, {}, must be an absolute folder below /, with no colon",
              to_text(mount_.string()));
-    is_volume_here_ = lies_in(here, mount_);
-    folder_ = is_volume_here_ ? here : mount_;
-    run_dir_ = is_volume_here_
-                   ? config.run.dir
-                   : load_run_file(s_.file, s_.overrides, mount_).run.dir.lexically_normal();
-    if (!lies_in(run_dir_, mount_)) {
+    is_volume_here_ = is_inside(local_folder, mount_);
+    folder_ = is_volume_here_ ? local_folder : mount_;
+    if (is_volume_here_) {
+      run_dir_ = config.run.dir;
+    } else {
+      const RunConfig in_pod = load_run_file(submission_.file, submission_.overrides, mount_);
+      run_dir_ = in_pod.run.dir.lexically_normal();
+    }
+    if (!is_inside(run_dir_, mount_)) {
       reject("run.dir, {}, is not on the volume at {}, and would be lost with its pod",
              run_dir_.string(), mount_.string());
     }
-    has_store_ = s_.needs_own_store(config);
+    has_store_ = submission_.needs_own_store(config);
     if (!config.common.contains("cluster.min_workers"))
-      min_workers_ = suitable_workers(config, s_.min_nodes * s_.workers_per_machine());
+      min_workers_ =
+          suitable_workers(config, submission_.min_nodes * submission_.workers_per_machine());
   }
 
-  Manifests write() const {
-    const std::string text = read_file(s_.file, kMaxRunFileBytes);
+  Manifests build() const {
+    const std::string text = read_file(submission_.file, kMaxRunFileBytes);
     Json others =
         Json::array({object("v1", "ConfigMap", name(), {{"data", {{"run.toml", text}}}})});
     if (has_store_) {
       for (const Json& part : store()) others.push_back(part);
     }
     others.push_back(workers_job());
-    return {watcher_job(), others, user_, is_volume_here_};
+    return {
+        .job = watcher_job(), .others = others, .user = user_, .is_volume_here = is_volume_here_};
   }
 
  private:
-  // It must be a host name, with room for an index.
+  // The name must be a valid host name, with room for a pod's index.
   std::string name() const {
     std::string stem = to_lower(run_dir_.filename().string().substr(0, 30));
     std::ranges::replace_if(
@@ -106,12 +116,12 @@ class Author {
     const char* component = own_name == store_name() ? "store" : "trainer";
     body.update({{"apiVersion", version}, {"kind", kind}});
     body["metadata"] = {{"name", own_name}, {"labels", labels(component)}};
-    if (!s_.name_space.empty()) body["metadata"]["namespace"] = s_.name_space;
+    if (!submission_.name_space.empty()) body["metadata"]["namespace"] = submission_.name_space;
     return body;
   }
 
-  // All that the restricted level of pod security asks for. An fsGroup would change the owner of
-  // every file on a volume that others use too.
+  // Meets the "restricted" Pod Security Standard. It sets no fsGroup, which would change the owner
+  // of every file on a volume that others use too.
   Json pod(const char* component, Json container, Json spec) const {
     container["name"] = component;
     container["securityContext"] = {{"allowPrivilegeEscalation", false},
@@ -127,7 +137,7 @@ class Author {
       mount("keys", kKeysFolder,
             {{"secret", {{"secretName", store_name()}, {"defaultMode", 0444}}}});
     if (component != std::string_view("store")) {
-      const Json file = {{"key", "run.toml"}, {"path", Path(s_.file).filename().string()}};
+      const Json file = {{"key", "run.toml"}, {"path", Path(submission_.file).filename().string()}};
       mount("run-file", kRunFileFolder,
             {{"configMap", {{"name", name()}, {"items", Json::array({file})}}}});
       mount("scratch", "/tmp", {{"emptyDir", Json::object()}});
@@ -139,10 +149,9 @@ class Author {
     spec["securityContext"] = {{"runAsNonRoot", true},
                                {"runAsUser", user_},
                                {"runAsGroup", user_},
-
                                {"seccompProfile", {{"type", "RuntimeDefault"}}}};
-    if (!s_.priority_class.empty()) spec["priorityClassName"] = s_.priority_class;
-    // The default is five minutes on a node that is gone.
+    if (!submission_.priority_class.empty()) spec["priorityClassName"] = submission_.priority_class;
+    // By default, a pod stays on a lost node for five minutes.
     for (const char* taint : {"node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"}) {
       spec["tolerations"].push_back({{"key", taint},
                                      {"operator", "Exists"},
@@ -153,14 +162,15 @@ class Author {
   }
 
   Command command_for(const std::string& role) const {
-    Command words = Command{"grappe",
-                            "submit",
-                            "k8s",
-                            Path(kRunFileFolder) / Path(s_.file).filename(),
-                            "--role=" + role,
-                            fmt::format("--nodes={}:{}", s_.min_nodes, s_.max_nodes),
-                            "--relative-to=" + folder_.string()} +
-                    s_.train_options();
+    Command words =
+        Command{"grappe",
+                "submit",
+                "k8s",
+                Path(kRunFileFolder) / Path(submission_.file).filename(),
+                "--role=" + role,
+                fmt::format("--nodes={}:{}", submission_.min_nodes, submission_.max_nodes),
+                "--relative-to=" + folder_.string()} +
+        submission_.train_options();
     if (min_workers_ > 1)
       words.push_back(fmt::format("--set=cluster.min_workers={}", min_workers_));
     if (!has_store_ || role == "watcher") return words;
@@ -168,7 +178,7 @@ class Author {
   }
 
   static Json variable(const char* key, const std::string& value) {
-    return {{"name", key}, {"value", literal(value)}};
+    return {{"name", key}, {"value", escaped(value)}};
   }
 
   Json trainer() const {
@@ -180,108 +190,112 @@ class Author {
           {"failureThreshold", failures}};
     };
     Json resources = {{"requests", Json::object()}};
-    if (s_.cpus) resources["requests"]["cpu"] = std::to_string(*s_.cpus);
-    if (!s_.memory.empty()) resources["requests"]["memory"] = s_.memory;
-    if (s_.gpus) resources["requests"]["nvidia.com/gpu"] = std::to_string(*s_.gpus);
+    if (submission_.cpus) resources["requests"]["cpu"] = std::to_string(*submission_.cpus);
+    if (!submission_.memory.empty()) resources["requests"]["memory"] = submission_.memory;
+    if (submission_.gpus)
+      resources["requests"]["nvidia.com/gpu"] = std::to_string(*submission_.gpus);
     resources["limits"] = resources["requests"];
     Json variables = {
         variable("XDG_CACHE_HOME", mount_ / ".cache"),
         variable("HOME", "/tmp"),
         variable(kLivenessVariable, "/tmp/grappe-heartbeat"),
-        variable(kGraceVariable, std::to_string(s_.grace_s)),
+        variable(kGraceVariable, std::to_string(submission_.grace_s)),
         variable(kSubmissionVariable, submission_id_),
         {{"name", kNodeVariable}, {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}}};
     if (has_store_) variables.push_back(variable(kStoreStartsVariable, "1"));
-    return {{"image", s_.image},
-            {"command", literals(command_for("worker"))},
+    return {{"image", submission_.image},
+            {"command", all_escaped(command_for("worker"))},
             {"env", variables},
             {"resources", resources},
             {"terminationMessagePolicy", "FallbackToLogsOnError"},
-            // Tokenizing may take a day, and a leader may check a checkpoint for many minutes.
+            // Tokenizing may take a day, and a leader may verify a checkpoint for many minutes.
             {"startupProbe", probe(1800, 8640)},
             {"readinessProbe", probe(30, 3)},
             {"livenessProbe", probe(1800, 3)}};
   }
 
   Json patched(Json pod) const {
-    if (s_.pod_patch.empty()) return pod;
+    if (submission_.pod_patch.empty()) return pod;
     require_program("kubectl", "--pod-patch needs it");
     pod.update({{"apiVersion", "v1"}, {"kind", "Pod"}});
     pod["metadata"]["name"] = name();
     const Reply reply = run_command({"kubectl", "patch", "--local", "--filename=-", "--output=json",
-                                     "--patch-file=" + s_.pod_patch},
+                                     "--patch-file=" + submission_.pod_patch},
                                     to_text(pod));
-    if (reply.code != 0) reject("--pod-patch {} does not apply: {}", s_.pod_patch, reply.errors);
+    if (reply.code != 0)
+      reject("--pod-patch {} does not apply: {}", submission_.pod_patch, reply.errors);
     pod = parse_json(reply.out, "kubectl's answer");
     for (const auto& [key, value] : pod.items()) {
       if (key != "apiVersion" && key != "kind" && key != "metadata" && key != "spec" &&
           key != "status")
         reject("--pod-patch {} has {} at its top. It patches a Pod, so put that under spec",
-               s_.pod_patch, key);
+               submission_.pod_patch, key);
     }
     pod["metadata"].erase("name");
     for (const Json& container : member(pod["spec"], "containers")) {
       if (!container.contains("image")) {
         reject("--pod-patch {} adds a container without an image. Grappe's own is named trainer",
-               s_.pod_patch);
+               submission_.pod_patch);
       }
     }
     return {{"metadata", pod["metadata"]}, {"spec", pod["spec"]}};
   }
 
   Json workers_pod() const {
-    Json spec = {{"restartPolicy", "Never"}, {"terminationGracePeriodSeconds", s_.grace_s}};
-    if (s_.gpus) spec["tolerations"].push_back({{"key", "nvidia.com/gpu"}, {"operator", "Exists"}});
+    Json spec = {{"restartPolicy", "Never"},
+                 {"terminationGracePeriodSeconds", submission_.grace_s}};
+    if (submission_.gpus)
+      spec["tolerations"].push_back({{"key", "nvidia.com/gpu"}, {"operator", "Exists"}});
     return patched(pod("trainer", trainer(), spec));
   }
 
-  // A new index has no failures behind it, and so gets its pod at once.
+  // A new index has no earlier failures, so its pod starts without a backoff delay.
   Json workers_job() const {
     Json job = object("batch/v1", "Job", name() + "-workers",
                       {{"spec",
                         {{"completionMode", "Indexed"},
-                         {"completions", kMostIndexes},
-                         {"parallelism", s_.max_nodes},
+                         {"completions", kMaxIndexes},
+                         {"parallelism", submission_.max_nodes},
                          {"backoffLimitPerIndex", 0},
                          {"podReplacementPolicy", "TerminatingOrFailed"},
                          {"successPolicy", {{"rules", Json::array({{{"succeededCount", 1}}})}}},
                          {"template", workers_pod()}}}});
-    if (s_.queue.empty()) return job;
-    job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = s_.queue;
+    if (submission_.queue.empty()) return job;
+    job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = submission_.queue;
     job["spec"]["suspend"] = true;
-    if (s_.min_nodes < s_.max_nodes)
+    if (submission_.min_nodes < submission_.max_nodes)
       job["metadata"]["annotations"]["kueue.x-k8s.io/job-min-parallelism"] =
-          std::to_string(s_.min_nodes);
+          std::to_string(submission_.min_nodes);
     return job;
   }
 
   Json watcher_job() const {
     const Json amounts = {{"cpu", "100m"}, {"memory", "256Mi"}};
-    const Json container = {{"image", s_.image},
-                            {"command", literals(command_for("watcher"))},
+    const Json container = {{"image", submission_.image},
+                            {"command", all_escaped(command_for("watcher"))},
                             {"env", Json::array({variable(kSubmissionVariable, submission_id_)})},
                             {"resources", {{"requests", amounts}, {"limits", amounts}}},
                             {"terminationMessagePolicy", "FallbackToLogsOnError"}};
-    const Json ends = {
+    const Json fail_rule = {
         {"action", "FailJob"},
         {"onExitCodes", {{"operator", "In"}, {"values", {ExitCode::failed, ExitCode::bad_input}}}}};
     return object(
         "batch/v1", "Job", name(),
         {{"spec",
           {{"backoffLimit", INT32_MAX},
-           {"podFailurePolicy", {{"rules", Json::array({ends})}}},
+           {"podFailurePolicy", {{"rules", Json::array({fail_rule})}}},
            {"ttlSecondsAfterFinished", 3600},
            {"template", pod("watcher", container, helper_spec({{"restartPolicy", "Never"}}))}}}});
   }
 
-  // For the pods beside the workers: they come from the same registries.
+  // Gives the watcher and etcd pods the workers' pull secrets, since they use the same registries.
   Json helper_spec(Json spec) const {
     if (const Json secrets = member(workers_pod()["spec"], "imagePullSecrets"); !secrets.is_null())
       spec["imagePullSecrets"] = secrets;
     return spec;
   }
 
-  // One member, with its data on the volume: training goes on while it is placed again.
+  // A single etcd member with its data on the volume. Training continues while it is rescheduled.
   std::vector<Json> store() const {
     const Credentials credentials = make_credentials(std::array{"DNS:" + store_name()});
     const Command command = Command{"etcd",
@@ -294,8 +308,8 @@ class Author {
                             etcd_security_options(kKeysFolder);
     const Json amounts = {{"cpu", "250m"}, {"memory", "512Mi"}};
     const Json container = {
-        {"image", s_.etcd_image.empty() ? kEtcdImage : s_.etcd_image},
-        {"command", literals(command)},
+        {"image", submission_.etcd_image.empty() ? kEtcdImage : submission_.etcd_image},
+        {"command", all_escaped(command)},
         {"resources", {{"requests", amounts}, {"limits", amounts}}},
         {"readinessProbe", {{"tcpSocket", {{"port", 2379}}}, {"periodSeconds", 2}}}};
     return {object("v1", "Secret", store_name(),
@@ -312,15 +326,17 @@ class Author {
                       {"template", pod("store", container, helper_spec(Json::object()))}}}})};
   }
 
-  const Submission& s_;
-  int user_ = s_.user.value_or(::geteuid() == 0 ? kUserForRoot : static_cast<int>(::geteuid()));
+  const Submission& submission_;
+  int user_ =
+      submission_.user.value_or(::geteuid() == 0 ? kUserForRoot : static_cast<int>(::geteuid()));
   std::string claim_;
   Path mount_;
-  Path folder_;  // these two as the pods see them
+  // These two are paths as the pods see them.
+  Path folder_;
   Path run_dir_;
   bool is_volume_here_ = false;
   bool has_store_ = false;
-  int min_workers_ = 0;  // where the run file has none
+  int min_workers_ = 0;  // used if the run file sets no cluster.min_workers
   std::string submission_id_ = random_hex(4);
 };
 
@@ -337,7 +353,7 @@ std::string Manifests::text() const {
 }
 
 Manifests make_manifests(const Submission& submission, const RunConfig& config) {
-  return Author(submission, config).write();
+  return ManifestBuilder(submission, config).build();
 }
 
 }  // namespace grappe::k8s

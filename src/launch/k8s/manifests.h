@@ -1,3 +1,4 @@
+// Builds the Kubernetes manifests of a run.
 #pragma once
 
 #include "base/json.h"
@@ -5,12 +6,13 @@
 
 namespace grappe::k8s {
 
-// JSON, which kubectl reads as it does YAML, and in which any text stays text.
+// Manifests are JSON. kubectl accepts it as it does YAML, and no string can be misread as another
+// type.
 struct Manifests {
-  Json job;     // that stands for the run: see roles.h
-  Json others;  // an array: the run file, perhaps an etcd, and last the workers' Job
+  Json job;     // the Job that represents the run: see roles.h
+  Json others;  // an array: the run file's ConfigMap, etcd if needed, and last the workers' Job
   int user = 0;
-  bool is_volume_here = false;  // the run file's folder is one of the volume's
+  bool is_volume_here = false;  // the run file's folder on this machine is on the volume
 
   std::string text() const;
 };

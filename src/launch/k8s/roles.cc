@@ -125,9 +125,8 @@ class WorkerPod {
   }
 
   Exits record_exit(int code) const {
-    const Json status = try_read_status(files_.directory());
-    const std::string kind =
-        fmt::format("{} at step {} on ", code, member_or<int64_t>(status, "step", 0));
+    const std::optional<RunStatus> status = try_read_status(files_.directory());
+    const std::string kind = fmt::format("{} at step {} on ", code, status ? status->step : 0);
     const std::string node = environment(kNodeVariable);
     std::ofstream(files_.path(random_hex(4) + ".exit")) << kind << node << "\n";
     Exits exits;
@@ -143,10 +142,10 @@ class WorkerPod {
   }
 
   bool are_others_live() const {
-    const Json status = try_read_status(files_.directory());
-    return status.is_null() || std::ranges::any_of(status["machines"], [](const Json& machine) {
-             return machine["host"] != host_name() && machine["role"] != "leaving";
-           });
+    const std::optional<RunStatus> status = try_read_status(files_.directory());
+    return !status || std::ranges::any_of(status->machines, [](const MachineStatus& machine) {
+      return machine.host != host_name() && machine.role != MachineRole::leaving;
+    });
   }
 
   // Returns false at a signal.

@@ -124,20 +124,21 @@ class Batch {
 
   // Returns whether it has just been found stalled.
   bool look_at_run() {
-    const Json status = try_read_status(directory_);
-    if (status.is_null()) return false;
-    has_been_live_ |= is_live(status) && status["state"] != "starting";
-    most_machines_ = std::max(most_machines_, std::ssize(status["machines"]));
+    const std::optional<RunStatus> found = try_read_status(directory_);
+    if (!found) return false;
+    const RunStatus& status = *found;
+    has_been_live_ |= status.is_live() && status.state != RunState::starting;
+    most_machines_ = std::max(most_machines_, std::ssize(status.machines));
     // A run also seems interrupted while its leader cannot write.
-    const bool has_ended = !is_live(status) && status["state"] != "interrupted";
+    const bool has_ended = !status.is_live() && status.state != RunState::interrupted;
     if (has_been_live_ && has_ended && !since_end_) since_end_.emplace();
-    has_finished_ = has_been_live_ && status["state"] == "finished";
-    has_failed_ = has_been_live_ && status["state"] == "failed";
+    has_finished_ = has_been_live_ && status.state == RunState::finished;
+    has_failed_ = has_been_live_ && status.state == RunState::failed;
 
     const std::string reason = stall_detector_.look(status, directory_);
     if (!stall_.empty() || reason.empty()) return false;
     // A node that is lost never comes back into its job.
-    const auto machines = std::ssize(status["machines"]);
+    const auto machines = std::ssize(status.machines);
     const bool has_lost_nodes = machines < std::min<int64_t>(most_machines_, submission_.min_nodes);
     const bool lacks_store = reason == kStoreIsSilent || reason == kStoreIsFull;
     is_hopeless_ =

@@ -1,3 +1,4 @@
+// Binds into the container the nearest existing folder of each path that the run uses.
 #include "launch/slurm/container.h"
 
 #include <set>
@@ -8,19 +9,19 @@
 namespace grappe::slurm {
 namespace {
 
-// The longest start of a path, or of a pattern, that is a folder.
-Path folder_around(Path path) {
+// The longest prefix of a path or a glob pattern that is an existing folder.
+Path enclosing_folder(Path path) {
   while (!std::filesystem::is_directory(path)) path = path.parent_path();
   return (path / "").lexically_normal().parent_path();
 }
 
-std::set<Path> folders_of(const RunConfig& config) {
+std::set<Path> folders_to_bind(const RunConfig& config) {
   std::vector<Path> paths = {config.run.dir.parent_path(), "", config.model.from,
                              config.data.tokenizer};
   for (const Path& cache : {cache_folder(), HubSettings::from_environment().cache}) {
+    paths.push_back(std::filesystem::absolute(cache));
     std::error_code read_only;
-    std::filesystem::create_directories(paths.emplace_back(std::filesystem::absolute(cache)),
-                                        read_only);
+    std::filesystem::create_directories(paths.back(), read_only);
   }
   for (const auto* sources : {&config.data.train, &config.data.eval}) {
     for (const DataSource& source : *sources)
@@ -28,7 +29,7 @@ std::set<Path> folders_of(const RunConfig& config) {
   }
   std::set<Path> folders;
   for (const Path& path : paths)
-    folders.insert(folder_around(std::filesystem::absolute(config.folder / path)));
+    folders.insert(enclosing_folder(std::filesystem::absolute(config.folder / path)));
   folders.erase("/");
   return folders;
 }
@@ -39,7 +40,7 @@ Command trainer_program(const Submission& submission, const RunConfig& config) {
   if (submission.image.empty()) return {own_program()};
   Command words = {"apptainer", "exec"};
   if (submission.gpus) words.emplace_back("--nv");
-  for (const Path& folder : folders_of(config)) {
+  for (const Path& folder : folders_to_bind(config)) {
     if (folder.native().find_first_of(",:") != std::string::npos)
       reject("Apptainer cannot bind {}: it has a comma or a colon", folder.string());
     words.push_back("--bind=" + folder.string());

@@ -1,3 +1,4 @@
+// Each member publishes its addresses, and task 0 then creates the certificate for all of them.
 #include "launch/slurm/job_store.h"
 
 #include <netinet/in.h>
@@ -32,8 +33,8 @@ int hold_free_port(std::vector<File>& held) {
   address.sin_family = AF_INET;
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
-  const int socket =
-      held.emplace_back("socket", ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).descriptor();
+  held.emplace_back("socket", ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int socket = held.back().descriptor();
   if (::bind(socket, generic, size) != 0 || ::getsockname(socket, generic, &size) != 0)
     fail("there is no free port for etcd");
   return ntohs(address.sin_port);
@@ -41,7 +42,7 @@ int hold_free_port(std::vector<File>& held) {
 
 }  // namespace
 
-// Two members would be less safe than one.
+// There is one member or three, since two would be less fault-tolerant than one.
 JobStore::JobStore(Path folder, int nodes, int task, const ClusterSection& cluster)
     : folder_(std::move(folder)), members_(nodes >= 3 ? 3 : 1), task_(task) {
   if (task < 0 || task >= members_) return;

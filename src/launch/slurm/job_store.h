@@ -1,3 +1,4 @@
+// Runs a Slurm job's own etcd, on its first node or its first three.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -7,19 +8,18 @@
 
 namespace grappe::slurm {
 
-// The etcd that a job runs on its first node, or its first three. Its members find each other
-// through the job's folder, which only the owner can enter.
+// The members find each other through files in the job's folder, which only the owner can enter.
 class JobStore {
  public:
-  // `task` counts the base job's nodes, and is -1 elsewhere.
+  // `task` is this node's index in the base job, or -1 in an extra job.
   JobStore(Path folder, int nodes, int task, const ClusterSection& cluster);
 
   bool is_member() const { return data_.has_value(); }
-  // Call until it gives the --set values of its clients.
+  // Poll this until it returns the --set values for etcd's clients.
   std::optional<std::vector<std::string>> form();
-  // Starts this node's member again if it has ended, as it does on a signal to the whole job.
+  // Restarts this node's member if it has exited, as it does on a signal to the whole job.
   void tend();
-  // Quicker than its own way of ending, and as safe.
+  // Kills the member and starts it again. That is faster than etcd's own shutdown, and as safe.
   void restart();
 
  private:
@@ -29,7 +29,7 @@ class JobStore {
   int members_;
   int task_;
   std::optional<TemporaryFolder> data_;
-  std::vector<File> held_ports_;  // until etcd takes them
+  std::vector<File> held_ports_;  // bound until etcd starts, to reserve them
   Command command_;
   std::optional<File> log_;
   std::optional<ChildProcess> etcd_;

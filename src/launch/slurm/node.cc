@@ -112,14 +112,14 @@ class Node {
   }
 
   void end_orphaned_job(int code) {
-    Json status = read_status(directory_);
-    for (; is_live(status) && stall_detector_.look(status, directory_).empty() && !is_stalled_;
+    RunStatus status = read_status(directory_);
+    for (; status.is_live() && stall_detector_.look(status, directory_).empty() && !is_stalled_;
          status = read_status(directory_)) {
       for (int i = 0; i < 25; ++i) tick();
     }
     const std::string id = environment(kBaseJobVariable);
-    if (code != kBadInput && status["state"] != "finished" && status["state"] != "failed" &&
-        !is_stopped_by_owner(directory_))
+    if (code != kBadInput && status.state != RunState::finished &&
+        status.state != RunState::failed && !is_stopped_by_owner(directory_))
       return requeue(id, directory_, "it has lost its batch host, and the run is not finished");
     if (const auto record = JobRecord::read(directory_)) cancel({record->extra_id}, directory_);
     if (job_state({id}, directory_) == "RUNNING") cancel({id}, directory_);
@@ -131,17 +131,17 @@ class Node {
       if (const int signal = tick()) agent.kill(passed_on(signal));
       if (since_look.seconds() < kAskSlurmSeconds) continue;
       since_look = {};
-      const Json status = try_read_status(directory_);
-      if (status.is_null()) continue;
+      const std::optional<RunStatus> status = try_read_status(directory_);
+      if (!status) continue;
       if (task_ >= 0) {
         // A lone member of etcd is on the first node, as the batch process is.
         is_stalled_ |= is_orphaned() && store_ && submission_.min_nodes < 3;
-        is_stalled_ |= is_orphaned() && !stall_detector_.look(status, directory_).empty();
+        is_stalled_ |= is_orphaned() && !stall_detector_.look(*status, directory_).empty();
         if (is_stalled_) agent.kill(SIGTERM);
         continue;
       }
       // Slurm is asked only while the run stands still.
-      const int64_t now = status["step"];
+      const int64_t now = status->step;
       if (std::exchange(step, now) == now && is_base_job_gone()) agent.kill(SIGTERM);
     }
     return exit_code_of(*agent.status());
@@ -155,8 +155,9 @@ class Node {
     if (store_ ? !store_->is_member() : task_ != 0) return;
     const auto is_over = [&] {
       for (int i = 0; i < 5; ++i) tick();
-      const Json status = can_write() || is_folder_removed() ? try_read_status(directory_) : Json();
-      return !is_live(status) && !directory_.is_claimed();
+      if (!can_write() && !is_folder_removed()) return false;
+      const std::optional<RunStatus> status = try_read_status(directory_);
+      return status && !status->is_live() && !directory_.is_claimed();
     };
     const auto have_all_left = [&] {
       return std::ranges::count_if(entries_of(folder_), [](const Path& entry) {

@@ -1,3 +1,4 @@
+// Parses the output of scontrol and sinfo, and falls back on typical values without them.
 #include "launch/slurm/resources.h"
 
 #include <sstream>
@@ -9,16 +10,16 @@
 namespace grappe::slurm {
 namespace {
 
-// Where the nodes cannot be asked.
-constexpr int kUsualCoresPerGpu = 4;
-constexpr int64_t kUsualMegabytesPerGpu = 32'768;
-constexpr double kMemoryShare = 0.9;  // sites keep some for the system
+// Used if sinfo lists no suitable node.
+constexpr int kFallbackCoresPerGpu = 4;
+constexpr int64_t kFallbackMegabytesPerGpu = 32'768;
+constexpr double kUsableMemoryFraction = 0.9;  // sites keep some for the system
 
-std::string ask(const Command& command) {
+std::string output_of(const Command& command) {
   return find_program(command[0]).empty() ? "" : run_command(command).out;
 }
 
-// After KEY= or KEY = in what scontrol shows.
+// Returns the number after `KEY=` or `KEY =` in scontrol's output.
 std::optional<int64_t> number_of(const std::string& key, const std::string& text) {
   const size_t at = text.find(key);
   int64_t number = 0;
@@ -29,19 +30,19 @@ std::optional<int64_t> number_of(const std::string& key, const std::string& text
   return number;
 }
 
-// Of the default one, where none is named.
+// Returns scontrol's line for the partition, or for the default partition if none is named.
 std::string partition_settings(std::string name) {
   if (name.empty()) name = environment("SBATCH_PARTITION");
   const std::string mark =
       name.empty() ? " Default=YES" : "PartitionName=" + name.substr(0, name.find(',')) + " ";
-  std::istringstream lines(ask({"scontrol", "--oneliner", "show", "partition"}));
+  std::istringstream lines(output_of({"scontrol", "--oneliner", "show", "partition"}));
   for (std::string line; std::getline(lines, line);) {
     if (line.find(mark) != std::string::npos) return line;
   }
   return "";
 }
 
-// From "gpu:8", "gpu:a100:4(S:0-1),gpu:v100:2" and the like.
+// Counts the GPUs in a GRES string such as "gpu:8" or "gpu:a100:4(S:0-1),gpu:v100:2".
 int64_t gpus_in(std::string resources) {
   while (resources.find('(') != std::string::npos) {
     const size_t begin = resources.find('(');
@@ -56,30 +57,34 @@ int64_t gpus_in(std::string resources) {
   return gpus;
 }
 
-struct Share {
+struct NodeResources {
   int64_t cores;
   int64_t megabytes;
   bool is_whole_node;
 };
 
-// Of the poorest node that has so many GPUs.
-Share share_of(int gpus, const std::string& partitions) {
-  std::optional<Share> least;
-  std::istringstream lines(
-      ask({"sinfo", "--noheader", "--exact", "--partition=" + partitions, "--format=%c %m %G"}));
+// The cores and memory that go with `gpus` GPUs, as the minimum over all nodes that have that many.
+NodeResources resources_for(int gpus, const std::string& partitions) {
+  std::optional<NodeResources> smallest;
+  std::istringstream lines(output_of(
+      {"sinfo", "--noheader", "--exact", "--partition=" + partitions, "--format=%c %m %G"}));
   int64_t cores = 0;
   double megabytes = 0;
   for (std::string resources; lines >> cores >> megabytes >> resources;) {
-    const int64_t all = gpus_in(resources);
-    if (all < gpus) continue;
-    const Share own{std::max<int64_t>(1, cores * gpus / all),
-                    std::llround(kMemoryShare * megabytes * gpus) / all, all == gpus};
-    const Share before = least.value_or(own);
-    least = {std::min(before.cores, own.cores), std::min(before.megabytes, own.megabytes),
-             before.is_whole_node && own.is_whole_node};
+    const int64_t node_gpus = gpus_in(resources);
+    if (node_gpus < gpus) continue;
+    const NodeResources own{
+        .cores = std::max<int64_t>(1, cores * gpus / node_gpus),
+        .megabytes = std::llround(kUsableMemoryFraction * megabytes * gpus) / node_gpus,
+        .is_whole_node = node_gpus == gpus};
+    const NodeResources before = smallest.value_or(own);
+    smallest = NodeResources{.cores = std::min(before.cores, own.cores),
+                             .megabytes = std::min(before.megabytes, own.megabytes),
+                             .is_whole_node = before.is_whole_node && own.is_whole_node};
   }
-  return least.value_or(
-      Share{int64_t{kUsualCoresPerGpu} * gpus, kUsualMegabytesPerGpu * gpus, false});
+  return smallest.value_or(NodeResources{.cores = int64_t{kFallbackCoresPerGpu} * gpus,
+                                         .megabytes = kFallbackMegabytesPerGpu * gpus,
+                                         .is_whole_node = false});
 }
 
 }  // namespace
@@ -93,19 +98,19 @@ void add_default_resources(Submission& s) {
   const bool has_memory = !s.memory.empty() || is_given("--mem=") || is_given("--mem-per");
   if (s.gpus && !(has_cores && has_memory)) {
     const std::string partition = partition_settings(s.partition);
-    const std::string target = partition + ask({"scontrol", "show", "config"});
+    const std::string site_settings = partition + output_of({"scontrol", "show", "config"});
     std::string names = s.partition;
     if (names.empty())
       names = replaced(partition.substr(0, partition.find(' ')), "PartitionName=", "");
-    const Share share =
-        share_of(*s.gpus, names + (s.extra_partition.empty() ? "" : "," + s.extra_partition));
-    if (!has_cores && share.is_whole_node) {
+    const NodeResources per_node =
+        resources_for(*s.gpus, names + (s.extra_partition.empty() ? "" : "," + s.extra_partition));
+    if (!has_cores && per_node.is_whole_node) {
       s.options.emplace_back("--exclusive");
-    } else if (!has_cores && !number_of("DefCpuPerGPU", target)) {
-      s.cpus = static_cast<int>(share.cores);
+    } else if (!has_cores && !number_of("DefCpuPerGPU", site_settings)) {
+      s.cpus = static_cast<int>(per_node.cores);
     }
-    if (!has_memory && !is_given("--exclusive") && !number_of("DefMemPerGPU", target))
-      s.memory = fmt::format("{}M", share.megabytes);
+    if (!has_memory && !is_given("--exclusive") && !number_of("DefMemPerGPU", site_settings))
+      s.memory = fmt::format("{}M", per_node.megabytes);
   }
   if (!s.gpus && !has_cores) s.options.emplace_back("--exclusive");
   if (!has_memory && is_given("--exclusive")) s.memory = "0";
@@ -113,7 +118,7 @@ void add_default_resources(Submission& s) {
 
 std::optional<int64_t> seconds_until_kill(const std::string& partition) {
   const std::optional<int64_t> wait_s =
-      number_of("\nKillWait", ask({"scontrol", "show", "config"}));
+      number_of("\nKillWait", output_of({"scontrol", "show", "config"}));
   if (!wait_s) return std::nullopt;
   return *wait_s + number_of(" GraceTime", partition_settings(partition)).value_or(0);
 }

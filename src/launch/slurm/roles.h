@@ -1,24 +1,24 @@
+// The entry points that run inside Slurm jobs. The base job has the run's minimum number of nodes,
+// and each further node is an extra job of its own.
 #pragma once
 
 #include "base/error.h"
 #include "launch/slurm/slurm.h"
 
-// What runs inside the jobs.
-
 namespace grappe::slurm {
 
-// One start of the base job has a folder in the run's control/. These tell the other processes of
-// it, of that job's id, and of its nodes.
+// Each start of the base job has a folder in the run's control/. These environment variables give
+// the other processes that folder, the base job's id, and its hosts.
 constexpr const char* kFolderVariable = "GRAPPE_JOB_FOLDER";
 constexpr const char* kBaseJobVariable = "GRAPPE_BASE_JOB";
 constexpr const char* kHostsVariable = "GRAPPE_JOB_HOSTS";
 
-// Files in that folder. The batch process changes the first twice a second, and a node that is
-// warned of the time limit makes the second.
+// Files in that folder. The batch process rewrites the first twice a second. A node creates the
+// second when Slurm warns it of the time limit.
 constexpr const char* kBatchHeartbeatFile = "pulse";
 constexpr const char* kOutOfTimeFile = "out-of-time";
 
-// Writes over a file in place, which takes no new space. Returns whether it could.
+// Overwrites a file in place, which needs no new disk space. Returns whether it succeeded.
 bool overwrite(const Path& path, const std::string& text);
 
 constexpr int kBadInput = static_cast<int>(ExitCode::bad_input);
@@ -26,14 +26,13 @@ constexpr int kStopped = static_cast<int>(ExitCode::stopped);
 
 inline ExitCode as_exit_code(int code) {
   const bool is_unfit = code == static_cast<int>(ExitCode::unfit);
-  return code == 0 || code == kBadInput || code == kStopped || is_unfit
-             ? static_cast<ExitCode>(code)
-             : ExitCode::failed;
+  const bool is_known = code == 0 || code == kBadInput || code == kStopped || is_unfit;
+  return is_known ? static_cast<ExitCode>(code) : ExitCode::failed;
 }
 
-// On a job's first node. It starts a task on each, and requeues the job while there is more to do.
+// Runs on a job's first node. Starts a task on each node, and requeues the job while work remains.
 ExitCode run_batch(const Submission& submission, bool is_extra);
-// On each node: `grappe train`, and perhaps a member of etcd.
+// Runs on each node. Starts `grappe train`, and on some nodes a member of etcd.
 ExitCode run_node(const Submission& submission, bool is_extra);
 
 }  // namespace grappe::slurm

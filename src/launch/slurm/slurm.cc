@@ -1,3 +1,4 @@
+// Runs Slurm's own programs: sbatch, squeue, scontrol and scancel.
 #include "launch/slurm/slurm.h"
 
 #include <unistd.h>
@@ -20,7 +21,7 @@ std::string shell_word(const std::string& text) {
   return "'" + replaced(text, "'", R"('\'')") + "'";
 }
 
-// sbatch reads these itself, and knows only double quotes and backslashes.
+// sbatch parses #SBATCH lines itself, and knows only double quotes and backslashes.
 std::string directive(const std::string& option) {
   if (std::ranges::any_of(option,
                           [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; })) {
@@ -33,13 +34,12 @@ std::string directive(const std::string& option) {
   if (!option.starts_with('-') ||
       option.substr(0, equals).find_first_of(" '#") != std::string::npos)
     reject("--option {} is not one of sbatch's. Write it as --option=--NAME=VALUE", option);
-  const bool is_plain = option.find_first_of(" '#") == std::string::npos;
-  return is_plain ? fmt::format("#SBATCH {}\n", option)
-                  : fmt::format("#SBATCH {}=\"{}\"\n", option.substr(0, equals),
-                                option.substr(equals + 1));
+  const bool needs_no_quotes = option.find_first_of(" '#") == std::string::npos;
+  if (needs_no_quotes) return fmt::format("#SBATCH {}\n", option);
+  return fmt::format("#SBATCH {}=\"{}\"\n", option.substr(0, equals), option.substr(equals + 1));
 }
 
-// The end tells this run's jobs from any other's.
+// The suffix, a hash of the run directory's path, tells this run's jobs from those of other runs.
 std::string job_name(const RunDirectory& directory) {
   const Path path =
       std::filesystem::weakly_canonical(std::filesystem::absolute(directory.path() / "x"))
@@ -58,8 +58,8 @@ void add_if(Command& words, const std::string& option, std::optional<int> value)
   if (value) add_if(words, option, std::to_string(*value));
 }
 
-// MINUTES[:SECONDS], HOURS:MINUTES:SECONDS or DAYS-...; nothing for a day or more, and for what
-// Slurm is left to judge.
+// Parses MINUTES[:SECONDS] or HOURS:MINUTES:SECONDS. Returns nullopt for DAYS-..., which is a day
+// or more, and for any other text, which Slurm validates itself.
 std::optional<int64_t> limit_seconds(const std::string& time) {
   int64_t seconds = 0;
   int parts = 0;
@@ -69,10 +69,11 @@ std::optional<int64_t> limit_seconds(const std::string& time) {
     if (!number || *number < 0 || *number > 1'000'000 || parts == 3) return std::nullopt;
     seconds = 60 * seconds + *number;
   }
-  return seconds > 0 ? std::optional(parts == 1 ? 60 * seconds : seconds) : std::nullopt;
+  if (seconds <= 0) return std::nullopt;
+  return parts == 1 ? 60 * seconds : seconds;
 }
 
-// What is set for a job would mislead one that it submits.
+// A job's SLURM_* variables would mislead any job that it submits.
 CommandOptions without_job_variables() {
   CommandOptions options;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -88,7 +89,7 @@ Command in_cluster_of(const Job& job, Command command) {
   return command;
 }
 
-// With --export=NONE a job has only a login's PATH, or none.
+// With --export=NONE a job has only a login PATH or none, so the script adds the folders it needs.
 std::string path_line(const Submission& s) {
   std::set<std::string> folders;
   for (const char* name : {"sbatch", "etcd", s.image.empty() ? "srun" : "apptainer"}) {
@@ -128,10 +129,10 @@ Command command_for(const Submission& s, Role role) {
   add_if(words, "--cpus", s.cpus);
   const bool is_image_file = !s.image.empty() && std::filesystem::exists(s.image);
   add_if(words, "--image", is_image_file ? std::filesystem::absolute(s.image).string() : s.image);
-  if (role == Role::batch) {  // it writes the other job's script
+  if (role == Role::batch) {  // the base job writes the extra jobs' script
     add_if(words, "--memory", s.memory);
     add_if(words, "--partition", s.partition);
-    add_if(words, "--account", s.telemetry);
+    add_if(words, "--account", s.account);
     add_if(words, "--qos", s.qos);
     add_if(words, "--time", s.time);
     add_if(words, "--extra-partition", s.extra_partition);
@@ -156,7 +157,7 @@ Script script(const Submission& s, const RunConfig& config, Role role, const Var
   Command options = {
       "--job-name=" + job_name(directory), fmt::format("--nodes={}", is_extra ? 1 : s.min_nodes),
       "--ntasks-per-node=1", "--no-kill", "--requeue",
-      // The base job's goes to its tasks, which may outlive its batch host.
+      // The base job's signal goes to its tasks, which may outlive its batch host.
       fmt::format("--signal={}USR1@{}", is_extra ? "B:" : "", s.grace_s), "--open-mode=append",
       "--output=" + log_pattern(directory, is_extra ? "%A_%a.log" : "%j.log")};
   if (is_extra) options.push_back(fmt::format("--array=1-{}", s.max_nodes - s.min_nodes));
@@ -166,7 +167,7 @@ Script script(const Submission& s, const RunConfig& config, Role role, const Var
   add_if(options, "--partition",
          is_extra && !s.extra_partition.empty() ? s.extra_partition : s.partition);
   add_if(options, "--qos", is_extra && !s.extra_qos.empty() ? s.extra_qos : s.qos);
-  add_if(options, "--account", s.telemetry);
+  add_if(options, "--account", s.account);
   add_if(options, "--time", s.time);
 
   std::string text = "#!/bin/sh\n";
@@ -194,7 +195,8 @@ Job submit_script(const Script& script) {
   const std::string answer = call_sbatch("--parsable", script);
   std::istringstream last_line(answer.substr(answer.rfind('\n') + 1));
   Job job;
-  std::getline(std::getline(last_line, job.id, ';'), job.cluster);
+  std::getline(last_line, job.id, ';');
+  std::getline(last_line, job.cluster);
   return job;
 }
 
@@ -206,6 +208,7 @@ std::optional<std::string> job_state(const Job& job, const RunDirectory& directo
   std::string state;
   std::string name;
   std::istringstream words(reply.out);
+  // With --clusters, squeue prints a "CLUSTER: name" line first.
   while (words >> state >> name && state == "CLUSTER:") continue;
   return name == job_name(directory) ? state : "";
 }

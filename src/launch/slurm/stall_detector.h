@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.h"
 #include "checkpoint/run_directory.h"
+#include "cluster/control/run_status.h"
 #include "io/console.h"
 
 namespace grappe::slurm {
@@ -13,7 +14,7 @@ class StallDetector {
   explicit StallDetector(double timeout_s) : timeout_s_(timeout_s) {}
 
   // Why it is stalled; empty if it is not.
-  std::string look(const Json& status, const RunDirectory& directory);
+  std::string look(const RunStatus& status, const RunDirectory& directory);
 
  private:
   double timeout_s_;

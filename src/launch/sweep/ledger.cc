@@ -1,3 +1,4 @@
+// Stores only losses and failures, and recomputes from them which trials reach each round.
 #include "launch/sweep/ledger.h"
 
 #include <algorithm>
@@ -24,25 +25,27 @@ int64_t Ledger::last_step(size_t trial, int round) const {
 }
 
 std::vector<size_t> Ledger::pending() const {
-  std::vector<size_t> field(trials_.size());
-  std::iota(field.begin(), field.end(), 0);
-  size_t places = trials_.size();
+  std::vector<size_t> candidates(trials_.size());
+  std::iota(candidates.begin(), candidates.end(), 0);
+  size_t survivors = trials_.size();
   for (size_t round = 0; std::cmp_less(round, rounds_); ++round) {
-    std::vector<size_t> open;
-    std::ranges::copy_if(field, std::back_inserter(open), [&](size_t i) {
+    std::vector<size_t> unfinished;
+    std::ranges::copy_if(candidates, std::back_inserter(unfinished), [&](size_t i) {
       return trials_[i].losses.size() == round && trials_[i].failure.empty();
     });
-    if (!open.empty()) return open;
-    std::erase_if(field, [&](size_t i) { return trials_[i].losses.size() <= round; });
-    std::ranges::sort(field, {}, [&](size_t i) { return std::pair(trials_[i].losses[round], i); });
-    // One that fails in the next round gives its place to the next best.
-    places /= factor_;
+    if (!unfinished.empty()) return unfinished;
+    std::erase_if(candidates, [&](size_t i) { return trials_[i].losses.size() <= round; });
+    std::ranges::sort(candidates, {},
+                      [&](size_t i) { return std::pair(trials_[i].losses[round], i); });
+    // A trial that fails in the next round is replaced by the next best.
+    survivors /= factor_;
     size_t kept = 0;
-    for (size_t sound = 0; kept < field.size() && sound < places; ++kept) {
-      const Trial& trial = trials_[field[kept]];
-      sound += trial.losses.size() == round + 1 && !trial.failure.empty() ? 0 : 1;
+    for (size_t healthy = 0; kept < candidates.size() && healthy < survivors; ++kept) {
+      const Trial& trial = trials_[candidates[kept]];
+      const bool fails_next_round = trial.losses.size() == round + 1 && !trial.failure.empty();
+      if (!fails_next_round) ++healthy;
     }
-    field.resize(kept);
+    candidates.resize(kept);
   }
   return {};
 }
@@ -89,7 +92,11 @@ void Ledger::resume(const Json& stored) {
       reject("its trial {} has {} and {} steps", i + 1, to_text(old["settings"]),
              to_text(old["steps"]));
     }
-    trial = {trial.settings, trial.steps, old.at("losses"), old.at("failure"), old.at("diverged")};
+    trial = {.settings = trial.settings,
+             .steps = trial.steps,
+             .losses = old.at("losses"),
+             .failure = old.at("failure"),
+             .has_diverged = old.at("diverged")};
     furthest = std::max(furthest, trial.losses.size() + (trial.failure.empty() ? 0 : 1));
   }
   for (Trial& trial : trials_) {

@@ -1,3 +1,4 @@
+// Keeps the results of a sweep's trials, and decides by successive halving which ones run next.
 #pragma once
 
 #include <optional>
@@ -8,14 +9,14 @@ namespace grappe::sweep {
 
 struct Trial {
   std::vector<std::string> settings;
-  int64_t steps = 0;             // in full
-  std::vector<double> losses{};  // held out, at the end of each round that it has finished
-  std::string failure{};         // in the round after those
-  bool has_diverged = false;     // and so would fail again
+  int64_t steps = 0;             // the length of the full run
+  std::vector<double> losses{};  // the held-out loss at the end of each finished round
+  std::string failure{};         // why the round after those failed, if it did
+  bool has_diverged = false;     // if so, a retry would fail too
 };
 
-// Successive halving: each round trains `factor` times as far as the one before, with the best
-// 1/`factor` of its trials. The last round trains in full. It touches no file and no process.
+// Each round trains `factor` times as far as the one before, with the best 1/`factor` of its
+// trials. The last round trains to the full length. This class does no I/O.
 class Ledger {
  public:
   // A factor of 1 makes one round.
@@ -24,16 +25,16 @@ class Ledger {
   const std::vector<Trial>& trials() const { return trials_; }
   int rounds() const { return rounds_; }
   int64_t last_step(size_t trial, int round) const;
-  // The trials that are still to run in the first round that has such.
+  // The trials that still have to run in the earliest unfinished round.
   std::vector<size_t> pending() const;
-  // Those that got furthest come first, and of these the best.
+  // Orders the trials by most rounds finished, and then by lowest loss. Failed trials come last.
   std::vector<size_t> ranking() const;
 
   void add_loss(size_t trial, double loss) { trials_.at(trial).losses.push_back(loss); }
   void add_failure(size_t trial, std::string reason, bool has_diverged);
 
   Json to_json() const;
-  // Takes the results of the same sweep. Failures that a retry may mend are forgotten, unless a
+  // Loads the stored results of the same sweep. Failures that a retry may fix are cleared, unless a
   // later round has begun without those trials.
   void resume(const Json& stored);
 

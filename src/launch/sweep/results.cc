@@ -1,3 +1,4 @@
+// Builds the rows once as strings, which both formats print.
 #include "launch/sweep/results.h"
 
 #include <algorithm>
@@ -7,13 +8,20 @@
 namespace grappe::sweep {
 namespace {
 
-// A spreadsheet would run a text that starts like a formula.
+// Text that starts like a formula gets a leading apostrophe, or a spreadsheet would evaluate it.
 std::string csv_field(const std::string& text) {
   const bool is_formula =
       text.find_first_of("=+@\t\r") == 0 ||
       (text.starts_with('-') && text.find_first_not_of("-+.eE0123456789") != std::string::npos);
   if (!is_formula && text.find_first_of(",\"\r\n") == std::string::npos) return text;
   return (is_formula ? "\"'" : "\"") + replaced(text, "\"", "\"\"") + '"';
+}
+
+const char* state_name(const Trial& trial, int total_rounds, bool is_sweep_over) {
+  if (trial.has_diverged) return "diverged";
+  if (!trial.failure.empty()) return "failed";
+  if (std::ssize(trial.losses) == total_rounds) return "finished";
+  return is_sweep_over ? "stopped" : "open";
 }
 
 }  // namespace
@@ -27,11 +35,7 @@ Results results_of(const Sweep& sweep) {
   for (const size_t index : ledger.ranking()) {
     const Trial& trial = ledger.trials()[index];
     const auto rounds = static_cast<int>(trial.losses.size());
-    const char* state = trial.has_diverged          ? "diverged"
-                        : !trial.failure.empty()    ? "failed"
-                        : rounds == ledger.rounds() ? "finished"
-                        : is_over                   ? "stopped"
-                                                    : "open";
+    const char* state = state_name(trial, ledger.rounds(), is_over);
     std::vector<std::string> row = {
         std::to_string(results.size()), sweep.folder_of(index).filename(), state,
         rounds == 0 ? "" : std::to_string(ledger.last_step(index, rounds - 1)),

@@ -89,7 +89,7 @@ class JobAttempt : public Attempt {
     if (since_asked_.seconds() < std::max(kAskSeconds, std::min(age_.seconds() / 20, 30.0)))
       return false;
     since_asked_ = {};
-    return !is_live(read_status(directory_)) && state_of(record_, directory_) == JobState::gone;
+    return !read_status(directory_).is_live() && state_of(record_, directory_) == JobState::gone;
   }
   std::string last_words() const override {
     return fmt::format("its job, {}, ended early. See `grappe status {}`", record_.id,

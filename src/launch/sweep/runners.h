@@ -1,3 +1,4 @@
+// Runs a sweep's trials, as local processes or as jobs of a scheduler.
 #pragma once
 
 #include <memory>
@@ -7,19 +8,19 @@
 
 namespace grappe::sweep {
 
-// One round of one trial, under way.
+// One round of one trial that has been started.
 class Attempt : public Interface<Attempt> {
  public:
   virtual bool has_ended() = 0;
-  // Why it failed, where its run directory may not say.
+  // Why it failed, for when its run directory does not say.
   virtual std::string last_words() const = 0;
-  // Has it save and end, where it would not outlive the sweep.
+  // Tells it to save and exit, and returns true. A job that outlives the sweep just returns false.
   virtual bool interrupt() = 0;
 };
 
 class Runner : public Interface<Runner> {
  public:
-  // How many it runs at a time.
+  // How many trials it runs at a time.
   virtual size_t slots() const = 0;
   virtual std::unique_ptr<Attempt> start(const std::vector<std::string>& overrides,
                                          const Path& run_dir, size_t slot) = 0;

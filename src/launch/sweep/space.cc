@@ -1,3 +1,4 @@
+// Each random key has its own stream, so its values depend only on the seed and the trial index.
 #include "launch/sweep/space.h"
 
 #include <algorithm>
@@ -22,16 +23,18 @@ std::vector<std::string> split_values(const std::string& text, const std::string
       values.emplace_back();
       continue;
     }
-    const bool may_open = depth > 0 || values.back().empty();
+    const bool may_open_quote = depth > 0 || values.back().empty();
     values.back() += letter;
     if (quote == '"' && letter == '\\' && i + 1 < text.size()) {
       values.back() += text[++i];
     } else if (quote != 0) {
       if (letter == quote) quote = 0;
-    } else if ((letter == '"' || letter == '\'') && may_open) {
+    } else if ((letter == '"' || letter == '\'') && may_open_quote) {
       quote = letter;
-    } else {
-      depth += (letter == '[' || letter == '{' ? 1 : 0) - (letter == ']' || letter == '}' ? 1 : 0);
+    } else if (letter == '[' || letter == '{') {
+      ++depth;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
     }
   }
   if (depth != 0 || quote != 0) reject("{}: a bracket or a quote is left open", origin);
@@ -63,11 +66,11 @@ class Axis {
   std::string draw(double uniform) const {
     if (values.size() > 1)
       return values[static_cast<size_t>(uniform * static_cast<double>(values.size()))];
-    const double top = is_whole_ ? high_ + 1 : high_;
+    const double top = is_integer_ ? high_ + 1 : high_;
     const double value =
         is_log_ ? low_ * std::pow(top / low_, uniform) : std::lerp(low_, top, uniform);
-    return is_whole_ ? fmt::format("{:.0f}", std::min(std::floor(value), high_))
-                     : fmt::format("{:.4g}", value);
+    return is_integer_ ? fmt::format("{:.0f}", std::min(std::floor(value), high_))
+                       : fmt::format("{:.4g}", value);
   }
 
   std::string key;
@@ -84,13 +87,13 @@ class Axis {
     if (!(low_ < high_) || (is_log_ && low_ <= 0))
       reject("{}: expected LOW:HIGH with the lower first, log:LOW:HIGH with LOW above 0, or A,B",
              origin);
-    is_whole_ = parse_integer(low) && parse_integer(high);
+    is_integer_ = parse_integer(low) && parse_integer(high);
   }
 
   double low_ = 0;
   double high_ = 0;
   bool is_log_ = false;
-  bool is_whole_ = false;
+  bool is_integer_ = false;
 };
 
 }  // namespace
@@ -105,18 +108,19 @@ std::vector<std::vector<std::string>> trials_of(const Space& space) {
     if (!keys.insert(axis.key).second) reject("{} is swept twice", axis.key);
     return axis;
   };
-  const auto multiply = [&](int64_t times) {
+  const auto repeat_each_trial = [&](int64_t times) {
     if (std::ssize(trials) * times > kMaxTrials)
       reject("a sweep has at most {} trials", kMaxTrials);
-    for (const auto& trial : std::exchange(trials, {})) trials.insert(trials.end(), times, trial);
+    const auto previous = std::exchange(trials, {});
+    for (const auto& trial : previous) trials.insert(trials.end(), times, trial);
   };
   for (const std::string& argument : space.grid) {
     const Axis axis = axis_of(argument, false);
-    multiply(std::ssize(axis.values));
+    repeat_each_trial(std::ssize(axis.values));
     for (size_t i = 0; i < trials.size(); ++i)
       trials[i].push_back(axis.key + "=" + axis.values[i % axis.values.size()]);
   }
-  if (!space.random.empty()) multiply(space.draws);
+  if (!space.random.empty()) repeat_each_trial(space.draws);
   for (const std::string& argument : space.random) {
     const Axis axis = axis_of(argument, true);
     const RandomStream random(space.seed, axis.key);

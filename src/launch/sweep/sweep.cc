@@ -1,3 +1,4 @@
+// Runs each round of a trial up to a train.stop_at, and reads the loss from the trial's events.
 #include "launch/sweep/sweep.h"
 
 #include <array>
@@ -15,6 +16,17 @@
 
 namespace grappe::sweep {
 namespace {
+
+Json describe_sources(const std::vector<DataSource>& sources) {
+  Json list = Json::array();
+  for (const auto& [paths, weight, field, name] : sources) {
+    const bool is_bare = paths.size() == 1 && weight == 0 && field.empty() && name.empty();
+    list.push_back(is_bare ? Json(paths[0])
+                           : Json{{"paths", paths}, {"weight", weight}, {"field", field}});
+    if (!name.empty()) list.back()["name"] = name;
+  }
+  return list;
+}
 
 std::vector<Trial> checked_trials(const Submission& each, const Space& space) {
   std::vector<Trial> trials;
@@ -48,24 +60,24 @@ std::vector<Trial> checked_trials(const Submission& each, const Space& space) {
   return trials;
 }
 
-// What the trials share, as far as it bears on their losses.
+// The settings common to all trials that affect their losses. A resumed sweep must have the same.
 Json base_of(const RunConfig& config) {
   Json base = {{"model.from", config.model.from},
                {"model.config", config.model.config_json},
-               {"data.train", to_json(config.data.train)},
-               {"data.eval", to_json(config.data.eval)},
+               {"data.train", describe_sources(config.data.train)},
+               {"data.eval", describe_sources(config.data.eval)},
                {"data.tokenizer", config.data.tokenizer}};
   for (const std::string& key : run_file_keys()) {
-    const bool counts = std::ranges::none_of(
+    const bool affects_loss = std::ranges::none_of(
         std::array{"checkpoint.", "cluster.", "health.", "power.", "eval.every"},
         [&](const char* start) { return key.starts_with(start); });
-    if (counts)
+    if (affects_loss)
       base.emplace(key, config.common.contains(key) ? config.common.at(key) : "the default");
   }
   return base;
 }
 
-File take_folder(const Path& folder) {
+File lock_folder(const Path& folder) {
   make_folders(folder);
   File lock(folder / "sweep.lock", File::Mode::append);
   if (!lock.try_lock(File::Lock::exclusive, std::chrono::seconds(1)))
@@ -79,7 +91,7 @@ Sweep::Sweep(const Submission& each, const Space& space, int halving, Path folde
     : folder_(std::move(folder)),
       ledger_(checked_trials(each, space), halving),
       base_(base_of(load_run_file(each.file, each.overrides + ledger_.trials()[0].settings))),
-      lock_(take_folder(folder_)) {
+      lock_(lock_folder(folder_)) {
   const Path file = folder_ / "sweep.json";
   if (!std::filesystem::exists(file)) {
     save();
@@ -124,9 +136,8 @@ bool Sweep::read_result(size_t trial) {
   std::ifstream events(RunDirectory(folder_of(trial)).events_file());
   for (std::string line; std::getline(events, line);) {
     const Json event = Json::parse(line, nullptr, false);
-    if ((member(event, "kind") == "eval" && member(event, "step") == step) ||
-        member(event, "action") == "stop")
-      result = event;
+    const bool is_final_eval = member(event, "kind") == "eval" && member(event, "step") == step;
+    if (is_final_eval || member(event, "action") == "stop") result = event;
   }
   if (result.is_null()) return false;
   const std::string name =
@@ -145,23 +156,29 @@ bool Sweep::read_result(size_t trial) {
 
 bool Sweep::run(Runner& runner) {
   const HeldSignals signals;
-  std::map<size_t, std::pair<size_t, std::unique_ptr<Attempt>>> running;  // by slot, with the trial
+  struct RunningTrial {
+    size_t trial = 0;
+    std::unique_ptr<Attempt> attempt;
+  };
+  std::map<size_t, RunningTrial> running;  // by slot
   std::set<size_t> retried;
   const auto is_running = [&](size_t trial) {
     return std::ranges::any_of(running,
-                               [&](const auto& entry) { return entry.second.first == trial; });
+                               [&](const auto& entry) { return entry.second.trial == trial; });
   };
   for (bool is_stopping = false;; std::this_thread::sleep_for(std::chrono::milliseconds(10))) {
-    if (signals.take_stop() != 0 && !std::exchange(is_stopping, true))
-      std::erase_if(running, [](const auto& entry) { return !entry.second.second->interrupt(); });
+    if (signals.take_stop() != 0 && !is_stopping) {
+      is_stopping = true;
+      std::erase_if(running, [](const auto& entry) { return !entry.second.attempt->interrupt(); });
+    }
     std::erase_if(running, [&](const auto& entry) {
       const auto& [trial, attempt] = entry.second;
       if (!attempt->has_ended()) return false;
       if (read_result(trial) || is_stopping) return true;
-      const bool tries_again = retried.insert(trial).second;
-      note("trial {} has failed{}: {}", trial + 1, tries_again ? ", and is tried once more" : "",
+      const bool will_retry = retried.insert(trial).second;
+      note("trial {} has failed{}: {}", trial + 1, will_retry ? ", and is tried once more" : "",
            attempt->last_words());
-      if (tries_again) return true;
+      if (will_retry) return true;
       ledger_.add_failure(trial, attempt->last_words(), false);
       save();
       return true;

@@ -1,3 +1,4 @@
+// Runs a hyperparameter sweep, and resumes one that was interrupted.
 #pragma once
 
 #include "launch/sweep/ledger.h"
@@ -6,13 +7,13 @@
 
 namespace grappe::sweep {
 
-// A folder with sweep.json, and a run directory for each trial.
+// A sweep's state is a folder with sweep.json, and a run directory for each trial.
 class Sweep {
  public:
-  // Checks every trial's settings, takes the folder, and reads what an earlier start left there.
+  // Validates every trial's settings, locks the folder, and loads the results of an earlier start.
   Sweep(const Submission& each, const Space& space, int halving, Path folder);
 
-  // Returns false if a signal has cut it short. The caller must have no other thread.
+  // Returns false if a signal interrupted the sweep. The caller must be single-threaded.
   bool run(Runner& runner);
 
   const Ledger& ledger() const { return ledger_; }
@@ -21,7 +22,7 @@ class Sweep {
  private:
   int round_of(size_t trial) const;
   std::vector<std::string> overrides_of(size_t trial) const;
-  // Returns whether the trial's directory shows how its round ended.
+  // Records how the trial's current round ended. Returns false if its directory does not show that.
   bool read_result(size_t trial);
   void save() const;
 

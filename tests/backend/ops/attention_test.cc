@@ -23,12 +23,13 @@ TEST_P(OpTest, Attention) {
         Case{{2, 1, 4}, 130, 1, 2}}) {
     const Matrix qkv = random(sequences * length, heads.qkv_columns(), deviation);
     const Matrix dy = random(qkv.rows, heads.query_columns());
-    const Attributes attributes{.heads = heads, .seq_len = length, .deterministic = true};
-    const Matrices out = expect_reference(OpKind::attention, {qkv},
-                                          attention_outputs(qkv, heads, length), attributes, 2);
+    const ops::Attention attention{
+        .heads = heads, .seq_len = length, .softmax_scale = heads.usual_softmax_scale()};
+    const Matrices out =
+        expect_reference(attention, {qkv}, attention_outputs(qkv, heads, length), 2);
     // The gradient starts from the rounded output, whose error sharper scores magnify.
-    expect_reference(OpKind::attention_backward, {dy, qkv, out[0], out[1]}, {unwritten(qkv)},
-                     attributes, 10 * deviation);
+    expect_reference(ops::AttentionBackward{.forward = attention, .deterministic = true},
+                     {dy, qkv, out[0], out[1]}, {unwritten(qkv)}, 10 * deviation);
   }
 }
 
@@ -40,21 +41,22 @@ TEST_P(OpTest, IsolatedDocumentsAreAsIfEachWereAlone) {
     for (int i = 0; i < size; ++i) counts.push_back(i);
   }
   const Matrix positions = Matrix::of(counts, DType::i32);
-  const Attributes attributes{
-      .heads = kGrouped, .seq_len = kLength, .masks_documents = true, .deterministic = true};
+  const ops::Rope rope{.heads = kGrouped, .seq_len = kLength, .masks_documents = true};
+  const ops::Attention attention{
+      .heads = kGrouped, .seq_len = kLength, .softmax_scale = 0.3F, .masks_documents = true};
   const Matrix qkv = random(std::ssize(counts), kGrouped.qkv_columns());
   const Matrix dy = random(qkv.rows, kGrouped.query_columns());
   const Matrix table = random(kLength, kGrouped.size, DType::f32);
-  expect_reference(OpKind::rope, {qkv, table, positions}, {unwritten(qkv)}, attributes);
-  expect_reference(OpKind::rope_backward, {qkv, table, positions}, {unwritten(qkv)}, attributes);
+  expect_reference(rope, {qkv, table, positions}, {unwritten(qkv)});
+  expect_reference(ops::RopeBackward{rope}, {qkv, table, positions}, {unwritten(qkv)});
   const Matrices blank = attention_outputs(qkv, kGrouped, kLength);
-  const Matrices out = expect_reference(OpKind::attention, {qkv, positions}, blank, attributes, 2);
-  expect_reference(OpKind::attention_backward, {dy, qkv, out[0], out[1], positions},
-                   {unwritten(qkv)}, attributes, 10);
+  const Matrices out = expect_reference(attention, {qkv, positions}, blank, 2);
+  expect_reference(ops::AttentionBackward{.forward = attention, .deterministic = true},
+                   {dy, qkv, out[0], out[1], positions}, {unwritten(qkv)}, 10);
 
   Matrix changed = qkv;
   for (int64_t i = 0; i < qkv.columns; ++i) changed(95, i) = 1024;  // the end of the second
-  const Matrix y = run(OpKind::attention, {changed, positions}, blank, attributes)[0];
+  const Matrix y = run(attention, {changed, positions}, blank)[0];
   for (int64_t row = 0; row < y.rows; ++row) EXPECT_EQ(y(row, 0) != out[0](row, 0), row == 95);
 }
 
@@ -67,15 +69,16 @@ TEST_P(OpTest, CachedAttentionEqualsAttentionOverTheWhole) {
   for (const Heads heads : {Heads{6, 2, 10}, Heads{2, 1, 64}}) {
     const Matrix qkv = random(45, heads.qkv_columns());
     const Matrix whole =
-        reference::answer(OpKind::attention, {qkv}, attention_outputs(qkv, heads, 45),
-                          {.heads = heads, .seq_len = 45})[0];
+        reference::answer(ops::Attention{.heads = heads, .seq_len = 45, .softmax_scale = 0.2F},
+                          {qkv}, attention_outputs(qkv, heads, 45))[0];
     Matrix cache = filled(47, 2 * heads.key_columns(), type(), NAN);
     int32_t first = 0;
     for (const int32_t count : {37, 1, 7}) {
       const Matrix expected = rows_of(whole, first, count);
-      const auto out =
-          run(OpKind::cached_attention, {rows_of(qkv, first, count), scalars({.position = first})},
-              {unwritten(expected), cache}, {.heads = heads, .seq_len = count});
+      const auto out = run(
+          ops::CachedAttention{
+              .heads = heads, .cache_positions = cache.rows, .softmax_scale = 0.2F},
+          {rows_of(qkv, first, count), scalars({.position = first})}, {unwritten(expected), cache});
       expect_close(out[0], expected);
       cache = out[1];
       first += count;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include <gmock/gmock.h>
+
 #include "backend/ops/op_test.h"
 #include "health/checks/self_test.h"
 
@@ -22,18 +24,18 @@ TEST_P(OpTest, RmsNorm) {
     const Matrix b = random(rows, width);
     const Matrix dy = random(rows, width);
     const Matrix weight = random(width, 1);
-    const Matrices fused = expect_reference(OpKind::add_rms_norm, {a, b, weight},
-                                            {unwritten(a), unwritten(a)}, {.eps = kEps});
+    const ops::RmsNorm norm{.eps = kEps};
+    const Matrices fused = expect_reference(ops::AddRmsNorm{.eps = kEps}, {a, b, weight},
+                                            {unwritten(a), unwritten(a)});
     const Matrix& x = fused[1];
-    EXPECT_TRUE(run(OpKind::rms_norm, {x, weight}, {unwritten(x)}, {.eps = kEps})[0].raw ==
-                fused[0].raw)
+    EXPECT_TRUE(run(norm, {x, weight}, {unwritten(x)})[0].raw == fused[0].raw)
         << "a stage boundary between the two must not change a bit";
 
     const Matrix before = random(width, 1, DType::f32);
-    expect_reference(OpKind::rms_norm_backward, {dy, x, weight}, {unwritten(x), unwritten(before)},
-                     {.eps = kEps});
-    expect_reference(OpKind::rms_norm_backward, {dy, x, weight, a}, {unwritten(x), before},
-                     {.eps = kEps, .accumulate = true});
+    expect_reference(ops::RmsNormBackward{.forward = norm}, {dy, x, weight},
+                     {unwritten(x), unwritten(before)});
+    expect_reference(ops::RmsNormBackward{.forward = norm, .accumulate = true}, {dy, x, weight, a},
+                     {unwritten(x), before});
   }
 }
 
@@ -43,24 +45,23 @@ TEST_P(OpTest, QueryKeyNorm) {
     const Matrix dy = random(x.rows, x.columns);
     const std::array weights = {random(heads.size, 1), random(heads.size, 1)};
     const Matrix before = random(heads.size, 1, DType::f32);
-    expect_reference(OpKind::qk_norm, {x, weights[0], weights[1]}, {unwritten(x)},
-                     {.heads = heads, .eps = kEps});
-    expect_reference(OpKind::qk_norm_backward, {dy, x, weights[0], weights[1]},
-                     {unwritten(x), before, before},
-                     {.heads = heads, .eps = kEps, .accumulate = true});
+    const ops::QkNorm norm{.heads = heads, .eps = kEps};
+    expect_reference(norm, {x, weights[0], weights[1]}, {unwritten(x)});
+    expect_reference(ops::QkNormBackward{.forward = norm, .accumulate = true},
+                     {dy, x, weights[0], weights[1]}, {unwritten(x), before, before});
   }
 }
 
 TEST_P(OpTest, AddBiasAndConvert) {
   for (const auto& [rows, width] : kSizes) {
     const Matrix x = random(rows, width);
-    expect_reference(OpKind::add, {x, random(rows, width)}, {unwritten(x)});
-    expect_reference(OpKind::convert, {x}, {filled(rows, width, DType::f32, NAN)}, {}, 0);
-    expect_reference(OpKind::zero, {}, {x}, {}, 0);
-    expect_reference(OpKind::add_bias, {x, random(width, 1)}, {unwritten(x)});
+    expect_reference(ops::Add{}, {x, random(rows, width)}, {unwritten(x)});
+    expect_reference(ops::Cast{}, {x}, {filled(rows, width, DType::f32, NAN)}, 0);
+    expect_reference(ops::Zero{}, {}, {x}, 0);
+    expect_reference(ops::AddBias{}, {x, random(width, 1)}, {unwritten(x)});
     const Matrix before = random(width, 1, DType::f32);
-    expect_reference(OpKind::bias_gradient, {x}, {unwritten(before)});
-    expect_reference(OpKind::bias_gradient, {x}, {before}, {.accumulate = true});
+    expect_reference(ops::BiasGradient{}, {x}, {unwritten(before)});
+    expect_reference(ops::BiasGradient{.accumulate = true}, {x}, {before});
   }
 }
 
@@ -72,8 +73,8 @@ TEST_P(OpTest, SwiGlu) {
       x(1, 0) = 128;
     }
     const Matrix dy = random(rows, width);
-    expect_reference(OpKind::swiglu, {x}, {unwritten(dy)});
-    expect_reference(OpKind::swiglu_backward, {dy, x}, {unwritten(x)});
+    expect_reference(ops::SwiGlu{}, {x}, {unwritten(dy)});
+    expect_reference(ops::SwiGluBackward{}, {dy, x}, {unwritten(x)});
   }
 }
 
@@ -81,11 +82,10 @@ TEST_P(OpTest, Rope) {
   for (const Heads heads : kHeads) {
     const Matrix x = random(int64_t{3} * 11, heads.qkv_columns());
     const Matrix table = random(20, heads.size, DType::f32);
-    const Attributes attributes{.heads = heads, .seq_len = 11};
-    expect_reference(OpKind::rope, {x, table}, {unwritten(x)}, attributes);
-    expect_reference(OpKind::rope, {x, table, scalars({.position = 9})}, {unwritten(x)},
-                     attributes);
-    expect_reference(OpKind::rope_backward, {x, table}, {unwritten(x)}, attributes);
+    const ops::Rope rope{.heads = heads, .seq_len = 11};
+    expect_reference(rope, {x, table}, {unwritten(x)});
+    expect_reference(rope, {x, table, scalars({.position = 9})}, {unwritten(x)});
+    expect_reference(ops::RopeBackward{rope}, {x, table}, {unwritten(x)});
   }
 }
 
@@ -97,11 +97,12 @@ TEST_P(OpTest, Embedding) {
     const Matrix tokens = Matrix::of(ids, DType::i32);
     const Matrix dx = random(std::ssize(ids), width);
     const Matrix before = random(table.rows, width, DType::f32);
-    Attributes attributes{.first_id = 3, .padding_id = 4};
-    expect_reference(OpKind::embedding, {tokens, table}, {unwritten(dx)}, attributes, 0);
-    expect_reference(OpKind::embedding_backward, {dx, tokens}, {unwritten(before)}, attributes);
-    attributes.accumulate = true;
-    expect_reference(OpKind::embedding_backward, {dx, tokens}, {before}, attributes);
+    const ops::Embedding embedding{.padding_id = 4, .first_id = 3};
+    expect_reference(embedding, {tokens, table}, {unwritten(dx)}, 0);
+    expect_reference(ops::EmbeddingBackward{.forward = embedding}, {dx, tokens},
+                     {unwritten(before)});
+    expect_reference(ops::EmbeddingBackward{.forward = embedding, .accumulate = true}, {dx, tokens},
+                     {before});
   }
 }
 
@@ -118,20 +119,39 @@ TEST_P(OpTest, LinearMatmuls) {
     const Matrix w = random(outputs, inputs);
     const Matrix dy = random(rows, outputs);
     const Matrix before = random(outputs, inputs, DType::f32);
-    expect_reference(OpKind::linear, {x, w}, {unwritten(dy)});
-    expect_reference(OpKind::linear_input_gradient, {dy, w}, {unwritten(x)});
-    expect_reference(OpKind::linear_weight_gradient, {dy, x}, {unwritten(before)});
-    expect_reference(OpKind::linear_weight_gradient, {dy, x}, {before}, {.accumulate = true});
+    expect_reference(ops::Linear{}, {x, w}, {unwritten(dy)});
+    expect_reference(ops::LinearInputGradient{}, {dy, w}, {unwritten(x)});
+    expect_reference(ops::LinearWeightGradient{}, {dy, x}, {unwritten(before)});
+    expect_reference(ops::LinearWeightGradient{.accumulate = true}, {dy, x}, {before});
   }
 }
 
-TEST_P(OpTest, TheSelfTestPassesAndAsksOfEveryKernel) {
-  const SelfTestResult findings = run_self_test(backend(), 0, type(), 1);
-  EXPECT_EQ(findings.errors, std::vector<std::string>());
-  const std::set<OpKind> checked(findings.checked.begin(), findings.checked.end());
-  for (auto kind = OpKind{}; !is_communication(kind);
-       kind = static_cast<OpKind>(static_cast<int>(kind) + 1))
-    EXPECT_EQ(checked.contains(kind), kind != OpKind::head_loss) << name_of(kind);
+TEST_P(OpTest, TheSelfTestPasses) {
+  EXPECT_EQ(run_self_test(backend(), 0, type(), 1), std::vector<std::string>());
+}
+
+// So each op, also a new one, is run in place, between guards, and with several thread counts.
+TEST_P(OpTest, EachKernelHasAnExampleThatItGetsRight) {
+  const std::vector<reference::Example> examples = reference::examples(type(), 1);
+  const std::vector<Op> all = Op::all_with_kernels();
+  ASSERT_EQ(examples.size(), all.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    EXPECT_EQ(examples[i].op.name(), all[i].name());
+    expect_reference(examples[i].op, examples[i].inputs, examples[i].outputs, examples[i].slack);
+  }
+}
+
+TEST_P(OpTest, AnUnknownTypeIsNotReadAsFp32) {
+  const std::unique_ptr<Device> device = backend().open(0);
+  const DeviceMemory memory = device->allocate(1024);
+  const Operand x{.data = memory.get(), .type = DType::f16, .rows = 4, .columns = 4};
+  for (const Launch& launch :
+       {Launch{ops::Add{}, {x, x}, {x}}, Launch{ops::SwiGlu{}, {x}, {x}},
+        Launch{ops::Linear{}, {x, x}, {x}}, Launch{ops::SumSquares{}, {x}, {x}}}) {
+    EXPECT_THAT([&] { device->launch(launch); }, testing::ThrowsMessage<std::runtime_error>(
+                                                     testing::HasSubstr("has no kernel for f16")))
+        << launch.op.name();
+  }
 }
 
 }  // namespace

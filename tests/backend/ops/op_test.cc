@@ -61,6 +61,7 @@ std::vector<Matrix> run_once(const Backend& backend, bool is_host_memory, Launch
                         is_host_memory)
           .data();
 
+  launch.op.check(launch.operand_types());  // or a definition could differ from its kernels
   device->prepare({launch})();
 
   std::vector<std::vector<std::byte>> after;
@@ -83,31 +84,29 @@ Matrix OpTest::random(int64_t rows, int64_t columns, DType in_type, double devia
   return reference::normal(rows, columns, in_type, deviation, draws_++);
 }
 
-std::vector<Matrix> OpTest::run(OpKind kind, const std::vector<Matrix>& inputs,
-                                const std::vector<Matrix>& outputs, const Attributes& attributes,
-                                std::pair<int, int> shared) {
-  if (shared.first < 0) shared.first = overwritable_input(kind);
+std::vector<Matrix> OpTest::run(const Op& op, const std::vector<Matrix>& inputs,
+                                const std::vector<Matrix>& outputs, std::pair<int, int> shared) {
+  if (shared.first < 0) shared.first = op.overwritable_input().value_or(-1);
   const auto once = [&](const Backend& variant, std::pair<int, int> alias) {
-    return run_once(variant, std::get<0>(GetParam()).is_host_memory, {kind, {}, {}, attributes},
-                    inputs, outputs, alias);
+    return run_once(variant, std::get<0>(GetParam()).is_host_memory, {op}, inputs, outputs, alias);
   };
   std::vector<Matrix> first = once(backend(), {-1, 0});
   for (const auto& variant : std::span(variants_).subspan(1)) {
     const std::vector<Matrix> again = once(*variant, shared);
     for (size_t i = 0; i < first.size(); ++i) {
       EXPECT_TRUE(again[i].raw == first[i].raw)
-          << name_of(kind) << ": output " << i << " has other bits on "
+          << op.name() << ": output " << i << " has other bits on "
           << variant->traits().description;
     }
   }
   return first;
 }
 
-Matrices OpTest::expect_reference(OpKind kind, const Matrices& inputs, const Matrices& outputs,
-                                  const Attributes& attributes, double slack) {
-  SCOPED_TRACE(name_of(kind));
-  Matrices actual = run(kind, inputs, outputs, attributes);
-  const Matrices expected = reference::answer(kind, inputs, outputs, attributes);
+Matrices OpTest::expect_reference(const Op& op, const Matrices& inputs, const Matrices& outputs,
+                                  double slack) {
+  SCOPED_TRACE(op.name());
+  Matrices actual = run(op, inputs, outputs);
+  const Matrices expected = reference::answer(op, inputs, outputs);
   for (size_t i = 0; i < actual.size(); ++i) expect_close(actual[i], expected[i], slack);
   return actual;
 }

@@ -39,13 +39,12 @@ class OpTest : public testing::TestWithParam<std::tuple<OpTarget, DType>> {
 
   // `outputs` are their values before. Also runs it in place where the op allows, or where
   // `shared` names an input and an output that may be one.
-  std::vector<Matrix> run(OpKind kind, const std::vector<Matrix>& inputs,
-                          const std::vector<Matrix>& outputs, const Attributes& attributes = {},
-                          std::pair<int, int> shared = {-1, 0});
+  std::vector<Matrix> run(const Op& op, const std::vector<Matrix>& inputs,
+                          const std::vector<Matrix>& outputs, std::pair<int, int> shared = {-1, 0});
 
   // Also holds each output to the plain fp64 loops.
-  Matrices expect_reference(OpKind kind, const Matrices& inputs, const Matrices& outputs,
-                            const Attributes& attributes = {}, double slack = 1);
+  Matrices expect_reference(const Op& op, const Matrices& inputs, const Matrices& outputs,
+                            double slack = 1);
 
   // Within the rounding of the output's type, times `slack`.
   static void expect_close(const Matrix& actual, const Matrix& expected, double slack = 1);

@@ -27,31 +27,30 @@ TEST_P(OpTest, CrossEntropyWholeAndInPartsOfTheVocabulary) {
     const std::vector<int32_t> ids = {0, width - 1, kNoTarget, width / 2, 2};
     const Matrix targets = Matrix::of(ids, DType::i32);
     const Matrix settings = scalars({.loss_scale = kLossScale});
-    const Matrices right = reference::answer(OpKind::cross_entropy, {logits, targets, settings},
-                                             {zero_totals(), logits}, {});
+    const Matrices right = reference::answer(ops::CrossEntropy{}, {logits, targets, settings},
+                                             {zero_totals(), logits});
     const double loss = totals_in(right[0]).loss_sum();
 
-    const auto out = run(OpKind::cross_entropy, {logits, targets, settings},
-                         {zero_totals(), unwritten(logits)}, {}, {0, 1});
+    const auto out = run(ops::CrossEntropy{}, {logits, targets, settings},
+                         {zero_totals(), unwritten(logits)}, {0, 1});
     for (size_t i = 0; i < out.size(); ++i) expect_close(out[i], right[i]);
-    EXPECT_EQ(run(OpKind::cross_entropy, {logits, targets, settings}, {zero_totals()})[0].raw,
+    EXPECT_EQ(run(ops::CrossEntropy{}, {logits, targets, settings}, {zero_totals()})[0].raw,
               out[0].raw);
 
     Matrix stats{3, logits.rows * kRowStatsFloats};
     for (int part = 0; part < 3; ++part) {
       const Range own = split_evenly(width, 3, part);
-      const auto row = run(OpKind::softmax_stats, {columns_of(logits, own), targets},
-                           {filled(1, stats.columns, DType::f32, NAN)},
-                           {.first_id = static_cast<int32_t>(own.begin)});
+      const auto row =
+          run(ops::SoftmaxStats{.first_id = static_cast<int32_t>(own.begin)},
+              {columns_of(logits, own), targets}, {filled(1, stats.columns, DType::f32, NAN)});
       stats.values.insert(stats.values.end(), row[0].values.begin(), row[0].values.end());
     }
     for (int part = 0; part < 3; ++part) {
       const Range own = split_evenly(width, 3, part);
       const Matrix piece = columns_of(logits, own);
-      const auto split =
-          run(OpKind::cross_entropy, {piece, targets, settings, stats},
-              {zero_totals(), unwritten(piece)},
-              {.first_id = static_cast<int32_t>(own.begin), .counts_loss = part == 0}, {0, 1});
+      const auto split = run(
+          ops::CrossEntropy{.first_id = static_cast<int32_t>(own.begin), .counts_loss = part == 0},
+          {piece, targets, settings, stats}, {zero_totals(), unwritten(piece)}, {0, 1});
       EXPECT_NEAR(totals_in(split[0]).loss_sum() / loss, part == 0 ? 1 : 0, 1e-6);
       expect_close(split[1], columns_of(right[1], own));
     }
@@ -66,12 +65,12 @@ TEST_P(OpTest, ValuesThatAreNotFiniteAreCounted) {
       logits(0, at) = gradient(0, at) = bad;
       const Matrix target = Matrix::of(std::vector<int32_t>{1}, DType::i32);
       EXPECT_GT(
-          totals_in(run(OpKind::cross_entropy, {logits, target, scalars({})}, {zero_totals()})[0])
+          totals_in(run(ops::CrossEntropy{}, {logits, target, scalars({})}, {zero_totals()})[0])
               .invalid,
           0);
-      EXPECT_GT(totals_in(run(OpKind::sum_squares, {gradient}, {zero_totals()})[0]).invalid, 0);
+      EXPECT_GT(totals_in(run(ops::SumSquares{}, {gradient}, {zero_totals()})[0]).invalid, 0);
       const Matrix fixed = Matrix::of(std::vector<int64_t>(99), DType::i64);
-      EXPECT_GT(totals_in(run(OpKind::to_fixed, {gradient, scalars({.fixed_limit = 100})},
+      EXPECT_GT(totals_in(run(ops::ToFixedPoint{}, {gradient, scalars({.fixed_limit = 100})},
                               {fixed, zero_totals()})[1])
                     .invalid,
                 0);
@@ -91,23 +90,23 @@ TEST_P(OpTest, FixedPointSumsAreExact) {
       squares += std::pow(static_cast<long double>(units.back()) / kGradientUnitsPerOne, 2);
     }
     const Matrix limit = scalars({.fixed_limit = 1e4});
-    const auto once =
-        run(OpKind::to_fixed, {gradient, limit}, {Matrix::of(doubled, DType::i64), zero_totals()});
+    const auto once = run(ops::ToFixedPoint{}, {gradient, limit},
+                          {Matrix::of(doubled, DType::i64), zero_totals()});
     EXPECT_EQ(once[0].as<int64_t>(), units);
     EXPECT_EQ(totals_in(once[1]).invalid, 0);
-    EXPECT_EQ(run(OpKind::to_fixed, {gradient, limit}, once, {.accumulate = true})[0].as<int64_t>(),
+    EXPECT_EQ(run(ops::ToFixedPoint{.accumulate = true}, {gradient, limit}, once)[0].as<int64_t>(),
               doubled);
-    EXPECT_EQ(run(OpKind::add, {once[0], once[0]}, {once[0]})[0].as<int64_t>(), doubled);
+    EXPECT_EQ(run(ops::Add{}, {once[0], once[0]}, {once[0]})[0].as<int64_t>(), doubled);
     const Matrix low_limit = scalars({.fixed_limit = static_cast<float>(deviation)});
-    EXPECT_GT(totals_in(run(OpKind::to_fixed, {gradient, low_limit}, once)[1]).invalid, 0);
+    EXPECT_GT(totals_in(run(ops::ToFixedPoint{}, {gradient, low_limit}, once)[1]).invalid, 0);
 
     const double whole =
-        totals_in(run(OpKind::sum_squares, {once[0]}, {zero_totals()})[0]).squared_norm();
+        totals_in(run(ops::SumSquares{}, {once[0]}, {zero_totals()})[0]).squared_norm();
     EXPECT_NEAR(whole / static_cast<double>(squares), 1, 1e-13);
     const Matrix head = Matrix::of(std::vector(units.begin(), units.begin() + 1234), DType::i64);
     const Matrix tail = Matrix::of(std::vector(units.begin() + 1234, units.end()), DType::i64);
-    EXPECT_EQ(totals_in(run(OpKind::sum_squares, {head},
-                            run(OpKind::sum_squares, {tail}, {zero_totals()}))[0])
+    EXPECT_EQ(totals_in(run(ops::SumSquares{}, {head},
+                            run(ops::SumSquares{}, {tail}, {zero_totals()}))[0])
                   .squared_norm(),
               whole);
   }
@@ -115,7 +114,7 @@ TEST_P(OpTest, FixedPointSumsAreExact) {
 
 TEST_P(OpTest, SumOfSquares) {
   for (const int64_t size : {1, 77, 70'001}) {
-    expect_reference(OpKind::sum_squares, {random(size, 1, DType::f32, 1e-3)}, {zero_totals()});
+    expect_reference(ops::SumSquares{}, {random(size, 1, DType::f32, 1e-3)}, {zero_totals()});
   }
 }
 
@@ -140,7 +139,7 @@ TEST_P(OpTest, AdamW) {
       units.push_back(std::llrint(value * kGradientUnitsPerOne));
     if (type() == DType::bf16) state.push_back(filled(size, 1, type(), NAN));
     for (const Matrix& given : {gradient, Matrix::of(units, DType::i64)})
-      expect_reference(OpKind::adamw, {given, scalars(s)}, state, {.decays = decays});
+      expect_reference(ops::AdamW{.decays = decays}, {given, scalars(s)}, state);
   }
 }
 
@@ -148,7 +147,7 @@ TEST_P(OpTest, OuterUpdate) {
   std::vector state = {random(1003, 1, DType::f32), random(1003, 1, DType::f32),
                        random(1003, 1, DType::f32)};
   if (type() == DType::bf16) state.push_back(filled(1003, 1, type(), NAN));
-  expect_reference(OpKind::outer_update,
+  expect_reference(ops::OuterUpdate{},
                    {scalars({.outer_lr = 0.7F, .outer_momentum = 0.9F, .replica_share = 0.25F})},
                    state);
 }

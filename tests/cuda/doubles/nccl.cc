@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <list>
 #include <set>
 #include <thread>
 
@@ -115,7 +116,8 @@ ncclResult_t submit(ncclComm_t comm, NcclCall call, cudaStream_t stream) {
   if (!comm->is_connected || !comm->pending.empty())
     return refuse("a call comes while the one before is in progress");
   if (comm->world->error() != ncclSuccess) return comm->world->error();
-  if (call.is_transfer() && comm->most_blocks > kMostLinkBlocks)
+  const bool is_on_link = call.is_transfer() && this_thread().group_depth == 0;
+  if (is_on_link && comm->most_blocks > kMostLinkBlocks)
     return refuse("a link's kernels may take many multiprocessors");
   if (const std::string objection = objection_to_buffers(call, *comm->world); !objection.empty())
     return refuse(objection);
@@ -137,13 +139,22 @@ ncclResult_t submit(ncclComm_t comm, NcclCall call, cudaStream_t stream) {
   return ncclInProgress;
 }
 
+// The transfers of one group are one kernel, in which none waits for another.
 void queue_kernels(ncclComm_t comm) {
+  std::vector<std::pair<std::vector<NcclCall>, cudaStream_t>> kernels;
   for (auto& [call, stream] : std::exchange(comm->pending, {})) {
+    if (kernels.empty() || !call.is_transfer())
+      kernels.emplace_back(std::vector<NcclCall>(), stream);
+    kernels.back().first.push_back(std::move(call));
+  }
+  for (auto& [calls, stream] : kernels) {
     ++*comm->running;
     ++runtime().running_collectives;
     grappe::emulator::enqueue_waiting(
-        stream, [world = comm->world, running = comm->running, call = std::move(call)]() mutable {
-          if (!world->progress(call)) return false;
+        stream, [world = comm->world, running = comm->running,
+                 left = std::list(calls.begin(), calls.end())]() mutable {
+          left.remove_if([&](NcclCall& call) { return world->progress(call); });
+          if (!left.empty()) return false;
           --*running;
           --runtime().running_collectives;
           return true;

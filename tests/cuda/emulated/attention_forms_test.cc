@@ -24,14 +24,16 @@ class AttentionOnEachGpu : public OpTest {
       if (masks_documents) inputs.push_back(Matrix::of(counts, DType::i32));
       return inputs;
     };
-    Attributes attributes{.heads = heads, .seq_len = length, .masks_documents = masks_documents};
-    const Matrices out = expect_reference(OpKind::attention, with_positions({qkv}),
-                                          {unwritten(dy), stats}, attributes, 2);
+    const ops::Attention attention{.heads = heads,
+                                   .seq_len = length,
+                                   .softmax_scale = 0.75F * heads.usual_softmax_scale(),
+                                   .masks_documents = masks_documents};
+    const Matrices out =
+        expect_reference(attention, with_positions({qkv}), {unwritten(dy), stats}, 2);
     for (const bool deterministic : {false, true}) {
-      attributes.deterministic = deterministic;
       const int64_t before = runtime().fused_attentions;
-      expect_reference(OpKind::attention_backward, with_positions({dy, qkv, out[0], out[1]}),
-                       {unwritten(qkv)}, attributes, 10);
+      expect_reference(ops::AttentionBackward{.forward = attention, .deterministic = deterministic},
+                       with_positions({dy, qkv, out[0], out[1]}), {unwritten(qkv)}, 10);
       EXPECT_GT(runtime().fused_attentions, before);
     }
   }

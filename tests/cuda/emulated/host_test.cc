@@ -34,8 +34,10 @@ class InOrder : public Backend {
 using CudaHost = EmulatedGpu;
 
 TEST_F(CudaHost, AStepAllocatesNothingWaitsOnceAndReplaysGraphs) {
-  const Workload work{
-      .model = tiny_model({{"num_hidden_layers", 1}}), .seq_len = 3, .batch = 2, .trains = true};
+  const Workload work{.model = tiny_model({{"num_hidden_layers", 1}}),
+                      .seq_len = 3,
+                      .batch = 2,
+                      .optimizer = adamw()};
   on_each_rank(1, *emulated_backend(), [&](const WorkerEnvironment& environment) {
     Worker worker(work, {.type = DType::bf16}, environment);
     load_random_weights(worker, work);
@@ -54,8 +56,10 @@ TEST_F(CudaHost, AStepAllocatesNothingWaitsOnceAndReplaysGraphs) {
 }
 
 TEST_F(CudaHost, ATraceHasEachKernelAndMakesNoFurtherWaitWithinTheStep) {
-  const Workload work{
-      .model = tiny_model({{"num_hidden_layers", 1}}), .seq_len = 3, .batch = 1, .trains = true};
+  const Workload work{.model = tiny_model({{"num_hidden_layers", 1}}),
+                      .seq_len = 3,
+                      .batch = 1,
+                      .optimizer = adamw()};
   on_each_rank(1, *emulated_backend(), [&](const WorkerEnvironment& environment) {
     Worker worker(work, {.type = DType::bf16}, environment);
     load_random_weights(worker, work);
@@ -68,7 +72,7 @@ TEST_F(CudaHost, ATraceHasEachKernelAndMakesNoFurtherWaitWithinTheStep) {
     EXPECT_EQ(runtime().host_waits, 1);
     EXPECT_EQ(std::ssize(worker.end_trace()),
               std::ranges::count_if(worker.plan().programs.at(ProgramKind::train).instructions,
-                                    &Instruction::is_kernel));
+                                    [](const Instruction& each) { return each.op.has_kernel(); }));
   });
 }
 
@@ -115,7 +119,7 @@ TEST_F(CudaHost, BehindStuckWorkTheHostWaitsBeforeTheLaunchQueueFills) {
   const DeviceMemory memory = device->allocate(4);
   const auto launch_many = [&] {
     for (int i = 0; i < 5000; ++i)
-      device->launch({OpKind::zero, {}, {{memory.get(), DType::f32, 1, 1}}});
+      device->launch({ops::Zero{}, {}, {{memory.get(), DType::f32, 1, 1}}});
   };
   launch_many();
   EXPECT_EQ(runtime().host_waits, 0);
@@ -152,8 +156,10 @@ struct SlowCollector : SnapshotCollector {
 // The GPU is held while the snapshot starts and the next step is queued, so neither waits for the
 // other's work.
 TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnStep) {
-  const Workload work{
-      .model = tiny_model({{"num_hidden_layers", 1}}), .seq_len = 3, .batch = 1, .trains = true};
+  const Workload work{.model = tiny_model({{"num_hidden_layers", 1}}),
+                      .seq_len = 3,
+                      .batch = 1,
+                      .optimizer = adamw()};
   const WorkerTask task{
       .plan = {.layout = {}, .memory = {}, .has_room_for_copy = true, .takes_snapshots = true}};
   const Tensors after_one_step = train_steps(work, {}, *emulated_backend(), 1).weights;
@@ -169,7 +175,7 @@ TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnSte
         const Gradients gradients = await_gradients(worker);
         snapshotter.commit([] {},
                            [&] {
-                             start_update(worker, kOptimizer, gradients, step, kOptimizer.lr);
+                             start_update(worker, *adamw(), gradients, step, kOptimizer.lr);
                              return StepMetrics{.step = step};
                            });
       };
@@ -185,7 +191,7 @@ TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnSte
       EXPECT_EQ(collector.copies.size(), 1);
     });
     EXPECT_TRUE(weights_in(collector.copies.at(1), work) == after_one_step);
-    const int64_t state_bytes = 12 * build_decoder(work.model, {}).parameter_count();
+    const int64_t state_bytes = 12 * work.model.parameter_count();
     EXPECT_EQ(runtime().bytes_copied_to_pins, can_pin ? state_bytes : 0);
   }
 }

@@ -45,7 +45,7 @@ class EmulatedNccl : public EmulatedGpu {
     ~Pair() { transport.free_device(); }
 
     void sum(Communicator& group, int64_t count = 1) const {
-      group.launch({OpKind::all_reduce, {}, {{memory.get(), DType::f32, 1, count}}},
+      group.launch({ops::AllReduce{}, {}, {{memory.get(), DType::f32, 1, count}}},
                    &group == first.get() ? device->compute_stream() : *other_stream);
     }
 
@@ -66,15 +66,14 @@ TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTcp) {
   const Workload work{.model = tiny_model({{"tie_word_embeddings", true}}),
                       .seq_len = 5,
                       .batch = 6,
-                      .trains = true,
+                      .optimizer = adamw(),
                       .masks_documents = true};
-  for (const Layout& layout :
-       {Layout{.tensor = 2,
-       .shard_group = 2,
-       .pipeline = 2,
-       .shard = Shard::all,
-       .schedule = PipelineSchedule::zero_bubble},
-        Layout{.shard_group = 3, .replicas = 2, .shard = Shard::optimizer, .exact = true}}) {
+  for (const Layout& layout : {Layout{.mesh = {.tensor = 2, .dp_shard = 2, .pipeline = 2},
+                              .shard = Shard::all,
+                              .schedule = PipelineSchedule::zero_bubble},
+                               Layout{.mesh = {.dp_shard = 3, .dp_replicate = 2},
+                               .shard = Shard::optimizer,
+                               .exact = true}}) {
     SCOPED_TRACE(layout.describe());
     const auto on_ranks = [&](const RankBody& body) { on_gpus(layout.workers(), body); };
     expect_alike(train_steps(work, layout, on_ranks, 2),
@@ -122,14 +121,16 @@ TEST_F(EmulatedNccl, AnotherThreadFreesAHostThatWaitsBehindStuckCollectives) {
 // The aborted rank's kernels send zeros, and NCCL tells the other nothing.
 TEST_F(EmulatedNccl, NoRankTakesGradientsThatAnAbortedPeerHasSpoilt) {
   runtime().settings.reports_lost_peers = false;
-  const Workload work{
-      .model = tiny_model({{"num_hidden_layers", 1}}), .seq_len = 3, .batch = 2, .trains = true};
+  const Workload work{.model = tiny_model({{"num_hidden_layers", 1}}),
+                      .seq_len = 3,
+                      .batch = 2,
+                      .optimizer = adamw()};
   const auto hold_gpus = [](bool are_held) {
     const auto lock = emulator::lock_gpu();
     runtime().is_stuck = are_held;
   };
   on_gpus(2, [&](const WorkerEnvironment& environment) {
-    Worker worker(work, {.replicas = 2}, environment);
+    Worker worker(work, {.mesh = {.dp_replicate = 2}}, environment);
     load_random_weights(worker, work);
     environment.leave_together();
     hold_gpus(true);
@@ -154,6 +155,10 @@ TEST_F(EmulatedNccl, TheDoubleRefusesUnequalCallsAndCrossedOrders) {
       environment.leave_together();
     });
   }
+}
+
+TEST_F(EmulatedNccl, AllToAllTransposesTheBlocks) {
+  on_gpus(3, [](const WorkerEnvironment& environment) { expect_all_to_all(environment, 3, 5); });
 }
 
 }  // namespace

@@ -43,10 +43,10 @@ class FakeGpu : public Device {
   void launch(const Launch& launch) override {
     cpu_->launch(launch);
     auto* first = launch.outputs[0].as<uint32_t>();
-    if (launch.kind == OpKind::adamw) {
+    if (launch.op.is<ops::AdamW>()) {
       if (const auto bit = fault("flip", true)) *first ^= 1U << *bit;
     }
-    if (launch.kind != OpKind::linear_weight_gradient) return;
+    if (!launch.op.is<ops::LinearWeightGradient>()) return;
     if (const auto bit = fault("wrong")) *first ^= 1U << *bit;
     if (fault("nan", true)) *first = std::bit_cast<uint32_t>(NAN);
     if (const auto delay = fault("slow"))

@@ -79,7 +79,7 @@ TEST_F(FakeGpus, WorkLeavesASlowGpuAndComesBack) {
 
 TEST_F(FakeGpus, InLockStepASlowGpuIsDropped) {
   set_file(0, "slow", 5000);
-  Process run(at(""), on_gpus_without_end({"parallel.shard=all", "health.replace_after_s=1"}, 2),
+  Process run(at(""), on_gpus_without_end({"parallel.shard=all", "health.reposition_after_s=1"}, 2),
               on_gpus());
   const Json waiting = await_figure(1, "peer_wait_s", [](const Json& s) { return s > 0.1; });
   EXPECT_GT(waiting.at("peer_wait_s"), waiting.at("compute_s"));

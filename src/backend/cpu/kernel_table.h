@@ -1,0 +1,51 @@
+// Which CPU kernel runs each op. An op that has no line here does not compile.
+#pragma once
+
+#include <cstdint>
+
+#include "backend/cpu/kernels.h"
+
+namespace grappe::cpu {
+
+struct KernelEntry {
+  Kernel* run;
+  int64_t (*workspace_bytes)(const Launch& launch, int threads) = nullptr;
+};
+
+// clang-format off
+inline KernelEntry kernel_for(const ops::Embedding& /*op*/) { return {embedding}; }
+inline KernelEntry kernel_for(const ops::EmbeddingBackward& /*op*/) { return {embedding_backward}; }
+inline KernelEntry kernel_for(const ops::RmsNorm& /*op*/) { return {rms_norm}; }
+inline KernelEntry kernel_for(const ops::AddRmsNorm& /*op*/) { return {rms_norm}; }
+inline KernelEntry kernel_for(const ops::RmsNormBackward& /*op*/) { return {rms_norm_backward, norm_workspace}; }
+inline KernelEntry kernel_for(const ops::QkNorm& /*op*/) { return {qk_norm}; }
+inline KernelEntry kernel_for(const ops::QkNormBackward& /*op*/) { return {qk_norm_backward, norm_workspace}; }
+inline KernelEntry kernel_for(const ops::Add& /*op*/) { return {add}; }
+inline KernelEntry kernel_for(const ops::AddBias& /*op*/) { return {add_bias}; }
+inline KernelEntry kernel_for(const ops::BiasGradient& /*op*/) { return {bias_gradient}; }
+inline KernelEntry kernel_for(const ops::Linear& /*op*/) { return {matmul, matmul_workspace}; }
+inline KernelEntry kernel_for(const ops::LinearInputGradient& /*op*/) { return {matmul, matmul_workspace}; }
+inline KernelEntry kernel_for(const ops::LinearWeightGradient& /*op*/) { return {matmul, matmul_workspace}; }
+inline KernelEntry kernel_for(const ops::Rope& /*op*/) { return {rope}; }
+inline KernelEntry kernel_for(const ops::RopeBackward& /*op*/) { return {rope}; }
+inline KernelEntry kernel_for(const ops::Attention& /*op*/) { return {attention, attention_workspace}; }
+inline KernelEntry kernel_for(const ops::AttentionBackward& /*op*/) { return {attention_backward, attention_workspace}; }
+inline KernelEntry kernel_for(const ops::CachedAttention& /*op*/) { return {cached_attention, cached_attention_workspace}; }
+inline KernelEntry kernel_for(const ops::SwiGlu& /*op*/) { return {swiglu}; }
+inline KernelEntry kernel_for(const ops::SwiGluBackward& /*op*/) { return {swiglu_backward}; }
+inline KernelEntry kernel_for(const ops::Cast& /*op*/) { return {cast}; }
+inline KernelEntry kernel_for(const ops::SoftmaxStats& /*op*/) { return {softmax_stats}; }
+inline KernelEntry kernel_for(const ops::CrossEntropy& /*op*/) { return {cross_entropy}; }
+inline KernelEntry kernel_for(const ops::Zero& /*op*/) { return {zero}; }
+inline KernelEntry kernel_for(const ops::ToFixedPoint& /*op*/) { return {to_fixed}; }
+inline KernelEntry kernel_for(const ops::SumSquares& /*op*/) { return {sum_squares}; }
+inline KernelEntry kernel_for(const ops::AdamW& /*op*/) { return {adamw}; }
+inline KernelEntry kernel_for(const ops::OuterUpdate& /*op*/) { return {outer_update}; }
+// clang-format on
+
+inline KernelEntry find_kernel(const Op& op) {
+  return op.visit_kernel<KernelEntry>(
+      [](const auto& definition) { return kernel_for(definition); });
+}
+
+}  // namespace grappe::cpu

@@ -1,0 +1,182 @@
+// The reference of RoPE and of attention.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "backend/reference/tools.h"
+
+namespace grappe::reference {
+
+// Of each row, within its document.
+inline std::vector<int32_t> positions_of(const Matrices& in, int32_t seq_len,
+                                         bool masks_documents) {
+  if (masks_documents) return in.back().as<int32_t>();
+  std::vector<int32_t> positions(in[0].rows);
+  for (int32_t row = 0; row < in[0].rows; ++row) positions[row] = row % seq_len;
+  return positions;
+}
+
+inline void rotate(const ops::Rope& op, double direction, const Matrices& in, Matrix& y) {
+  const Matrix& x = in[0];
+  const Heads heads = op.heads;
+  const std::vector<int32_t> positions = positions_of(in, op.seq_len, op.masks_documents);
+  const int64_t first =
+      in.size() > 2 && !op.masks_documents ? in[2].as<StepScalars>().at(0).position : 0;
+  const int64_t half = heads.size / 2;
+  y.values = x.values;
+  for (int64_t row = 0; row < x.rows; ++row) {
+    for (int64_t at = 0; at < heads.query_columns() + heads.key_columns(); at += heads.size) {
+      for (int64_t i = 0; i < half; ++i) {
+        const double cosine = in[1](first + positions[row], i);
+        const double sine = direction * in[1](first + positions[row], half + i);
+        y(row, at + i) = x(row, at + i) * cosine - x(row, at + half + i) * sine;
+        y(row, at + half + i) = x(row, at + half + i) * cosine + x(row, at + i) * sine;
+      }
+    }
+  }
+}
+
+inline void compute(const ops::Rope& op, const Matrices& in, Matrices& out) {
+  rotate(op, 1, in, out[0]);
+}
+
+inline Example example(const ops::Rope& /*op*/, Draws& draw) {
+  const Matrix qkv = draw.random(draw.rows, Draws::kHeads.qkv_columns());
+  return {ops::Rope{.heads = Draws::kHeads, .seq_len = draw.length},
+          {qkv, draw.random(draw.length, Draws::kHeads.size, DType::f32)},
+          {unwritten(qkv)}};
+}
+
+inline void compute(const ops::RopeBackward& op, const Matrices& in, Matrices& out) {
+  rotate(op.forward, -1, in, out[0]);
+}
+
+inline Example example(const ops::RopeBackward& /*op*/, Draws& draw) {
+  Example rope = example(ops::Rope{}, draw);
+  rope.op = ops::RopeBackward{rope.op.as<ops::Rope>()};
+  return rope;
+}
+
+// Causal attention and its gradient, one query at a time.
+struct AttentionLoop {
+  AttentionLoop(const Matrix& qkv, const Matrix& dy, const ops::Attention& op,
+                const std::vector<int32_t>& positions)
+      : y(filled(dy.rows, dy.columns, dy.type, 0)),
+        log_totals(filled(dy.rows / op.seq_len * op.heads.query, op.seq_len, DType::f32, 0)),
+        dqkv(filled(qkv.rows, qkv.columns, qkv.type, 0)) {
+    const Heads heads = op.heads;
+    const int64_t length = op.seq_len;
+    for (int64_t row = 0; row < qkv.rows; ++row) {
+      for (int64_t head = 0; head < heads.query; ++head) {
+        log_totals(row / length * heads.query + head, row % length) =
+            attend(qkv, dy, op, row - positions[row], row, head);
+      }
+    }
+  }
+
+  double attend(const Matrix& qkv, const Matrix& dy, const ops::Attention& op, int64_t first,
+                int64_t row, int64_t head) {
+    const Heads heads = op.heads;
+    const int64_t q = head * heads.size;
+    const int64_t k = heads.query_columns() + head / (heads.query / heads.key_value) * heads.size;
+    const int64_t v = k + heads.key_columns();
+    const double scale = op.softmax_scale;
+    std::vector<double> p(row + 1);
+    std::vector<double> dp(row + 1);
+    double total = 0;
+    for (int64_t j = first; j <= row; ++j) {
+      for (int64_t i = 0; i < heads.size; ++i) {
+        p[j] += qkv(row, q + i) * qkv(j, k + i) * scale;
+        dp[j] += dy(row, q + i) * qkv(j, v + i);
+      }
+      total += p[j] = std::exp(p[j]);
+    }
+    double mean = 0;
+    for (int64_t j = first; j <= row; ++j) mean += (p[j] /= total) * dp[j];
+    for (int64_t j = first; j <= row; ++j) {
+      const double dscore = p[j] * (dp[j] - mean) * scale;
+      for (int64_t i = 0; i < heads.size; ++i) {
+        y(row, q + i) += p[j] * qkv(j, v + i);
+        dqkv(j, v + i) += p[j] * dy(row, q + i);
+        dqkv(row, q + i) += dscore * qkv(j, k + i);
+        dqkv(j, k + i) += dscore * qkv(row, q + i);
+      }
+    }
+    return std::log(total);
+  }
+
+  Matrix y;
+  Matrix log_totals;
+  Matrix dqkv;
+};
+
+// Not the usual one, so that a kernel which ignores it is found out.
+constexpr float kExampleSoftmaxScale = 0.125F;
+
+inline void compute(const ops::Attention& op, const Matrices& in, Matrices& out) {
+  const AttentionLoop loop(in[0], sums(out[0]), op,
+                           positions_of(in, op.seq_len, op.masks_documents));
+  out = {loop.y, loop.log_totals};
+}
+
+inline Example example(const ops::Attention& /*op*/, Draws& draw) {
+  constexpr Heads kHeads = Draws::kHeads;
+  return {.op =
+              ops::Attention{
+                  .heads = kHeads, .seq_len = draw.length, .softmax_scale = kExampleSoftmaxScale},
+          .inputs = {draw.random(draw.rows, kHeads.qkv_columns())},
+          .outputs = {filled(draw.rows, kHeads.query_columns(), draw.type, NAN),
+                      filled(draw.rows / draw.length * kHeads.query, draw.length, DType::f32, NAN)},
+          .slack = 2};
+}
+
+inline void compute(const ops::AttentionBackward& op, const Matrices& in, Matrices& out) {
+  const std::vector<int32_t> positions =
+      positions_of(in, op.forward.seq_len, op.forward.masks_documents);
+  out[0] = AttentionLoop(in[1], in[0], op.forward, positions).dqkv;
+}
+
+inline Example example(const ops::AttentionBackward& /*op*/, Draws& draw) {
+  const Example forward = example(ops::Attention{}, draw);
+  const Matrices results = answer(forward.op, forward.inputs, forward.outputs);
+  const Matrix& qkv = forward.inputs[0];
+  // The gradient starts from the rounded output, whose error the softmax magnifies.
+  return {.op = ops::AttentionBackward{.forward = forward.op.as<ops::Attention>(),
+                                       .deterministic = true},
+          .inputs = {draw.random(qkv.rows, results[0].columns), qkv, results[0], results[1]},
+          .outputs = {unwritten(qkv)},
+          .slack = 10};
+}
+
+// As attention over all positions so far, of which the earlier ones have no query.
+inline void compute(const ops::CachedAttention& op, const Matrices& in, Matrices& out) {
+  const int64_t first = in[1].as<StepScalars>().at(0).position;
+  const int64_t queries = op.heads.query_columns();
+  Matrix& cache = out[1];
+  Matrix whole = filled(first + in[0].rows, in[0].columns, in[0].type, 0);
+  set_each(whole, [&](int64_t row, int64_t i) {
+    if (row < first) return i < queries ? 0 : cache(row, i - queries);
+    if (i >= queries) cache(row, i - queries) = in[0](row - first, i);
+    return in[0](row - first, i);
+  });
+  const ops::Attention all{.heads = op.heads,
+                           .seq_len = static_cast<int32_t>(whole.rows),
+                           .softmax_scale = op.softmax_scale};
+  const AttentionLoop loop(whole, filled(whole.rows, queries, whole.type, 0), all,
+                           positions_of({whole}, all.seq_len, false));
+  set_each(out[0], [&](int64_t row, int64_t i) { return loop.y(first + row, i); });
+}
+
+inline Example example(const ops::CachedAttention& /*op*/, Draws& draw) {
+  constexpr Heads kHeads = Draws::kHeads;
+  const ops::CachedAttention cached{
+      .heads = kHeads, .cache_positions = draw.rows + 3, .softmax_scale = kExampleSoftmaxScale};
+  return {cached,
+          {draw.random(draw.rows, kHeads.qkv_columns()), scalars({.position = 3})},
+          {filled(draw.rows, kHeads.query_columns(), draw.type, NAN),
+           draw.random(cached.cache_positions, 2 * kHeads.key_columns())}};
+}
+
+}  // namespace grappe::reference

@@ -1,0 +1,159 @@
+// The reference of the loss, of the sums of gradients, and of the optimizers.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backend/reference/tools.h"
+#include "base/token.h"
+
+namespace grappe::reference {
+
+inline std::vector<double> gradient_in(const Matrix& matrix) {
+  if (matrix.is_float()) return matrix.values;
+  std::vector<double> values;
+  for (const int64_t units : matrix.as<int64_t>())
+    values.push_back(static_cast<double>(units) / kGradientUnitsPerOne);
+  return values;
+}
+
+template <class Change>
+void change_totals(Matrix& matrix, const Change& change) {
+  std::vector<StepTotals> totals = matrix.as<StepTotals>();
+  change(totals.at(0));
+  matrix = Matrix::of(totals, DType::i64);
+}
+
+inline void compute(const ops::SoftmaxStats& op, const Matrices& in, Matrices& out) {
+  const Matrix& logits = in[0];
+  const std::vector<int32_t> targets = in[1].as<int32_t>();
+  Matrix& stats = out[0];
+  stats.values.clear();
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    const auto values = std::span(logits.values).subspan(row * logits.columns, logits.columns);
+    const double most = std::ranges::max(values);
+    double sum = 0;
+    for (const double value : values) sum += std::exp(value - most);
+    const int64_t at = targets[row] - op.first_id;
+    stats.values.insert(stats.values.end(),
+                        {most, sum, at >= 0 && at < logits.columns ? values[at] : 0});
+  }
+}
+
+inline Example example(const ops::SoftmaxStats& /*op*/, Draws& draw) {
+  return {ops::SoftmaxStats{},
+          {draw.activation(), draw.ids()},
+          {filled(1, draw.rows * kRowStatsFloats, DType::f32, NAN)}};
+}
+
+// Over the whole vocabulary.
+inline void compute(const ops::CrossEntropy& /*op*/, const Matrices& in, Matrices& out) {
+  const Matrix& logits = in[0];
+  const std::vector<int32_t> targets = in[1].as<int32_t>();
+  const double scale = in[2].as<StepScalars>().at(0).loss_scale;
+  Matrix dlogits = filled(logits.rows, logits.columns, logits.type, 0);
+  double loss = 0;
+  for (int64_t row = 0; row < logits.rows; ++row) {
+    if (targets[row] == kNoTarget) continue;
+    double total = 0;
+    for (int64_t i = 0; i < logits.columns; ++i) total += std::exp(logits(row, i));
+    loss += std::log(total) - logits(row, targets[row]);
+    for (int64_t i = 0; i < logits.columns; ++i)
+      dlogits(row, i) = (std::exp(logits(row, i)) / total - (i == targets[row] ? 1 : 0)) * scale;
+  }
+  change_totals(out[0],
+                [&](StepTotals& totals) { totals.loss += std::llrint(loss * kLossUnitsPerOne); });
+  if (out.size() > 1) out[1] = dlogits;
+}
+
+inline Example example(const ops::CrossEntropy& /*op*/, Draws& draw) {
+  const Matrix logits = draw.activation();
+  return {ops::CrossEntropy{},
+          {logits, draw.ids(), scalars({.loss_scale = 0.25F})},
+          {zero_totals(), unwritten(logits)}};
+}
+
+inline Matrix flat_floats(Draws& draw) {
+  return draw.random(draw.rows * draw.width, 1, DType::f32);
+}
+
+inline void compute(const ops::ToFixedPoint& op, const Matrices& in, Matrices& out) {
+  std::vector<int64_t> units = out[0].as<int64_t>();
+  for (size_t i = 0; i < units.size(); ++i)
+    units[i] = (op.accumulate ? units[i] : 0) + std::llrint(in[0].values[i] * kGradientUnitsPerOne);
+  out[0] = Matrix::of(units, DType::i64);
+}
+
+inline Example example(const ops::ToFixedPoint& /*op*/, Draws& draw) {
+  const Matrix gradient = flat_floats(draw);
+  return {ops::ToFixedPoint{},
+          {gradient, scalars({.fixed_limit = 100})},
+          {Matrix::of(std::vector<int64_t>(gradient.rows), DType::i64), zero_totals()}};
+}
+
+inline void compute(const ops::SumSquares& /*op*/, const Matrices& in, Matrices& out) {
+  change_totals(out[0], [&](StepTotals& totals) {
+    for (const double value : gradient_in(in[0])) totals.add_squares(value * value);
+  });
+}
+
+inline Example example(const ops::SumSquares& /*op*/, Draws& draw) {
+  return {ops::SumSquares{}, {flat_floats(draw)}, {zero_totals()}};
+}
+
+// Master weights, two tensors of state of which the second is positive, and any bf16 weights.
+inline Matrices updated_state(Draws& draw) {
+  const int64_t size = draw.rows * draw.width;
+  Matrices state = {flat_floats(draw), flat_floats(draw), filled(size, 1, DType::f32, 0.5)};
+  if (draw.type != DType::f32) state.push_back(filled(size, 1, draw.type, NAN));
+  return state;
+}
+
+inline void compute(const ops::AdamW& op, const Matrices& in, Matrices& out) {
+  const std::vector<double> gradient = gradient_in(in[0]);
+  const StepScalars s = in[1].as<StepScalars>().at(0);
+  for (size_t i = 0; i < gradient.size(); ++i) {
+    const double g = gradient[i] * s.clip_scale;
+    double& mean = out[1].values[i];
+    double& power = out[2].values[i];
+    mean = (1.0 - s.one_minus_beta1) * mean + s.one_minus_beta1 * g;
+    power = s.beta2 * power + s.one_minus_beta2 * g * g;
+    out[0].values[i] = out[0].values[i] * (op.decays ? s.weight_keep : 1) -
+                       s.step_size * mean / (std::sqrt(power) * s.root_scale + s.eps);
+  }
+  if (out.size() == 4) out[3].values = out[0].values;
+}
+
+inline Example example(const ops::AdamW& /*op*/, Draws& draw) {
+  const StepScalars settings{.clip_scale = 0.5F,
+                             .weight_keep = 0.9F,
+                             .step_size = 0.3F,
+                             .beta2 = 0.95F,
+                             .one_minus_beta1 = 0.1F,
+                             .one_minus_beta2 = 0.05F,
+                             .root_scale = 1.5F,
+                             .eps = 1e-2F};
+  return {ops::AdamW{.decays = true}, {flat_floats(draw), scalars(settings)}, updated_state(draw)};
+}
+
+inline void compute(const ops::OuterUpdate& /*op*/, const Matrices& in, Matrices& out) {
+  const StepScalars s = in[0].as<StepScalars>().at(0);
+  for (size_t i = 0; i < out[0].values.size(); ++i) {
+    double& outer_weights = out[1].values[i];
+    double& momentum = out[2].values[i];
+    const double g = outer_weights - out[0].values[i] * s.replica_share;
+    momentum = s.outer_momentum * momentum + g;
+    out[0].values[i] = outer_weights -= s.outer_lr * (g + s.outer_momentum * momentum);
+  }
+  if (out.size() == 4) out[3].values = out[0].values;
+}
+
+inline Example example(const ops::OuterUpdate& /*op*/, Draws& draw) {
+  const StepScalars settings{.outer_lr = 0.7F, .outer_momentum = 0.9F, .replica_share = 0.25F};
+  return {ops::OuterUpdate{}, {scalars(settings)}, updated_state(draw)};
+}
+
+}  // namespace grappe::reference

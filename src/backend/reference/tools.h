@@ -1,0 +1,54 @@
+// What the files in ops/ are written with. Each gives its ops two functions: compute(), the fp64
+// loop, and example(), operands for the self-test. An op that lacks either does not compile.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "backend/reference/reference.h"
+
+namespace grappe::reference {
+
+// An output that is summed into: it starts from zero, unless the op accumulates.
+inline Matrix& sums(Matrix& output, bool accumulates = false) {
+  if (!accumulates) std::ranges::fill(output.values, 0);
+  return output;
+}
+
+template <class Value>
+void set_each(Matrix& output, const Value& value) {
+  for (int64_t i = 0; i < std::ssize(output.values); ++i)
+    output.values[i] = value(i / output.columns, i % output.columns);
+}
+
+// Makes the operands of examples.
+class Draws {
+ public:
+  static constexpr Heads kHeads{.query = 2, .key_value = 1, .size = 32};
+
+  Draws(DType of_type, int scale)
+      : type(of_type), length(16 * scale), rows(int64_t{2} * length), width(int64_t{40} * scale) {}
+
+  Matrix random(int64_t row_count, int64_t columns, DType of_type) {
+    return normal(row_count, columns, of_type, 1, ++seed_);
+  }
+  Matrix random(int64_t row_count, int64_t columns) { return random(row_count, columns, type); }
+  Matrix activation() { return random(rows, width); }
+  // One for each row, below `width`.
+  Matrix ids() const {
+    std::vector<int32_t> values(rows);
+    for (int64_t i = 0; i < rows; ++i) values[i] = static_cast<int32_t>(i * i % width);
+    return Matrix::of(values, DType::i32);
+  }
+
+  const DType type;
+  const int32_t length;  // of a sequence
+  const int64_t rows;
+  const int64_t width;
+
+ private:
+  uint64_t seed_ = 0;
+};
+
+}  // namespace grappe::reference

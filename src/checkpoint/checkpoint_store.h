@@ -1,0 +1,67 @@
+// A run's checkpoints: writing and committing them, finding the newest or the best, and pruning.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+
+namespace grappe {
+
+// Held-out losses compare only where this is equal.
+struct EvaluationKey {
+  TokensId tokens{};
+  double held_out = 0;
+  int64_t samples = 0;  // 0: all
+  int64_t seq_len = 0;
+
+  bool operator==(const EvaluationKey&) const = default;
+};
+
+class CheckpointStore {
+ public:
+  struct Score {
+    int64_t step = 0;
+    double loss = 0;
+    EvaluationKey data{};
+  };
+
+  explicit CheckpointStore(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {}
+
+  static std::string folder_of(int64_t step);
+  std::vector<int64_t> steps() const;  // ascending
+  int64_t newest_step() const;         // 0 where there is none
+
+  Manifest read_manifest(int64_t step) const;
+  Checkpoint open(int64_t step, Checkpoint::Verify verify = Checkpoint::Verify::at_once) const;
+  // Goes back past damaged ones, telling `on_damage` of each. Rejects a run that has only such.
+  std::optional<Checkpoint> open_newest(
+      const std::function<void(int64_t step, const std::string& why)>& on_damage) const;
+
+  // Every rank writes its shard. Then one commits them all, by writing the manifest.
+  ShardIndex write_shard(int64_t step, int rank, std::span<const TensorSetPart> parts) const;
+  void commit(const Manifest& manifest) const;
+  // Of a save that has failed, so that it takes no space.
+  void remove_shard(int64_t step, int rank) const;
+
+  void add_score(const Score& score) const;
+  // The lowest loss on the data of the newest score.
+  std::optional<Score> best() const;
+
+  // Removes all but the newest `keep` and the best.
+  void prune(int64_t keep) const;
+  // Renames a damaged one, so that it no longer counts.
+  void set_aside(int64_t step) const;
+
+ private:
+  std::optional<Score> score_of(int64_t step) const;
+
+  std::shared_ptr<Storage> storage_;
+};
+
+}  // namespace grappe

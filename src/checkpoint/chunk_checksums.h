@@ -1,0 +1,54 @@
+// A checksum for each chunk of a shard, so that a reader verifies only the chunks that it reads.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/hash.h"
+#include "checkpoint/manifest.h"
+
+namespace grappe {
+
+constexpr int64_t kChunkBytes = int64_t{4} << 20;
+
+// Takes a file's bytes in order, in pieces of any size.
+class ChunkHasher {
+ public:
+  void add(std::span<const std::byte> bytes);
+  int64_t bytes() const { return bytes_; }
+  std::vector<std::string> finish();
+
+ private:
+  void end_chunk();
+
+  Hasher hasher_;
+  int64_t bytes_ = 0;
+  std::vector<std::string> hashes_;
+};
+
+// Verifies each chunk before the first read of any part of it, and throws DamagedCheckpoint.
+class VerifiedShard : public Readable {
+ public:
+  VerifiedShard(std::shared_ptr<const Readable> file, const ShardIndex& index);
+
+  std::string name() const override { return file_->name(); }
+  int64_t size() const override { return bytes_; }
+  void read_at(int64_t offset, std::span<std::byte> out) const override;
+  void verify_all() const { verify({0, bytes_}); }
+
+ private:
+  void verify(Range bytes) const;
+  std::string hash_of_chunk(int64_t chunk) const;
+
+  std::shared_ptr<const Readable> file_;
+  int64_t bytes_;
+  int64_t chunk_bytes_;
+  std::vector<std::string> hashes_;
+  mutable std::vector<std::atomic<bool>> is_verified_;  // two threads may both verify a chunk
+};
+
+}  // namespace grappe

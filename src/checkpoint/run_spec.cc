@@ -1,0 +1,155 @@
+// The JSON keys are the fields' names, so renaming a field changes the checkpoint format.
+#include "checkpoint/run_spec.h"
+
+#include <cmath>
+#include <string_view>
+
+namespace grappe {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Precision, {{Precision::fp32, "fp32"}, {Precision::bf16, "bf16"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Schedule, {{Schedule::cosine, "cosine"},
+                                        {Schedule::linear, "linear"},
+                                        {Schedule::wsd, "wsd"},
+                                        {Schedule::constant, "constant"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InitialWeights, pretrained_hash, seed, deviation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSpec, architecture, initial_weights)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSpec, tokens, seq_len, batch, seed, shuffle, held_out,
+                                   isolate, skips_overlong)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder::Source, tokens, weight, shuffle, drawn, credited,
+                                   seen)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder, step, position, tokens, sources)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RateRamp, step, rate)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleSpec, steps, lr, min_lr, schedule, warmup_steps,
+                                   warmup_share, ramp, origin)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, exact, micro_batch, precision, tensor, device,
+                                   libraries, build)
+
+namespace {
+
+class Changes {
+ public:
+  void compare(std::string_view key, const Json& before, const Json& now) {
+    if (before != now) add(key, to_text(before), to_text(now));
+  }
+
+  // Key by key. Fractions count as equal to the six digits that every format has kept of them.
+  void compare_tables(const std::string& prefix, const Json& before, const Json& now) {
+    for (const auto& [key, old] : before.items()) {
+      const Json& value = member(now, key);
+      if (old.is_object()) {
+        compare_tables(prefix + key + ".", old, value);
+      } else if (!are_near(old, value)) {
+        compare(prefix + key, old, value);
+      }
+    }
+  }
+
+  void add(std::string_view key, const std::string& before, const std::string& now) {
+    found_.push_back(fmt::format("{} was {}, and is now {}", key, before, now));
+  }
+
+  std::vector<std::string> take() { return std::move(found_); }
+
+ private:
+  static bool are_near(const Json& a, const Json& b) {
+    if (!a.is_number_float() || !b.is_number_float()) return false;
+    return std::abs(a.get<double>() - b.get<double>()) <= 5e-6 * std::abs(b.get<double>());
+  }
+
+  std::vector<std::string> found_;
+};
+
+std::string describe(const InitialWeights& weights) {
+  if (!weights.pretrained_hash.empty())
+    return "pretrained, with the hash " + weights.pretrained_hash;
+  return fmt::format("random, from seed {} with deviation {}", weights.seed, weights.deviation);
+}
+
+std::string describe(const TokensId& tokens) {
+  return fmt::format("{} tokens with the hash {}", tokens.count, tokens.hash);
+}
+
+}  // namespace
+
+int64_t DataOrder::samples_after(int64_t later_step, int64_t batch) const {
+  int64_t samples = position_after(later_step, batch);
+  for (const Source& source : sources) samples += source.credited + source.drawn;
+  return samples;
+}
+
+std::vector<std::string> differences(const ModelSpec& before, const ModelSpec& now) {
+  Changes changes;
+  changes.compare_tables("", before.architecture, now.architecture);
+  if (before.initial_weights != now.initial_weights)
+    changes.add("the initial state of the weights", describe(before.initial_weights),
+                describe(now.initial_weights));
+  return changes.take();
+}
+
+std::vector<std::string> differences(const DataSpec& before, const DataSpec& now) {
+  const auto overlong = [](const DataSpec& data) {
+    return data.skips_overlong ? "skip" : "truncate";
+  };
+  Changes changes;
+  changes.compare("data.held_out", before.held_out, now.held_out);
+  changes.compare("data.isolate", before.isolate, now.isolate);
+  changes.compare("data.overlong", overlong(before), overlong(now));
+  changes.compare("data.seq_len", before.seq_len, now.seq_len);
+  changes.compare("data.shuffle", before.shuffle, now.shuffle);
+  if (before.tokens != now.tokens)
+    changes.add("data.train", describe(before.tokens), describe(now.tokens));
+  changes.compare("run.seed", before.seed, now.seed);
+  changes.compare("train.batch", before.batch, now.batch);
+  return changes.take();
+}
+
+std::vector<std::string> differences(const Numerics& before, const Numerics& now) {
+  Changes changes;
+  changes.compare("parallel.tensor", before.tensor, now.tensor);
+  changes.compare("the build", before.build, now.build);
+  changes.compare("the device", before.device, now.device);
+  if (!before.libraries.empty())
+    changes.compare("the set of the device's libraries", before.libraries, now.libraries);
+  changes.compare("train.exact", before.exact, now.exact);
+  changes.compare("train.micro_batch", before.micro_batch, now.micro_batch);
+  changes.compare("train.precision", before.precision, now.precision);
+  return changes.take();
+}
+
+void to_json(Json& json, const TokensId& tokens) {
+  json = {{"count", tokens.count}, {"hash", tokens.hash}};
+}
+
+void from_json(const Json& json, TokensId& tokens) {
+  tokens = {.count = json.at("count"), .hash = json.at("hash")};
+}
+
+void to_json(Json& json, const RunSpec& spec) {
+  json = {{"model", spec.model},
+          {"data", spec.data},
+          {"order", spec.order},
+          {"schedule", spec.schedule},
+          {"numerics", spec.numerics},
+          {"holds_out_documents", spec.holds_out_documents},
+          {"template_time", spec.template_time},
+          {"checkpoint_every", spec.checkpoint_every},
+          {"commits", spec.commits}};
+}
+
+void from_json(const Json& json, RunSpec& spec) {
+  json.at("model").get_to(spec.model);
+  json.at("data").get_to(spec.data);
+  json.at("order").get_to(spec.order);
+  json.at("schedule").get_to(spec.schedule);
+  json.at("numerics").get_to(spec.numerics);
+  json.at("holds_out_documents").get_to(spec.holds_out_documents);
+  json.at("template_time").get_to(spec.template_time);
+  json.at("checkpoint_every").get_to(spec.checkpoint_every);
+  json.at("commits").get_to(spec.commits);
+}
+
+std::string encode_numerics(const Numerics& numerics) { return to_text(numerics); }
+
+Numerics decode_numerics(const std::string& text) { return Json::parse(text).get<Numerics>(); }
+
+}  // namespace grappe

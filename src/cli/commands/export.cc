@@ -1,0 +1,96 @@
+// `grappe export`: write a run's model as a Hugging Face folder, or as GGUF.
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "cli/command_line.h"
+#include "cli/find_run.h"
+#include "cli/run_options.h"
+#include "config/run_file.h"
+#include "interop/export/gguf.h"
+#include "interop/export/hugging_face.h"
+#include "io/console.h"
+
+namespace grappe::cli {
+namespace {
+
+struct ExportArguments {
+  RunDirArguments run;
+  std::string out;
+  Precision precision = Precision::fp32;
+  std::optional<bool> is_gguf;
+  int64_t max_shard_mb = 5000;
+  StepChoice step;
+  bool force = false;
+};
+
+void add_export_options(CLI::App& command, ExportArguments& arguments) {
+  add_run_dir(command, arguments.run);
+  command
+      .add_option("OUT", arguments.out,
+                  "A new or empty folder, a file for GGUF, or this run's earlier export")
+      ->required()
+      ->type_name("");
+  add_precision(command, "--dtype", arguments.precision, "The type of the weights (default: fp32)");
+  add_choice<bool>(command, "--format", arguments.is_gguf, {{"safetensors", false}, {"gguf", true}},
+                   "gguf is for llama.cpp and Ollama (default: gguf where OUT ends so)");
+  command
+      .add_option("--max-shard-mb", arguments.max_shard_mb,
+                  "Of one safetensors file (default: 5000)")
+      ->transform(whole_number(1, 1'000'000'000))
+      ->type_name("N");
+  add_step(command, arguments.step);
+  command.add_flag("--force", arguments.force, "Replace another run's export");
+}
+
+bool holds_initial_weights(const std::string& out, const ModelDescription& model,
+                           const Checkpoint& checkpoint) {
+  if (!std::filesystem::is_directory(out)) return false;
+  try {
+    ModelFolder folder("", out, "config.json");
+    return checkpoint.run().model.initial_weights.pretrained_hash ==
+           to_hex(open_pretrained(folder, model.tensors()).fingerprint);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+ExitCode export_run(const ExportArguments& arguments) {
+  const RunDirectory run = find_run(arguments.run.run_dir, arguments.run.overrides)
+                               .value_or(RunDirectory(arguments.run.run_dir));
+  const Checkpoint checkpoint = run.open_checkpoint(step_of(arguments.step, run));
+  ModelDescription model = describe_model(run.model_folder());
+  model.extend_context(checkpoint.run().data.seq_len);
+  reject_url(arguments.out);
+  const DType type = arguments.precision == Precision::bf16 ? DType::bf16 : DType::f32;
+  Path out = arguments.out;
+  if (arguments.is_gguf.value_or(to_lower(out.extension()) == ".gguf")) {
+    if (std::filesystem::is_directory(out) || !out.has_filename()) out /= "model.gguf";
+    export_gguf(model, *checkpoint.weights(), type, {out, run.id(), arguments.force});
+  } else if (holds_initial_weights(out, model, checkpoint)) {
+    reject(
+        "{} holds the weights that this run started from, and a resume needs them. Give another "
+        "folder",
+        arguments.out);
+  } else {
+    export_folder(model, *checkpoint.weights(), checkpoint.step(), type,
+                  arguments.max_shard_mb * 1'000'000, {out, run.id(), arguments.force});
+    if (std::filesystem::exists(out / "model.gguf"))
+      note("warning: {} is still that of an earlier export", (out / "model.gguf").string());
+  }
+  note("exported step {} to {}", checkpoint.step(), out.string());
+  return ExitCode::done;
+}
+
+}  // namespace
+
+void add_export(CommandLine& line) {
+  line.add({.name = "export",
+            .summary = "Write a run's model as a Hugging Face folder, or as GGUF",
+            .example = "runs/demo my-model --dtype bf16"},
+           add_export_options, export_run);
+}
+
+}  // namespace grappe::cli

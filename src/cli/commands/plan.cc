@@ -1,0 +1,226 @@
+// `grappe plan`: show the memory and time that each layout would take.
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/command_line.h"
+#include "cli/plan_table.h"
+#include "cli/run_options.h"
+#include "config/cluster_file.h"
+#include "config/run_file.h"
+#include "io/console.h"
+#include "plan/described_gpu.h"
+#include "plan/forecast.h"
+#include "plan/slow_paths.h"
+#include "resolve/resolved_run.h"
+#include "runtime/measure_costs.h"
+
+namespace grappe::cli {
+namespace {
+
+struct PlanArguments {
+  RunFileArguments run;
+  std::optional<int> workers;
+  std::optional<std::string> cluster;
+  std::optional<double> node_mtbf_hours;
+  bool json = false;
+};
+
+void add_plan_options(CLI::App& command, PlanArguments& arguments) {
+  add_run_file(command, arguments.run);
+  add_number(command, "--workers", arguments.workers, 1'000'000,
+             "Over all machines (default: one for each GPU, or 1)");
+  add_text(command, "--cluster", arguments.cluster, "FILE",
+           "A cluster file, or one of " + preset_names() + " (default: this machine, measured)");
+  command
+      .add_option_function<double>(
+          "--node-mtbf-hours",
+          [&arguments](const double& hours) { arguments.node_mtbf_hours = hours; },
+          "The mean time between one machine's failures (default: 6335)")
+      ->check(number_up_to(1e7, 1e-3))
+      ->type_name("H");
+  command.add_flag("--json", arguments.json, "Print it as JSON");
+}
+
+constexpr int64_t kMaxPlannedWorkers = 1'000'000;
+
+// A cluster's run is often planned where its corpus is not.
+std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
+  try {
+    RunResolver inputs(config);
+    inputs.decide_quickly();
+    return {inputs.config, inputs.workload()};
+  } catch (const InputError& error) {
+    RunConfig bare = config;
+    bare.data.train.clear();
+    bare.data.eval.clear();
+    bare.data.chat_template = "model";
+    // Its length is then unknown, unless it is in steps or tokens.
+    if (bare.train.tokens == 0) bare.open.steps = false;
+    if (config.data.tokenizer == "model" || !config.model.from.empty() ||
+        Json::parse(config.model.config_json).contains("vocab_size"))
+      bare.data.tokenizer = "bytes";
+    RunResolver inputs(bare);
+    inputs.estimate_settings();
+    Workload work = inputs.workload();
+    work.evaluates = config.data.evaluates();
+    note(
+        "warning: this plan is made without the data, as if that were plain text. `grappe train` "
+        "would stop: {}",
+        error.what());
+    return {inputs.config, work};
+  }
+}
+
+int64_t usable_workers(const RunConfig& config, int64_t offered) {
+  const std::optional<int> most = config.cluster.max_workers;
+  if (!most || offered <= *most) return offered;
+  note("of {} workers, cluster.max_workers lets {} train", offered, *most);
+  return *most;
+}
+
+int64_t saved_bytes_per_parameter(const Optimizer& optimizer, const Mesh& mesh) {
+  int64_t tensors = mesh.diloco;  // the weights
+  for (const OptimizerState& state : optimizer.state()) tensors += state.is_outer ? 1 : mesh.diloco;
+  return tensors * size_of(DType::f32);
+}
+
+Json settings_of(const Layout& layout) {
+  return {{"parallel.tensor", layout.mesh.tensor},
+          {"parallel.pipeline", layout.mesh.pipeline},
+          {"parallel.schedule", name_of(layout.schedule)},
+          {"parallel.shard", name_of(layout.shard)},
+          {"parallel.shard_group", layout.mesh.dp_shard},
+          {"parallel.recompute", name_of(layout.recompute)},
+          {"train.micro_batch", layout.micro_batch}};
+}
+
+Json slow_paths_of(const Workload& work, const Layout& layout, const Backend& backend) {
+  Json paths = Json::array();
+  for (const auto& [op, cause] : slow_paths(work, layout, backend.traits()))
+    paths.push_back({{"op", op}, {"cause", cause}});
+  return paths;
+}
+
+Json describe_plans(const RunConfig& config, const Workload& work, std::vector<Plan> plans,
+                    const PlanTarget& target, const Reliability& reliability) {
+  std::ranges::stable_sort(plans.begin() + 1, plans.end(), {},
+                           [](const Plan& plan) { return plan.time.step_s(); });
+  const Rates& rates = target.costs.rates;
+  const int64_t parameters = work.model.parameter_count();
+  const int workers = plans[0].layout.workers();
+  const auto batch = static_cast<double>(work.batch);
+  const double step_flops = batch * model_flops(work);
+  Json layouts = Json::array();
+  double failure_every_s = 0;
+  for (const Plan& plan : plans) {
+    const Layout& layout = plan.layout;
+    const int64_t saved_bytes =
+        parameters * saved_bytes_per_parameter(*work.optimizer, layout.mesh);
+    const Forecast run = forecast(plan, config, saved_bytes, rates, reliability);
+    const MemoryKinds& kinds = plan.memory.kinds;
+    const double step_s = plan.time.step_s();
+    failure_every_s = run.failure_every_s;
+    layouts.push_back(
+        {{"layout", layout.describe()},
+         {"data", layout.data()},
+         {"idle_workers", idle_workers(layout, work.batch)},
+         {"settings", settings_of(layout)},
+         {"slow_paths", slow_paths_of(work, layout, target.backend)},
+         {"peak_bytes", plan.memory.peak_bytes},
+         {"memory",
+          {{"weights", kinds.weights},
+           {"optimizer", kinds.optimizer},
+           {"gradients", kinds.gradients},
+           {"activations", kinds.activations},
+           {"other", kinds.other}}},
+         {"copies_bytes", run.copies_bytes},
+         {"step_s", step_s},
+         {"compute_s", plan.time.compute_s},
+         {"bubble_s", plan.time.bubble_s},
+         {"exposed_s", plan.time.exposed_s},
+         {"tokens_per_s", batch * static_cast<double>(work.seq_len) / step_s},
+         {"mfu",
+          rates.peak_flops > 0 ? Json(step_flops / step_s / workers / rates.peak_flops) : Json()},
+         {"goodput", run.goodput},
+         {"lost_per_failure_s", run.lost_per_failure_s},
+         {"checkpoint_every_s", run.checkpoint_every_s},
+         {"days", run.days}});
+  }
+  return {{"parameters", parameters},
+          {"workers", workers},
+          {"nodes", ceil_div(workers, rates.workers_per_machine)},
+          {"device", target.backend.traits().description},
+          {"precision", precision_name(plans[0].layout.type)},
+          {"measured", !target.costs.measured_s.empty()},
+          {"steps", config.train.last_step()},
+          {"tokens_per_step", work.batch * work.seq_len},
+          {"failure_every_s", failure_every_s},
+          {"layouts", layouts}};
+}
+
+Json plan_for_cluster(const RunConfig& config, const Workload& work, ClusterDescription cluster,
+                      std::optional<int> asked_workers) {
+  const int each_node = cluster.rates.workers_per_machine;
+  const int64_t workers =
+      usable_workers(config, asked_workers ? *asked_workers : int64_t{cluster.nodes} * each_node);
+  if (workers > kMaxPlannedWorkers)
+    reject("the cluster has {} GPUs, and the most is {}. Lower nodes", workers, kMaxPlannedWorkers);
+  if (config.train.precision == Precision::fp32)
+    reject(
+        "a described cluster's rates are those of bf16. Set train.precision to \"auto\" to plan "
+        "for it");
+  const DescribedGpu backend(cluster);
+  const int64_t host_bytes = std::min(cluster.host_memory_bytes, INT64_MAX / workers);
+  const PlanTarget target{
+      backend, {host_bytes * ceil_div(workers, each_node), host_bytes}, {cluster.rates}};
+  const LayoutConstraints constraints =
+      constraints_at_next_start(config, static_cast<int>(workers));
+  return describe_plans(config, work, survey_layouts(work, constraints, target), target,
+                        cluster.reliability);
+}
+
+Json plan_for_this_machine(const RunConfig& config, const Workload& work,
+                           const Reliability& reliability, std::optional<int> workers) {
+  if (workers > kMaxLocalWorkers)
+    reject("one machine takes up to {} workers. Describe a cluster with --cluster",
+           kMaxLocalWorkers);
+  const Hardware offered = choose_hardware(config.run, workers);
+  const Hardware hardware =
+      offered.resized(static_cast<int>(usable_workers(config, offered.workers)));
+  PlanTarget target = plan_target(*hardware.backend, memory_limits(), hardware.workers);
+  std::vector<Plan> plans =
+      survey_layouts(work, constraints_at_next_start(config, hardware.workers), target);
+  target.costs = measure_costs(hardware, work, plans, target.costs.rates);
+  for (Plan& plan : plans)
+    plan.time = layout_cost(work, plan.layout, target.backend, target.costs).time;
+  return describe_plans(config, work, plans, target, reliability);
+}
+
+ExitCode plan(const PlanArguments& arguments) {
+  const RunConfig written = load_run_file(arguments.run.file, arguments.run.overrides);
+  ClusterDescription cluster =
+      arguments.cluster ? load_cluster(*arguments.cluster) : ClusterDescription();
+  Reliability& reliability = cluster.reliability;
+  reliability.node_mtbf_hours = arguments.node_mtbf_hours.value_or(reliability.node_mtbf_hours);
+  const auto [config, work] = run_to_plan(written);
+  const Json plans = arguments.cluster
+                         ? plan_for_cluster(config, work, cluster, arguments.workers)
+                         : plan_for_this_machine(config, work, reliability, arguments.workers);
+  write_result(arguments.json ? to_text(plans) + "\n" : plan_table(plans));
+  return ExitCode::done;
+}
+
+}  // namespace
+
+void add_plan(CommandLine& line) {
+  line.add({.name = "plan",
+            .summary = "Show the memory and time that each layout would take",
+            .example = "run.toml --cluster h100 --workers 64"},
+           add_plan_options, plan);
+}
+
+}  // namespace grappe::cli

@@ -1,0 +1,122 @@
+// A summary of the run, then a table of its machines and one of its workers.
+#include "cli/status_text.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "base/text.h"
+#include "cli/display.h"
+
+namespace grappe::cli {
+namespace {
+
+std::string worker_table(std::span<const WorkerStatus> workers) {
+  constexpr auto kRow = "{:>5} {:<16} {:>8} {:<7} {:>7} {:>7} {:>6} {:>5} {:>5} {:>8} {:>8} {}\n";
+  std::string text = fmt::format(kRow, "rank", "host", "pid", "device", "batches", "compute",
+                                 "peers", "data", "rest", "power", "temp", "throttling");
+  for (const WorkerStatus& worker : workers) {
+    const WorkerFigures& f = worker.figures;
+    const double step_s = f.compute_s.value_or(0) + f.peer_wait_s.value_or(0) +
+                          f.data_wait_s.value_or(0) + f.rest_s.value_or(0);
+    const auto percent = [&](std::optional<double> seconds) {
+      return step_s > 0 ? fmt::format("{:.0f}%", 100 * seconds.value_or(0) / step_s) : "-";
+    };
+    text += fmt::format(kRow, worker.rank, worker.host, worker.pid, f.device.value_or("-"),
+                        f.micro_batches ? std::to_string(*f.micro_batches) : "-",
+                        percent(f.compute_s), percent(f.peer_wait_s), percent(f.data_wait_s),
+                        percent(f.rest_s), figure(f.watts, "W"), figure(f.temperature_c, "C"),
+                        f.throttling.value_or("unknown"));
+  }
+  return text;
+}
+
+// Of too many workers, those that compute the longest: the others wait for them.
+std::string busiest_workers(std::vector<WorkerStatus> workers, size_t most_rows) {
+  const size_t count = workers.size();
+  if (count <= most_rows) return worker_table(workers);
+  std::ranges::stable_sort(workers, std::greater(), [](const WorkerStatus& worker) {
+    return worker.figures.compute_s.value_or(0);
+  });
+  workers.resize(most_rows);
+  return worker_table(workers) +
+         fmt::format("and {} that compute for less long\n", count - most_rows);
+}
+
+std::string machine_table(std::span<const MachineStatus> machines, size_t most_rows) {
+  const bool are_too_many = machines.size() > most_rows;
+  std::string text = fmt::format("{:<24} {:<8} {}\n", "host", "role", "workers");
+  for (const MachineStatus& machine : machines) {
+    const std::vector<std::string>& evicted = machine.sitting_out;
+    if (are_too_many && machine.role == MachineRole::member && evicted.empty()) continue;
+    text += fmt::format("{:<24} {:<8} {}{}\n", machine.host, name_of(machine.role), machine.workers,
+                        evicted.empty() ? "" : "; evicted as slow: " + join(evicted, ", "));
+  }
+  if (are_too_many) text += fmt::format("of {} machines\n", machines.size());
+  return text;
+}
+
+std::string power_and_network(const RunStatus& status) {
+  std::string text = "power    " + figure(status.watts, "W");
+  if (status.joules_per_token) text += fmt::format(", {:.3g} J a token", *status.joules_per_token);
+  if (status.power_budget_w) text += fmt::format("; the budget is {:g} W", *status.power_budget_w);
+  text += "\n";
+  if (!status.network) return text;
+  const NetworkFigures& network = *status.network;
+  text += fmt::format("network  {} on {}, measured at {}/s\n", network.transport, network.interface,
+                      format_bytes(network.bytes_per_s));
+  if (network.warning) text += "warning  " + *network.warning + "\n";
+  return text;
+}
+
+std::string progress(const RunStatus& status) {
+  std::string text = fmt::format("state    {}{}\n", name_of(status.state),
+                                 status.reason.empty() ? "" : ": " + status.reason);
+  text += fmt::format("step     {}", status.step);
+  if (status.steps) text += fmt::format(" of {}", *status.steps);
+  if (status.step_age_s) text += fmt::format(", {} ago", format_duration(*status.step_age_s));
+  text += "\n";
+  if (status.checkpoint_step && status.checkpoint_age_s) {
+    text += fmt::format("saved    step {}, {} ago\n", *status.checkpoint_step,
+                        format_duration(*status.checkpoint_age_s));
+  } else if (status.step > 0) {
+    text += "saved    no step\n";
+  }
+  for (const OutageStatus& outage : status.outages) {
+    const std::string where =
+        outage.machines == 1 ? outage.hosts.at(0) : count_of(outage.machines, "machine");
+    text += fmt::format("outage   for {}, on {}: {}\n", format_duration(outage.seconds), where,
+                        outage.reason);
+  }
+  if (status.loss) {
+    text += fmt::format("loss     {:.4f}, at {} tokens/s{}\n", *status.loss,
+                        format_count(status.tokens_per_s.value_or(0)),
+                        status.mfu ? fmt::format(" and {:.1f}% MFU", 100 * *status.mfu) : "");
+  }
+  if (status.goodput) text += fmt::format("goodput  {:.1f}%\n", 100 * *status.goodput);
+  return text;
+}
+
+}  // namespace
+
+std::string status_text(const RunStatus& status, std::span<const JobStatus> jobs,
+                        const std::string& trends, size_t most_rows) {
+  std::string text = progress(status);
+  for (const JobStatus& job : jobs) {
+    text += fmt::format("job      {} {}{}\n", job.scheduler, job.id,
+                        job.role == "extra" ? ", for the extra nodes" : "");
+  }
+  if (!status.workers.empty())
+    text += fmt::format("layout   {}\n{}", status.layout, power_and_network(status));
+  for (const MachineStatus& machine : status.machines) {
+    if (machine.role == MachineRole::leader && machine.page)
+      text += fmt::format("page     {}\n", *machine.page);
+  }
+  text += trends;
+  if (!status.machines.empty()) text += "\n" + machine_table(status.machines, most_rows);
+  if (!status.workers.empty()) text += "\n" + busiest_workers(status.workers, most_rows);
+  if (!status.quarantine.empty()) text += "\n" + quarantine_text(status.quarantine);
+  return printable(text);
+}
+
+}  // namespace grappe::cli

@@ -1,0 +1,89 @@
+// All that an agent and its workers tell each other. It is JSON only on the channel between them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "base/json.h"
+#include "checkpoint/snapshot_id.h"
+#include "health/policies/straggler_detector.h"
+#include "io/network.h"
+#include "observe/outage.h"
+#include "runtime/exit_reason.h"
+
+namespace grappe {
+
+// What a new worker is to be. The generation's rank assignment says the rest.
+struct WorkerOrder {
+  int64_t generation = 0;
+  size_t machine = 0;  // its index in the assignment
+  int rank = 0;
+  int device = -1;  // -1 for a worker that only saves a snapshot
+  bool needs_self_test = false;
+  double since_save_s = 0;
+  NetworkInterface interface {};
+};
+
+// From the agent to a running worker.
+enum class AgentCommand : uint8_t {
+  pause,                 // all workers, after their current step
+  save_and_pause,        // likewise, with a checkpoint
+  interrupt,             // take a just-in-time snapshot and exit, at once
+  interrupt_after_save,  // likewise, as soon as no save is under way
+};
+
+// From a worker to its agent.
+namespace messages {
+
+struct Alive {};
+struct SelfTestPassed {};
+struct StateLoaded {};
+// The snapshot's memory comes with it, as an open file.
+struct SnapshotTaken {
+  SnapshotPartId id;
+};
+struct OlderSnapshotsObsolete {
+  SnapshotId kept;
+};
+struct CheckpointSaved {
+  int64_t step = 0;
+};
+struct DeviceFaulty {
+  std::string reason;
+};
+struct StragglerFound {
+  Straggler straggler;
+};
+struct FileUnreadable {
+  std::string path;
+  std::string reason;
+};
+struct OutageChanged {
+  Outage outage{};
+  std::string reason;  // empty: it has ended
+};
+struct SignalReceived {
+  int number = 0;
+};
+struct Exiting {
+  ExitReason reason;
+};
+// Its last message. Closing a file on a mount that hangs could hide the exit itself.
+struct Exited {};
+
+}  // namespace messages
+
+using WorkerMessage =
+    std::variant<messages::Alive, messages::SelfTestPassed, messages::StateLoaded,
+                 messages::SnapshotTaken, messages::OlderSnapshotsObsolete,
+                 messages::CheckpointSaved, messages::DeviceFaulty, messages::StragglerFound,
+                 messages::FileUnreadable, messages::OutageChanged, messages::SignalReceived,
+                 messages::Exiting, messages::Exited>;
+
+Json encode_order(const WorkerOrder& order);
+WorkerOrder decode_order(const Json& json);
+Json encode_message(const WorkerMessage& message);
+WorkerMessage decode_message(const Json& json);
+
+}  // namespace grappe

@@ -1,0 +1,108 @@
+// A rank is a number with one digit for each axis, of which the first axis is the least
+// significant.
+#include "compile/mesh.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace grappe {
+namespace {
+
+int axis_stride(const Mesh& mesh, Axis axis) {
+  Coordinates unit;
+  unit[axis] = 1;
+  return rank_at(mesh, unit);
+}
+
+Axis first_axis_of(Group group) {
+  return *std::ranges::find_if(kAxes, [&](Axis axis) { return definition_of(group).axes[axis]; });
+}
+
+std::vector<int> ranks_along(const Mesh& mesh, const AxisSet& axes, Coordinates first) {
+  for (const Axis axis : kAxes) {
+    if (axes[axis]) first[axis] = 0;
+  }
+  std::vector ranks = {rank_at(mesh, first)};
+  for (const Axis axis : kAxes) {
+    if (!axes[axis]) continue;
+    const size_t count = ranks.size();
+    const int stride = axis_stride(mesh, axis);
+    for (size_t i = count; i < count * mesh[axis]; ++i) ranks.push_back(ranks[i - count] + stride);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+int world_size(const Mesh& mesh) {
+  int size = 1;
+  for (const Axis axis : kAxes) size *= mesh[axis];
+  return size;
+}
+
+Coordinates coordinates_of(const Mesh& mesh, int rank) {
+  Coordinates coordinates;
+  for (const Axis axis : kAxes) {
+    coordinates[axis] = rank % mesh[axis];
+    rank /= mesh[axis];
+  }
+  return coordinates;
+}
+
+int rank_at(const Mesh& mesh, const Coordinates& coordinates) {
+  int rank = 0;
+  int stride = 1;
+  for (const Axis axis : kAxes) {
+    rank += coordinates[axis] * stride;
+    stride *= mesh[axis];
+  }
+  return rank;
+}
+
+int span_of(const Mesh& mesh, Group group) {
+  int span = 1;
+  for (const Axis axis : kAxes) {
+    if (definition_of(group).axes[axis]) span *= mesh[axis];
+  }
+  return span;
+}
+
+int stride_of(const Mesh& mesh, Group group) { return axis_stride(mesh, first_axis_of(group)); }
+
+int index_in(const Mesh& mesh, Group group, const Coordinates& coordinates) {
+  int index = 0;
+  int stride = 1;
+  for (const Axis axis : kAxes) {
+    if (!definition_of(group).axes[axis]) continue;
+    index += coordinates[axis] * stride;
+    stride *= mesh[axis];
+  }
+  return index;
+}
+
+std::vector<int> members_of(const Mesh& mesh, Group group, int rank) {
+  using Members = GroupDefinition::Members;
+  const GroupDefinition& definition = definition_of(group);
+  const Coordinates own = coordinates_of(mesh, rank);
+  std::vector<int> along = ranks_along(mesh, definition.axes, own);
+  if (definition.members == Members::all) return along;
+  if (definition.members == Members::ends) return {along.front(), along.back()};
+
+  // An interleaved pipeline goes round, from the last rank to the first.
+  const size_t step = definition.members == Members::self_and_next ? 1 : along.size() - 1;
+  const int neighbour = along[(index_in(mesh, group, own) + step) % along.size()];
+  if (definition.sends) return {rank, neighbour};
+  return {neighbour, rank};
+}
+
+Membership membership_of(const Mesh& mesh, Group group, int rank) {
+  const std::vector<int> ranks = members_of(mesh, group, rank);
+  const Group named_after = definition_of(group).sends ? group : other_end(group);
+  return {.key = fmt::format("{}-{}", name_of(named_after), ranks.front()),
+          .ranks = ranks,
+          .index = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
+          .is_link = is_link(group)};
+}
+
+}  // namespace grappe

@@ -1,0 +1,146 @@
+// Any op, with its attributes. The list here is the one place where an op is registered.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/ops/adamw.h"
+#include "ir/ops/add.h"
+#include "ir/ops/add_bias.h"
+#include "ir/ops/attention.h"
+#include "ir/ops/cached_attention.h"
+#include "ir/ops/cast.h"
+#include "ir/ops/collectives.h"
+#include "ir/ops/control.h"
+#include "ir/ops/cross_entropy.h"
+#include "ir/ops/embedding.h"
+#include "ir/ops/gradient_sums.h"
+#include "ir/ops/linear.h"
+#include "ir/ops/linear_cross_entropy.h"
+#include "ir/ops/outer_update.h"
+#include "ir/ops/qk_norm.h"
+#include "ir/ops/rms_norm.h"
+#include "ir/ops/rope.h"
+#include "ir/ops/swiglu.h"
+
+namespace grappe {
+
+template <OpDefinition... Definitions>
+using OpList = std::variant<Definitions...>;
+
+// clang-format off
+using AnyOp = OpList<
+    ops::Embedding, ops::EmbeddingBackward,
+    ops::RmsNorm, ops::RmsNormBackward, ops::AddRmsNorm,
+    ops::QkNorm, ops::QkNormBackward,
+    ops::Add,
+    ops::AddBias, ops::BiasGradient,
+    ops::Linear, ops::LinearInputGradient, ops::LinearWeightGradient,
+    ops::Rope, ops::RopeBackward,
+    ops::Attention, ops::AttentionBackward,
+    ops::CachedAttention,
+    ops::SwiGlu, ops::SwiGluBackward,
+    ops::Cast,
+    ops::SoftmaxStats, ops::CrossEntropy, ops::LinearCrossEntropy,
+    ops::Zero, ops::ToFixedPoint, ops::SumSquares,
+    ops::AdamW,
+    ops::OuterUpdate,
+    ops::AllReduce, ops::AllGather, ops::ReduceScatter, ops::AllToAll, ops::Send, ops::Receive,
+    ops::Wait, ops::Commit>;
+// clang-format on
+
+class Op {
+ public:
+  template <OpDefinition Definition>
+  Op(const Definition& op) : op_(op) {}  // NOLINT(google-explicit-constructor)
+
+  template <class... Definitions>
+  bool is() const {
+    return (std::holds_alternative<Definitions>(op_) || ...);
+  }
+  template <class Definition>
+  const Definition& as() const {
+    return std::get<Definition>(op_);
+  }
+  // For a kernel that serves an op and its gradient: the forward op's attributes, from either.
+  template <class Forward>
+  const Forward& forward() const {
+    return is<Forward>() ? as<Forward>() : as<typename Forward::Backward>().forward;
+  }
+
+  // Calls the visitor with the op's definition, which must be one with kernels. A back end's table
+  // of kernels is a set of overloads, so a missing one does not compile.
+  template <class Result, class Visitor>
+  Result visit_kernel(const Visitor& visitor) const {
+    return std::visit(
+        [&]<class Definition>(const Definition& op) -> Result {
+          if constexpr (HasKernels<Definition>) {
+            return visitor(op);
+          } else {
+            fail_for_lack_of("kernel");
+          }
+        },
+        op_);
+  }
+
+  std::string_view name() const;
+  bool has_kernel() const;
+  bool is_collective() const;
+  Group group() const;  // of a collective
+  bool is_matmul() const {
+    return is<ops::Linear, ops::LinearInputGradient, ops::LinearWeightGradient>();
+  }
+  bool is_attention() const { return is<ops::Attention, ops::AttentionBackward>(); }
+
+  // Throws, naming the operand that does not fit.
+  void check(OperandTypes operands) const;
+  TensorTypes infer_outputs(const TensorTypes& inputs) const;
+  Cost cost(const OperandTypes& operands) const;
+  void backward(BackwardPass& pass) const;
+  // Nothing for an op without a sharding rule.
+  std::optional<ShardingRule> shard(ShardingContext& context);
+
+  // The optional parts of a definition.
+  std::optional<int> overwritable_input() const;
+  bool is_cheap() const;
+  bool accumulates() const;
+  void set_accumulate(bool accumulate);
+  void set_deterministic(bool deterministic);  // ops without that attribute always are
+
+  bool operator==(const Op& other) const;
+  bool operator<(const Op& other) const;
+
+  // Each op that has kernels, with default attributes.
+  static std::vector<Op> all_with_kernels();
+
+ private:
+  void declare(Signature& signature) const;
+  [[noreturn]] void fail_for_lack_of(std::string_view part) const;
+
+  AnyOp op_;
+};
+
+// Equal for work that one kernel does alike, and in the same time.
+struct KernelKey {
+  Op op;
+  OperandTypes operands;
+
+  bool operator<(const KernelKey& other) const {
+    return op == other.op ? operands < other.operands : op < other.op;
+  }
+};
+
+template <class Definition>
+void BackwardPass::emit(const Definition& op, std::vector<ValueId> inputs,
+                        const std::vector<int>& targets) {
+  emit_op(op, std::move(inputs), targets);
+}
+
+template <class Definition>
+void BackwardPass::fuse_into_forward(const Definition& op, const std::vector<int>& targets) {
+  replace_forward(op, targets);
+}
+
+}  // namespace grappe

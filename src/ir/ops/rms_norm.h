@@ -1,0 +1,82 @@
+// RMSNorm over each token, alone or fused with the residual sum before it.
+#pragma once
+
+#include <compare>
+#include <string_view>
+#include <vector>
+
+#include "ir/op_definition.h"
+
+namespace grappe::ops {
+
+struct RmsNormBackward;
+
+struct RmsNorm {
+  static constexpr std::string_view kName = "rms_norm";
+  static constexpr OpRole kRole = OpRole::layer;
+  static constexpr bool kIsCheap = true;
+  using Backward = RmsNormBackward;
+
+  float eps = 0;
+
+  static void declare(Signature& s) {
+    const TensorType x = s.input("x");
+    s.input("weight", {.rows = x.columns, .columns = 1, .type = x.type});
+    s.output("y", like(x));
+  }
+  static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
+  static ShardingRule shard(ShardingContext& /*context*/) {
+    return {.inputs = Placement::rows, .outputs = Placement::rows};
+  }
+  void backward(BackwardPass& pass) const;
+  auto operator<=>(const RmsNorm&) const = default;
+};
+
+struct RmsNormBackward {
+  static constexpr std::string_view kName = "rms_norm_backward";
+  static constexpr OpRole kRole = OpRole::kernel;
+  static constexpr int kOverwritableInput = 0;
+
+  RmsNorm forward{};
+  bool accumulate = false;
+
+  static void declare(Signature& s) {
+    const TensorType x = s.input("dy");
+    s.input("x", like(x));
+    s.input("weight", {.rows = x.columns, .columns = 1, .type = x.type});
+    if (s.has_more_inputs()) s.input("dx from other uses", like(x));
+    s.output("dx", like(x));
+    s.output("dweight", {.rows = x.columns, .columns = 1, .type = DType::f32});
+  }
+  Cost cost(const OperandTypes& operands) const { return streaming_cost(operands, accumulate); }
+  auto operator<=>(const RmsNormBackward&) const = default;
+};
+
+inline void RmsNorm::backward(BackwardPass& pass) const {
+  std::vector inputs = {pass.gradient(), pass.input(0), pass.input(1)};
+  // The residual connection's gradient, which the kernel adds as it goes.
+  if (const ValueId other = pass.take_partial_gradient(0); other != kNoValue)
+    inputs.push_back(other);
+  pass.emit(RmsNormBackward{.forward = *this}, inputs, {0, 1});
+}
+
+// The norm of a + b, as that sum is stored.
+struct AddRmsNorm {
+  static constexpr std::string_view kName = "add_rms_norm";
+  static constexpr OpRole kRole = OpRole::kernel;
+  static constexpr int kOverwritableInput = 1;
+
+  float eps = 0;
+
+  static void declare(Signature& s) {
+    const TensorType x = s.input("a");
+    s.input("b", like(x));
+    s.input("weight", {.rows = x.columns, .columns = 1, .type = x.type});
+    s.output("y", like(x));
+    s.output("a + b", like(x));
+  }
+  static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
+  auto operator<=>(const AddRmsNorm&) const = default;
+};
+
+}  // namespace grappe::ops

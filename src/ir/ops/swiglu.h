@@ -1,0 +1,45 @@
+// SwiGLU: silu(gate) * up, where a row of the input holds the gate and then the up projection.
+#pragma once
+
+#include <compare>
+#include <string_view>
+
+#include "ir/op_definition.h"
+
+namespace grappe::ops {
+
+struct SwiGluBackward {
+  static constexpr std::string_view kName = "swiglu_backward";
+  static constexpr OpRole kRole = OpRole::kernel;
+  static constexpr int kOverwritableInput = 1;
+
+  static void declare(Signature& s) {
+    const TensorType dy = s.input("dy");
+    const TensorType gate_up =
+        s.input("gate_up", {.rows = dy.rows, .columns = 2 * dy.columns, .type = dy.type});
+    s.output("dgate_up", like(gate_up));
+  }
+  static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
+  auto operator<=>(const SwiGluBackward&) const = default;
+};
+
+struct SwiGlu {
+  static constexpr std::string_view kName = "swiglu";
+  static constexpr OpRole kRole = OpRole::layer;
+  static constexpr bool kIsCheap = true;
+
+  static void declare(Signature& s) {
+    const TensorType gate_up = s.input("gate_up");
+    s.output("y", {.rows = gate_up.rows, .columns = gate_up.columns / 2, .type = gate_up.type});
+  }
+  static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
+  static ShardingRule shard(ShardingContext& /*context*/) {
+    return {.inputs = Placement::columns, .outputs = Placement::columns};
+  }
+  static void backward(BackwardPass& pass) {
+    pass.emit(SwiGluBackward{}, {pass.gradient(), pass.input(0)}, {0});
+  }
+  auto operator<=>(const SwiGlu&) const = default;
+};
+
+}  // namespace grappe::ops

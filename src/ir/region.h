@@ -1,0 +1,45 @@
+// The separately allocated regions of a rank's device memory.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <string_view>
+
+namespace grappe {
+
+struct Region {
+  enum class Kind : uint8_t {
+    arena,            // all that lives within one run of a program: activations and gradients
+    weights,          // of a parameter group, in the type that kernels read
+    master,           // its fp32 weights, where that type is another
+    optimizer_state,  // one tensor of its optimizer's, by name
+    column,           // of this rank's part of the batch, by name: a value for each token
+    constant,         // such as a RoPE table
+    scalars,          // StepScalars
+    totals,           // StepTotals
+    kv_cache,
+    logits,
+  };
+
+  Kind kind = Kind::arena;
+  int32_t index = 0;        // of the parameter group, or of the constant
+  std::string_view name{};  // a literal
+
+  bool is_arena() const { return kind == Kind::arena; }
+  auto operator<=>(const Region&) const = default;
+};
+
+inline constexpr Region kArena{};
+inline constexpr Region kScalars{.kind = Region::Kind::scalars};
+inline constexpr Region kTotals{.kind = Region::Kind::totals};
+inline constexpr Region kKvCache{.kind = Region::Kind::kv_cache};
+inline constexpr Region kLogits{.kind = Region::Kind::logits};
+
+constexpr Region column_region(std::string_view name) {
+  return {.kind = Region::Kind::column, .name = name};
+}
+
+using RegionSizes = std::map<Region, int64_t>;  // in bytes
+
+}  // namespace grappe

@@ -1,0 +1,49 @@
+// The blocks that families build their models from, under Hugging Face's tensor names.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "models/model_config.h"
+
+namespace grappe {
+
+// Each method declares the parameters that it uses. `name` is the module's, such as "model.norm".
+class Blocks {
+ public:
+  Blocks(Builder& builder, const ModelConfig& config) : builder_(builder), config_(config) {}
+
+  ValueId embedding();
+  // Starts a new block of the graph, and returns the prefix of that layer's modules.
+  std::string begin_layer(size_t index);
+  ValueId norm(const std::string& name, ValueId x);
+  ValueId attention(const std::string& name, const AttentionSpec& spec, ValueId x);
+  ValueId mlp(const std::string& name, const MlpSpec& spec, ValueId x);
+  ValueId add(ValueId a, ValueId b) { return builder_.apply(ops::Add{}, {a, b}); }
+  // Starts the last block, with the final norm and the head's weight.
+  ModelOutput output(ValueId x);
+
+ private:
+  using Parts = std::vector<Builder::Rows>;
+
+  ValueId linear(ValueId x, int64_t inputs, const Parts& outputs, Placement split, bool has_bias);
+  ValueId norm_weight(const std::string& name, int64_t size);
+  ValueId vocabulary_matrix(const std::string& name);
+  ValueId rope_table(const AttentionSpec& spec);
+
+  Builder& builder_;
+  const ModelConfig& config_;
+  ValueId embedding_table_ = kNoValue;
+  std::vector<std::pair<const AttentionSpec*, ValueId>>
+      rope_tables_;  // layers that agree share one
+};
+
+// The pre-norm decoder of Llama, which most families are.
+ModelOutput llama_forward(Builder& builder, const ModelConfig& config);
+
+// What llama.cpp calls the tensors of these blocks.
+std::vector<std::pair<std::string, std::string>> gguf_tensor_names();
+
+}  // namespace grappe

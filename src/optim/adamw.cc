@@ -1,0 +1,40 @@
+// The host computes what is the same for all elements, in fp64.
+#include "optim/adamw.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+namespace grappe {
+
+void AdamW::prepare(ParameterShard& shard, const Mesh& /*mesh*/, Program& program) const {
+  const View gradient = shard.counted_gradient();
+  if (gradient.shape.size() == 0) return;
+  program.instructions.push_back({ops::SumSquares{}, {gradient}, {program.totals()}});
+}
+
+void AdamW::apply(ParameterShard& shard, Program& program) const {
+  std::vector updated = {shard.master_weights(), shard.state(kFirstMoment),
+                         shard.state(kSecondMoment)};
+  if (const std::optional<View> weights = shard.cast_weights()) updated.push_back(*weights);
+  program.instructions.push_back(
+      {ops::AdamW{.decays = shard.decays()}, {shard.gradient(), program.scalars()}, updated});
+}
+
+StepScalars AdamW::scalars(const UpdateInputs& inputs) const {
+  const auto bias_correction = [&](double beta) {
+    return 1 - std::pow(beta, static_cast<double>(inputs.step));
+  };
+  const double clip =
+      settings_.clip_norm > 0 ? settings_.clip_norm / (inputs.gradient_norm + 1e-6) : 1;
+  return {.clip_scale = static_cast<float>(std::min(clip, 1.0)),
+          .weight_keep = static_cast<float>(1 - inputs.lr * settings_.weight_decay),
+          .step_size = static_cast<float>(inputs.lr / bias_correction(settings_.beta1)),
+          .beta2 = static_cast<float>(settings_.beta2),
+          .one_minus_beta1 = static_cast<float>(1 - settings_.beta1),
+          .one_minus_beta2 = static_cast<float>(1 - settings_.beta2),
+          .root_scale = static_cast<float>(1 / std::sqrt(bias_correction(settings_.beta2))),
+          .eps = static_cast<float>(settings_.eps)};
+}
+
+}  // namespace grappe

@@ -1,0 +1,68 @@
+// What an optimizer is: the state that it declares, and the instructions that it emits.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "config/run_config.h"
+#include "ir/program.h"
+#include "ir/step_values.h"
+
+namespace grappe {
+
+// One fp32 tensor for each parameter, of the same shape. Checkpoints keep it under its name.
+struct OptimizerState {
+  std::string_view name;
+  bool starts_as_weights = false;  // otherwise as zeros
+  // All DiLoCo replicas hold the same. A checkpoint may lack it, and it then starts anew.
+  bool is_outer = false;
+};
+
+// A run of elements that one rank updates, as flat views.
+class ParameterShard {
+ public:
+  virtual ~ParameterShard() = default;
+
+  virtual View gradient() = 0;
+  // The part of it that this rank counts in sums over all ranks. It may be empty.
+  virtual View counted_gradient() = 0;
+  virtual View master_weights() = 0;
+  // What kernels read, where that is not fp32.
+  virtual std::optional<View> cast_weights() = 0;
+  virtual View state(std::string_view name) = 0;
+  virtual bool decays() const = 0;
+};
+
+// What an update depends on, beyond the gradients and the state.
+struct UpdateInputs {
+  int64_t step = 1;
+  double lr = 0;
+  double gradient_norm = 0;
+  int diloco_replicas = 1;
+};
+
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  virtual std::vector<OptimizerState> state() const = 0;
+  // Before the commit point. It may communicate, and in a training step must not change the state.
+  virtual void prepare(ParameterShard& shard, const Mesh& mesh, Program& program) const = 0;
+  // After it. This must not communicate, so that no lost peer can leave a step half applied.
+  virtual void apply(ParameterShard& shard, Program& program) const = 0;
+  // The numbers that its kernels read in this step.
+  virtual StepScalars scalars(const UpdateInputs& inputs) const = 0;
+
+  // A wrapper's optimizer of the outer step, which has no gradients. Null where there is none.
+  virtual const Optimizer* outer() const { return nullptr; }
+  virtual bool takes_outer_step(int64_t /*step*/, int64_t /*steps*/) const { return false; }
+};
+
+// With `sync_every` above 1, wrapped in DiLoCo.
+std::shared_ptr<const Optimizer> make_optimizer(const OptimizerSection& settings,
+                                                int64_t sync_every = 1);
+
+}  // namespace grappe
