@@ -23,6 +23,7 @@
 #include "ir/ops/qk_norm.h"
 #include "ir/ops/rms_norm.h"
 #include "ir/ops/rope.h"
+#include "ir/ops/scale.h"
 #include "ir/ops/swiglu.h"
 
 namespace grappe {
@@ -36,6 +37,7 @@ using AnyOp = OpList<
     ops::RmsNorm, ops::RmsNormBackward, ops::AddRmsNorm,
     ops::QkNorm, ops::QkNormBackward,
     ops::Add,
+    ops::Scale,
     ops::AddBias, ops::BiasGradient,
     ops::Linear, ops::LinearInputGradient, ops::LinearWeightGradient,
     ops::Rope, ops::RopeBackward,

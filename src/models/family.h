@@ -22,6 +22,7 @@ struct Family {
 
 // clang-format off
 #define GRAPPE_FOR_EACH_FAMILY(FAMILY) \
+  FAMILY(granite) \
   FAMILY(llama) \
   FAMILY(mistral) \
   FAMILY(qwen2) \

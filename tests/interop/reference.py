@@ -30,6 +30,13 @@ TINY = {
     "model.config.num_hidden_layers": 1,
     "model.config.num_attention_heads": 2,
 }
+GRANITE = {
+    "embedding_multiplier": 12.0,
+    "attention_multiplier": 0.6,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 3.0,
+}
+
 
 
 def grappe(*arguments: object) -> str:

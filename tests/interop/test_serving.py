@@ -12,7 +12,7 @@ import urllib.request
 import numpy as np
 import pytest
 import torch
-from reference import ROOT, grappe, load_model, random_model, train_with_grappe
+from reference import GRANITE, ROOT, grappe, load_model, random_model, train_with_grappe
 from tokenizer_styles import trained_tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -131,6 +131,8 @@ def rope(kind, **settings):
         ("llama", "llama3", rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0)),
         ("llama", "llama2", rope("linear") | {"attention_bias": True, "mlp_bias": True}),
         ("llama", "tekken", rope("yarn", beta_fast=8.0) | {"tie_word_embeddings": True}),
+        ("granite", "llama3", GRANITE | {"tie_word_embeddings": True}),
+        ("granite", "llama3", GRANITE | rope("yarn") | {"mlp_bias": True}),
         ("mistral", "mistral", {"sliding_window": None, "head_dim": 32}),
         ("qwen2", "qwen", {"tie_word_embeddings": True}),
         ("qwen3", "qwen", rope("yarn") | {"head_dim": 32}),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from reference import (
+    GRANITE,
     batch_of,
     grappe,
     learnable_ids,
@@ -80,6 +81,8 @@ def assert_same_training(folder, settings, workers=1, replicas=1):
         ("llama", {"tie_word_embeddings": True, "pad_token_id": 3}, torch.bfloat16, "1GB"),
         ("llama", {"attention_bias": True, "mlp_bias": True}, torch.float16, "20KB"),
         ("llama", {"rope_parameters": LLAMA3, "num_key_value_heads": 1}, torch.float32, "1GB"),
+        ("granite", GRANITE | {"tie_word_embeddings": True}, torch.bfloat16, "1GB"),
+        ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}, torch.float32, "1GB"),
         ("mistral", {"sliding_window": None, "head_dim": 14}, torch.bfloat16, "20KB"),
         ("qwen2", {"tie_word_embeddings": True}, torch.float32, "1GB"),
         ("qwen3", {"head_dim": 18, "rms_norm_eps": 1e-3}, torch.float32, "1GB"),

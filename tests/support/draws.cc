@@ -33,18 +33,23 @@ DrawnRun draw_run(uint64_t seed) {
   const Layout layout = draw_layout(dice);
   const int key_heads = layout.mesh.tensor * dice.between(1, 2);
   const int heads = key_heads * dice.between(1, 2);
-  const Json model = {{"model_type", dice.one_of({"llama", "mistral", "qwen2", "qwen3"})},
-                      {"vocab_size", dice.one_of({31, 64, 101})},
-                      {"hidden_size", round_up(dice.between(12, 30), heads)},
-                      {"intermediate_size", dice.between(9, 40)},
-                      {"num_hidden_layers", std::max(1, layout.stages() + dice.between(-1, 1))},
-                      {"num_attention_heads", heads},
-                      {"num_key_value_heads", key_heads},
-                      {"head_dim", 2 * dice.between(2, 5)},
-                      {"tie_word_embeddings", dice.flip()},
-                      {"attention_bias", dice.flip()},
-                      {"mlp_bias", dice.flip()},
-                      {"pad_token_id", dice.between(0, 30)}};
+  const Json model = {
+      {"model_type", dice.one_of({"granite", "llama", "mistral", "qwen2", "qwen3"})},
+      {"vocab_size", dice.one_of({31, 64, 101})},
+      {"hidden_size", round_up(dice.between(12, 30), heads)},
+      {"intermediate_size", dice.between(9, 40)},
+      {"num_hidden_layers", std::max(1, layout.stages() + dice.between(-1, 1))},
+      {"num_attention_heads", heads},
+      {"num_key_value_heads", key_heads},
+      {"head_dim", 2 * dice.between(2, 5)},
+      {"tie_word_embeddings", dice.flip()},
+      {"attention_bias", dice.flip()},
+      {"mlp_bias", dice.flip()},
+      {"embedding_multiplier", 3.0},
+      {"attention_multiplier", 0.2},
+      {"residual_multiplier", 0.6},
+      {"logits_scaling", 1.5},
+      {"pad_token_id", dice.between(0, 30)}};
   return {{.model = tiny_model(model),
            .seq_len = dice.between(2, 13),
            .batch = dice.between(1, 13),

@@ -34,6 +34,17 @@ void add_kernel(const Launch& launch, const ThreadTeam& team) {
 }
 
 template <class T>
+void scale(const Launch& launch, const ThreadTeam& team) {
+  const T* x = launch.inputs[0].as<const T>();
+  T* y = launch.outputs[0].as<T>();
+  const float factor = launch.op.as<ops::Scale>().factor;
+  team.for_tiles(launch.inputs[0].size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for_lanes(begin, end,
+              [&](int64_t i, auto n) HWY_ATTR { store(load(x + i, n) * splat(factor), y + i, n); });
+  });
+}
+
+template <class T>
 void add_bias(const Launch& launch, const ThreadTeam& team) {
   const int64_t width = launch.inputs[0].columns;
   const T* bias = launch.inputs[1].as<const T>();
@@ -122,6 +133,7 @@ const char* target_name() {
   return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
 }
 
+GRAPPE_TYPED_KERNEL(scale, inputs[0])
 GRAPPE_TYPED_KERNEL(add_bias, inputs[0])
 GRAPPE_TYPED_KERNEL(bias_gradient, inputs[0])
 GRAPPE_TYPED_KERNEL(swiglu, inputs[0])
@@ -136,6 +148,7 @@ HWY_AFTER_NAMESPACE();
 namespace grappe::cpu {
 
 GRAPPE_EXPORT_KERNEL(add)
+GRAPPE_EXPORT_KERNEL(scale)
 GRAPPE_EXPORT_KERNEL(add_bias)
 GRAPPE_EXPORT_KERNEL(bias_gradient)
 GRAPPE_EXPORT_KERNEL(swiglu)

@@ -21,6 +21,7 @@ inline KernelEntry kernel_for(const ops::RmsNormBackward& /*op*/) { return {rms_
 inline KernelEntry kernel_for(const ops::QkNorm& /*op*/) { return {qk_norm}; }
 inline KernelEntry kernel_for(const ops::QkNormBackward& /*op*/) { return {qk_norm_backward, norm_workspace}; }
 inline KernelEntry kernel_for(const ops::Add& /*op*/) { return {add}; }
+inline KernelEntry kernel_for(const ops::Scale& /*op*/) { return {scale}; }
 inline KernelEntry kernel_for(const ops::AddBias& /*op*/) { return {add_bias}; }
 inline KernelEntry kernel_for(const ops::BiasGradient& /*op*/) { return {bias_gradient}; }
 inline KernelEntry kernel_for(const ops::Linear& /*op*/) { return {matmul, matmul_workspace}; }

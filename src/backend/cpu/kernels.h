@@ -14,7 +14,7 @@ using Kernel = void(const Launch& launch, const ThreadTeam& team);
 
 Kernel embedding, embedding_backward;
 Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
-Kernel add, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
+Kernel add, scale, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
 Kernel matmul;  // by one of the next two
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;

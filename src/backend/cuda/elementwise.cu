@@ -24,6 +24,18 @@ void add_integers(const Launch& launch, const Queue& queue) {
 }
 
 template <class T, int N>
+void scale_floats(const Launch& launch, const Queue& queue) {
+  const T* x = launch.inputs[0].as<T>();
+  T* y = launch.outputs[0].as<T>();
+  const float factor = launch.op.as<ops::Scale>().factor;
+  for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
+    Floats<N> values = load<N>(x + pack * N);
+    for (int i = 0; i < N; ++i) values[i] *= factor;
+    store(values, y + pack * N);
+  });
+}
+
+template <class T, int N>
 void cast_to_floats(const Launch& launch, const Queue& queue) {
   const T* x = launch.inputs[0].as<T>();
   auto* y = launch.outputs[0].as<float>();
@@ -176,6 +188,10 @@ void fill_with_zeros(const Operand& x, const Queue& queue) {
 void add(const Launch& launch, const Queue& queue) {
   if (launch.inputs[0].type == DType::i64) return add_integers(launch, queue);
   GRAPPE_DISPATCH(add_floats, inputs[0], launch.inputs[1].size())
+}
+
+void scale(const Launch& launch, const Queue& queue) {
+  GRAPPE_DISPATCH(scale_floats, inputs[0], launch.inputs[0].size())
 }
 
 void cast(const Launch& launch, const Queue& queue) {

@@ -23,6 +23,7 @@ inline KernelEntry kernel_for(const ops::QkNorm& /*op*/) { return {norm}; }
 inline KernelEntry kernel_for(const ops::RmsNormBackward& /*op*/) { return {norm_backward, column_sums_workspace}; }
 inline KernelEntry kernel_for(const ops::QkNormBackward& /*op*/) { return {norm_backward, column_sums_workspace}; }
 inline KernelEntry kernel_for(const ops::Add& /*op*/) { return {add}; }
+inline KernelEntry kernel_for(const ops::Scale& /*op*/) { return {scale}; }
 inline KernelEntry kernel_for(const ops::AddBias& /*op*/) { return {add}; }
 inline KernelEntry kernel_for(const ops::BiasGradient& /*op*/) { return {bias_gradient, column_sums_workspace}; }
 inline KernelEntry kernel_for(const ops::Linear& /*op*/) { return {matmul}; }

@@ -25,7 +25,7 @@ using Kernel = void(const Launch& launch, const Queue& queue);
 
 Kernel embedding, embedding_backward;
 Kernel norm, norm_backward, bias_gradient;
-Kernel zero, add, swiglu, swiglu_backward, cast, rope;
+Kernel zero, add, scale, swiglu, swiglu_backward, cast, rope;
 Kernel unfused_attention, cached_attention;
 Kernel short_attention;  // of the documents below kShortestRagged alone
 Kernel softmax_stats, cross_entropy;

@@ -17,6 +17,15 @@ inline Example example(const ops::Add& /*op*/, Draws& draw) {
   return {ops::Add{}, {x, draw.activation()}, {unwritten(x)}};
 }
 
+inline void compute(const ops::Scale& op, const Matrices& in, Matrices& out) {
+  set_each(out[0], [&](int64_t row, int64_t i) { return in[0](row, i) * op.factor; });
+}
+
+inline Example example(const ops::Scale& /*op*/, Draws& draw) {
+  const Matrix x = draw.random(draw.rows, draw.width + 3);
+  return {ops::Scale{.factor = 0.22F}, {x}, {unwritten(x)}};
+}
+
 inline void compute(const ops::AddBias& /*op*/, const Matrices& in, Matrices& out) {
   set_each(out[0], [&](int64_t row, int64_t i) { return in[0](row, i) + in[1](i, 0); });
 }
