@@ -1,4 +1,7 @@
-"""Audits run between steps, so their cost is in the gaps, which a noisy machine does not blur."""
+"""Measures what audits cost, from the gaps between steps.
+
+Audits run in those gaps, which a noisy machine does not blur.
+"""
 
 import tempfile
 from pathlib import Path

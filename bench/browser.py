@@ -1,4 +1,4 @@
-"""Debian's Chromium, headless and with no way out of this machine."""
+"""Starts Debian's Chromium, headless and with no access to other machines."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ def chromium() -> Iterator[webdriver.Chrome]:
     options = webdriver.ChromeOptions()
     for argument in (
         "--headless",
-        "--no-sandbox",  # which root cannot have
+        "--no-sandbox",  # the sandbox does not work as root
         "--disable-dev-shm-usage",
         "--no-proxy-server",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

@@ -1,4 +1,4 @@
-"""Random faults and outages on three machines, one after another."""
+"""Injects random faults and outages, one after another, into a run on three machines."""
 
 import os
 import random
@@ -87,7 +87,7 @@ def crash(bed: Testbed, fault: str, dice: random.Random) -> float:
 
 
 def outage(bed: Testbed, fault: str, seconds: float, dice: random.Random) -> float:
-    """In half of them a worker is killed too, so that the run must recover without what is out."""
+    """Half of the outages also kill a worker, so that the run must recover during the outage."""
     worker = dice.choice(bed.run.await_training(WORKERS)["workers"])
     name, _, scope = fault.partition(", on ")
     hosts = [dice.choice(HOSTS)] if scope == "one" else HOSTS
@@ -103,7 +103,7 @@ def outage(bed: Testbed, fault: str, seconds: float, dice: random.Random) -> flo
 
 
 def settle(bed: Testbed) -> int:
-    """Until all machines train. Those that left as unfit are started again, and counted."""
+    """Waits until all machines train. Restarts those that left as unfit, and counts them."""
     left = 0
     since: tuple[object, int] | None = None
 
@@ -129,7 +129,7 @@ def settle(bed: Testbed) -> int:
 
 
 def draw_faults(count: int, dice: random.Random) -> list[tuple[str, float]]:
-    """Each kind in turn. Outages last up to 10 s, but for two of 30 s and the longest."""
+    """Draws each kind in turn. Outages last up to 10 s, except two of 30 s and the longest."""
     kinds = OUTAGES + CRASHES + OUTAGES
     faults = [kinds[i % len(kinds)] for i in range(count)]
     dice.shuffle(faults)
@@ -168,7 +168,10 @@ def strike_all(bed: Testbed, layout: str, faults: int, dice: random.Random) -> l
 
 
 def disturb(layout: str, faults: int, dice: random.Random) -> tuple[list[Incident], dict[str, str]]:
-    """One run. Exits on an end, a hang, a leftover process, a wrong hash or a missing step."""
+    """Disturbs one run.
+
+    Exits if the run ends, hangs, leaves a process behind, has a wrong hash or misses a step.
+    """
     settings = {
         "train.exact": True,
         "train.batch": 12,

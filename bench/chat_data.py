@@ -1,4 +1,4 @@
-"""Conversations: how fast they are prepared, and what the default settings make of them."""
+"""Measures how fast conversations are prepared, and how well the defaults fine-tune on them."""
 
 import json
 import random
@@ -35,7 +35,7 @@ def chats(size: int) -> Iterator[Chat]:
 def render_in_batches(
     tokenizer: PreTrainedTokenizerFast, all_chats: list[Chat]
 ) -> tuple[float, int]:
-    """Of conversations in memory, and without the masks, which would slow it further."""
+    """Renders conversations from memory, without the loss masks, which would slow it further."""
     tokens = 0
     start = time.perf_counter()
     for first in range(0, len(all_chats), 1000):

@@ -139,8 +139,8 @@ def loopback_bytes() -> int:
     return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
 
 
-def apart(_: argparse.Namespace) -> None:
-    """The demo on two workers that meet every step, and every 50: traffic and held-out loss."""
+def diloco(_: argparse.Namespace) -> None:
+    """The demo on two workers, without DiLoCo and with it: traffic and held-out loss."""
     rows = []
     for every in (1, 50):
         with tempfile.TemporaryDirectory() as folder:
@@ -228,7 +228,7 @@ def watch(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    speed = (single, ops, memory, parallel, exact, apart, prepare, chat, defaults, plan, gpu)
+    speed = (single, ops, memory, parallel, exact, diloco, prepare, chat, defaults, plan, gpu)
     care = (chaos, goodput, straggler, audit, power, pool, watch)
     benchmarks = {run.__name__: run for run in speed + care}
     parser = argparse.ArgumentParser(

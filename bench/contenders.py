@@ -60,7 +60,7 @@ class Usage:
 
 
 def measure_grappe(*arguments: object, **environment: str) -> Usage:
-    """Through `time`: a child of this process would start out with its peak."""
+    """Measures through `time`, since a direct child would inherit this process's peak memory."""
     command = ["time", "-f", "%M", str(GRAPPE), *map(str, arguments)]
     start = time.perf_counter()
     result = subprocess.run(
@@ -74,7 +74,7 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def write_data(folder: Path, job: Job, vocabulary: int, length: int) -> str:
-    """Random ids for all steps. Records have log-normal lengths, around a fifth of a sample's."""
+    """Writes random ids for all steps. Record lengths are log-normal, around `length` / 5."""
     random = np.random.default_rng(0)
     count = (job.warmup_steps + job.timed_steps) * job.tokens_per_step() + 1
     ids = random.integers(vocabulary, size=count, dtype=np.int32)

@@ -1,4 +1,7 @@
-"""Time in steps that were kept over wall time, while workers are killed: Grappe and torchrun."""
+"""Measures the goodput of Grappe and torchrun while workers are killed.
+
+Goodput is the time in steps that were kept, divided by the wall time.
+"""
 
 import os
 import signal
@@ -20,7 +23,7 @@ KILL_EVERY_SECONDS = 30
 
 
 def kill_in_turn(kills: int, pid_of: Callable[[int], int]) -> tuple[float, float]:
-    """Each kill is in the middle of its period. Returns when the first began and the last ended."""
+    """Kills one worker in the middle of each period. Returns the start and end of all periods."""
     began = time.time()
     for number in range(kills):
         time.sleep(max(0, began + (number + 0.5) * KILL_EVERY_SECONDS - time.time()))
@@ -32,7 +35,7 @@ def kill_in_turn(kills: int, pid_of: Callable[[int], int]) -> tuple[float, float
 def row(
     name: str, kills: int, steps: list[dict[str, Any]], span: tuple[float, float]
 ) -> dict[str, str]:
-    """From the end of the first kept step within the span to the end of the last."""
+    """Measures from the end of the first kept step within the span to the end of the last."""
     kept = [step for step in steps if span[0] <= step["time"] <= span[1]]
     wall = kept[-1]["time"] - kept[0]["time"]
     tokens = WORKERS * SHAPES[SHAPE].micro_batch * SHAPES[SHAPE].length * (len(kept) - 1)

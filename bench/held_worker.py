@@ -1,4 +1,7 @@
-"""Holds one of two workers to a third of its speed, with SIGSTOP and SIGCONT as cpulimit does."""
+"""Makes a straggler: slows one of two workers to a third of its speed.
+
+It uses SIGSTOP and SIGCONT, as cpulimit does.
+"""
 
 import os
 import signal
@@ -17,7 +20,7 @@ WINDOW_SECONDS = 3
 
 
 def hold(pid: int, seconds: float) -> float:
-    """Returns the share of the time for which it could run."""
+    """Throttles the process, and returns the fraction of the time for which it could run."""
     began = time.monotonic()
     stopped_s = 0.0
     while time.monotonic() < began + seconds:

@@ -1,4 +1,4 @@
-"""A live run of Grappe, seen from outside, for the benchmarks that disturb one."""
+"""Starts and observes a live run of Grappe, for the benchmarks that disturb one."""
 
 import hashlib
 import json
@@ -36,7 +36,7 @@ def whole_lines(path: Path, last_bytes: int | None = None) -> list[dict[str, Any
 
 
 def share_between_steps(lines: list[dict[str, Any]]) -> float:
-    """Of the wall time that these lines of the metrics span."""
+    """Returns the fraction of these metrics lines' wall time that lies between steps."""
     wall_s = lines[-1]["time"] - lines[0]["time"]
     return float(1 - sum(line["step_s"] for line in lines[1:]) / wall_s)
 
@@ -73,7 +73,7 @@ class LiveRun:
     def training(
         self, workers: int, program: Path = GRAPPE, **environment: str
     ) -> Iterator[dict[str, Any]]:
-        """Gives the status once it trains, and stops the run afterwards."""
+        """Starts the run, yields its status once it trains, and stops it afterwards."""
         command = [str(program), "train", str(self.file), "--workers", str(workers)]
         with subprocess.Popen(
             command, stderr=subprocess.DEVNULL, env={**os.environ, **environment}
@@ -90,7 +90,7 @@ class LiveRun:
         return float(done[1] - done[0]) / (end - begin)
 
     def has_undisturbed_hash(self, *changes: str) -> bool:
-        """Of a stopped exact run, against one worker that nothing disturbs."""
+        """Whether this stopped exact run has the same weights as an undisturbed single worker."""
         calm = self.file.parent / "calm"
         steps = self.metrics()[-1]["step"]
         settings = [f"run.dir={calm}", f"train.steps={steps}", "run.threads=2", *changes]
@@ -120,7 +120,7 @@ class LiveRun:
         return whole_lines(self.directory / "metrics.jsonl", last_bytes)
 
     def await_recovery(self, struck: float) -> tuple[dict[str, Any], float]:
-        """The event, and the seconds from the fault to the end of the first step after it."""
+        """Returns the recovery event, and the seconds from the fault to the next step's end."""
         wait_until(lambda: any(e["time"] > struck for e in self.events("recovery")), "recovery")
         event = next(e for e in self.events("recovery") if e["time"] > struck)
 

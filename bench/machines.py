@@ -1,4 +1,7 @@
-"""Three machines in network namespaces, each on its own caching mount, and a three-member etcd."""
+"""Sets up three machines and a three-member etcd in network namespaces.
+
+Each machine has its own caching mount of the run's folder.
+"""
 
 import os
 import shutil
@@ -19,7 +22,7 @@ ETCD_QUOTA_BYTES = 4_000_000
 
 
 class Testbed:
-    """The run's folder stands for the file server. Each machine has it at HOST.mount."""
+    """The run's folder stands in for the file server. Each machine mounts it at HOST.mount."""
 
     def __init__(self, run: LiveRun, folder: Path) -> None:
         self.run = run
@@ -60,7 +63,7 @@ class Testbed:
         (self.folder / f"{host}.shared").unlink()  # or `on` would put it in the server's place
 
     def unmount(self, host: str) -> None:
-        """Files that are open on it stay dead, and an empty folder is left."""
+        """Kills the mount. Files that are open on it stay unusable, and an empty folder is left."""
         self.send(f"{host}.bindfs", signal.SIGKILL)
         subprocess.run(["umount", "--lazy", self.folder / f"{host}.mount"], check=True)
 
@@ -88,7 +91,7 @@ class Testbed:
         self.call("link", host, state).check_returncode()
 
     def leftovers(self) -> int:
-        """Live processes that an agent started."""
+        """Counts the live processes that an agent started."""
         count = 0
         for path in Path("/proc").glob("[0-9]*/stat"):
             with suppress(OSError):
@@ -121,7 +124,7 @@ def running(run: LiveRun, folder: Path) -> Iterator[Testbed]:
 
 @contextmanager
 def memory_disk(folder: Path, size: str) -> Iterator[Path]:
-    """What is mounted under it later also shows on the machines."""
+    """Mounts a shared tmpfs, so that later mounts under it also show on the machines."""
     folder.mkdir()
     subprocess.run(
         ["mount", "-t", "tmpfs", "--make-shared", "-o", f"size={size}", "chaos", folder], check=True

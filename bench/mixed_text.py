@@ -1,4 +1,4 @@
-"""Seeded documents of English, code, many scripts, emoji and odd white space."""
+"""Generates seeded documents of English, code, many scripts, emoji and odd white space."""
 
 import itertools
 import random

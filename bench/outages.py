@@ -1,4 +1,4 @@
-"""Faults of storage, the network and the store. Each lasts for as long as its `with` block."""
+"""Injects faults of storage, the network and the store. Each lasts as long as its `with` block."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -65,7 +65,7 @@ def no_network(bed: Testbed, hosts: list[str]) -> Iterator[None]:
 
 @contextmanager
 def no_peers(bed: Testbed, hosts: list[str]) -> Iterator[None]:
-    """The store stays within reach."""
+    """Cuts the hosts off from their peers. The store stays reachable."""
 
     def change_routes(verb: str) -> None:
         for host in hosts:

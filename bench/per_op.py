@@ -1,4 +1,4 @@
-"""Each op's time in traced steps, against the least that the hardware would need."""
+"""Compares each op's time in traced steps with its roofline, the least that the hardware needs."""
 
 import json
 import tempfile
@@ -11,7 +11,7 @@ from shapes import SHAPES
 
 
 def table(name: str, device: str, threads: int, peak: float | None = None) -> list[dict[str, str]]:
-    """Without a peak, the floor is the speed of the doctor's square matmul."""
+    """Without `peak`, the roofline uses the speed of `grappe doctor`'s square matmul."""
     shape = SHAPES[name]
     steps = list(range(2, 2 + shape.timed_steps))
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""`grappe plan` beside what then happens here, and beside published results on GPUs."""
+"""Compares `grappe plan` with runs measured on this machine, and with published GPU results."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def plan(file: Path, *arguments: object) -> dict[str, Any]:
 
 
 def planned_and_measured(shape: Shape, workers: int, layout: Any) -> tuple[Any, float, int]:  # noqa: ANN401
-    """The plan, the median step, and the largest process's peak resident bytes."""
+    """Returns the plan, the median step time, and the largest process's peak resident bytes."""
     with tempfile.TemporaryDirectory() as name:
         settings = {
             "run.threads": "auto",

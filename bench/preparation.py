@@ -1,4 +1,4 @@
-"""`grappe prepare` against the batch encoder of Hugging Face's tokenizers."""
+"""Compares the speed of `grappe prepare` with the batch encoder of Hugging Face's tokenizers."""
 
 import json
 import shutil
@@ -24,7 +24,7 @@ num_attention_heads = 1
 
 
 def prepare(folder: Path) -> tuple[float, float, int]:
-    """From an empty cache. Returns seconds, peak megabytes and tokens."""
+    """Prepares from an empty cache. Returns seconds, peak megabytes and tokens."""
     shutil.rmtree(folder / "cache", ignore_errors=True)
     usage = measure_grappe("prepare", folder / "run.toml", GRAPPE_CACHE=str(folder / "cache"))
     return usage.seconds, usage.peak_bytes / 1e6, int(usage.output.split()[1])
@@ -33,7 +33,7 @@ def prepare(folder: Path) -> tuple[float, float, int]:
 def encode_in_batches(tokenizer_file: str, texts: list[str]) -> tuple[float, int]:
     """Only the encoding is timed: of texts in memory, by the call that skips offsets."""
     tokenizer = Tokenizer.from_file(tokenizer_file)
-    tokens = len(texts)  # Grappe ends each with one more
+    tokens = len(texts)  # Grappe appends an end token to each text
     start = time.perf_counter()
     for first in range(0, len(texts), 1000):
         tokens += sum(map(len, tokenizer.encode_batch_fast(texts[first : first + 1000])))

@@ -19,7 +19,7 @@ class Result:
 
 
 def race(contenders: dict[str, tuple[Runner, Job]], rounds: int) -> dict[str, Result]:
-    """Taking turns spreads a shared machine's slow spells over all contenders."""
+    """Alternates the contenders, which spreads a shared machine's slow periods over all of them."""
     runs: dict[str, list[Measurement]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, (run, job) in contenders.items():
@@ -29,7 +29,7 @@ def race(contenders: dict[str, tuple[Runner, Job]], rounds: int) -> dict[str, Re
     return {
         name: Result(
             job.tokens_per_step() / median(s for run in runs[name] for s in run.step_seconds),
-            # The least: a first run of torch.compile also holds its compiler's memory.
+            # The minimum, because a first run of torch.compile also holds its compiler's memory.
             min(run.peak_bytes for run in runs[name]),
             median(run.start_seconds for run in runs[name]),
         )

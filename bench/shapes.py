@@ -1,4 +1,4 @@
-"""The models and batches that the benchmarks train."""
+"""Defines the models and batches that the benchmarks train."""
 
 from dataclasses import dataclass
 
@@ -46,7 +46,7 @@ CPU_SHAPES = list(SHAPES)
 SHAPES["deep"] = Shape(384, 1000, 12, 8, 8, 5003, micro_batch=3, length=500, timed_steps=4)
 SHAPES["wide"] = Shape(1280, 3456, 3, 10, 2, 32000, micro_batch=2, length=768, timed_steps=3)
 SHAPES["tiny"] = Shape(160, 432, 6, 5, 1, 2000, micro_batch=24, length=96, timed_steps=20)
-# Steps of many short micro-batches, for the benchmarks in which work moves.
+# Steps of many short micro-batches, for the benchmarks that move micro-batches between ranks.
 SHAPES["fine"] = Shape(128, 352, 4, 4, 2, 1024, micro_batch=1, length=128, timed_steps=0)
 # Qwen2.5-0.5B's sizes, for a GPU.
 SHAPES["0.5B"] = Shape(896, 4864, 24, 14, 2, 151936, micro_batch=16, length=1024, timed_steps=4)

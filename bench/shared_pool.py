@@ -18,7 +18,7 @@ URGENT_SECONDS = 40
 
 
 def node_seconds(run: LiveRun, begin: float, end: float) -> float:
-    """In steps that were kept."""
+    """Returns the node-seconds that were spent in steps that were kept."""
     steps = [step for step in run.metrics() if begin < step["time"] <= end]
     return float(sum(step["step_s"] * step["workers"] for step in steps))
 

@@ -30,7 +30,7 @@ MICRO_BATCHES = 32
 @dataclass
 class Zone:
     idle_w: float
-    busy_w: float  # more, for each worker that runs
+    busy_w: float  # added for each worker that runs
     celsius_per_w: float
     workers: int
     joules: float = 1
@@ -65,7 +65,7 @@ class Case:
 
 
 def running_seconds(pid: int) -> float:
-    """Of the main thread, which runs the kernels."""
+    """Returns the CPU time of the main thread, which runs the kernels."""
     try:
         return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) * 1e-9
     except OSError:

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from shapes import SHAPES
 from transformers import LlamaConfig, LlamaForCausalLM
 
-# About the square root of twice a save's time by the time between failures, which loses least.
+# About sqrt(2 * save time * time between failures), the interval that loses the least time.
 SAVE_EVERY_STEPS = 2
 
 
@@ -19,7 +19,7 @@ def main() -> None:
     shape, folder = SHAPES[sys.argv[1]], Path(sys.argv[2])
     rank, workers = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     (folder / f"{rank}.pid").write_text(str(os.getpid()))
-    # A store of its own for each attempt: torchrun's still holds the addresses of the one before.
+    # Each attempt has its own store: torchrun's still holds the previous attempt's addresses.
     store = folder / f"store-{os.environ['TORCHELASTIC_RESTART_COUNT']}"
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=workers)
     model = torch.nn.parallel.DistributedDataParallel(

@@ -1,4 +1,4 @@
-"""What it costs a run to be watched, and how quick the page is on a very large one."""
+"""Measures what monitoring costs a run, and how fast the dashboard is on a very large one."""
 
 import json
 import math
@@ -30,7 +30,7 @@ def processor_seconds(pid: int) -> float:
 
 
 def cost_row(is_watched: bool) -> tuple[float, float, float]:
-    """Steps a second, the share of the time between steps, and the agent's share of the cores."""
+    """Returns steps/s, the fraction of time between steps, and the agent's share of the cores."""
     with tempfile.TemporaryDirectory() as name:
         settings = {
             "train.batch": 8,
@@ -80,14 +80,14 @@ def blow_up(directory: Path, steps: int, machines: int) -> None:
                 json.dumps(line | {"step": step, "loss": loss}, separators=(",", ":")), file=metrics
             )
     [folder] = (directory / "generation").iterdir()
-    roster = json.loads((folder / "seating.json").read_text())
-    plan = json.loads(roster["plan"])
-    plan["layout"]["replicas"] *= machines
-    roster["plan"] = json.dumps(plan)
-    roster["seats"] = [
-        roster["seats"][0] | {"host": f"node{i:03}", "first_rank": 8 * i} for i in range(machines)
+    ranks = json.loads((folder / "last-ranks.json").read_text())
+    plan = json.loads(ranks["plan"])
+    plan["layout"]["mesh"]["dp_replicate"] *= machines
+    ranks["plan"] = json.dumps(plan)
+    ranks["machines"] = [
+        ranks["machines"][0] | {"host": f"node{i:03}", "first_rank": 8 * i} for i in range(machines)
     ]
-    (folder / "seating.json").write_text(json.dumps(roster))
+    (folder / "last-ranks.json").write_text(json.dumps(ranks))
     for name, key in (("figures.json", "workers"), ("timeline.json", "ranks")):
         figures = json.loads((folder / name).read_text())
         (folder / name).write_text(json.dumps(figures | {key: figures[key] * machines}))

@@ -1,4 +1,4 @@
-# Alerts for the metrics of Grappe's agents. What a run mends by itself is only a warning.
+# Alerts for the metrics of Grappe's agents. What a run recovers from by itself is only a warning.
 groups:
   - name: grappe
     rules:
@@ -49,7 +49,7 @@ groups:
         expr: grappe_quarantined_devices > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.run }} has sick devices, which `grappe quarantine` lists"
+          summary: "{{ $labels.run }} has faulty devices, which `grappe quarantine` lists"
       - alert: GrappeDeviceThrottled
         expr: grappe_worker_throttled == 1
         for: 10m

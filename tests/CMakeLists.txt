@@ -25,7 +25,7 @@ target_link_libraries(unit_tests PRIVATE
   op_tests test_support GTest::gmock_main PkgConfig::highway PkgConfig::httplib
   ZLIB::ZLIB PkgConfig::zstd)
 target_compile_definitions(unit_tests PRIVATE GRAPPE_SOURCE="${PROJECT_SOURCE_DIR}")
-target_compile_options(unit_tests PRIVATE -Og)
+target_compile_options(unit_tests PRIVATE -O0) # which halves the time to compile them
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES LABELS unit)
 

@@ -1,3 +1,4 @@
+// Tries the forms that cuDNN supports, fastest first, and estimates the workspace of each.
 #include "backend/attention_plan.h"
 
 #include <algorithm>
@@ -7,23 +8,25 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kWorkspaceAlignment = 256;
-constexpr int64_t kBucketRatio = 4;  // of a bucket's longest document to its shortest
+constexpr int64_t kBucketRatio = 4;  // a bucket's longest document over its shortest
 constexpr int kAmpere = 8;
 constexpr int kHopper = 9;
-constexpr int kBlackwell = 10;  // of data centres; sm_120 has Ampere's kernels
+constexpr int kBlackwell = 10;  // the data-centre GPUs; sm_120 has Ampere's kernels
 
-// Rounded, so that all GPUs of one model choose alike.
+// Rounded down to a power of two, so that all GPUs of one model get the same plan.
 int64_t nominal_memory(const GpuKind& gpu) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(gpu.memory_bytes)));
 }
-int64_t modest_bytes(const GpuKind& gpu) { return nominal_memory(gpu) / 32; }
-int64_t most_bytes(const GpuKind& gpu) { return nominal_memory(gpu) / 6; }
+int64_t workspace_budget(const GpuKind& gpu) { return nominal_memory(gpu) / 32; }
+int64_t workspace_limit(const GpuKind& gpu) { return nominal_memory(gpu) / 6; }
 
-std::string_view objection_to_cudnn(const AttentionShape& shape, int sm_major) {
+// Empty if cuDNN can run this shape.
+std::string_view why_cudnn_is_unusable(const AttentionShape& shape, int sm_major) {
   if (shape.type != DType::bf16) return "unfused matmuls, since cuDNN's attention has no fp32";
   if (shape.heads.size % 8 != 0)
     return "unfused matmuls, since cuDNN needs a head size that is a multiple of 8";
-  if (shape.heads.size > (shape.is_backward && sm_major != kHopper ? 128 : 256))
+  const int max_head_size = shape.is_backward && sm_major != kHopper ? 128 : 256;
+  if (shape.heads.size > max_head_size)
     return "unfused matmuls, since the head size is above what cuDNN takes on this GPU";
   if (shape.length == 1) return "unfused matmuls, since cuDNN takes no sequences of one token";
   return "";
@@ -34,14 +37,14 @@ bool has_ragged_kernel(const AttentionShape& shape, int sm_major) {
   return sm_major == kAmpere && !shape.is_deterministic;
 }
 
-// Those that cuDNN has, the fastest first.
+// The forms that cuDNN supports for this shape, fastest first.
 std::vector<AttentionForm> possible_forms(const AttentionShape& shape, int sm_major) {
   if (!shape.masks_documents) return {AttentionForm::causal};
   std::vector<AttentionForm> forms;
-  const bool counts_real_tokens =
+  const bool sizes_workspace_by_tokens =
       (sm_major == kHopper || sm_major == kBlackwell) && shape.heads.size % 16 == 0;
   const bool keeps_all_scores = shape.is_deterministic && sm_major == kHopper;
-  if (counts_real_tokens && !keeps_all_scores) forms.push_back(AttentionForm::ragged);
+  if (sizes_workspace_by_tokens && !keeps_all_scores) forms.push_back(AttentionForm::ragged);
   if (has_ragged_kernel(shape, sm_major)) forms.push_back(AttentionForm::bucketed);
   if (shape.is_backward && sm_major != kBlackwell) forms.push_back(AttentionForm::bias);
   return forms;
@@ -70,13 +73,14 @@ int64_t fused_bytes(const AttentionPlan& plan) {
   return plan.stats_bytes() + plan.mask_bytes() + plan.library_bytes();
 }
 
-// The largest equal parts within `bytes`: fewer sequences first, and then fewer heads.
+// Picks the largest equal parts whose workspace fits `bytes`. It reduces the sequences of a part
+// first, and then its heads.
 void cut_into_parts(AttentionPlan& plan, int64_t bytes) {
   const AttentionShape& shape = plan.shape;
   const auto is_too_large = [&] { return fused_bytes(plan) > bytes; };
   while (plan.sequences > 1 && (shape.sequences % plan.sequences != 0 || is_too_large()))
     --plan.sequences;
-  if (plan.form == AttentionForm::ragged) return;  // its workspace goes by whole rows
+  if (plan.form == AttentionForm::ragged) return;  // its workspace covers all heads anyway
   while (plan.key_heads > 1 && (shape.heads.key_value % plan.key_heads != 0 || is_too_large()))
     --plan.key_heads;
 }
@@ -87,14 +91,14 @@ int64_t library_bytes_of_graph(const AttentionPlan& plan, Range lengths) {
   const int64_t descriptors = 65536 + (plan.is_ragged() ? 1024 * entries : 0);
   if (!shape.is_backward) return descriptors;
   if (plan.form == AttentionForm::ragged) {
-    // Rows of fp32 as wide as qkv's: one for sums of the queries' gradients, and two for each
-    // member of a group.
+    // For each token, fp32 rows as wide as qkv: one to accumulate the queries' gradients, and two
+    // for each query head of a GQA group.
     const int64_t group = shape.heads.group();
     const int64_t rows = (shape.is_deterministic ? 0 : 1) + (group > 1 ? 2 * group : 0);
     const int64_t floats = rows * shape.heads.qkv_columns();
     return descriptors + plan.rows() * (floats + plan.query_heads()) * 4;
   }
-  // For each query: sums of the three gradients, and the softmax's.
+  // For each query, cuDNN keeps accumulators for the three gradients and one sum for the softmax.
   const int64_t longest = round_up(lengths.end - 1, 128);
   const int64_t size = round_up(shape.heads.size, 64);
   // For a single tile, Blackwell takes Ampere's kernel.
@@ -135,9 +139,9 @@ int64_t AttentionPlan::mask_bytes() const {
 }
 
 int64_t AttentionPlan::library_bytes() const {
-  int64_t most = 0;
-  for (const Range each : lengths) most = std::max(most, library_bytes_of_graph(*this, each));
-  return round_up(most, kWorkspaceAlignment);
+  int64_t largest = 0;
+  for (const Range each : lengths) largest = std::max(largest, library_bytes_of_graph(*this, each));
+  return round_up(largest, kWorkspaceAlignment);
 }
 
 int64_t AttentionPlan::workspace_bytes() const {
@@ -152,8 +156,8 @@ int64_t matmul_scores_bytes(const AttentionShape& shape) {
 
 AttentionPlan plan_attention(const AttentionShape& shape, const GpuKind& gpu) {
   const int sm_major = gpu.sm_version / 10;
-  if (const std::string_view objection = objection_to_cudnn(shape, sm_major); !objection.empty())
-    return {.shape = shape, .slow_cause = objection};
+  if (const std::string_view cause = why_cudnn_is_unusable(shape, sm_major); !cause.empty())
+    return {.shape = shape, .slow_cause = cause};
 
   std::optional<AttentionPlan> best;
   for (const AttentionForm form : possible_forms(shape, sm_major)) {
@@ -163,11 +167,11 @@ AttentionPlan plan_attention(const AttentionShape& shape, const GpuKind& gpu) {
                        .sequences = shape.sequences,
                        .key_heads = shape.heads.key_value,
                        .lengths = lengths_of_graphs(form, shape.length)};
-    cut_into_parts(plan, modest_bytes(gpu));
+    cut_into_parts(plan, workspace_budget(gpu));
     if (!best || fused_bytes(plan) < fused_bytes(*best)) best = std::move(plan);
-    if (fused_bytes(*best) <= modest_bytes(gpu)) break;
+    if (fused_bytes(*best) <= workspace_budget(gpu)) break;
   }
-  if (fused_bytes(*best) > most_bytes(gpu)) {
+  if (fused_bytes(*best) > workspace_limit(gpu)) {
     return {.shape = shape,
             .slow_cause = "unfused matmuls, since cuDNN's workspace at this length is too large"};
   }
@@ -182,7 +186,8 @@ bool is_determinism_costly(AttentionShape shape, const GpuKind& gpu) {
   shape.is_deterministic = true;
   const AttentionPlan deterministic = plan_attention(shape, gpu);
   if (deterministic.form == AttentionForm::matmuls) return fastest.form != AttentionForm::matmuls;
-  return deterministic.workspace_bytes() > std::max(modest_bytes(gpu), fastest.workspace_bytes());
+  return deterministic.workspace_bytes() >
+         std::max(workspace_budget(gpu), fastest.workspace_bytes());
 }
 
 }  // namespace grappe

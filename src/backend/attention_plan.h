@@ -1,12 +1,11 @@
+// Chooses how a GPU computes attention, and sizes the workspace for it. It needs no CUDA, so that a
+// run can be planned for GPUs that are not present; tests check it against the real cuDNN.
 #pragma once
 
 #include <string_view>
 
 #include "backend/device.h"
 #include "base/range.h"
-
-// How a GPU computes attention, and the workspace that this takes. It needs no CUDA, so that a run
-// can be planned for GPUs that are not at hand. The tests hold it to the real cuDNN.
 
 namespace grappe {
 
@@ -26,57 +25,58 @@ struct AttentionShape {
 };
 
 enum class AttentionForm : uint8_t {
-  matmuls,  // the simple path, without cuDNN
+  matmuls,  // the unfused path, without cuDNN
   causal,   // each sequence is one document
   // Each document is an entry of a ragged batch, so the blocks between documents are skipped.
   ragged,
-  // The same, for where cuDNN sizes its workspace by entries times the longest length: one ragged
-  // batch for each range of lengths keeps that product linear in the tokens.
+  // Like `ragged`, for kernels whose workspace grows with entries times the longest length. One
+  // ragged batch for each range of lengths keeps the workspace linear in the tokens.
   bucketed,
   bias,  // causal, with the document mask as a matrix that is added to the scores
 };
 
-// In the two ragged forms, documents of fewer tokens go to a kernel of our own. That bounds the
-// entries of cuDNN's batch, whatever the data; and each token of padding is such a document.
+// In the two ragged forms, shorter documents go to the short_attention kernel. That bounds the
+// entries of cuDNN's batch for any data, although each padding token is a document of its own.
 constexpr int64_t kShortestRagged = 32;
 
-constexpr int64_t kMatmulQueries = 128;  // that the simple path takes at a time
+constexpr int64_t kMatmulQueries = 128;  // queries in one chunk of the unfused path
 
 struct AttentionPlan {
   AttentionShape shape;
   AttentionForm form = AttentionForm::matmuls;
   int sm_major = 0;
-  std::string_view slow_cause{};  // empty where no form is faster
+  std::string_view slow_cause{};  // why a faster form is not used; empty if there is none
   // The op is cut into parts of this size, which run in turn and share the workspace.
   int64_t sequences = 0;
   int32_t key_heads = 0;
-  std::vector<Range> lengths{};  // of the entries of each of a part's cuDNN graphs
+  std::vector<Range> lengths{};  // for each cuDNN graph of a part, its entries' lengths
 
   bool is_ragged() const {
     return form == AttentionForm::ragged || form == AttentionForm::bucketed;
   }
   int64_t rows() const { return sequences * shape.length; }
   int64_t query_heads() const { return int64_t{key_heads} * shape.heads.group(); }
-  // The most that a graph's batch can have.
+  // The most entries that the batch of the graph for these lengths can have.
   int64_t entries(Range of_lengths) const { return rows() / of_lengths.begin; }
   int64_t bias_columns() const { return round_up(shape.length, 8); }
 
-  // The workspace holds these in turn. Each is a multiple of 256.
+  // The workspace holds these three in this order. Each is a multiple of 256 bytes.
   int64_t stats_bytes() const;    // the log-sum-exp, as cuDNN lays it out
   int64_t mask_bytes() const;     // the table of documents, or the bias
   int64_t library_bytes() const;  // cuDNN's own
-  // Also enough for the simple path, which takes over if cuDNN refuses.
+  // Also enough for the unfused path, which is the fallback if cuDNN rejects a graph.
   int64_t workspace_bytes() const;
 };
 
-// The fastest form whose workspace is modest, or else the leanest.
+// Picks the fastest form whose workspace fits a small budget, or else the one with the smallest
+// workspace.
 AttentionPlan plan_attention(const AttentionShape& shape, const GpuKind& gpu);
 
 // Whether the deterministic backward pass would need a large workspace or lose fused attention,
 // where the fastest one does not.
 bool is_determinism_costly(AttentionShape shape, const GpuKind& gpu);
 
-// Of one matrix of scores in the simple path's workspace.
+// The size of one matrix of scores in the unfused path's workspace.
 int64_t matmul_scores_bytes(const AttentionShape& shape);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// An operand's address is its region's base, plus the offsets of its buffer and of its view.
 #include "backend/binding.h"
 
 #include <algorithm>
@@ -11,10 +12,12 @@ Launch to_launch(const Program& program, const Instruction& instruction, const R
     for (const View& view : views) {
       const Buffer& buffer = program.buffers[view.buffer];
       const auto base = bases.find(buffer.region);
-      std::byte* data = base == bases.end()
-                            ? nullptr
-                            : base->second + buffer.offset_bytes + view.byte_range().begin;
-      bound.push_back({data, view.type, view.shape.rows, view.shape.columns});
+      std::byte* data = nullptr;
+      if (base != bases.end()) data = base->second + buffer.offset_bytes + view.byte_range().begin;
+      bound.push_back({.data = data,
+                       .type = view.type,
+                       .rows = view.shape.rows,
+                       .columns = view.shape.columns});
     }
     return bound;
   };
@@ -24,12 +27,12 @@ Launch to_launch(const Program& program, const Instruction& instruction, const R
 }
 
 int64_t workspace_bytes(const Program& program, const Backend& backend) {
-  int64_t most = 0;
+  int64_t largest = 0;
   for (const Instruction& instruction : program.instructions) {
     if (!instruction.op.has_kernel()) continue;
-    most = std::max(most, backend.workspace_bytes(to_launch(program, instruction, {})));
+    largest = std::max(largest, backend.workspace_bytes(to_launch(program, instruction, {})));
   }
-  return most;
+  return largest;
 }
 
 }  // namespace grappe

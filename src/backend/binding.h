@@ -1,3 +1,4 @@
+// Binds a program's instructions to addresses in device memory, which turns them into launches.
 #pragma once
 
 #include <map>

@@ -1,3 +1,4 @@
+// Holds the defaults that all back ends share: timers on the host, and the traits of a GPU.
 #include "backend/device.h"
 
 #include <algorithm>
@@ -27,8 +28,9 @@ class HostClock : public WorkClock {
 class HostStreamClock : public StreamClock {
  public:
   void mark(Stream& stream) override {
-    dynamic_cast<HostStream&>(stream).submit(
-        [this, mark = &marks_.emplace_back()] { *mark = age_.seconds(); });
+    auto& host_stream = dynamic_cast<HostStream&>(stream);
+    double* mark = &marks_.emplace_back();
+    host_stream.submit([this, mark] { *mark = stopwatch_.seconds(); });
   }
   std::vector<double> seconds() const override {
     std::vector<double> since_first(marks_.begin(), marks_.end());
@@ -37,8 +39,8 @@ class HostStreamClock : public StreamClock {
   }
 
  private:
-  Stopwatch age_;
-  std::deque<double> marks_;  // whose elements stay where they are
+  Stopwatch stopwatch_;
+  std::deque<double> marks_;  // a deque, since queued work points to its elements
 };
 
 }  // namespace
@@ -73,7 +75,7 @@ DeviceTraits gpu_traits(const std::string& model, int64_t free_bytes, const GpuK
           .threads = 4,
           .overhead_bytes = 2'000'000'000,  // the libraries' kernels
           .group_bytes = 850'000'000,       // NCCL's buffers, for 32 channels that connect at once
-          .link_bytes = 200'000'000,        // which has 4
+          .link_bytes = 200'000'000,        // a pipeline link has 4 channels
           .memory_bytes = free_bytes,
           .margin_bytes = free_bytes * 3 / 100,
           .preferred_type = DType::bf16,

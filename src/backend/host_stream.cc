@@ -1,3 +1,4 @@
+// An event is a count of a stream's work items, and a wait blocks until that many have finished.
 #include "backend/host_stream.h"
 
 namespace grappe {
@@ -41,8 +42,9 @@ void ThreadStream::block_until(uint64_t position) {
 
 void ThreadStream::serve(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (!failure_ && changed_.wait(lock, stop, [&] { return !queue_.empty(); }) &&
-         !stop.stop_requested()) {
+  while (!failure_) {
+    const bool has_work = changed_.wait(lock, stop, [&] { return !queue_.empty(); });
+    if (!has_work || stop.stop_requested()) return;
     const std::function<void()> work = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();

@@ -1,3 +1,4 @@
+// Streams and events whose work is host code, for the CPU back end and for TCP collectives.
 #pragma once
 
 #include <condition_variable>
@@ -11,7 +12,6 @@
 
 namespace grappe {
 
-// A stream whose work is host code.
 class HostStream : public Stream {
  public:
   virtual void submit(std::function<void()> work) = 0;
@@ -21,7 +21,7 @@ class ThreadStream;
 
 struct HostEvent : Event {
   ThreadStream* stream = nullptr;  // null where the work was already done
-  uint64_t position = 0;
+  uint64_t position = 0;           // how many of the stream's work items precede the event
 };
 
 // Does its work at once, on the calling thread.

@@ -1,11 +1,11 @@
+// Presents the linear op and its two gradients as one matmul, so that a back end needs one kernel.
 #pragma once
 
 #include "backend/device.h"
 
 namespace grappe {
 
-// Any of the three linear ops, as c [m, n] = a [m, k] b [k, n]. A transposed operand is stored the
-// other way round.
+// c [m, n] = a [m, k] b [k, n]. A transposed a is stored as [k, m], and a transposed b as [n, k].
 struct MatmulOperands {
   explicit MatmulOperands(const Launch& launch)
       : a(launch.inputs[0]),

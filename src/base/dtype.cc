@@ -28,7 +28,7 @@ float f16_to_float(uint16_t bits) {
   return sign != 0 ? -value : value;
 }
 
-void widen_to_floats(DType type, const std::byte* from, std::span<float> out) {
+void cast_to_f32(DType type, const std::byte* from, std::span<float> out) {
   if (type == DType::f32) {
     std::memcpy(out.data(), from, out.size_bytes());
     return;

@@ -37,7 +37,7 @@ constexpr uint16_t float_to_bf16(float value) {
 float f16_to_float(uint16_t bits);
 
 // Casts to fp32. `from` holds out.size() elements of a floating-point type, at any alignment.
-void widen_to_floats(DType type, const std::byte* from, std::span<float> out);
+void cast_to_f32(DType type, const std::byte* from, std::span<float> out);
 
 // The run file's spelling of the type that a run computes in.
 constexpr const char* precision_name(DType type) { return type == DType::bf16 ? "bf16" : "fp32"; }

@@ -23,7 +23,7 @@ class DeniedError : public InputError {
 };
 
 // This machine cannot take part in the run, but another one might.
-class UnfitError : public std::runtime_error {
+class UnfitMachineError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

@@ -16,11 +16,11 @@ constexpr std::string_view kTargetsColumn = "targets";
 constexpr std::string_view kPositionsColumn = "positions";  // within the token's document
 
 // Tells one body of tokenized data from another.
-struct TokensId {
+struct DataFingerprint {
   int64_t count = 0;
   std::string hash{};  // in hexadecimal
 
-  bool operator==(const TokensId&) const = default;
+  bool operator==(const DataFingerprint&) const = default;
 };
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Builds the branch in a temporary folder, with hard links where it can, and then renames it.
 #include "checkpoint/branch.h"
 
 #include <fstream>
@@ -31,8 +32,8 @@ void copy_metrics(const RunDirectory& parent, int64_t step, const RunDirectory& 
   AtomicFile copy(branch.metrics_file());
   std::ifstream lines(parent.metrics_file());
   for (std::string line; std::getline(lines, line);) {
-    const Json own = member(Json::parse(line, nullptr, false), "step");
-    if (own.is_number() && own <= step) copy.file().write(line + "\n");
+    const Json line_step = member(Json::parse(line, nullptr, false), "step");
+    if (line_step.is_number() && line_step <= step) copy.file().write(line + "\n");
   }
   copy.commit();
 }
@@ -70,7 +71,7 @@ int64_t make_branch(const RunDirectory& parent, std::optional<int64_t> step, con
   make_folders(unfinished.path());
   try {
     fill_branch(parent, checkpoint, unfinished);
-    // A live parent may have pruned it meanwhile.
+    // A running parent may have pruned the checkpoint during the copy.
     unfinished.checkpoints().open(checkpoint.step(), Checkpoint::Verify::on_read);
     rename_durably(unfinished.path(), path);
   } catch (...) {

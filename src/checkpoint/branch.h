@@ -15,7 +15,7 @@ std::optional<int64_t> branch_step(const RunDirectory& run);
 
 // The parent's settings.toml. It is absent where the parent had none.
 Path parent_settings_file(const RunDirectory& run);
-// Holds the places of the tokens that were seen before the branch, by their hash.
+// The file, named by its hash, with the positions of the tokens seen before the branch.
 Path seen_tokens_file(const RunDirectory& run, const std::string& hash);
 
 }  // namespace grappe

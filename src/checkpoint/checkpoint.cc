@@ -14,7 +14,7 @@ Manifest read_manifest(const Storage& storage, const std::string& folder,
   const std::string origin = storage.location(key);
   const std::string text = as_damage(origin, [&] {
     const std::shared_ptr<const Readable> file = storage.open(key);
-    if (file->size() > kMaxJsonBytes) reject("{} has over {} bytes", origin, kMaxJsonBytes);
+    if (file->size() > kMaxManifestBytes) reject("{} has over {} bytes", origin, kMaxManifestBytes);
     return file->read_text_at(0, file->size());
   });
   return decode_manifest(text, origin, open_shard);

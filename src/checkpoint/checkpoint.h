@@ -12,9 +12,10 @@ namespace grappe {
 constexpr const char* kManifestFile = "manifest.json";
 
 // On a file system it stays readable if it is pruned meanwhile.
-class Checkpoint : public TensorSets {
+class Checkpoint : public ShardedState {
  public:
-  // Nothing unverified is ever read. `at_once` also finds damage while there is still a choice.
+  // Both modes verify data before returning it. `at_once` verifies every shard on opening, while
+  // the caller can still fall back to an earlier checkpoint.
   enum class Verify : uint8_t { on_read, at_once };
 
   Checkpoint(const Storage& storage, const std::string& folder, Verify verify);

@@ -79,7 +79,7 @@ int64_t CheckpointStore::newest_step() const {
 }
 
 ShardIndex CheckpointStore::write_shard(int64_t step, int rank,
-                                        std::span<const TensorSetPart> parts) const {
+                                        std::span<const StatePart> parts) const {
   const std::string header = shard_header(parts);
   ChunkHasher hasher;
   storage_->upload(key_of(step, shard_file(rank)), [&](const Storage::Append& append) {
@@ -88,7 +88,7 @@ ShardIndex CheckpointStore::write_shard(int64_t step, int rank,
       append(bytes);
     };
     write(std::as_bytes(std::span(header)));
-    for_each_chunk(parts, [&](const TensorSetPart& part, const TensorSlice& slice,
+    for_each_chunk(parts, [&](const StatePart& part, const TensorSlice& slice,
                               std::span<const float> values) {
       if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
         throw RunError(fmt::format("step {} is not saved: {}/{} is not finite. Lower optimizer.lr",
@@ -104,9 +104,12 @@ ShardIndex CheckpointStore::write_shard(int64_t step, int rank,
           .slices = slices_of_parts(parts, std::ssize(header))};
 }
 
-// Where it is there already, an earlier try that seemed to fail has committed the same step.
+// If the manifest exists, an earlier attempt that seemed to fail has committed the same step.
 void CheckpointStore::commit(const Manifest& manifest) const {
-  storage_->put_if_absent(key_of(manifest.step, kManifestFile), encode_manifest(manifest));
+  const std::string text = encode_manifest(manifest);
+  if (std::ssize(text) > kMaxManifestBytes)
+    fail("the manifest is too large to be read back. Lower parallel.shard_group");
+  storage_->put_if_absent(key_of(manifest.step, kManifestFile), text);
 }
 
 void CheckpointStore::remove_shard(int64_t step, int rank) const {

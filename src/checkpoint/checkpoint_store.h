@@ -13,9 +13,9 @@
 
 namespace grappe {
 
-// Held-out losses compare only where this is equal.
+// Two held-out losses are comparable only if their keys are equal.
 struct EvaluationKey {
-  TokensId tokens{};
+  DataFingerprint tokens{};
   double held_out = 0;
   int64_t samples = 0;  // 0: all
   int64_t seq_len = 0;
@@ -39,14 +39,15 @@ class CheckpointStore {
 
   Manifest read_manifest(int64_t step) const;
   Checkpoint open(int64_t step, Checkpoint::Verify verify = Checkpoint::Verify::at_once) const;
-  // Goes back past damaged ones, telling `on_damage` of each. Rejects a run that has only such.
+  // Skips damaged checkpoints, and calls `on_damage` for each. Rejects a run in which all are
+  // damaged.
   std::optional<Checkpoint> open_newest(
       const std::function<void(int64_t step, const std::string& why)>& on_damage) const;
 
   // Every rank writes its shard. Then one commits them all, by writing the manifest.
-  ShardIndex write_shard(int64_t step, int rank, std::span<const TensorSetPart> parts) const;
+  ShardIndex write_shard(int64_t step, int rank, std::span<const StatePart> parts) const;
   void commit(const Manifest& manifest) const;
-  // Of a save that has failed, so that it takes no space.
+  // Frees the space that a failed save has taken.
   void remove_shard(int64_t step, int rank) const;
 
   void add_score(const Score& score) const;
@@ -55,7 +56,7 @@ class CheckpointStore {
 
   // Removes all but the newest `keep` and the best.
   void prune(int64_t keep) const;
-  // Renames a damaged one, so that it no longer counts.
+  // Renames a damaged checkpoint, so that it is not listed.
   void set_aside(int64_t step) const;
 
  private:

@@ -30,7 +30,7 @@ VerifiedShard::VerifiedShard(std::shared_ptr<const Readable> file, const ShardIn
       bytes_(index.bytes),
       chunk_bytes_(index.chunk_bytes),
       hashes_(index.chunk_hashes),
-      is_verified_(hashes_.size()) {
+      chunks_(hashes_.size()) {
   if (const int64_t actual = file_->size(); actual != bytes_)
     throw DamagedCheckpoint(fmt::format("{} has {} bytes, not {}", file_->name(), actual, bytes_));
 }
@@ -50,10 +50,12 @@ std::string VerifiedShard::hash_of_chunk(int64_t chunk) const {
 
 void VerifiedShard::verify(Range bytes) const {
   for (int64_t chunk = bytes.begin / chunk_bytes_; chunk * chunk_bytes_ < bytes.end; ++chunk) {
-    if (is_verified_.at(chunk)) continue;
+    ChunkState& state = chunks_.at(chunk);
+    const std::scoped_lock lock(state.mutex);
+    if (state.is_verified) continue;
     if (hash_of_chunk(chunk) != hashes_[chunk])
       throw DamagedCheckpoint(fmt::format("{} does not match its checksum", name()));
-    is_verified_[chunk] = true;
+    state.is_verified = true;
   }
 }
 

@@ -1,9 +1,9 @@
 // A checksum for each chunk of a shard, so that a reader verifies only the chunks that it reads.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -41,6 +41,11 @@ class VerifiedShard : public Readable {
   void verify_all() const { verify({0, bytes_}); }
 
  private:
+  struct ChunkState {
+    std::mutex mutex;  // other readers wait while one verifies the chunk
+    bool is_verified = false;
+  };
+
   void verify(Range bytes) const;
   std::string hash_of_chunk(int64_t chunk) const;
 
@@ -48,7 +53,7 @@ class VerifiedShard : public Readable {
   int64_t bytes_;
   int64_t chunk_bytes_;
   std::vector<std::string> hashes_;
-  mutable std::vector<std::atomic<bool>> is_verified_;  // two threads may both verify a chunk
+  mutable std::vector<ChunkState> chunks_;
 };
 
 }  // namespace grappe

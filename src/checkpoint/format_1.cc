@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "io/system.h"
 
 namespace grappe::format_1 {
 namespace {
@@ -91,7 +92,7 @@ DataSpec read_data(const Json& data) {
           .skips_overlong = member(data, "data.overlong") == "skip"};
 }
 
-Numerics read_numerics(const Json& numerics) {
+ExactModeSettings read_numerics(const Json& numerics) {
   return {.exact = numerics.at("train.exact"),
           .micro_batch = numerics.at("train.micro_batch"),
           .precision = numerics.at("train.precision") == "bf16" ? Precision::bf16 : Precision::fp32,
@@ -107,20 +108,23 @@ ShardIndex read_shard(const Json& shard, const OpenShard& open_shard) {
                    .chunk_bytes = shard.at("bytes"),
                    .chunk_hashes = {shard.at("xxh3").get<std::string>()}};
   if (open_shard) index.slices = slices_in_header(*open_shard(index.file));
-  for (IndexedSlice& slice : index.slices) {
+  for (ShardSlice& slice : index.slices) {
     if (slice.set == "anchor") slice.set = "outer_weights";
   }
   return index;
 }
 
-}  // namespace
-
-void require_released(const Json& manifest, const std::string& origin) {
-  if (member(member(manifest, "run"), "resolved").is_null()) return;
+[[noreturn]] void reject_unreleased(const std::string& origin) {
   reject(
       "{} was written by a development build between two releases. Export the run with that build, "
       "and go on from the export",
       origin);
+}
+
+}  // namespace
+
+void require_released(const Json& manifest, const std::string& origin) {
+  if (!member(member(manifest, "run"), "resolved").is_null()) reject_unreleased(origin);
 }
 
 Manifest read_manifest(const Json& manifest, const OpenShard& open_shard) {
@@ -140,6 +144,7 @@ Manifest read_manifest(const Json& manifest, const OpenShard& open_shard) {
 }
 
 RunDescription read_run_description(const Json& description, const Path& run_directory) {
+  if (description.contains("id")) reject_unreleased(run_directory.string());
   DataSection data{.seq_len = description.at("seq_len"), .holds_out_documents = false};
   for (const Json& entry : description.at("eval")) {
     if (entry.is_string()) {
@@ -162,6 +167,29 @@ RunDescription read_run_description(const Json& description, const Path& run_dir
   // It had no id, so its path stands for one.
   return {.id = to_hex(hash_of(std::filesystem::canonical(run_directory).native())),
           .evaluation_defaults = data};
+}
+
+std::string read_last_assignment(const Path& generation_folder) {
+  const Path file = generation_folder / "seating.json";
+  const Json stored = Json::parse(first_line(file), nullptr, false);
+  if (!stored.is_object()) return "";
+  return reading_json(file.native(), [&] {
+    Json plan = Json::parse(stored.at("plan").get<std::string>());
+    plan["has_room_for_snapshot"] = plan.at("has_room_for_copy");
+    Json& layout = plan.at("layout");
+    const int replicas = layout.at("replicas");
+    const bool is_diloco = layout.at("apart");
+    layout["mesh"] = {{"tensor", layout.at("tensor")},
+                      {"dp_shard", layout.at("shard_group")},
+                      {"pipeline", layout.at("pipeline")},
+                      {"dp_replicate", is_diloco ? 1 : replicas},
+                      {"diloco", is_diloco ? replicas : 1}};
+    layout["audits_deterministically"] = false;
+    return to_text({{"generation", stored.at("generation")},
+                    {"machines", stored.at("seats")},
+                    {"plan", to_text(plan)},
+                    {"step", stored.at("step")}});
+  });
 }
 
 }  // namespace grappe::format_1

@@ -16,5 +16,7 @@ constexpr int kVersion = 1;
 void require_released(const Json& manifest, const std::string& origin);
 Manifest read_manifest(const Json& manifest, const OpenShard& open_shard);
 RunDescription read_run_description(const Json& description, const Path& run_directory);
+// Returns the generation's last rank assignment as format 2 encodes it, or "" if it has none.
+std::string read_last_assignment(const Path& generation_folder);
 
 }  // namespace grappe::format_1

@@ -8,14 +8,14 @@
 
 namespace grappe {
 
-// One array, since a large checkpoint has hundreds of thousands.
-void to_json(Json& json, const IndexedSlice& slice) {
+// A slice is one flat array, since a large checkpoint has hundreds of thousands of them.
+void to_json(Json& json, const ShardSlice& slice) {
   const auto [rows, columns] = slice.box;
   json = Json::array({slice.set, slice.tensor, rows.begin, rows.end, columns.begin, columns.end,
                       slice.file_offset});
 }
 
-void from_json(const Json& json, IndexedSlice& slice) {
+void from_json(const Json& json, ShardSlice& slice) {
   slice = {.set = json.at(0),
            .tensor = json.at(1),
            .box = {{json.at(2), json.at(3)}, {json.at(4), json.at(5)}},
@@ -37,7 +37,7 @@ bool is_within(Range range, int64_t most) {
 }
 
 bool is_consistent(const ShardIndex& shard) {
-  const auto lies_in_file = [&](const IndexedSlice& slice) {
+  const auto lies_in_file = [&](const ShardSlice& slice) {
     return is_within(slice.box.rows, kMaxExtent) && is_within(slice.box.columns, kMaxExtent) &&
            slice.file_offset >= 0 &&
            slice.file_offset <= shard.bytes - slice.box.size() * size_of(DType::f32);

@@ -14,6 +14,8 @@
 namespace grappe {
 
 constexpr int kCheckpointVersion = 2;
+// The index of a 70B model that is sharded over 8,192 workers takes a tenth of this.
+constexpr int64_t kMaxManifestBytes = int64_t{4} << 30;
 
 // All that a reader needs to find and to verify any slice of one shard file.
 struct ShardIndex {
@@ -21,7 +23,7 @@ struct ShardIndex {
   int64_t bytes = 0;
   int64_t chunk_bytes = 0;
   std::vector<std::string> chunk_hashes{};
-  std::vector<IndexedSlice> slices{};
+  std::vector<ShardSlice> slices{};
 };
 
 struct Manifest {
@@ -30,7 +32,7 @@ struct Manifest {
   std::vector<ShardIndex> shards{};
 };
 
-// Its files are not as they were written.
+// Thrown when a checkpoint's files differ from what was written.
 class DamagedCheckpoint : public InputError {
  public:
   using InputError::InputError;
@@ -41,12 +43,12 @@ std::string encode_manifest(const Manifest& manifest);
 // Opens one of the checkpoint's files by its name.
 using OpenShard = std::function<std::shared_ptr<const Readable>(const std::string& file)>;
 
-// Of any version that this Grappe reads. Where `open_shard` is empty, an older one has no slices.
-// `origin` names the text in errors.
+// Decodes any supported format version. If `open_shard` is empty, a manifest of an older format
+// comes back without slices. `origin` names the text in errors.
 Manifest decode_manifest(std::string_view text, const std::string& origin,
                          const OpenShard& open_shard);
 
-// As a rank hands it to the one that commits.
+// The form in which a rank sends its index to the rank that commits.
 std::string encode_shard_index(const ShardIndex& index);
 ShardIndex decode_shard_index(const std::string& text);
 

@@ -1,3 +1,4 @@
+// Works in chunks of a few megabytes, which are read ahead on threads and delivered in order.
 #include "checkpoint/resharding.h"
 
 #include <algorithm>
@@ -16,7 +17,7 @@ constexpr int64_t kChunkElements = 1 << 19;
 void read_part(const StoredTensors::Slice& slice, const Box& part, const Box& box,
                std::span<float> out) {
   const int64_t width = slice.box.columns.size();
-  const int64_t element = size_of(slice.type);
+  const int64_t element_bytes = size_of(slice.type);
   const int64_t rows_per_read = std::max<int64_t>(1, kChunkElements / width);
   std::vector<std::byte> raw;
   for (int64_t row = part.rows.begin; row < part.rows.end; row += rows_per_read) {
@@ -25,11 +26,11 @@ void read_part(const StoredTensors::Slice& slice, const Box& part, const Box& bo
         (row - slice.box.rows.begin) * width + part.columns.begin - slice.box.columns.begin;
     const int64_t to =
         (row - box.rows.begin) * box.columns.size() + part.columns.begin - box.columns.begin;
-    raw.resize(((rows - 1) * width + part.columns.size()) * element);
-    slice.file->read_at(slice.file_offset + first * element, raw);
+    raw.resize(((rows - 1) * width + part.columns.size()) * element_bytes);
+    slice.file->read_at(slice.file_offset + first * element_bytes, raw);
     for (int64_t i = 0; i < rows; ++i) {
-      widen_to_floats(slice.type, raw.data() + i * width * element,
-                      out.subspan(to + i * box.columns.size(), part.columns.size()));
+      cast_to_f32(slice.type, raw.data() + i * width * element_bytes,
+                  out.subspan(to + i * box.columns.size(), part.columns.size()));
     }
   }
 }
@@ -41,7 +42,7 @@ struct Chunk {
 };
 
 Chunk read_chunk(const TensorSource& source, const TensorSlice& piece, DType type) {
-  Chunk chunk{piece.offset, std::vector<float>(piece.box.size()), {}};
+  Chunk chunk{.offset = piece.offset, .floats = std::vector<float>(piece.box.size()), .bf16 = {}};
   source.read(piece.name, piece.box, chunk.floats);
   if (type == DType::bf16) {
     chunk.bf16.resize(chunk.floats.size());
@@ -88,7 +89,7 @@ void StoredTensors::read(const std::string& name, const Box& box, std::span<floa
 
 void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DType type,
              const SliceSink& sink, int threads) {
-  const size_t most_pending = std::min(threads, 16);
+  const size_t max_pending = std::min(threads, 16);
   const std::launch policy = threads > 1 ? std::launch::async : std::launch::deferred;
   std::deque<std::future<Chunk>> pending;
   const auto deliver = [&] {
@@ -101,10 +102,11 @@ void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DT
     const int64_t width = piece.box.columns.size();
     const int64_t rows = std::max<int64_t>(1, kChunkElements / width);
     for (int64_t row = piece.box.rows.begin; row < piece.box.rows.end; row += rows) {
-      const TensorSlice part{piece.name,
-                             {piece.box.rows.intersect({row, row + rows}), piece.box.columns},
-                             piece.offset + (row - piece.box.rows.begin) * width};
-      if (pending.size() > most_pending) deliver();
+      const TensorSlice part{
+          .name = piece.name,
+          .box = {piece.box.rows.intersect({row, row + rows}), piece.box.columns},
+          .offset = piece.offset + (row - piece.box.rows.begin) * width};
+      if (pending.size() > max_pending) deliver();
       pending.push_back(std::async(policy, read_chunk, std::cref(source), part, type));
     }
   }
@@ -115,7 +117,9 @@ std::vector<TensorSlice> whole_slices(std::span<const NamedTensor> tensors) {
   std::vector<TensorSlice> pieces;
   int64_t offset = 0;
   for (const NamedTensor& tensor : tensors) {
-    pieces.push_back({tensor.name, {{0, tensor.shape.rows}, {0, tensor.shape.columns}}, offset});
+    pieces.push_back({.name = tensor.name,
+                      .box = {{0, tensor.shape.rows}, {0, tensor.shape.columns}},
+                      .offset = offset});
     offset += tensor.shape.size();
   }
   return pieces;

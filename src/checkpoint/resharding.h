@@ -1,3 +1,5 @@
+// Resharding treats the state as named matrices, independent of any parallel layout. Initialising,
+// importing, resuming and exporting all copy boxes (rectangles) of them from a source to a sink.
 #pragma once
 
 #include <functional>
@@ -9,9 +11,6 @@
 
 #include "io/file.h"
 #include "ir/parameter.h"
-
-// State has no layout: it is named matrices. Initialising, importing, resuming and exporting all
-// move boxes of them from a source to wherever they are wanted.
 
 namespace grappe {
 
@@ -34,7 +33,7 @@ class RandomTensors : public TensorSource {
   float deviation_;
 };
 
-// Boxes of tensors that lie densely in open files, and do not overlap.
+// Tensors that are stored in open files as contiguous boxes, which do not overlap.
 class StoredTensors : public TensorSource {
  public:
   struct Slice {

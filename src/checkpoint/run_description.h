@@ -11,13 +11,13 @@ constexpr int kRunDirectoryVersion = 2;
 
 struct RunDescription {
   std::string id;  // tells this run's exports from those of others
-  // What `grappe eval` takes where it is not told otherwise. With held_out, that part of its
-  // `eval`.
+  // The default settings of `grappe eval`. If `held_out` is set, it evaluates on that fraction of
+  // the `eval` sources.
   DataSection evaluation_defaults{};
 };
 
 std::string encode_run_description(const RunDescription& description);
-// Of any version that this Grappe reads.
+// Reads any supported format version.
 RunDescription read_run_description(const Path& file);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// A run holds its directory by a lock on the file `lock`, which also names the holder.
 #include "checkpoint/run_directory.h"
 
 #include <fmt/format.h>
@@ -107,7 +108,7 @@ File RunDirectory::claim(const std::string& cluster) const {
   const std::string holder =
       cluster.empty() ? fmt::format("process {} on {}", ::getpid(), host_name())
                       : fmt::format("machines that share the key prefix {} of a store", cluster);
-  const auto current = [&] { return first_line(lock_file()); };
+  const auto current_holder = [&] { return first_line(lock_file()); };
   // The workers of a run that was just killed may hold it a moment longer.
   for (const Stopwatch waited; waited.seconds() < 2;) {
     if (lock.try_lock(File::Lock::exclusive, std::chrono::milliseconds(10))) {
@@ -121,12 +122,12 @@ File RunDirectory::claim(const std::string& cluster) const {
       return lock;
     }
     if (!cluster.empty() && lock.try_lock(File::Lock::shared, {})) {
-      if (current() == holder) return lock;
+      if (current_holder() == holder) return lock;
       break;
     }
   }
   reject("{} is in use by a live run ({}). Stop that one, or choose another run.dir{}",
-         path_.string(), current(),
+         path_.string(), current_holder(),
          cluster.empty() ? "" : ". To join it, end the store's URL with its prefix");
 }
 

@@ -1,3 +1,5 @@
+// A run directory holds a run's checkpoints, logs and settings. This names its files, opens its
+// checkpoints, and locks it against other runs.
 #pragma once
 
 #include <optional>
@@ -24,13 +26,13 @@ class RunDirectory {
   Path settings_file() const { return path_ / "settings.toml"; }
   Path tensorboard_folder() const { return path_ / "tensorboard"; }
   Path trace_file(int64_t step) const;
-  Fence fence(int64_t generation) const { return {path_, generation}; }
+  WriteFence fence(int64_t generation) const { return {path_, generation}; }
   // Without a generation, only for reading.
   CheckpointStore checkpoints(int64_t generation = 0) const;
   Path checkpoint_folder(int64_t step) const;
 
   bool exists() const;
-  // Throws where it is away, as when a mount has dropped out and left an empty folder.
+  // Throws if the directory is unavailable, as when a mount has dropped and left an empty folder.
   void require_there() const;
   // Throws unless this machine can write to it. That takes no space after the first time.
   void probe() const;
@@ -38,12 +40,12 @@ class RunDirectory {
   RunDescription description() const;
   std::string id() const { return description().id; }
 
-  // The newest whole checkpoint, or that of `step`.
+  // Opens the checkpoint of `step`, or else the newest intact one.
   Checkpoint open_checkpoint(std::optional<int64_t> step) const;
 
   // The step of the checkpoint with the lowest held-out loss. Rejects a run that has none.
   int64_t best_step() const;
-  // The newest checkpoint whose manifest is whole, with nothing else of it read.
+  // The newest intact manifest. No shard is read.
   std::optional<Manifest> newest_manifest() const;
 
   // Creates the directory, and holds it for this process and its children while the file is open.
@@ -51,8 +53,9 @@ class RunDirectory {
   // holds another program's files under our names.
   File claim(const std::string& cluster) const;
   bool is_claimed() const;
-  // New with each claim. What is left for a live run names it, so that a later run ignores that.
+  // Changes with each claim. Requests left for a live run carry it, so a later run ignores them.
   std::string claim_id() const;
+  // Writes run.json, settings.toml and the model's small files.
   void describe(const ModelFiles& model, const DataSection& defaults,
                 const std::string& settings) const;
 

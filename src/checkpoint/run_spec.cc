@@ -18,10 +18,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSpec, tokens, seq_len, batch, seed, shuff
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder::Source, tokens, weight, shuffle, drawn, credited,
                                    seen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder, step, position, tokens, sources)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RateRamp, step, rate)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExtensionRamp, step, rate)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleSpec, steps, lr, min_lr, schedule, warmup_steps,
-                                   warmup_share, ramp, origin)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, exact, micro_batch, precision, tensor, device,
+                                   warmup_fraction, ramp, origin)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExactModeSettings, exact, micro_batch, precision, tensor, device,
                                    libraries, build)
 
 namespace {
@@ -32,7 +32,7 @@ class Changes {
     if (before != now) add(key, to_text(before), to_text(now));
   }
 
-  // Key by key. Fractions count as equal to the six digits that every format has kept of them.
+  // Compares key by key. Floats are equal if they agree to the six digits that every format keeps.
   void compare_tables(const std::string& prefix, const Json& before, const Json& now) {
     for (const auto& [key, old] : before.items()) {
       const Json& value = member(now, key);
@@ -65,11 +65,11 @@ std::string describe(const InitialWeights& weights) {
   return fmt::format("random, from seed {} with deviation {}", weights.seed, weights.deviation);
 }
 
-std::string describe(const TokensId& tokens) {
+}  // namespace
+
+std::string describe(const DataFingerprint& tokens) {
   return fmt::format("{} tokens with the hash {}", tokens.count, tokens.hash);
 }
-
-}  // namespace
 
 int64_t DataOrder::samples_after(int64_t later_step, int64_t batch) const {
   int64_t samples = position_after(later_step, batch);
@@ -103,7 +103,8 @@ std::vector<std::string> differences(const DataSpec& before, const DataSpec& now
   return changes.take();
 }
 
-std::vector<std::string> differences(const Numerics& before, const Numerics& now) {
+std::vector<std::string> differences(const ExactModeSettings& before,
+                                     const ExactModeSettings& now) {
   Changes changes;
   changes.compare("parallel.tensor", before.tensor, now.tensor);
   changes.compare("the build", before.build, now.build);
@@ -116,11 +117,11 @@ std::vector<std::string> differences(const Numerics& before, const Numerics& now
   return changes.take();
 }
 
-void to_json(Json& json, const TokensId& tokens) {
+void to_json(Json& json, const DataFingerprint& tokens) {
   json = {{"count", tokens.count}, {"hash", tokens.hash}};
 }
 
-void from_json(const Json& json, TokensId& tokens) {
+void from_json(const Json& json, DataFingerprint& tokens) {
   tokens = {.count = json.at("count"), .hash = json.at("hash")};
 }
 
@@ -148,8 +149,10 @@ void from_json(const Json& json, RunSpec& spec) {
   json.at("commits").get_to(spec.commits);
 }
 
-std::string encode_numerics(const Numerics& numerics) { return to_text(numerics); }
+std::string encode_numerics(const ExactModeSettings& numerics) { return to_text(numerics); }
 
-Numerics decode_numerics(const std::string& text) { return Json::parse(text).get<Numerics>(); }
+ExactModeSettings decode_numerics(const std::string& text) {
+  return Json::parse(text).get<ExactModeSettings>();
+}
 
 }  // namespace grappe

@@ -16,13 +16,13 @@ namespace grappe {
 
 struct InitialWeights {
   std::string pretrained_hash{};  // empty where they are random
-  int64_t seed = 0;               // these two for random ones
+  int64_t seed = 0;               // `seed` and `deviation` apply to random weights
   float deviation = 0;
 
   bool operator==(const InitialWeights&) const = default;
 };
 
-// A resume must keep all of it.
+// A resume must not change any of these fields.
 struct ModelSpec {
   Json architecture = Json::object();  // see ModelConfig
   InitialWeights initial_weights{};
@@ -30,7 +30,7 @@ struct ModelSpec {
 
 // What decides the samples of each step. Only a new branch may change it.
 struct DataSpec {
-  TokensId tokens{};
+  DataFingerprint tokens{};
   int64_t seq_len = 0;
   int64_t batch = 0;
   int64_t seed = 0;
@@ -46,15 +46,15 @@ struct DataSpec {
 // data or the batch begins another.
 struct DataOrder {
   struct Source {
-    TokensId tokens{};
+    DataFingerprint tokens{};
     double weight = 1;
     int64_t shuffle = 0;
-    int64_t drawn = 0;     // before the order's first position
+    int64_t drawn = 0;     // samples drawn before the order's first position
     int64_t credited = 0;  // samples that were trained on in another form, and count in its epochs
     std::string seen{};    // the hash of the file that says which those are; or empty
   };
 
-  int64_t step = 0;               // after which it holds
+  int64_t step = 0;               // the order applies after this step
   int64_t position = 0;           // of the next step's first sample
   int64_t tokens = 0;             // that were trained on until then
   std::vector<Source> sources{};  // empty: those of the data, from their start
@@ -75,13 +75,13 @@ struct ScheduleSpec {
   double min_lr = 0;
   Schedule schedule = Schedule::cosine;
   int64_t warmup_steps = 0;
-  double warmup_share = 0;
-  RateRamp ramp{};
+  double warmup_fraction = 0;
+  ExtensionRamp ramp{};
   int64_t origin = 0;
 };
 
 // What the bits of exact mode depend on. The leader decides it for each generation.
-struct Numerics {
+struct ExactModeSettings {
   bool exact = false;
   int micro_batch = 1;
   Precision precision = Precision::fp32;
@@ -96,30 +96,33 @@ struct RunSpec {
   DataSpec data{};
   DataOrder order{};
   ScheduleSpec schedule{};
-  Numerics numerics{};
-  // Defaults that were decided at the run's start, and that it keeps.
+  ExactModeSettings numerics{};
+  // Defaults that were decided at the run's start, and that a resume keeps.
   bool holds_out_documents = true;
   int64_t template_time = 0;
   int64_t checkpoint_every = 0;                  // in steps, where the run file is silent
   std::map<std::string, std::string> commits{};  // of its hub repositories
 
-  // Not stored. The checkpoint's format had no schedule, so that is the default of its release.
+  // Not stored. Set for a checkpoint of format 1, which had no schedule, so `schedule` holds the
+  // defaults of that release.
   bool is_migrated = false;
 };
+
+std::string describe(const DataFingerprint& tokens);
 
 // Each changed field, as "KEY was A, and is now B", under the run file's or config.json's key.
 std::vector<std::string> differences(const ModelSpec& before, const ModelSpec& now);
 std::vector<std::string> differences(const DataSpec& before, const DataSpec& now);
-std::vector<std::string> differences(const Numerics& before, const Numerics& now);
+std::vector<std::string> differences(const ExactModeSettings& before, const ExactModeSettings& now);
 
 // For the JSON library.
-void to_json(Json& json, const TokensId& tokens);
-void from_json(const Json& json, TokensId& tokens);
+void to_json(Json& json, const DataFingerprint& tokens);
+void from_json(const Json& json, DataFingerprint& tokens);
 void to_json(Json& json, const RunSpec& spec);
 void from_json(const Json& json, RunSpec& spec);
 
-// As the leader's directive carries it.
-std::string encode_numerics(const Numerics& numerics);
-Numerics decode_numerics(const std::string& text);
+// The form in which the leader's directive carries the numerics.
+std::string encode_numerics(const ExactModeSettings& numerics);
+ExactModeSettings decode_numerics(const std::string& text);
 
 }  // namespace grappe

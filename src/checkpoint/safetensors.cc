@@ -1,3 +1,4 @@
+// A file is an 8-byte header length, a JSON header, and then the tensors' bytes.
 #include "checkpoint/safetensors.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ constexpr int64_t kLengthBytes = 8;
 constexpr std::array<std::pair<DType, std::string_view>, 3> kTypes = {
     {{DType::f32, "F32"}, {DType::f16, "F16"}, {DType::bf16, "BF16"}}};
 
-// -1 where it overflows.
+// Returns -1 for a negative extent or on overflow.
 int64_t bytes_of(const TensorEntry& entry) {
   int64_t bytes = size_of(entry.type);
   for (const int64_t extent : entry.shape) {
@@ -35,7 +36,7 @@ TensorEntry read_entry(const std::string& name, const Json& json, Range data,
     reject("{}: the tensor {} has the type {}. Grappe reads F32, F16 and BF16", origin, name,
            type_name);
   }
-  TensorEntry entry{name, type->first, {}};
+  TensorEntry entry{.name = name, .type = type->first, .shape = {}};
   for (const Json& extent : json.at("shape")) entry.shape.push_back(whole_number(extent));
   const Range bytes{whole_number(json.at("data_offsets").at(0)),
                     whole_number(json.at("data_offsets").at(1))};

@@ -1,3 +1,4 @@
+// Reads, validates and writes the headers of safetensors files.
 #pragma once
 
 #include <optional>
@@ -17,7 +18,7 @@ struct TensorEntry {
   std::string name;
   DType type = DType::f32;
   std::vector<int64_t> shape;
-  int64_t file_offset = 0;  // when read
+  int64_t file_offset = 0;  // set only when a header is read
 };
 
 // Checks that each tensor is fp32, fp16 or bf16, and lies whole within the file.

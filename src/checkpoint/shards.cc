@@ -13,22 +13,22 @@ std::string tensor_set_name(std::string_view name, int replica) {
   return replica == 0 ? std::string(name) : fmt::format("replica{}.{}", replica, name);
 }
 
-std::string shard_header(std::span<const TensorSetPart> parts) {
+std::string shard_header(std::span<const StatePart> parts) {
   std::vector<TensorEntry> entries;
-  for (const TensorSetPart& part : parts) {
+  for (const StatePart& part : parts) {
     for (const auto& [name, box, offset] : part.slices) {
       entries.push_back(
-          {fmt::format("{}/{}@{},{}", part.set, name, box.rows.begin, box.columns.begin),
-           DType::f32,
-           {box.rows.size(), box.columns.size()}});
+          {.name = fmt::format("{}/{}@{},{}", part.set, name, box.rows.begin, box.columns.begin),
+           .type = DType::f32,
+           .shape = {box.rows.size(), box.columns.size()}});
     }
   }
   return make_safetensors_header(entries);
 }
 
-void for_each_chunk(std::span<const TensorSetPart> parts, const ChunkSink& sink) {
+void for_each_chunk(std::span<const StatePart> parts, const ChunkSink& sink) {
   std::vector<float> buffer(1 << 18);
-  for (const TensorSetPart& part : parts) {
+  for (const StatePart& part : parts) {
     for (const TensorSlice& piece : part.slices) {
       for (int64_t done = 0; done < piece.box.size(); done += std::ssize(buffer)) {
         const std::span chunk(buffer.data(), std::min(std::ssize(buffer), piece.box.size() - done));
@@ -39,11 +39,10 @@ void for_each_chunk(std::span<const TensorSetPart> parts, const ChunkSink& sink)
   }
 }
 
-std::vector<IndexedSlice> slices_of_parts(std::span<const TensorSetPart> parts,
-                                          int64_t header_bytes) {
-  std::vector<IndexedSlice> slices;
+std::vector<ShardSlice> slices_of_parts(std::span<const StatePart> parts, int64_t header_bytes) {
+  std::vector<ShardSlice> slices;
   int64_t offset = header_bytes;
-  for (const TensorSetPart& part : parts) {
+  for (const StatePart& part : parts) {
     for (const TensorSlice& slice : part.slices) {
       slices.push_back(
           {.set = part.set, .tensor = slice.name, .box = slice.box, .file_offset = offset});
@@ -54,8 +53,8 @@ std::vector<IndexedSlice> slices_of_parts(std::span<const TensorSetPart> parts,
 }
 
 // An entry is named SET/TENSOR@ROW,COLUMN, after the first element of its box.
-std::vector<IndexedSlice> slices_in_header(const Readable& shard) {
-  std::vector<IndexedSlice> slices;
+std::vector<ShardSlice> slices_in_header(const Readable& shard) {
+  std::vector<ShardSlice> slices;
   for (const TensorEntry& entry : read_safetensors_header(shard)) {
     const std::string_view name = entry.name;
     const size_t slash = name.find('/');
@@ -75,9 +74,9 @@ std::vector<IndexedSlice> slices_in_header(const Readable& shard) {
   return slices;
 }
 
-std::vector<TensorSetPart> parts_of_shard(const std::shared_ptr<const Readable>& shard) {
-  std::vector<TensorSetPart> parts;
-  for (const IndexedSlice& slice : slices_in_header(*shard)) {
+std::vector<StatePart> parts_of_shard(const std::shared_ptr<const Readable>& shard) {
+  std::vector<StatePart> parts;
+  for (const ShardSlice& slice : slices_in_header(*shard)) {
     const auto read = [shard, begin = slice.file_offset](int64_t offset, std::span<float> out) {
       shard->read_at(begin + offset * size_of(DType::f32), std::as_writable_bytes(out));
     };
@@ -87,9 +86,9 @@ std::vector<TensorSetPart> parts_of_shard(const std::shared_ptr<const Readable>&
   return parts;
 }
 
-void TensorSets::add_shard(const std::shared_ptr<const Readable>& shard,
-                           std::span<const IndexedSlice> slices) {
-  for (const IndexedSlice& slice : slices) {
+void ShardedState::add_shard(const std::shared_ptr<const Readable>& shard,
+                             std::span<const ShardSlice> slices) {
+  for (const ShardSlice& slice : slices) {
     std::shared_ptr<StoredTensors>& set = sets_[slice.set];
     if (!set) set = std::make_shared<StoredTensors>();
     set->add(
@@ -98,13 +97,14 @@ void TensorSets::add_shard(const std::shared_ptr<const Readable>& shard,
   }
 }
 
-int TensorSets::replicas() const {
+int ShardedState::replicas() const {
   int count = 1;
   while (tensors(kWeightsSet, count)) ++count;
   return count;
 }
 
-std::shared_ptr<const TensorSource> TensorSets::tensors(std::string_view name, int replica) const {
+std::shared_ptr<const TensorSource> ShardedState::tensors(std::string_view name,
+                                                          int replica) const {
   const auto found = sets_.find(tensor_set_name(name, replica));
   return found == sets_.end() ? nullptr : found->second;
 }

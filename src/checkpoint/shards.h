@@ -21,20 +21,19 @@ namespace grappe {
 std::string tensor_set_name(std::string_view name, int replica);
 
 // One rank's part of one set. `read` fills fp32 elements from a piece's offset on.
-struct TensorSetPart {
+struct StatePart {
   std::string set;
   std::vector<TensorSlice> slices;
   std::function<void(int64_t offset, std::span<float>)> read;
 };
 
-// The elements of the pieces follow it, in their order.
-std::string shard_header(std::span<const TensorSetPart> parts);
-// Those elements, a megabyte at a time.
-using ChunkSink =
-    std::function<void(const TensorSetPart&, const TensorSlice&, std::span<const float>)>;
-void for_each_chunk(std::span<const TensorSetPart> parts, const ChunkSink& sink);
+// The safetensors header. In the file, the slices' elements follow it in order.
+std::string shard_header(std::span<const StatePart> parts);
+// Receives the slices' elements, a megabyte at a time.
+using ChunkSink = std::function<void(const StatePart&, const TensorSlice&, std::span<const float>)>;
+void for_each_chunk(std::span<const StatePart> parts, const ChunkSink& sink);
 // A rectangle of one tensor, and where in its shard it lies.
-struct IndexedSlice {
+struct ShardSlice {
   std::string set;
   std::string tensor;
   Box box;
@@ -42,17 +41,15 @@ struct IndexedSlice {
 };
 
 // For a shard that is about to be written with that header.
-std::vector<IndexedSlice> slices_of_parts(std::span<const TensorSetPart> parts,
-                                          int64_t header_bytes);
-std::vector<IndexedSlice> slices_in_header(const Readable& shard);
+std::vector<ShardSlice> slices_of_parts(std::span<const StatePart> parts, int64_t header_bytes);
+std::vector<ShardSlice> slices_in_header(const Readable& shard);
 // The shard's contents, to be written again.
-std::vector<TensorSetPart> parts_of_shard(const std::shared_ptr<const Readable>& shard);
+std::vector<StatePart> parts_of_shard(const std::shared_ptr<const Readable>& shard);
 
 // The state that some shards make up.
-class TensorSets {
+class ShardedState {
  public:
-  void add_shard(const std::shared_ptr<const Readable>& shard,
-                 std::span<const IndexedSlice> slices);
+  void add_shard(const std::shared_ptr<const Readable>& shard, std::span<const ShardSlice> slices);
 
   // The DiLoCo replicas that have tensors of their own; at least 1.
   int replicas() const;

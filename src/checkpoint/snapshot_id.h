@@ -1,3 +1,4 @@
+// Identifies in-memory snapshots of the training state, and their parts.
 #pragma once
 
 #include <compare>
@@ -5,13 +6,12 @@
 
 namespace grappe {
 
-// The whole state after one step, in parts that lie in the memory of several machines. Sets order
-// from old to new, and at one step a snapshot comes before parked state.
+// A snapshot is the whole state after one step, in parts that are held in the memory of several
+// machines. Ids sort from old to new. At one step, a periodic snapshot precedes a just-in-time one.
 struct SnapshotId {
   int64_t generation = 0;
   int64_t step = 0;
-  bool is_just_in_time =
-      false;  // by workers as they ended, rather than a snapshot taken on the way
+  bool is_just_in_time = false;  // taken by workers as they exited, rather than periodically
   int parts = 0;
   bool is_verified = false;  // an audit passed at this step
 

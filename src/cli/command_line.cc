@@ -14,7 +14,8 @@ CommandLine::CommandLine() {
                         "Print the version and the back ends");
   app_.require_subcommand(0, 1);
   app_.footer(
-      "Exit codes: 0 done; 1 failed, and a retry may help; 2 the input is wrong; 75 stopped and "
+      "Exit codes: 0 done; 1 failed, and a retry may help; 2 the input is wrong; 69 try another "
+      "machine; 75 stopped and "
       "saved.");
   for (const auto add_one :
        {add_init,   add_train, add_prepare, add_program, add_branch,     add_plan,     add_status,

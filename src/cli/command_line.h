@@ -15,7 +15,7 @@ class CommandLine {
   struct Help {
     std::string name;
     std::string summary;
-    std::string example;  // of its arguments
+    std::string example;  // example arguments, without the command's name
   };
 
   CommandLine();

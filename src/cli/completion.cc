@@ -1,3 +1,4 @@
+// The candidates come from the parser's own definitions of the commands and options.
 #include "cli/completion.h"
 
 #include "config/run_file.h"
@@ -28,15 +29,18 @@ Words options_of(const CLI::App& command) {
 
 // `words` follow the command's name.
 Words candidates_within(const CLI::App& command, std::span<const std::string> words) {
-  const auto takes_value = [&](const std::string& word) {
+  // Null unless the word is an option that takes a value.
+  const auto option_with_value = [&](const std::string& word) {
     const CLI::Option* option =
         word.starts_with("--") ? command.get_option_no_throw(word) : nullptr;
-    return option != nullptr && option->get_items_expected_min() > 0 ? option : nullptr;
+    const bool takes_value = option != nullptr && option->get_items_expected_min() > 0;
+    return takes_value ? option : nullptr;
   };
   size_t position = 0;
   for (size_t i = 0; i + 1 < words.size(); ++i) {
-    if (const CLI::Option* option = takes_value(words[i])) {
-      if (++i + 1 == words.size()) return values_of(*option);
+    if (const CLI::Option* option = option_with_value(words[i])) {
+      ++i;  // to its value
+      if (i + 1 == words.size()) return values_of(*option);
     } else if (!words[i].starts_with('-')) {
       ++position;
     }

@@ -1,3 +1,4 @@
+// The helpers only build strings; the commands print them.
 #include "cli/display.h"
 
 #include <algorithm>
@@ -15,9 +16,9 @@ std::string figure(const Json& value, std::string_view unit) {
   return value.is_number() ? fmt::format("{:.0f} {}", value.get<double>(), unit) : "unknown";
 }
 
-std::string quarantine_text(std::span<const SickDevice> devices) {
+std::string quarantine_text(std::span<const FaultyDevice> devices) {
   std::string text;
-  for (const SickDevice& device : devices) {
+  for (const FaultyDevice& device : devices) {
     text += fmt::format("{}:{}{} is quarantined: {}\n", device.host, device.device,
                         device.uuid.empty() ? "" : " (" + device.uuid + ")", device.reason);
   }

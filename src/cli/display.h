@@ -1,3 +1,4 @@
+// Formatting helpers that several commands share.
 #pragma once
 
 #include "base/json.h"
@@ -5,13 +6,14 @@
 
 namespace grappe::cli {
 
-// Host names and reasons come from other machines, and must not steer the terminal.
+// Replaces control characters, except newlines. Host names and reasons come from other machines,
+// and must not be able to send escape sequences to the terminal.
 std::string printable(std::string text);
 
 // "61 W", or "unknown" for null.
 std::string figure(const Json& value, std::string_view unit);
 
-// One line for each.
-std::string quarantine_text(std::span<const SickDevice> devices);
+// One line for each quarantined device.
+std::string quarantine_text(std::span<const FaultyDevice> devices);
 
 }  // namespace grappe::cli

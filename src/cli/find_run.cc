@@ -1,3 +1,4 @@
+// Common mistakes, such as naming one checkpoint or a sweep, get an error message of their own.
 #include "cli/find_run.h"
 
 #include "config/run_file.h"

@@ -1,3 +1,4 @@
+// Finds the run directory and the checkpoint step that a command's arguments name.
 #pragma once
 
 #include <optional>
@@ -11,18 +12,19 @@ inline bool is_run_file(const std::string& argument) {
   return Path(argument).extension() == ".toml";
 }
 
-// The run that an argument stands for: a run directory, or a run file with --set applied.
+// `argument` is a run directory, or a run file to which `overrides` (--set) apply. Returns nullopt
+// if it is neither.
 std::optional<RunDirectory> find_run(const std::string& argument,
                                      std::span<const std::string> overrides);
 
-// Rejects what is no run.
+// Like find_run(), but rejects an argument that is not a run.
 RunDirectory require_run(const std::string& argument, std::span<const std::string> overrides);
 
 inline RunDirectory require_run(const RunDirArguments& arguments) {
   return require_run(arguments.run_dir, arguments.overrides);
 }
 
-// Nothing stands for the newest checkpoint.
+// Returns nullopt for the newest checkpoint.
 std::optional<int64_t> step_of(const StepChoice& choice, const RunDirectory& run);
 
 }  // namespace grappe::cli

@@ -1,3 +1,4 @@
+// If the model is named by a run file, that gives the default device, threads and precision.
 #include "cli/inference.h"
 
 #include "cli/find_run.h"
@@ -53,7 +54,7 @@ Inference::Inference(const InferenceArguments& arguments)
 ExitCode Inference::with_workers(const Workload& work, const std::function<void(Worker&)>& use) {
   const int workers =
       arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1));
-  const Hardware hardware = choose_hardware(
+  const WorkerSetup hardware = choose_hardware(
       {.dir = {}, .device = arguments_.device, .threads = arguments_.threads}, workers);
   LayoutConstraints constraints{.workers = workers, .precision = arguments_.precision};
   constraints.parallel.tensor = arguments_.tensor;
@@ -74,7 +75,7 @@ ExitCode Inference::with_workers(const Workload& work, const std::function<void(
     } catch (...) {
       environment.abandon();
     }
-    environment.leave_together();
+    environment.exit_barrier();
   });
   return ExitCode::done;
 }

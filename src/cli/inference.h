@@ -1,3 +1,5 @@
+// What `grappe eval` and `grappe generate` share: their options, finding the model, and loading its
+// weights on local workers.
 #pragma once
 
 #include "checkpoint/run_directory.h"
@@ -7,7 +9,7 @@
 
 namespace grappe::cli {
 
-// A model to run without training it, and how.
+// Which model to run, and on what hardware and layout.
 struct InferenceArguments {
   std::string model;  // a run directory, a run file, a Hugging Face folder or a hub id
   std::vector<std::string> overrides;
@@ -23,7 +25,6 @@ struct InferenceArguments {
 
 void add_inference_options(CLI::App& command, InferenceArguments& arguments);
 
-// What `eval` and `generate` share: finding the model, and putting its weights on workers.
 class Inference {
  public:
   explicit Inference(const InferenceArguments& arguments);
@@ -31,7 +32,7 @@ class Inference {
   const ModelDescription& model() const { return model_; }
   const std::optional<RunDirectory>& run() const { return run_; }
 
-  // Calls `use` in each worker's process.
+  // Starts the workers, loads the weights, and calls `use` in each worker's process.
   ExitCode with_workers(const Workload& work, const std::function<void(Worker&)>& use);
 
  private:

@@ -14,9 +14,10 @@ struct LaunchArguments {
   std::optional<Scheduler> scheduler;
   std::optional<std::string> store;
   std::string nodes = "1";
-  const CLI::App* command = nullptr;  // that has parsed them
+  const CLI::App* command = nullptr;  // the parser that filled in these fields
 
-  // With the scheduler, the store and the nodes filled in. Rejects another scheduler's options.
+  // Returns the submission with the scheduler, store and nodes filled in. Rejects options that are
+  // for another scheduler.
   Submission to_submission() const;
 };
 

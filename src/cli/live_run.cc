@@ -30,7 +30,7 @@ RunStatus ask_until(const RunDirectory& run, const OwnerRequest& request,
   RunStatus status;
   StatusLine line;
   ControlFolder(run).ask(request, [&] {
-    // A directory that is away for a moment must not pass for the run's end.
+    // A directory that is briefly unreachable must not be mistaken for the run's end.
     if (!run.exists() || !try_read_status(run)) return false;
     status = confirm_status(run);
     if (line.due()) line.show(fmt::format("waiting: the run {}", condition_of(status)));

@@ -1,4 +1,5 @@
-// What the commands that change a live run share: finding it live, and waiting for its leader.
+// What the commands that change a live run share: checking that it is live, and waiting for its
+// leader to act.
 #pragma once
 
 #include <functional>
@@ -9,13 +10,14 @@
 
 namespace grappe::cli {
 
-// "is training", "has failed: WHY".
+// A phrase that follows "the run", such as "is training" or "has failed: WHY".
 std::string condition_of(const RunStatus& status);
 
 // Rejects a run that is not live.
 RunStatus require_live(const RunDirectory& run);
 
-// Repeats the request. Returns the status at which `is_done` held, or at which the run ended well.
+// Repeats the request until `is_done` holds or the run ends, and returns that status. Throws if the
+// run has failed or was interrupted.
 RunStatus ask_until(const RunDirectory& run, const OwnerRequest& request,
                     const std::function<bool(const RunStatus&)>& is_done);
 

@@ -1,3 +1,5 @@
+// The program's entry point. It sets up the process, runs the command, and turns exceptions into
+// messages and exit codes.
 #include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -25,7 +27,8 @@ ExitCode run(int argc, char** argv) {
     for (const int signal : {SIGTERM, SIGINT})
       (void)std::signal(signal, [](int number) { ::_exit(128 + number); });
   }
-  // Each further heap would reserve 64 MB of a capped address space, and steps do not allocate.
+  // Each further malloc arena would reserve 64 MB of a capped address space, and training steps do
+  // not allocate.
   ::mallopt(M_ARENA_MAX, 1);
   // A worker has a socket for each peer, and the usual soft limit is 1,024.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -36,7 +39,7 @@ ExitCode run(int argc, char** argv) {
     return CommandLine().run(argc, argv);
   } catch (const InputError& error) {
     return report(error.what(), ExitCode::bad_input);
-  } catch (const UnfitError& error) {
+  } catch (const UnfitMachineError& error) {
     return report(error.what(), ExitCode::unfit);
   } catch (const std::filesystem::filesystem_error& error) {
     const bool is_denied = error.code() == std::errc::permission_denied;

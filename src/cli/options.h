@@ -1,3 +1,4 @@
+// Validators, and kinds of option that several commands have.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -6,16 +7,15 @@
 #include "base/text.h"
 #include "config/run_config.h"
 
-// Kinds of option that several commands have.
-
 namespace grappe::cli {
 
-// The parser would read 00000010, as a checkpoint's folder spells a step, as octal.
-inline CLI::Validator whole_number(int64_t least, int64_t most) {
+// Accepts a decimal integer in the range, and strips its leading zeros. CLI11 would read 00000010,
+// which is how a checkpoint's folder spells a step, as octal.
+inline CLI::Validator whole_number(int64_t min, int64_t max) {
   return {[=](std::string& text) {
             const std::optional<int64_t> value = parse_integer(text);
-            if (!value || *value < least || *value > most) {
-              return fmt::format("{} is not a whole number from {} to {}", text, least, most);
+            if (!value || *value < min || *value > max) {
+              return fmt::format("{} is not a whole number from {} to {}", text, min, max);
             }
             text = std::to_string(*value);
             return std::string();
@@ -23,23 +23,23 @@ inline CLI::Validator whole_number(int64_t least, int64_t most) {
           ""};
 }
 
-inline CLI::Validator number_up_to(double most, double least = 0) {
+inline CLI::Validator number_up_to(double max, double min = 0) {
   return {[=](const std::string& text) {
             double value = 0;
             const bool fits =
-                CLI::detail::lexical_cast(text, value) && value >= least && value <= most;
-            return fits ? "" : fmt::format("{} is not a number from {} to {}", text, least, most);
+                CLI::detail::lexical_cast(text, value) && value >= min && value <= max;
+            return fits ? "" : fmt::format("{} is not a number from {} to {}", text, min, max);
           },
           ""};
 }
 
 template <class T>
-CLI::Option* add_number(CLI::App& command, const std::string& name, std::optional<T>& value, T most,
+CLI::Option* add_number(CLI::App& command, const std::string& name, std::optional<T>& value, T max,
                         const std::string& help) {
   return command
       .add_option_function<T>(
           name, [&value](const T& given) { value = given; }, help)
-      ->transform(whole_number(1, most))
+      ->transform(whole_number(1, max))
       ->type_name("N");
 }
 
@@ -89,7 +89,7 @@ inline void add_text(CLI::App& command, const std::string& name, std::optional<s
 
 inline void add_store(CLI::App& command, std::optional<std::string>& store) {
   add_text(command, "--store", store, "URL",
-           "Where several machines meet: etcd://HOST:PORT,HOST:PORT");
+           "The store that coordinates several machines: etcd://HOST:PORT,HOST:PORT");
 }
 
 }  // namespace grappe::cli

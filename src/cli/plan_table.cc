@@ -1,3 +1,4 @@
+// There is one table of step times, and one of memory and run length, with a row for each layout.
 #include "cli/plan_table.h"
 
 #include <map>
@@ -7,7 +8,7 @@
 namespace grappe::cli {
 namespace {
 
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+std::string percent(double fraction) { return fmt::format("{:.1f}%", 100 * fraction); }
 
 std::string time_text(double seconds) {
   if (seconds >= 86400) return fmt::format("{:.1f} days", seconds / 86400);
@@ -15,7 +16,7 @@ std::string time_text(double seconds) {
   return seconds >= 1 ? fmt::format("{:.4g} s", seconds) : fmt::format("{:.3g} ms", 1e3 * seconds);
 }
 
-// Each once, with the layouts that take it.
+// Lists each slow path once, with the layouts that take it.
 std::string slow_path_rows(const Json& plans) {
   std::map<std::string, std::vector<std::string>> numbers;
   for (int number = 1; const Json& layout : plans["layouts"]) {
@@ -26,10 +27,10 @@ std::string slow_path_rows(const Json& plans) {
     ++number;
   }
   std::string text;
-  for (const auto& [path, own] : numbers) {
-    const bool is_in_all = own.size() == plans["layouts"].size();
+  for (const auto& [path, layout_numbers] : numbers) {
+    const bool is_in_all = layout_numbers.size() == plans["layouts"].size();
     text += fmt::format("Slow path in {}, {}.\n",
-                        is_in_all ? "every layout" : "layout " + join(own, ", "), path);
+                        is_in_all ? "every layout" : "layout " + join(layout_numbers, ", "), path);
   }
   if (!text.empty() && plans["measured"] == false)
     text += "The times do not allow for slow paths.\n";
@@ -37,29 +38,27 @@ std::string slow_path_rows(const Json& plans) {
 }
 
 std::string remarks(const Json& layouts) {
-  const int64_t copies_bytes = layouts[0]["copies_bytes"];
+  const int64_t snapshot_bytes = layouts[0]["copies_bytes"];
   std::string text = "Memory is the largest worker's. With layout 1, ";
-  text += copies_bytes > 0
-              ? fmt::format("copies of the state take up to {} more for each, on the host.\n",
-                            format_bytes(copies_bytes))
-              : "the host has no room for copies of the state, so a failure costs the steps since "
+  text += snapshot_bytes > 0
+              ? fmt::format("snapshots take up to {} more for each, on the host.\n",
+                            format_bytes(snapshot_bytes))
+              : "the host has no room for snapshots, so a failure costs the steps since "
                 "the last checkpoint.\n";
   for (int number = 1; const Json& layout : layouts) {
     if (layout["idle_workers"] > 0) {
       text += fmt::format(
-          "Layout {} leaves {} idle: it has more data ranks than micro-batches. Raise "
+          "Layout {} leaves {} idle: it has more data-parallel ranks than micro-batches. Raise "
           "train.batch.\n",
           number, count_of(layout["idle_workers"], "worker"));
     }
     ++number;
   }
-  const double gain =
-      layouts.size() > 1
-          ? layouts[0]["step_s"].get<double>() / layouts[1]["step_s"].get<double>() - 1
-          : 0;
+  if (layouts.size() < 2) return text;
+  const double gain = layouts[0]["step_s"].get<double>() / layouts[1]["step_s"].get<double>() - 1;
   if (gain < 0.1) return text;
   text += fmt::format(
-      "Layout 2 would be {:.0f}% quicker. \"auto\" goes by typical rates, leaves gains of under 5 "
+      "Layout 2 would be {:.0f}% faster. \"auto\" goes by typical rates, ignores gains of under 5 "
       "ms a step, and keeps what exact "
       "mode and sync_every depend on. To take it:\n ",
       100 * gain);

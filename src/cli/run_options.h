@@ -32,7 +32,7 @@ inline void add_run_dir(CLI::App& command, RunDirArguments& arguments) {
   add_overrides(command, arguments.overrides);
 }
 
-// What --step names. With neither, the newest checkpoint.
+// The value of --step. If neither field is set, it means the newest checkpoint.
 struct StepChoice {
   std::optional<int64_t> step;
   bool is_best = false;

@@ -1,3 +1,4 @@
+// Tokens are printed as text with the trained spans in brackets, or as JSON ids and labels.
 #include "cli/show_data.h"
 
 #include "base/text.h"
@@ -7,10 +8,10 @@
 namespace grappe::cli {
 namespace {
 
-struct Shown {
+struct LabelledTokens {
   std::vector<int32_t> ids;
   std::vector<int64_t> labels;
-  std::vector<int32_t> positions;  // of a sample
+  std::vector<int32_t> positions;  // only for a sample, not for a record
 
   void add(int32_t id, bool is_target) {
     ids.push_back(id);
@@ -34,7 +35,7 @@ class DataPrinter {
       tokenizer_.emplace(Tokenizer::parse(model.tokenizer_json(), model.tokenizer_origin));
   }
 
-  void print(const Shown& shown, const std::string& title) const {
+  void print(const LabelledTokens& shown, const std::string& title) const {
     if (as_json_) {
       Json line = {{"input_ids", shown.ids}, {"labels", shown.labels}};
       if (!shown.positions.empty()) line["position_ids"] = shown.positions;
@@ -44,7 +45,8 @@ class DataPrinter {
     bool is_open = false;
     for (size_t i = 0; i < shown.ids.size(); ++i) {
       const bool is_target = shown.labels[i] != kUntrainedLabel;
-      if (std::exchange(is_open, is_target) != is_target) bytes += is_target ? "⟦" : "⟧";
+      if (is_open != is_target) bytes += is_target ? "⟦" : "⟧";
+      is_open = is_target;
       bytes += text_of(shown.ids[i]);
     }
     if (is_open) bytes += "⟧";
@@ -55,7 +57,7 @@ class DataPrinter {
   }
 
  private:
-  // Data must not steer the terminal.
+  // Escapes control characters, so that data cannot send escape sequences to the terminal.
   std::string text_of(int32_t id) const {
     if (!tokenizer_ || tokenizer_->bytes_of(id).empty()) return fmt::format("{} ", id);
     std::string text;
@@ -70,7 +72,8 @@ class DataPrinter {
   std::optional<Tokenizer> tokenizer_;
 };
 
-// Where the record that begins there ends. A conversation's further texts are records here.
+// The end of the record that starts at `begin`. If a conversation became several texts, each counts
+// as a record here.
 int64_t end_of_record(const TokenizedPart& part, int64_t begin) {
   if (!part.has_answers())
     return next_document(part, begin + 1).value_or(begin + kLongestDocumentSearch);
@@ -82,23 +85,24 @@ int64_t end_of_record(const TokenizedPart& part, int64_t begin) {
   return end;
 }
 
-// What is cut off an overlong one is not shown, and nothing is of one that is left out.
-Shown record_in(const TokenizedPart& part, Range range, const DataSection& data) {
-  Shown shown;
+// The record as it is trained: truncated if it is too long, and empty if it is left out.
+LabelledTokens record_in(const TokenizedPart& part, Range range, const DataSection& data) {
+  LabelledTokens shown;
   shown.add(part, range);
   const auto is_target = [](int64_t label) { return label != kUntrainedLabel; };
-  const int64_t most = data.seq_len + 1;
-  if (!part.has_answers() || range.size() <= most ||
-      std::none_of(shown.labels.begin() + most, shown.labels.end(), is_target)) {
+  const int64_t max_tokens = data.seq_len + 1;
+  if (!part.has_answers() || range.size() <= max_tokens ||
+      std::none_of(shown.labels.begin() + max_tokens, shown.labels.end(), is_target)) {
     return shown;
   }
-  shown.ids.resize(most);
-  shown.labels.resize(most);
-  return data.skips_overlong || std::ranges::none_of(shown.labels, is_target) ? Shown() : shown;
+  shown.ids.resize(max_tokens);
+  shown.labels.resize(max_tokens);
+  const bool is_left_out = data.skips_overlong || std::ranges::none_of(shown.labels, is_target);
+  return is_left_out ? LabelledTokens() : shown;
 }
 
-Shown window_in(const Batch& sample) {
-  Shown shown;
+LabelledTokens window_in(const Batch& sample) {
+  LabelledTokens shown;
   for (size_t i = 0; i < sample.tokens.size(); ++i)
     shown.add(sample.tokens[i], i > 0 && sample.targets[i - 1] != kNoTarget);
   shown.positions = sample.positions;
@@ -117,7 +121,7 @@ void show_records(const RunResolver& inputs, const TrainingData& data, int64_t c
   for (const TokenizedPart& part : data.train.tokenized()) {
     for (int64_t begin = 0; printed < count && begin < part.stream->size();) {
       const int64_t end = end_of_record(part, begin);
-      const Shown shown = record_in(part, {begin, end}, inputs.config.data);
+      const LabelledTokens shown = record_in(part, {begin, end}, inputs.config.data);
       if (!shown.ids.empty()) printer.print(shown, fmt::format("record {}", ++printed));
       begin = end;
     }
@@ -134,12 +138,13 @@ void show_step(const RunResolver& inputs, const TrainingData& data, int64_t step
   const Sampler sampler = data.sampler(inputs.config);
   const std::vector<TokenizedPart> parts = data.train.tokenized();
   for (int64_t i = 0; i < std::min(count, batch); ++i) {
-    const int64_t place = data.order.position_after(step - 1, batch) + i;
-    const Sampler::Pick pick = sampler.pick(place);
+    const int64_t sample_position = data.order.position_after(step - 1, batch) + i;
+    const Sampler::Pick pick = sampler.pick(sample_position);
     const std::vector<Extent> extents = pick.among->extents(pick.sample);
-    const TokenizedPart& part = *std::ranges::find(
-        parts, extents[0].stream, [](const TokenizedPart& own) { return own.stream.get(); });
-    Shown shown;
+    const TokenizedPart& part =
+        *std::ranges::find(parts, extents[0].stream,
+                           [](const TokenizedPart& candidate) { return candidate.stream.get(); });
+    LabelledTokens shown;
     if (part.has_answers()) {
       for (const Extent& record : extents) {
         shown.add(part, record.range);
@@ -148,7 +153,7 @@ void show_step(const RunResolver& inputs, const TrainingData& data, int64_t step
       }
     } else {
       Batch sample;
-      sampler.fill({place, place + 1}, 1, sample);
+      sampler.fill({sample_position, sample_position + 1}, 1, sample);
       shown = window_in(sample);
     }
     printer.print(shown, fmt::format("step {}, sample {}", step, i + 1));

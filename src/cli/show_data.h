@@ -1,4 +1,5 @@
-// `prepare --show`: what the model is given, and which of it is trained.
+// Implements `grappe prepare --show`: prints the tokens that the model is given, and which of them
+// are trained on.
 #pragma once
 
 #include "resolve/run_resolver.h"

@@ -16,7 +16,7 @@ std::string worker_table(std::span<const WorkerStatus> workers) {
   std::string text = fmt::format(kRow, "rank", "host", "pid", "device", "batches", "compute",
                                  "peers", "data", "rest", "power", "temp", "throttling");
   for (const WorkerStatus& worker : workers) {
-    const WorkerFigures& f = worker.figures;
+    const WorkerMetrics& f = worker.figures;
     const double step_s = f.compute_s.value_or(0) + f.peer_wait_s.value_or(0) +
                           f.data_wait_s.value_or(0) + f.rest_s.value_or(0);
     const auto percent = [&](std::optional<double> seconds) {
@@ -31,20 +31,21 @@ std::string worker_table(std::span<const WorkerStatus> workers) {
   return text;
 }
 
-// Of too many workers, those that compute the longest: the others wait for them.
-std::string busiest_workers(std::vector<WorkerStatus> workers, size_t most_rows) {
+// If there are too many workers, shows those that compute the longest, since the others wait for
+// them.
+std::string busiest_workers(std::vector<WorkerStatus> workers, size_t max_rows) {
   const size_t count = workers.size();
-  if (count <= most_rows) return worker_table(workers);
+  if (count <= max_rows) return worker_table(workers);
   std::ranges::stable_sort(workers, std::greater(), [](const WorkerStatus& worker) {
     return worker.figures.compute_s.value_or(0);
   });
-  workers.resize(most_rows);
+  workers.resize(max_rows);
   return worker_table(workers) +
-         fmt::format("and {} that compute for less long\n", count - most_rows);
+         fmt::format("and {} that compute for less long\n", count - max_rows);
 }
 
-std::string machine_table(std::span<const MachineStatus> machines, size_t most_rows) {
-  const bool are_too_many = machines.size() > most_rows;
+std::string machine_table(std::span<const MachineStatus> machines, size_t max_rows) {
+  const bool are_too_many = machines.size() > max_rows;
   std::string text = fmt::format("{:<24} {:<8} {}\n", "host", "role", "workers");
   for (const MachineStatus& machine : machines) {
     const std::vector<std::string>& evicted = machine.sitting_out;
@@ -62,7 +63,7 @@ std::string power_and_network(const RunStatus& status) {
   if (status.power_budget_w) text += fmt::format("; the budget is {:g} W", *status.power_budget_w);
   text += "\n";
   if (!status.network) return text;
-  const NetworkFigures& network = *status.network;
+  const NetworkMetrics& network = *status.network;
   text += fmt::format("network  {} on {}, measured at {}/s\n", network.transport, network.interface,
                       format_bytes(network.bytes_per_s));
   if (network.warning) text += "warning  " + *network.warning + "\n";
@@ -99,10 +100,10 @@ std::string progress(const RunStatus& status) {
 
 }  // namespace
 
-std::string status_text(const RunStatus& status, std::span<const JobStatus> jobs,
-                        const std::string& trends, size_t most_rows) {
+std::string status_text(const RunStatus& status, std::span<const SubmittedJob> jobs,
+                        const std::string& trends, size_t max_rows) {
   std::string text = progress(status);
-  for (const JobStatus& job : jobs) {
+  for (const SubmittedJob& job : jobs) {
     text += fmt::format("job      {} {}{}\n", job.scheduler, job.id,
                         job.role == "extra" ? ", for the extra nodes" : "");
   }
@@ -113,8 +114,8 @@ std::string status_text(const RunStatus& status, std::span<const JobStatus> jobs
       text += fmt::format("page     {}\n", *machine.page);
   }
   text += trends;
-  if (!status.machines.empty()) text += "\n" + machine_table(status.machines, most_rows);
-  if (!status.workers.empty()) text += "\n" + busiest_workers(status.workers, most_rows);
+  if (!status.machines.empty()) text += "\n" + machine_table(status.machines, max_rows);
+  if (!status.workers.empty()) text += "\n" + busiest_workers(status.workers, max_rows);
   if (!status.quarantine.empty()) text += "\n" + quarantine_text(status.quarantine);
   return printable(text);
 }

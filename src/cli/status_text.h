@@ -8,8 +8,8 @@
 
 namespace grappe::cli {
 
-// Of more than `most_rows` machines or workers, it shows those that stand out.
-std::string status_text(const RunStatus& status, std::span<const JobStatus> jobs,
-                        const std::string& trends, size_t most_rows);
+// If there are more than `max_rows` machines or workers, it shows only those that stand out.
+std::string status_text(const RunStatus& status, std::span<const SubmittedJob> jobs,
+                        const std::string& trends, size_t max_rows);
 
 }  // namespace grappe::cli

@@ -1,3 +1,4 @@
+// The URL is checked here, so that an error names --store rather than the run file's key.
 #include "cli/store_option.h"
 
 #include "base/error.h"

@@ -1,3 +1,4 @@
+// Turns the --store option into an override of the run file's cluster.store.
 #pragma once
 
 #include <optional>
@@ -6,7 +7,7 @@
 
 namespace grappe::cli {
 
-// The --set arguments, and then what --store stands for.
+// Returns `overrides`, with cluster.store appended if `store` is given.
 std::vector<std::string> with_store(std::vector<std::string> overrides,
                                     const std::optional<std::string>& store);
 

@@ -1,3 +1,4 @@
+// The history is merged into a fixed number of bars, each drawn as one block character.
 #include "cli/trends.h"
 
 #include <array>
@@ -11,7 +12,7 @@ namespace {
 constexpr int64_t kBars = 60;
 constexpr size_t kShownIncidents = 5;
 
-std::vector<History::Span> in_bars(const std::vector<History::Span>& spans) {
+std::vector<History::Span> merge_into_bars(const std::vector<History::Span>& spans) {
   const int64_t count = std::min(kBars, std::ssize(spans));
   std::vector<History::Span> bars;
   for (int64_t i = 0; i < count; ++i) {
@@ -23,27 +24,27 @@ std::vector<History::Span> in_bars(const std::vector<History::Span>& spans) {
   return bars;
 }
 
-// `least` may be lowered by a value.
-std::string bar_line(const char* name, const std::vector<double>& values, double least) {
+// The scale starts at `low`, or at the smallest value if that is lower or `low` is NaN.
+std::string sparkline(const char* name, const std::vector<double>& values, double low) {
   constexpr std::array kHeights = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-  double most = NAN;
+  double high = NAN;
   for (const double value : values) {
-    least = std::fmin(least, value);
-    most = std::fmax(most, value);
+    low = std::fmin(low, value);
+    high = std::fmax(high, value);
   }
   std::string text = fmt::format("{:<9}", name);
   for (const double value : values) {
-    const double height = most > least ? (value - least) / (most - least) : 0;
+    const double height = high > low ? (value - low) / (high - low) : 0;
     text +=
         std::isfinite(value) && std::isfinite(height) ? kHeights.at(std::lround(7 * height)) : " ";
   }
-  return text + fmt::format("  {:.5g} to {:.5g}\n", least, most);
+  return text + fmt::format("  {:.5g} to {:.5g}\n", low, high);
 }
 
 }  // namespace
 
 std::string trends_text(const History& history, const EventDigest& events) {
-  const std::vector<History::Span> bars = in_bars(history.spans());
+  const std::vector<History::Span> bars = merge_into_bars(history.spans());
   std::vector<double> losses;
   std::vector<double> speeds;
   for (const History::Span& bar : bars) {
@@ -66,7 +67,7 @@ std::string trends_text(const History& history, const EventDigest& events) {
                         replaced(incident["text"].get<std::string>(), "\n", " "));
   }
   std::string text =
-      bars.empty() ? "" : "\n" + bar_line("loss", losses, NAN) + bar_line("tokens/s", speeds, 0);
+      bars.empty() ? "" : "\n" + sparkline("loss", losses, NAN) + sparkline("tokens/s", speeds, 0);
   if (marks.find('!') != std::string::npos) text += fmt::format("{:<9}{}\n", "trouble", marks);
   return list.empty() ? text : text + "\n" + list;
 }

@@ -1,3 +1,4 @@
+// Draws the part of `grappe status --watch` that shows the run's history.
 #pragma once
 
 #include "observe/event_digest.h"
@@ -5,7 +6,7 @@
 
 namespace grappe::cli {
 
-// Loss and speed over the whole run as lines of bars, and the last incidents.
+// Loss and throughput over the whole run as sparklines, and the latest incidents.
 std::string trends_text(const History& history, const EventDigest& events);
 
 }  // namespace grappe::cli

@@ -1,3 +1,4 @@
+// Reports the build, the CPU back end, and which plugins lie beside the program.
 #include "cli/version.h"
 
 #include "base/version.h"
@@ -9,7 +10,7 @@
 
 namespace grappe::cli {
 
-// It opens no driver, which may hang. That is the doctor's job.
+// It opens no GPU driver, which may hang. `grappe doctor` does that.
 std::string describe_version() {
   const auto part = [](const char* file, const char* description) {
     return std::filesystem::exists(program_folder() / file)

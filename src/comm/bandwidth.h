@@ -1,11 +1,12 @@
+// Measures the network bandwidth within a process group.
 #pragma once
 
 #include "comm/communicator.h"
 
 namespace grappe {
 
-// Times an all-reduce of `bytes` among `members`, which all call this. Returns the bytes a second
-// that each of them sends, which compares with the speed of a link.
+// Times an all-reduce of `bytes` among `members` ranks, which must all call this. Returns the bytes
+// per second that each rank sends (NCCL's bus bandwidth), which is comparable to a link's speed.
 double measure_bandwidth(Device& device, Communicator& communicator, int members, int64_t bytes);
 
 }  // namespace grappe

@@ -1,4 +1,7 @@
+// Builds the host collectives on all-reduce, and the exit barrier on the rendezvous store.
 #include "comm/communicator.h"
+
+#include <fmt/format.h>
 
 #include <numeric>
 
@@ -9,26 +12,32 @@ namespace grappe {
 HostGroup::HostGroup(Transport& transport, const std::string& name, int rank, int workers)
     : rank_(rank), workers_(workers) {
   if (workers == 1) return;
-  Membership everyone{name, std::vector<int>(workers), rank};
+  ProcessGroupInfo everyone{.key = name, .ranks = std::vector<int>(workers), .index = rank};
   std::iota(everyone.ranks.begin(), everyone.ranks.end(), 0);
   communicator_ = transport.connect(everyone);
 }
 
 void HostGroup::all_reduce(const Operand& values) {
   if (!communicator_) return;
-  InlineStream now;
-  communicator_->launch({ops::AllReduce{}, {}, {values}}, now);
+  InlineStream stream;
+  communicator_->launch({.op = ops::AllReduce{}, .outputs = {values}}, stream);
 }
 
 void HostGroup::sum(std::span<int64_t> values) {
-  all_reduce({std::as_writable_bytes(values).data(), DType::i64, 1, std::ssize(values)});
+  all_reduce({.data = std::as_writable_bytes(values).data(),
+              .type = DType::i64,
+              .rows = 1,
+              .columns = std::ssize(values)});
 }
 
 void HostGroup::sum(std::span<float> values) {
-  all_reduce({std::as_writable_bytes(values).data(), DType::f32, 1, std::ssize(values)});
+  all_reduce({.data = std::as_writable_bytes(values).data(),
+              .type = DType::f32,
+              .rows = 1,
+              .columns = std::ssize(values)});
 }
 
-// Each rank's place holds zeros on all others, so a sum is a gather.
+// Each rank fills its own slice and leaves the rest zero, so an all-reduce acts as an all-gather.
 std::vector<std::string> HostGroup::gather(const std::string& own) {
   std::vector<int64_t> sizes(workers_);
   sizes[rank_] = std::ssize(own);
@@ -50,7 +59,7 @@ void HostGroup::abort() {
   if (communicator_) communicator_->abort();
 }
 
-void Rendezvous::leave_together(int rank, int ranks) {
+void Rendezvous::exit_barrier(int rank, int ranks) {
   if (rank > 0) {
     put(fmt::format("leaving-{}", rank), "");
   } else {

@@ -1,3 +1,4 @@
+// Reads the first "Using network" line of the log.
 #include "comm/nccl_log.h"
 
 namespace grappe {

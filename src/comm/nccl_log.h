@@ -1,3 +1,4 @@
+// Finds out from NCCL's log which network it uses between machines, since no NCCL call reports it.
 #pragma once
 
 #include <istream>
@@ -5,7 +6,6 @@
 
 namespace grappe {
 
-// What NCCL sends over between machines, from its log: no call of it tells that.
 std::string describe_nccl(std::istream& log);
 
 }  // namespace grappe

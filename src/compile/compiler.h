@@ -10,10 +10,10 @@
 
 namespace grappe {
 
-// The planner compiles hundreds of layouts that never run, and does without.
+// The planner compiles hundreds of layouts that never run, so it skips verification.
 enum class Verify : uint8_t { after_each_pass, never };
 
-// All of its programs share one layout of the state.
+// All programs from one Compiler share one StateLayout.
 class Compiler {
  public:
   // `graph` is global and forward only, and uses every parameter.
@@ -24,8 +24,8 @@ class Compiler {
 
   // One optimizer step, with gradient accumulation over the micro-batches.
   Program training(int micro_batches) const;
-  // One micro-batch's gradient, digested into this rank's totals: its bits where data-parallel
-  // ranks agree in them, and otherwise its norm.
+  // Computes one micro-batch's gradient and digests it into this rank's totals, to detect silent
+  // data corruption. The digest is a checksum if data-parallel ranks agree bitwise, else the norm.
   Program audit() const;
   Program forward(int micro_batches) const { return forward(graph_, micro_batches); }
   // For another graph of the same model.

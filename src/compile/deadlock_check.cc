@@ -1,3 +1,4 @@
+// Issues and completes collectives on all ranks until none can make progress.
 #include "compile/deadlock_check.h"
 
 #include "base/error.h"
@@ -5,7 +6,7 @@
 namespace grappe {
 namespace {
 
-// Whether two members of a group have come to the same collective.
+// Whether two members of a group have reached the same collective.
 bool are_counterparts(const Op& a, const Op& b) {
   if (a.is<ops::Send>()) return b.is<ops::Receive>();
   return a.is<ops::Receive>() ? b.is<ops::Send>() : a == b;
@@ -17,44 +18,44 @@ void DeadlockCheck::add(const Program& program) {
   Rank rank;
   for (int group = 0; group < kGroupCount; ++group) {
     rank.groups[group] =
-        membership_of(layout_.mesh, static_cast<Group>(group), static_cast<int>(ranks_.size()));
+        process_group_of(layout_.mesh, static_cast<Group>(group), static_cast<int>(ranks_.size()));
   }
   for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
     const Instruction& instruction = program.instructions[i];
     const Op& op = instruction.op;
     if (!op.is<ops::Wait>() && !op.is_collective()) continue;
-    const int32_t on_stream_of = op.is<ops::Wait>() ? op.as<ops::Wait>().instruction : i;
-    rank.ahead.push_back({.index = i,
-                          .op = op,
-                          .stream = program.instructions[on_stream_of].stream(),
-                          .bytes = instruction.cost().bytes});
+    const int32_t collective = op.is<ops::Wait>() ? op.as<ops::Wait>().instruction : i;
+    rank.unissued.push_back({.index = i,
+                             .op = op,
+                             .stream = program.instructions[collective].stream(),
+                             .bytes = instruction.cost().bytes});
   }
   ranks_.push_back(std::move(rank));
 }
 
-bool DeadlockCheck::start_steps(Rank& rank) {
-  bool moved = false;
-  while (!rank.ahead.empty() && rank.started[static_cast<size_t>(StreamId::compute)].empty()) {
-    const Step step = rank.ahead.front();
-    std::deque<Step>& stream = rank.started[static_cast<size_t>(step.stream)];
+bool DeadlockCheck::issue_steps(Rank& rank) {
+  bool progressed = false;
+  while (!rank.unissued.empty() && rank.in_flight[static_cast<size_t>(StreamId::compute)].empty()) {
+    const Step step = rank.unissued.front();
+    std::deque<Step>& stream = rank.in_flight[static_cast<size_t>(step.stream)];
     if (!step.op.is<ops::Wait>()) {
       stream.push_back(step);
     } else if (!stream.empty() && stream.front().index <= step.op.as<ops::Wait>().instruction) {
       break;
     }
-    rank.ahead.pop_front();
-    moved = true;
+    rank.unissued.pop_front();
+    progressed = true;
   }
-  return moved;
+  return progressed;
 }
 
-bool DeadlockCheck::complete(const Rank& rank, const Step& step) {
-  const Membership& group = rank.groups[static_cast<size_t>(step.op.group())];
+bool DeadlockCheck::try_complete(const Rank& rank, const Step& step) {
+  const ProcessGroupInfo& group = rank.groups[static_cast<size_t>(step.op.group())];
   const int self = group.ranks[group.index];
   std::vector<std::deque<Step>*> streams;
   for (const int member : group.ranks) {
     const Group seen_as = member == self ? step.op.group() : other_end(step.op.group());
-    std::deque<Step>& stream = ranks_[member].started[static_cast<size_t>(stream_of(seen_as))];
+    std::deque<Step>& stream = ranks_[member].in_flight[static_cast<size_t>(stream_of(seen_as))];
     if (stream.empty() || stream.front().op.group() != seen_as) return false;
     const Step& theirs = stream.front();
     if (member != self && (!are_counterparts(step.op, theirs.op) || theirs.bytes != step.bytes)) {
@@ -71,7 +72,7 @@ bool DeadlockCheck::complete(const Rank& rank, const Step& step) {
 std::string DeadlockCheck::describe_stuck() const {
   std::string text;
   for (size_t i = 0; i < ranks_.size(); ++i) {
-    for (const std::deque<Step>& stream : ranks_[i].started) {
+    for (const std::deque<Step>& stream : ranks_[i].in_flight) {
       if (stream.empty()) continue;
       const Step& step = stream.front();
       text += fmt::format("\n  rank {} at instruction {}, {}<{}>", i, step.index, step.op.name(),
@@ -82,12 +83,12 @@ std::string DeadlockCheck::describe_stuck() const {
 }
 
 void DeadlockCheck::run() {
-  for (bool moved = true; moved;) {
-    moved = false;
+  for (bool progressed = true; progressed;) {
+    progressed = false;
     for (Rank& rank : ranks_) {
-      moved |= start_steps(rank);
-      for (const std::deque<Step>& stream : rank.started) {
-        while (!stream.empty() && complete(rank, Step(stream.front()))) moved = true;
+      progressed |= issue_steps(rank);
+      for (const std::deque<Step>& stream : rank.in_flight) {
+        while (!stream.empty() && try_complete(rank, Step(stream.front()))) progressed = true;
       }
     }
   }

@@ -1,3 +1,4 @@
+// Checks that the programs of all ranks cannot deadlock, and that their collectives match.
 #pragma once
 
 #include <deque>
@@ -9,14 +10,14 @@
 
 namespace grappe {
 
-// Plays all ranks' programs with nothing buffered: a collective or a transfer ends only when every
-// member has it at the front of its stream. No step of this play can disable another, so if it
-// runs to the end, every real order does.
+// Simulates all ranks' programs without buffering: a collective or a transfer completes only when
+// every member has it at the front of its stream. No simulated step can disable another, so if the
+// simulation finishes, so does every real execution order.
 class DeadlockCheck {
  public:
   explicit DeadlockCheck(Layout layout) : layout_(std::move(layout)) {}
 
-  // In rank order. Only the communication is kept.
+  // Call this in rank order. It keeps only the collectives and waits.
   void add(const Program& program);
   // Throws, naming where each rank is stuck, or the two sides of a collective that disagree.
   void run();
@@ -29,13 +30,13 @@ class DeadlockCheck {
     int64_t bytes;
   };
   struct Rank {
-    std::deque<Step> ahead;
-    std::array<std::deque<Step>, kStreamCount> started;
-    std::array<Membership, kGroupCount> groups;
+    std::deque<Step> unissued;
+    std::array<std::deque<Step>, kStreamCount> in_flight;
+    std::array<ProcessGroupInfo, kGroupCount> groups;
   };
 
-  static bool start_steps(Rank& rank);
-  bool complete(const Rank& rank, const Step& step);
+  static bool issue_steps(Rank& rank);
+  bool try_complete(const Rank& rank, const Step& step);
   std::string describe_stuck() const;
 
   Layout layout_;

@@ -25,8 +25,8 @@ struct Layout {
   DType type = DType::f32;
   bool recomputes_elementwise = false;
   bool audits_deterministically = true;  // unless such kernels would cost too much memory
-  // Of each data-parallel rank, after load balancing; empty where they are even. Under Shard::all,
-  // the first rank of a shard group has its most.
+  // Each data-parallel rank's micro-batch count after load balancing. Empty if the split is even.
+  // Under Shard::all, the first rank of a shard group has the group's largest count.
   std::vector<int> micro_batch_counts{};
 
   int workers() const { return world_size(mesh); }
@@ -35,7 +35,7 @@ struct Layout {
   int stages() const {
     return schedule == PipelineSchedule::interleaved ? 2 * mesh.pipeline : mesh.pipeline;
   }
-  // That gradients are summed in.
+  // The type in which gradients are summed.
   DType gradient_type() const { return exact ? DType::i64 : DType::f32; }
 
   Coordinates coordinates(int rank) const { return coordinates_of(mesh, rank); }
@@ -48,14 +48,14 @@ struct Layout {
   Range step_sequences(int64_t batch, const Coordinates& at) const;
   // Which of that step's micro-batches its data-parallel rank takes.
   Range own_micro_batches(int64_t batch, const Coordinates& at) const;
-  // Their sequences: whole micro-batches, but for the step's last.
+  // The sequences of those micro-batches. Only the last micro-batch of the step may be partial.
   Range sequences(int64_t batch, const Coordinates& at) const;
-  // How many its program has. Those beyond its own hold no targets: they keep its collectives in
-  // step with its peers'.
+  // The number of micro-batches in the rank's program. Any beyond its own are padding without
+  // targets, which keeps its collectives matched with those of its peers.
   int micro_batches(int64_t batch, const Coordinates& at) const;
 
-  // Whether data-parallel ranks that take the same micro-batch get the same bits. Floats that are
-  // summed over three or more ranks depend on the library's route among them.
+  // Whether data-parallel ranks that take the same micro-batch get the same bits. A floating-point
+  // sum over three or more ranks depends on the order in which the library reduces them.
   bool gradients_agree_bitwise() const {
     return exact || (mesh.tensor <= 2 && audits_deterministically);
   }

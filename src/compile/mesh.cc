@@ -1,5 +1,4 @@
-// A rank is a number with one digit for each axis, of which the first axis is the least
-// significant.
+// A rank is a mixed-radix number with one digit for each axis, the first being least significant.
 #include "compile/mesh.h"
 
 #include <fmt/format.h>
@@ -89,14 +88,14 @@ std::vector<int> members_of(const Mesh& mesh, Group group, int rank) {
   if (definition.members == Members::all) return along;
   if (definition.members == Members::ends) return {along.front(), along.back()};
 
-  // An interleaved pipeline goes round, from the last rank to the first.
+  // An interleaved pipeline wraps around from the last rank to the first.
   const size_t step = definition.members == Members::self_and_next ? 1 : along.size() - 1;
   const int neighbour = along[(index_in(mesh, group, own) + step) % along.size()];
   if (definition.sends) return {rank, neighbour};
   return {neighbour, rank};
 }
 
-Membership membership_of(const Mesh& mesh, Group group, int rank) {
+ProcessGroupInfo process_group_of(const Mesh& mesh, Group group, int rank) {
   const std::vector<int> ranks = members_of(mesh, group, rank);
   const Group named_after = definition_of(group).sends ? group : other_end(group);
   return {.key = fmt::format("{}-{}", name_of(named_after), ranks.front()),

@@ -12,24 +12,24 @@ int world_size(const Mesh& mesh);
 Coordinates coordinates_of(const Mesh& mesh, int rank);
 int rank_at(const Mesh& mesh, const Coordinates& coordinates);
 
-// The ranks along all of the group's axes, whether or not each is a member.
+// The number of ranks along the group's axes, whether or not each is a member.
 int span_of(const Mesh& mesh, Group group);
-// The difference between neighbouring ranks of those.
+// The difference in rank between neighbours along those axes.
 int stride_of(const Mesh& mesh, Group group);
-// A rank's index among them.
+// A rank's index along those axes.
 int index_in(const Mesh& mesh, Group group, const Coordinates& coordinates);
 
 // In ascending order, except that on a link the sender comes first.
 std::vector<int> members_of(const Mesh& mesh, Group group, int rank);
 
 // What a transport needs to connect one rank to its group.
-struct Membership {
+struct ProcessGroupInfo {
   std::string key;  // the same for all members, and for no other group
   std::vector<int> ranks;
   int index = 0;         // of the rank that asked
   bool is_link = false;  // it only sends and receives
 };
 
-Membership membership_of(const Mesh& mesh, Group group, int rank);
+ProcessGroupInfo process_group_of(const Mesh& mesh, Group group, int rank);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Each schedule merges a list of forward tasks with a list of backward tasks, at an offset.
 #include "compile/schedule.h"
 
 #include <algorithm>
@@ -5,16 +6,17 @@
 namespace grappe {
 namespace {
 
-// A rank takes `pipeline` micro-batches through one of its stages, then through its next. The
-// count is padded to whole such rounds: an order that cannot deadlock stays so without the padding.
-TaskOrder sweep(const Layout& layout, int rank, int micro_batches, Phase phase) {
+// A rank takes `pipeline` micro-batches through one of its stages, then through its next. The count
+// is padded to whole rounds. Removing the padding afterwards cannot introduce a deadlock.
+TaskOrder tasks_of_phase(const Layout& layout, int rank, int micro_batches, Phase phase) {
   const int depth = layout.mesh.pipeline;
   const int chunks = layout.stages() / depth;
   TaskOrder tasks;
   for (int first = 0; first < micro_batches; first += depth) {
     for (int turn = 0; turn < chunks; ++turn) {
       const int chunk = phase == Phase::forward ? turn : chunks - 1 - turn;
-      for (int i = 0; i < depth; ++i) tasks.push_back({phase, chunk * depth + rank, first + i});
+      for (int i = 0; i < depth; ++i)
+        tasks.push_back({.phase = phase, .stage = chunk * depth + rank, .micro_batch = first + i});
     }
   }
   return tasks;
@@ -28,31 +30,32 @@ TaskOrder without_padding(TaskOrder tasks, int micro_batches) {
 }  // namespace
 
 TaskOrder forward_order(const Layout& layout, int pipeline_rank, int micro_batches) {
-  return without_padding(sweep(layout, pipeline_rank, micro_batches, Phase::forward),
+  return without_padding(tasks_of_phase(layout, pipeline_rank, micro_batches, Phase::forward),
                          micro_batches);
 }
 
-// All three schedules alternate forward and backward tasks after a lead of forward ones. The
-// zero-bubble one (ZB-H1) also lets weight gradients trail, so that they fill the final drain.
+// All three schedules alternate forward and backward tasks after a warmup of forward tasks. Zero
+// bubble (ZB-H1) also defers the weight gradients, so that they fill the cooldown.
 TaskOrder training_order(const Layout& layout, int pipeline_rank, int micro_batches) {
-  const TaskOrder forward = sweep(layout, pipeline_rank, micro_batches, Phase::forward);
-  const TaskOrder backward = sweep(layout, pipeline_rank, micro_batches, Phase::backward);
+  const TaskOrder forward = tasks_of_phase(layout, pipeline_rank, micro_batches, Phase::forward);
+  const TaskOrder backward = tasks_of_phase(layout, pipeline_rank, micro_batches, Phase::backward);
   const int later_ranks = layout.mesh.pipeline - 1 - pipeline_rank;
-  const int lead = layout.schedule == PipelineSchedule::interleaved
-                       ? 2 * later_ranks + layout.stages() - layout.mesh.pipeline
-                       : later_ranks;
+  const int warmup = layout.schedule == PipelineSchedule::interleaved
+                         ? 2 * later_ranks + layout.stages() - layout.mesh.pipeline
+                         : later_ranks;
   const auto count = static_cast<int>(forward.size());
 
   TaskOrder tasks;
-  const auto take = [&](const TaskOrder& from, int index, Phase phase) {
+  const auto append = [&](const TaskOrder& from, int index, Phase phase) {
     if (index < 0 || index >= count) return;
-    tasks.push_back({phase, from[index].stage, from[index].micro_batch});
+    tasks.push_back(
+        {.phase = phase, .stage = from[index].stage, .micro_batch = from[index].micro_batch});
   };
-  for (int i = 0; i < count + lead + pipeline_rank; ++i) {
-    take(forward, i, Phase::forward);
-    take(backward, i - lead, Phase::backward);
+  for (int i = 0; i < count + warmup + pipeline_rank; ++i) {
+    append(forward, i, Phase::forward);
+    append(backward, i - warmup, Phase::backward);
     if (layout.schedule == PipelineSchedule::zero_bubble) {
-      take(backward, i - lead - pipeline_rank, Phase::weight);
+      append(backward, i - warmup - pipeline_rank, Phase::weight);
     }
   }
   return without_padding(std::move(tasks), micro_batches);

@@ -1,3 +1,4 @@
+// Defines the pipeline schedules: the order of tasks under 1F1B, interleaved 1F1B and zero bubble.
 #pragma once
 
 #include <vector>

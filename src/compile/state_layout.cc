@@ -49,18 +49,18 @@ void StateLayout::fill_buckets(const Graph& graph, std::span<const int> stage_of
     if (at_.pipeline != first_rank && at_.pipeline != last_rank) continue;
 
     const bool unsplit = parameter.split == Placement::replicated;
+    const bool is_duplicate = (unsplit && at_.tensor != 0) || at_.pipeline != first_rank;
     const std::string name = unsplit ? fmt::format("stage{}", stage_of_block[use.first_block])
                                      : fmt::format("block{}", use.first_block);
     auto bucket = std::ranges::find_if(buckets_, [&](const Bucket& each) {
       return each.name == name && each.group == parameter.group;
     });
     if (bucket == buckets_.end()) {
-      bucket = buckets_.insert(
-          buckets_.end(), {.name = name,
-                           .group = parameter.group,
-                           .unsplit = unsplit,
-                           .tied = first_rank != last_rank,
-                           .is_copy = (unsplit && at_.tensor != 0) || at_.pipeline != first_rank});
+      bucket = buckets_.insert(buckets_.end(), {.name = name,
+                                                .group = parameter.group,
+                                                .unsplit = unsplit,
+                                                .tied = first_rank != last_rank,
+                                                .is_copy = is_duplicate});
     }
     const int64_t size = parameter.local_shape(mesh_.tensor, at_.tensor).size();
     const Range range{bucket->size, bucket->size + size};
@@ -121,7 +121,8 @@ Range StateLayout::counted_range(const Bucket& bucket) const {
   return bucket.is_copy ? Range() : own_part(bucket.shard, group_of(bucket).replicated_over);
 }
 
-// A flat range cuts a box into at most three: the rest of a row, whole rows, the start of a row.
+// A flat range covers at most three rectangles of a tensor: the end of a row, whole rows, and the
+// start of a row.
 void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range range,
                              std::vector<TensorSlice>& out) const {
   for (const Bucket::Slot& slot : bucket.slots) {
@@ -130,17 +131,17 @@ void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range r
     for (const NamedTensor& part : parameter.parts) {
       const Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
       const int64_t width = box.columns.size();
-      Range left = range.shifted(-part_begin).intersect({0, box.size()});
-      while (!left.empty()) {
-        const int64_t row = left.begin / width;
-        const int64_t column = left.begin % width;
-        const int64_t rows = column == 0 ? std::max<int64_t>(1, left.size() / width) : 1;
-        const int64_t columns = std::min(width - column, left.size());
-        out.push_back({part.name,
-                       {Range{row, row + rows}.shifted(box.rows.begin),
-                        Range{column, column + columns}.shifted(box.columns.begin)},
-                       offset(region, bucket, part_begin + left.begin)});
-        left.begin += rows * columns;
+      Range remaining = range.shifted(-part_begin).intersect({0, box.size()});
+      while (!remaining.empty()) {
+        const int64_t row = remaining.begin / width;
+        const int64_t column = remaining.begin % width;
+        const int64_t rows = column == 0 ? std::max<int64_t>(1, remaining.size() / width) : 1;
+        const int64_t columns = std::min(width - column, remaining.size());
+        out.push_back({.name = part.name,
+                       .box = {Range{row, row + rows}.shifted(box.rows.begin),
+                               Range{column, column + columns}.shifted(box.columns.begin)},
+                       .offset = offset(region, bucket, part_begin + remaining.begin)});
+        remaining.begin += rows * columns;
       }
       part_begin += box.size();
     }

@@ -32,7 +32,7 @@ struct Bucket {
   int64_t shard_begin = 0;    // of `shard`, in its group's other regions
   bool unsplit = false;       // all tensor ranks hold it, and each has a part of its gradient
   bool tied = false;          // both ends of the pipeline hold it
-  bool is_copy = false;       // another tensor or pipeline rank counts and saves it
+  bool is_copy = false;       // a duplicate: another tensor or pipeline rank counts and saves it
 
   Region weights() const { return {.kind = Region::Kind::weights, .index = group}; }
 };
@@ -48,7 +48,7 @@ struct StateRegion {
   OptimizerState contents{.name = kWeightsSet, .starts_as_weights = true};
   bool is_frozen = false;
 
-  // bf16 weights follow from their masters, and frozen ones from the model.
+  // bf16 weights are cast from their master weights, and frozen ones are reloaded from the model.
   bool is_saved() const { return type == DType::f32 && !is_frozen; }
 };
 
@@ -71,8 +71,9 @@ class StateLayout {
 
   // All that the rank keeps in the region.
   std::vector<TensorSlice> held_slices(const Region& region) const;
-  // The part that it saves. Over the ranks of one optimizer step these cover each tensor once, or
-  // with `in_each_replica` once in each replica. Outer state is covered once over all ranks.
+  // The part that this rank saves. Across the ranks of one optimizer step the slices cover each
+  // tensor once, or with `in_each_replica` once in each replica. Outer state is covered once across
+  // all ranks.
   std::vector<TensorSlice> saved_slices(const StateRegion& state, bool in_each_replica) const;
   // The part of the bucket's shard that no other rank of the step accounts for.
   Range counted_range(const Bucket& bucket) const;

@@ -29,12 +29,12 @@ constexpr std::array kOtherNames = std::to_array<Hint>({
     {" adam_epsilon adam_eps ", "optimizer.eps"},
     {" num_train_epochs num_epochs n_epochs max_epochs ", "train.epochs"},
     {" max_steps max_iters train_iters num_steps ", "train.steps"},
-    {" batch_size global_batch_size train_batch_size gradient_accumulation_steps ", "train.batch"},
+    {" batch_size global_batch_size train_batch_size ", "train.batch"},
     {" per_device_train_batch_size micro_batch_size ", "train.micro_batch"},
     {" bf16 fp16 dtype mixed_precision torch_dtype ", "train.precision"},
     {" max_length max_seq_length max_seq_len sequence_len seq_length cutoff_len block_size ",
      "data.seq_len"},
-    {" dataset datasets dataset_name data_files train_file data_path ", "data.train"},
+    {" dataset train_dataset datasets dataset_name data_files train_file data_path ", "data.train"},
     {" eval_dataset validation_file test_datasets ", "data.eval"},
     {" val_set_size val_size test_size validation_split ", "data.held_out"},
     {" dataset_text_field text_column text_field ", "data.field"},
@@ -45,9 +45,12 @@ constexpr std::array kOtherNames = std::to_array<Hint>({
     {" save_total_limit ", "checkpoint.keep"},
     {" eval_steps eval_interval ", "eval.every"},
     {" gradient_checkpointing activation_checkpointing ", "parallel.recompute"},
+    {" full_determinism deterministic ", "train.exact"},
     {" fsdp zero_stage deepspeed ", "parallel.shard"},
-    {" tensor_parallel_size tensor_model_parallel_size tp ", "parallel.tensor"},
-    {" pipeline_parallel_size pipeline_model_parallel_size pp ", "parallel.pipeline"},
+    {" tensor_parallel_size tensor_parallel_degree tensor_model_parallel_size tp ",
+     "parallel.tensor"},
+    {" pipeline_parallel_size pipeline_parallel_degree pipeline_model_parallel_size pp ",
+     "parallel.pipeline"},
 });
 
 constexpr std::array kAbsentFeatures = std::to_array<Hint>({
@@ -56,10 +59,20 @@ constexpr std::array kAbsentFeatures = std::to_array<Hint>({
     {" dpo kto orpo grpo ppo rl ", "preference training or reinforcement learning"},
     {" distill teacher ", "distillation"},
     {" moe expert ", "mixtures of experts"},
+    {" context cp context_parallel_size context_parallel_degree ", "context parallelism"},
     {" offload cpu_offload ", "offloading"},
     {" wandb wandb_project mlflow report_to ",
      "reporting to a tracking service, only TensorBoard files"},
     {" optim ", "optimizer but AdamW"},
+});
+
+constexpr std::array kUnneededKeys = std::to_array<Hint>({
+    {" gradient_accumulation_steps ",
+     "Set train.batch to the global batch, in sequences. Gradient accumulation follows from it and "
+     "train.micro_batch"},
+    {" packing sample_packing ", "Records are always packed, so remove it"},
+    {" assistant_only_loss completion_only_loss ", "Only answers are trained, so remove it"},
+    {" resume_from_checkpoint ", "The same command resumes, so remove it"},
 });
 
 const Hint* find_hint(std::span<const Hint> hints, std::string_view word) {
@@ -78,6 +91,8 @@ std::string hint_for_key(const std::string& name, std::span<const std::string> k
       return fmt::format("This Grappe has no {}", absent->meaning);
   }
   if (name == "optimizer.name") return "This Grappe has no optimizer but AdamW";
+  if (const Hint* unneeded = find_hint(kUnneededKeys, last)) return std::string(unneeded->meaning);
+  if (name == "parallel.data") return "The data-parallel degree follows from --workers";
   if (const Hint* other = find_hint(kOtherNames, last))
     return fmt::format("Did you mean {}?", other->meaning);
 

@@ -32,8 +32,8 @@ struct RunSection {
 struct ModelSection {
   std::string from;  // as written: a folder, or a hub id
   bool random_init = false;
-  std::string config_json = "{}";                      // [model.config]
-  std::map<std::string, std::string> config_places{};  // "run.toml:12", by key
+  std::string config_json = "{}";                         // [model.config]
+  std::map<std::string, std::string> config_locations{};  // "run.toml:12", by key
   bool operator==(const ModelSection&) const = default;
 };
 
@@ -96,11 +96,11 @@ struct TrainSection {
 };
 
 // After a run is extended, the learning rate ramps up from `rate`, which it had at `step`.
-struct RateRamp {
+struct ExtensionRamp {
   int64_t step = 0;  // 0 means no ramp
   double rate = 0;
 
-  bool operator==(const RateRamp&) const = default;
+  bool operator==(const ExtensionRamp&) const = default;
 };
 
 struct OptimizerSection {
@@ -108,9 +108,9 @@ struct OptimizerSection {
   double min_lr = 0;
   Schedule schedule = Schedule::cosine;
   int64_t warmup_steps = 0;
-  double warmup_share = 0;  // set if the run file gives the warmup as a fraction of the steps
+  double warmup_fraction = 0;  // set if the run file gives the warmup as a fraction of the steps
   // `ramp` and `origin` are not run file keys.
-  RateRamp ramp{};
+  ExtensionRamp ramp{};
   int64_t origin = 0;  // the step after which a branch restarted the schedule
   double beta1 = 0.9;
   double beta2 = 0.95;
@@ -178,10 +178,10 @@ struct ClusterSection {
 struct HealthSection {
   bool self_test = true;
   bool balance = true;
-  double reposition_after_s = 60;  // 0 means that a straggler is never evicted
-  double audit = 0.01;             // the fraction of the time spent on audits
-  int max_crashes = 3;             // 0 means no limit
-  double spike = 1.5;              // 0 turns spike detection off
+  double replace_after_s = 60;  // 0 means that a straggler is never evicted
+  double audit = 0.01;          // the fraction of the time spent on audits
+  int max_crashes = 3;          // 0 means no limit
+  double spike = 1.5;           // 0 turns spike detection off
   StepPolicy on_spike = StepPolicy::apply;
   StepPolicy on_non_finite = StepPolicy::stop;
   int max_skips = 10;
@@ -215,14 +215,14 @@ struct ObserveSection {
 
 // Marks the settings that are still to be resolved from the model, the data or the run's
 // checkpoint. Until then, each holds a placeholder value.
-struct OpenSettings {
+struct UnresolvedSettings {
   bool seq_len = false;
   bool steps = false;
   bool batch = false;
   bool lr = false;
   bool warmup_steps = false;
 
-  bool operator==(const OpenSettings&) const = default;
+  bool operator==(const UnresolvedSettings&) const = default;
 };
 
 struct RunConfig {
@@ -239,7 +239,7 @@ struct RunConfig {
   HealthSection health;
   PowerSection power;
   ObserveSection observe;
-  OpenSettings open;
+  UnresolvedSettings open;
   // The settings that all machines of a run must agree on, by key and as written.
   std::map<std::string, std::string> common;
   bool operator==(const RunConfig&) const = default;

@@ -31,7 +31,7 @@ void read_warmup(const Setting& value, RunConfig& config) {
   if (value.is("auto")) return;
   const std::optional<double> fraction = value.percentage();
   config.open.warmup_steps = fraction.value_or(0) > 0;
-  config.optimizer.warmup_share = fraction.value_or(0);
+  config.optimizer.warmup_fraction = fraction.value_or(0);
   if (!fraction) config.optimizer.warmup_steps = value.integer(0, kMaxSteps);
 }
 
@@ -108,7 +108,7 @@ constexpr std::array kKeys = {
     KEY("cluster.credentials", c.cluster.credentials = resolve_path(c.folder, v.text())),
     KEY("health.self_test", c.health.self_test = v.boolean()),
     KEY("health.balance", c.health.balance = v.boolean()),
-    KEY("health.reposition_after_s", c.health.reposition_after_s = v.non_negative()),
+    KEY("health.replace_after_s", c.health.replace_after_s = v.non_negative()),
     KEY("health.audit", c.health.audit = v.fraction()),
     KEY("health.max_crashes", c.health.max_crashes = static_cast<int>(v.integer(0, 1'000'000))),
     KEY("health.spike", c.health.spike = v.non_negative();
@@ -294,7 +294,7 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
   read_table(table, "", config);
   if (const toml::table* model = table["model"]["config"].as_table()) {
     for (const auto& [key, node] : *model)
-      config.model.config_places.emplace(key.str(), place_of(node));
+      config.model.config_locations.emplace(key.str(), place_of(node));
   }
   check_combinations(config, table, path.string());
   check_cluster(config.cluster, path.string());

@@ -71,8 +71,9 @@ std::string Setting::written() const {
 }
 
 void Setting::expected(std::string_view what) const {
-  reject("{}: {} must be {}, not {:.80}", place_of(node_), key_, what,
-         node_.is_table() ? "a table" : written());
+  std::string given = node_.is_table() ? "a table" : written();
+  if (node_.is_floating_point()) given = fmt::format("{:#}", node_.value_or(0.0));  // shortest form
+  reject("{}: {} must be {}, not {:.80}", place_of(node_), key_, what, given);
 }
 
 bool Setting::is(std::string_view word) const { return node_.value<std::string_view>() == word; }
@@ -137,7 +138,8 @@ std::optional<double> Setting::percentage() const {
   const std::string text = node_.value_or(std::string());
   const std::optional<double> percent =
       text.ends_with('%') ? number_before_unit(text) : std::nullopt;
-  if (!percent || *percent > 100) expected(R"("auto", a number of steps, or a share such as "3%")");
+  if (!percent || *percent > 100)
+    expected(R"("auto", a number of steps, or a percentage such as "3%")");
   return *percent / 100;
 }
 

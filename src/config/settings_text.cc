@@ -146,7 +146,7 @@ Table cluster_table(const ClusterSection& cluster) {
 Table health_table(const HealthSection& health) {
   return {{"self_test", health.self_test},
           {"balance", health.balance},
-          {"reposition_after_s", health.reposition_after_s},
+          {"replace_after_s", health.replace_after_s},
           {"audit", health.audit},
           {"max_crashes", health.max_crashes},
           {"spike", health.spike},

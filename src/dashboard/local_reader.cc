@@ -1,3 +1,4 @@
+// A connection's user comes from the kernel's socket tables in /proc/net.
 #include "dashboard/local_reader.h"
 
 #include <fmt/format.h>
@@ -43,8 +44,9 @@ std::optional<uid_t> user_of_connection(int from_port, int to_port) {
       std::string to;
       std::string state;
       uid_t user = 0;
-      if (words >> skipped >> from >> to >> state >> skipped >> skipped >> skipped >> user &&
-          state == kEstablished && from.ends_with(fmt::format(":{:04X}", from_port)) &&
+      if (!(words >> skipped >> from >> to >> state >> skipped >> skipped >> skipped >> user))
+        continue;
+      if (state == kEstablished && from.ends_with(fmt::format(":{:04X}", from_port)) &&
           to.ends_with(fmt::format(":{:04X}", to_port)))
         users.insert(user);
     }
@@ -57,12 +59,16 @@ bool may_read(std::optional<uid_t> user, const Path& file) {
   const std::vector<gid_t> groups = user ? groups_of(*user) : std::vector<gid_t>();
   std::error_code absent;
   Path path = std::filesystem::canonical(file, absent);
+  // The file must be readable, and each folder above it searchable.
   for (mode_t wanted = S_IROTH;; wanted = S_IXOTH, path = path.parent_path()) {
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) return false;
-    const int shift = user == status.st_uid                           ? 6
-                      : std::ranges::count(groups, status.st_gid) > 0 ? 3
-                                                                      : 0;
+    int shift = 0;  // from the bits for others to those that apply to this user
+    if (user == status.st_uid) {
+      shift = 6;
+    } else if (std::ranges::count(groups, status.st_gid) > 0) {
+      shift = 3;
+    }
     if ((status.st_mode & (wanted << shift)) == 0) return false;
     if (!path.has_relative_path()) return true;
   }

@@ -1,3 +1,4 @@
+// The JSON that is built here is the run.json that the scripts in page/ draw.
 #include "dashboard/overview.h"
 
 #include "cluster/control/generation_files.h"
@@ -8,11 +9,11 @@
 namespace grappe {
 namespace {
 
-// From the last seating, which outlasts the run.
-Json map_of(const Fence& fence, const Json& status) {
+// The machines and their workers, from the last rank assignment, which remains after the run ends.
+Json machine_map(const WriteFence& fence, const Json& status) {
   const RankAssignment assignment = read_last_assignment(fence).value_or(RankAssignment());
   const Layout layout = assignment.plan.empty() ? Layout() : decode_plan(assignment.plan).layout;
-  const Json measured = read_figures(fence, assignment.generation).workers;
+  const Json measured = read_generation_metrics(fence, assignment.generation).workers;
 
   std::map<std::string, Json> without_ranks;  // by address
   for (const Json& machine : status.at("machines")) without_ranks[machine.at("address")] = machine;
@@ -80,8 +81,8 @@ Json Overview::whole() {
   all["curves"] = history_.columns();
   all["held_out"] = events_.held_out_losses();
   all["incidents"] = incidents();
-  const Fence fence = directory_.fence(directory_.fence(0).holder());
-  all["map"] = map_of(fence, all["status"]);
+  const WriteFence fence = directory_.fence(directory_.fence(0).holder());
+  all["map"] = machine_map(fence, all["status"]);
   all["timeline"] = read_timeline(fence);
   all["status"].erase("workers");  // the map has them
   return all;

@@ -1,3 +1,5 @@
+// Collects what the dashboard, the Prometheus metrics and `grappe report` show of a run, from its
+// directory alone.
 #pragma once
 
 #include "checkpoint/run_directory.h"
@@ -6,8 +8,7 @@
 
 namespace grappe {
 
-// All that the page, the metrics and `status --watch` show of a run, from its directory alone. The
-// first look reads the logs whole, and later ones what is new.
+// The first call reads the whole logs, and later calls only their new lines.
 class Overview {
  public:
   explicit Overview(const RunDirectory& directory)
@@ -16,9 +17,9 @@ class Overview {
         events_(directory.events_file()) {}
 
   std::string name() const;
-  // The status, the last step and what the events add up to.
+  // The status, the last step, and totals over the events.
   Json figures();
-  // Those, with the curves, the incidents, the map and a step's timeline.
+  // The figures, plus the curves, the incidents, the map of machines and one step's timeline.
   Json whole();
 
  private:

@@ -1,3 +1,4 @@
+// The page is compiled into the program, and has a placeholder for the overview.
 #include "dashboard/page.h"
 
 #include "base/text.h"
@@ -14,7 +15,7 @@ constexpr std::string_view kPage =
 
 std::string live_page() { return report_page(nullptr); }
 
-// No text can end the element that it stands in, once it has no "<".
+// Escaping "<" keeps any text in the overview from closing the script element that holds it.
 std::string report_page(const Json& overview) {
   return replaced(kPage, "{{overview}}", replaced(to_text(overview), "<", "\\u003c"));
 }

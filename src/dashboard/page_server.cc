@@ -1,3 +1,4 @@
+// On loopback, it answers only those local users who may read the run directory.
 #include "dashboard/page_server.h"
 
 #include <httplib.h>
@@ -16,7 +17,7 @@ namespace grappe {
 namespace {
 
 constexpr size_t kPageThreads = 4;
-constexpr double kOverviewSeconds = 1;  // for which one is used again, however many ask
+constexpr double kOverviewCacheSeconds = 1;  // so that many viewers cost no more than one
 
 bool names_loopback(std::string host) {
   if (host.starts_with('[')) host = host.substr(1, host.find(']') - 1);
@@ -25,8 +26,9 @@ bool names_loopback(std::string host) {
          (::inet_pton(AF_INET, host.c_str(), &address) == 1 && host.starts_with("127."));
 }
 
-// The library's default would let a second run share the port, and answer in turns.
-void keep_port_to_itself(int socket) {
+// The library's default, SO_REUSEPORT, would let a second run share the port and get some of the
+// requests.
+void set_exclusive_port(int socket) {
   const int on = 1;
   ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
 }
@@ -51,7 +53,7 @@ class PageServer::Routes {
         .set_write_timeout(2)
         .set_payload_max_length(0)
         .set_default_headers({{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}})
-        .set_socket_options(keep_port_to_itself);
+        .set_socket_options(set_exclusive_port);
     server_.set_pre_routing_handler(
         [this, is_private = names_loopback(config.observe.listen.host)](
             const httplib::Request& request, httplib::Response& response) {
@@ -63,10 +65,13 @@ class PageServer::Routes {
   Routes& operator=(const Routes&) = delete;
   ~Routes() { server_.stop(); }
 
+  // Returns the port, or -1 if it cannot be bound.
   int listen(const ListenAddress& address) {
     int port = address.port;
-    if (port == 0 || !server_.bind_to_port(address.host, port))
-      port = port == 0 || address.is_auto ? server_.bind_to_any_port(address.host) : -1;
+    if (port == 0 || !server_.bind_to_port(address.host, port)) {
+      const bool takes_any_port = port == 0 || address.is_auto;
+      port = takes_any_port ? server_.bind_to_any_port(address.host) : -1;
+    }
     if (port < 0) return port;
     port_ = port;
     listener_ = std::jthread([this] { server_.listen_after_bind(); });
@@ -74,8 +79,8 @@ class PageServer::Routes {
     return port;
   }
 
-  void set_facts(bool leads, const Problems& problems) {
-    const std::scoped_lock lock(facts_mutex_);
+  void set_agent_state(bool leads, const Problems& problems) {
+    const std::scoped_lock lock(state_mutex_);
     leads_ = leads;
     problems_ = problems;
   }
@@ -86,10 +91,11 @@ class PageServer::Routes {
       response.status = status;
       response.set_content(why + "\n", "text/plain; charset=utf-8");
     };
-    // A web site can point a name of its own at 127.0.0.1.
+    // Guards against DNS rebinding: a web site can point a name of its own at 127.0.0.1.
     const std::string host = request.get_header_value("Host");
-    if (is_private && !host.empty() &&
-        !names_loopback(host.starts_with('[') ? host : host.substr(0, host.find(':'))))
+    const std::string requested_name =
+        host.starts_with('[') ? host : host.substr(0, host.find(':'));
+    if (is_private && !host.empty() && !names_loopback(requested_name))
       return refuse(403, "This page answers to localhost only. observe.listen opens it to others.");
     if (is_private &&
         !may_read(user_of_connection(request.remote_port, port_), directory_.metrics_file())) {
@@ -101,8 +107,8 @@ class PageServer::Routes {
       return refuse(405, "This page is read-only.");
     try {
       if (request.path == "/") return response.set_content(live_page(), "text/html; charset=utf-8");
-      // With the character set, the library does not compress it, which would cost more than all
-      // else.
+      // Naming the charset keeps the library from compressing the reply, which would cost more than
+      // everything else.
       if (request.path == "/run.json")
         return response.set_content(overview_text(), "application/json; charset=utf-8");
       if (request.path == "/metrics")
@@ -115,15 +121,15 @@ class PageServer::Routes {
 
   std::string overview_text() {
     const std::scoped_lock lock(mutex_);
-    if (overview_text_.empty() || since_overview_.seconds() >= kOverviewSeconds) {
+    if (overview_text_.empty() || since_overview_.seconds() >= kOverviewCacheSeconds) {
       overview_text_ = to_text(overview_.whole());
       since_overview_ = {};
     }
     return overview_text_;
   }
 
-  // Only the leader reads the logs for them. Null where the directory cannot be read.
-  Json read_figures(bool leads) {
+  // Only the leader reads the logs. Returns null if the directory cannot be read.
+  Json read_generation_metrics(bool leads) {
     try {
       directory_.require_there();
       const std::scoped_lock lock(mutex_);
@@ -133,13 +139,14 @@ class PageServer::Routes {
     }
   }
 
-  // In an outage they are the last that were read, with their ages as they are now.
+  // During an outage, it serves the last figures that were read, with their ages brought up to
+  // date.
   std::string metrics_text() {
-    std::unique_lock lock(facts_mutex_);
+    std::unique_lock lock(state_mutex_);
     if (!problems_.contains(Outage::directory)) {
       const bool leads = leads_;
       lock.unlock();
-      Json fresh = read_figures(leads);
+      Json fresh = read_generation_metrics(leads);
       lock.lock();
       if (!fresh.is_null()) last_figures_ = std::move(fresh);
     }
@@ -157,7 +164,7 @@ class PageServer::Routes {
   std::string agent_address_;
   std::atomic<int> port_ = 0;
 
-  std::mutex facts_mutex_;  // guards the next three, and is never held over the directory
+  std::mutex state_mutex_;  // guards the next three; never held during file I/O
   bool leads_ = false;
   Problems problems_;
   Json last_figures_;
@@ -185,15 +192,18 @@ PageServer::PageServer(const RunConfig& config, const RunDirectory& directory,
 
 PageServer::~PageServer() = default;
 
-void PageServer::set_facts(bool leads, const Problems& problems) {
-  if (routes_) routes_->set_facts(leads, problems);
+void PageServer::set_agent_state(bool leads, const Problems& problems) {
+  if (routes_) routes_->set_agent_state(leads, problems);
 }
 
 void check_listen_address(const ListenAddress& address) {
   if (address.host.empty() || address.is_auto) return;
   int bound = -1;
   httplib::Server probe;
-  probe.set_socket_options([&](int socket) { keep_port_to_itself(bound = socket); });
+  probe.set_socket_options([&](int socket) {
+    bound = socket;
+    set_exclusive_port(socket);
+  });
   if (!probe.bind_to_port(address.host, address.port)) reject_address(address);
   ::close(bound);
 }

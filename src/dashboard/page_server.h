@@ -1,3 +1,4 @@
+// Serves a run's dashboard and its Prometheus metrics over HTTP.
 #pragma once
 
 #include <memory>
@@ -9,8 +10,7 @@
 
 namespace grappe {
 
-// Serves the page and Prometheus' metrics on threads of its own, which only read the run directory,
-// and only when asked.
+// It has its own threads, which never write to the run directory, and read it only on request.
 class PageServer : public Dashboard {
  public:
   PageServer(const RunConfig& config, const RunDirectory& directory,
@@ -18,7 +18,7 @@ class PageServer : public Dashboard {
   ~PageServer() override;
 
   const std::string& url() const override { return url_; }
-  void set_facts(bool leads, const Problems& problems) override;
+  void set_agent_state(bool leads, const Problems& problems) override;
 
  private:
   class Routes;
@@ -26,7 +26,8 @@ class PageServer : public Dashboard {
   std::string url_;
 };
 
-// Rejects an address that cannot be had, before the run takes its directory. Starts no thread.
+// Rejects an address that cannot be bound. Call it before the run claims its directory. It starts
+// no thread.
 void check_listen_address(const ListenAddress& address);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Formats a run's overview as Prometheus metrics.
 #pragma once
 
 #include "base/json.h"
@@ -5,8 +6,8 @@
 
 namespace grappe {
 
-// In Prometheus' text format, from a run's overview. An agent speaks for the workers at its own
-// address, and only the leader for the run, so that sums over all agents count nothing twice.
+// An agent reports only the workers at its own address, and only the leader reports the run, so
+// sums over all agents count nothing twice.
 std::string prometheus_text(const Json& overview, const std::string& host,
                             const std::string& address, bool leads, const Problems& problems);
 

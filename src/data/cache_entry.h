@@ -16,7 +16,7 @@ struct CachedIds {
   int width = 4;  // bytes per id
   int64_t bytes = 0;
   uint64_t checksum = 0;
-  Tally tally{};
+  RecordStats tally{};
   std::vector<int64_t> file_sizes{};  // the number of ids from each input file
 };
 

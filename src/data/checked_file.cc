@@ -7,7 +7,7 @@
 
 namespace grappe {
 
-CheckedFile::CheckedFile(Path path, std::optional<uint64_t> checksum, bool stays_open)
+ChangeCheckedFile::ChangeCheckedFile(Path path, std::optional<uint64_t> checksum, bool stays_open)
     : path_(std::move(path)), checksum_(checksum), stays_open_(stays_open) {
   File file(path_, File::Mode::read);
   stamp_ = file.stamp();
@@ -15,7 +15,7 @@ CheckedFile::CheckedFile(Path path, std::optional<uint64_t> checksum, bool stays
   if (stays_open) file_.emplace(std::move(file));
 }
 
-void CheckedFile::read_at(int64_t offset, std::span<std::byte> out) const {
+void ChangeCheckedFile::read_at(int64_t offset, std::span<std::byte> out) const {
   const std::scoped_lock lock(mutex_);
   try {
     if (file_) return read_from(*file_, offset, out);
@@ -28,7 +28,8 @@ void CheckedFile::read_at(int64_t offset, std::span<std::byte> out) const {
 }
 
 // A write changes the stamp before it changes the bytes, so the stamp is checked after the read.
-void CheckedFile::read_from(const File& file, int64_t offset, std::span<std::byte> out) const {
+void ChangeCheckedFile::read_from(const File& file, int64_t offset,
+                                  std::span<std::byte> out) const {
   try {
     file.read_at(offset, out);
   } catch (const InputError&) {
@@ -38,7 +39,7 @@ void CheckedFile::read_from(const File& file, int64_t offset, std::span<std::byt
   require_unchanged(file);
 }
 
-void CheckedFile::require_unchanged(const File& file) const {
+void ChangeCheckedFile::require_unchanged(const File& file) const {
   constexpr double kRefreshSeconds = 0.1;
   const bool refreshes = since_refresh_.seconds() > kRefreshSeconds;
   if (refreshes) since_refresh_ = {};

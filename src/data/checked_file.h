@@ -13,11 +13,11 @@ namespace grappe {
 
 // A read fails unless the file is unchanged since it was first opened. The file is reopened after
 // an error, since its mount may have gone and come back.
-class CheckedFile : public Readable {
+class ChangeCheckedFile : public Readable {
  public:
   // With a checksum, a file with a new stamp but the same bytes counts as unchanged. Unless it
   // `stays_open`, each read reopens the file, since a process may keep only so many files open.
-  CheckedFile(Path path, std::optional<uint64_t> checksum, bool stays_open);
+  ChangeCheckedFile(Path path, std::optional<uint64_t> checksum, bool stays_open);
 
   std::string name() const override { return path_; }
   int64_t size() const override { return size_; }

@@ -1,3 +1,4 @@
+// Plain text is cut into windows, and records with answers are packed whole into samples.
 #include "data/dataset.h"
 
 #include <algorithm>
@@ -18,16 +19,16 @@ uint64_t chained(uint64_t fingerprint, const std::string& text) {
   return hash_of(to_hex(fingerprint) + text);
 }
 
-// Of the part's ids, and of the documents' bounds where they count and the end id does not give
-// them.
+// Covers the part's ids. With document masking it also covers the document boundaries, unless the
+// end id already gives them.
 uint64_t fingerprint_of(const TokenizedPart& part, const DataSection& data) {
   const TokenStream& stream = *part.stream;
   if (!data.isolate || part.has_answers()) return stream.fingerprint();
   const Range head{1, std::min(stream.size(), kLongestDocumentSearch)};
   const std::vector<int64_t> starts = stream.document_starts(head, part.delimiters);
-  const auto follows_end = [&](int64_t place) {
+  const auto follows_end = [&](int64_t position) {
     int32_t before = 0;
-    stream.read(place - 1, {&before, 1});
+    stream.read(position - 1, {&before, 1});
     return before == part.delimiters.end_id;
   };
   if (std::ranges::all_of(starts, follows_end)) return stream.fingerprint();
@@ -35,9 +36,10 @@ uint64_t fingerprint_of(const TokenizedPart& part, const DataSection& data) {
 }
 
 void check_has_documents(const TokenizedPart& part) {
-  constexpr int64_t kEnoughToTell = 16 * kLongestDocumentSearch;
+  constexpr int64_t kMaxTokensSearched = 16 * kLongestDocumentSearch;
   const int64_t size = part.stream->size();
-  for (int64_t from = 1; from < std::min(size, kEnoughToTell); from += kLongestDocumentSearch) {
+  for (int64_t from = 1; from < std::min(size, kMaxTokensSearched);
+       from += kLongestDocumentSearch) {
     if (next_document(part, from).value_or(size) < size) return;
   }
   int32_t last = 0;
@@ -50,26 +52,26 @@ void check_has_documents(const TokenizedPart& part) {
                              : "the model names none");
 }
 
-SharedSamples samples_in(const TokenizedPart& part, const RangeSet& places,
+SharedSamples samples_in(const TokenizedPart& part, const RangeSet& positions,
                          const DataSection& data) {
   if (!part.has_answers()) {
-    return windows_of(part.stream, places, data.seq_len,
+    return windows_of(part.stream, positions, data.seq_len,
                       data.isolate ? std::optional(part.delimiters) : std::nullopt);
   }
   return std::make_shared<PackedRecords>(part.stream, data.seq_len, data.skips_overlong,
                                          [&](int64_t begin) {
-                                           return places.overlaps({begin, begin + 1});
+                                           return positions.overlaps({begin, begin + 1});
                                          });
 }
 
-void tell_of_packing(const SharedSamples& samples, const DataSection& data, std::string_view key) {
+void report_packing(const SharedSamples& samples, const DataSection& data, std::string_view key) {
   const auto* packed = dynamic_cast<const PackedRecords*>(samples.get());
   if (packed == nullptr) return;
   const PackedRecords::Report& report = packed->report();
-  const int64_t places = std::max<int64_t>(1, packed->size() * data.seq_len);
-  note("{}: {} with answers in {}; {}% of their places are filled, and {}% are trained", key,
+  const int64_t capacity = std::max<int64_t>(1, packed->size() * data.seq_len);
+  note("{}: {} with answers in {}; {}% of their positions are filled, and {}% are trained", key,
        count_of(report.packed, "record"), count_of(packed->size(), "sample"),
-       100 * report.places / places, 100 * report.targets / places);
+       100 * report.positions / capacity, 100 * report.targets / capacity);
   if (report.truncated + report.overlong_skipped == 0) return;
   note(
       "warning: {}: {} longer than a sample: {} truncated, and {} left out{}. All fit with "
@@ -79,11 +81,12 @@ void tell_of_packing(const SharedSamples& samples, const DataSection& data, std:
       report.longest - 1);
 }
 
-// Takes that share of the samples, and at least one. Null where they are too few.
-SharedSamples split_samples(SharedSamples& samples, double share) {
+// Moves that fraction of the samples, and at least one, into the result. Returns null if there are
+// too few.
+SharedSamples split_samples(SharedSamples& samples, double fraction) {
   const int64_t size = samples->size();
   if (size < 2) return nullptr;
-  const int64_t count = std::llround(share * static_cast<double>(size));
+  const int64_t count = std::llround(fraction * static_cast<double>(size));
   const HeldOutSplit split = hold_out(samples, std::clamp<int64_t>(count, 1, size - 1));
   samples = split.rest;
   return split.held_out;
@@ -91,8 +94,8 @@ SharedSamples split_samples(SharedSamples& samples, double share) {
 
 class SampleCutter {
  public:
-  SampleCutter(const DataSection& data, double share, std::string_view key)
-      : data_(data), share_(share), key_(key) {}
+  SampleCutter(const DataSection& data, double fraction, std::string_view key)
+      : data_(data), fraction_(fraction), key_(key) {}
 
   Dataset::Source cut(std::span<const TokenizedPart> parts) {
     const TokenizedPart& first = parts[0];
@@ -106,8 +109,8 @@ class SampleCutter {
       samples.push_back(source.parts.back().samples);
     }
     source.samples = joined(std::move(samples));
-    if (share_ > 0 && !data_.holds_out_documents) hold(split_samples(source.samples, share_));
-    if (share_ > 0 && held_out_.size() == held_before) {
+    if (fraction_ > 0 && !data_.holds_out_documents) hold(split_samples(source.samples, fraction_));
+    if (fraction_ > 0 && held_out_.size() == held_before) {
       reject("{} gives {}, too few for data.held_out. Add data, or lower data.seq_len",
              source.name.empty() ? "data.train" : source.name,
              count_of(source.samples->size(), "sample"));
@@ -125,23 +128,23 @@ class SampleCutter {
   Dataset::Part cut_part(const TokenizedPart& tokens) {
     if (data_.isolate && !tokens.has_answers()) check_has_documents(tokens);
     Dataset::Part part{tokens};
-    const bool holds_out = share_ > 0 && data_.holds_out_documents;
+    const bool holds_out = fraction_ > 0 && data_.holds_out_documents;
     if (holds_out)
       part.held_out =
-          documents_to_hold_out(tokens, share_, tokens.has_answers() ? 1 : data_.seq_len + 1);
+          documents_to_hold_out(tokens, fraction_, tokens.has_answers() ? 1 : data_.seq_len + 1);
     part.samples = samples_in(tokens, part.held_out.complement(tokens.stream->size()), data_);
-    tell_of_packing(part.samples, data_, key_);
+    report_packing(part.samples, data_, key_);
     if (part.held_out.size() > 0) {
       hold(samples_in(tokens, part.held_out, data_));
-      tell_of_packing(held_out_.back(), data_, "data.held_out");
+      report_packing(held_out_.back(), data_, "data.held_out");
     } else if (holds_out) {
-      hold(split_samples(part.samples, share_));
+      hold(split_samples(part.samples, fraction_));
     }
     return part;
   }
 
   const DataSection& data_;
-  double share_;
+  double fraction_;
   std::string_view key_;
   std::vector<SharedSamples> held_out_;
 };
@@ -168,7 +171,7 @@ std::vector<TokenizedPart> Dataset::tokenized() const {
   return all;
 }
 
-TokensId Dataset::id() const { return {tokens, to_hex(fingerprint)}; }
+DataFingerprint Dataset::id() const { return {tokens, to_hex(fingerprint)}; }
 
 void Dataset::require_samples(std::string_view key) const {
   for (const Source& source : sources) {
@@ -189,45 +192,51 @@ SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSe
   SampleCutter cutter(data, held_out, key);
   Dataset all{.sources = {}, .seq_len = data.seq_len};
   while (!parts.empty()) {
+    // A source ends where a part has a mixture weight, or belongs to another evaluation set.
     const auto end = std::find_if(parts.begin() + 1, parts.end(), [&](const TokenizedPart& next) {
       return next.weight > 0 || next.set_name != parts[0].set_name;
     });
-    const std::span own(parts.begin(), end);
+    const std::span source_parts(parts.begin(), end);
     int64_t tokens = 0;
     uint64_t fingerprint = 0;
-    for (const TokenizedPart& part : own) {
-      const uint64_t of_part = fingerprint_of(part, data);
-      const bool is_first = &part == own.data();
-      fingerprint = is_first ? of_part : chained(fingerprint, to_hex(of_part));
+    for (const TokenizedPart& part : source_parts) {
+      const uint64_t part_fingerprint = fingerprint_of(part, data);
+      const bool is_first = &part == source_parts.data();
+      fingerprint = is_first ? part_fingerprint : chained(fingerprint, to_hex(part_fingerprint));
+      const bool is_first_of_all = is_first && all.sources.empty();
       all.fingerprint =
-          is_first && all.sources.empty() ? of_part : chained(all.fingerprint, to_hex(of_part));
+          is_first_of_all ? part_fingerprint : chained(all.fingerprint, to_hex(part_fingerprint));
       tokens += part.stream->size();
     }
-    if (own[0].weight > 0)
-      all.fingerprint = chained(all.fingerprint, fmt::format("{}", own[0].weight));
+    if (source_parts[0].weight > 0)
+      all.fingerprint = chained(all.fingerprint, fmt::format("{}", source_parts[0].weight));
     all.tokens += tokens;
-    all.sources.push_back(cutter.cut(own));
+    all.sources.push_back(cutter.cut(source_parts));
     all.sources.back().id = {tokens, to_hex(fingerprint)};
     parts = {end, parts.end()};
   }
   if (cutter.held_out().empty()) return {all, {}};
   const SharedSamples held = joined(cutter.held_out());
-  return {all, {{{held}}, data.seq_len, held->size() * data.seq_len, all.fingerprint}};
+  return {.rest = all,
+          .held_out = {.sources = {{.samples = held}},
+                       .seq_len = data.seq_len,
+                       .tokens = held->size() * data.seq_len,
+                       .fingerprint = all.fingerprint}};
 }
 
-SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> places,
+SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> positions,
                               const DataSection& data) {
   std::vector<SharedSamples> samples;
   for (size_t i = 0; i < source.parts.size(); ++i) {
     const Dataset::Part& part = source.parts[i];
     if (!part.tokens.has_answers()) {
-      samples.push_back(samples_outside(part.samples, places[i]));
+      samples.push_back(samples_outside(part.samples, positions[i]));
       continue;
     }
     std::vector<Range> records;
     for (int64_t sample = 0; sample < part.samples->size(); ++sample) {
       for (const auto& [stream, range] : part.samples->extents(sample)) {
-        if (!places[i].overlaps(range)) records.push_back(range);
+        if (!positions[i].overlaps(range)) records.push_back(range);
       }
     }
     samples.push_back(samples_in(part.tokens, RangeSet(std::move(records)), data));

@@ -1,3 +1,5 @@
+// Cuts tokenized data into fixed-length samples, grouped by source, and holds some out for
+// evaluation.
 #pragma once
 
 #include <map>
@@ -15,16 +17,16 @@ namespace grappe {
 struct Dataset {
   struct Part {
     TokenizedPart tokens;
-    RangeSet held_out{};  // where whole documents are
+    RangeSet held_out{};  // the positions of held-out documents
     SharedSamples samples{};
   };
 
-  // An entry of a mixture, a named evaluation set, or all that is neither.
+  // An entry of a mixture, a named evaluation set, or all the data that is neither.
   struct Source {
     SharedSamples samples;
     double weight = 1;
     std::string name{};
-    TokensId id{};  // of its own tokens
+    DataFingerprint id{};  // of its own tokens
     std::vector<Part> parts{};
   };
 
@@ -36,23 +38,24 @@ struct Dataset {
   int64_t samples() const;
   std::vector<double> weights() const;
   std::vector<TokenizedPart> tokenized() const;
-  TokensId id() const;
+  DataFingerprint id() const;
   // `key` names the data in the error.
   void require_samples(std::string_view key) const;
 };
 
 struct SplitDataset {
   Dataset rest;
-  Dataset held_out;  // without sources where the share is 0
+  Dataset held_out;  // has no sources if the fraction is 0
 };
 
-// Holds out that share of each part, and says on standard error how records were packed.
+// Holds out the fraction `held_out` of each part, and reports on standard error how records were
+// packed.
 SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSection& data,
                               double held_out, std::string_view key);
 
-// The source's samples that have none of those places, which are given for each of its parts.
+// Returns the source's samples that use none of `positions`, which has a set for each of its parts.
 // Records are packed anew.
-SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> places,
+SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> positions,
                               const DataSection& data);
 
 }  // namespace grappe

@@ -104,7 +104,8 @@ class IdRecord {
     }
     if (!labels_.empty() && labels_[i] != ids_[i] && labels_[i] != kUntrainedLabel) {
       reject_record(
-          "labels[{}] is {}, and must be -100 or the id at the same place, {}. Grappe shifts them",
+          "labels[{}] is {}, and must be -100 or the id at the same position, {}. Grappe shifts "
+          "them",
           i, labels_[i], ids_[i]);
     }
   }

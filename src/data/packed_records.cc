@@ -45,7 +45,7 @@ void PackedRecords::add(int64_t begin, std::span<const int32_t> record) {
   ++report_.packed;
   report_.truncated += is_overlong ? 1 : 0;
   report_.targets += targets;
-  report_.places += std::ssize(record) - 1;
+  report_.positions += std::ssize(record) - 1;
   pack(begin, std::ssize(record) - 1);
 }
 

@@ -18,7 +18,7 @@ class PackedRecords : public Samples {
     int64_t truncated = 0;
     int64_t overlong_skipped = 0;  // on request, or because truncation left no target
     int64_t longest = 0;
-    int64_t places = 0;  // positions that are filled
+    int64_t positions = 0;  // positions that are filled
     int64_t targets = 0;
   };
 

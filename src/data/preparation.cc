@@ -42,7 +42,7 @@ EncodedPart encode_chunk(RecordEncoder& encoder, Chunk chunk) {
 // thread and encoder.
 class Pipeline {
  public:
-  Pipeline(const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
+  Pipeline(const std::optional<Tokenizer>& tokenizer, const TokenizerSetup& encoding,
            const EncodingRules& rules, const std::function<void(const EncodedPart&)>& consume)
       : consume_(consume) {
     for (int i = 0; i <= usable_cores(); ++i) encoders_.emplace_back(tokenizer, encoding, rules);
@@ -86,7 +86,7 @@ class Pipeline {
 }  // namespace
 
 void encode_files(std::span<const RecordFile> files, InputPosition start,
-                  const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
+                  const std::optional<Tokenizer>& tokenizer, const TokenizerSetup& encoding,
                   const EncodingRules& rules,
                   const std::function<void(const EncodedPart&)>& consume) {
   std::optional<Tokenizer> cut_finder = tokenizer;

@@ -17,7 +17,7 @@ struct InputPosition {
 struct EncodedPart {
   std::vector<int32_t> ids;
   std::vector<std::pair<size_t, int64_t>> file_sizes;  // how many of the ids each file gave
-  Tally tally;
+  RecordStats tally;
   InputPosition end;
   int64_t bytes_read = 0;  // over all the files, before decompression
 };
@@ -26,7 +26,7 @@ struct EncodedPart {
 // order. Memory use does not grow with the files. Everything that precedes an error is passed on
 // before the error is thrown.
 void encode_files(std::span<const RecordFile> files, InputPosition start,
-                  const std::optional<Tokenizer>& tokenizer, const TextEncoding& encoding,
+                  const std::optional<Tokenizer>& tokenizer, const TokenizerSetup& encoding,
                   const EncodingRules& rules,
                   const std::function<void(const EncodedPart&)>& consume);
 

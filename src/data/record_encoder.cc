@@ -11,7 +11,7 @@
 namespace grappe {
 namespace {
 
-EndTokens end_tokens_of(const Tokenizer& tokenizer, const TextEncoding& encoding) {
+EndTokens end_tokens_of(const Tokenizer& tokenizer, const TokenizerSetup& encoding) {
   const auto text_of = [&](int32_t id) {
     const auto added = tokenizer.added_tokens().find(id);
     return added != tokenizer.added_tokens().end() ? added->second
@@ -33,9 +33,10 @@ void check_utf8(std::string_view text) {
 
 }  // namespace
 
-void Tally::add(const Tally& later) {
-  for (const auto count : {&Tally::records, &Tally::empty, &Tally::marked_bad, &Tally::continued,
-                           &Tally::broken, &Tally::lost_context}) {
+void RecordStats::add(const RecordStats& later) {
+  for (const auto count :
+       {&RecordStats::records, &RecordStats::empty, &RecordStats::marked_bad,
+        &RecordStats::continued, &RecordStats::broken, &RecordStats::lost_context}) {
     this->*count += later.*count;
   }
   if (first_broken.empty()) first_broken = later.first_broken;
@@ -55,7 +56,7 @@ void reject_broken(std::string_view location_and_problem) {
 }
 
 void RecordEncoder::encode(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
-                           Tally& tally) {
+                           RecordStats& tally) {
   json_.parse(record, file.options);
   if (!record.problem.empty()) return count_broken(record, file.path, record.problem, tally);
   const size_t first = ids.size();
@@ -74,7 +75,7 @@ void RecordEncoder::encode(Record& record, const RecordFile& file, std::vector<i
 }
 
 void RecordEncoder::count_broken(const Record& record, const Path& file, std::string_view problem,
-                                 Tally& tally) const {
+                                 RecordStats& tally) const {
   std::string bytes = fmt::format("{}: {}", place_of(record, file), problem);
   const std::string message = take_characters(bytes, true);
   if (!rules_.skips_broken) reject_broken(message);
@@ -83,7 +84,7 @@ void RecordEncoder::count_broken(const Record& record, const Path& file, std::st
 
 // In a text file, each invalid line counts as one broken record.
 std::string RecordEncoder::valid_lines(std::string_view text, Record& record, const Path& file,
-                                       Tally& tally) const {
+                                       RecordStats& tally) const {
   std::string kept;
   for (; !text.empty(); ++record.line) {
     const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
@@ -103,12 +104,13 @@ bool RecordEncoder::is_whitespace(int32_t id) const {
 }
 
 void RecordEncoder::encode_text(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
-                                Tally& tally) {
+                                RecordStats& tally) {
   const auto messages =
       file.names.text.empty() ? messages_field(record, file.names, json_) : std::nullopt;
   if (messages && record.has(*messages)) {
     reject_record(
-        "this is a conversation among records of plain text. List the two kinds apart in "
+        "this is a conversation among records of plain text. List the two kinds as separate "
+        "sources in "
         "data.train, or set data.field = \"text\" to train on the text alone");
   }
   const bool is_null = !record.document && !record.has(file.names.text_field());
@@ -136,7 +138,7 @@ void RecordEncoder::encode_text(Record& record, const RecordFile& file, std::vec
 }
 
 void RecordEncoder::encode_answers(const Record& record, const RecordFile& file,
-                                   std::vector<int32_t>& ids, Tally& tally) {
+                                   std::vector<int32_t>& ids, RecordStats& tally) {
   if (is_marked_bad(record, file.names)) {
     ++tally.marked_bad;
     return;

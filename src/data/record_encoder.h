@@ -15,7 +15,7 @@
 namespace grappe {
 
 // Statistics of the records that were encoded or skipped.
-struct Tally {
+struct RecordStats {
   int64_t records = 0;  // that were read to their end
   int64_t empty = 0;    // empty texts, or answers with no tokens
   int64_t marked_bad = 0;
@@ -27,14 +27,15 @@ struct Tally {
   int64_t longest = 0;  // tokens in the longest record with an answer, up to its last target
   int64_t largest_id = 0;
 
-  void add(const Tally& later);
+  void add(const RecordStats& later);
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Tally, records, empty, marked_bad, continued, broken, first_broken,
-                                 lost_context, first_lost_context, longest, largest_id)
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(RecordStats, records, empty, marked_bad, continued, broken,
+                                 first_broken, lost_context, first_lost_context, longest,
+                                 largest_id)
 };
 
 // How text becomes ids.
-struct TextEncoding {
+struct TokenizerSetup {
   std::string tokenizer_json{};  // empty if the records are pre-tokenized
   std::string origin{};
   int32_t end_id = 0;
@@ -60,30 +61,32 @@ struct RecordFile {
 class RecordEncoder {
  public:
   // Pre-tokenized records need no tokenizer.
-  RecordEncoder(std::optional<Tokenizer> tokenizer, const TextEncoding& encoding,
+  RecordEncoder(std::optional<Tokenizer> tokenizer, const TokenizerSetup& encoding,
                 const EncodingRules& rules)
       : tokenizer_(std::move(tokenizer)), encoding_(encoding), rules_(rules) {}
 
-  void encode(Record& record, const RecordFile& file, std::vector<int32_t>& ids, Tally& tally);
+  void encode(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
+              RecordStats& tally);
 
  private:
   using Documents = std::vector<std::vector<int32_t>>;
 
   void count_broken(const Record& record, const Path& file, std::string_view problem,
-                    Tally& tally) const;
+                    RecordStats& tally) const;
   std::string valid_lines(std::string_view text, Record& record, const Path& file,
-                          Tally& tally) const;
+                          RecordStats& tally) const;
   bool is_whitespace(int32_t id) const;
 
   // These throw RecordError before they add anything.
-  void encode_text(Record& record, const RecordFile& file, std::vector<int32_t>& ids, Tally& tally);
+  void encode_text(Record& record, const RecordFile& file, std::vector<int32_t>& ids,
+                   RecordStats& tally);
   void encode_answers(const Record& record, const RecordFile& file, std::vector<int32_t>& ids,
-                      Tally& tally);
+                      RecordStats& tally);
   Documents encode_completion(const Completion& completion);
   Documents encode_conversation(const Conversation& conversation, bool& loses_context);
 
   std::optional<Tokenizer> tokenizer_;
-  const TextEncoding& encoding_;
+  const TokenizerSetup& encoding_;
   EncodingRules rules_;
   JsonParser json_;
   std::optional<ChatTemplate> chat_;  // parsed when the first conversation arrives

@@ -1,3 +1,4 @@
+// Any position of the order is computed directly, so a sampler has no state to checkpoint.
 #include "data/sampler.h"
 
 #include <algorithm>
@@ -24,14 +25,14 @@ void Batch::append(const Batch& more) {
     (this->*part).insert((this->*part).end(), (more.*part).begin(), (more.*part).end());
 }
 
-Turns::Turns(std::span<const double> weights) {
-  const double places = weights.size() == 1 ? 1 : 100'000;
+MixtureSchedule::MixtureSchedule(std::span<const double> weights) {
+  const double round_length = weights.size() == 1 ? 1 : 100'000;
   const double heaviest = std::ranges::max(weights);
   double total = 0;
   for (const double weight : weights) total += weight / heaviest;
   for (size_t source = 0; source < weights.size(); ++source) {
-    const double share = weights[source] / heaviest / total;
-    counts_.push_back(std::max<int64_t>(1, std::llround(places * share)));
+    const double fraction = weights[source] / heaviest / total;
+    counts_.push_back(std::max<int64_t>(1, std::llround(round_length * fraction)));
     for (int64_t turn = 0; turn < counts_.back(); ++turn) round_.push_back({source, turn});
   }
   // Turn k of n falls at (k + 1/2) / n of the round.
@@ -40,20 +41,20 @@ Turns::Turns(std::span<const double> weights) {
   });
 }
 
-Turns::Turn Turns::at(int64_t place) const {
-  const auto [source, earlier] = round_[place % std::ssize(round_)];
-  return {source, place / std::ssize(round_) * counts_[source] + earlier};
+MixtureSchedule::Turn MixtureSchedule::at(int64_t position) const {
+  const auto [source, earlier] = round_[position % std::ssize(round_)];
+  return {source, position / std::ssize(round_) * counts_[source] + earlier};
 }
 
-int64_t Turns::before(int64_t place, size_t source) const {
-  return place / std::ssize(round_) * counts_[source] +
-         std::ranges::count(std::span(round_).first(place % std::ssize(round_)), source,
+int64_t MixtureSchedule::before(int64_t position, size_t source) const {
+  return position / std::ssize(round_) * counts_[source] +
+         std::ranges::count(std::span(round_).first(position % std::ssize(round_)), source,
                             &Turn::source);
 }
 
 Sampler::Sampler(const Dataset& dataset, std::optional<uint64_t> seed,
                  std::vector<SourceStart> starts)
-    : dataset_(dataset), starts_(std::move(starts)), turns_(dataset.weights()) {
+    : dataset_(dataset), starts_(std::move(starts)), schedule_(dataset.weights()) {
   while (starts_.size() < dataset.sources.size()) starts_.push_back({std::ssize(starts_)});
   if (!seed) return;
   for (const SourceStart& start : starts_)
@@ -61,8 +62,8 @@ Sampler::Sampler(const Dataset& dataset, std::optional<uint64_t> seed,
         *seed, start.shuffle == 0 ? "shuffle" : fmt::format("shuffle {}", start.shuffle));
 }
 
-Sampler::Pick Sampler::pick(int64_t place) const {
-  const auto [source, earlier] = turns_.at(place);
+Sampler::Pick Sampler::pick(int64_t position) const {
+  const auto [source, earlier] = schedule_.at(position);
   return draw(source, starts_[source].drawn + earlier);
 }
 
@@ -81,14 +82,14 @@ Sampler::Pick Sampler::draw(size_t source, int64_t drawn) const {
   return {source, static_cast<int64_t>(sample), among};
 }
 
-void Sampler::fill(Range places, int64_t sequences, Batch& batch) const {
+void Sampler::fill(Range positions, int64_t sequences, Batch& batch) const {
   const int64_t length = dataset_.seq_len;
   batch.tokens.assign(sequences * length, 0);
   batch.targets.assign(sequences * length, kNoTarget);
   batch.positions.assign(sequences * length, 0);
-  for (int64_t i = 0; i < places.size(); ++i) {
+  for (int64_t i = 0; i < positions.size(); ++i) {
     const auto part = [&](std::span<int32_t> all) { return all.subspan(i * length, length); };
-    const auto [source, sample, among] = pick(places.begin + i);
+    const auto [source, sample, among] = pick(positions.begin + i);
     among->read(sample, {part(batch.tokens), part(batch.targets), part(batch.positions)});
   }
 }

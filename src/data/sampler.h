@@ -1,3 +1,5 @@
+// Orders a dataset's samples, by mixing its sources and shuffling each epoch, and fills batches
+// from that order.
 #pragma once
 
 #include <optional>
@@ -15,63 +17,65 @@ struct Batch {
   std::vector<int32_t> targets;
   std::vector<int32_t> positions{};  // within each token's document
 
-  // By the names in base/token.h, under which a graph asks for its inputs.
+  // Returns a column by its name in base/token.h, under which a graph asks for its inputs.
   std::span<const std::byte> column(std::string_view name) const;
   int64_t target_count() const;
   void append(const Batch& more);
 };
 
-// The sources of a mixture take turns in a round that repeats.
-class Turns {
+// Interleaves the sources of a mixture in proportion to their weights, in a round that repeats.
+class MixtureSchedule {
  public:
   struct Turn {
     size_t source;
-    int64_t earlier;  // turns of that source
+    int64_t earlier;  // how many turns that source has had before this one
   };
 
-  explicit Turns(std::span<const double> weights);
+  explicit MixtureSchedule(std::span<const double> weights);
 
-  Turn at(int64_t place) const;
-  int64_t before(int64_t place, size_t source) const;
+  Turn at(int64_t position) const;
+  // How many turns `source` has before `position`.
+  int64_t before(int64_t position, size_t source) const;
 
  private:
   std::vector<Turn> round_;
-  std::vector<int64_t> counts_;  // in a round, by source
+  std::vector<int64_t> counts_;  // each source's turns in one round
 };
 
-// Where a source of a branch goes on.
+// Where a source resumes in a run that was branched from another.
 struct SourceStart {
   int64_t shuffle = 0;   // which of the seed's random streams orders it
-  int64_t drawn = 0;     // samples before the order's first place
+  int64_t drawn = 0;     // samples already drawn before the order's first position
   SharedSamples rest{};  // if set, its first epoch has only these
 };
 
-// An endless order of a dataset's samples. The sample at each place is a function of the seed and
-// that place alone: each epoch of each source is a permutation of its own.
+// An endless order of a dataset's samples. The sample at each position depends only on the seed and
+// that position. Each epoch of each source is a permutation of its own.
 class Sampler {
  public:
   struct Pick {
     size_t source;
     int64_t sample;
-    const Samples* among = nullptr;
+    const Samples* among = nullptr;  // the set that `sample` indexes
   };
 
   // Without a seed, each source's samples come in their order.
   Sampler(const Dataset& dataset, std::optional<uint64_t> seed,
           std::vector<SourceStart> starts = {});
 
-  Pick pick(int64_t place) const;
-  // The source's sample after it has given `drawn`.
+  Pick pick(int64_t position) const;
+  // The sample that the source gives after `drawn` earlier ones.
   Pick draw(size_t source, int64_t drawn) const;
 
-  // The samples at `places`, then sequences without targets until there are `sequences`.
-  void fill(Range places, int64_t sequences, Batch& batch) const;
+  // Fills the batch with the samples at `positions`, and pads it to `sequences` with sequences that
+  // have no targets.
+  void fill(Range positions, int64_t sequences, Batch& batch) const;
 
  private:
   const Dataset& dataset_;
   std::vector<SourceStart> starts_;
   std::vector<RandomStream> shuffles_;
-  Turns turns_;
+  MixtureSchedule schedule_;
 };
 
 }  // namespace grappe

@@ -25,9 +25,10 @@ uint64_t identity_of(const TokenStream& stream, Range file) {
 
 }  // namespace
 
-void SeenTokens::add(const Dataset::Source& data, const std::function<Sampler::Pick(int64_t)>& draw,
-                     const SourceStart& start, int64_t drawn, int64_t epochs,
-                     std::span<const RangeSet> before) {
+void SeenTokenRanges::add(const Dataset::Source& data,
+                          const std::function<Sampler::Pick(int64_t)>& draw,
+                          const SourceStart& start, int64_t drawn, int64_t epochs,
+                          std::span<const RangeSet> before) {
   const std::vector<Dataset::Part>& parts = data.parts;
   const int64_t rest_size = start.rest ? start.rest->size() : 0;
   const bool is_in_rest = drawn < rest_size;
@@ -51,7 +52,7 @@ void SeenTokens::add(const Dataset::Source& data, const std::function<Sampler::P
   }
 }
 
-int64_t SeenTokens::epochs_of(const Dataset::Source& source) const {
+int64_t SeenTokenRanges::epochs_of(const Dataset::Source& source) const {
   int64_t epochs = INT64_MAX;
   for (const Dataset::Part& part : source.parts) {
     for (const Range file : part.tokens.stream->files()) {
@@ -62,7 +63,7 @@ int64_t SeenTokens::epochs_of(const Dataset::Source& source) const {
   return epochs;
 }
 
-std::vector<RangeSet> SeenTokens::places_in(const Dataset::Source& source) const {
+std::vector<RangeSet> SeenTokenRanges::positions_in(const Dataset::Source& source) const {
   std::vector<RangeSet> positions;
   for (const Dataset::Part& part : source.parts) {
     std::vector<Range> ranges;
@@ -76,7 +77,7 @@ std::vector<RangeSet> SeenTokens::places_in(const Dataset::Source& source) const
   return positions;
 }
 
-std::string encode_places(std::span<const RangeSet> positions) {
+std::string encode_positions(std::span<const RangeSet> positions) {
   std::string bytes;
   for (int64_t part = 0; part < std::ssize(positions); ++part) {
     for (const Range range : positions[part].ranges()) {
@@ -88,7 +89,7 @@ std::string encode_places(std::span<const RangeSet> positions) {
   return bytes;
 }
 
-std::vector<RangeSet> decode_places(std::string_view bytes, size_t parts) {
+std::vector<RangeSet> decode_positions(std::string_view bytes, size_t parts) {
   const IdArray numbers(bytes, 8, true);
   std::vector<std::vector<Range>> ranges(parts);
   for (int64_t first = 0; first + 3 <= numbers.size(); first += 3) {

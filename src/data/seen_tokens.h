@@ -10,7 +10,7 @@
 
 namespace grappe {
 
-class SeenTokens {
+class SeenTokenRanges {
  public:
   // `drawn` is the number of samples drawn from the source, and `epochs` the number of epochs that
   // it has finished. `before` holds, for each part, the positions that `start.rest` leaves out.
@@ -23,7 +23,7 @@ class SeenTokens {
 
   // Returns the seen positions in each of the source's parts. A file is identified by its ids, not
   // by its name.
-  std::vector<RangeSet> places_in(const Dataset::Source& source) const;
+  std::vector<RangeSet> positions_in(const Dataset::Source& source) const;
 
  private:
   struct SeenOfFile {
@@ -35,7 +35,7 @@ class SeenTokens {
 };
 
 // Serializes each range as three 64-bit integers: its part, its begin and its end.
-std::string encode_places(std::span<const RangeSet> positions);
-std::vector<RangeSet> decode_places(std::string_view bytes, size_t parts);
+std::string encode_positions(std::span<const RangeSet> positions);
+std::vector<RangeSet> decode_positions(std::string_view bytes, size_t parts);
 
 }  // namespace grappe

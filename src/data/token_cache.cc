@@ -25,7 +25,7 @@ struct Entry {
 
 class CacheFiller {
  public:
-  CacheFiller(const TextEncoding& encoding, const EncodingRules& rules, std::span<Entry> entries)
+  CacheFiller(const TokenizerSetup& encoding, const EncodingRules& rules, std::span<Entry> entries)
       : encoding_(encoding), rules_(rules), entries_(entries) {}
 
   // First fills the entries that no other process has locked, then waits for the rest.
@@ -89,7 +89,7 @@ class CacheFiller {
     status_.show(fmt::format("tokenizing: {} of {}", format_bytes(done), format_bytes(all)));
   }
 
-  const TextEncoding& encoding_;
+  const TokenizerSetup& encoding_;
   const EncodingRules& rules_;
   std::span<Entry> entries_;
   std::optional<Tokenizer> tokenizer_;
@@ -97,7 +97,7 @@ class CacheFiller {
 };
 
 // skips_broken is left out of the hash, so that turning it on resumes at the first broken record.
-uint64_t hash_of_rules(const TextEncoding& encoding, const EncodingRules& rules) {
+uint64_t hash_of_rules(const TokenizerSetup& encoding, const EncodingRules& rules) {
   Hasher key;
   key.add_field(fmt::format("{} {} {}", kCacheVersion, encoding.end_id, rules.has_answers));
   key.add_field(encoding.tokenizer_json);
@@ -145,7 +145,7 @@ std::vector<Path> token_folders(const Path& shared) {
 
 }  // namespace
 
-std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextEncoding& encoding,
+std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TokenizerSetup& encoding,
                                   const EncodingRules& rules, const CacheOptions& options) {
   const uint64_t rules_hash = hash_of_rules(encoding, rules);
   const std::vector<Path> folders = token_folders(options.shared_folder);
@@ -168,7 +168,7 @@ std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextE
 
   std::vector<CachedIds> cached;
   for (const Entry& entry : entries) {
-    const Tally& tally = cached.emplace_back(entry.ids.value()).tally;
+    const RecordStats& tally = cached.emplace_back(entry.ids.value()).tally;
     if (tally.broken > 0 && !rules.skips_broken) reject_broken(tally.first_broken);
   }
   return cached;

@@ -17,7 +17,7 @@ struct CacheOptions {
 
 // Returns the files' ids in order, and tokenizes what is not cached. Concurrent processes share the
 // work, and one that is interrupted leaves its progress for the next.
-std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TextEncoding& encoding,
+std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const TokenizerSetup& encoding,
                                   const EncodingRules& rules, const CacheOptions& options);
 
 }  // namespace grappe

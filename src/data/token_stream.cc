@@ -62,9 +62,9 @@ void TokenStream::Segment::read(int64_t first, std::span<int64_t> out) const {
   IdArray(bytes, width, is_signed).read(0, out);
 }
 
-std::shared_ptr<const CheckedFile> TokenStream::open(const Path& path,
-                                                     std::optional<uint64_t> checksum) const {
-  return std::make_shared<CheckedFile>(path, checksum, segments_.size() < kMaxOpenFiles);
+std::shared_ptr<const ChangeCheckedFile> TokenStream::open(const Path& path,
+                                                           std::optional<uint64_t> checksum) const {
+  return std::make_shared<ChangeCheckedFile>(path, checksum, segments_.size() < kMaxOpenFiles);
 }
 
 void TokenStream::add_file(const Path& path) {

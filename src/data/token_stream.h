@@ -44,8 +44,8 @@ class TokenStream {
 
  private:
   struct Segment {
-    std::shared_ptr<const CheckedFile> file;
-    std::shared_ptr<const CheckedFile> index{};  // Megatron's .idx file
+    std::shared_ptr<const ChangeCheckedFile> file;
+    std::shared_ptr<const ChangeCheckedFile> index{};  // Megatron's .idx file
     bool is_llmc = false;
     int64_t first_byte = 0;
     int width = 0;
@@ -58,8 +58,8 @@ class TokenStream {
   struct Summary;
 
   const Segment& segment_at(int64_t position) const;
-  std::shared_ptr<const CheckedFile> open(const Path& path,
-                                          std::optional<uint64_t> checksum = {}) const;
+  std::shared_ptr<const ChangeCheckedFile> open(const Path& path,
+                                                std::optional<uint64_t> checksum = {}) const;
   void append(Segment segment, int64_t ids);
   Summary scan(size_t first_segment, const std::string& label) const;
   void check(size_t first_segment, const std::string& stamps, const std::string& label);

@@ -15,7 +15,7 @@ std::string name_of_files(const Path& first, size_t count) {
   return first.string() + (count > 1 ? " and the files after it" : "");
 }
 
-void report_tally(const Tally& tally, bool has_answers, std::string_view key) {
+void report_stats(const RecordStats& tally, bool has_answers, std::string_view key) {
   if (tally.broken > 0) {
     note("warning: {}: skipped {}. The first: {}", key, count_of(tally.broken, "broken record"),
          tally.first_broken);
@@ -39,18 +39,19 @@ void report_tally(const Tally& tally, bool has_answers, std::string_view key) {
 }
 
 TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& data,
-                            const TokenSpace& space, const CacheOptions& cache,
+                            const ModelTokenInfo& space, const CacheOptions& cache,
                             std::string_view key) {
   const Corpus& first = corpora[0];
   const bool has_answers = first.has_answers();
   // Marked ids exceed the vocabulary by design, and the encoder has already checked them.
   const auto stream = std::make_shared<TokenStream>(has_answers ? INT32_MAX : space.vocabulary);
   std::vector<RecordFile> pending;
-  Tally tally;
+  RecordStats tally;
   const auto add_pending = [&] {
     if (pending.empty()) return;
-    TextEncoding encoding =
-        std::ranges::any_of(corpora, &Corpus::needs_tokenizer) ? space.encoding() : TextEncoding();
+    TokenizerSetup encoding = std::ranges::any_of(corpora, &Corpus::needs_tokenizer)
+                                  ? space.encoding()
+                                  : TokenizerSetup();
     encoding.chat.time = data.template_time;
     const EncodingRules rules{.has_answers = has_answers,
                               .skips_broken = data.skip_broken,
@@ -72,7 +73,7 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
     }
   }
   add_pending();
-  report_tally(tally, has_answers, key);
+  report_stats(tally, has_answers, key);
   if (tally.largest_id >= space.vocabulary) {
     reject(
         "{}: the token id {} is outside the model's vocabulary (vocab_size = {}). Use the model's "
@@ -91,7 +92,7 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
 }  // namespace
 
 std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataSection& data,
-                                    const TokenSpace& space, const CacheOptions& cache,
+                                    const ModelTokenInfo& space, const CacheOptions& cache,
                                     std::string_view key) {
   std::vector<TokenizedPart> parts;
   while (!corpora.empty()) {

@@ -13,9 +13,9 @@
 namespace grappe {
 
 // What the data pipeline needs to know about the model.
-struct TokenSpace {
+struct ModelTokenInfo {
   int64_t vocabulary;
-  std::function<TextEncoding()> encoding{};  // called only where there is text
+  std::function<TokenizerSetup()> encoding{};  // called only where there is text
   Delimiters delimiters{};
 };
 
@@ -35,7 +35,7 @@ struct TokenizedPart {
 // corpora of the same kind and name, with no weight, form one part. `key` names the data in
 // messages.
 std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataSection& data,
-                                    const TokenSpace& space, const CacheOptions& cache,
+                                    const ModelTokenInfo& space, const CacheOptions& cache,
                                     std::string_view key);
 
 void write_npy(std::span<const TokenizedPart> parts, const Path& path, int64_t vocabulary);

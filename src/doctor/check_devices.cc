@@ -1,3 +1,5 @@
+// Tests and measures each device for `grappe doctor`: its ops, matmul rate, memory and sensors.
+// Each device is checked in a subprocess, so that a crash or a hang is reported as its error.
 #include <algorithm>
 #include <list>
 
@@ -15,14 +17,14 @@ namespace grappe {
 namespace {
 
 constexpr double kDeviceTimeoutSeconds = 180;
-constexpr int kFullScale = 5;
+constexpr int kSelfTestScale = 5;
 
 template <class Value>
 Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
-// The quickest of those that fit in a second, and of at least three.
+// The fastest of as many runs as fit in a second, and of at least three.
 double best_seconds(Device& device, const KernelRun& run) {
   double best_s = INFINITY;
   int runs = 0;
@@ -43,14 +45,15 @@ double matmul_flops(const Backend& backend, Device& device, int64_t size) {
   const DeviceMemory out = device.allocate(bytes);
   const Operand x{in.get(), type, size, size};
   fill_with_pattern(device, x, rows);
-  Launch launch{ops::Linear{}, {x, x}, {{out.get(), type, size, size}}};
+  Launch launch{.op = ops::Linear{}, .inputs = {x, x}, .outputs = {{out.get(), type, size, size}}};
   const DeviceMemory workspace = device.allocate(backend.workspace_bytes(launch));
   launch.workspace = workspace.get();
   return 2 * std::pow(size, 3) / best_seconds(device, device.prepare({launch}));
 }
 
 // Copies a pattern from block to block through all the memory, and then its complement. A bit that
-// is wrong anywhere is wrong in the last block, and one that fades shows in its block's checksum.
+// is wrong anywhere is wrong in the last block, and one that decays later shows in its block's
+// checksum.
 Json check_memory(Device& device, int64_t bytes) {
   const int64_t words = std::min<int64_t>(bytes / 4, 128 << 20) / size_of(DType::i64);
   std::vector<DeviceMemory> blocks(bytes / (words * size_of(DType::i64)));
@@ -84,6 +87,7 @@ Json check_memory(Device& device, int64_t bytes) {
     const auto first = checksum(1);
     for (size_t i = 2; i < blocks.size(); ++i) is_sound &= checksum(i) == first;
   }
+  // Each add reads two blocks and writes one.
   const auto moved = static_cast<double>(3 * (std::ssize(blocks) - 2) * block(0).bytes());
   return {{"memory_tested_bytes", std::ssize(blocks) * block(0).bytes()},
           {"memory_is_sound", is_sound},
@@ -104,14 +108,14 @@ Json sensor_figures(Sensors& sensors, const Reading& reading, size_t zone) {
           {"sensor_cures", remedies}};
 }
 
-Json check_device(const Hardware& hardware, int index) {
+Json check_device(const WorkerSetup& hardware, int index) {
   const Backend& backend = *hardware.backend;
   const DeviceTraits traits = backend.traits();
   const bool is_gpu = traits.memory_bytes > 0;
   const std::unique_ptr<Sensors> sensors = hardware.open_sensors();
   Json figures = {{"ops_wrong", Json::array()}};
   for (const DType type : {DType::f32, DType::bf16}) {
-    const std::vector<std::string> mismatches = run_self_test(backend, index, type, kFullScale);
+    const std::vector<std::string> mismatches = run_self_test(backend, index, type, kSelfTestScale);
     figures["ops_checked"] = Op::all_with_kernels().size();
     for (const std::string& error : mismatches) figures["ops_wrong"].push_back(error);
   }
@@ -124,20 +128,20 @@ Json check_device(const Hardware& hardware, int index) {
   const int64_t size = free_bytes > 8'000'000'000 && is_gpu ? 8192 : 1024;
   figures["product_flops"] = std::llround(matmul_flops(backend, *device, size));
   figures["product_type"] = name_of(traits.preferred_type);
-  // The power is then that of the products, and the device is still warm.
+  // Read right after the matmuls, so that power and temperature are those under load.
   Reading reading = sensors->read().at(hardware.zone_of(index));
   if (reading.fault.empty()) reading.fault = fault_so_far;
   figures.update(sensor_figures(*sensors, reading, hardware.zone_of(index)));
   figures["memory_free_bytes"] = free_bytes;
-  figures.update(check_memory(
-      *device, std::max<int64_t>(1 << 20, is_gpu ? free_bytes - traits.overhead_bytes
-                                                 : std::min<int64_t>(free_bytes / 4, 512 << 20))));
+  const int64_t test_bytes =
+      is_gpu ? free_bytes - traits.overhead_bytes : std::min<int64_t>(free_bytes / 4, 512 << 20);
+  figures.update(check_memory(*device, std::max<int64_t>(1 << 20, test_bytes)));
   return figures;
 }
 
 }  // namespace
 
-Json check_devices(const Hardware& hardware) {
+Json check_devices(const WorkerSetup& hardware) {
   std::list<SubprocessCall> calls;
   for (int index = 0; index < hardware.workers; ++index)
     calls.emplace_back([&] { return check_device(hardware, index); });

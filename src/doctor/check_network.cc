@@ -22,8 +22,8 @@ constexpr double kMeasuringSeconds = 240;
 // Link i joins machine i and the next one. Even links are measured before odd ones, so that no
 // machine is on two links at once, and the time does not grow with the number of machines. In a
 // ring of odd size, the last link needs a third round.
-std::vector<Membership> own_links(int index, int machines, int links) {
-  std::vector<Membership> own;
+std::vector<ProcessGroupInfo> own_links(int index, int machines, int links) {
+  std::vector<ProcessGroupInfo> own;
   for (int link = 0; link < links; ++link) {
     const int next = (link + 1) % machines;
     const int round = next == 0 && link % 2 == 0 ? 2 : link % 2;
@@ -33,14 +33,14 @@ std::vector<Membership> own_links(int index, int machines, int links) {
                      .index = index == link ? 0 : 1});
     }
   }
-  std::ranges::sort(own, {}, &Membership::key);
+  std::ranges::sort(own, {}, &ProcessGroupInfo::key);
   return own;
 }
 
 // Grows the message only while transfers are fast, so that a slow link takes no longer to measure
 // than a fast one.
 double measure_link(Device& device, Communicator& communicator, EtcdRendezvous& rendezvous,
-                    const Membership& link) {
+                    const ProcessGroupInfo& link) {
   double best = 0;
   for (int64_t bytes = 1 << 20; bytes <= 64 << 20; bytes *= 4) {
     const std::string key = fmt::format("rate-{}-{}", link.key, bytes);
@@ -53,7 +53,7 @@ double measure_link(Device& device, Communicator& communicator, EtcdRendezvous& 
 }
 
 Json measure_ring(EtcdRendezvous& rendezvous, std::span<const std::string> hosts,
-                  const Hardware& hardware, const NetworkInterface& interface) {
+                  const WorkerSetup& hardware, const NetworkInterface& interface) {
   ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface.name).c_str(), 0);
   hardware.prepare_for_peers();
   const std::unique_ptr<Device> device = hardware.backend->open(0);
@@ -64,7 +64,7 @@ Json measure_ring(EtcdRendezvous& rendezvous, std::span<const std::string> hosts
   const auto machines = static_cast<int>(hosts.size());
   const int links = machines == 2 ? 1 : machines;
   std::vector<std::unique_ptr<Communicator>> communicators;  // kept open until all are done
-  for (const Membership& link : own_links(rendezvous.own_index(), machines, links)) {
+  for (const ProcessGroupInfo& link : own_links(rendezvous.own_index(), machines, links)) {
     try {
       communicators.push_back(transport->connect(link));
       const double rate = measure_link(*device, *communicators.back(), rendezvous, link);
@@ -88,7 +88,7 @@ Json measure_ring(EtcdRendezvous& rendezvous, std::span<const std::string> hosts
           {"links", measured}};
 }
 
-Json join_and_measure(const NetworkCheck& check, const Hardware& hardware) {
+Json join_and_measure(const NetworkCheckOptions& check, const WorkerSetup& hardware) {
   EtcdClient client(check.cluster);
   const NetworkInterface interface = reach_store(client, check.cluster);
   EtcdRendezvous rendezvous(client, check.prefix);
@@ -122,7 +122,7 @@ Json join_and_measure(const NetworkCheck& check, const Hardware& hardware) {
 
 }  // namespace
 
-Json check_network(const NetworkCheck& check, const Hardware& hardware) {
+Json check_network(const NetworkCheckOptions& check, const WorkerSetup& hardware) {
   try {
     return SubprocessCall([&] { return join_and_measure(check, hardware); })
         .answer(check.cluster.timeout_s + kJoinSecondsWithCount + kMeasuringSeconds);

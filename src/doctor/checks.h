@@ -8,13 +8,13 @@
 namespace grappe {
 
 // Returns an array with an entry for each GPU in use, or one for the CPU.
-Json check_devices(const Hardware& hardware);
+Json check_devices(const WorkerSetup& hardware);
 // Returns `folder`, or its nearest ancestor that exists.
 Path nearest_folder(const Path& folder);
 // Measures the disk of nearest_folder(folder).
 Json check_disk(const Path& folder);
 
-struct NetworkCheck {
+struct NetworkCheckOptions {
   ClusterSection cluster;
   std::string prefix;
   std::optional<int> machines;  // how many to wait for; by default, all that join within seconds
@@ -22,7 +22,7 @@ struct NetworkCheck {
 };
 // Measures the links to the other machines that run this check at the same time. The result also
 // has the member "shared_directory".
-Json check_network(const NetworkCheck& check, const Hardware& hardware);
+Json check_network(const NetworkCheckOptions& check, const WorkerSetup& hardware);
 
 // Returns an array with an entry for each machine: how it sees a folder that the first machine
 // writes to, and its clock's offset.

@@ -49,7 +49,7 @@ class Diagnosis {
     const std::string path = disk["path"];
     if (disk.contains("error")) {
       return add("error", fmt::format("the disk of {} fails: {}", path, text(disk["error"])),
-                 "Choose another run.dir, or mend the folder's rights and space");
+                 "Choose another run.dir, or fix the folder's rights and space");
     }
     if (disk["free_bytes"] < kLowDiskBytes) {
       add("warning", fmt::format("{} has only {} free", path, format_bytes(disk["free_bytes"])),
@@ -126,7 +126,7 @@ class Diagnosis {
       add("warning",
           fmt::format("{} on {} is quarantined: {}", text(device["device"]), text(device["host"]),
                       text(device["reason"])),
-          "Once it is mended, clear it with `grappe quarantine`");
+          "Once it is repaired, clear it with `grappe quarantine`");
     }
   }
 
@@ -167,7 +167,7 @@ class Diagnosis {
   void review_speed(const std::string& name, const Json& device, double median_flops) {
     if (device["product_flops"] < kSlowDeviceFraction * median_flops) {
       add("warning",
-          fmt::format("{} has {:.0f}% of the others' product rate", name,
+          fmt::format("{} has {:.0f}% of the others' matmul rate", name,
                       100 * device["product_flops"].get<double>() / median_flops),
           "Look for another program on it, a lower power limit, or poor cooling");
     }

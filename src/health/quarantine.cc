@@ -9,7 +9,7 @@
 
 namespace grappe {
 
-Json to_json(const SickDevice& device) {
+Json to_json(const FaultyDevice& device) {
   return {{"host", device.host},
           {"device", device.device},
           {"uuid", device.uuid.empty() ? Json() : Json(device.uuid)},
@@ -17,12 +17,12 @@ Json to_json(const SickDevice& device) {
           {"time", device.time}};
 }
 
-Path Quarantine::path_of(const SickDevice& device) const {
+Path Quarantine::path_of(const FaultyDevice& device) const {
   return folder_ / (to_hex(hash_of(device.key())) + ".json");
 }
 
-std::vector<SickDevice> Quarantine::list() const {
-  std::vector<SickDevice> devices;
+std::vector<FaultyDevice> Quarantine::list() const {
+  std::vector<FaultyDevice> devices;
   for (const Path& path : entries_of(folder_)) {
     if (path.extension() != ".json") continue;
     try {
@@ -30,34 +30,36 @@ std::vector<SickDevice> Quarantine::list() const {
       if (member(json, "format_version") != kQuarantineVersion)
         reject("{} is of another version, which a newer Grappe reads", path.string());
       devices.push_back(reading_json(path.native(), [&] {
-        return SickDevice{.host = json.at("host"),
-                          .device = json.at("device"),
-                          .uuid = member_or<std::string>(json, "uuid", ""),
-                          .reason = json.at("reason"),
-                          .time = json.at("time")};
+        return FaultyDevice{.host = json.at("host"),
+                            .device = json.at("device"),
+                            .uuid = member_or<std::string>(json, "uuid", ""),
+                            .reason = json.at("reason"),
+                            .time = json.at("time")};
       }));
     } catch (const InputError& error) {
       if (std::filesystem::exists(path))
         reject("{}. Removing that file clears its device", error.what());
     }
   }
-  std::ranges::sort(devices, {}, &SickDevice::time);
+  std::ranges::sort(devices, {}, &FaultyDevice::time);
   return devices;
 }
 
-bool Quarantine::holds(const SickDevice& device) const {
+bool Quarantine::holds(const FaultyDevice& device) const {
   std::error_code unreadable;
   return std::filesystem::exists(path_of(device), unreadable) || unreadable ||
          !std::filesystem::exists(folder_, unreadable);  // the run directory is unavailable
 }
 
-void Quarantine::add(const SickDevice& device) const {
+void Quarantine::add(const FaultyDevice& device) const {
   Json json = to_json(device);
   json["format_version"] = kQuarantineVersion;
   make_folder(folder_);
   write_json_file(path_of(device), json);
 }
 
-void Quarantine::clear(const SickDevice& device) const { std::filesystem::remove(path_of(device)); }
+void Quarantine::clear(const FaultyDevice& device) const {
+  std::filesystem::remove(path_of(device));
+}
 
 }  // namespace grappe

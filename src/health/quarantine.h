@@ -12,7 +12,7 @@ namespace grappe {
 
 constexpr int kQuarantineVersion = 1;
 
-struct SickDevice {
+struct FaultyDevice {
   std::string host;
   std::string device;  // "gpu3", "cpu0"
   std::string uuid{};  // identifies a GPU under any host name or index
@@ -28,18 +28,18 @@ class Quarantine {
  public:
   explicit Quarantine(const Path& run_directory) : folder_(run_directory / "quarantine") {}
 
-  std::vector<SickDevice> list() const;
+  std::vector<FaultyDevice> list() const;
   // Whether the device is quarantined. If its file cannot be checked, the answer is true.
-  bool holds(const SickDevice& device) const;
-  void add(const SickDevice& device) const;
-  void clear(const SickDevice& device) const;
+  bool holds(const FaultyDevice& device) const;
+  void add(const FaultyDevice& device) const;
+  void clear(const FaultyDevice& device) const;
 
  private:
-  Path path_of(const SickDevice& device) const;
+  Path path_of(const FaultyDevice& device) const;
 
   Path folder_;
 };
 
-Json to_json(const SickDevice& device);
+Json to_json(const FaultyDevice& device);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Splits each set's samples over the data-parallel ranks, and weights the sets by their tokens.
 #include "infer/evaluation.h"
 
 #include <cmath>
@@ -15,7 +16,7 @@ std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int6
   const Sampler sampler(data, std::nullopt);
   samples = std::min(samples, data.samples());
   const Layout& layout = worker.layout();
-  const int64_t share = evaluation_sequences(layout);
+  const int64_t samples_per_rank = evaluation_sequences(layout);
   const int64_t data_rank = layout.data_rank(worker.coordinates());
   std::optional<StatusLine> status;
   if (worker.rank() == 0) status.emplace();
@@ -23,12 +24,14 @@ std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int6
   double loss_sum = 0;
   int64_t own_targets = 0;
   // Every rank runs every round, with padding where it has no samples left.
-  for (int64_t first = 0; first < samples; first += share * layout.data()) {
+  for (int64_t first = 0; first < samples; first += samples_per_rank * layout.data()) {
     if (worker.anyone(stop_requested())) return std::nullopt;
     if (status && status->due())
       status->show(fmt::format("evaluating: {} of {} samples", first, samples));
-    sampler.fill(Range{0, share}.shifted(first + data_rank * share).intersect({0, samples}), share,
-                 batch);
+    const Range positions = Range{0, samples_per_rank}
+                                .shifted(first + data_rank * samples_per_rank)
+                                .intersect({0, samples});
+    sampler.fill(positions, samples_per_rank, batch);
     own_targets += batch.target_count();
     worker.set_batch(batch);
     worker.clear_totals();
@@ -39,7 +42,9 @@ std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int6
   int64_t tokens = 0;
   for (const int64_t count : worker.gather(own_targets)) tokens += count;
   tokens /= int64_t{layout.mesh.tensor} * layout.mesh.pipeline;
-  return Evaluation{loss_sum / static_cast<double>(std::max<int64_t>(tokens, 1)), samples, tokens};
+  return Evaluation{.loss = loss_sum / static_cast<double>(std::max<int64_t>(tokens, 1)),
+                    .samples = samples,
+                    .tokens = tokens};
 }
 
 }  // namespace
@@ -50,15 +55,16 @@ std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t 
   for (const Dataset::Source& source : data.sources) sets[source.name].push_back(source.samples);
   Evaluation all;
   for (const auto& [name, parts] : sets) {
-    const std::optional<Evaluation> own =
+    const std::optional<Evaluation> result =
         evaluate_set(worker, {{{joined(parts)}}, data.seq_len}, samples, stop_requested);
-    if (!own) return std::nullopt;
-    all.samples += own->samples;
-    all.tokens += own->tokens;
-    const double share =
-        static_cast<double>(own->tokens) / static_cast<double>(std::max<int64_t>(all.tokens, 1));
-    all.loss += (own->loss - all.loss) * share;
-    if (!name.empty()) all.sets.push_back({name, own->loss, own->tokens});
+    if (!result) return std::nullopt;
+    all.samples += result->samples;
+    all.tokens += result->tokens;
+    const double weight =
+        static_cast<double>(result->tokens) / static_cast<double>(std::max<int64_t>(all.tokens, 1));
+    all.loss += (result->loss - all.loss) * weight;
+    if (!name.empty())
+      all.sets.push_back({.name = name, .loss = result->loss, .tokens = result->tokens});
   }
   return all;
 }

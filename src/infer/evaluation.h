@@ -1,3 +1,4 @@
+// Computes a model's loss on held-out data.
 #pragma once
 
 #include <optional>
@@ -7,8 +8,8 @@
 
 namespace grappe {
 
-// The mean loss over the first `samples` of each set, each counted once. All workers call it and
-// get the result; or nothing, if one of them was asked to stop.
+// Returns the mean loss over the first `samples` samples of each set, each counted once. All
+// workers call it and get the same result, which is empty if any of them was asked to stop.
 std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t samples,
                                    const std::function<bool()>& stop_requested);
 

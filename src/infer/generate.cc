@@ -1,3 +1,4 @@
+// Prefills the KV cache with the prompt, and then decodes one token at a time.
 #include "infer/generate.h"
 
 #include <algorithm>
@@ -5,7 +6,7 @@
 namespace grappe {
 namespace {
 
-constexpr int64_t kMostPrefillTokens = 256;
+constexpr int64_t kMaxPrefillTokens = 256;
 
 void feed(Worker& worker, ProgramKind kind, std::vector<int32_t> tokens, int64_t position) {
   worker.set_batch({std::move(tokens), {}});
@@ -28,18 +29,18 @@ void collect_logits(Worker& worker, std::span<float> logits) {
 
 }  // namespace
 
-// All of the prompt but its last token goes into the cache in pieces of one size.
+// The prompt, except for its last token, is prefilled into the KV cache in chunks of equal size.
 Workload decoding_workload(const ModelConfig& model, const GenerateRequest& request) {
   const int64_t cached = std::ssize(request.prompt) - 1;
   return {
       .model = model,
       .seq_len = std::ssize(request.prompt) + request.max_tokens,
       .decodes = true,
-      .prefill_tokens = cached == 0 ? 0 : ceil_div(cached, ceil_div(cached, kMostPrefillTokens))};
+      .prefill_tokens = cached == 0 ? 0 : ceil_div(cached, ceil_div(cached, kMaxPrefillTokens))};
 }
 
 void generate(Worker& worker, const Workload& work, const GenerateRequest& request,
-              const std::function<void(int32_t)>& take) {
+              const std::function<void(int32_t)>& on_token) {
   const std::vector<int32_t>& prompt = request.prompt;
   const int64_t cached = std::ssize(prompt) - 1;
   for (int64_t first = 0; first < cached; first += work.prefill_tokens) {
@@ -55,7 +56,7 @@ void generate(Worker& worker, const Workload& work, const GenerateRequest& reque
     feed(worker, ProgramKind::decode, {token}, position);
     collect_logits(worker, logits);
     token = sample_token(logits, request.sampling, position);
-    take(token);
+    on_token(token);
     if (std::ranges::count(request.end_ids, token) > 0) break;
   }
 }

@@ -1,3 +1,4 @@
+// Generates tokens from a prompt, on a model that may be split over several workers.
 #pragma once
 
 #include "infer/sampling.h"
@@ -14,8 +15,8 @@ struct GenerateRequest {
 
 Workload decoding_workload(const ModelConfig& model, const GenerateRequest& request);
 
-// All workers call it. `take` gets each new token, and an end id as the last.
+// All workers call it. `on_token` gets each new token, including the end id that stops decoding.
 void generate(Worker& worker, const Workload& work, const GenerateRequest& request,
-              const std::function<void(int32_t)>& take);
+              const std::function<void(int32_t)>& on_token);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Draws by a binary search in the cumulative weights, with a random number keyed by the position.
 #include "infer/sampling.h"
 
 #include <algorithm>
@@ -26,14 +27,15 @@ int32_t sample_token(std::span<const float> logits, const Sampling& sampling, in
                               [&](int32_t id) { return std::pair(-logits[id], id); });
     ids.resize(kept);
   }
-  std::vector<double> up_to(ids.size());  // weights, summed
+  std::vector<double> cumulative(ids.size());  // unnormalised probabilities
   double total = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
-    up_to[i] = total += std::exp((logits[ids[i]] - *best) / sampling.temperature);
+    total += std::exp((logits[ids[i]] - *best) / sampling.temperature);
+    cumulative[i] = total;
   }
-  const auto last = std::ranges::lower_bound(up_to, sampling.top_p * total);
+  const auto last = std::ranges::lower_bound(cumulative, sampling.top_p * total);
   const double draw = RandomStream(sampling.seed, "generate").uniform(position) * *last;
-  return ids[std::upper_bound(up_to.begin(), last, draw) - up_to.begin()];
+  return ids[std::upper_bound(cumulative.begin(), last, draw) - cumulative.begin()];
 }
 
 }  // namespace grappe

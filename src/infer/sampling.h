@@ -1,3 +1,4 @@
+// Picks the next token from the logits, greedily or by temperature, top-k and top-p sampling.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@ struct Sampling {
   uint64_t seed = 0;
 };
 
-// A function of its arguments alone, so that all ranks pick alike. Temperature applies first, then
+// Depends only on its arguments, so all ranks pick the same token. Temperature applies first, then
 // top_k, then top_p.
 int32_t sample_token(std::span<const float> logits, const Sampling& sampling, int64_t position);
 

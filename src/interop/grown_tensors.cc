@@ -1,3 +1,4 @@
+// Computes each tensor's mean row once, and returns it for every row beyond the stored ones.
 #include "interop/grown_tensors.h"
 
 #include <algorithm>

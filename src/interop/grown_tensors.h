@@ -1,3 +1,4 @@
+// Extends pretrained embeddings and output heads with rows for a larger vocabulary.
 #pragma once
 
 #include <memory>
@@ -7,8 +8,8 @@
 
 namespace grappe {
 
-// The source with any number of rows after those of the `shorter` tensors, each the mean of the
-// tensor's own. A new token so starts out no likelier than the average one.
+// Returns the source with each of the `shorter` tensors extended by any number of rows. Each new
+// row is the mean of the stored rows, so a new token starts out no likelier than the average one.
 std::shared_ptr<const TensorSource> with_mean_rows(std::shared_ptr<const TensorSource> source,
                                                    std::span<const NamedTensor> shorter);
 

@@ -1,3 +1,4 @@
+// Merges the model's folder with the run file's config overrides, tokenizer and chat template.
 #include "interop/model_description.h"
 
 #include <algorithm>
@@ -30,12 +31,12 @@ std::pair<ModelFiles, std::string> chosen_tokenizer(const Path& base, const std:
   ModelFolder folder = is_file ? ModelFolder(path.parent_path(), ".", kTokenizerFile)
                                : ModelFolder(base, choice, kTokenizerFile, &pins);
   ModelFiles files = folder.companion_files();
-  files.erase(kGenerationFile);  // another model's
+  files.erase(kGenerationFile);  // it belongs to another model
   return {files, folder.path() / kTokenizerFile};
 }
 
-// The ids of the model's config belong to its own tokenizer, so those of another replace them,
-// unless [model.config] says otherwise.
+// The token ids in the model's config belong to its own tokenizer. Another tokenizer's ids replace
+// them, unless [model.config] sets them.
 void adopt_tokenizer(ModelDescription& model, ModelFiles files, const Json& overrides) {
   model.has_other_tokenizer = !model.files.contains(kTokenizerFile) ||
                               json_file(model.files, kTokenizerFile) !=
@@ -55,9 +56,11 @@ ChatFormat chosen_template(const Path& base, const std::string& choice, HubPins&
   if (choice == "none") return {};
   const Path path = resolve_path(base, choice);
   const bool is_file = std::filesystem::is_regular_file(path);
-  if (!is_file && !std::filesystem::is_directory(path) &&
-      (!looks_like_hub_id(choice) || choice.find('/') == std::string::npos ||
-       path.extension() == ".jinja")) {
+  const auto may_be_hub_id = [&] {
+    return looks_like_hub_id(choice) && choice.find('/') != std::string::npos &&
+           path.extension() != ".jinja";
+  };
+  if (!is_file && !std::filesystem::is_directory(path) && !may_be_hub_id()) {
     reject(
         "data.chat_template: there is no file {:.200}. Give \"model\", \"none\", a Jinja file, "
         "or the folder or hub id of a model that has a template",
@@ -71,7 +74,7 @@ ChatFormat chosen_template(const Path& base, const std::string& choice, HubPins&
   } else {
     const File file(path, File::Mode::read);
     TextInput input(file, "utf-8");
-    input.reaches(kMaxTemplateFileBytes);  // the parser refuses far less
+    input.reaches(kMaxTemplateFileBytes);  // the parser's own limit is far lower
     chat.source = input.ahead();
     if (find_invalid_utf8(chat.source)) reject("data.chat_template: save {} as UTF-8", choice);
   }
@@ -93,24 +96,26 @@ ModelDescription describe(const Path& base, const ModelSection& section,
     stored = read_json_object(path);
     origin = path.string() + (overrides.empty() ? "" : " with [model.config]");
   }
-  for (const auto& [key, place] : section.config_places) check_override_key(key, stored, place);
+  for (const auto& [key, location] : section.config_locations)
+    check_override_key(key, stored, location);
   model.config_json = merge_model_json(stored, overrides, origin);
-  // Before more is fetched for a model that cannot be computed.
+  // Rejects an unsupported model before more of its files are fetched.
   if (model.config_json.contains("vocab_size")) read_model_config(model.config_json, origin);
   if (model.folder) {
     model.files = model.folder->companion_files();
     model.tokenizer_origin = model.folder->path() / kTokenizerFile;
   }
   if (tokenizer != "model") {
-    auto [files, place] = chosen_tokenizer(base, tokenizer, pins);
-    model.tokenizer_origin = place;
+    auto [files, tokenizer_origin] = chosen_tokenizer(base, tokenizer, pins);
+    model.tokenizer_origin = tokenizer_origin;
     adopt_tokenizer(model, std::move(files), overrides);
   }
-  model.template_origin = chat_template != "model"    ? chat_template
-                          : model.has_other_tokenizer ? model.tokenizer_origin
-                                                      : section.from;
-  if (chat_template != "model")
+  if (chat_template != "model") {
+    model.template_origin = chat_template;
     set_chat_template(model.files, chosen_template(base, chat_template, pins));
+  } else {
+    model.template_origin = model.has_other_tokenizer ? model.tokenizer_origin : section.from;
+  }
   model.tokens = settle_special_tokens(model.files, model.config_json,
                                        overrides.contains("eos_token_id"), model.tokenizer_origin);
   if (tokenizer != "model") model.config_json.emplace("vocab_size", model.tokens.tokenizer_size);
@@ -133,7 +138,7 @@ const std::string& ModelDescription::tokenizer_json() const {
   return files.at(kTokenizerFile);
 }
 
-TextEncoding ModelDescription::text_encoding() const {
+TokenizerSetup ModelDescription::text_encoding() const {
   const std::string& json = tokenizer_json();
   if (!tokens.end_id)
     reject("{} has no end-of-text token. Set eos_token_id under [model.config]", tokenizer_origin);
@@ -145,12 +150,17 @@ TextEncoding ModelDescription::text_encoding() const {
   }
   ChatFormat chat = chat_format_in(files);
   chat.origin = chat.source.empty() ? name : template_origin;
-  return {json, tokenizer_origin, *tokens.end_id,
-          std::set(tokens.stop_ids.begin(), tokens.stop_ids.end()), chat};
+  return {.tokenizer_json = json,
+          .origin = tokenizer_origin,
+          .end_id = *tokens.end_id,
+          .stop_ids = std::set(tokens.stop_ids.begin(), tokens.stop_ids.end()),
+          .chat = chat};
 }
 
-TokenSpace ModelDescription::token_space() const {
-  return {config.vocabulary, [this] { return text_encoding(); }, {tokens.end_id, tokens.begin_id}};
+ModelTokenInfo ModelDescription::token_space() const {
+  return {.vocabulary = config.vocabulary,
+          .encoding = [this] { return text_encoding(); },
+          .delimiters = {tokens.end_id, tokens.begin_id}};
 }
 
 void ModelDescription::set_vocabulary(int64_t size) {
@@ -162,7 +172,7 @@ void ModelDescription::extend_context(int64_t positions) {
   if (positions <= config.max_positions) return;
   if (config.attention().rope.scaling == RopeConfig::Scaling::llama3 ||
       config.attention().rope.scaling == RopeConfig::Scaling::yarn) {
-    // Where these two are absent, they follow from the length.
+    // If absent, these two keys are derived from the context length, so they are written out first.
     for (const char* table : {"rope_scaling", "rope_parameters"}) {
       if (!member(config_json, table).is_object()) continue;
       config_json[table]["factor"] = config.attention().rope.factor;
@@ -171,10 +181,10 @@ void ModelDescription::extend_context(int64_t positions) {
     }
   }
   config_json["max_position_embeddings"] = positions;
-  // The tokenizer's truncation follows this one.
+  // The tokenizer truncates at model_max_length.
   Json settings = json_file(files, kTokenizerConfigFile);
-  if (const Json& most = member(settings, "model_max_length");
-      most.is_number() && most < positions) {
+  if (const Json& max_length = member(settings, "model_max_length");
+      max_length.is_number() && max_length < positions) {
     settings["model_max_length"] = positions;
     set_json_file(files, kTokenizerConfigFile, settings);
   }

@@ -1,3 +1,4 @@
+// Describes a model without its weights: its architecture, tokenizer and other small files.
 #pragma once
 
 #include <optional>
@@ -13,7 +14,6 @@
 
 namespace grappe {
 
-// A model without its weights: what it computes, and the files that travel with it.
 struct ModelDescription {
   std::string name;  // for messages
   Json config_json;
@@ -22,17 +22,17 @@ struct ModelDescription {
   std::string tokenizer_origin;
   std::string template_origin;
   SpecialTokens tokens;
-  bool has_other_tokenizer = false;   // than its folder's
+  bool has_other_tokenizer = false;   // it differs from the one in the model's folder
   std::optional<ModelFolder> folder;  // where its pretrained weights are, if anywhere
 
   std::vector<NamedTensor> tensors() const;
   const std::string& tokenizer_json() const;
-  TextEncoding text_encoding() const;
-  // It refers to this object.
-  TokenSpace token_space() const;
+  TokenizerSetup text_encoding() const;
+  // The result refers to this object.
+  ModelTokenInfo token_space() const;
 
   void set_vocabulary(int64_t size);
-  // Raises max_position_embeddings to that, and leaves RoPE as it was.
+  // Raises max_position_embeddings to `positions`, and leaves RoPE as it was.
   void extend_context(int64_t positions);
 
   // config.json and the rest, for a folder whose weights have this type.
@@ -42,7 +42,7 @@ struct ModelDescription {
 // The model, tokenizer and chat template that a run file asks for.
 ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPins& pins);
 
-// Those of a folder or a hub id.
+// The model, tokenizer and chat template of a folder or a hub id.
 ModelDescription describe_model(const std::string& folder_or_id);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Checks the safetensors headers against the model's config; the weights are read on demand.
 #include "interop/model_folder.h"
 
 #include <fmt/format.h>
@@ -40,19 +41,19 @@ std::set<std::string> weight_files(ModelFolder& folder) {
   return names;
 }
 
-struct Found {
+struct FoundTensor {
   TensorEntry entry;
   std::shared_ptr<const File> file;
 };
 
-std::map<std::string, Found> find_tensors(ModelFolder& folder) {
-  std::map<std::string, Found> found;
+std::map<std::string, FoundTensor> find_tensors(ModelFolder& folder) {
+  std::map<std::string, FoundTensor> found;
   for (const std::string& name : weight_files(folder)) {
     const auto file = std::make_shared<const File>(folder.path() / name, File::Mode::read);
     for (const TensorEntry& entry : read_safetensors_header(*file)) {
       // Old exports carry RoPE's frequencies, which follow from the config.
       if (entry.name.ends_with(".rotary_emb.inv_freq")) continue;
-      if (!found.emplace(entry.name, Found{entry, file}).second) {
+      if (!found.emplace(entry.name, FoundTensor{entry, file}).second) {
         reject("{}: the tensor {} is in two files", folder.path().string(), entry.name);
       }
     }
@@ -60,21 +61,21 @@ std::map<std::string, Found> find_tensors(ModelFolder& folder) {
   return found;
 }
 
-void add_checked(const NamedTensor& tensor, const std::string& as, const Found& found,
-                 StoredTensors& stored) {
+void add_checked(const NamedTensor& tensor, const std::string& stored_name,
+                 const FoundTensor& found, StoredTensors& stored) {
   std::vector shape = {tensor.shape.rows, tensor.shape.columns};
   if (tensor.is_vector) shape.pop_back();
   if (found.entry.shape != shape) {
     reject(
-        "{}: the tensor {} has the shape [{}], and the model's config needs [{}]. Mend the "
+        "{}: the tensor {} has the shape [{}], and the model's config needs [{}]. Fix the "
         "config, or set model.init = \"random\"",
         found.file->path().string(), found.entry.name, fmt::join(found.entry.shape, ", "),
         fmt::join(shape, ", "));
   }
-  stored.add(as, {{{0, tensor.shape.rows}, {0, tensor.shape.columns}},
-                  found.entry.type,
-                  found.file,
-                  found.entry.file_offset});
+  stored.add(stored_name, {.box = {{0, tensor.shape.rows}, {0, tensor.shape.columns}},
+                           .type = found.entry.type,
+                           .file = found.file,
+                           .file_offset = found.entry.file_offset});
 }
 
 uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pieces) {
@@ -85,7 +86,7 @@ uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pi
 }
 
 // Some tied models store the head as well. That is harmless only if it is the same matrix.
-void check_spare_head(NamedTensor embedding, const Found& head, StoredTensors& stored) {
+void check_spare_head(NamedTensor embedding, const FoundTensor& head, StoredTensors& stored) {
   const uint64_t embedding_hash = hash_slices(stored, whole_slices({&embedding, 1}));
   embedding.name = kHead;
   add_checked(embedding, kHead, head, stored);
@@ -131,27 +132,27 @@ ModelFiles ModelFolder::companion_files() {
 }
 
 PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTensor> tensors) {
-  std::map<std::string, Found> found = find_tensors(folder);
+  std::map<std::string, FoundTensor> found = find_tensors(folder);
   const bool is_tied = std::ranges::count(tensors, kHead, &NamedTensor::name) == 0;
   auto stored = std::make_shared<StoredTensors>();
   const Json vocabulary = member(read_json_object(folder.path() / "config.json"), "vocab_size");
   std::vector<NamedTensor> as_stored(tensors.begin(), tensors.end());
   std::vector<NamedTensor> grown;
   for (NamedTensor& tensor : as_stored) {
-    if ((tensor.name == kEmbedding || tensor.name == kHead) && vocabulary.is_number_unsigned() &&
-        vocabulary < tensor.shape.rows) {
+    const bool has_row_per_token = tensor.name == kEmbedding || tensor.name == kHead;
+    if (has_row_per_token && vocabulary.is_number_unsigned() && vocabulary < tensor.shape.rows) {
       tensor.shape.rows = vocabulary;
       grown.push_back(tensor);
     }
-    const bool is_both = is_tied && tensor.name == kEmbedding;
-    auto node = found.extract(tensor.name);
-    if (!node && is_both) node = found.extract(kHead);
-    if (!node) {
+    const bool is_tied_embedding = is_tied && tensor.name == kEmbedding;
+    auto extracted = found.extract(tensor.name);
+    if (!extracted && is_tied_embedding) extracted = found.extract(kHead);
+    if (!extracted) {
       reject("{}: the weights lack the tensor {}, which the model's config calls for",
              folder.path().string(), tensor.name);
     }
-    add_checked(tensor, tensor.name, node.mapped(), *stored);
-    if (is_both && found.contains(kHead))
+    add_checked(tensor, tensor.name, extracted.mapped(), *stored);
+    if (is_tied_embedding && found.contains(kHead))
       check_spare_head(tensor, found.extract(kHead).mapped(), *stored);
   }
   if (!found.empty()) {

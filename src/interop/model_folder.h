@@ -1,3 +1,5 @@
+// Opens a Hugging Face model folder and its pretrained weights. The folder is on disk, or is
+// fetched from the hub file by file.
 #pragma once
 
 #include <map>
@@ -10,10 +12,9 @@
 
 namespace grappe {
 
-// A Hugging Face folder: on disk, or fetched from the hub file by file.
 class ModelFolder {
  public:
-  // `written` is a path from `base`, or else a hub id. `probe` is a file that must be there.
+  // `written` is a path relative to `base`, or else a hub id. `probe` is a file that must exist.
   ModelFolder(const Path& base, const std::string& written, const std::string& probe,
               HubPins* pins = nullptr);
 

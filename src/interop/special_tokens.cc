@@ -1,3 +1,4 @@
+// Reconciles the token ids of config.json, generation_config.json and the tokenizer's files.
 #include "interop/special_tokens.h"
 
 #include <algorithm>
@@ -8,7 +9,8 @@
 namespace grappe {
 namespace {
 
-// Read from the JSON alone, so that ids can be trained with a tokenizer that Grappe cannot compute.
+// Reads only the JSON, so that pre-tokenized data can be used with a tokenizer that Grappe does not
+// implement.
 class TokenTable {
  public:
   TokenTable(const Json& tokenizer, const std::string& origin)
@@ -40,18 +42,18 @@ class TokenTable {
 
   std::optional<std::string> text_of(int32_t id) const {
     if (added_.contains(id)) return added_.at(id);
-    for (const auto& [text, own] : vocabulary_.items()) {
-      if (own == id) return text;
+    for (const auto& [text, token_id] : vocabulary_.items()) {
+      if (token_id == id) return text;
     }
     return std::nullopt;
   }
 
   std::optional<int32_t> first_special_in(std::string_view text) const {
     std::optional<int32_t> first;
-    size_t place = std::string_view::npos;
+    size_t first_offset = std::string_view::npos;
     for (const auto& [id, content] : added_) {
-      if (!is_special(id) || content.empty() || text.find(content) >= place) continue;
-      place = text.find(content);
+      if (!is_special(id) || content.empty() || text.find(content) >= first_offset) continue;
+      first_offset = text.find(content);
       first = id;
     }
     return first;
@@ -64,7 +66,7 @@ class TokenTable {
   std::set<int32_t> special_;
 };
 
-// One id or a list: the library iterates over either.
+// `value` is one id or a list: the JSON library iterates over either.
 std::vector<int32_t> ids_in(const Json& value) {
   std::vector<int32_t> ids;
   for (const Json& id : value) {
@@ -91,7 +93,7 @@ std::optional<int32_t> end_of_turn(const ModelFiles& files, const TokenTable& ta
   }
 }
 
-void name_end_token(ModelFiles& files, const std::optional<std::string>& text) {
+void write_end_token(ModelFiles& files, const std::optional<std::string>& text) {
   for (const char* name : {kTokenizerConfigFile, kSpecialTokensFile}) {
     Json settings = json_file(files, name);
     if (settings.is_null() && name == kSpecialTokensFile) continue;
@@ -104,7 +106,7 @@ void name_end_token(ModelFiles& files, const std::optional<std::string>& text) {
   }
 }
 
-void name_stop_ids(ModelFiles& files, const Json& config, const std::vector<int32_t>& ids) {
+void write_stop_ids(ModelFiles& files, const Json& config, const std::vector<int32_t>& ids) {
   Json settings = json_file(files, kGenerationFile);
   if (settings.is_object() &&
       std::ranges::is_permutation(ids_in(member(settings, "eos_token_id")), ids))
@@ -135,14 +137,20 @@ SpecialTokens settle_special_tokens(ModelFiles& files, Json& config, bool end_is
   const std::vector<int32_t> begin_ids = ids_in(member(config, "bos_token_id"));
   const bool follows_tokenizer = named("eos_token") && (!end_is_chosen || configured.empty());
 
-  SpecialTokens tokens{.end_id = follows_tokenizer    ? named("eos_token")
-                                 : configured.empty() ? usual_end_id(table)
-                                                      : configured.front(),
+  std::optional<int32_t> end_id;
+  if (follows_tokenizer) {
+    end_id = named("eos_token");
+  } else if (configured.empty()) {
+    end_id = usual_end_id(table);
+  } else {
+    end_id = configured.front();
+  }
+  SpecialTokens tokens{.end_id = end_id,
                        .begin_id = begin_ids.empty() ? named("bos_token") : begin_ids.front(),
                        .tokenizer_size = table.size()};
   if (tokenizer.is_object() &&
       (!files.contains(kTokenizerConfigFile) || tokens.end_id != named("eos_token")))
-    name_end_token(files, tokens.end_id ? table.text_of(*tokens.end_id) : std::nullopt);
+    write_end_token(files, tokens.end_id ? table.text_of(*tokens.end_id) : std::nullopt);
 
   // A config's id that is an ordinary token was meant for another tokenizer.
   const auto is_stale = [&](int32_t id) {
@@ -160,7 +168,7 @@ SpecialTokens settle_special_tokens(ModelFiles& files, Json& config, bool end_is
         tokens.stop_ids.size() == 1 ? Json(tokens.stop_ids[0]) : Json(tokens.stop_ids);
   std::ranges::for_each(ids_in(member(json_file(files, kGenerationFile), "eos_token_id")), stop_at);
   stop_at(end_of_turn(files, table));
-  name_stop_ids(files, config, tokens.stop_ids);
+  write_stop_ids(files, config, tokens.stop_ids);
   return tokens;
 }
 

@@ -1,3 +1,4 @@
+// Reads both the current and the older files in which transformers stores these settings.
 #include "interop/tokenizer_files.h"
 
 #include <algorithm>

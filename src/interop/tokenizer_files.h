@@ -17,7 +17,7 @@ constexpr const char* kGenerationFile = "generation_config.json";
 
 // A small JSON file's contents, or null.
 Json json_file(const ModelFiles& files, const std::string& name);
-// Leaves the file byte for byte where that is what it says.
+// Leaves the file's bytes unchanged if it already holds this JSON.
 void set_json_file(ModelFiles& files, const std::string& name, const Json& json);
 
 // The text of each named token, by "eos_token" and the like.
@@ -27,7 +27,7 @@ std::map<std::string, std::string> named_tokens(const ModelFiles& files);
 // loads them. Returns whether there were any.
 bool merge_added_tokens(const ModelFiles& files, Json& tokenizer);
 
-// Without its origin and time.
+// The result's origin and time are not set.
 ChatFormat chat_format_in(const ModelFiles& files);
 // An empty source removes the template.
 void set_chat_template(ModelFiles& files, const ChatFormat& chat);

@@ -1,3 +1,4 @@
+// A channel is a SOCK_SEQPACKET socket pair, and a file travels as SCM_RIGHTS.
 #include "io/channel.h"
 
 #include <poll.h>
@@ -55,7 +56,8 @@ std::optional<Channel::Message> Channel::receive(double wait_s) {
   std::string text(kMaxMessageBytes, '\0');
   Envelope envelope(text);
   ssize_t size = 0;
-  // An end that died with messages unread shows first as a reset, and its own messages follow.
+  // If the other end died with messages unread, a reset comes first, and then the messages that it
+  // sent.
   do {
     size = ::recvmsg(socket_.descriptor(), &envelope.header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   } while (size < 0 && (errno == ECONNRESET || errno == EINTR));

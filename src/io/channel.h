@@ -1,3 +1,4 @@
+// Passes JSON messages, each optionally with an open file, between two processes of one machine.
 #pragma once
 
 #include <optional>
@@ -10,8 +11,8 @@ namespace grappe {
 
 constexpr size_t kMaxMessageBytes = 32'000;
 
-// One end of a link between two processes of a machine. Messages arrive whole and in order, also
-// when the sender has since been killed, and each can carry an open file.
+// One end of the link. Messages arrive whole and in order, even if the sender has since been
+// killed.
 class Channel {
  public:
   struct Message {
@@ -23,11 +24,12 @@ class Channel {
   static std::pair<Channel, Channel> make_pair();
 
   const File& socket() const { return socket_; }
-  // Once receive() has found the other end gone.
+  // True once receive() has found the other end gone.
   bool is_closed() const { return is_closed_; }
 
-  // From any thread. A message to an end that is gone is dropped.
+  // Any thread may call. The message is dropped if the other end is gone.
   void send(const Json& body, const File* file = nullptr) const;
+  // Returns nullopt if no message comes within `wait_s`, or if the other end is gone.
   std::optional<Message> receive(double wait_s);
 
  private:

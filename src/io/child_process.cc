@@ -54,7 +54,7 @@ std::string describe_status(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exited with code {}", WEXITSTATUS(status));
   const int signal = WTERMSIG(status);
   return fmt::format("was ended by signal {} ({}){}", signal, ::strsignal(signal),
-                     signal == SIGKILL ? ", as happens when memory runs out" : "");
+                     signal == SIGKILL ? ", by someone or for lack of memory" : "");
 }
 
 }  // namespace grappe

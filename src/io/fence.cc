@@ -11,12 +11,12 @@
 
 namespace grappe {
 
-void Fence::check() const {
+void WriteFence::check() const {
   if (::utimensat(AT_FDCWD, staging().c_str(), nullptr, 0) != 0)
     raise_file_error("write to", staging());
 }
 
-int64_t Fence::holder() const {
+int64_t WriteFence::holder() const {
   int64_t newest = 0;
   std::error_code absent;
   for (const auto& entry : std::filesystem::directory_iterator(root_, absent))
@@ -24,7 +24,7 @@ int64_t Fence::holder() const {
   return newest;
 }
 
-std::optional<int64_t> Fence::take() const {
+std::optional<int64_t> WriteFence::take() const {
   for (int attempt = 0;; ++attempt) {
     const int64_t before = holder();
     if (before >= generation_) return std::nullopt;
@@ -44,7 +44,7 @@ std::optional<int64_t> Fence::take() const {
   }
 }
 
-void Fence::secure() const {
+void WriteFence::secure() const {
   for (const auto& entry : std::filesystem::directory_iterator(folder())) {
     const Path& path = entry.path();
     if (path.extension() == ".partial") move_to_trash(path);
@@ -56,7 +56,7 @@ void Fence::secure() const {
   make_folder(staging());
 }
 
-void Fence::write(const Path& path, std::string_view contents) const {
+void WriteFence::write(const Path& path, std::string_view contents) const {
   const Path draft = staging() / path.filename();
   File file(draft, File::Mode::replace);
   file.write(contents);
@@ -64,7 +64,7 @@ void Fence::write(const Path& path, std::string_view contents) const {
   if (::rename(draft.c_str(), path.c_str()) != 0) raise_file_error("write", path);
 }
 
-void Fence::detach_writers(const Path& path) const {
+void WriteFence::detach_writers(const Path& path) const {
   if (!std::filesystem::exists(path)) return;
   const File old(path, File::Mode::read);
   AtomicFile copy(staging() / path.filename());
@@ -74,21 +74,21 @@ void Fence::detach_writers(const Path& path) const {
   rename_durably(staging() / path.filename(), path);
 }
 
-void Fence::discard(const Path& path) const {
+void WriteFence::discard(const Path& path) const {
   const Path staged = partial_name(staging() / path.filename());
   rename_durably(path, staged);
   move_to_trash(staged);
   empty_trash();
 }
 
-void Fence::move_to_trash(const Path& path) const {
+void WriteFence::move_to_trash(const Path& path) const {
   const Path trash = folder() / (random_hex(4) + ".trash");
   if (::rename(path.c_str(), trash.c_str()) != 0 && errno != ENOENT)
     raise_file_error("remove", path);
 }
 
 // Deletes file by file, so that one that is still open does not keep the others on disk.
-void Fence::empty_trash() const {
+void WriteFence::empty_trash() const {
   std::error_code still_open;
   for (const Path& trash : entries_of(folder())) {
     if (trash.extension() != ".trash") continue;

@@ -12,9 +12,9 @@ namespace grappe {
 // staged there, so the file system itself refuses a stale writer, however long ago that writer last
 // checked. A later generation takes the fence by renaming generation/N. It then removes the inner
 // folder, because an NFS client can still reach a renamed folder that it has already looked up.
-class Fence {
+class WriteFence {
  public:
-  Fence(const Path& run_directory, int64_t generation)
+  WriteFence(const Path& run_directory, int64_t generation)
       : root_(run_directory / "generation"), generation_(generation) {}
 
   int64_t generation() const { return generation_; }

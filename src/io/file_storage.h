@@ -16,7 +16,7 @@ namespace grappe {
 // `root` is always whole, and a generation that has lost the fence can change nothing.
 class FileStorage : public Storage {
  public:
-  FileStorage(Path root, Fence fence) : root_(std::move(root)), fence_(std::move(fence)) {}
+  FileStorage(Path root, WriteFence fence) : root_(std::move(root)), fence_(std::move(fence)) {}
 
   std::string location(const std::string& key) const override;
   std::vector<std::string> list() const override;
@@ -32,7 +32,7 @@ class FileStorage : public Storage {
   Path staged(const Path& key) const;
 
   Path root_;
-  Fence fence_;
+  WriteFence fence_;
 };
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Built on libcurl's multi interface, which lets a request be cancelled or time out on silence.
 #include "io/http.h"
 
 #include <curl/curl.h>
@@ -20,12 +21,12 @@ struct Transfer {
   CURL* curl;
   HttpResponse response{};
   Stopwatch silence{};
-  std::exception_ptr failure{};  // no exception may pass through the library
+  std::exception_ptr failure{};  // exceptions must not unwind through libcurl
   bool has_required_header = request.required_header.empty();
 
   bool has_succeeded() const { return response.status / 100 == 2; }
   void check_header() const {
-    if (!has_required_header && has_succeeded()) throw NetworkError("a stranger answers");
+    if (!has_required_header && has_succeeded()) throw NetworkError("an unknown server answers");
   }
 };
 
@@ -36,6 +37,7 @@ size_t receive_header(char* data, size_t /*one*/, size_t size, void* context) {
   transfer.has_required_header |= line.starts_with(transfer.request.required_header);
   if (line.starts_with("HTTP/")) {
     transfer.silence = {};
+    // Each response begins with this line. Of a redirect's headers, only the x- ones are kept.
     std::erase_if(headers, [](const auto& header) { return !header.first.starts_with("x-"); });
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
     const size_t begin = std::min(line.find_first_not_of(' ', colon + 1), line.size());
@@ -52,10 +54,12 @@ size_t receive_body(char* data, size_t /*one*/, size_t size, void* context) {
     transfer.check_header();
     if (transfer.request.on_body && transfer.has_succeeded()) {
       transfer.request.on_body(transfer.response.status, {data, size});
-    } else if (transfer.response.body.append(data, size).size() > kMaxResponseBytes) {
-      throw NetworkError("the answer is too long");
+    } else {
+      transfer.response.body.append(data, size);
+      if (transfer.response.body.size() > kMaxResponseBytes)
+        throw NetworkError("the answer is too long");
     }
-    transfer.silence = {};  // afterwards, since a slow disk is not the server's silence
+    transfer.silence = {};  // after on_body, so that a slow disk is not a timeout
     return size;
   } catch (...) {
     transfer.failure = std::current_exception();
@@ -65,10 +69,11 @@ size_t receive_body(char* data, size_t /*one*/, size_t size, void* context) {
 
 [[noreturn]] void throw_failure(CURLcode code, const std::string& detail) {
   const std::string message = detail.empty() ? curl_easy_strerror(code) : detail;
-  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CERTPROBLEM ||
-      code == CURLE_SSL_CACERT_BADFILE || message.find("certificate") != std::string::npos ||
-      message.find("wrong version number") != std::string::npos)
-    throw TlsError(message);
+  const bool has_tls_code = code == CURLE_PEER_FAILED_VERIFICATION ||
+                            code == CURLE_SSL_CERTPROBLEM || code == CURLE_SSL_CACERT_BADFILE;
+  const bool has_tls_message = message.find("certificate") != std::string::npos ||
+                               message.find("wrong version number") != std::string::npos;
+  if (has_tls_code || has_tls_message) throw TlsError(message);
   throw NetworkError(message);
 }
 
@@ -122,7 +127,7 @@ HeaderList apply_request(const HttpRequest& request, CURL* curl) {
 
 }  // namespace
 
-// One request at a time. The multi handle owns the open connections.
+// Sends one request at a time. The multi handle owns the open connections.
 class HttpClient::Session {
  public:
   HttpResponse send(const HttpRequest& request, const HttpSettings& settings) {
@@ -154,7 +159,7 @@ class HttpClient::Session {
   }
 
  private:
-  // Nothing where it is cancelled.
+  // Runs the transfer to its end. Returns nullopt if it is cancelled.
   std::optional<CURLcode> drive(const Transfer& transfer) {
     while (true) {
       int count = 0;
@@ -174,7 +179,7 @@ class HttpClient::Session {
 };
 
 HttpClient::HttpClient(HttpSettings settings) : settings_(std::move(settings)) {
-  // The first one sets the library up, which no two threads may do at once.
+  // The first session initialises libcurl, which two threads must not do at once.
   idle_.push_back(std::make_unique<Session>());
 }
 

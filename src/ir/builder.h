@@ -1,4 +1,4 @@
-// What models and objectives build their graph with. Shapes are global: nothing here knows of
+// Models and objectives build their graph with this class. Shapes are global: nothing here knows of
 // ranks.
 #pragma once
 
@@ -20,10 +20,10 @@ struct GraphRequest {
   bool masks_documents = false;
 };
 
-// Where a model ends, and an objective goes on.
+// What a model returns, and an objective computes its loss from.
 struct ModelOutput {
   ValueId hidden_states;
-  ValueId head_weight;  // which gives the logits
+  ValueId head_weight;  // multiplies the hidden states into the logits
 };
 
 class Builder {
@@ -39,7 +39,7 @@ class Builder {
   ValueId matrix(const std::vector<Rows>& parts, int64_t columns, Placement split);
   ValueId vector(const std::vector<Rows>& parts, Fill fill, Placement split);
   ValueId constant(Shape shape, Constant compute);
-  // Of the batch, by its name.
+  // The batch column with this name.
   ValueId column(std::string_view name);
   ValueId scalars();
 
@@ -53,7 +53,7 @@ class Builder {
   // These two follow the request: with document masking, or through the KV cache.
   ValueId rope(ValueId qkv, Heads heads, ValueId table);
   ValueId attention(ValueId qkv, Heads heads, float softmax_scale);
-  // How many a RoPE table must cover.
+  // The number of positions that a RoPE table must cover.
   int64_t positions() const { return uses_cache() ? request_.cache_positions : request_.seq_len; }
 
   Graph finish();

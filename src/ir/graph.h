@@ -16,7 +16,7 @@ struct Value {
   Shape shape;
   DType type = DType::f32;
   Region region = kArena;
-  // Among the weights the value is this parameter; in the arena, a part of its gradient.
+  // In a weights region, the value is this parameter. In the arena, it is a part of its gradient.
   int32_t parameter = -1;
   Placements placements{};
 
@@ -26,7 +26,7 @@ struct Value {
   bool is_activation() const { return region.is_arena() && parameter < 0; }
 };
 
-// The weight phase holds the gradients of parameters that need not hold up the backward pass.
+// The weight phase computes the parameter gradients that the backward pass need not wait for.
 enum class Phase : uint8_t { forward, backward, weight };
 
 struct Node {
@@ -48,7 +48,7 @@ struct Graph {
   std::vector<Value> values{};
   std::vector<Node> nodes{};
   int32_t blocks = 0;
-  Mesh mesh{};  // along which its shapes are one rank's; all ones for the whole model
+  Mesh mesh{};  // that the shapes are sharded over; all ones for the unsharded model
 
   ValueId add_value(const Value& value);
   // Appends a forward node, checks its inputs and makes its outputs.

@@ -22,12 +22,12 @@ inline constexpr std::array kAxes = {Axis::tensor, Axis::dp_shard, Axis::pipelin
                                      Axis::dp_replicate, Axis::diloco};
 
 template <class T, T kDefault>
-struct PerAxis {
-  T tensor = kDefault;
-  T dp_shard = kDefault;
-  T pipeline = kDefault;
-  T dp_replicate = kDefault;
-  T diloco = kDefault;
+struct PerAxis {  // NOLINTBEGIN(modernize-avoid-c-style-cast): it takes kDefault for a cast
+  T tensor{kDefault};
+  T dp_shard{kDefault};
+  T pipeline{kDefault};
+  T dp_replicate{kDefault};
+  T diloco{kDefault};  // NOLINTEND(modernize-avoid-c-style-cast)
 
   constexpr T& operator[](Axis axis) { return this->*member_for(axis); }
   constexpr const T& operator[](Axis axis) const { return this->*member_for(axis); }
@@ -59,8 +59,8 @@ constexpr std::string_view name_of(Placement placement) {
   return kNames.at(static_cast<size_t>(placement));
 }
 
-// Streams run side by side, each in order. An instruction on another stream starts after the
-// compute instructions listed before it; the compute stream waits only where a `wait` says so.
+// Streams run concurrently, each in order. An instruction on another stream starts after the
+// compute instructions listed before it. The compute stream waits only at a `wait` instruction.
 enum class StreamId : uint8_t {
   compute,
   data,
@@ -91,7 +91,7 @@ struct GroupDefinition {
 
   std::string_view name;
   AxisSet axes;
-  // Each group has one stream, so that its members meet its collectives in one order.
+  // Each group has one stream, so that all its members issue its collectives in the same order.
   StreamId stream = StreamId::compute;
   Members members = Members::all;
   // These two are for a point-to-point link.

@@ -62,7 +62,7 @@ Cost Op::cost(const OperandTypes& operands) const {
       [&]<class Definition>(const Definition& op) -> Cost { return op.cost(operands); }, op_);
 }
 
-void Op::backward(BackwardPass& pass) const {
+void Op::backward(BackwardContext& pass) const {
   std::visit(
       [&]<class Definition>(const Definition& op) {
         if constexpr (HasBackwardRule<Definition>) {

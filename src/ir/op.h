@@ -100,7 +100,7 @@ class Op {
   void check(OperandTypes operands) const;
   TensorTypes infer_outputs(const TensorTypes& inputs) const;
   Cost cost(const OperandTypes& operands) const;
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   // Nothing for an op without a sharding rule.
   std::optional<ShardingRule> shard(ShardingContext& context);
 
@@ -124,7 +124,7 @@ class Op {
   AnyOp op_;
 };
 
-// Equal for work that one kernel does alike, and in the same time.
+// Instructions with equal keys run the same kernel and take the same time.
 struct KernelKey {
   Op op;
   OperandTypes operands;
@@ -135,13 +135,13 @@ struct KernelKey {
 };
 
 template <class Definition>
-void BackwardPass::emit(const Definition& op, std::vector<ValueId> inputs,
-                        const std::vector<int>& targets) {
+void BackwardContext::emit(const Definition& op, std::vector<ValueId> inputs,
+                           const std::vector<int>& targets) {
   emit_op(op, std::move(inputs), targets);
 }
 
 template <class Definition>
-void BackwardPass::fuse_into_forward(const Definition& op, const std::vector<int>& targets) {
+void BackwardContext::fuse_into_forward(const Definition& op, const std::vector<int>& targets) {
   replace_forward(op, targets);
 }
 

@@ -30,9 +30,9 @@ enum class OpRole : uint8_t {
 // What the planner and the traces know of an op.
 struct Cost {
   double flops = 0;           // of matmuls, as MFU counts them
-  double repeated_flops = 0;  // more, for what it computes a second time
-  int64_t bytes = 0;          // read and written at the least; of a collective, its whole operand
-  bool is_attention = false;  // whose matmuls run at a rate of their own
+  double repeated_flops = 0;  // extra flops for what the op recomputes
+  int64_t bytes = 0;          // minimum memory traffic; for a collective, the whole operand
+  bool is_attention = false;  // the cost model has a separate rate for attention
 };
 
 // The cost of an op that reads or writes each operand once.
@@ -41,13 +41,13 @@ inline Cost streaming_cost(const OperandTypes& operands, bool accumulates = fals
 }
 
 // What a backward rule works with. Inputs and outputs are those of the forward op, by index.
-class BackwardPass {
+class BackwardContext {
  public:
-  virtual ~BackwardPass() = default;
+  virtual ~BackwardContext() = default;
 
   virtual ValueId input(int index) const = 0;
   virtual ValueId output(int index) const = 0;
-  // Of the loss, with respect to that output. kNoValue where the loss does not depend on it.
+  // The gradient of the loss with respect to that output, or kNoValue if it does not depend on it.
   virtual ValueId gradient(int output_index = 0) const = 0;
   // False for a frozen parameter, and for a value that depends on no trained one.
   virtual bool needs_gradient(int input_index) const = 0;
@@ -55,9 +55,9 @@ class BackwardPass {
   // Appends an op whose outputs are the gradients of the inputs `targets`, unless none needs one.
   template <class Definition>
   void emit(const Definition& op, std::vector<ValueId> inputs, const std::vector<int>& targets);
-  // For an input whose gradient is one that exists already.
+  // Uses an existing value as a gradient of that input.
   virtual void pass_on(ValueId gradient, int input_index) = 0;
-  // Hands over what later ops have added to the input's gradient, for an op that can add it in.
+  // Takes the gradient that the input has accumulated so far, for an op that adds it in itself.
   virtual ValueId take_partial_gradient(int input_index) = 0;
   // Replaces the forward op by one that also gives the gradients of `targets`, as further outputs.
   template <class Definition>
@@ -80,7 +80,7 @@ struct ShardingContext {
   int degree = 1;
   int rank = 0;
   TensorTypes global_inputs{};
-  std::vector<Placement> placements{};  // of the inputs, as they are now
+  std::vector<Placement> placements{};  // of the inputs, before any redistribution
   bool has_whole_heads = true;
 
   Heads local_heads(Heads heads) {
@@ -88,14 +88,14 @@ struct ShardingContext {
     return {
         .query = heads.query / degree, .key_value = heads.key_value / degree, .size = heads.size};
   }
-  // Of this rank's part of an input that is split by rows.
+  // The first row of this rank's part of an input that is split by rows.
   int32_t first_row(int input_index) const {
     return static_cast<int32_t>(split_evenly(global_inputs[input_index].rows, degree, rank).begin);
   }
 };
 
 template <class T>
-concept HasBackwardRule = requires(const T op, BackwardPass& pass) { op.backward(pass); };
+concept HasBackwardRule = requires(const T op, BackwardContext& pass) { op.backward(pass); };
 
 template <class T>
 concept HasShardingRule = requires(T op, ShardingContext& context) {

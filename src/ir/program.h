@@ -28,13 +28,20 @@ struct View {
   Shape shape;
 
   View rows(Range range) const {
-    return {buffer, type, offset + range.begin * shape.columns, {range.size(), shape.columns}};
+    return {.buffer = buffer,
+            .type = type,
+            .offset = offset + range.begin * shape.columns,
+            .shape = {range.size(), shape.columns}};
   }
   View elements(Range range) const {
-    return {buffer, type, offset + range.begin, {1, range.size()}};
+    return {
+        .buffer = buffer, .type = type, .offset = offset + range.begin, .shape = {1, range.size()}};
   }
   View in_rows_of(int64_t columns) const {
-    return {buffer, type, offset, {shape.size() / columns, columns}};
+    return {.buffer = buffer,
+            .type = type,
+            .offset = offset,
+            .shape = {shape.size() / columns, columns}};
   }
   TensorType tensor_type() const {
     return {.rows = shape.rows, .columns = shape.columns, .type = type};
@@ -42,7 +49,7 @@ struct View {
   Range byte_range() const { return Range{offset, offset + shape.size()}.scaled(size_of(type)); }
 };
 
-// One stage's share of one phase of one micro-batch.
+// One pipeline stage's work in one phase of one micro-batch.
 struct Task {
   Phase phase;
   int stage;

@@ -12,9 +12,9 @@ struct Region {
   enum class Kind : uint8_t {
     arena,            // all that lives within one run of a program: activations and gradients
     weights,          // of a parameter group, in the type that kernels read
-    master,           // its fp32 weights, where that type is another
-    optimizer_state,  // one tensor of its optimizer's, by name
-    column,           // of this rank's part of the batch, by name: a value for each token
+    master,           // its fp32 master weights, if kernels read another type
+    optimizer_state,  // one named tensor of its optimizer's state
+    column,           // a named column of this rank's batch, with a value for each token
     constant,         // such as a RoPE table
     scalars,          // StepScalars
     totals,           // StepTotals

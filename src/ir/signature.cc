@@ -1,4 +1,4 @@
-// Matches operands against their patterns, and words the mismatches.
+// Matches operands against their patterns, and reports the mismatches.
 #include "ir/signature.h"
 
 #include <bit>

@@ -20,7 +20,7 @@ class DTypeSet {
     return other;
   }
   constexpr bool contains(DType type) const { return (bits_ & DTypeSet(type).bits_) != 0; }
-  // Nothing where it has several.
+  // The one type in the set, or nullopt if there are several.
   std::optional<DType> only() const;
 
  private:

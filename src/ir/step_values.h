@@ -1,3 +1,5 @@
+// Defines the few numbers that pass between the host and the kernels in each step. They live in
+// device memory, so that a program's instructions never change.
 #pragma once
 
 #include <array>
@@ -6,15 +8,12 @@
 
 #include "base/token.h"
 
-// The few numbers that pass between the host and the kernels in each step. They live in device
-// memory, so that a program's instructions never change.
-
 namespace grappe {
 
 struct StepScalars {
   float loss_scale = 0;   // 1 / the step's target count
   float fixed_limit = 0;  // the largest magnitude that to_fixed can add without overflow
-  int32_t position = 0;   // of the first row, when generating
+  int32_t position = 0;   // of the first row, when decoding
 
   float clip_scale = 1;
   float weight_keep = 1;  // 1 - lr * weight_decay
@@ -27,10 +26,11 @@ struct StepScalars {
 
   float outer_lr = 0;
   float outer_momentum = 0;
-  float replica_share = 1;  // 1 / replicas
+  float replica_weight = 1;  // 1 / replicas
 };
 
-// Exact mode's gradients count units of 2^-44, far below any eps of Adam's, up to 2^19.
+// Exact mode holds gradients in fixed point. The unit is 2^-44, far below any Adam eps, and the
+// range is 2^19.
 constexpr float kGradientUnitsPerOne = 0x1p44F;
 constexpr float kLossUnitsPerOne = 0x1p24F;
 constexpr float kMaxTokenLoss = 0x1p20F;
@@ -91,11 +91,11 @@ struct RowStats {
 };
 constexpr int64_t kRowStatsFloats = sizeof(RowStats) / sizeof(float);
 
-// Of the whole row, from its parts, which lie `stride` apart. A template only so that it can be
-// constexpr, which lets GPU code call it.
+// Merges the stats of a row's parts, which lie `stride` apart. It is a template only so that it can
+// be constexpr, which lets GPU code call it.
 template <class Stats>
 constexpr Stats merge_row_stats(const Stats* parts, int64_t count, int64_t stride) {
-  Stats whole{parts[0].max, 0, 0};
+  Stats whole{.max = parts[0].max, .sum = 0, .target_logit = 0};
   for (int64_t i = 1; i < count; ++i) whole.max = fmaxf(whole.max, parts[i * stride].max);
   for (int64_t i = 0; i < count; ++i) {
     whole.sum += parts[i * stride].sum * expf(parts[i * stride].max - whole.max);

@@ -29,7 +29,7 @@ struct TensorType {
   auto operator<=>(const TensorType&) const = default;
 };
 
-// Of one op's inputs or outputs. The planner makes millions of these, so they allocate nothing.
+// The types of one op's inputs or outputs. The planner makes millions, so they do not allocate.
 class TensorTypes {
  public:
   void push_back(const TensorType& type) { items_.at(count_++) = type; }

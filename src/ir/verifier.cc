@@ -1,4 +1,4 @@
-// The ops' own signatures and sharding rules are what it holds the IR to.
+// Checks each node and instruction against its op's own signature and sharding rule.
 #include "ir/verifier.h"
 
 #include <optional>

@@ -1,3 +1,4 @@
+// Dispatches to slurm/ or k8s/. The run directory's JobRecord says which job belongs to the run.
 #include "launch/jobs.h"
 
 #include "base/text.h"
@@ -34,7 +35,8 @@ JobRecord submit(Submission submission) {
   if (submission.scheduler == Scheduler::k8s) return k8s::submit(submission, config);
 
   slurm::add_default_resources(submission);
-  // The job may start, and start again, long after the run file has been edited for another.
+  // The job gets its own copy of the run file, since it may start or restart long after the user
+  // has edited the original.
   Submission frozen = submission;
   frozen.file = jobs_folder(directory) / Path(submission.file).filename();
   frozen.folder = config.folder;
@@ -58,7 +60,7 @@ JobRecord submit(Submission submission) {
   }
   const slurm::Job job = slurm::submit_script(script);
   JobRecord record{.scheduler = Scheduler::slurm, .id = job.id, .context = job.cluster};
-  // A quick job has already written more.
+  // A job that started at once has already written its own record, which has more.
   const std::optional<JobRecord> now = JobRecord::read(directory);
   const bool is_recorded = now && now->id == record.id;
   if (is_recorded) record.extra_id = now->extra_id;
@@ -69,7 +71,8 @@ JobRecord submit(Submission submission) {
 JobState state_of(const JobRecord& record, const RunDirectory& directory) {
   if (record.scheduler == Scheduler::k8s) return k8s::state_of(record);
   const std::optional<std::string> state = slurm::job_state({record.id, record.context}, directory);
-  return !state ? JobState::unknown : state->empty() ? JobState::gone : JobState::active;
+  if (!state) return JobState::unknown;
+  return state->empty() ? JobState::gone : JobState::active;
 }
 
 void cancel(const JobRecord& record, const RunDirectory& directory) {
@@ -78,8 +81,8 @@ void cancel(const JobRecord& record, const RunDirectory& directory) {
     slurm::cancel({id, record.context}, directory);
 }
 
-std::vector<JobStatus> jobs_of(const RunDirectory& directory) {
-  std::vector<JobStatus> jobs;
+std::vector<SubmittedJob> jobs_of(const RunDirectory& directory) {
+  std::vector<SubmittedJob> jobs;
   const std::optional<JobRecord> record = JobRecord::read(directory);
   if (!record) return jobs;
   for (const auto& [id, role] : {std::pair(record->id, "base"), {record->extra_id, "extra"}}) {
@@ -94,15 +97,15 @@ RunStatus status_with_jobs(const RunDirectory& directory, History* history) {
   RunStatus status = confirm_status(directory, history);
   const std::optional<JobRecord> record = JobRecord::read(directory);
   if (!record) return status;
-  // Submitting claims the directory, so only an end since then is of this job.
+  // Submitting claims the directory, so only an end that was written since then is this job's.
   const bool has_ended = (status.state == RunState::finished || status.state == RunState::failed) &&
                          is_status_of_claim(directory);
-  if (const std::string failure = job_failure(directory);
-      !status.is_live() && !has_ended && !failure.empty()) {
+  const std::string failure = job_failure(directory);
+  if (status.is_live() || has_ended) return status;
+  if (!failure.empty()) {
     status.state = RunState::failed;
     status.reason = failure;
-  } else if (!status.is_live() && !has_ended && !is_stopped_by_owner(directory) &&
-             state_of(*record, directory) == JobState::active) {
+  } else if (!is_stopped_by_owner(directory) && state_of(*record, directory) == JobState::active) {
     status.state = RunState::queued;
     status.reason = "";
   }

@@ -1,3 +1,4 @@
+// Checks on the submitting machine that the nodes requested can hold the run.
 #include "launch/submission.h"
 
 #include "backend/cpu/cpu_backend.h"
@@ -9,40 +10,43 @@
 namespace grappe {
 namespace {
 
-int64_t workers_of_one_copy(const ParallelSection& parallel) {
+int64_t workers_per_replica(const ParallelSection& parallel) {
   return int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1) *
          parallel.shard_group.value_or(1);
 }
 
-void check_size(const Submission& s, const RunConfig& config) {
-  const int workers = s.max_nodes * s.workers_per_machine();
+void check_size(const Submission& submission, const RunConfig& config) {
+  const int workers = submission.max_nodes * submission.workers_per_machine();
   if (suitable_workers(config, workers) >= config.cluster.min_workers) return;
   reject(
       "{} can run {}, and the run needs a multiple of {} for [parallel], and at least {} for "
       "cluster.min_workers. Raise --nodes, --gpus or --workers, or lower those",
-      count_of(s.max_nodes, "node"), count_of(workers, "worker"),
-      workers_of_one_copy(config.parallel), config.cluster.min_workers);
+      count_of(submission.max_nodes, "node"), count_of(workers, "worker"),
+      workers_per_replica(config.parallel), config.cluster.min_workers);
 }
 
-// Slurm counts in megabytes, or in K, M, G or T. What a GPU holds is known only on its node.
-void check_memory(const Submission& s, const RunConfig& config, const Workload& work) {
-  if (s.memory.empty() || s.gpus) return;
-  const size_t unit = std::string_view("kmgt").find(to_lower(s.memory).back());
+// Slurm's --mem is in megabytes, or has the suffix K, M, G or T. GPU runs are not checked, since a
+// GPU's memory is known only on its node.
+void check_memory(const Submission& submission, const RunConfig& config, const Workload& work) {
+  if (submission.memory.empty() || submission.gpus) return;
+  const size_t unit = std::string_view("kmgt").find(to_lower(submission.memory).back());
   const bool has_unit = unit != std::string::npos;
   const int64_t count =
-      parse_integer(s.memory.substr(0, s.memory.size() - (has_unit ? 1 : 0))).value_or(0);
+      parse_integer(submission.memory.substr(0, submission.memory.size() - (has_unit ? 1 : 0)))
+          .value_or(0);
   if (count <= 0) return;
-  const double bytes = std::ldexp(static_cast<double>(count) * s.max_nodes,
-                                  has_unit ? 10 * static_cast<int>(unit + 1) : 20);
-  const int workers = suitable_workers(config, s.max_nodes * s.workers_per_machine());
+  const int unit_bits = has_unit ? 10 * static_cast<int>(unit + 1) : 20;
+  const double bytes = std::ldexp(static_cast<double>(count) * submission.max_nodes, unit_bits);
+  const int workers =
+      suitable_workers(config, submission.max_nodes * submission.workers_per_machine());
   const auto backend = make_cpu_backend(1);
   try {
     choose_layout(work, layout_constraints(config, workers),
                   plan_target(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX},
-                              s.workers_per_machine()));
+                              submission.workers_per_machine()));
   } catch (const InputError& error) {
-    reject("{} with --memory {} cannot hold the run: {}", count_of(s.max_nodes, "node"), s.memory,
-           error.what());
+    reject("{} with --memory {} cannot hold the run: {}", count_of(submission.max_nodes, "node"),
+           submission.memory, error.what());
   }
 }
 
@@ -50,7 +54,7 @@ void check_memory(const Submission& s, const RunConfig& config, const Workload& 
 
 int suitable_workers(const RunConfig& config, int limit) {
   limit = std::min(limit, config.cluster.max_workers.value_or(limit));
-  return static_cast<int>(limit - limit % workers_of_one_copy(config.parallel));
+  return static_cast<int>(limit - limit % workers_per_replica(config.parallel));
 }
 
 std::string name_of(Scheduler scheduler) { return scheduler == Scheduler::slurm ? "slurm" : "k8s"; }
@@ -64,12 +68,12 @@ Command set_options(std::span<const std::string> settings) {
 void Submission::set_nodes(const std::string& text) {
   constexpr int64_t kMaxNodes = 100'000;
   const size_t colon = text.find(':');
-  const int64_t least = parse_integer(text.substr(0, colon)).value_or(0);
-  const int64_t most = parse_integer(text.substr(colon + 1)).value_or(0);
-  if (least < 1 || most < least || most > kMaxNodes)
+  const int64_t min = parse_integer(text.substr(0, colon)).value_or(0);
+  const int64_t max = parse_integer(text.substr(colon + 1)).value_or(0);
+  if (min < 1 || max < min || max > kMaxNodes)
     reject("--nodes {} is neither N nor MIN:MAX, from 1 to {} and in that order", text, kMaxNodes);
-  min_nodes = static_cast<int>(least);
-  max_nodes = static_cast<int>(most);
+  min_nodes = static_cast<int>(min);
+  max_nodes = static_cast<int>(max);
 }
 
 Command Submission::train_options() const {
@@ -91,7 +95,7 @@ RunConfig Submission::settle() {
   if (gpus && workers > gpus) reject("--workers is above --gpus, and each needs a GPU of its own");
   if (min_nodes == max_nodes && !(extra_partition + extra_qos).empty())
     reject("--extra-partition and --extra-qos need --nodes MIN:MAX");
-  // Through a store of the user's, other machines may join.
+  // With a store of the user's own, machines from outside this job may join.
   const bool has_all_nodes = config.cluster.store.endpoints.empty();
   if (has_all_nodes) check_size(*this, config);
   // A pod's files may be on a volume that this machine does not have.

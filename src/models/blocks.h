@@ -36,8 +36,8 @@ class Blocks {
   Builder& builder_;
   const ModelConfig& config_;
   ValueId embedding_table_ = kNoValue;
-  std::vector<std::pair<const AttentionSpec*, ValueId>>
-      rope_tables_;  // layers that agree share one
+  // Layers with the same RoPE settings and head size share a table.
+  std::vector<std::pair<const AttentionSpec*, ValueId>> rope_tables_;
 };
 
 // The pre-norm decoder of Llama, which most families are.

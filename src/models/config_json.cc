@@ -1,3 +1,4 @@
+// Reads the keys that all families share as a Llama would, and then lets the family read its own.
 #include "models/config_json.h"
 
 #include <cmath>
@@ -43,7 +44,7 @@ Json with_classic_rope(Json config) {
 void apply_overrides(const Json& overrides, Json& config) {
   const Json changes = with_classic_rope(overrides);
   for (const auto& [key, value] : changes.items()) {
-    // TOML has no null.
+    // TOML has no null, so `false` stands for it.
     const bool nullable = key == "sliding_window" || key == "rope_scaling" || key == "pad_token_id";
     config[key] = nullable && value == false ? Json() : value;
   }
@@ -71,19 +72,19 @@ Heads read_heads(const ConfigReader& json, int64_t hidden) {
 }
 
 void read_token_ids(const ConfigReader& json, ModelConfig& config) {
-  const auto within = [&](const Json& id, int64_t least) {
-    return id.is_number_integer() && id.get<int64_t>() >= least &&
+  const auto is_in_vocabulary = [&](const Json& id, int64_t lowest) {
+    return id.is_number_integer() && id.get<int64_t>() >= lowest &&
            id.get<int64_t>() < config.vocabulary;
   };
   const std::string why = fmt::format("it must be an id below vocab_size ({})", config.vocabulary);
   if (json.has("pad_token_id")) {
     const Json& id = json.value("pad_token_id");
-    if (!within(id, -config.vocabulary)) json.refuse("pad_token_id", why);
+    if (!is_in_vocabulary(id, -config.vocabulary)) json.refuse("pad_token_id", why);
     config.padding_id =
         static_cast<int32_t>((id.get<int64_t>() + config.vocabulary) % config.vocabulary);
   }
-  // One id or a list: the library iterates over either. An id beyond the vocabulary matters only
-  // to text, whose tokens are checked later.
+  // This is one id or a list, and the JSON library iterates over either. An id beyond the
+  // vocabulary matters only for text data, whose tokens are checked later.
   for (const Json& id : json.value("eos_token_id")) {
     if (!id.is_number_integer() || id < 0 || id > kMaxVocabulary) json.refuse("eos_token_id", why);
     config.end_ids.push_back(id.get<int32_t>());
@@ -135,7 +136,7 @@ ModelConfig read_logged(const Json& merged, const std::string& origin, ConfigRea
   return config;
 }
 
-// Those that any family reads, and those of transformers' that change nothing here.
+// The keys that any family reads, and those of transformers that have no effect here.
 std::vector<std::string> known_keys() {
   ConfigReader::Log log{.keys = {"bos_token_id", "dtype", "max_window_layers", "pretraining_tp",
                                  "rope_parameters", "torch_dtype", "transformers_version",

@@ -1,3 +1,4 @@
+// Merges a model's config.json with the run file's overrides, and reads it into a ModelConfig.
 #pragma once
 
 #include <string>
@@ -10,9 +11,9 @@ namespace grappe {
 // Rejects a key of [model.config] that is neither one of config.json's nor in `base`.
 void check_override_key(const std::string& key, const Json& base, const std::string& place);
 
-// A config.json with [model.config] applied, in a form that transformers 4 and 5 read alike: RoPE
-// as rope_theta and rope_scaling, and the family's own defaults written out. `base` is null for a
-// model that [model.config] describes whole.
+// Returns config.json with [model.config] applied, in a form that transformers 4 and 5 read alike:
+// RoPE as rope_theta and rope_scaling, and the family's defaults written out. `base` is null if
+// [model.config] describes the whole model.
 Json merge_model_json(const Json& base, const Json& overrides, const std::string& origin);
 
 // Takes a merged config, and refuses by name any value whose effect Grappe does not compute.

@@ -13,17 +13,17 @@ namespace grappe {
 
 class ConfigReader {
  public:
-  // What has been read. It spares a family from listing its keys anywhere else.
+  // Records what has been read, so that a family need not list its keys anywhere else.
   struct Log {
     std::set<std::string> keys{};
-    Json values =
-        Json::object();  // of count(), positive() and flag(), with their fallbacks applied
+    // The results of count(), positive() and flag(), with their fallbacks applied.
+    Json values = Json::object();
   };
 
   ConfigReader(const Json& object, std::string origin, Log* log = nullptr)
       : object_(object), origin_(std::move(origin)), log_(log) {}
 
-  // The same, for values that a run may change without becoming another model.
+  // A reader that logs keys but not values, for settings that a resumed run may change.
   ConfigReader unrecorded() const;
   ConfigReader table(std::string_view key) const;
 

@@ -14,9 +14,9 @@ struct Family {
   std::string_view architecture;  // transformers' class
   // The values that transformers assumes where a config.json is silent, if the families differ.
   std::string_view defaults_json;
-  // Gets the config as a Llama without biases, and changes what sets the family apart. Each key
-  // that it reads thereby becomes known to [model.config], and each value becomes one that a resume
-  // must keep. So it reads all its keys each time, and refuses what it does not compute.
+  // Receives the config as a Llama without biases, and applies what is special to the family. Each
+  // key that it reads becomes valid in [model.config], and each value becomes one that a resume
+  // must keep. So it must read all its keys on every call, and refuse what it does not compute.
   void (*configure)(const ConfigReader& json, ModelConfig& config);
 };
 

@@ -33,7 +33,7 @@ struct LayerSpec {
   MlpSpec mlp{};
 };
 
-// How llama.cpp knows a model.
+// How a model is described in GGUF, for llama.cpp.
 struct GgufSpec {
   std::string architecture{};
   // Each part of a Hugging Face tensor name, with what takes its place.
@@ -62,7 +62,7 @@ struct ModelConfig {
   GgufSpec gguf{};
   std::function<ModelOutput(Builder&, const ModelConfig&)> forward{};
 
-  // For what all layers of today's families have in common.
+  // The first layer's attention, for settings that all layers share in every supported family.
   const AttentionSpec& attention() const { return layers.front().attention; }
   std::vector<NamedTensor> tensors() const;
   int64_t parameter_count() const;

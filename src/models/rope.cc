@@ -1,3 +1,4 @@
+// Every scaling method blends the original frequency of a pair with that frequency over `factor`.
 #include "models/rope.h"
 
 #include <algorithm>
@@ -7,24 +8,24 @@
 namespace grappe {
 namespace {
 
-// The share of a pair's frequency that is not slowed.
-float kept_share(const RopeConfig& rope, int head_size, int pair, float frequency) {
+// The weight of the unscaled frequency in a pair's blend, from 0 to 1.
+float unscaled_weight(const RopeConfig& rope, int head_size, int pair, float frequency) {
   switch (rope.scaling) {
     case RopeConfig::Scaling::none: return 1;
     case RopeConfig::Scaling::linear: return 0;
     case RopeConfig::Scaling::llama3: {
       const double turns = rope.original_positions * frequency / (2 * std::numbers::pi);
-      const double share = (turns - rope.slow_turns) / (rope.fast_turns - rope.slow_turns);
-      return static_cast<float>(std::clamp(share, 0.0, 1.0));
+      const double weight = (turns - rope.slow_turns) / (rope.fast_turns - rope.slow_turns);
+      return static_cast<float>(std::clamp(weight, 0.0, 1.0));
     }
     case RopeConfig::Scaling::yarn: break;
   }
-  const auto pair_that_turns = [&](double turns) {
+  const auto pair_with_turns = [&](double turns) {
     return head_size * std::log(rope.original_positions / (2 * std::numbers::pi * turns)) /
            (2 * std::log(rope.theta));
   };
-  double first = pair_that_turns(rope.fast_turns);
-  double last = pair_that_turns(rope.slow_turns);
+  double first = pair_with_turns(rope.fast_turns);
+  double last = pair_with_turns(rope.slow_turns);
   first = std::max(rope.whole_pairs ? std::floor(first) : first, 0.0);
   last = std::min(rope.whole_pairs ? std::ceil(last) : last, head_size - 1.0);
   const double width = last == first ? 1e-3 : last - first;
@@ -41,22 +42,24 @@ float base_frequency(const RopeConfig& rope, int head_size, int pair) {
 std::vector<float> rope_slowdowns(const RopeConfig& rope, int head_size) {
   std::vector<float> slowdowns;
   for (int pair = 0; pair < head_size / 2; ++pair) {
-    const float kept = kept_share(rope, head_size, pair, base_frequency(rope, head_size, pair));
+    const float kept =
+        unscaled_weight(rope, head_size, pair, base_frequency(rope, head_size, pair));
     slowdowns.push_back(1 / (kept + (1 - kept) / static_cast<float>(rope.factor)));
   }
   return slowdowns;
 }
 
-// Frequencies and angles are rounded to fp32 as they were when the models were trained: at far
-// positions that rounding shows.
+// Frequencies and angles are rounded to fp32, as they were when the models were trained. The
+// rounding matters at large positions.
 std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions) {
   const int pairs = head_size / 2;
   const auto magnitude = static_cast<float>(rope.magnitude);
   std::vector<float> table(positions * head_size);
   for (int pair = 0; pair < pairs; ++pair) {
-    const float plain = base_frequency(rope, head_size, pair);
-    const float kept = kept_share(rope, head_size, pair, plain);
-    const float frequency = plain * kept + plain / static_cast<float>(rope.factor) * (1 - kept);
+    const float unscaled = base_frequency(rope, head_size, pair);
+    const float kept = unscaled_weight(rope, head_size, pair, unscaled);
+    const float frequency =
+        unscaled * kept + unscaled / static_cast<float>(rope.factor) * (1 - kept);
     for (int64_t position = 0; position < positions; ++position) {
       const float angle = static_cast<float>(position) * frequency;
       table[position * head_size + pair] = std::cos(angle) * magnitude;

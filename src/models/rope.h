@@ -1,3 +1,4 @@
+// Describes rotary position embeddings (RoPE) and their scaling, and computes their tables.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +13,9 @@ struct RopeConfig {
   Scaling scaling = Scaling::none;
   double factor = 1;
   double original_positions = 0;
-  // Pairs that turn fewer than `slow_turns` times over the original context are slowed by `factor`,
-  // those that turn more than `fast_turns` times are kept, and those between are blended.
+  // A pair of dimensions that rotates fewer than `slow_turns` times over the original context has
+  // its frequency divided by `factor`. One that rotates more than `fast_turns` times keeps its
+  // frequency, and those between are blended.
   double slow_turns = 0;
   double fast_turns = 0;
   bool whole_pairs = true;  // YaRN rounds the blend's ends outwards

@@ -29,12 +29,12 @@ void TrainingProgress::watch(const std::stop_token& stop) {
 }
 
 void TrainingProgress::show_mid_step(const StepUnderWay& now) {
-  const bool can_estimate = steps_seen_ > 0 || now.share_done > 0.01;
+  const bool can_estimate = steps_seen_ > 0 || now.fraction_done > 0.01;
   const double step_s =
-      steps_seen_ > 0 ? step_s_ : in_step_.seconds() / std::max(now.share_done, 0.01);
-  const double steps_left = static_cast<double>(last_step_ - now.step) + 1 - now.share_done;
+      steps_seen_ > 0 ? step_s_ : in_step_.seconds() / std::max(now.fraction_done, 0.01);
+  const double steps_left = static_cast<double>(last_step_ - now.step) + 1 - now.fraction_done;
   status_.show(fmt::format(
-      "step {}/{} is {:.0f}% done{}{}", now.step, last_step_, 100 * now.share_done, loss_text_,
+      "step {}/{} is {:.0f}% done{}{}", now.step, last_step_, 100 * now.fraction_done, loss_text_,
       can_estimate ? "  " + format_duration(steps_left * step_s) + " left" : ""));
 }
 

@@ -17,7 +17,7 @@ class TrainingProgress {
  public:
   struct StepUnderWay {
     int64_t step = 0;  // 0 between steps
-    double share_done = 0;
+    double fraction_done = 0;
   };
 
   TrainingProgress(int64_t last_step, std::function<StepUnderWay()> current_step);

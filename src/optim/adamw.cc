@@ -1,4 +1,4 @@
-// The host computes what is the same for all elements, in fp64.
+// The host computes the scalars that all elements share, in fp64.
 #include "optim/adamw.h"
 
 #include <algorithm>
@@ -10,15 +10,17 @@ namespace grappe {
 void AdamW::prepare(ParameterShard& shard, const Mesh& /*mesh*/, Program& program) const {
   const View gradient = shard.counted_gradient();
   if (gradient.shape.size() == 0) return;
-  program.instructions.push_back({ops::SumSquares{}, {gradient}, {program.totals()}});
+  program.instructions.push_back(
+      {.op = ops::SumSquares{}, .inputs = {gradient}, .outputs = {program.totals()}});
 }
 
 void AdamW::apply(ParameterShard& shard, Program& program) const {
   std::vector updated = {shard.master_weights(), shard.state(kFirstMoment),
                          shard.state(kSecondMoment)};
   if (const std::optional<View> weights = shard.cast_weights()) updated.push_back(*weights);
-  program.instructions.push_back(
-      {ops::AdamW{.decays = shard.decays()}, {shard.gradient(), program.scalars()}, updated});
+  program.instructions.push_back({.op = ops::AdamW{.decays = shard.decays()},
+                                  .inputs = {shard.gradient(), program.scalars()},
+                                  .outputs = updated});
 }
 
 StepScalars AdamW::scalars(const UpdateInputs& inputs) const {

@@ -20,19 +20,21 @@ class OuterNesterov : public Optimizer {
 
   void prepare(ParameterShard& shard, const Mesh& mesh, Program& program) const override {
     if (mesh.diloco == 1) return;
-    program.instructions.push_back({ops::AllReduce{Group::diloco}, {}, {shard.master_weights()}});
+    program.instructions.push_back(
+        {.op = ops::AllReduce{Group::diloco}, .outputs = {shard.master_weights()}});
   }
 
   void apply(ParameterShard& shard, Program& program) const override {
     std::vector updated = {shard.master_weights(), shard.state(kWeights), shard.state(kMomentum)};
     if (const std::optional<View> weights = shard.cast_weights()) updated.push_back(*weights);
-    program.instructions.push_back({ops::OuterUpdate{}, {program.scalars()}, updated});
+    program.instructions.push_back(
+        {.op = ops::OuterUpdate{}, .inputs = {program.scalars()}, .outputs = updated});
   }
 
   StepScalars scalars(const UpdateInputs& inputs) const override {
     return {.outer_lr = lr_,
             .outer_momentum = momentum_,
-            .replica_share = 1 / static_cast<float>(inputs.diloco_replicas)};
+            .replica_weight = 1 / static_cast<float>(inputs.diloco_replicas)};
   }
 
  private:

@@ -1,5 +1,5 @@
-// DiLoCo, as a wrapper around any optimizer. Replicas along the mesh's diloco axis take that one's
-// steps on their own. Every so often, an outer step moves the shared weights towards their mean.
+// DiLoCo wraps any inner optimizer. Replicas along the mesh's diloco axis take inner steps on their
+// own, and every `sync_every` steps an outer step moves the outer weights towards their mean.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Computes the learning rate of each step from the schedule in the run file.
 #pragma once
 
 #include "config/run_config.h"

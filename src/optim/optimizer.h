@@ -17,20 +17,20 @@ namespace grappe {
 struct OptimizerState {
   std::string_view name;
   bool starts_as_weights = false;  // otherwise as zeros
-  // All DiLoCo replicas hold the same. A checkpoint may lack it, and it then starts anew.
+  // Outer state is the same in all DiLoCo replicas. If a checkpoint lacks it, it is initialised.
   bool is_outer = false;
 };
 
-// A run of elements that one rank updates, as flat views.
+// A contiguous range of elements that one rank updates, as flat views.
 class ParameterShard {
  public:
   virtual ~ParameterShard() = default;
 
   virtual View gradient() = 0;
-  // The part of it that this rank counts in sums over all ranks. It may be empty.
+  // The part of the gradient that this rank contributes to sums over all ranks. It may be empty.
   virtual View counted_gradient() = 0;
   virtual View master_weights() = 0;
-  // What kernels read, where that is not fp32.
+  // The weights that kernels read, if those are not fp32.
   virtual std::optional<View> cast_weights() = 0;
   virtual View state(std::string_view name) = 0;
   virtual bool decays() const = 0;
@@ -49,19 +49,21 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   virtual std::vector<OptimizerState> state() const = 0;
-  // Before the commit point. It may communicate, and in a training step must not change the state.
+  // Emits what runs before the commit point. That may communicate, and in a training step must not
+  // change the state.
   virtual void prepare(ParameterShard& shard, const Mesh& mesh, Program& program) const = 0;
-  // After it. This must not communicate, so that no lost peer can leave a step half applied.
+  // Emits what runs after the commit point. That must not communicate, so that a lost peer cannot
+  // leave a step half applied.
   virtual void apply(ParameterShard& shard, Program& program) const = 0;
   // The numbers that its kernels read in this step.
   virtual StepScalars scalars(const UpdateInputs& inputs) const = 0;
 
-  // A wrapper's optimizer of the outer step, which has no gradients. Null where there is none.
+  // The optimizer of DiLoCo's outer step, which gets no gradients. Null if there is none.
   virtual const Optimizer* outer() const { return nullptr; }
   virtual bool takes_outer_step(int64_t /*step*/, int64_t /*steps*/) const { return false; }
 };
 
-// With `sync_every` above 1, wrapped in DiLoCo.
+// With `sync_every` above 1, the optimizer is wrapped in DiLoCo.
 std::shared_ptr<const Optimizer> make_optimizer(const OptimizerSection& settings,
                                                 int64_t sync_every = 1);
 

@@ -1,8 +1,8 @@
+// Lists the parallel layouts that satisfy the model, the worker count and the user's constraints.
 #pragma once
 
-#include <optional>
-
 #include <functional>
+#include <optional>
 
 #include "config/run_config.h"
 #include "plan/rank_plan.h"
@@ -20,12 +20,13 @@ struct LayoutConstraints {
 
 using ConstraintCheck = std::function<bool(const LayoutConstraints&)>;
 
-// The layouts that meet the wishes, the plainest first. Rejects wishes that no memory would make
-// work, with the nearest that can. Where `fits` is given, those are only such as it accepts.
+// Returns the layouts that satisfy the constraints, simplest first. If no amount of memory would
+// make the constraints work, it rejects them and suggests the nearest that do. If `fits` is given,
+// it suggests only constraints that `fits` accepts.
 std::vector<Layout> candidate_layouts(const Workload& work, const LayoutConstraints& constraints,
                                       const DeviceTraits& device, const ConstraintCheck& fits = {});
 
-// The workers of the data ranks that get no sequence of a batch.
+// The number of workers in data-parallel ranks that get no sequence of a batch.
 int idle_workers(const Layout& layout, int64_t batch);
 
 }  // namespace grappe

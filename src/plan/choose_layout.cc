@@ -1,3 +1,4 @@
+// Ranks the candidates by a cheap estimate, and compiles only the promising ones.
 #include "plan/choose_layout.h"
 
 #include <algorithm>
@@ -11,14 +12,15 @@
 namespace grappe {
 namespace {
 
-// Counted in instructions and not in seconds, so that the choice is the same on any machine.
+// Search budgets. They count compiled instructions, not seconds, so that every machine makes the
+// same choice.
 constexpr int64_t kEffortForSimplest = 200'000;
 constexpr int64_t kEffortToChoose = 1'500'000;
 constexpr int64_t kEffortToSurvey = 2'500'000;
-constexpr size_t kMostSurveyed = 16;
+constexpr size_t kMaxSurveyed = 16;
 constexpr int kLeanestTried = 8;
 
-// A smaller gain is within the prices' error.
+// A smaller gain is within the cost model's error.
 bool is_clearly_faster(double step_s, double than_s) { return step_s * 1.02 + 0.005 < than_s; }
 
 class LayoutSearch {
@@ -41,15 +43,15 @@ class LayoutSearch {
   Plan choose() {
     Plan best = first_that_fits();
     if (!work_.trains()) return best;
-    const int64_t most_effort = std::max(kEffortToChoose, effort_ + kEffortToChoose / 2);
-    for (Candidate* other : in_order_of(&Estimate::step_s)) {
-      if (!is_clearly_faster(other->estimate.step_s, best.time.step_s()) || effort_ > most_effort)
+    const int64_t max_effort = std::max(kEffortToChoose, effort_ + kEffortToChoose / 2);
+    for (Candidate* other : sorted_by(&Estimate::step_s)) {
+      if (!is_clearly_faster(other->estimate.step_s, best.time.step_s()) || effort_ > max_effort)
         break;
-      if (!learns_alike(other->layout, best.layout) ||
-          !is_clearly_faster(corrected(*other).step_s, best.time.step_s()) || !fits(*other))
-        continue;
+      if (!gives_same_result(other->layout, best.layout)) continue;
+      if (!is_clearly_faster(corrected(*other).step_s, best.time.step_s())) continue;
+      if (!fits(*other)) continue;
       const Plan& plan = plan_of(*other);
-      const bool is_as_safe = (plan.has_room_for_copy || !best.has_room_for_copy) &&
+      const bool is_as_safe = (plan.has_room_for_snapshot || !best.has_room_for_snapshot) &&
                               (plan.takes_snapshots || !best.takes_snapshots);
       if (is_as_safe && is_clearly_faster(plan.time.step_s(), best.time.step_s())) best = plan;
     }
@@ -63,8 +65,8 @@ class LayoutSearch {
     };
     std::vector plans = {choose()};
     std::set kinds = {kind_of(plans[0].layout)};
-    for (Candidate* other : in_order_of(&Estimate::step_s)) {
-      if (plans.size() == kMostSurveyed) break;
+    for (Candidate* other : sorted_by(&Estimate::step_s)) {
+      if (plans.size() == kMaxSurveyed) break;
       if (other->layout.data() > std::max<int64_t>(work_.batch, plans[0].layout.data())) continue;
       const bool is_affordable = other->plan || effort_ < kEffortToSurvey;
       if (!is_affordable || kinds.contains(kind_of(other->layout)) || !fits(*other)) continue;
@@ -81,28 +83,31 @@ class LayoutSearch {
     std::optional<Plan> plan{};
   };
 
-  // Layouts that differ only in the size of their shard groups are sketched with about one error.
+  // Layouts that differ only in the size of their shard groups have about the same estimation
+  // error.
   using LayoutClass = std::tuple<int, int, PipelineSchedule, Recompute, int, bool>;
   static LayoutClass class_of(const Layout& layout) {
     return {layout.mesh.tensor, layout.mesh.pipeline, layout.schedule,
             layout.recompute,   layout.micro_batch,   layout.shard == Shard::all};
   }
 
+  // The estimate, adjusted by the error of the last compiled layout of its class.
   Estimate corrected(const Candidate& candidate) {
     const Estimate& error = errors_[class_of(candidate.layout)];
-    constexpr double kTrust = 0.9;
-    return {candidate.estimate.step_s + kTrust * error.step_s,
-            candidate.estimate.peak_bytes +
-                static_cast<int64_t>(kTrust * static_cast<double>(error.peak_bytes))};
+    constexpr double kCorrectionWeight = 0.9;
+    return {.step_s = candidate.estimate.step_s + kCorrectionWeight * error.step_s,
+            .peak_bytes =
+                candidate.estimate.peak_bytes +
+                static_cast<int64_t>(kCorrectionWeight * static_cast<double>(error.peak_bytes))};
   }
 
-  static bool learns_alike(const Layout& a, const Layout& b) {
-    return (!a.exact || (a.mesh.tensor == b.mesh.tensor && a.micro_batch == b.micro_batch)) &&
-           a.mesh.diloco == b.mesh.diloco;
+  static bool gives_same_result(const Layout& a, const Layout& b) {
+    const bool has_same_bits = a.mesh.tensor == b.mesh.tensor && a.micro_batch == b.micro_batch;
+    return (!a.exact || has_same_bits) && a.mesh.diloco == b.mesh.diloco;
   }
 
   template <class Value>
-  std::vector<Candidate*> in_order_of(Value Estimate::*key) {
+  std::vector<Candidate*> sorted_by(Value Estimate::*key) {
     std::vector<Candidate*> order;
     order.reserve(candidates_.size());
     for (Candidate& candidate : candidates_) order.push_back(&candidate);
@@ -113,9 +118,10 @@ class LayoutSearch {
   const Plan& plan_of(Candidate& candidate) {
     if (candidate.plan) return *candidate.plan;
     const Layout& layout = candidate.layout;
-    const auto [memory, time, effort] = layout_cost(
-        work_, layout, target_.backend, target_.costs,
-        device_.memory_bytes > 0 ? device_.usable_bytes() : target_.limits.process_bytes);
+    const int64_t max_bytes =
+        device_.memory_bytes > 0 ? device_.usable_bytes() : target_.limits.process_bytes;
+    const auto [memory, time, effort] =
+        layout_cost(work_, layout, target_.backend, target_.costs, max_bytes);
     effort_ += effort;
     errors_[class_of(layout)] = {std::max(0.0, time.step_s() - candidate.estimate.step_s),
                                  memory.peak_bytes - candidate.estimate.peak_bytes};
@@ -124,7 +130,7 @@ class LayoutSearch {
     return candidate.plan.emplace(
         Plan{.layout = layout,
              .memory = memory,
-             .has_room_for_copy = memory.fits_with_copy(target_.limits, device_),
+             .has_room_for_snapshot = memory.fits_with_one_snapshot(target_.limits, device_),
              .takes_snapshots = layout.workers() > 1 && has_room_for_snapshots,
              .has_room_for_more_work = true,
              .time = time});
@@ -134,27 +140,31 @@ class LayoutSearch {
     const Layout& layout = candidate.layout;
     const int64_t bytes = std::min(corrected(candidate).peak_bytes, INT64_MAX / layout.workers());
     // The other ranks of its pipeline may need far less.
-    const MemoryNeed least{0, bytes, bytes * layout.mesh.tensor * layout.data()};
-    return (candidate.plan || least.fits(target_.limits, device_)) &&
+    const MemoryNeed lower_bound{.peak_bytes = bytes,
+                                 .machine_bytes = bytes * layout.mesh.tensor * layout.data()};
+    return (candidate.plan || lower_bound.fits(target_.limits, device_)) &&
            plan_of(candidate).memory.fits(target_.limits, device_);
   }
 
-  // The plainest; or where that is too dear to find, the quickest or the leanest.
+  // Returns the simplest layout that fits. If that is too expensive to find, it tries the fastest,
+  // and then those that need the least memory.
   Plan first_that_fits() {
     for (Candidate& candidate : candidates_) {
       if (work_.trains() && !candidate.layout.exact && effort_ > kEffortForSimplest) break;
       if (fits(candidate)) return plan_of(candidate);
     }
-    for (Candidate* candidate : in_order_of(&Estimate::step_s)) {
+    for (Candidate* candidate : sorted_by(&Estimate::step_s)) {
       if (effort_ > kEffortToChoose) break;
       if (fits(*candidate)) return plan_of(*candidate);
     }
     const Plan* leanest = nullptr;
     int tried = 0;
-    for (Candidate* candidate : in_order_of(&Estimate::peak_bytes)) {
-      if (!candidate->plan &&
-          (++tried > kLeanestTried || (leanest != nullptr && effort_ > kEffortToSurvey)))
-        continue;
+    for (Candidate* candidate : sorted_by(&Estimate::peak_bytes)) {
+      if (!candidate->plan) {
+        ++tried;
+        const bool is_over_budget = leanest != nullptr && effort_ > kEffortToSurvey;
+        if (tried > kLeanestTried || is_over_budget) continue;
+      }
       const Plan& plan = plan_of(*candidate);
       if (plan.memory.fits(target_.limits, device_)) return plan;
       if (leanest == nullptr || plan.memory.peak_bytes < leanest->memory.peak_bytes)
@@ -184,18 +194,21 @@ class LayoutSearch {
 
 // A pipeline holds more activations with each further micro-batch, until it is full.
 bool fits_when_full(Workload work, const Layout& layout, const PlanTarget& target) {
-  const int64_t batch = std::exchange(work.batch, INT64_MAX);
+  const int64_t batch = work.batch;
+  work.batch = INT64_MAX;
   work = shortened(work, layout);
-  return layout.mesh.pipeline == 1 || layout.data() == 1 || batch >= work.batch ||
-         layout_cost(work, layout, target.backend, target.costs)
-             .memory.fits(target.limits, target.backend.traits());
+  if (layout.mesh.pipeline == 1 || layout.data() == 1 || batch >= work.batch) return true;
+  return layout_cost(work, layout, target.backend, target.costs)
+      .memory.fits(target.limits, target.backend.traits());
 }
 
 }  // namespace
 
 PlanTarget plan_target(const Backend& backend, const MemoryLimits& limits,
                        int workers_per_machine) {
-  return {backend, limits, {nominal_rates(backend.traits(), workers_per_machine)}};
+  return {.backend = backend,
+          .limits = limits,
+          .costs = {.rates = nominal_rates(backend.traits(), workers_per_machine)}};
 }
 
 Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,

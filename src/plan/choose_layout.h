@@ -1,3 +1,4 @@
+// Chooses the parallel layout of a run, by memory and by the predicted step time.
 #pragma once
 
 #include "plan/candidates.h"
@@ -8,9 +9,11 @@ namespace grappe {
 struct Plan {
   Layout layout;
   MemoryNeed memory;
-  bool has_room_for_copy = false;  // to save from, or to leave behind for the next generation
+  // Whether a snapshot fits, to save from in the background or to leave for the next generation.
+  bool has_room_for_snapshot = false;
   bool takes_snapshots = false;
-  bool has_room_for_more_work = false;  // any lane, for any share of the micro-batches
+  // Whether every data-parallel rank has the memory for any micro-batch count.
+  bool has_room_for_more_work = false;
   StepTime time{};
 };
 
@@ -21,15 +24,16 @@ struct PlanTarget {
   CostModel costs;
 };
 
-// With nominal rates.
+// A target whose cost model has the nominal rates.
 PlanTarget plan_target(const Backend& backend, const MemoryLimits& limits, int workers_per_machine);
 
-// The plainest layout that fits in memory, unless another is clearly quicker. Rejects wishes that
-// cannot be met, with the nearest that can.
+// Returns the simplest layout that fits in memory, unless another is clearly faster. Rejects
+// constraints that cannot be met, and suggests the nearest that can.
 Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
                    const PlanTarget& target);
 
-// That one, and then the best of each other kind that fits, as far as time allows.
+// Returns the chosen layout, and then the best of each other kind that fits, as far as the search
+// budget allows.
 std::vector<Plan> survey_layouts(const Workload& work, const LayoutConstraints& constraints,
                                  const PlanTarget& target);
 

@@ -1,3 +1,4 @@
+// A kernel costs a launch, its memory traffic and its FLOPs; a collective, latency and bandwidth.
 #include "plan/cost_model.h"
 
 #include <fmt/core.h>
@@ -7,7 +8,8 @@
 namespace grappe {
 namespace {
 
-// Any GPU's rates will do to rank layouts, but no MFU may be counted against another's peak.
+// An unknown GPU gets an A100's rates, which suffice to rank layouts. It gets no peak, since an MFU
+// against another GPU's peak would be wrong.
 Rates rates_of_gpu(const std::string& model) {
   if (const auto preset = preset_of_gpu(model)) return preset->rates;
   Rates rates = cluster_preset("a100").value().rates;
@@ -58,19 +60,19 @@ double CostModel::transfer_s(const Op& collective, double bytes, const Layout& l
   const bool is_send = is_link(group);
   const bool is_pair = definition_of(group).members != GroupDefinition::Members::all;
   const int span = members * stride;
-  const bool crosses =
+  const bool crosses_machines =
       layout.workers() > rates.workers_per_machine && rates.workers_per_machine % span != 0;
-  Link link = crosses ? rates.between_machines : rates.within_machine;
-  if (crosses && !is_pair) {
-    // Rings enter each node through the adapters of all the members that it has.
-    const int on_node = std::clamp(rates.workers_per_machine / stride, 1, members);
-    link.bytes_per_s = std::min(rates.within_machine.bytes_per_s, on_node * link.bytes_per_s);
+  Link link = crosses_machines ? rates.between_machines : rates.within_machine;
+  if (crosses_machines && !is_pair) {
+    // A ring enters each machine through the network adapters of all its members there.
+    const int on_machine = std::clamp(rates.workers_per_machine / stride, 1, members);
+    link.bytes_per_s = std::min(rates.within_machine.bytes_per_s, on_machine * link.bytes_per_s);
   }
   if (is_send) return link.latency_s + bytes / link.bytes_per_s;
   const double count = is_pair ? 2 : members;
-  return (collective.is<ops::AllReduce>() ? 2 : 1) *
-         (std::ceil(std::log2(count)) * link.latency_s +
-          (count - 1) / count * bytes / link.bytes_per_s);
+  const int passes = collective.is<ops::AllReduce>() ? 2 : 1;
+  return passes * (std::ceil(std::log2(count)) * link.latency_s +
+                   (count - 1) / count * bytes / link.bytes_per_s);
 }
 
 double CostModel::seconds(const Instruction& instruction, const Layout& layout) const {

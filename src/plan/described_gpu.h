@@ -1,3 +1,4 @@
+// A back end for the GPUs that a cluster file describes. It can be planned for, but not opened.
 #pragma once
 
 #include "backend/attention_plan.h"
@@ -6,7 +7,6 @@
 
 namespace grappe {
 
-// The GPUs of a cluster file, which can be planned for and no more.
 class DescribedGpu : public Backend {
  public:
   explicit DescribedGpu(const ClusterDescription& cluster)
@@ -15,7 +15,7 @@ class DescribedGpu : public Backend {
                        {.sm_version = cluster.sm_version, .memory_bytes = cluster.memory_bytes})) {}
 
   DeviceTraits traits() const override { return traits_; }
-  // Attention's is the largest.
+  // Only attention's workspace is counted, since it is the largest.
   int64_t workspace_bytes(const Launch& launch) const override {
     if (!launch.op.is_attention()) return 0;
     return plan_attention(AttentionShape::of(launch), *traits_.gpu).workspace_bytes();

@@ -1,3 +1,4 @@
+// Combines the cost of one layer with closed formulas for the pipeline bubble and the collectives.
 #include "plan/estimate.h"
 
 #include <set>
@@ -8,14 +9,14 @@ namespace grappe {
 namespace {
 
 double activation_bytes(const Program& program) {
-  std::set<BufferId> of_forward_pass;
+  std::set<BufferId> forward_outputs;
   double bytes = 0;
   for (const Instruction& instruction : program.instructions) {
     const bool is_forward = instruction.task == 0;
     for (const View& view : is_forward ? instruction.outputs : instruction.inputs) {
       const Buffer& buffer = program.buffers[view.buffer];
-      if (is_forward && buffer.region.is_arena()) of_forward_pass.insert(view.buffer);
-      if (!is_forward && of_forward_pass.erase(view.buffer) > 0)
+      if (is_forward && buffer.region.is_arena()) forward_outputs.insert(view.buffer);
+      if (!is_forward && forward_outputs.erase(view.buffer) > 0)
         bytes += static_cast<double>(buffer.bytes);
     }
   }
@@ -26,7 +27,7 @@ double gradient_size(const Layout& layout) {
   return static_cast<double>(size_of(layout.gradient_type()));
 }
 
-// At the least.
+// A lower bound on the memory that communicators take.
 int64_t connection_bytes_of(const Layout& layout, const DeviceTraits& device) {
   int64_t bytes = layout.mesh.pipeline > 1 ? 2 * device.link_bytes : 0;
   for (const Group group :
@@ -48,9 +49,8 @@ Estimator::Part Estimator::measure(Layout layout, int layers) const {
   work.model.layers.assign(layers, work_.model.layers.front());
   const RankPlan plan = plan_rank(work, layout, 0, Verify::never);
   const Program& program = plan.programs.at(ProgramKind::train);
-  Part part{
-      .parameters = static_cast<double>(plan.state.regions().front().bytes / size_of(layout.type)),
-      .kept_bytes = activation_bytes(program)};
+  const int64_t parameters = plan.state.regions().front().bytes / size_of(layout.type);
+  Part part{.parameters = static_cast<double>(parameters), .kept_bytes = activation_bytes(program)};
   for (const Instruction& instruction : program.instructions) {
     const bool is_update = instruction.op.is<ops::AdamW, ops::SumSquares>();
     (is_update ? part.update_s : part.micro_batch_s) += costs_.seconds(instruction, layout);
@@ -92,17 +92,19 @@ double Estimator::step_s(const Layout& layout) {
   };
   std::vector<double> rank_s(layout.mesh.pipeline);
   rank_s.back() = parts.ends.micro_batch_s;
-  for (int stage = 0; const int count : layers_of_stages(layout.stages()))
-    rank_s[stage++ % layout.mesh.pipeline] += count * parts.layer.micro_batch_s;
+  for (int stage = 0; const int count : layers_of_stages(layout.stages())) {
+    rank_s[stage % layout.mesh.pipeline] += count * parts.layer.micro_batch_s;
+    ++stage;
+  }
   const double slowest_s = std::ranges::max(rank_s);
-  constexpr std::array kBubbleShares = {1.0, 1.0 / 2, 1.0 / 3};  // by schedule
+  constexpr std::array kBubbleFractions = {1.0, 1.0 / 2, 1.0 / 3};  // by schedule
   const double count = layout.micro_batches(work_.batch, {});
   const double others_s = whole(&Part::micro_batch_s) - slowest_s;
-  // Too few micro-batches leave a schedule nothing to fill its bubble with.
+  // With too few micro-batches, a schedule has nothing to fill its bubble with.
   const double latency_s =
       others_s * (layout.schedule == PipelineSchedule::zero_bubble ? 2.0 / 3 : 1);
   const double bubble_s =
-      std::max(others_s * kBubbleShares.at(static_cast<size_t>(layout.schedule)),
+      std::max(others_s * kBubbleFractions.at(static_cast<size_t>(layout.schedule)),
                latency_s - (count - 1) * slowest_s);
 
   const double buckets = layers / layout.mesh.pipeline;
@@ -113,18 +115,19 @@ double Estimator::step_s(const Layout& layout) {
   const double gather_s =
       transfer_s(ops::AllGather{Group::dp_shard}, static_cast<double>(size_of(layout.type)));
   const double scatter_s = transfer_s(ops::ReduceScatter{Group::dp_shard}, gradient_size(layout));
-  const double sum_s =
+  const double all_reduce_s =
       transfer_s(ops::AllReduce{Group::dp_replicate}, gradient_size(layout) / layout.mesh.dp_shard);
-  const auto beside = [&](double compute_s, double other_s) {
+  const auto overlapped_s = [&](double compute_s, double other_s) {
     return costs_.rates.transfers_take_compute ? compute_s + other_s : std::max(compute_s, other_s);
   };
 
   const double update_s = whole(&Part::update_s) / layout.mesh.pipeline / layout.mesh.dp_shard;
   if (layout.shard == Shard::all)
-    return count * beside(slowest_s, 2 * gather_s + scatter_s) + bubble_s + sum_s + update_s;
+    return count * overlapped_s(slowest_s, 2 * gather_s + scatter_s) + bubble_s + all_reduce_s +
+           update_s;
   const double backward_s = slowest_s * 2 / 3;
-  return count * slowest_s + bubble_s + beside(backward_s, scatter_s + sum_s) - backward_s +
-         beside(update_s, gather_s);
+  return count * slowest_s + bubble_s + overlapped_s(backward_s, scatter_s + all_reduce_s) -
+         backward_s + overlapped_s(update_s, gather_s);
 }
 
 double Estimator::peak_bytes(const Layout& layout, int rank) {
@@ -139,26 +142,30 @@ double Estimator::peak_bytes(const Layout& layout, int rank) {
   const auto weight_size = static_cast<double>(size_of(layout.type));
 
   const int count = layout.micro_batches(work_.batch, {});
-  const int under_way = std::min(count, layout.mesh.pipeline - rank);
-  double activations = own_layers * under_way * parts.layer.kept_bytes;
-  if (own_layers > 0 && layout.recompute == Recompute::block) {  // one layer's are made again
-    Layout plain = layout;
-    plain.recompute = Recompute::none;
-    activations += parts_of(plain).layer.kept_bytes - parts.layer.kept_bytes;
+  const int in_flight = std::min(count, layout.mesh.pipeline - rank);
+  double activations = own_layers * in_flight * parts.layer.kept_bytes;
+  if (own_layers > 0 && layout.recompute == Recompute::block) {  // one layer is recomputed
+    Layout without_recompute = layout;
+    without_recompute.recompute = Recompute::none;
+    activations += parts_of(without_recompute).layer.kept_bytes - parts.layer.kept_bytes;
   }
   if (own_layers > 1 && layout.shard == Shard::all)  // two layers' weights, and one's gradient
     activations += parts.layer.parameters * (2 * weight_size + gradient_size(layout));
   const double gradients = held * gradient_size(layout);
-  return held * weight_size + shard * (layout.type == DType::f32 ? 8 : 12) +
-         (count > layout.stages() ? gradients + activations : std::max(gradients, activations));
+  // Two fp32 moments, and fp32 master weights unless the weights are fp32 themselves.
+  const int optimizer_size = layout.type == DType::f32 ? 8 : 12;
+  const double arena =
+      count > layout.stages() ? gradients + activations : std::max(gradients, activations);
+  return held * weight_size + shard * optimizer_size + arena;
 }
 
 Estimate Estimator::estimate(const Layout& layout) {
   double bytes = 0;
   for (int rank = 0; rank < layout.mesh.pipeline; ++rank)
     bytes = std::max(bytes, peak_bytes(layout, rank));
-  return {step_s(layout), static_cast<int64_t>(std::min(bytes, 1e18)) + device_.overhead_bytes +
-                              connection_bytes_of(layout, device_)};
+  return {.step_s = step_s(layout),
+          .peak_bytes = static_cast<int64_t>(std::min(bytes, 1e18)) + device_.overhead_bytes +
+                        connection_bytes_of(layout, device_)};
 }
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Estimates a layout's step time and memory without compiling the whole model for it.
 #pragma once
 
 #include <map>
@@ -7,14 +8,14 @@
 
 namespace grappe {
 
-// Both are on the low side.
+// Both values tend to be underestimates.
 struct Estimate {
   double step_s = 0;
   int64_t peak_bytes = 0;
 };
 
-// Scales up from the programs of one and two layers, in microseconds for each layout. It only says
-// which layouts are worth compiling.
+// Extrapolates from the programs of one and two layers, which takes microseconds for each layout.
+// It only decides which layouts are worth compiling.
 class Estimator {
  public:
   Estimator(const Workload& work, const DeviceTraits& device, const CostModel& costs)
@@ -23,12 +24,12 @@ class Estimator {
   Estimate estimate(const Layout& layout);
 
  private:
-  // For one tensor rank.
+  // The costs of a part of the model, on one tensor rank.
   struct Part {
     double micro_batch_s = 0;
     double update_s = 0;
     double parameters = 0;
-    double kept_bytes = 0;  // from a forward pass to its backward pass
+    double kept_bytes = 0;  // of activations saved for the backward pass
   };
   struct Parts {
     Part layer;

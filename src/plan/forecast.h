@@ -1,20 +1,20 @@
+// Forecasts the duration and goodput of a whole run, given how often its machines fail.
 #pragma once
 
 #include "plan/choose_layout.h"
 
 namespace grappe {
 
-// How a whole run would go.
 struct Forecast {
   double failure_every_s = 0;
   double checkpoint_every_s = 0;  // the best interval
   double lost_per_failure_s = 0;
   double goodput = 1;
   double days = 0;
-  int64_t copies_bytes = 0;  // of the host's memory for each worker, at the most
+  int64_t copies_bytes = 0;  // the most host memory that one worker's snapshots take
 };
 
-// `saved_bytes` are a checkpoint's.
+// `saved_bytes` is the size of a checkpoint.
 Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes,
                   const Rates& rates, const Reliability& reliability);
 

@@ -1,3 +1,4 @@
+// Compiles and simulates a step with few micro-batches, and extrapolates to the real count.
 #include "plan/layout_cost.h"
 
 #include <cmath>
@@ -8,8 +9,8 @@ namespace {
 // Every rank runs the passes over the whole graph, at about this cost for each layer.
 constexpr int64_t kEffortPerLayer = 40;
 
-LayoutCost cost_of_whole(const Workload& work, const Layout& layout, const Backend& backend,
-                         const CostModel& costs, int64_t repeats, int64_t most_bytes) {
+LayoutCost compile_and_simulate(const Workload& work, const Layout& layout, const Backend& backend,
+                                const CostModel& costs, int64_t repeats, int64_t max_bytes) {
   LayoutCost cost;
   StepSimulator simulator(layout, costs);
   for (int stage = 0; stage < layout.mesh.pipeline; ++stage) {
@@ -19,9 +20,9 @@ LayoutCost cost_of_whole(const Workload& work, const Layout& layout, const Backe
     for (const auto& [kind, program] : plan.programs)
       cost.effort +=
           std::ssize(program.instructions) + kEffortPerLayer * std::ssize(work.model.layers);
-    if (cost.memory.peak_bytes > most_bytes) return cost;
+    if (cost.memory.peak_bytes > max_bytes) return cost;
   }
-  if (work.trains()) cost.time = simulator.play();
+  if (work.trains()) cost.time = simulator.simulate();
   return cost;
 }
 
@@ -34,20 +35,23 @@ Workload shortened(Workload work, const Layout& layout) {
 }
 
 LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend& backend,
-                       const CostModel& costs, int64_t most_bytes) {
+                       const CostModel& costs, int64_t max_bytes) {
   Workload sample = shortened(work, layout);
-  LayoutCost cost =
-      cost_of_whole(sample, layout, backend, costs, ceil_div(work.batch, sample.batch), most_bytes);
-  const int more = layout.micro_batches(work.batch, {}) - layout.micro_batches(sample.batch, {});
-  if (!work.trains() || more == 0 || cost.memory.peak_bytes > most_bytes) return cost;
+  LayoutCost cost = compile_and_simulate(sample, layout, backend, costs,
+                                         ceil_div(work.batch, sample.batch), max_bytes);
+  const int extra_micro_batches =
+      layout.micro_batches(work.batch, {}) - layout.micro_batches(sample.batch, {});
+  if (!work.trains() || extra_micro_batches == 0 || cost.memory.peak_bytes > max_bytes) return cost;
 
   sample.batch = std::min(work.batch, sample.batch / 2 * 3);
-  sample.evaluates = sample.audits = false;
-  const LayoutCost longer = cost_of_whole(sample, layout, backend, costs, 1, INT64_MAX);
+  sample.evaluates = false;
+  sample.audits = false;
+  const LayoutCost longer = compile_and_simulate(sample, layout, backend, costs, 1, INT64_MAX);
   cost.effort += longer.effort;
-  const double times = static_cast<double>(more) / std::min(more, layout.stages());
+  const double extrapolation =
+      static_cast<double>(extra_micro_batches) / std::min(extra_micro_batches, layout.stages());
   for (double StepTime::*part : {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s})
-    cost.time.*part = std::max(0.0, std::lerp(cost.time.*part, longer.time.*part, times));
+    cost.time.*part = std::max(0.0, std::lerp(cost.time.*part, longer.time.*part, extrapolation));
   return cost;
 }
 

@@ -1,3 +1,4 @@
+// Computes a layout's memory and step time from its compiled programs.
 #pragma once
 
 #include "plan/memory_need.h"
@@ -8,19 +9,20 @@ namespace grappe {
 struct LayoutCost {
   MemoryNeed memory;
   StepTime time;       // of training
-  int64_t effort = 0;  // of finding these, in instructions compiled
+  int64_t effort = 0;  // the work of computing these, in compiled instructions
 };
 
-// The work with no more micro-batches than fill a pipeline twice. Further ones add only their
-// tokens, their instructions, and each the same time.
+// The same workload, with at most enough micro-batches to fill the pipeline twice. Each further one
+// would add only its tokens, its instructions and a constant time.
 Workload shortened(Workload work, const Layout& layout);
 
-// From the real programs of the fullest rank of each pipeline stage. It gives up, with no time, at
-// the first that needs more than `most_bytes`.
+// Compiles the most loaded rank of each pipeline stage. If one needs more than `max_bytes`, it
+// returns at once and leaves the time at zero.
 LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend& backend,
-                       const CostModel& costs, int64_t most_bytes = INT64_MAX);
+                       const CostModel& costs, int64_t max_bytes = INT64_MAX);
 
-// That training on one sequence counts as: three forward passes, with attention's unmasked half.
+// The model FLOPs of training on one sequence, as MFU counts them: three times the forward pass,
+// with only the unmasked half of attention.
 double model_flops(const Workload& work);
 
 }  // namespace grappe

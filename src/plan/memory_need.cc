@@ -1,3 +1,4 @@
+// The peak counts the programs' regions, the workspace, the instructions and the communicators.
 #include "plan/memory_need.h"
 
 #include <fmt/core.h>
@@ -10,7 +11,7 @@
 namespace grappe {
 namespace {
 
-// An instruction with its views, buffers and launch.
+// The memory of one instruction, with its views, buffers and launch.
 constexpr int64_t kBytesPerInstruction = 800;
 
 int64_t connection_bytes(const RankPlan& plan, const Layout& layout, const DeviceTraits& device) {
@@ -21,17 +22,18 @@ int64_t connection_bytes(const RankPlan& plan, const Layout& layout, const Devic
   return bytes;
 }
 
-// `more_bytes` are each worker's, in the host's memory.
-bool fits_with(const MemoryNeed& need, int64_t more_bytes, const MemoryLimits& limits,
-               const DeviceTraits& device) {
-  const int64_t own_bytes = (device.memory_bytes > 0 ? 0 : need.peak_bytes) + more_bytes;
+// `extra_bytes` is the additional host memory of each worker.
+bool fits_with_extra(const MemoryNeed& need, int64_t extra_bytes, const MemoryLimits& limits,
+                     const DeviceTraits& device) {
+  const int64_t own_bytes = (device.memory_bytes > 0 ? 0 : need.peak_bytes) + extra_bytes;
   const int64_t workers = ceil_div(need.machine_bytes, need.peak_bytes);
   return own_bytes + device.reserved_bytes <= limits.process_bytes &&
          own_bytes * workers <= limits.machine_bytes;
 }
 
-// A worker that is cut off in the vote leaves two. A GPU's also keeps a checkpoint's pinned.
-int64_t whole_copies(const DeviceTraits& device) { return device.gpu ? 3 : 2; }
+// A worker that loses its peers during the commit vote leaves two snapshots, from before and after
+// the update. A GPU worker also keeps the pinned buffer of a checkpoint.
+int64_t full_snapshot_count(const DeviceTraits& device) { return device.gpu ? 3 : 2; }
 
 }  // namespace
 
@@ -41,15 +43,17 @@ bool MemoryNeed::fits(const MemoryLimits& limits, const DeviceTraits& device) co
          machine_bytes <= limits.machine_bytes;
 }
 
-// With a wide margin: the page cache fills as the copy is written.
-bool MemoryNeed::fits_with_copy(const MemoryLimits& limits, const DeviceTraits& device) const {
-  return fits_with(*this, whole_copies(device) * state_bytes, limits, device);
+// The margin is wide, because the page cache fills as the snapshot is written.
+bool MemoryNeed::fits_with_one_snapshot(const MemoryLimits& limits,
+                                        const DeviceTraits& device) const {
+  return fits_with_extra(*this, full_snapshot_count(device) * state_bytes, limits, device);
 }
 
 bool MemoryNeed::fits_with_snapshots(const MemoryLimits& limits, const DeviceTraits& device,
                                      int replicas) const {
-  return fits_with(*this, whole_copies(device) * state_bytes + 6 * state_bytes / replicas, limits,
-                   device);
+  return fits_with_extra(*this,
+                         full_snapshot_count(device) * state_bytes + 6 * state_bytes / replicas,
+                         limits, device);
 }
 
 std::string MemoryNeed::describe_shortfall(const MemoryLimits& limits,

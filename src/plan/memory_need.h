@@ -1,3 +1,5 @@
+// Adds up the memory that a layout needs, and checks it against the limits of the device and the
+// host.
 #pragma once
 
 #include <string>
@@ -7,8 +9,8 @@
 
 namespace grappe {
 
-// Snapshots are spaced to take this much of the time.
-constexpr double kSnapshotShare = 0.02;
+// Snapshots are spaced so that they take this fraction of the run's time.
+constexpr double kSnapshotTimeFraction = 0.02;
 
 struct MemoryKinds {
   int64_t weights = 0;
@@ -24,17 +26,19 @@ struct MemoryNeed {
   int64_t machine_bytes = 0;  // of all workers
   MemoryKinds kinds{};        // of that peak
 
-  // For the fullest rank of a pipeline stage, whose step is `repeats` times as long as the plan's.
+  // Adds the most loaded rank of a pipeline stage. Its real step is `repeats` times as long as the
+  // one in `plan`.
   void add_stage(const RankPlan& plan, const Layout& layout, const Backend& backend,
                  int64_t repeats);
 
   bool fits(const MemoryLimits& limits, const DeviceTraits& device) const;
-  // Whether there is room for a copy of the state as well, from which to save in the background.
-  bool fits_with_copy(const MemoryLimits& limits, const DeviceTraits& device) const;
-  // And for snapshots: three of a worker's own share, and three of another machine's worker's.
+  // Whether there is also room for a snapshot of the state, from which to save in the background.
+  bool fits_with_one_snapshot(const MemoryLimits& limits, const DeviceTraits& device) const;
+  // Whether there is room for periodic snapshots on top of that: three of a worker's own shard, and
+  // three for a worker on another machine.
   bool fits_with_snapshots(const MemoryLimits& limits, const DeviceTraits& device,
                            int replicas) const;
-  // "needs ..., and has ...", of the limit that it breaks.
+  // Describes the limit that is exceeded, as "needs ..., and has ...".
   std::string describe_shortfall(const MemoryLimits& limits, const DeviceTraits& device) const;
 };
 

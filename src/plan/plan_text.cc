@@ -1,3 +1,4 @@
+// A plan travels as JSON, without its step time and its memory breakdown.
 #include "plan/plan_text.h"
 
 #include "base/json.h"
@@ -9,7 +10,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, shard, recompute, schedule, exa
                                    head_rows, type, recomputes_elementwise,
                                    audits_deterministically)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MemoryNeed, state_bytes, peak_bytes, machine_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, layout, memory, has_room_for_copy, takes_snapshots,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, layout, memory, has_room_for_snapshot, takes_snapshots,
                                    has_room_for_more_work)
 
 std::string encode_plan(const Plan& plan) { return to_text(plan); }

@@ -1,4 +1,4 @@
-// A plan as the leader hands it to the other machines.
+// Serialises a plan, so that the leader can send it to the other machines.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Builds a workload's graphs, and compiles one program for each kind of work that it includes.
 #include "plan/rank_plan.h"
 
 #include <algorithm>
@@ -10,14 +11,14 @@
 namespace grappe {
 namespace {
 
-constexpr int kMostRanksPlayed = 64;
+constexpr int kMaxSimulatedRanks = 64;
 
 int evaluation_micro_batches(const Layout& layout) {
   return layout.mesh.pipeline == 1 ? 1 : 2 * layout.mesh.pipeline;
 }
 
 RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank, Verify verify) {
-  // The last piece of a prompt may be padded.
+  // The last chunk of a prompt may be padded.
   GraphRequest request{.cache_positions = work.seq_len + work.prefill_tokens, .type = layout.type};
   Builder decoding(request);
   add_logits(decoding, work.model.forward(decoding, work.model));
@@ -25,7 +26,7 @@ RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank, Ver
   RankPlan plan{compiler.state(), {{ProgramKind::decode, compiler.forward(1)}}};
   if (work.prefill_tokens == 0) return plan;
 
-  // It only fills the cache, and needs no logits.
+  // Prefill only fills the KV cache, and needs no logits.
   request.seq_len = work.prefill_tokens;
   Builder prefill(request);
   work.model.forward(prefill, work.model);
@@ -46,10 +47,10 @@ RegionSizes RankPlan::region_sizes() const {
 }
 
 int64_t RankPlan::workspace_bytes(const Backend& backend) const {
-  int64_t most = 0;
+  int64_t largest = 0;
   for (const auto& [kind, program] : programs)
-    most = std::max(most, grappe::workspace_bytes(program, backend));
-  return most;
+    largest = std::max(largest, grappe::workspace_bytes(program, backend));
+  return largest;
 }
 
 std::vector<Group> RankPlan::groups() const {
@@ -91,12 +92,12 @@ RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout&
 
 void check_for_deadlock(Workload work, Layout layout) {
   if (layout.workers() == 1) return;
-  if (layout.workers() > kMostRanksPlayed) {
-    const int64_t each = layout.micro_batches(work.batch, {});
+  if (layout.workers() > kMaxSimulatedRanks) {
+    const int64_t micro_batches = layout.micro_batches(work.batch, {});
     if (layout.mesh.tensor % 2 == 0) layout.mesh.tensor = 2;
     for (const Axis axis : {Axis::dp_shard, Axis::dp_replicate, Axis::diloco})
       layout.mesh[axis] = std::min(layout.mesh[axis], 2);
-    work.batch = std::min(work.batch, each * layout.data() * layout.micro_batch);
+    work.batch = std::min(work.batch, micro_batches * layout.data() * layout.micro_batch);
   }
   std::map<ProgramKind, DeadlockCheck> checks;
   for (int rank = 0; rank < layout.workers(); ++rank) {

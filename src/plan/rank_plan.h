@@ -19,7 +19,7 @@ struct RankPlan {
 
   RegionSizes region_sizes() const;
   int64_t workspace_bytes(const Backend& backend) const;
-  // Those that any of the programs uses.
+  // The process groups that any of the programs uses.
   std::vector<Group> groups() const;
 };
 
@@ -29,11 +29,11 @@ RankPlan plan_rank(const Workload& work, const Layout& layout, int rank,
 // For any graph with a loss, and any groups.
 RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout& layout, int rank);
 
-// Sequences that each data rank evaluates in one run of its program.
+// The number of sequences that each data-parallel rank evaluates in one run of its program.
 int64_t evaluation_sequences(const Layout& layout);
 
-// Throws unless all ranks' programs are sure to finish. In a large layout two members stand for
-// each group, since all members order its collectives alike.
+// Throws unless all ranks' programs are sure to finish. A large layout is checked with two members
+// in each group, since all members order the group's collectives alike.
 void check_for_deadlock(Workload work, Layout layout);
 
 }  // namespace grappe

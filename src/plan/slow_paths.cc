@@ -1,10 +1,13 @@
+// Only GPUs have slow paths: in attention, and in tensor-parallel collectives of unequal parts.
 #include "plan/slow_paths.h"
 
 namespace grappe {
 
 AttentionShape attention_shape(const Workload& work, const Layout& layout) {
   const Heads all = work.model.attention().heads;
-  return {.heads = {all.query / layout.mesh.tensor, all.key_value / layout.mesh.tensor, all.size},
+  return {.heads = {.query = all.query / layout.mesh.tensor,
+                    .key_value = all.key_value / layout.mesh.tensor,
+                    .size = all.size},
           .sequences = layout.micro_batch,
           .length = work.seq_len,
           .type = layout.type,

@@ -1,3 +1,4 @@
+// Finds the ops for which a layout cannot use the device's fastest kernels.
 #pragma once
 
 #include "backend/attention_plan.h"
@@ -5,10 +6,10 @@
 
 namespace grappe {
 
-// Of one rank's forward pass.
+// The shape of attention in one rank's forward pass.
 AttentionShape attention_shape(const Workload& work, const Layout& layout);
 
-// What a training run will do by other than the device's fastest kernels.
+// The ops of a training run that will take a slow path, each with the cause.
 std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,
                                  const DeviceTraits& device);
 

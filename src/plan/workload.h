@@ -1,4 +1,4 @@
-// What the workers are to do, apart from how it is spread over them.
+// Describes what the workers are to do, independently of the parallel layout.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct Workload {
   bool masks_documents = false;
   bool audits = false;  // where the layout allows
   bool decodes = false;
-  int64_t prefill_tokens = 0;  // that enter the KV cache at once
+  int64_t prefill_tokens = 0;  // the chunk size in which a prompt fills the KV cache
 
   bool trains() const { return optimizer != nullptr; }
   bool has_outer_step() const { return trains() && optimizer->outer() != nullptr; }

@@ -1,3 +1,4 @@
+// Each setting comes from the run file, or else from the newest checkpoint, or else from a rule.
 #include "resolve/auto_settings.h"
 
 #include <algorithm>
@@ -12,12 +13,13 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kTextLength = 1024;
-constexpr int64_t kLargestBatch = 32;
-constexpr int64_t kLeastStepsInEpoch = 16;
+constexpr int64_t kMaxBatch = 32;
+constexpr int64_t kMinStepsPerEpoch = 16;
 constexpr double kFineTuningRate = 2e-5;
-constexpr double kWarmupShare = 0.03;
+constexpr double kWarmupFraction = 0.03;
 
-// 3e-4 at a width of 1024. Wider models than that are usually trained at more than its inverse.
+// 3e-4 at a width of 1024, and inversely proportional to the width below that. Wider models are
+// usually trained at a higher rate than that rule gives, so they follow its square root.
 double rate_for_width(int64_t hidden) {
   const double ratio = 1024 / static_cast<double>(hidden);
   return std::min(3e-3, 3e-4 * (ratio > 1 ? ratio : std::sqrt(ratio)));
@@ -36,8 +38,9 @@ int64_t decide_steps(const StoredRun& stored, const DataProgress& data, const Ru
                      static_cast<double>(config.data.seq_len));
   }
   if (train.epochs == 0 && stored.exists() && !data.is_changed) return stored.spec->schedule.steps;
-  const double usual = !config.model.random_init && data.has_only_answers ? 3 : 1;
-  return steps_for((train.epochs > 0 ? train.epochs : usual) * static_cast<double>(data.samples) -
+  const double default_epochs = !config.model.random_init && data.has_only_answers ? 3 : 1;
+  return steps_for((train.epochs > 0 ? train.epochs : default_epochs) *
+                       static_cast<double>(data.samples) -
                    static_cast<double>(data.samples_before));
 }
 
@@ -47,12 +50,12 @@ OptimizerSection stored_schedule(const ScheduleSpec& stored) {
           .min_lr = stored.min_lr,
           .schedule = stored.schedule,
           .warmup_steps = stored.warmup_steps,
-          .warmup_share = stored.warmup_share,
+          .warmup_fraction = stored.warmup_fraction,
           .ramp = stored.ramp,
           .origin = stored.origin};
 }
 
-// A longer schedule is higher at the same step, so the rate climbs to it.
+// A longer schedule has a higher rate at the same step, so the rate ramps up to it.
 void keep_rate_steady(const StoredRun& stored, const OptimizerSection& before, RunConfig& config) {
   OptimizerSection& optimizer = config.optimizer;
   const int64_t step = stored.step;
@@ -70,7 +73,7 @@ void keep_rate_steady(const StoredRun& stored, const OptimizerSection& before, R
 
 }  // namespace
 
-void take_stored_reading(const StoredRun& stored, RunConfig& config) {
+void restore_data_settings(const StoredRun& stored, RunConfig& config) {
   const RunSpec spec = stored.spec.value_or(RunSpec());
   config.data.template_time = spec.template_time != 0 ? spec.template_time : start_of_today();
   config.data.holds_out_documents = spec.holds_out_documents;
@@ -78,26 +81,33 @@ void take_stored_reading(const StoredRun& stored, RunConfig& config) {
     config.checkpoint.every.steps = spec.checkpoint_every;
 }
 
-void take_stored_shape(const StoredRun& stored, RunConfig& config) {
+void restore_batch_shape(const StoredRun& stored, RunConfig& config) {
   if (!stored.exists()) return;
-  if (std::exchange(config.open.seq_len, false)) config.data.seq_len = stored.spec->data.seq_len;
-  if (std::exchange(config.open.batch, false)) config.train.batch = stored.spec->data.batch;
+  if (config.open.seq_len) config.data.seq_len = stored.spec->data.seq_len;
+  if (config.open.batch) config.train.batch = stored.spec->data.batch;
+  config.open.seq_len = false;
+  config.open.batch = false;
 }
 
 void decide_seq_len(bool has_text, int64_t longest_record, const ModelConfig& model,
                     RunConfig& config) {
-  if (!std::exchange(config.open.seq_len, false)) return;
+  if (!config.open.seq_len) return;
+  config.open.seq_len = false;
   // A record's last token is only a target. Kernels work in tiles of 16.
   int64_t for_records = round_up(std::max<int64_t>(longest_record - 1, 1), 16);
   if (!config.model.random_init) for_records = std::min(for_records, model.max_positions);
   const int64_t for_text = std::min(kTextLength, model.max_positions);
-  config.data.seq_len =
-      longest_record == 0 ? for_text : std::max(has_text ? for_text : 0, for_records);
+  if (longest_record == 0) {
+    config.data.seq_len = for_text;
+  } else {
+    config.data.seq_len = std::max(has_text ? for_text : 0, for_records);
+  }
 }
 
 void decide_batch(int64_t samples, RunConfig& config) {
-  if (std::exchange(config.open.batch, false))
-    config.train.batch = std::clamp<int64_t>(samples / kLeastStepsInEpoch, 1, kLargestBatch);
+  if (!config.open.batch) return;
+  config.open.batch = false;
+  config.train.batch = std::clamp<int64_t>(samples / kMinStepsPerEpoch, 1, kMaxBatch);
 }
 
 void decide_schedule(const StoredRun& stored, const DataProgress& data, const ModelConfig& model,
@@ -105,12 +115,19 @@ void decide_schedule(const StoredRun& stored, const DataProgress& data, const Mo
   OptimizerSection& optimizer = config.optimizer;
   const OptimizerSection before =
       stored.exists() ? stored_schedule(stored.spec->schedule) : OptimizerSection();
-  if (std::exchange(config.open.steps, false))
+  if (config.open.steps) {
+    config.open.steps = false;
     config.train.steps = decide_steps(stored, data, config);
-  if (std::exchange(config.open.lr, false)) {
-    optimizer.lr = stored.exists()            ? before.lr
-                   : config.model.random_init ? rate_for_width(model.hidden)
-                                              : kFineTuningRate;
+  }
+  if (config.open.lr) {
+    config.open.lr = false;
+    if (stored.exists()) {
+      optimizer.lr = before.lr;
+    } else if (config.model.random_init) {
+      optimizer.lr = rate_for_width(model.hidden);
+    } else {
+      optimizer.lr = kFineTuningRate;
+    }
     if (optimizer.min_lr > optimizer.lr) {
       reject(
           "optimizer.min_lr ({}) is above the {} that \"auto\" gives for optimizer.lr. Set that "
@@ -119,17 +136,22 @@ void decide_schedule(const StoredRun& stored, const DataProgress& data, const Mo
     }
   }
   // New data on the tail of the old schedule would hardly be learnt.
-  const bool begins_anew = data.has_new_data && config.train.steps != stored.spec->schedule.steps;
-  optimizer.origin = begins_anew ? stored.step : before.origin;
+  const bool restarts_schedule =
+      data.has_new_data && config.train.steps != stored.spec->schedule.steps;
+  optimizer.origin = restarts_schedule ? stored.step : before.origin;
   optimizer.ramp = before.ramp;
-  if (std::exchange(config.open.warmup_steps, false)) {
-    const double share = optimizer.warmup_share;
-    const bool keeps =
-        stored.exists() && !begins_anew && (share == 0 || share == before.warmup_share);
+  if (config.open.warmup_steps) {
+    config.open.warmup_steps = false;
+    const double fraction = optimizer.warmup_fraction;
+    const bool keeps_warmup = stored.exists() && !restarts_schedule &&
+                              (fraction == 0 || fraction == before.warmup_fraction);
     const auto steps =
         static_cast<double>(std::max<int64_t>(0, config.train.steps - optimizer.origin));
-    optimizer.warmup_steps =
-        keeps ? before.warmup_steps : std::llround((share > 0 ? share : kWarmupShare) * steps);
+    if (keeps_warmup) {
+      optimizer.warmup_steps = before.warmup_steps;
+    } else {
+      optimizer.warmup_steps = std::llround((fraction > 0 ? fraction : kWarmupFraction) * steps);
+    }
   }
   if (stored.exists()) keep_rate_steady(stored, before, config);
 }
@@ -141,7 +163,7 @@ void store_decisions(const RunConfig& config, RunSpec& spec) {
                    .min_lr = optimizer.min_lr,
                    .schedule = optimizer.schedule,
                    .warmup_steps = optimizer.warmup_steps,
-                   .warmup_share = optimizer.warmup_share,
+                   .warmup_fraction = optimizer.warmup_fraction,
                    .ramp = optimizer.ramp,
                    .origin = optimizer.origin};
   spec.checkpoint_every =
@@ -150,7 +172,7 @@ void store_decisions(const RunConfig& config, RunSpec& spec) {
   spec.template_time = config.data.template_time;
 }
 
-std::string describe_decisions(const OpenSettings& were_open, const RunConfig& config) {
+std::string describe_decisions(const UnresolvedSettings& were_open, const RunConfig& config) {
   std::vector<std::string> decided;
   const auto add = [&](bool was_open, std::string_view key, const std::string& value) {
     if (was_open) decided.push_back(fmt::format("{} = {}", key, value));

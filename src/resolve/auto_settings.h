@@ -6,12 +6,12 @@
 
 namespace grappe {
 
-// Those that the data is read with.
-void take_stored_reading(const StoredRun& stored, RunConfig& config);
-// data.seq_len and train.batch, unless a new branch has other data.
-void take_stored_shape(const StoredRun& stored, RunConfig& config);
+// Restores the stored settings that the data is read with, and the default checkpoint interval.
+void restore_data_settings(const StoredRun& stored, RunConfig& config);
+// Restores data.seq_len and train.batch where they are open. Not for a new branch with other data.
+void restore_batch_shape(const StoredRun& stored, RunConfig& config);
 
-// `longest_record` is 0 where there are none with answers.
+// `longest_record` is 0 if no record has an answer.
 void decide_seq_len(bool has_text, int64_t longest_record, const ModelConfig& model,
                     RunConfig& config);
 void decide_batch(int64_t samples, RunConfig& config);
@@ -20,7 +20,7 @@ void decide_batch(int64_t samples, RunConfig& config);
 struct DataProgress {
   int64_t samples = 0;  // of an epoch
   bool has_only_answers = false;
-  // When its order began, which in a branch may be after step 0.
+  // The counts at the start of its sample order, which in a branch may be after step 0.
   int64_t first_step = 0;
   int64_t samples_before = 0;
   int64_t tokens_before = 0;
@@ -28,13 +28,13 @@ struct DataProgress {
   bool has_new_data = false;  // a new branch, with other tokens
 };
 
-// The length, the learning rate and its schedule.
+// Decides the number of steps, the learning rate and its schedule.
 void decide_schedule(const StoredRun& stored, const DataProgress& data, const ModelConfig& model,
                      RunConfig& config);
 
-// Enters all this in the spec, for later starts to find.
+// Records the decisions in the spec, so that a resume finds them.
 void store_decisions(const RunConfig& config, RunSpec& spec);
 // "train.batch = 8, ...": those that were open in the run file.
-std::string describe_decisions(const OpenSettings& were_open, const RunConfig& config);
+std::string describe_decisions(const UnresolvedSettings& were_open, const RunConfig& config);
 
 }  // namespace grappe

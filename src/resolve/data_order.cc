@@ -1,3 +1,4 @@
+// A branch continues the sources that it keeps, and skips the tokens that its parent has seen.
 #include "resolve/data_order.h"
 
 #include <algorithm>
@@ -10,20 +11,21 @@
 namespace grappe {
 namespace {
 
-std::vector<RangeSet> seen_places(const DataOrder::Source& source, size_t parts,
-                                  const RunDirectory& directory) {
+std::vector<RangeSet> seen_positions(const DataOrder::Source& source, size_t parts,
+                                     const RunDirectory& directory) {
   if (source.seen.empty()) return std::vector<RangeSet>(parts);
   const MappedFile file(seen_tokens_file(directory, source.seen));
   if (to_hex(hash_of(file.text())) != source.seen)
     reject("{} is damaged. Restore it from a backup",
            seen_tokens_file(directory, source.seen).string());
-  return decode_places(file.text(), parts);
+  return decode_positions(file.text(), parts);
 }
 
 DataOrder first_order(const Dataset& data) {
   DataOrder order;
   for (const Dataset::Source& source : data.sources)
-    order.sources.push_back({source.id, source.weight, std::ssize(order.sources)});
+    order.sources.push_back(
+        {.tokens = source.id, .weight = source.weight, .shuffle = std::ssize(order.sources)});
   return order;
 }
 
@@ -54,42 +56,43 @@ class Branching {
   }
 
   DataOrder with_other_samples(bool is_cut_alike, const std::function<ParentData()>& load_parent) {
-    // The new mixture's round begins here, so each source's count is taken along.
+    // The new mixture starts at position 0, so each source carries over its count of drawn samples.
     std::vector<double> weights;
     int64_t unused_shuffle = 0;
     for (const DataOrder::Source& source : parent_.sources) {
       weights.push_back(source.weight);
       unused_shuffle = std::max(unused_shuffle, source.shuffle + 1);
     }
-    const Turns turns(weights);
+    const MixtureSchedule turns(weights);
     for (size_t i = 0; i < weights.size(); ++i)
       parent_.sources[i].drawn += turns.before(order_.position, i);
     order_.position = 0;
 
     std::vector<bool> is_kept(weights.size());
-    std::vector<size_t> others;
+    std::vector<size_t> new_sources;
     for (const Dataset::Source& source : data_.sources) {
       const auto same = std::ranges::find(parent_.sources, source.id, &DataOrder::Source::tokens);
       if (is_cut_alike && same != parent_.sources.end()) {
         is_kept[same - parent_.sources.begin()] = true;
         order_.sources.push_back(*same);
       } else {
-        others.push_back(order_.sources.size());
-        order_.sources.push_back({.tokens = source.id, .shuffle = unused_shuffle++});
+        new_sources.push_back(order_.sources.size());
+        order_.sources.push_back({.tokens = source.id, .shuffle = unused_shuffle});
+        ++unused_shuffle;
       }
       order_.sources.back().weight = source.weight;
     }
-    if (!others.empty() && std::ranges::count(is_kept, false) > 0) {
-      const SeenTokens seen = seen_by_parent(is_kept, load_parent);
-      for (const size_t index : others)
-        leave_out(seen, data_.sources[index], order_.sources[index]);
+    if (!new_sources.empty() && std::ranges::count(is_kept, false) > 0) {
+      const SeenTokenRanges seen = seen_by_parent(is_kept, load_parent);
+      for (const size_t index : new_sources)
+        skip_seen(seen, data_.sources[index], order_.sources[index]);
     }
     return order_;
   }
 
  private:
-  SeenTokens seen_by_parent(const std::vector<bool>& is_kept,
-                            const std::function<ParentData()>& load_parent) const {
+  SeenTokenRanges seen_by_parent(const std::vector<bool>& is_kept,
+                                 const std::function<ParentData()>& load_parent) const {
     const DataSpec& before = stored_.spec->data;
     ParentData parent;
     try {
@@ -106,30 +109,30 @@ class Branching {
     const std::optional<uint64_t> seed =
         before.shuffle ? std::optional<uint64_t>(before.seed) : std::nullopt;
     const Sampler sampler(parent.data, seed, starts);
-    SeenTokens seen;
+    SeenTokenRanges seen;
     for (size_t i = 0; i < is_kept.size(); ++i) {
       if (is_kept[i]) continue;
       const Dataset::Source& source = parent.data.sources[i];
-      const DataOrder::Source& own = parent_.sources[i];
+      const DataOrder::Source& entry = parent_.sources[i];
       seen.add(
-          source, [&](int64_t drawn) { return sampler.draw(i, drawn); }, starts[i], own.drawn,
-          (own.credited + own.drawn) / source.samples->size(),
-          seen_places(own, source.parts.size(), directory_));
+          source, [&](int64_t drawn) { return sampler.draw(i, drawn); }, starts[i], entry.drawn,
+          (entry.credited + entry.drawn) / source.samples->size(),
+          seen_positions(entry, source.parts.size(), directory_));
     }
     return seen;
   }
 
-  void leave_out(const SeenTokens& seen, const Dataset::Source& source,
-                 DataOrder::Source& own) const {
+  void skip_seen(const SeenTokenRanges& seen, const Dataset::Source& source,
+                 DataOrder::Source& entry) const {
     const int64_t size = source.samples->size();
-    own.credited = seen.epochs_of(source) * size;
-    const std::vector<RangeSet> places = seen.places_in(source);
-    const std::string bytes = encode_places(places);
+    entry.credited = seen.epochs_of(source) * size;
+    const std::vector<RangeSet> positions = seen.positions_in(source);
+    const std::string bytes = encode_positions(positions);
     if (bytes.empty()) return;
-    own.seen = to_hex(hash_of(bytes));
-    own.credited += size - samples_without(source, places, config_.data)->size();
-    make_folders(seen_tokens_file(directory_, own.seen).parent_path());
-    write_file_atomically(seen_tokens_file(directory_, own.seen), bytes);
+    entry.seen = to_hex(hash_of(bytes));
+    entry.credited += size - samples_without(source, positions, config_.data)->size();
+    make_folders(seen_tokens_file(directory_, entry.seen).parent_path());
+    write_file_atomically(seen_tokens_file(directory_, entry.seen), bytes);
   }
 
   const StoredRun& stored_;
@@ -160,11 +163,11 @@ std::vector<SourceStart> starts_of(const DataOrder& order, const Dataset& data,
                                    const DataSection& section, const RunDirectory& directory) {
   std::vector<SourceStart> starts;
   for (const Dataset::Source& source : data.sources) {
-    const DataOrder::Source& own = order.sources.at(starts.size());
-    starts.push_back({own.shuffle, own.drawn});
-    if (!own.seen.empty())
+    const DataOrder::Source& entry = order.sources.at(starts.size());
+    starts.push_back({entry.shuffle, entry.drawn});
+    if (!entry.seen.empty())
       starts.back().rest =
-          samples_without(source, seen_places(own, source.parts.size(), directory), section);
+          samples_without(source, seen_positions(entry, source.parts.size(), directory), section);
   }
   return starts;
 }

@@ -17,8 +17,9 @@ struct ParentData {
   DataSection section;
 };
 
-// For a new branch whose DataSpec differs from its parent's. Data that both have goes on where
-// it was. `load_parent` is called only if some of it is cut or joined otherwise, and may reject.
+// For a new branch whose DataSpec differs from its parent's. Data that both have continues where
+// the parent stopped. `load_parent` is called only if some of it is cut or joined differently, and
+// may reject.
 DataOrder branch_order(const StoredRun& stored, const RunConfig& config, const Dataset& data,
                        const DataSpec& spec, const std::function<ParentData()>& load_parent);
 

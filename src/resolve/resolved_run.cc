@@ -1,3 +1,4 @@
+// Runs the quick checks first, and creates the run directory only after all input has passed.
 #include "resolve/resolved_run.h"
 
 #include "base/text.h"
@@ -57,7 +58,7 @@ RunLog open_log(const RunDirectory& directory, int64_t generation) {
 
 ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
                         const std::function<void(const Workload&)>& check) {
-  // Quick checks come first: nobody should wait for a download or a tokenizer to learn of a slip.
+  // Quick checks come first, so that a mistake is reported before any download or tokenizing.
   const RunConfig& config = inputs.config;
   ModelDescription& model = inputs.model;
   const bool was_decided = inputs.is_shape_decided();
@@ -135,14 +136,18 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
   const RunConfig& config = run.config;
   const ModelDescription& model = inputs.model;
   const int64_t parameters = model.config.parameter_count();
+  const char* origin = "pretrained";
+  if (inputs.stored.is_branch) {
+    origin = "a branch";
+  } else if (config.model.random_init) {
+    origin = "from random weights";
+  }
   note("model: {}, {} parameters, {}", model.name, format_count(static_cast<double>(parameters)),
-       inputs.stored.is_branch    ? "a branch"
-       : config.model.random_init ? "from random weights"
-                                  : "pretrained");
+       origin);
   if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())
     note("auto: {}", decided);
   announce_data(config, run.data);
-  if (const RateRamp& ramp = config.optimizer.ramp;
+  if (const ExtensionRamp& ramp = config.optimizer.ramp;
       ramp.step > 0 && ramp.step == inputs.stored.step)
     note("the learning rate climbs from {:.2e} to that of the new schedule", ramp.rate);
   for (const int64_t step : config.observe.trace_steps) {

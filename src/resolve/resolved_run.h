@@ -1,3 +1,5 @@
+// Turns a run file into a ResolvedRun: the checked settings, data, initial weights and locked run
+// directory that training starts from.
 #pragma once
 
 #include <memory>
@@ -9,7 +11,7 @@
 
 namespace grappe {
 
-// All that is the same for every generation of workers.
+// Everything that is the same for every generation of workers.
 struct ResolvedRun {
   RunConfig config;
   Workload work;
@@ -22,31 +24,32 @@ struct ResolvedRun {
   RunDirectory directory;
   File lock;
 
-  // All but checkpoints and logs.
-  void describe_in(const RunDirectory& place) const {
-    place.describe(model_files, evaluation_defaults, settings);
+  // Writes a run directory's files, except for checkpoints and logs.
+  void describe_in(const RunDirectory& target) const {
+    target.describe(model_files, evaluation_defaults, settings);
   }
 };
 
-// Throws unless the generation holds the directory. No other generation can write through it.
+// Opens the logs for a generation. Throws unless that generation holds the directory, and no other
+// generation can write through the result.
 RunLog open_log(const RunDirectory& directory, int64_t generation);
 
-// Checks all input and takes the run directory, with the machines that name the same `cluster`. A
-// refusal changes nothing that is stored there. `check` gets the work as soon as that is known, and
-// again if it changes.
+// Checks all input and locks the run directory, which machines that name the same `cluster` share.
+// A refusal changes nothing that is stored there. `check` gets the workload as soon as that is
+// known, and again if it changes.
 ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
                         const std::function<void(const Workload&)>& check);
 
 // For a run that starts later or elsewhere: the checks that need no weights, tokens or devices.
 void check_ahead(const RunResolver& inputs);
 
-// Its nodes may have no way to the hub.
+// Downloads the pretrained weights for a run whose machines may not reach the hub.
 void fetch_ahead(RunResolver& inputs);
 
-// With what an exact run keeps of its newest checkpoint.
+// The layout constraints, including the choices that an exact run keeps from its newest checkpoint.
 LayoutConstraints constraints_at_next_start(const RunConfig& config, int workers);
 
-// On standard error.
+// Prints the model, the data, the "auto" decisions and any warnings on standard error.
 void announce(const ResolvedRun& run, const RunResolver& inputs);
 
 }  // namespace grappe

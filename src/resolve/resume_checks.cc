@@ -21,7 +21,7 @@ ModelSpec model_spec(const RunConfig& config, const ModelConfig& model,
   return spec;
 }
 
-DataSpec data_spec(const RunConfig& config, const TokensId& tokens) {
+DataSpec data_spec(const RunConfig& config, const DataFingerprint& tokens) {
   return {.tokens = tokens,
           .seq_len = config.data.seq_len,
           .batch = config.train.batch,
@@ -32,7 +32,7 @@ DataSpec data_spec(const RunConfig& config, const TokensId& tokens) {
           .skips_overlong = config.data.skips_overlong};
 }
 
-Numerics numerics_of(const Layout& layout, const DeviceTraits& device) {
+ExactModeSettings numerics_of(const Layout& layout, const DeviceTraits& device) {
   return {.exact = layout.exact,
           .micro_batch = layout.micro_batch,
           .precision = layout.type == DType::bf16 ? Precision::bf16 : Precision::fp32,
@@ -69,7 +69,7 @@ void require_same_data(const RunDirectory& directory, int64_t step, const RunSpe
       checkpoint.parent_path().parent_path().string());
 }
 
-void keep_exact_choices(const Numerics& numerics, LayoutConstraints& constraints) {
+void keep_exact_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints) {
   if (!constraints.exact || !numerics.exact) return;
   if (!constraints.micro_batch) constraints.micro_batch = numerics.micro_batch;
   if (!constraints.precision) constraints.precision = numerics.precision;

@@ -13,8 +13,8 @@ namespace grappe {
 // `weights_fingerprint` is absent for random initial weights.
 ModelSpec model_spec(const RunConfig& config, const ModelConfig& model,
                      std::optional<uint64_t> weights_fingerprint);
-DataSpec data_spec(const RunConfig& config, const TokensId& tokens);
-Numerics numerics_of(const Layout& layout, const DeviceTraits& device);
+DataSpec data_spec(const RunConfig& config, const DataFingerprint& tokens);
+ExactModeSettings numerics_of(const Layout& layout, const DeviceTraits& device);
 
 // `stored` is the spec in the directory's checkpoint of `step`. These reject, naming each change.
 void require_same_model(const RunDirectory& directory, int64_t step, const RunSpec& stored,
@@ -23,6 +23,6 @@ void require_same_data(const RunDirectory& directory, int64_t step, const RunSpe
                        const DataSpec& now);
 
 // An exact run keeps what "auto" once chose for it, as far as the workers allow.
-void keep_exact_choices(const Numerics& numerics, LayoutConstraints& constraints);
+void keep_exact_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Tokenizes the data first, since the sequence length, batch size and schedule may depend on it.
 #include "resolve/run_resolver.h"
 
 #include <algorithm>
@@ -22,7 +23,8 @@ constexpr int64_t kQuickToTokenize = 64'000'000;  // bytes
 std::vector<DataSource> as_sources(std::span<const Corpus> corpora) {
   std::vector<DataSource> sources;
   for (const Corpus& corpus : corpora) {
-    sources.push_back({{}, corpus.weight, corpus.names.text, corpus.name});
+    sources.push_back(
+        {.paths = {}, .weight = corpus.weight, .field = corpus.names.text, .name = corpus.name});
     for (const Path& file : corpus.files)
       sources.back().paths.push_back(std::filesystem::absolute(file).lexically_normal());
   }
@@ -44,7 +46,7 @@ bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts
   return stored.spec->data.tokens.count == tokens;
 }
 
-// Beside the run directory is the one place that all machines are known to share.
+// The cache goes beside the run directory, the only place that all machines are known to share.
 CacheOptions cache_for(const RunConfig& config) {
   if (config.cluster.store.endpoints.empty() || !environment("GRAPPE_CACHE").empty()) return {};
   return {(std::filesystem::absolute(config.run.dir) / "..").lexically_normal()};
@@ -62,10 +64,10 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
       were_open(config.open),
       stored(resumes ? StoredRun(RunDirectory(config.run.dir)) : StoredRun()),
       pins(stored.exists() ? stored.spec->commits : HubPins()),
-      corpora(find_corpora(data_places(config.folder, pins), config.data)),
+      corpora(find_corpora(data_locations(config.folder, pins), config.data)),
       model(describe_model(config, has_text(), pins)) {
-  take_stored_reading(stored, config);
-  if (!stored.is_new_branch) take_stored_shape(stored, config);
+  restore_data_settings(stored, config);
+  if (!stored.is_new_branch) restore_batch_shape(stored, config);
   const int64_t grown =
       stored.exists() ? member_or<int64_t>(stored.spec->model.architecture, "vocab_size", 0) : 0;
   if (grown > model.config.vocabulary && grown <= largest_vocabulary()) model.set_vocabulary(grown);
@@ -79,7 +81,7 @@ bool RunResolver::has_text() const {
          std::ranges::any_of(corpora.eval, &Corpus::needs_tokenizer);
 }
 
-// A size that the run file states is meant as it is.
+// A vocab_size that the run file states never grows.
 int64_t RunResolver::largest_vocabulary() const {
   const bool is_stated = Json::parse(config.model.config_json).contains("vocab_size");
   return std::max(model.config.vocabulary, is_stated ? 0 : model.tokens.tokenizer_size);
@@ -100,12 +102,12 @@ Workload RunResolver::workload() const {
           .audits = config.health.audit > 0};
 }
 
-std::vector<TokenizedPart> RunResolver::tokenize(std::span<const Corpus> some,
+std::vector<TokenizedPart> RunResolver::tokenize(std::span<const Corpus> inputs,
                                                  const DataSection& section,
                                                  std::string_view key) const {
-  TokenSpace space = model.token_space();
+  ModelTokenInfo space = model.token_space();
   space.vocabulary = largest_vocabulary();
-  return grappe::tokenize(some, section, space, cache_for(config), key);
+  return grappe::tokenize(inputs, section, space, cache_for(config), key);
 }
 
 void RunResolver::grow_vocabulary(std::span<const TokenizedPart> parts) {
@@ -119,8 +121,9 @@ void RunResolver::grow_vocabulary(std::span<const TokenizedPart> parts) {
   }
 }
 
-// By its settings.toml; or, without one, as this run's tokens were cut for it.
-ParentData RunResolver::load_parent(std::span<const TokenizedPart> own) {
+// Rebuilds the parent's samples from its settings.toml. Without that file, it cuts this run's
+// tokens as the parent did.
+ParentData RunResolver::load_parent(std::span<const TokenizedPart> own_parts) {
   constexpr std::string_view kKey = "the parent's data";
   const Path file = parent_settings_file(RunDirectory(config.run.dir));
   const bool has_settings = std::filesystem::exists(file);
@@ -133,8 +136,8 @@ ParentData RunResolver::load_parent(std::span<const TokenizedPart> own) {
   section.holds_out_documents = stored.spec->holds_out_documents;
   section.template_time = config.data.template_time;
   const std::vector<TokenizedPart> parts =
-      has_settings ? tokenize(find_corpora(data_places("", pins), section).train, section, kKey)
-                   : std::vector(own.begin(), own.end());
+      has_settings ? tokenize(find_corpora(data_locations("", pins), section).train, section, kKey)
+                   : std::vector(own_parts.begin(), own_parts.end());
   return {cut_into_samples(parts, section, before.held_out, kKey).rest, section};
 }
 
@@ -156,7 +159,7 @@ TrainingData RunResolver::load_data(bool checks) {
   }
   const bool has_only_answers = std::ranges::all_of(train, &TokenizedPart::has_answers);
   const bool has_new_data = stored.is_new_branch && !has_tokens_of(stored, train);
-  if (!has_new_data) take_stored_shape(stored, config);
+  if (!has_new_data) restore_batch_shape(stored, config);
   if (stored.is_new_branch && stored.spec->data.held_out == 0)
     config.data.holds_out_documents = true;
   decide_seq_len(!has_only_answers, longest, model.config, config);
@@ -192,10 +195,10 @@ TrainingData RunResolver::load_data(bool checks) {
 }
 
 void RunResolver::estimate_settings() {
-  constexpr int64_t kBytesOfToken = 4;
-  take_stored_shape(stored, config);
+  constexpr int64_t kBytesPerToken = 4;
+  restore_batch_shape(stored, config);
   decide_seq_len(true, 0, model.config, config);
-  const int64_t samples = bytes_of(corpora.train) / kBytesOfToken / config.data.seq_len;
+  const int64_t samples = bytes_of(corpora.train) / kBytesPerToken / config.data.seq_len;
   decide_batch(corpora.train.empty() ? INT32_MAX : samples, config);
   decide_schedule(stored,
                   {.samples = samples,
@@ -210,7 +213,8 @@ void RunResolver::decide_quickly() {
     load_data(false);
     return;
   }
-  const OpenSettings guessed{config.open.seq_len, config.open.steps, config.open.batch};
+  const UnresolvedSettings guessed{
+      .seq_len = config.open.seq_len, .steps = config.open.steps, .batch = config.open.batch};
   estimate_settings();
   if (needs_data)
     note("estimated without tokenizing the data: {}", describe_decisions(guessed, config));
@@ -229,9 +233,9 @@ std::string RunResolver::settings() const {
   all.data.eval = as_sources(corpora.eval);
   for (std::string* name : {&all.model.from, &all.data.tokenizer, &all.data.chat_template}) {
     const Path path = resolve_path(config.folder, *name);
-    if (name->empty() ||
-        (name != &all.model.from && (*name == "model" || *name == "bytes" || *name == "none")))
-      continue;
+    const bool is_keyword =
+        name != &all.model.from && (*name == "model" || *name == "bytes" || *name == "none");
+    if (name->empty() || is_keyword) continue;
     *name = std::filesystem::exists(path)
                 ? std::filesystem::absolute(path).lexically_normal().string()
                 : pinned_id(*name, pins, *name);
@@ -246,15 +250,20 @@ bool needs_document_mask(std::span<const Corpus> corpora, const DataSection& dat
 }
 
 LayoutConstraints layout_constraints(const RunConfig& config, int workers) {
-  return {workers, config.parallel, config.train.micro_batch, config.train.precision,
-          config.train.exact};
+  return {.workers = workers,
+          .parallel = config.parallel,
+          .micro_batch = config.train.micro_batch,
+          .precision = config.train.precision,
+          .exact = config.train.exact};
 }
 
 void check_for_any_size(const RunConfig& config, const Workload& work) {
   const ParallelSection& parallel = config.parallel;
-  const int64_t each_copy = int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1);
-  const int64_t fewest = std::min<int64_t>(each_copy * parallel.shard_group.value_or(1), 1 << 20);
-  candidate_layouts(work, layout_constraints(config, static_cast<int>(fewest)), {});
+  const int64_t model_parallel =
+      int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1);
+  const int64_t min_workers =
+      std::min<int64_t>(model_parallel * parallel.shard_group.value_or(1), 1 << 20);
+  candidate_layouts(work, layout_constraints(config, static_cast<int>(min_workers)), {});
 }
 
 }  // namespace grappe

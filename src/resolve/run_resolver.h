@@ -1,3 +1,5 @@
+// Finds the model and the data files that a run file names, loads the data, and decides the
+// settings that the file leaves open.
 #pragma once
 
 #include <optional>
@@ -14,25 +16,25 @@ struct TrainingData {
   DataOrder order{};
   std::vector<SourceStart> starts{};
 
-  // It refers to this object.
+  // The result refers to this object.
   Sampler sampler(const RunConfig& config) const;
 };
 
-// The model and the data files that a run file names, and its settings as far as they are decided.
+// Its `config` holds the settings as far as they are decided.
 class RunResolver {
  public:
-  // Nothing is tokenized yet. `resumes` lets the run directory's newest checkpoint count.
+  // Tokenizes nothing. With `resumes`, settings are restored from the run's newest checkpoint.
   explicit RunResolver(RunConfig written, bool resumes = true);
 
-  // Against the model, where there is text.
+  // Checks the tokenizer against the model, if the data has text.
   void check_tokenizer() const;
 
   // Decides all open settings, and may add rows to the vocabulary. With `checks`, it rejects data
   // that gives no sample, or that is not the checkpoint's.
   TrainingData load_data(bool checks = true);
-  // Decides them without the data: from the checkpoint, or else from the sizes of its files.
+  // Decides them without tokenizing: from the checkpoint, or else from the sizes of the data files.
   void estimate_settings();
-  // By the first where the data is small, and by the second, with a note, where it is not.
+  // Calls load_data if the data is small, and otherwise estimate_settings, with a note to the user.
   void decide_quickly();
 
   bool is_shape_decided() const { return !config.open.seq_len && !config.open.batch; }
@@ -44,7 +46,7 @@ class RunResolver {
   std::string settings() const;
 
   RunConfig config;
-  OpenSettings were_open;
+  UnresolvedSettings were_open;
   StoredRun stored;
   HubPins pins;
   Corpora corpora;
@@ -53,10 +55,10 @@ class RunResolver {
  private:
   bool has_text() const;
   int64_t largest_vocabulary() const;
-  std::vector<TokenizedPart> tokenize(std::span<const Corpus> some, const DataSection& section,
+  std::vector<TokenizedPart> tokenize(std::span<const Corpus> inputs, const DataSection& section,
                                       std::string_view key) const;
   void grow_vocabulary(std::span<const TokenizedPart> parts);
-  ParentData load_parent(std::span<const TokenizedPart> own);
+  ParentData load_parent(std::span<const TokenizedPart> own_parts);
 };
 
 bool needs_document_mask(std::span<const Corpus> corpora, const DataSection& data);

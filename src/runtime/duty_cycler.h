@@ -1,3 +1,5 @@
+// Times a worker's kernels, and sleeps between them to keep to the duty cycle that the power
+// governor sets.
 #pragma once
 
 #include "backend/device.h"
@@ -8,7 +10,6 @@
 
 namespace grappe {
 
-// Times a worker's kernels, and rests between them so that it keeps to its duty.
 class DutyCycler {
  public:
   DutyCycler(Device& device, Telemetry& telemetry, Heartbeat& heartbeat)
@@ -17,14 +18,14 @@ class DutyCycler {
         telemetry_(telemetry),
         heartbeat_(heartbeat) {}
 
-  // Rest that it may not take now, it takes later.
+  // If `may_rest` is false, any sleep that is due is deferred to a later call.
   void run(const KernelRun& kernels, bool may_rest);
-  // Of the kernels that are done.
+  // The total time of the kernels that have finished.
   double busy_s();
   double rest_s() const { return rest_s_; }
 
  private:
-  void earn();
+  void accrue_credit();
   void rest();
 
   Device& device_;
@@ -35,8 +36,8 @@ class DutyCycler {
   double rest_s_ = 0;
   int64_t runs_ = 0;
   int64_t timed_runs_ = 0;  // those in busy_s_
-  double credit_s_ = 0;     // for which it may still compute
-  Stopwatch since_earning_;
+  double credit_s_ = 0;     // how long it may compute before it must sleep
+  Stopwatch since_accrual_;
 };
 
 }  // namespace grappe

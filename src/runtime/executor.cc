@@ -1,3 +1,4 @@
+// Groups consecutive kernels into prepared runs, and orders the streams with events.
 #include "runtime/executor.h"
 
 #include <optional>
@@ -30,19 +31,20 @@ Executor::Executor(const Program& program, const ExecutionResources& resources)
   Device& device = *resources.device;
   std::vector<Launch> kernels;
   const Instruction* first_kernel = nullptr;
-  const auto close_kernels = [&] {
+  const auto flush_kernels = [&] {
     if (kernels.empty()) return;
-    steps_.push_back({.kernels = device.prepare(std::exchange(kernels, {})),
-                      .activity = activity_of(program, *first_kernel)});
+    KernelRun prepared = device.prepare(std::exchange(kernels, {}));
+    steps_.push_back(
+        {.kernels = std::move(prepared), .activity = activity_of(program, *first_kernel)});
   };
   std::vector<size_t> step_of;  // by instruction
   std::optional<size_t> commit;
   for (const Instruction& instruction : program.instructions) {
     Launch launch = to_launch(program, instruction, resources.bases);
     launch.workspace = resources.workspace;
-    if (!instruction.op.has_kernel() || kernels.size() == resources.kernels_per_run ||
-        (!kernels.empty() && instruction.task != first_kernel->task))
-      close_kernels();
+    const bool is_run_full = kernels.size() == resources.kernels_per_run;
+    const bool changes_task = !kernels.empty() && instruction.task != first_kernel->task;
+    if (!instruction.op.has_kernel() || is_run_full || changes_task) flush_kernels();
     step_of.push_back(steps_.size());
     if (instruction.op.has_kernel()) {
       if (kernels.empty()) first_kernel = &instruction;
@@ -60,7 +62,7 @@ Executor::Executor(const Program& program, const ExecutionResources& resources)
                         .activity = activity_of(program, instruction)});
     }
   }
-  close_kernels();
+  flush_kernels();
   commit_ = commit.value_or(steps_.size());
   closing_ = steps_.size();
   while (closing_ > commit_ && steps_[closing_ - 1].awaited != nullptr) --closing_;
@@ -82,13 +84,17 @@ void Executor::run(size_t begin, size_t end) {
   StepTrace* trace = resources_.trace->get();
   for (size_t i = begin; i < end; ++i) {
     const Step& step = steps_[i];
-    resources_.heartbeat->share_done.store(
+    resources_.heartbeat->fraction_done.store(
         static_cast<float>(i) / static_cast<float>(steps_.size()), std::memory_order_relaxed);
     if (step.kernels) {
       const auto kernels = [&] { traced(trace, step.activity, compute, step.kernels); };
       const bool may_rest = i < commit_;  // the state is locked during an update
       const auto paced = [&] { resources_.duty_cycler->run(std::cref(kernels), may_rest); };
-      resources_.is_asynchronous ? resources_.heartbeat->waiting(paced) : paced();
+      if (resources_.is_asynchronous) {
+        resources_.heartbeat->waiting(paced);
+      } else {
+        paced();
+      }
     } else if (step.awaited != nullptr) {
       resources_.heartbeat->waiting(
           [&] { traced(trace, step.activity, compute, [&] { compute.wait(*step.awaited); }); });

@@ -1,3 +1,4 @@
+// Runs one rank's program: launches its kernels, collectives and waits on their streams.
 #pragma once
 
 #include <array>
@@ -16,33 +17,34 @@ struct ExecutionResources {
   Device* device = nullptr;
   Heartbeat* heartbeat = nullptr;
   DutyCycler* duty_cycler = nullptr;
-  const std::unique_ptr<StepTrace>* trace = nullptr;  // its owner's, which is null most of the time
+  const std::unique_ptr<StepTrace>* trace = nullptr;  // the worker's; null unless it is tracing
   size_t kernels_per_run = 1;
-  bool is_asynchronous = false;  // then the host can only be waiting, however long a launch takes
+  // If set, kernels run on a GPU, so a slow launch counts as waiting and not as a stuck host.
+  bool is_asynchronous = false;
   RegionBases bases{};
   std::byte* workspace = nullptr;
   std::array<Stream*, kStreamCount> streams{};
   std::array<Communicator*, kGroupCount> communicators{};
 };
 
-// A loop over one program. Addresses and events are settled beforehand: running allocates nothing.
+// Addresses and events are resolved in the constructor, so running allocates nothing.
 class Executor {
  public:
   Executor(const Program& program, const ExecutionResources& resources);
 
-  // These only queue the work. A program without a commit point is all before it. Between the
-  // commit point and the waits that close the program, the compute stream waits for no peer.
+  // These only enqueue the work. run_to_commit() runs all of a program that has no commit point.
+  // Between the commit point and the closing waits, the compute stream waits for no peer.
   void run_to_commit() { run(0, commit_); }
   void run_from_commit() { run(commit_, closing_); }
   void run_closing_waits() { run(closing_, steps_.size()); }
 
  private:
-  // Kernels in a row, a collective, or a wait.
+  // Consecutive kernels, a collective, or a wait.
   struct Step {
     KernelRun kernels{};
     std::optional<Launch> collective{};
     Stream* stream = nullptr;
-    std::unique_ptr<Event> done{};  // of a collective that a wait names
+    std::unique_ptr<Event> done{};  // recorded after a collective that is waited for
     const Event* awaited = nullptr;
     StepTrace::Activity activity{};
   };

@@ -1,3 +1,4 @@
+// Maps each exception type to a kind of exit reason, by rethrowing the current exception.
 #include "runtime/exit_reason.h"
 
 #include "base/error.h"
@@ -14,8 +15,9 @@ ExitReason exit_reason_of_exception(const std::string& worker_name) {
   } catch (const CorruptionError& error) {
     return {ExitReason::Kind::corrupt, error.what()};
   } catch (const DeviceError& error) {
-    return {ExitReason::Kind::crashed, fmt::format("{} failed: {}", worker_name, error.what()),
-            true};
+    return {.kind = ExitReason::Kind::crashed,
+            .reason = fmt::format("{} failed: {}", worker_name, error.what()),
+            .blames_device = true};
   } catch (const PeerError& error) {
     return {ExitReason::Kind::lost_peer,
             fmt::format("{} is cut off: {}", worker_name, error.what())};

@@ -5,18 +5,18 @@
 
 namespace grappe {
 
-// How a worker ended. Of a machine's workers, the one furthest down this list speaks for all.
+// If a machine's workers exit for different reasons, the kind furthest down this list is reported.
 struct ExitReason {
   enum class Kind {
     none,
     paused,  // between steps, together with all others
     finished,
-    interrupted,  // at once, on its agent's word
+    interrupted,  // immediately, on its agent's order
     lost_peer,
     no_storage,  // a file could not be read or written
     crashed,
-    corrupt,  // with all others, since one of them has computed wrongly
-    failed,   // in a way that a restart would not mend
+    corrupt,  // all workers exit, since one of them has computed wrongly
+    failed,   // in a way that a restart would not fix
     bad_input,
   };
   Kind kind = Kind::none;
@@ -32,7 +32,7 @@ struct ExitReason {
   bool operator==(const ExitReason&) const = default;
 };
 
-// From a catch block: how that error ends a worker.
+// Call this from a catch block. Returns the exit reason for the current exception.
 ExitReason exit_reason_of_exception(const std::string& worker_name);
 
 }  // namespace grappe

@@ -1,3 +1,5 @@
+// Declares the interface of libgrappe-cuda.so. The library is loaded at run time, so that the same
+// `grappe` binary starts on machines without CUDA.
 #pragma once
 
 #include "backend/gpu_inventory.h"
@@ -5,11 +7,10 @@
 
 namespace grappe {
 
-// What libgrappe-cuda.so offers. It is opened at run time, so that one `grappe` starts anywhere.
 struct GpuPlugin {
-  std::string (*build)();  // C++ types cross over, so both must come from one build
-  GpuInventory (*take_inventory)();
-  Hardware (*make_hardware)(const GpuInventory& gpus, int workers);
+  std::string (*build)();  // must match the program's build, since C++ types cross over
+  GpuInventory (*list_gpus)();
+  WorkerSetup (*make_hardware)(const GpuInventory& gpus, int workers);
 };
 
 constexpr const char* kGpuPluginFile = "libgrappe-cuda.so";

@@ -1,3 +1,4 @@
+// Lists the GPUs in a subprocess, so that this process can still fork workers that use CUDA.
 #include "runtime/hardware.h"
 
 #include <dlfcn.h>
@@ -22,24 +23,24 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuInventory, count, model, free_bytes, probl
 
 namespace {
 
-// With or without a driver.
+// Works even if no driver is installed.
 bool machine_has_nvidia_gpu() {
-  std::error_code absent;
-  for (const auto& device : std::filesystem::directory_iterator("/sys/bus/pci/devices", absent)) {
+  std::error_code ignored;
+  for (const auto& device : std::filesystem::directory_iterator("/sys/bus/pci/devices", ignored)) {
     std::string vendor;
-    std::string kind;
+    std::string pci_class;
     std::ifstream(device.path() / "vendor") >> vendor;
-    if (vendor == "0x10de" && std::ifstream(device.path() / "class") >> kind &&
-        kind.starts_with("0x03"))
-      return true;
+    if (vendor != "0x10de") continue;  // NVIDIA
+    const bool has_class = static_cast<bool>(std::ifstream(device.path() / "class") >> pci_class);
+    if (has_class && pci_class.starts_with("0x03")) return true;  // a display controller
   }
-  return std::filesystem::exists("/dev/nvidiactl", absent);
+  return std::filesystem::exists("/dev/nvidiactl", ignored);
 }
 
-GpuInventory take_inventory_in_child(const GpuPlugin& plugin) {
+GpuInventory list_gpus_in_child(const GpuPlugin& plugin) {
   constexpr double kTimeoutSeconds = 300;
   try {
-    SubprocessCall call([&] { return Json(plugin.take_inventory()); });
+    SubprocessCall call([&] { return Json(plugin.list_gpus()); });
     return call.answer(kTimeoutSeconds).get<GpuInventory>();
   } catch (const std::exception& error) {
     return {.problem = fmt::format("the NVIDIA driver does not list its GPUs: {}", error.what())};
@@ -68,20 +69,20 @@ FoundGpus find_gpus() {
   } catch (const InputError& error) {
     return {{.problem = error.what()}};
   }
-  return {take_inventory_in_child(*plugin), plugin};
+  return {list_gpus_in_child(*plugin), plugin};
 }
 
 }  // namespace
 
-std::string Hardware::device_name(int index) const {
+std::string WorkerSetup::device_name(int index) const {
   return fmt::format("{}{}", gpu_uuids.empty() ? "cpu" : "gpu", index);
 }
 
-std::unique_ptr<Sensors> Hardware::open_sensors() const {
+std::unique_ptr<Sensors> WorkerSetup::open_sensors() const {
   return gpu_uuids.empty() ? open_processor_sensors(sysfs_root()) : open_gpu_sensors(gpu_uuids);
 }
 
-Hardware choose_hardware(const RunSection& run, std::optional<int> workers) {
+WorkerSetup choose_hardware(const RunSection& run, std::optional<int> workers) {
   if (run.device != DeviceKind::cpu) {
     const auto [gpus, plugin] = find_gpus();
     if (gpus.count > 0) {
@@ -90,21 +91,23 @@ Hardware choose_hardware(const RunSection& run, std::optional<int> workers) {
                count_of(*workers, "worker"),
                gpus.count == 1 ? "1 is" : fmt::format("{} are", gpus.count));
       }
-      Hardware hardware = plugin->make_hardware(gpus, workers.value_or(gpus.count));
+      WorkerSetup hardware = plugin->make_hardware(gpus, workers.value_or(gpus.count));
       hardware.most_workers = gpus.count;
       hardware.gpu_uuids = gpus.uuids;
       hardware.resized = std::bind_front(plugin->make_hardware, gpus);
       return hardware;
     }
     if (run.device == DeviceKind::cuda)
-      reject("the device is \"cuda\", but {}. Mend that, or set it to \"cpu\"", gpus.problem);
+      reject("the device is \"cuda\", but {}. Fix that, or set it to \"cpu\"", gpus.problem);
     if (machine_has_nvidia_gpu())
       note("warning: this machine has an NVIDIA GPU, but the CPU is used, since {}", gpus.problem);
   }
   const auto on_cpu = [threads = run.threads, cores = usable_cores()](int count) {
-    return Hardware{count, make_cpu_backend(threads.value_or(std::max(1, cores / count))), {}};
+    return WorkerSetup{.workers = count,
+                       .backend = make_cpu_backend(threads.value_or(std::max(1, cores / count))),
+                       .make_transport = {}};
   };
-  Hardware hardware = on_cpu(workers.value_or(1));
+  WorkerSetup hardware = on_cpu(workers.value_or(1));
   hardware.most_workers = kMaxLocalWorkers;
   hardware.resized = on_cpu;
   return hardware;

@@ -1,3 +1,4 @@
+// Publishes what a worker is doing, for the watchdog thread that checks whether it is stuck.
 #pragma once
 
 #include <atomic>
@@ -6,14 +7,14 @@
 
 namespace grappe {
 
-// What a worker is at, for a thread that watches whether it is stuck.
 struct Heartbeat {
   std::atomic<int> waits = 0;     // above 0 while the main thread waits for a peer, device or disk
-  std::atomic<int64_t> step = 0;  // under way; 0 between steps
-  std::atomic<float> share_done = 0;  // of the program that is being run
+  std::atomic<int64_t> step = 0;  // the step in progress; 0 between steps
+  std::atomic<float> fraction_done = 0;  // the finished fraction of the running program
   std::atomic<bool> is_saving = false;
-  std::atomic<bool> is_resting = false;  // on the governor's word
+  std::atomic<bool> is_resting = false;  // sleeping to keep to its duty cycle
 
+  // Calls `wait`, and counts the worker as waiting until it returns or throws.
   template <class Wait>
   auto waiting(const Wait& wait) {
     ++waits;

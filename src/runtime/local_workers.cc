@@ -1,3 +1,4 @@
+// A failing worker reports its kind of exit as its exit code, and its message in shared memory.
 #include "runtime/local_workers.h"
 
 #include <unistd.h>
@@ -15,13 +16,14 @@ namespace {
 
 using Work = std::function<void(const WorkerEnvironment&)>;
 
-constexpr double kCulpritSeconds = 5;  // after a worker has lost a peer, for that one's end to show
+// After a worker has lost a peer, how long to wait for the peer's own exit reason.
+constexpr double kRootCauseTimeoutSeconds = 5;
 
 std::string error_key(size_t rank) { return fmt::format("error-{}", rank); }
 
-int work_as(int rank, const Hardware& hardware, SharedMemoryRendezvous& rendezvous,
-            const Work& work) {
-  const auto leave_together = [&] { rendezvous.leave_together(rank, hardware.workers); };
+int run_as_rank(int rank, const WorkerSetup& hardware, SharedMemoryRendezvous& rendezvous,
+                const Work& work) {
+  const auto exit_barrier = [&] { rendezvous.exit_barrier(rank, hardware.workers); };
   const auto abandon = [&] {
     const ExitReason exit_reason = exit_reason_of_exception(fmt::format("worker {}", rank));
     rendezvous.put(error_key(rank), exit_reason.reason.substr(0, 4000));
@@ -30,10 +32,15 @@ int work_as(int rank, const Hardware& hardware, SharedMemoryRendezvous& rendezvo
   try {
     if (hardware.workers > 1) hardware.prepare_for_peers();
     const std::unique_ptr<Transport> host = make_tcp_transport(rendezvous);
-    const std::unique_ptr<Transport> own =
+    const std::unique_ptr<Transport> device =
         hardware.make_transport ? hardware.make_transport(rendezvous) : nullptr;
-    work({rank, *hardware.backend, *host, own ? *own : *host, [] { return false; }, leave_together,
-          abandon});
+    work({.rank = rank,
+          .backend = *hardware.backend,
+          .host_transport = *host,
+          .device_transport = device ? *device : *host,
+          .stop_requested = [] { return false; },
+          .exit_barrier = exit_barrier,
+          .abandon = abandon});
   } catch (...) {
     abandon();
   }
@@ -42,7 +49,7 @@ int work_as(int rank, const Hardware& hardware, SharedMemoryRendezvous& rendezvo
 
 }  // namespace
 
-void run_workers(const Hardware& hardware, const Work& work) {
+void run_workers(const WorkerSetup& hardware, const Work& work) {
   // Each member of a group posts an address for each other member.
   const size_t workers = hardware.workers;
   SharedMemoryRendezvous rendezvous(workers * (workers * 2048 + 16384));
@@ -50,14 +57,15 @@ void run_workers(const Hardware& hardware, const Work& work) {
   children.reserve(workers);
   for (int rank = 0; rank < hardware.workers; ++rank)
     children.push_back(
-        ChildProcess::fork([&] { return work_as(rank, hardware, rendezvous, work); }));
+        ChildProcess::fork([&] { return run_as_rank(rank, hardware, rendezvous, work); }));
 
   ExitReason worst;
-  Stopwatch since_trouble;
-  for (bool all_ended = false; !all_ended && worst.kind <= ExitReason::Kind::lost_peer &&
-                               since_trouble.seconds() < kCulpritSeconds;) {
+  Stopwatch since_failure;
+  bool all_ended = false;
+  while (!all_ended && worst.kind <= ExitReason::Kind::lost_peer &&
+         since_failure.seconds() < kRootCauseTimeoutSeconds) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    if (worst.kind == ExitReason::Kind::none) since_trouble = {};
+    if (worst.kind == ExitReason::Kind::none) since_failure = {};
     all_ended = true;
     for (size_t rank = 0; rank < workers; ++rank) {
       const std::optional<int> status = children[rank].status();

@@ -1,3 +1,4 @@
+// Runs a function on one forked worker for each rank of this machine, without fault tolerance.
 #pragma once
 
 #include <functional>
@@ -7,10 +8,10 @@
 
 namespace grappe {
 
-// For work that is simply done again if it fails. Forks one process for each rank, and waits for
+// For work that can simply be repeated if it fails. Forks one process for each rank, and waits for
 // them. They inherit all that the caller has opened and checked, so the caller must have no other
 // thread. When one fails, the others are ended and its error is thrown here.
-void run_workers(const Hardware& hardware,
+void run_workers(const WorkerSetup& hardware,
                  const std::function<void(const WorkerEnvironment&)>& work);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Times each distinct kernel within a probe, which is a training program with repeats removed.
 #include "runtime/measure_costs.h"
 
 #include <cmath>
@@ -16,28 +17,29 @@
 namespace grappe {
 namespace {
 
-constexpr double kLeastSecondsTimed = 1;  // of each probe
-constexpr double kMostSecondsTimed = 6;
-constexpr int kLeastPasses = 5;
+constexpr double kMinSecondsTimed = 1;  // of each probe
+constexpr double kMaxSecondsTimed = 6;
+constexpr int kMinPasses = 5;
 
-// Kernels of one program that no probe before it has. They keep their order and their addresses,
-// so caches are about as warm as in a step.
+// A probe holds the kernels of one program that no earlier probe has. They keep their order and
+// their addresses, so caches are about as warm as in a real step.
 std::vector<Program> make_probes(const Workload& work, std::span<const Plan> plans) {
   std::vector<Program> probes;
   std::set<KernelKey> known;
   for (const Plan& plan : plans) {
     const Layout& layout = plan.layout;
     Workload sample = shortened(work, layout);
-    sample.evaluates = sample.audits = false;
+    sample.evaluates = false;
+    sample.audits = false;
     for (int stage = 0; stage < layout.mesh.pipeline; ++stage) {
       Program program = std::move(plan_rank(sample, layout, layout.rank({.pipeline = stage}))
                                       .programs.at(ProgramKind::train));
-      std::vector<Instruction> fresh;
+      std::vector<Instruction> unseen;
       for (Instruction& instruction : program.instructions) {
         if (instruction.op.has_kernel() && known.insert(instruction.kernel_key()).second)
-          fresh.push_back(std::move(instruction));
+          unseen.push_back(std::move(instruction));
       }
-      program.instructions = std::move(fresh);
+      program.instructions = std::move(unseen);
       if (!program.instructions.empty()) probes.push_back(std::move(program));
     }
   }
@@ -52,7 +54,7 @@ class KernelTimer {
         everyone_(environment.host_transport, "everyone", environment.rank, workers),
         device_(environment.backend.open(environment.rank)) {}
 
-  // The mean over the workers, for each kernel.
+  // Returns each kernel's time in seconds, averaged over the workers.
   std::vector<float> time_kernels(const Program& probe, int64_t seq_len) {
     std::vector<DeviceMemory> memory;
     const std::vector<Launch> launches = bind(probe, seq_len, memory);
@@ -62,7 +64,7 @@ class KernelTimer {
     std::vector<float> seconds(runs.size());
     const Stopwatch all;
     int passes = 0;
-    for (; wants_more(passes, all.seconds()); ++passes) {
+    for (; needs_another_pass(passes, all.seconds()); ++passes) {
       const std::unique_ptr<StreamClock> clock = device_->make_stream_clock();
       clock->mark(device_->compute_stream());
       for (const KernelRun& run : runs) {
@@ -71,7 +73,7 @@ class KernelTimer {
       }
       device_->synchronize();
       const std::vector<double> marks = clock->seconds();
-      if (passes == 0) continue;  // in which libraries prepare
+      if (passes == 0) continue;  // the first pass warms up the libraries
       for (size_t i = 0; i < runs.size(); ++i)
         seconds[i] += static_cast<float>(marks[i + 1] - marks[i]);
     }
@@ -82,7 +84,7 @@ class KernelTimer {
 
   Link time_link() {
     const std::unique_ptr<Communicator> communicator = environment_.device_transport.connect(
-        membership_of({.dp_replicate = workers_}, Group::step, environment_.rank));
+        process_group_of({.dp_replicate = workers_}, Group::step, environment_.rank));
     const auto median_rate = [&](int64_t bytes) {
       std::vector<double> rates(15);
       for (double& rate : rates) rate = measure_bandwidth(*device_, *communicator, workers_, bytes);
@@ -90,22 +92,23 @@ class KernelTimer {
     };
     const bool is_gpu = environment_.backend.traits().memory_bytes > 0;
     const double bytes_per_s = median_rate(is_gpu ? 128 << 20 : 16 << 20);
-    // That times two all-reduces, which is all that a few bytes take.
-    const double few_s = 2.0 * (workers_ - 1) * 16 / median_rate(int64_t{16} * workers_);
-    environment_.leave_together();
-    return {bytes_per_s, few_s / 4 / std::ceil(std::log2(workers_))};
+    // measure_bandwidth times two all-reduces. With so few bytes, their time is all latency.
+    const double small_transfer_s = 2.0 * (workers_ - 1) * 16 / median_rate(int64_t{16} * workers_);
+    environment_.exit_barrier();
+    return {bytes_per_s, small_transfer_s / 4 / std::ceil(std::log2(workers_))};
   }
 
  private:
-  bool wants_more(int passes, double seconds) {
-    const bool is_enough =
-        seconds > (passes < kLeastPasses ? kMostSecondsTimed : kLeastSecondsTimed);
-    int64_t votes = passes < 2 || (!is_enough && passes < 1000) ? 1 : 0;
+  bool needs_another_pass(int passes, double seconds) {
+    const double limit_s = passes < kMinPasses ? kMaxSecondsTimed : kMinSecondsTimed;
+    const bool is_enough = seconds > limit_s || passes >= 1000;
+    int64_t votes = passes < 2 || !is_enough ? 1 : 0;
     everyone_.sum(std::span(&votes, 1));
     return votes > 0;
   }
 
-  // Memory that was never written would be read from one shared page, and zeros draw less power.
+  // Allocates the probe's memory and fills it with noise. Memory that was never written would be
+  // read from one shared page, and zeros draw less power.
   std::vector<Launch> bind(const Program& probe, int64_t seq_len,
                            std::vector<DeviceMemory>& memory) {
     RegionBases bases;
@@ -118,26 +121,26 @@ class KernelTimer {
     const auto noise_of = [](DType type) {
       return reference::normal(256, 1024, type, 0.02, 1).encode();
     };
-    const std::vector<std::byte> wide = noise_of(DType::f32);
-    const std::vector<std::byte> bf16 = noise_of(DType::bf16);
+    const std::vector<std::byte> f32_noise = noise_of(DType::f32);
+    const std::vector<std::byte> bf16_noise = noise_of(DType::bf16);
     std::vector<Launch> launches;
     for (const Instruction& instruction : probe.instructions) {
       Launch& launch = launches.emplace_back(to_launch(probe, instruction, bases));
       launch.workspace = workspace;
       for (const auto* operands : {&launch.inputs, &launch.outputs}) {
         for (const Operand& operand : *operands) {
-          if (operand.type == DType::f32) fill_with_pattern(*device_, operand, wide);
-          if (operand.type == DType::bf16) fill_with_pattern(*device_, operand, bf16);
+          if (operand.type == DType::f32) fill_with_pattern(*device_, operand, f32_noise);
+          if (operand.type == DType::bf16) fill_with_pattern(*device_, operand, bf16_noise);
         }
       }
     }
     // Each sequence is one document, which is the most work.
-    const Region positions_at = column_region(kPositionsColumn);
-    std::vector<int32_t> positions(sizes[positions_at] / sizeof(int32_t));
+    const Region positions_region = column_region(kPositionsColumn);
+    std::vector<int32_t> positions(sizes[positions_region] / sizeof(int32_t));
     for (int64_t i = 0; i < std::ssize(positions); ++i)
       positions[i] = static_cast<int32_t>(i % seq_len);
     if (!positions.empty())
-      device_->upload(std::as_bytes(std::span(positions)), bases[positions_at]);
+      device_->upload(std::as_bytes(std::span(positions)), bases[positions_region]);
     // An update that changes nothing, and divides by no zero.
     const StepScalars scalars{
         .loss_scale = 1e-3F, .fixed_limit = 1e3F, .weight_keep = 1, .beta2 = 1, .eps = 1};
@@ -154,8 +157,8 @@ class KernelTimer {
 
 }  // namespace
 
-CostModel measure_costs(const Hardware& hardware, const Workload& work, std::span<const Plan> plans,
-                        const Rates& nominal) {
+CostModel measure_costs(const WorkerSetup& hardware, const Workload& work,
+                        std::span<const Plan> plans, const Rates& nominal) {
   const std::vector<Program> probes = make_probes(work, plans);
   SharedMemoryRendezvous rendezvous(64 << 20);
   run_workers(hardware, [&](const WorkerEnvironment& environment) {
@@ -177,7 +180,7 @@ CostModel measure_costs(const Hardware& hardware, const Workload& work, std::spa
   CostModel costs{nominal};
   costs.rates.within_machine = {results["link"][0], results["link"][1]};
   costs.rates.peak_flops = results["peak_flops"];
-  // With cores to spare, the transfers have their own.
+  // If there are spare cores, transfers run on those and take no compute time.
   costs.rates.transfers_take_compute &=
       hardware.workers * (hardware.backend->traits().threads + 1) > usable_cores();
   for (size_t i = 0; i < probes.size(); ++i) {

@@ -1,3 +1,4 @@
+// The entries form a lock-free, append-only list in an anonymous shared mapping.
 #include "runtime/shared_memory_rendezvous.h"
 
 #include <sys/mman.h>
@@ -37,7 +38,9 @@ void SharedMemoryRendezvous::put(const std::string& key, const std::string& valu
       static_cast<uint32_t>(round_up(std::ssize(key) + std::ssize(value), 16) + sizeof(Entry));
   for (size_t at = 0; at + bytes + sizeof(Entry) <= capacity_;) {
     auto& entry = *reinterpret_cast<Entry*>(memory_ + at);
-    if (uint32_t taken = 0; !std::atomic_ref(entry.bytes).compare_exchange_strong(taken, bytes)) {
+    uint32_t taken = 0;
+    const bool is_claimed = std::atomic_ref(entry.bytes).compare_exchange_strong(taken, bytes);
+    if (!is_claimed) {
       at += taken;
       continue;
     }
@@ -47,7 +50,7 @@ void SharedMemoryRendezvous::put(const std::string& key, const std::string& valu
     std::atomic_ref(entry.is_written) = 1;
     return;
   }
-  fail("the workers' board is full");
+  fail("the workers' rendezvous store is full");
 }
 
 std::optional<std::string> SharedMemoryRendezvous::find(const std::string& key) const {

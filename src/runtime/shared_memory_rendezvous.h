@@ -1,3 +1,5 @@
+// A rendezvous store in memory that is shared with children forked later. Unlike files, it
+// disappears with the last of the processes, however they exit.
 #pragma once
 
 #include <optional>
@@ -6,8 +8,7 @@
 
 namespace grappe {
 
-// Keys and values in memory that is shared with children forked later. Unlike files, it is gone
-// with the last of them, however they end. Entries are only ever added.
+// Entries are only ever added.
 class SharedMemoryRendezvous : public Rendezvous {
  public:
   explicit SharedMemoryRendezvous(size_t capacity_bytes);

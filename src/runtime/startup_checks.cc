@@ -1,3 +1,4 @@
+// Locates a fault by comparing the results of the ranks that ran the same check.
 #include "runtime/startup_checks.h"
 
 #include <algorithm>
@@ -11,7 +12,7 @@
 namespace grappe {
 namespace {
 
-// Libraries, and our own kernels, also choose by the alignment of addresses.
+// Libraries and our own kernels also choose their code path by the alignment of addresses.
 std::vector<int> alignments_of(const Launch& launch) {
   std::vector<int> alignments;
   for (const auto* operands : {&launch.inputs, &launch.outputs}) {
@@ -26,9 +27,9 @@ struct CheckResult {
   int64_t has_failed;
 };
 
-// Where the fault lies, by the ranks that took the same check.
+// Where the fault lies, judged by the ranks that ran the same check.
 enum class Cause {
-  device,    // one of the same kind has passed
+  device,    // another device of the same kind has passed
   machine,   // only other kinds have passed, so its libraries may be at fault
   software,  // none has passed
 };
@@ -39,7 +40,8 @@ Cause find_cause(std::span<const CheckResult> results, const Worker& worker, boo
   for (int rank = 0; rank < std::ssize(results); ++rank) {
     const Coordinates at = worker.layout().coordinates(rank);
     const bool has_same_shapes = at.tensor == own.tensor && at.pipeline == own.pipeline;
-    if (results[rank].has_failed != 0 || !(is_self_test || has_same_shapes)) continue;
+    const bool ran_same_check = is_self_test || has_same_shapes;
+    if (results[rank].has_failed != 0 || !ran_same_check) continue;
     if (results[rank].device_kind == results[worker.rank()].device_kind) return Cause::device;
     cause = Cause::machine;
   }
@@ -57,7 +59,8 @@ std::string try_each_kernel(const RankPlan& plan, const ExecutionResources& reso
       if (!instruction.op.has_kernel()) continue;
       Launch launch = to_launch(program, instruction, resources.bases);
       launch.workspace = resources.workspace;
-      if (!tried[instruction.kernel_key()].insert(alignments_of(launch)).second) continue;
+      const bool is_new = tried[instruction.kernel_key()].insert(alignments_of(launch)).second;
+      if (!is_new) continue;
       if (!has_fast_path(launch.op)) {
         device.prepare({launch})();
         continue;
@@ -80,8 +83,8 @@ void settle_startup_checks(Worker& worker, const WorkerEnvironment& environment,
   const char* check = fails_self_test ? "the self-test" : "the check of its fast paths";
   const Cause cause = find_cause(results, worker, fails_self_test);
   if (!error.empty() && cause == Cause::device)
-    environment.report_sick(fmt::format("it fails {}: {}", check, error));
-  environment.heartbeat->waiting(environment.leave_together);
+    environment.report_faulty_device(fmt::format("it fails {}: {}", check, error));
+  environment.heartbeat->waiting(environment.exit_barrier);
   if (error.empty()) throw PeerError("another worker's device has failed a check at the start");
   if (cause == Cause::device) fail("its device fails {}", check);  // the quarantine says how
   const std::string numerics = worker.device().numerics();

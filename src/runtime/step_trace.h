@@ -1,3 +1,4 @@
+// Records a timeline of one rank's work in one step, on its device's clock.
 #pragma once
 
 #include <optional>
@@ -7,7 +8,6 @@
 
 namespace grappe {
 
-// One rank's work in one step, by its device's clock.
 class StepTrace {
  public:
   struct Activity {
@@ -25,7 +25,7 @@ class StepTrace {
     double end_s;
   };
 
-  // Its time begins now.
+  // Times count from construction.
   explicit StepTrace(Device& device) : clock_(device.make_stream_clock()) {
     clock_->mark(device.compute_stream());
   }
@@ -38,13 +38,14 @@ class StepTrace {
     activities_.push_back(activity);
   }
 
-  // Once all streams are idle.
+  // Call this once all streams are idle.
   std::vector<Span> spans() const {
     const std::vector<double> marks = clock_->seconds();
     std::vector<Span> spans;
     spans.reserve(activities_.size());
     for (size_t i = 0; i < activities_.size(); ++i)
-      spans.push_back({activities_[i], marks[2 * i + 1], marks[2 * i + 2]});
+      spans.push_back(
+          {.activity = activities_[i], .begin_s = marks[2 * i + 1], .end_s = marks[2 * i + 2]});
     return spans;
   }
 
@@ -53,11 +54,15 @@ class StepTrace {
   std::vector<Activity> activities_;
 };
 
-// With or without a trace.
+// Calls `work`, and records it unless `trace` is null.
 template <class Work>
 void traced(StepTrace* trace, const StepTrace::Activity& activity, Stream& stream,
             const Work& work) {
-  trace != nullptr ? trace->record(activity, stream, work) : work();
+  if (trace != nullptr) {
+    trace->record(activity, stream, work);
+  } else {
+    work();
+  }
 }
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// The child leaves its result or its error in shared memory, and the parent polls for its exit.
 #include "runtime/subprocess_call.h"
 
 #include <thread>
@@ -7,10 +8,10 @@
 
 namespace grappe {
 
-SubprocessCall::SubprocessCall(const std::function<Json()>& ask)
+SubprocessCall::SubprocessCall(const std::function<Json()>& function)
     : child_(ChildProcess::fork([&] {
         try {
-          rendezvous_.put("answer", to_text(ask()));
+          rendezvous_.put("answer", to_text(function()));
         } catch (const InputError& error) {
           rendezvous_.put("refusal", error.what());
         } catch (const std::exception& error) {
@@ -19,10 +20,11 @@ SubprocessCall::SubprocessCall(const std::function<Json()>& ask)
         return 0;
       })) {}
 
-Json SubprocessCall::answer(double wait_s) {
-  for (const Stopwatch waited; !child_.status();
-       std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-    if (waited.seconds() > wait_s) fail("there was no answer in {:.0f} s", wait_s);
+Json SubprocessCall::answer(double timeout_s) {
+  const Stopwatch waited;
+  while (!child_.status()) {
+    if (waited.seconds() > timeout_s) fail("there was no answer in {:.0f} s", timeout_s);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   if (const auto answer = rendezvous_.find("answer")) return Json::parse(*answer);
   if (const auto refusal = rendezvous_.find("refusal")) throw InputError(*refusal);

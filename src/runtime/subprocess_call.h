@@ -1,3 +1,4 @@
+// Calls a function in a child process, and returns its result as JSON.
 #pragma once
 
 #include "base/json.h"
@@ -6,15 +7,15 @@
 
 namespace grappe {
 
-// A question that a child process answers. A process that has started CUDA or NVML cannot fork
-// workers that use them, and a sick device may hang or crash whoever asks.
+// A process that has initialised CUDA or NVML cannot fork workers that use them, and a faulty
+// device may hang or crash the process that queries it. So such queries run in a child.
 class SubprocessCall {
  public:
   // The caller must have no other thread.
-  explicit SubprocessCall(const std::function<Json()>& ask);
+  explicit SubprocessCall(const std::function<Json()>& function);
 
-  // Throws what the child threw, or how it ended, or that it took longer than this.
-  Json answer(double wait_s);
+  // Waits for the result. Throws the child's error, or how it exited, or that the timeout passed.
+  Json answer(double timeout_s);
 
  private:
   SharedMemoryRendezvous rendezvous_{size_t{1} << 20};

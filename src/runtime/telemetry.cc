@@ -1,3 +1,4 @@
+// The table lives in an anonymous shared mapping, which forked workers inherit.
 #include "runtime/telemetry.h"
 
 #include <sys/mman.h>
@@ -10,9 +11,8 @@ std::shared_ptr<TelemetryTable> make_shared_telemetry() {
   void* memory = ::mmap(nullptr, sizeof(TelemetryTable), PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::bad_alloc();
-  return {new (memory) TelemetryTable, [](TelemetryTable* telemetry_table) {
-            ::munmap(telemetry_table, sizeof(TelemetryTable));
-          }};
+  return {new (memory) TelemetryTable,
+          [](TelemetryTable* table) { ::munmap(table, sizeof(TelemetryTable)); }};
 }
 
 }  // namespace grappe

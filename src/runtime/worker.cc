@@ -1,3 +1,4 @@
+// Starting a worker allocates its memory, checks its device, and then connects its process groups.
 #include "runtime/worker.h"
 
 #include <algorithm>
@@ -40,14 +41,17 @@ Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& env
   make_executors();
 }
 
-// Before connecting: loading a kernel can wait for a collective that is waiting for that kernel.
+// Runs before connecting, because loading a kernel can wait for a collective that is itself waiting
+// for that kernel.
 void Worker::check_device(const WorkerEnvironment& environment) {
   std::string mismatch;
   if (is_asynchronous() && environment.self_test_error.empty()) {
     mismatch = heartbeat_->waiting(
         [&] { return try_each_kernel(plan_, resources_, environment.backend); });
-    for (const auto& [region, bytes] : sizes_)
-      device_->launch({ops::Zero{}, {}, {{memory(region), DType::u8, 1, bytes}}});
+    for (const auto& [region, bytes] : sizes_) {
+      const Operand whole{.data = memory(region), .type = DType::u8, .rows = 1, .columns = bytes};
+      device_->launch({.op = ops::Zero{}, .outputs = {whole}});
+    }
     synchronize();
   }
   settle_startup_checks(*this, environment, mismatch);
@@ -73,10 +77,11 @@ void Worker::run_kernels_singly(bool singly) {
 
 std::vector<StepTrace::Span> Worker::end_trace() {
   synchronize();
-  return std::exchange(trace_, nullptr)->spans();
+  const std::unique_ptr<StepTrace> finished = std::move(trace_);
+  return finished->spans();
 }
 
-// Other threads may be reading the state, so that and its layout stay where they are.
+// Other threads may be reading the state, so the state and its layout must not move.
 void Worker::set_micro_batch_counts(std::vector<int> counts) {
   const int before = layout_.micro_batches(work_.batch, coordinates());
   layout_.micro_batch_counts = std::move(counts);
@@ -123,13 +128,12 @@ void Worker::upload_constants() {
 void Worker::connect() {
   std::map<std::string, Group> used;  // by key: the order in which all ranks connect
   for (const Group group : plan_.groups())
-    used[membership_of(layout_.mesh, group, rank_).key] = group;
+    used[process_group_of(layout_.mesh, group, rank_).key] = group;
   resources_.streams[static_cast<size_t>(StreamId::compute)] = &device_->compute_stream();
   for (const auto& [key, group] : used) {
-    resources_.communicators[static_cast<size_t>(group)] =
-        communicators_
-            .emplace_back(device_transport_.connect(membership_of(layout_.mesh, group, rank_)))
-            .get();
+    communicators_.push_back(
+        device_transport_.connect(process_group_of(layout_.mesh, group, rank_)));
+    resources_.communicators[static_cast<size_t>(group)] = communicators_.back().get();
     Stream*& stream = resources_.streams[static_cast<size_t>(stream_of(group))];
     if (stream == nullptr) stream = streams_.emplace_back(device_->make_stream()).get();
   }
@@ -140,23 +144,23 @@ void Worker::upload(const Region& region, std::span<const std::byte> bytes) {
 }
 
 void Worker::load(const StateRegion& state, const TensorSource& source) {
-  const auto take = [&](int64_t offset, std::span<const std::byte> bytes) {
+  const auto upload_chunk = [&](int64_t offset, std::span<const std::byte> bytes) {
     device_->upload(bytes, memory(state.region) + offset * size_of(state.type));
   };
-  reshard(source, plan_.state.held_slices(state.region), state.type, take, traits_.threads);
+  reshard(source, plan_.state.held_slices(state.region), state.type, upload_chunk, traits_.threads);
 }
 
-// Null for state that starts anew as zeros.
-std::shared_ptr<const TensorSource> Worker::source_in(const TensorSets& saved,
+// Returns null for state that is initialised to zeros.
+std::shared_ptr<const TensorSource> Worker::source_in(const ShardedState& saved,
                                                       const OptimizerState& contents) const {
-  // DiLoCo replicas that it has no state for take another's.
+  // A DiLoCo replica without saved state of its own takes another replica's.
   const int replica = contents.is_outer ? 0 : coordinates().diloco % saved.replicas();
   if (auto source = saved.tensors(contents.name, replica)) return source;
   if (!contents.is_outer) reject("the saved state has no {}", contents.name);
   return contents.starts_as_weights ? saved.weights() : nullptr;
 }
 
-void Worker::load_state(const TensorSource& initial_weights, const TensorSets* saved) {
+void Worker::load_state(const TensorSource& initial_weights, const ShardedState* saved) {
   for (const StateRegion& state : plan_.state.regions()) {
     if (saved == nullptr || state.is_frozen) {
       if (state.contents.starts_as_weights) load(state, initial_weights);
@@ -166,12 +170,12 @@ void Worker::load_state(const TensorSource& initial_weights, const TensorSets* s
   }
 }
 
-std::vector<TensorSetPart> Worker::state_parts(bool as_replica) {
-  std::vector<TensorSetPart> parts;
+std::vector<StatePart> Worker::state_parts(bool as_replica) {
+  std::vector<StatePart> parts;
   for (const StateRegion& state : plan_.state.regions()) {
     if (!state.is_saved()) continue;
     const auto read = [this, base = memory(state.region)](int64_t offset, std::span<float> out) {
-      device_->download_at_rest(base + offset * size_of(DType::f32), std::as_writable_bytes(out));
+      device_->download_idle(base + offset * size_of(DType::f32), std::as_writable_bytes(out));
     };
     const int replica = state.contents.is_outer ? 0 : coordinates().diloco;
     parts.push_back({.set = tensor_set_name(state.contents.name, replica),

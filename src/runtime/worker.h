@@ -1,3 +1,4 @@
+// A Worker is one rank's device, with its state, its connections and its programs ready to run.
 #pragma once
 
 #include <bit>
@@ -12,27 +13,26 @@
 
 namespace grappe {
 
-// What whoever starts a worker gives it.
+// What a worker gets from the code that starts it.
 struct WorkerEnvironment {
   int rank;
   const Backend& backend;
   Transport& host_transport;
   Transport& device_transport;
   std::function<bool()> stop_requested;
-  // Returns when all workers have called it. None may close its connections before.
-  std::function<void()> leave_together;
-  // From a catch block: reports that error and ends the process, before any destructor can hang in
-  // aborting a collective.
+  // A barrier. No worker may close its connections before it returns.
+  std::function<void()> exit_barrier;
+  // Call this from a catch block. It reports the error and ends the process, before any destructor
+  // can hang while aborting a collective.
   std::function<void()> abandon{};
   std::shared_ptr<Heartbeat> heartbeat = std::make_shared<Heartbeat>();
   std::optional<int> device_index{};  // on its machine, where that is not the rank
   std::shared_ptr<Telemetry> telemetry = std::make_shared<Telemetry>();
-  std::string self_test_error{};  // where its device has just failed that
-  // Has its device quarantined.
-  std::function<void(const std::string& reason)> report_sick = [](const std::string&) {};
+  std::string self_test_error{};  // set if its device has just failed the self-test
+  // Reports the device as faulty, which gets it quarantined.
+  std::function<void(const std::string& reason)> report_faulty_device = [](const std::string&) {};
 };
 
-// One rank's device, with its state, its connections and its programs ready to run.
 class Worker {
  public:
   Worker(const Workload& work, const Layout& layout, const WorkerEnvironment& environment)
@@ -47,7 +47,7 @@ class Worker {
   Coordinates coordinates() const { return layout_.coordinates(rank_); }
   const RankPlan& plan() const { return plan_; }
   Device& device() { return *device_; }
-  // Whether its kernels run while the host goes on.
+  // Whether its kernels run asynchronously to the host.
   bool is_asynchronous() const { return traits_.gpu.has_value(); }
   // Equal for devices that give equal bits.
   uint64_t device_kind() const;
@@ -57,21 +57,21 @@ class Worker {
   Executor& executor(ProgramKind kind) { return executors_.at(kind); }
   std::byte* memory(const Region& region) const { return resources_.bases.at(region); }
 
-  // Between steps, on all ranks alike: see Layout::micro_batch_counts.
+  // Call this between steps, with the same counts on all ranks. See Layout::micro_batch_counts.
   void set_micro_batch_counts(std::vector<int> counts);
 
-  // Between steps.
+  // For tracing. Call these between steps.
   void run_kernels_singly(bool singly);
   void begin_trace() { trace_ = std::make_unique<StepTrace>(*device_); }
   std::vector<StepTrace::Span> end_trace();
   StepTrace* trace() const { return trace_.get(); }
 
-  // Fills this rank's part of the state. What `saved` has comes from there. Frozen weights, and all
-  // weights where it is null, come from `initial_weights`.
-  void load_state(const TensorSource& initial_weights, const TensorSets* saved = nullptr);
-  // Its share of the state, as it is when read. The shares of all ranks make up the whole, or with
-  // `as_replica` those of each replica's ranks.
-  std::vector<TensorSetPart> state_parts(bool as_replica);
+  // Loads this rank's part of the state from `saved`. Frozen weights, and all weights if `saved` is
+  // null, come from `initial_weights`.
+  void load_state(const TensorSource& initial_weights, const ShardedState* saved = nullptr);
+  // This rank's part of the state, which is read from the device on demand. The parts of all ranks
+  // make up the whole state, or with `as_replica` the parts of each replica's ranks do.
+  std::vector<StatePart> state_parts(bool as_replica);
 
   void set_batch(const Batch& batch);
   void set_scalars(const StepScalars& scalars);
@@ -83,7 +83,7 @@ class Worker {
   // Collectives over all workers, on the host.
   StepTotals sum_over_everyone(const StepTotals& own);
   bool anyone(bool own);
-  // Every rank's record, to the bit.
+  // All-gathers one record from each rank, bit for bit.
   template <class Record>
   std::vector<Record> gather(const Record& own) {
     using Words = std::array<int64_t, sizeof(Record) / 8>;
@@ -95,7 +95,7 @@ class Worker {
     return records;
   }
 
-  // From any thread, when the run cannot go on: see Transport::free_device.
+  // May be called from any thread, when the run cannot go on. See Transport::free_device.
   void abort_transfers() { device_transport_.free_device(); }
 
   // Null for a group that none of its programs uses.
@@ -108,7 +108,7 @@ class Worker {
   void check_device(const WorkerEnvironment& environment);
   void upload_constants();
   void load(const StateRegion& state, const TensorSource& source);
-  std::shared_ptr<const TensorSource> source_in(const TensorSets& saved,
+  std::shared_ptr<const TensorSource> source_in(const ShardedState& saved,
                                                 const OptimizerState& contents) const;
   void make_executors();
   std::vector<int64_t> gather_words(std::span<const int64_t> own);

@@ -1,3 +1,5 @@
+// The interfaces through which a training worker talks to its machine's agent, and reports health
+// and traces.
 #pragma once
 
 #include <functional>
@@ -7,7 +9,7 @@
 #include "io/file.h"
 #include "observe/outage.h"
 #include "observe/run_log.h"
-#include "observe/worker_figures.h"
+#include "observe/worker_metrics.h"
 
 namespace grappe {
 
@@ -19,19 +21,20 @@ class AgentClient : public Interface<AgentClient> {
   virtual PauseRequest request() const = 0;
   // On rank 0, once all ranks have their state. `last_line` is how the metrics ended before.
   virtual void on_loaded(RunLog& log, const Json& last_line) = 0;
-  // `park` returns whether it is done, and is called until it is. It calls its argument as it
-  // works.
+  // Registers the function that takes the just-in-time snapshot. `interrupt` is called until it
+  // returns true, and calls its argument to report progress.
   virtual void set_exit_snapshotter(
       std::function<bool(const std::function<void()>&)> interrupt) = 0;
 
-  virtual void keep(const SnapshotPartId& name, const File& copy) = 0;
-  // Has another machine take a copy of what was kept, where there is one. Throws PeerError.
-  virtual void spread(const SnapshotPartId& name, int64_t bytes) = 0;
-  // Verified copies stay, unless `set` is verified too.
-  virtual void forget_before(const SnapshotId& set) = 0;
+  // Hands a part of a snapshot to this machine's snapshot store.
+  virtual void keep(const SnapshotPartId& name, const File& snapshot) = 0;
+  // Replicates a kept part to another machine, if there is one. Throws PeerError.
+  virtual void replicate(const SnapshotPartId& name, int64_t bytes) = 0;
+  // Drops the snapshots older than `set`. Verified ones stay, unless `set` is verified too.
+  virtual void drop_snapshots_before(const SnapshotId& set) = 0;
 
   virtual void on_saved(int64_t step) = 0;
-  // An empty reason ends it.
+  // An empty reason ends the outage.
   virtual void report_outage(Outage outage, const std::string& reason) = 0;
 
   // Ends the process.
@@ -41,25 +44,25 @@ class AgentClient : public Interface<AgentClient> {
 // Where a worker reports on the run's health.
 class HealthReporter : public Interface<HealthReporter> {
  public:
-  // "worker 3 on node7".
+  // For example, "worker 3 on node7".
   virtual std::string name_of_worker(int rank) const = 0;
   // This worker's device is to be quarantined.
-  virtual void report_sick(const std::string& reason) = 0;
+  virtual void report_faulty_device(const std::string& reason) = 0;
 
-  // These on rank 0.
+  // Only rank 0 calls these.
   virtual void report_straggler(const Straggler& straggler) = 0;
   virtual void report_network(RunLog& log, const std::string& transport, double bytes_per_s) = 0;
   // For `status`, by rank.
-  virtual void report_workers(std::vector<WorkerFigures> workers) = 0;
+  virtual void report_workers(std::vector<WorkerMetrics> workers) = 0;
 };
 
-// Where traces are asked for and left. A failure to write one is only a warning.
+// Where traces are requested and written. A failure to write one is only a warning.
 class TraceReporter : public Interface<TraceReporter> {
  public:
   virtual std::string name_of_track(int rank) const = 0;
   virtual void write_part(int64_t step, int rank, const std::string& events) = 0;
 
-  // These on rank 0.
+  // Only rank 0 calls these.
   virtual bool is_asked_for(int64_t step, bool follows_a_trace) = 0;
   virtual void join_parts(int64_t step) = 0;
   virtual void write_timeline(Json timeline) = 0;

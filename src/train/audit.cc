@@ -1,3 +1,4 @@
+// Compares digests between ranks, and finds the faulty device by majority, self-test or repetition.
 #include "train/audit.h"
 
 #include <algorithm>
@@ -27,7 +28,7 @@ uint64_t hash_values(const Values&... values) {
   return hasher.digest();
 }
 
-double bits_of(StepTotals totals) {
+double digest_of(StepTotals totals) {
   totals.carry();
   return static_cast<double>(hash_values(totals) >> 11);
 }
@@ -38,7 +39,7 @@ struct Digests {
   std::vector<Digest> gradient;
 };
 
-Digests sort_out(std::span<const RankDigests> all_digests, const Layout& layout) {
+Digests group_digests(std::span<const RankDigests> all_digests, const Layout& layout) {
   std::vector<uint64_t> data_rank_kinds(layout.data());
   for (int rank = 0; rank < layout.workers(); ++rank) {
     uint64_t& kind = data_rank_kinds[layout.data_rank(layout.coordinates(rank))];
@@ -46,24 +47,24 @@ Digests sort_out(std::span<const RankDigests> all_digests, const Layout& layout)
   }
   Digests all;
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    const RankDigests& says = all_digests[rank];
+    const RankDigests& digests = all_digests[rank];
     const Coordinates at = layout.coordinates(rank);
     const auto group = [&](int shard, uint64_t kind) {
       return static_cast<int64_t>(hash_values(at.tensor, at.pipeline, shard, kind));
     };
-    all.weights.push_back(
-        {group(layout.shard == Shard::all ? at.dp_shard : 0, says.device_kind), says.weights});
-    all.optimizer.push_back({group(at.dp_shard, says.device_kind), says.optimizer});
-    all.gradient.push_back({group(0, data_rank_kinds[layout.data_rank(at)]), says.gradient});
+    const int weights_shard = layout.shard == Shard::all ? at.dp_shard : 0;
+    all.weights.push_back({group(weights_shard, digests.device_kind), digests.weights});
+    all.optimizer.push_back({group(at.dp_shard, digests.device_kind), digests.optimizer});
+    all.gradient.push_back({group(0, data_rank_kinds[layout.data_rank(at)]), digests.gradient});
   }
   return all;
 }
 
-std::vector<int> ranks_that(Worker& worker, bool own) {
-  const std::vector<int64_t> says = worker.gather(int64_t{own ? 1 : 0});
+std::vector<int> ranks_where(Worker& worker, bool own) {
+  const std::vector<int64_t> flags = worker.gather(int64_t{own ? 1 : 0});
   std::vector<int> ranks;
-  for (int rank = 0; rank < std::ssize(says); ++rank) {
-    if (says[rank] != 0) ranks.push_back(rank);
+  for (int rank = 0; rank < std::ssize(flags); ++rank) {
+    if (flags[rank] != 0) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -75,8 +76,8 @@ Auditor::Auditor(Worker& worker, const WorkerEnvironment& environment)
       environment_(environment),
       tolerance_(worker.layout().gradients_agree_bitwise() ? 0 : 0.02) {}
 
-// The exact sum of the squares of its 64-bit words, which any device computes at its memory's
-// speed.
+// Hashes the exact sum of the squares of the state's 64-bit words, which any device computes at
+// memory bandwidth.
 double Auditor::checksum(bool of_weights) {
   worker_.clear_totals();
   for (const StateRegion& state : worker_.plan().state.regions()) {
@@ -86,7 +87,7 @@ double Auditor::checksum(bool of_weights) {
                              {{worker_.memory(state.region), DType::i64, 1, words}},
                              {{worker_.memory(kTotals), DType::i64, 1, kTotalsWords}}});
   }
-  return bits_of(worker_.totals());
+  return digest_of(worker_.totals());
 }
 
 double Auditor::gradient_digest(const Batch& sample) {
@@ -96,40 +97,44 @@ double Auditor::gradient_digest(const Batch& sample) {
   worker_.executor(ProgramKind::audit).run_to_commit();
   const StepTotals totals = worker_.totals();
   if (totals.invalid != 0) return -1;  // NaNs may differ in their bits
-  return tolerance_ == 0 ? bits_of(totals) : totals.squared_norm();
+  return tolerance_ == 0 ? digest_of(totals) : totals.squared_norm();
 }
 
-std::vector<int> Auditor::failing(std::span<const int> ranks) {
+std::vector<int> Auditor::ranks_failing_self_test(std::span<const int> ranks) {
   const auto fails = [&] {
     return !run_self_test(environment_.backend, environment_.device_index.value_or(worker_.rank()),
                           worker_.layout().type, kSelfTestScale)
                 .empty();
   };
-  return ranks_that(worker_, std::ranges::count(ranks, worker_.rank()) > 0 &&
-                                 environment_.heartbeat->waiting(fails));
+  return ranks_where(worker_, std::ranges::count(ranks, worker_.rank()) > 0 &&
+                                  environment_.heartbeat->waiting(fails));
 }
 
-std::vector<int> Auditor::unrepeatable(const Batch& sample, double digest) {
+std::vector<int> Auditor::unrepeatable_ranks(const Batch& sample, double digest) {
   bool differs = false;
   for (int i = 0; i < kRepeats; ++i)
     differs |= std::abs(gradient_digest(sample) - digest) > tolerance_ * std::abs(digest);
-  return ranks_that(worker_, differs);
+  return ranks_where(worker_, differs);
 }
 
 // Where all of several devices fail alike, the fault is in the software.
-AuditResult Auditor::accuse(const std::string& finding, const std::vector<int>& culprits) const {
+AuditResult Auditor::attribute_fault(const std::string& finding,
+                                     const std::vector<int>& culprits) const {
   const int workers = worker_.layout().workers();
-  if (workers > 1 && std::ssize(culprits) == workers)
-    return {finding + " on every device, which points to the software", culprits, false};
-  return {finding, culprits, true};
+  if (workers > 1 && std::ssize(culprits) == workers) {
+    return {.finding = finding + " on every device, which points to the software",
+            .suspects = culprits,
+            .is_proven = false};
+  }
+  return {.finding = finding, .suspects = culprits, .is_proven = true};
 }
 
 AuditResult Auditor::self_test() {
   std::vector<int> everyone(worker_.layout().workers());
   std::iota(everyone.begin(), everyone.end(), 0);
-  const std::vector<int> culprits = failing(everyone);
+  const std::vector<int> culprits = ranks_failing_self_test(everyone);
   if (culprits.empty()) return {};
-  return accuse("ops with known answers give wrong ones", culprits);
+  return attribute_fault("ops with known answers give wrong ones", culprits);
 }
 
 AuditResult Auditor::compare(const Batch& sample) {
@@ -138,13 +143,14 @@ AuditResult Auditor::compare(const Batch& sample) {
                         .weights = checksum(true),
                         .optimizer = has_replicas ? checksum(false) : 0,
                         .gradient = gradient_digest(sample)};
-  const Digests digests = sort_out(worker_.gather(own), worker_.layout());
+  const Digests digests = group_digests(worker_.gather(own), worker_.layout());
 
-  // Wrong weights give a wrong gradient in their whole lane, so they come first.
-  std::string finding = "the copies of the weights differ";
+  // Wrong weights corrupt the gradient of their whole data-parallel rank, so they are compared
+  // first.
+  std::string finding = "the replicas of the weights differ";
   DigestMismatch mismatch = find_mismatch(digests.weights);
   if (mismatch.ranks.empty()) {
-    finding = "the copies of the optimizer's state differ";
+    finding = "the replicas of the optimizer's state differ";
     mismatch = find_mismatch(digests.optimizer);
   }
   if (mismatch.ranks.empty()) {
@@ -153,14 +159,18 @@ AuditResult Auditor::compare(const Batch& sample) {
   }
   if (mismatch.ranks.empty()) return {};
 
-  if (mismatch.is_outvoted && mismatch.ranks.size() == 1)
-    return {finding + ", and the others outvote it", mismatch.ranks, true};
-  if (const std::vector<int> culprits = failing(mismatch.ranks); !culprits.empty())
-    return accuse(finding + ", and ops with known answers give wrong ones", culprits);
-  if (const std::vector<int> culprits = unrepeatable(sample, own.gradient); !culprits.empty())
-    return accuse(finding + ", and trying again gives other bits", culprits);
-  return {finding + (mismatch.is_outvoted ? ", and the others outvote them" : ""), mismatch.ranks,
-          mismatch.is_outvoted};
+  if (mismatch.is_outvoted && mismatch.ranks.size() == 1) {
+    return {.finding = finding + ", and the others outvote it",
+            .suspects = mismatch.ranks,
+            .is_proven = true};
+  }
+  if (const std::vector<int> culprits = ranks_failing_self_test(mismatch.ranks); !culprits.empty())
+    return attribute_fault(finding + ", and ops with known answers give wrong ones", culprits);
+  if (const std::vector<int> culprits = unrepeatable_ranks(sample, own.gradient); !culprits.empty())
+    return attribute_fault(finding + ", and trying again gives other bits", culprits);
+  return {.finding = finding + (mismatch.is_outvoted ? ", and the others outvote them" : ""),
+          .suspects = mismatch.ranks,
+          .is_proven = mismatch.is_outvoted};
 }
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Detects silent data corruption by comparing ranks that should agree, and by self-tests.
 #pragma once
 
 #include "runtime/worker.h"
@@ -7,31 +8,32 @@ namespace grappe {
 struct AuditResult {
   std::string finding{};  // empty where all agree
   std::vector<int> suspects{};
-  bool is_proven = false;  // against each of them
+  bool is_proven = false;  // every suspect is known to be faulty
 };
 
-// Looks for wrong numbers. All workers make the same calls, and get the same verdicts. It changes
-// no state, but does overwrite a step's gradients.
+// All workers make the same calls, and get the same results. An audit changes no state, but does
+// overwrite a step's gradients.
 class Auditor {
  public:
   Auditor(Worker& worker, const WorkerEnvironment& environment);
 
   // Whether the layout has ranks that hold and compute the same.
   bool can_compare() const { return worker_.plan().programs.contains(ProgramKind::audit); }
-  // Ranks compare checksums of their state, and of the gradient that each lane finds for `sample`.
+  // Ranks compare checksums of their state, and of the gradient that each data-parallel rank
+  // computes for `sample`.
   AuditResult compare(const Batch& sample);
-  // Each runs the ops that have known answers.
+  // Every rank runs the ops that have known answers.
   AuditResult self_test();
 
  private:
   // Of the weights, or of the rest of the state.
   double checksum(bool of_weights);
   double gradient_digest(const Batch& sample);
-  // Those of the ranks that fail the known answers.
-  std::vector<int> failing(std::span<const int> ranks);
-  // Those that get another digest when they try again.
-  std::vector<int> unrepeatable(const Batch& sample, double digest);
-  AuditResult accuse(const std::string& finding, const std::vector<int>& culprits) const;
+  // A collective, in which only `ranks` run the self-test.
+  std::vector<int> ranks_failing_self_test(std::span<const int> ranks);
+  // The ranks that get a different digest when they recompute the gradient.
+  std::vector<int> unrepeatable_ranks(const Batch& sample, double digest);
+  AuditResult attribute_fault(const std::string& finding, const std::vector<int>& culprits) const;
 
   Worker& worker_;
   const WorkerEnvironment& environment_;

@@ -1,3 +1,4 @@
+// Reads one rank's part of each step's batch, according to the current micro-batch counts.
 #pragma once
 
 #include "resolve/resolved_run.h"
@@ -5,16 +6,16 @@
 
 namespace grappe {
 
-// One rank's part of each step's batch, by the worker's shares as they are now.
 class BatchReader {
  public:
   BatchReader(const ResolvedRun& run, Worker& worker);
 
-  // With `swaps_data_ranks`, it takes micro-batches that another lane would.
+  // With `swaps_data_ranks`, it reads micro-batches that belong to another data-parallel rank.
   const Batch& read(int64_t step, bool swaps_data_ranks = false);
   const Batch& last() const { return batch_; }
-  // Of a step whose part was read last. All ranks call it, where documents are isolated.
-  Targets count_targets();
+  // Counts the target tokens of the step that was read last. With document masking, it is a
+  // collective.
+  TargetCounts count_targets();
   // One micro-batch of the step, the same on all ranks. Each step draws its own.
   Batch sample(int64_t step) const;
 
@@ -23,7 +24,7 @@ class BatchReader {
 
   Worker& worker_;
   const Workload& work_;
-  int64_t size_;
+  int64_t batch_size_;
   const DataOrder& order_;
   Sampler sampler_;
   Batch batch_;

@@ -1,3 +1,4 @@
+// Every rank writes its shard on a background thread, and then rank 0 commits the manifest.
 #include "train/checkpoint_saver.h"
 
 #include <fstream>
@@ -52,30 +53,31 @@ bool CheckpointSaver::is_retry_due() const {
 void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
   finish();
   worker_.synchronize();
-  const bool copies = more_steps_follow && task_.plan.has_room_for_copy;
-  const std::shared_ptr<SnapshotBuffer> copy = copies ? memory_for_copy() : nullptr;
+  const bool takes_snapshot = more_steps_follow && task_.plan.has_room_for_snapshot;
+  const std::shared_ptr<SnapshotBuffer> snapshot = takes_snapshot ? snapshot_buffer() : nullptr;
   std::promise<void> released;
   state_released_ = released.get_future();
   heartbeat_.is_saving = true;
-  saving_ = std::async(
-      std::launch::async, [this, step, log, copy = copy, released = std::move(released)]() mutable {
-        try {
-          if (copy) {
-            copy->fill({}, [] {});
-            released.set_value();
-            write(step, parts_of_shard({copy, &copy->file()}), log);
-            copy.reset();
-          } else {
-            write(step, worker_.state_parts(false), log);
-            released.set_value();
-          }
-        } catch (...) {
-          abandon_();  // at once: the main thread may be waiting for a peer that has left over this
-        }
-        heartbeat_.is_saving = false;
-      });
-  // A CPU's next step would only take the cores from the copy.
-  if (copies && !worker_.is_asynchronous()) release_state();
+  saving_ = std::async(std::launch::async, [this, step, log, snapshot = snapshot,
+                                            released = std::move(released)]() mutable {
+    try {
+      if (snapshot) {
+        snapshot->fill({}, [] {});
+        released.set_value();
+        write(step, parts_of_shard({snapshot, &snapshot->file()}), log);
+        snapshot.reset();
+      } else {
+        write(step, worker_.state_parts(false), log);
+        released.set_value();
+      }
+    } catch (...) {
+      // At once, since the main thread may be waiting for a peer that this error has ended.
+      abandon_();
+    }
+    heartbeat_.is_saving = false;
+  });
+  // On a CPU, the next step would only compete with the snapshot for cores.
+  if (takes_snapshot && !worker_.is_asynchronous()) release_state();
 }
 
 void CheckpointSaver::add_score(const CheckpointStore::Score& score) {
@@ -97,13 +99,13 @@ void CheckpointSaver::write_score() {
   }
 }
 
-// Pinned memory is kept, since the driver waits for an idle device to let it go.
-std::shared_ptr<SnapshotBuffer> CheckpointSaver::memory_for_copy() {
-  if (pinned_copy_) return pinned_copy_;
-  const auto copy = std::make_shared<SnapshotBuffer>(worker_.state_parts(false));
-  heartbeat_.waiting([&] { copy->pin(worker_.device()); });
-  if (copy->is_pinned()) pinned_copy_ = copy;
-  return copy;
+// A pinned buffer is reused, since the driver waits for an idle device before it unpins memory.
+std::shared_ptr<SnapshotBuffer> CheckpointSaver::snapshot_buffer() {
+  if (pinned_buffer_) return pinned_buffer_;
+  const auto snapshot = std::make_shared<SnapshotBuffer>(worker_.state_parts(false));
+  heartbeat_.waiting([&] { snapshot->pin(worker_.device()); });
+  if (snapshot->is_pinned()) pinned_buffer_ = snapshot;
+  return snapshot;
 }
 
 void CheckpointSaver::release_state() {
@@ -114,7 +116,7 @@ void CheckpointSaver::finish() {
   if (saving_.valid()) heartbeat_.waiting([&] { saving_.get(); });
 }
 
-// A collective.
+// A collective. Returns whether `own_part` ran without a storage error on every rank.
 bool CheckpointSaver::all_succeed(const std::function<void()>& own_part) {
   int64_t failures = 0;
   try {
@@ -128,7 +130,7 @@ bool CheckpointSaver::all_succeed(const std::function<void()>& own_part) {
   return failures == 0;
 }
 
-void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log) {
+void CheckpointSaver::write(int64_t step, std::span<const StatePart> parts, RunLog* log) {
   const Stopwatch stopwatch;
   const CheckpointStore store = run_.directory.checkpoints(task_.generation);
   ShardIndex own;
@@ -155,9 +157,9 @@ void CheckpointSaver::write(int64_t step, std::span<const TensorSetPart> parts, 
 double seconds_between_saves(const Interval& every, bool is_first, double save_s) {
   constexpr double kFirstSeconds = 60;
   constexpr double kUsualSeconds = 600;
-  constexpr double kMostShare = 0.05;  // of the time, where the disk is slow
+  constexpr double kMaxTimeFraction = 0.05;  // spent on saving, if the disk is slow
   if (every.seconds > 0) return every.seconds;
-  return is_first ? kFirstSeconds : std::max(kUsualSeconds, save_s / kMostShare);
+  return is_first ? kFirstSeconds : std::max(kUsualSeconds, save_s / kMaxTimeFraction);
 }
 
 Path rescued_metrics_file(const RunDirectory& directory, int64_t step) {
@@ -182,19 +184,19 @@ std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& 
 }
 
 void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
-                   std::span<const std::shared_ptr<const Readable>> copies) {
+                   std::span<const std::shared_ptr<const Readable>> parts) {
   const Stopwatch stopwatch;
   const CheckpointStore store = directory.checkpoints(task.generation);
   RunLog log = resume_log(config, directory, task).first;
   Manifest manifest{.step = task.step, .run = task.spec};
   try {
-    for (const auto& copy : copies) {
+    for (const auto& part : parts) {
       const auto rank = static_cast<int>(manifest.shards.size());
-      manifest.shards.push_back(store.write_shard(task.step, rank, parts_of_shard(copy)));
+      manifest.shards.push_back(store.write_shard(task.step, rank, parts_of_shard(part)));
     }
     commit(config, store, manifest, log, stopwatch);
   } catch (const std::exception&) {
-    for (int part = 0; part < std::ssize(copies); ++part) store.remove_shard(task.step, part);
+    for (int part = 0; part < std::ssize(parts); ++part) store.remove_shard(task.step, part);
     throw;
   }
 }

@@ -1,3 +1,4 @@
+// Saves checkpoints asynchronously during training, and restores the logs when a run resumes.
 #pragma once
 
 #include <future>
@@ -17,27 +18,27 @@ class CheckpointSaver {
   CheckpointSaver(const ResolvedRun& run, const WorkerTask& task, Worker& worker,
                   const WorkerEnvironment& environment, AgentClient& agent);
 
-  // Finishes the save before it first. Where memory allows and more steps follow, the thread
-  // copies the state and then writes the copy; otherwise it writes the live state. It reads a GPU
-  // while the next step's gradients are computed. Rank 0 gives its log.
+  // Waits for the previous save first. If memory allows and more steps follow, the thread takes a
+  // snapshot and writes that; otherwise it writes the live state. It reads a GPU's state while the
+  // next step's gradients are computed. Only rank 0 passes a log.
   void start(int64_t step, bool more_steps_follow, RunLog* log);
-  // Rank 0 alone: gives that step's checkpoint its held-out loss, once it is whole.
+  // Rank 0 only: attaches the held-out loss to that step's checkpoint, once it is committed.
   void add_score(const CheckpointStore::Score& score);
 
-  // Of the newest whole checkpoint.
+  // The step of the newest committed checkpoint.
   int64_t saved_step() const { return saved_step_; }
-  // How long that one took.
+  // How long that checkpoint took to write.
   double seconds() const { return seconds_; }
-  // The last save has failed, and the pause after that is over.
+  // Whether the last save failed and its backoff has passed.
   bool is_retry_due() const;
 
-  // Returns when the state may change.
+  // Blocks until the thread has read the state, which may then be changed.
   void release_state();
   void finish();
 
  private:
-  std::shared_ptr<SnapshotBuffer> memory_for_copy();
-  void write(int64_t step, std::span<const TensorSetPart> parts, RunLog* log);
+  std::shared_ptr<SnapshotBuffer> snapshot_buffer();
+  void write(int64_t step, std::span<const StatePart> parts, RunLog* log);
   bool all_succeed(const std::function<void()>& own_part);
   void write_score();
 
@@ -48,28 +49,29 @@ class CheckpointSaver {
   Heartbeat& heartbeat_;
   std::function<void()> abandon_;
   HostGroup savers_;
-  std::shared_ptr<SnapshotBuffer> pinned_copy_;
+  std::shared_ptr<SnapshotBuffer> pinned_buffer_;
   std::atomic<int64_t> saved_step_;
   std::atomic<double> seconds_ = 0;
-  Backoff backoff_;                              // the thread's, while the pulse is_saving
+  Backoff backoff_;                              // the thread's, while heartbeat_.is_saving
   std::optional<CheckpointStore::Score> score_;  // the thread's
   std::future<void> state_released_;
   std::future<void> saving_;  // last: its destructor waits for the thread
 };
 
-// Where checkpoint.every is no number of steps. `save_s` is how long the last save took.
+// Applies if checkpoint.every is not a number of steps. `save_s` is how long the last save took.
 double seconds_between_saves(const Interval& every, bool is_first, double save_s);
 
-// A checkpoint that was saved outside its run directory brings the lines that that may lack.
+// A checkpoint that was saved outside its run directory carries this copy of the metrics, since the
+// run directory's may lack lines.
 Path rescued_metrics_file(const RunDirectory& directory, int64_t step);
 
-// Opens the logs, and makes the metrics end at the assignment's step. Also returns the line in
-// which they ended before.
+// Opens the logs, and makes the metrics end at the task's step. Also returns their previous last
+// line.
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
                                    const WorkerTask& task);
 
-// Writes the assignment's step as a checkpoint, straight from its copies in memory.
+// Writes the task's step as a checkpoint, straight from the parts of its snapshot.
 void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
-                   std::span<const std::shared_ptr<const Readable>> copies);
+                   std::span<const std::shared_ptr<const Readable>> parts);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Runs the training program in two parts: up to its commit point, and from there to its end.
 #include "train/optimizer_step.h"
 
 #include <cmath>
@@ -6,34 +7,40 @@ namespace grappe {
 
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets) {
   const Layout& layout = worker.layout();
-  // An element sums a part from each micro-batch and tensor rank, and two where it is tied.
-  const int64_t parts = 2 * ceil_div(batch_size, layout.micro_batch) * layout.mesh.tensor;
+  // A gradient element sums one term for each micro-batch and tensor-parallel rank, or two if the
+  // weight is tied.
+  const int64_t terms = 2 * ceil_div(batch_size, layout.micro_batch) * layout.mesh.tensor;
   worker.set_batch(batch);
   worker.set_scalars(
       {.loss_scale = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(targets, 1))),
-       .fixed_limit = 0x1.fp62F / kGradientUnitsPerOne / static_cast<float>(parts)});
+       .fixed_limit = 0x1.fp62F / kGradientUnitsPerOne / static_cast<float>(terms)});
   worker.clear_totals();
   worker.executor(ProgramKind::train).run_to_commit();
 }
 
-Gradients await_gradients(Worker& worker) {
+GradientStats await_gradients(Worker& worker) {
   StepTotals totals = worker.totals();
   const double own_norm = std::sqrt(totals.squared_norm());
   const Layout& layout = worker.layout();
   if (layout.mesh.diloco == 1) {
-    // A rank that has aborted its transfers may have sent anything. It does not come here.
+    // A rank that has aborted its transfers may have sent garbage. It never reaches this barrier.
     if (worker.is_asynchronous()) worker.anyone(false);
-    return {totals.invalid == 0, totals.loss_sum(), own_norm, own_norm};
+    return {.is_finite = totals.invalid == 0,
+            .loss_sum = totals.loss_sum(),
+            .norm = own_norm,
+            .own_norm = own_norm};
   }
 
-  // The first rank of each replica speaks for it.
+  // Only the first rank of each DiLoCo replica contributes that replica's totals.
   if (worker.rank() != layout.rank({.diloco = worker.coordinates().diloco})) totals = {};
   totals = worker.sum_over_everyone(totals);
-  return {totals.invalid == 0, totals.loss_sum(),
-          std::sqrt(totals.squared_norm() / layout.mesh.diloco), own_norm};
+  return {.is_finite = totals.invalid == 0,
+          .loss_sum = totals.loss_sum(),
+          .norm = std::sqrt(totals.squared_norm() / layout.mesh.diloco),
+          .own_norm = own_norm};
 }
 
-void start_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
+void start_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr) {
   worker.set_scalars(
       optimizer.scalars({.step = step, .lr = lr, .gradient_norm = gradients.own_norm}));

@@ -1,3 +1,5 @@
+// The phases of one training step: computing the gradients, applying the update, and DiLoCo's outer
+// step.
 #pragma once
 
 #include "config/run_config.h"
@@ -5,30 +7,31 @@
 
 namespace grappe {
 
-struct Targets {
-  int64_t of_replica = 0;  // all, unless replicas train apart
+// Counts of a step's target tokens.
+struct TargetCounts {
+  int64_t of_replica = 0;  // of this DiLoCo replica; without DiLoCo, of the whole batch
   int64_t of_batch = 0;
 };
 
-struct Gradients {
+struct GradientStats {
   bool is_finite = true;
   double loss_sum = 0;  // over the whole batch
-  double norm = 0;      // where replicas train apart, the root mean square of theirs
+  double norm = 0;      // with DiLoCo, the root mean square of the replicas' norms
   double own_norm = 0;  // this replica's
 };
 
 // A step is a transaction. The first two calls change no state, and all ranks get the same answer
 // from them; only the update commits.
 
-// `targets` counts those of all ranks that share the step; `batch_size` is train.batch.
+// `targets` counts the target tokens of all ranks that share the step; `batch_size` is train.batch.
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets);
-Gradients await_gradients(Worker& worker);
-// Changes this rank's share of the state; finish_update waits for the others' new weights.
-void start_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
+GradientStats await_gradients(Worker& worker);
+// Updates this rank's shard of the state; finish_update waits for the others' new weights.
+void start_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr);
 void finish_update(Worker& worker);
 
-// DiLoCo's. Unlike an update, it waits for peers while it changes the state.
+// DiLoCo's outer step. Unlike an update, it waits for peers while it changes the state.
 void take_outer_step(Worker& worker, const Optimizer& optimizer);
 
 }  // namespace grappe

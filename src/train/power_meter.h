@@ -1,3 +1,4 @@
+// Measures a worker's mean power from one call to the next. It is NaN if there is no reading.
 #pragma once
 
 #include <utility>
@@ -8,16 +9,17 @@
 
 namespace grappe {
 
-// A worker's mean power, from one call to the next. NaN where it is not measured.
 class PowerMeter {
  public:
   explicit PowerMeter(const Telemetry& telemetry)
       : telemetry_(telemetry), joules_(telemetry.joules) {}
 
   double take_watts() {
-    const double seconds = std::exchange(since_, {}).seconds();
+    const Stopwatch interval = std::exchange(since_, {});
+    const double seconds = interval.seconds();
     const double joules = telemetry_.joules;
-    const double used = joules - std::exchange(joules_, joules);
+    const double used = joules - joules_;
+    joules_ = joules;
     // The agent reads ten times a second, which is too coarse for a short step.
     const double watts = telemetry_.watts;
     return seconds < 1 || std::isnan(watts) ? watts : used / seconds;

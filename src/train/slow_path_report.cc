@@ -1,3 +1,4 @@
+// Combines the planner's slow paths with those that a rank's libraries have reported.
 #include "train/slow_path_report.h"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace grappe {
 namespace {
 
-// Those of the first rank that has any.
+// Returns the refusals of the first rank that has any.
 std::vector<SlowPath> gather_refusals(Worker& worker) {
   const std::vector<SlowPath> own = worker.device().refusals();
   Json list = Json::array();

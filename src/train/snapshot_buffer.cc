@@ -1,3 +1,4 @@
+// The buffer is an in-memory file, which is filled through a pinned mapping or by writes.
 #include "train/snapshot_buffer.h"
 
 #include <sys/mman.h>
@@ -5,9 +6,9 @@
 namespace grappe {
 namespace {
 
-int64_t copy_bytes(std::span<const TensorSetPart> parts, const std::string& header) {
+int64_t snapshot_bytes(std::span<const StatePart> parts, const std::string& header) {
   int64_t bytes = std::ssize(header) + static_cast<int64_t>(sizeof(RecentSteps));
-  for (const TensorSetPart& part : parts) {
+  for (const StatePart& part : parts) {
     for (const TensorSlice& piece : part.slices) bytes += piece.box.size() * size_of(DType::f32);
   }
   return bytes;
@@ -15,10 +16,10 @@ int64_t copy_bytes(std::span<const TensorSetPart> parts, const std::string& head
 
 }  // namespace
 
-SnapshotBuffer::SnapshotBuffer(std::vector<TensorSetPart> parts)
+SnapshotBuffer::SnapshotBuffer(std::vector<StatePart> parts)
     : parts_(std::move(parts)),
       header_(shard_header(parts_)),
-      file_(File::in_memory(copy_bytes(parts_, header_))) {
+      file_(File::in_memory(snapshot_bytes(parts_, header_))) {
   file_.write_at(0, std::as_bytes(std::span(header_)));
 }
 
@@ -38,7 +39,7 @@ void SnapshotBuffer::fill(const RecentSteps& recent, const std::function<void()>
     on_progress();
   };
   if (is_pinned()) {
-    for (const TensorSetPart& part : parts_) {
+    for (const StatePart& part : parts_) {
       for (const TensorSlice& piece : part.slices) {
         part.read(piece.offset, std::span(reinterpret_cast<float*>(mapping_.get() + at),
                                           static_cast<size_t>(piece.box.size())));
@@ -46,8 +47,8 @@ void SnapshotBuffer::fill(const RecentSteps& recent, const std::function<void()>
       }
     }
   } else {
-    // Written and not mapped: fresh pages then need neither a fault nor zeros.
-    for_each_chunk(parts_, [&](const TensorSetPart& /*part*/, const TensorSlice& /*piece*/,
+    // Writing, unlike mapping, spares fresh pages a page fault and zeroing.
+    for_each_chunk(parts_, [&](const StatePart& /*part*/, const TensorSlice& /*piece*/,
                                std::span<const float> chunk) {
       file_.write_at(at, std::as_bytes(chunk));
       advance(std::ssize(chunk));
@@ -56,10 +57,10 @@ void SnapshotBuffer::fill(const RecentSteps& recent, const std::function<void()>
   file_.write_at(at, std::as_bytes(std::span(recent)));
 }
 
-RecentSteps recent_steps_of(const Readable& copy) {
+RecentSteps recent_steps_of(const Readable& snapshot) {
   RecentSteps recent;
-  copy.read_at(copy.size() - static_cast<int64_t>(sizeof recent),
-               std::as_writable_bytes(std::span(recent)));
+  snapshot.read_at(snapshot.size() - static_cast<int64_t>(sizeof recent),
+                   std::as_writable_bytes(std::span(recent)));
   return recent;
 }
 

@@ -1,27 +1,28 @@
+// Periodic snapshots alternate between two buffers, and are filled and replicated on other threads.
 #include "train/snapshotter.h"
 
 namespace grappe {
 namespace {
 
-constexpr double kLeastSnapshotSeconds = 0.1;
+constexpr double kMinSnapshotIntervalSeconds = 0.1;
 
 }  // namespace
 
 Snapshotter::Snapshotter(Worker& worker, const WorkerTask& task, AgentClient& agent)
     : worker_(worker), task_(task), agent_(agent), step_(task.step) {}
 
-void Snapshotter::enter(Condition condition) {
+void Snapshotter::enter(StateStatus status) {
   const std::scoped_lock lock(mutex_);
-  if (condition_ == Condition::interrupted) throw PeerError("the generation has ended");
-  condition_ = condition;
+  if (status_ == StateStatus::interrupted) throw PeerError("the generation has ended");
+  status_ = status;
 }
 
 void Snapshotter::on_loaded() {
   worker_.synchronize();
-  enter(Condition::whole);
-  // Older copies only help until this generation has its own, which a lone worker never does.
+  enter(StateStatus::consistent);
+  // Older snapshots only help until this generation has its own, which a lone worker never does.
   if (!task_.plan.takes_snapshots)
-    agent_.forget_before({.generation = task_.generation, .is_verified = true});
+    agent_.drop_snapshots_before({.generation = task_.generation, .is_verified = true});
 }
 
 void Snapshotter::record(const StepMetrics& metrics) {
@@ -30,23 +31,23 @@ void Snapshotter::record(const StepMetrics& metrics) {
 }
 
 void Snapshotter::apply(const std::function<StepMetrics()>& update) {
-  condition_ = Condition::absent;
+  status_ = StateStatus::inconsistent;
   record(update());
-  worker_.device().mark_rest();
-  condition_ = Condition::whole;
+  worker_.device().mark_idle();
+  status_ = StateStatus::consistent;
 }
 
 void Snapshotter::commit(const std::function<void()>& vote,
                          const std::function<StepMetrics()>& update) {
   await_snapshot();
-  enter(Condition::in_vote);
+  enter(StateStatus::in_vote);
   try {
     vote();
   } catch (const PeerError&) {
     const std::scoped_lock lock(mutex_);
-    condition_ = Condition::whole;
-    if (task_.plan.has_room_for_copy) {
-      take_exit_snapshot([] {});
+    status_ = StateStatus::consistent;
+    if (task_.plan.has_room_for_snapshot) {
+      take_just_in_time_snapshot([] {});
       apply(update);
     }
     throw;
@@ -57,32 +58,34 @@ void Snapshotter::commit(const std::function<void()>& vote,
 
 void Snapshotter::change(const std::function<StepMetrics()>& update) {
   await_snapshot();
-  enter(Condition::absent);
+  enter(StateStatus::inconsistent);
   record(update());
   worker_.synchronize();
-  enter(Condition::whole);
+  enter(StateStatus::consistent);
 }
 
 bool Snapshotter::is_ready_for_snapshot() {
   if (!task_.plan.takes_snapshots) return false;
-  if (spreading_.valid()) {
-    if (spreading_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+  if (replicating_.valid()) {
+    if (replicating_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
     try {
-      snapshot_cost_s_ = spreading_.get();
+      snapshot_cost_s_ = replicating_.get();
     } catch (const PeerError&) {
       snapshots_[0].reset();  // the other machine may still be reading it
     }
   }
-  // Copying and spreading count in full, though they run beside the steps.
-  return !last_snapshot_ || since_snapshot_.seconds() >=
-                                std::max(kLeastSnapshotSeconds, snapshot_cost_s_ / kSnapshotShare);
+  // Copying and replicating count in full, though they overlap with the steps.
+  return !last_snapshot_ ||
+         since_snapshot_.seconds() >=
+             std::max(kMinSnapshotIntervalSeconds, snapshot_cost_s_ / kSnapshotTimeFraction);
 }
 
 void Snapshotter::take_snapshot(bool is_verified) {
   // Pinning needs an idle device. Both can take long, so they come before the lock.
   worker_.synchronize();
-  // All were ready, so the last one is whole and spread, and the memory of the one before is free.
-  if (last_snapshot_) agent_.forget_before(*last_snapshot_);
+  // All ranks were ready, so the last snapshot is complete and replicated, and the buffer of the
+  // one before is free.
+  if (last_snapshot_) agent_.drop_snapshots_before(*last_snapshot_);
   if (last_snapshot_ && last_snapshot_->is_verified) std::swap(snapshots_[0], verified_snapshot_);
   std::swap(snapshots_[0], snapshots_[1]);
   if (!snapshots_[0]) {
@@ -91,53 +94,62 @@ void Snapshotter::take_snapshot(bool is_verified) {
   }
 
   const std::scoped_lock lock(mutex_);
-  if (condition_ != Condition::whole) return;
+  if (status_ != StateStatus::consistent) return;
   since_snapshot_ = {};
-  last_snapshot_ = {task_.generation, step_, false, worker_.layout().workers(), is_verified};
+  last_snapshot_ = SnapshotId{.generation = task_.generation,
+                              .step = step_,
+                              .is_just_in_time = false,
+                              .parts = worker_.layout().workers(),
+                              .is_verified = is_verified};
   const SnapshotPartId name{*last_snapshot_, worker_.rank()};
-  SnapshotBuffer& copy = *snapshots_[0];
-  copying_ = std::async(std::launch::async, [this, name, &copy, recent = recent_] {
-    copy.fill(recent, [] {});
-    agent_.keep(name, copy.file());
+  SnapshotBuffer& buffer = *snapshots_[0];
+  copying_ = std::async(std::launch::async, [this, name, &buffer, recent = recent_] {
+    buffer.fill(recent, [] {});
+    agent_.keep(name, buffer.file());
   });
-  spreading_ = std::async(std::launch::async, [this, name, bytes = copy.file().size(),
-                                               copying = copying_, age = since_snapshot_] {
+  replicating_ = std::async(std::launch::async, [this, name, bytes = buffer.file().size(),
+                                                 copying = copying_, age = since_snapshot_] {
     copying.get();
-    agent_.spread(name, bytes);
+    agent_.replicate(name, bytes);
     return age.seconds();
   });
-  // A CPU's next step would only take the cores from the copy.
+  // On a CPU, the next step would only compete with the snapshot for cores.
   if (!worker_.is_asynchronous()) await_snapshot();
 }
 
 void Snapshotter::await_snapshot() {
-  if (copying_.valid()) worker_.heartbeat().waiting([&] { std::exchange(copying_, {}).get(); });
+  if (!copying_.valid()) return;
+  worker_.heartbeat().waiting([&] {
+    const std::shared_future<void> copying = std::exchange(copying_, {});
+    copying.get();
+  });
 }
 
 // Replicas hold the same state, so any one of them can supply a part.
-void Snapshotter::take_exit_snapshot(const std::function<void()>& on_progress) {
+void Snapshotter::take_just_in_time_snapshot(const std::function<void()>& on_progress) {
   const Layout& layout = worker_.layout();
   const int parts = layout.workers() / layout.mesh.dp_replicate;
-  SnapshotBuffer copy(worker_.state_parts(true));
-  copy.fill(recent_, on_progress);
-  agent_.keep({{task_.generation, step_, true, parts}, worker_.rank() % parts}, copy.file());
+  SnapshotBuffer buffer(worker_.state_parts(true));
+  buffer.fill(recent_, on_progress);
+  const SnapshotId id{
+      .generation = task_.generation, .step = step_, .is_just_in_time = true, .parts = parts};
+  agent_.keep({.set = id, .part = worker_.rank() % parts}, buffer.file());
 }
 
 bool Snapshotter::interrupt(const std::function<void()>& on_progress) {
-  // By the system's clock, since ThreadSanitizer does not see a lock that is timed by the steady
-  // one.
+  // Uses the system clock, since ThreadSanitizer misses a lock that is timed by the steady clock.
   const std::unique_lock lock(mutex_,
                               std::chrono::system_clock::now() + std::chrono::milliseconds(20));
   if (!lock) return false;
-  if (condition_ == Condition::in_vote) {
+  if (status_ == StateStatus::in_vote) {
     worker_.everyone().abort();
     return false;
   }
-  const Condition before = std::exchange(condition_, Condition::interrupted);
-  if (before == Condition::whole && task_.plan.has_room_for_copy) {
+  const StateStatus before = std::exchange(status_, StateStatus::interrupted);
+  if (before == StateStatus::consistent && task_.plan.has_room_for_snapshot) {
     // The driver can hold a copy up behind a collective that waits for a lost peer.
     worker_.abort_transfers();
-    take_exit_snapshot(on_progress);
+    take_just_in_time_snapshot(on_progress);
   }
   return true;
 }

@@ -1,3 +1,5 @@
+// Checks each step for loss spikes, non-finite values and silent data corruption before its update
+// is applied.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -9,48 +11,49 @@
 
 namespace grappe {
 
-// Keeps wrong numbers out of the state. All workers make the same calls, and decide alike. Those
-// that find a device at fault throw CorruptionError.
+// All workers make the same calls, and reach the same decisions. A call that finds a faulty device
+// throws CorruptionError.
 class StepGuard {
  public:
   struct StepDecision {
-    Gradients gradients;
+    GradientStats gradients;
     StepPolicy action = StepPolicy::apply;
-    std::string objection{};  // these two for a step that stops the run
+    std::string problem{};  // this and `remedy` explain a step that stops the run
     std::string remedy{};
   };
 
   StepGuard(const ResolvedRun& run, Worker& worker, const WorkerEnvironment& environment,
             BatchReader& reader, HealthReporter& reporter);
 
-  // Once the metrics end at `step`. Rank 0 gives its log.
+  // Call it once the metrics end at `step`. Only rank 0 passes a log.
   void start(int64_t step, RunLog* log);
-  // Computes a step that looks wrong again, and leaves the gradients that count on the device.
-  StepDecision review(int64_t step, const Gradients& gradients, Targets targets);
-  // For each target of the step that was reviewed last.
-  double loss_of(const Gradients& gradients) const {
+  // Recomputes a step that looks wrong, and leaves the final gradients on the device.
+  StepDecision review(int64_t step, const GradientStats& gradients, TargetCounts targets);
+  // The mean loss per target token of the step that was reviewed last.
+  double loss_of(const GradientStats& gradients) const {
     return gradients.loss_sum / static_cast<double>(std::max<int64_t>(targets_.of_batch, 1));
   }
 
-  // The state may be what makes them fail, and would push out better checkpoints.
-  bool is_skipping() const { return watch_.skips_in_a_row() > 0; }
-  // By this rank's clock.
+  // While steps are skipped, no periodic checkpoint is saved: the state may be the cause, and would
+  // displace better checkpoints.
+  bool is_skipping() const { return spike_detector_.skips_in_a_row() > 0; }
+  // Depends on this rank's clock, so the ranks vote on it.
   bool wants_audit(int64_t step) const;
-  // Returns whether the layout allows one.
+  // Returns whether the layout allows an audit.
   bool audit(int64_t step);
 
  private:
-  std::string symptom_of(const Gradients& gradients) const;
-  bool looks_wrong(const Gradients& gradients) const;
-  Gradients confirm(int64_t step, Gradients first);
-  StepDecision rule(int64_t step, const Gradients& gradients);
-  void log_anomaly(int64_t step, const Gradients& gradients, std::string_view cause,
+  std::string symptom_of(const GradientStats& gradients) const;
+  bool looks_wrong(const GradientStats& gradients) const;
+  GradientStats recompute(int64_t step, GradientStats first);
+  StepDecision apply_policy(int64_t step, const GradientStats& gradients);
+  void log_anomaly(int64_t step, const GradientStats& gradients, std::string_view cause,
                    StepPolicy action);
-  void enforce(int64_t step, const AuditResult& verdict);
+  void throw_on_corruption(int64_t step, const AuditResult& result);
 
   const HealthSection& policy_;
   int64_t batch_;
-  Targets targets_;
+  TargetCounts targets_;
   Path metrics_file_;
   Worker& worker_;
   const WorkerEnvironment& environment_;
@@ -58,7 +61,7 @@ class StepGuard {
   HealthReporter& reporter_;
   RunLog* log_ = nullptr;
   Auditor auditor_;
-  SpikeDetector watch_;
+  SpikeDetector spike_detector_;
 
   int64_t audit_every_ = 0;  // steps
   int64_t audited_step_ = 0;

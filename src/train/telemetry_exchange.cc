@@ -1,3 +1,4 @@
+// One all-gather of a fixed record gives every rank the same input for its decisions.
 #include "train/telemetry_exchange.h"
 
 #include <fmt/format.h>
@@ -8,7 +9,7 @@
 namespace grappe {
 namespace {
 
-constexpr double kLapSeconds = 0.5;
+constexpr double kIntervalSeconds = 0.5;
 constexpr double kReportSeconds = 1;
 
 std::optional<double> rounded(double value, double per_unit) {
@@ -20,7 +21,7 @@ std::optional<double> rounded(double value, double per_unit) {
 
 // All are doubles, so that it has no padding. NaN stands for what is not measured.
 struct TelemetryExchange::RankTelemetry {
-  double lap_s;
+  double interval_s;
   StepTimes times;  // of the mean step
   double micro_batches;
   double micro_batch_flops;
@@ -30,11 +31,11 @@ struct TelemetryExchange::RankTelemetry {
   double celsius;
   double throttle;
   double budget_w;
-  double budget_share;
+  double budget_fraction;
   double power_duty;
   double wants_power;
 
-  // Of one micro-batch, with the rest that it calls for.
+  // The time for one micro-batch, including the idle time that the duty cycle adds.
   double cost_s() const { return times.gradient_s / micro_batches / duty; }
 };
 
@@ -51,12 +52,12 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
   const Layout& layout = worker.layout();
   const auto count = static_cast<int>(ceil_div(batch_, layout.micro_batch));
   const int in_lock_step = layout.shard == Shard::all ? layout.mesh.dp_shard : 1;
-  // What replicas that train apart learn depends on their shares.
+  // What DiLoCo replicas learn depends on their micro-batch counts, so they are not rebalanced.
   if (config.health.balance && layout.mesh.diloco == 1 && layout.data() > in_lock_step &&
       count > layout.data() && task.plan.has_room_for_more_work)
     balancer_.emplace(count, layout.data(), in_lock_step, layout.mesh.pipeline - 1);
-  if (config.health.reposition_after_s > 0 && worker.rank() == 0)
-    stragglers_.emplace(config.health.reposition_after_s, layout.micro_batches(batch_, {}));
+  if (config.health.replace_after_s > 0 && worker.rank() == 0)
+    stragglers_.emplace(config.health.replace_after_s, layout.micro_batches(batch_, {}));
 }
 
 void TelemetryExchange::add(const StepTimes& times) {
@@ -67,46 +68,60 @@ void TelemetryExchange::add(const StepTimes& times) {
   ++steps_;
 }
 
-// The first step also pays for touching memory, so it is a lap of its own, and is only shown.
-bool TelemetryExchange::is_due() const { return !is_warm_ || lap_.seconds() >= kLapSeconds; }
+// The first step also pays for touching memory, so it is an interval of its own, and is only
+// reported.
+bool TelemetryExchange::is_due() const {
+  return !is_warm_ || interval_.seconds() >= kIntervalSeconds;
+}
 
 TelemetryExchange::RankTelemetry TelemetryExchange::own_telemetry() {
   const Telemetry& telemetry = *environment_.telemetry;
-  const auto steps = static_cast<double>(std::exchange(steps_, 0));
+  const auto steps = static_cast<double>(steps_);
+  steps_ = 0;
   const StepTimes sum = std::exchange(times_, {});
-  return {std::exchange(lap_, {}).seconds(),
-          {sum.whole_s / steps, sum.gradient_s / steps, sum.busy_s / steps, sum.rest_s / steps,
-           sum.data_s / steps},
-          static_cast<double>(worker_.layout().micro_batches(batch_, worker_.coordinates())),
-          micro_batch_flops_,
-          std::exchange(duties_, 0) / steps,
-          static_cast<double>(environment_.device_index.value_or(worker_.rank())),
-          telemetry.watts,
-          telemetry.celsius,
-          telemetry.throttle,
-          telemetry.budget_w,
-          telemetry.budget_share,
-          telemetry.power_duty,
-          telemetry.wants_power ? 1.0 : 0.0};
+  const Stopwatch interval = std::exchange(interval_, {});
+  const double duty_sum = std::exchange(duties_, 0);
+  return {.interval_s = interval.seconds(),
+          .times = {.whole_s = sum.whole_s / steps,
+                    .gradient_s = sum.gradient_s / steps,
+                    .busy_s = sum.busy_s / steps,
+                    .rest_s = sum.rest_s / steps,
+                    .data_s = sum.data_s / steps},
+          .micro_batches =
+              static_cast<double>(worker_.layout().micro_batches(batch_, worker_.coordinates())),
+          .micro_batch_flops = micro_batch_flops_,
+          .duty = duty_sum / steps,
+          .device = static_cast<double>(environment_.device_index.value_or(worker_.rank())),
+          .watts = telemetry.watts,
+          .celsius = telemetry.celsius,
+          .throttle = telemetry.throttle,
+          .budget_w = telemetry.budget_w,
+          .budget_fraction = telemetry.budget_fraction,
+          .power_duty = telemetry.power_duty,
+          .wants_power = telemetry.wants_power ? 1.0 : 0.0};
 }
 
-bool TelemetryExchange::take(int64_t step, RunLog* log) {
+bool TelemetryExchange::exchange(int64_t step, RunLog* log) {
   const std::vector<RankTelemetry> ranks = worker_.gather(own_telemetry());
   if (log != nullptr) environment_.heartbeat->waiting([&] { report(ranks); });
-  if (!std::exchange(is_warm_, true)) return false;
+  if (!is_warm_) {
+    is_warm_ = true;
+    return false;
+  }
   share_power(ranks);
   if (log != nullptr) environment_.heartbeat->waiting([&] { watch_limits(ranks, step, *log); });
   watch_for_stragglers(ranks);
   if (!balance(ranks)) return false;
   if (log != nullptr) {
-    const std::vector<int>& shares = balancer_->shares();
+    const std::vector<int>& counts = balancer_->micro_batch_counts();
     environment_.heartbeat->waiting([&] {
-      log->add_event("rebalance", {{"step", step}, {"micro_batches", shares}});
+      log->add_event("rebalance", {{"step", step}, {"micro_batches", counts}});
     });
-    if (shares.size() <= 16)
-      note("from step {}, the data ranks take {} micro-batches", step + 1, fmt::join(shares, ", "));
+    if (counts.size() <= 16)
+      note("from step {}, the data-parallel ranks take {} micro-batches", step + 1,
+           fmt::join(counts, ", "));
   }
-  lap_ = {};
+  interval_ = {};
   return true;
 }
 
@@ -115,42 +130,49 @@ void TelemetryExchange::share_power(std::span<const RankTelemetry> ranks) {
   std::vector<PowerClaim> claims;
   for (const RankTelemetry& telemetry : ranks) {
     if (std::isnan(telemetry.watts)) return;
-    claims.push_back(
-        {telemetry.watts, telemetry.power_duty, telemetry.wants_power > 0, telemetry.budget_share});
+    claims.push_back({.watts = telemetry.watts,
+                      .power_duty = telemetry.power_duty,
+                      .wants_power = telemetry.wants_power > 0,
+                      .share = telemetry.budget_fraction});
   }
-  environment_.telemetry->budget_share = share_budget(claims, ranks[0].budget_w)[worker_.rank()];
+  environment_.telemetry->budget_fraction = share_budget(claims, ranks[0].budget_w)[worker_.rank()];
 }
 
 bool TelemetryExchange::balance(std::span<const RankTelemetry> ranks) {
   if (!balancer_) return false;
   const Layout& layout = worker_.layout();
-  LoadBalancer::Lap lap{ranks[0].lap_s, ranks[0].times.whole_s, std::vector<double>(layout.data())};
+  LoadBalancer::Window window{.seconds = ranks[0].interval_s,
+                              .step_s = ranks[0].times.whole_s,
+                              .costs = std::vector<double>(layout.data())};
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    double& cost_s = lap.costs[layout.data_rank(layout.coordinates(rank))];
+    double& cost_s = window.costs[layout.data_rank(layout.coordinates(rank))];
     cost_s = std::max(cost_s, ranks[rank].cost_s());
   }
-  if (!balancer_->observe(std::move(lap))) return false;
-  worker_.set_micro_batch_counts(balancer_->shares());
+  if (!balancer_->observe(std::move(window))) return false;
+  worker_.set_micro_batch_counts(balancer_->micro_batch_counts());
   return true;
 }
 
 void TelemetryExchange::watch_for_stragglers(std::span<const RankTelemetry> ranks) {
   if (!stragglers_) return;
-  std::vector<StragglerDetector::Pace> paces;
+  std::vector<StragglerDetector::RankTiming> timings;
   for (const RankTelemetry& telemetry : ranks) {
-    paces.push_back({telemetry.cost_s(), telemetry.micro_batch_flops,
-                     static_cast<int>(telemetry.micro_batches)});
+    timings.push_back({.cost_s = telemetry.cost_s(),
+                       .flops = telemetry.micro_batch_flops,
+                       .micro_batches = static_cast<int>(telemetry.micro_batches)});
   }
-  if (const auto straggler = stragglers_->observe(paces, ranks[0].times.whole_s, ranks[0].lap_s))
+  if (const auto straggler =
+          stragglers_->observe(timings, ranks[0].times.whole_s, ranks[0].interval_s))
     reporter_.report_straggler(*straggler);
 }
 
 void TelemetryExchange::watch_limits(std::span<const RankTelemetry> ranks, int64_t step,
                                      RunLog& log) {
-  std::vector<LimitMonitor::Sample> samples;
+  std::vector<PowerThermalMonitor::Sample> samples;
   for (const RankTelemetry& telemetry : ranks)
     samples.push_back({telemetry.watts, telemetry.celsius});
-  for (const std::string& warning : limits_.observe(samples, ranks[0].budget_w, ranks[0].lap_s)) {
+  for (const std::string& warning :
+       limits_.observe(samples, ranks[0].budget_w, ranks[0].interval_s)) {
     note("warning: {}", warning);
     log.add_event("over_limit", {{"step", step}, {"reason", warning}});
   }
@@ -160,7 +182,7 @@ void TelemetryExchange::report(std::span<const RankTelemetry> ranks) {
   if (since_report_ && since_report_->seconds() < kReportSeconds) return;
   since_report_.emplace();
   const char* kind = environment_.backend.traits().memory_bytes > 0 ? "gpu" : "cpu";
-  std::vector<WorkerFigures> workers;
+  std::vector<WorkerMetrics> workers;
   for (const RankTelemetry& telemetry : ranks) {
     const StepTimes& times = telemetry.times;
     // A GPU computes while the host reads, so only what is left of the reading is a wait.

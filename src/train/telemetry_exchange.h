@@ -1,35 +1,35 @@
+// About twice a second, between two steps, all ranks exchange their timings and sensor readings.
+// From these, each computes the same distribution of the micro-batches and of the power budget.
 #pragma once
 
 #include "base/stopwatch.h"
-#include "health/policies/limit_monitor.h"
 #include "health/policies/load_balancer.h"
+#include "health/policies/power_thermal_monitor.h"
 #include "runtime/worker.h"
 #include "train/agent_client.h"
 #include "train/worker_task.h"
 
 namespace grappe {
 
-// Where one step's time went on one rank. The rest of it, it waited for peers.
+// Where one step's time went on one rank. The remainder was spent waiting for peers.
 struct StepTimes {
   double whole_s = 0;
   double gradient_s = 0;  // in kernels, before the commit point
   double busy_s = 0;      // in all kernels
-  double rest_s = 0;
-  double data_s = 0;
+  double rest_s = 0;      // idle, to keep to the duty cycle
+  double data_s = 0;      // reading the next batch
 };
 
-// About twice a second, between two steps, all ranks show each other their times and readings. From
-// these each deals the micro-batches and the power budget alike.
 class TelemetryExchange {
  public:
   TelemetryExchange(const RunConfig& config, const WorkerTask& task, Worker& worker,
                     const WorkerEnvironment& environment, HealthReporter& reporter);
 
   void add(const StepTimes& times);
-  // By this rank's clock.
+  // Depends on this rank's clock, so the ranks vote on it.
   bool is_due() const;
-  // Returns whether the shares have changed. Rank 0 gives its log.
-  bool take(int64_t step, RunLog* log);
+  // A collective. Returns whether the micro-batch counts have changed. Only rank 0 passes a log.
+  bool exchange(int64_t step, RunLog* log);
 
  private:
   struct RankTelemetry;
@@ -48,13 +48,13 @@ class TelemetryExchange {
   double micro_batch_flops_;
   std::optional<LoadBalancer> balancer_;
   std::optional<StragglerDetector> stragglers_;
-  LimitMonitor limits_;
+  PowerThermalMonitor limits_;
 
   bool is_warm_ = false;
-  int64_t steps_ = 0;  // in this lap
+  int64_t steps_ = 0;  // since the last exchange
   StepTimes times_;    // their sums
   double duties_ = 0;  // likewise
-  Stopwatch lap_;
+  Stopwatch interval_;
   std::optional<Stopwatch> since_report_;
 };
 

@@ -1,3 +1,4 @@
+// A timeline slice shows the activity that takes the most time in it, with idling counted as one.
 #include "train/trace_formats.h"
 
 #include <cmath>
@@ -30,7 +31,7 @@ char letter_of(const Activity& activity) {
       if (!activity.task) return 'u';
       return kPhaseLetters[static_cast<int>(activity.task->phase) +
                            3 * (activity.task->micro_batch % 2)];
-    // That one takes as long as the slowest rank makes it.
+    // A collective of the step group lasts until the slowest rank joins, so it counts as waiting.
     case Activity::Kind::collective: return activity.op.group() == Group::step ? 'p' : 'c';
     case Activity::Kind::reading: return 'd';
     default: return 'p';
@@ -55,9 +56,11 @@ std::string trace_events(std::span<const StepTrace::Span> spans, int rank,
   std::array<bool, kStreamCount> is_named{};
   for (const auto& [activity, begin_s, end_s] : spans) {
     const auto track = static_cast<size_t>(activity.stream);
-    if (!std::exchange(is_named.at(track), true))
+    if (!is_named.at(track)) {
+      is_named.at(track) = true;
       add({{"ph", "M"}, {"name", "thread_name"}, {"args", {{"name", kTracks.at(track)}}}},
           activity.stream);
+    }
     Json args = Json::object();
     if (activity.flops > 0) args["flops"] = activity.flops;
     if (activity.bytes > 0) args["bytes"] = activity.bytes;
@@ -80,7 +83,7 @@ std::string trace_events(std::span<const StepTrace::Span> spans, int rank,
 
 TimelineRow timeline_row(std::span<const StepTrace::Span> spans, double step_s) {
   constexpr size_t kSlices = TimelineRow::kSlices;
-  std::vector<std::map<char, double>> shares(kSlices);
+  std::vector<std::map<char, double>> fractions(kSlices);
   TimelineRow row{};
   row.transfers.fill(' ');
   for (const auto& [activity, begin_s, end_s] : spans) {
@@ -89,17 +92,17 @@ TimelineRow timeline_row(std::span<const StepTrace::Span> spans, double step_s) 
     for (auto slice = static_cast<size_t>(begin); static_cast<double>(slice) < end; ++slice) {
       const auto from = static_cast<double>(slice);
       if (activity.stream == StreamId::compute) {
-        shares[slice][letter_of(activity)] += std::min(end, from + 1) - std::max(begin, from);
-      } else if (!activity.op.is<ops::Receive>()) {  // which is asked for long before it arrives
+        fractions[slice][letter_of(activity)] += std::min(end, from + 1) - std::max(begin, from);
+      } else if (!activity.op.is<ops::Receive>()) {  // posted long before its data arrives
         row.transfers[slice] = 'c';
       }
     }
   }
   for (size_t slice = 0; slice < kSlices; ++slice) {
     double idle = 1;
-    for (const auto& [letter, share] : shares[slice]) idle -= share;
-    shares[slice][' '] = idle;
-    row.compute[slice] = std::ranges::max_element(shares[slice], {}, [](const auto& entry) {
+    for (const auto& [letter, fraction] : fractions[slice]) idle -= fraction;
+    fractions[slice][' '] = idle;
+    row.compute[slice] = std::ranges::max_element(fractions[slice], {}, [](const auto& entry) {
                            return entry.second;
                          })->first;
   }

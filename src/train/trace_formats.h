@@ -1,3 +1,5 @@
+// Converts a rank's trace of one step to Chrome trace events, or to a row of the dashboard's
+// timeline.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// Ranks start their clocks at a barrier; each writes its part of a trace, and rank 0 joins them.
 #include "train/tracer.h"
 
 #include <utility>
@@ -10,7 +11,7 @@ constexpr double kTimelineSeconds = 60;
 
 bool Tracer::wants_trace(int64_t step) {
   if (worker_.rank() != 0) return false;
-  return heartbeat_.waiting([&] { return reporter_.is_asked_for(step, is_of_each_kernel_); }) ||
+  return heartbeat_.waiting([&] { return reporter_.is_asked_for(step, is_per_kernel_); }) ||
          std::ranges::count(settings_.trace_steps, step) > 0;
 }
 
@@ -19,9 +20,9 @@ bool Tracer::wants_timeline() const {
          (!since_timeline_ || since_timeline_->seconds() >= kTimelineSeconds);
 }
 
-void Tracer::begin(bool of_each_kernel) {
-  is_of_each_kernel_ = of_each_kernel;
-  if (of_each_kernel) worker_.run_kernels_singly(true);
+void Tracer::begin(bool per_kernel) {
+  is_per_kernel_ = per_kernel;
+  if (per_kernel) worker_.run_kernels_singly(true);
   worker_.synchronize();
   worker_.anyone(false);  // the clocks start together
   worker_.begin_trace();
@@ -31,7 +32,8 @@ void Tracer::end(int64_t step) {
   if (worker_.trace() == nullptr) return;
   const std::vector<StepTrace::Span> spans = worker_.end_trace();
   write_timeline(step, spans);
-  if (!std::exchange(is_of_each_kernel_, false)) return;
+  if (!is_per_kernel_) return;
+  is_per_kernel_ = false;
   worker_.run_kernels_singly(false);
   const int rank = worker_.rank();
   heartbeat_.waiting([&] {

@@ -1,3 +1,5 @@
+// Profiles a step on all ranks: kernel by kernel if a trace is requested, and coarsely once a
+// minute for the dashboard's timeline.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -6,19 +8,18 @@
 
 namespace grappe {
 
-// Times a step on all ranks: each kernel where a trace is asked for, and once a minute coarsely,
-// for the page's timeline. All ranks make the same calls.
+// All ranks make the same calls.
 class Tracer {
  public:
   Tracer(const ObserveSection& settings, Worker& worker, Heartbeat& heartbeat,
          TraceReporter& reporter)
       : settings_(settings), worker_(worker), heartbeat_(heartbeat), reporter_(reporter) {}
 
-  // For a vote.
+  // Only rank 0 returns true, and the vote tells the other ranks.
   bool wants_trace(int64_t step);
   bool wants_timeline() const;
 
-  void begin(bool of_each_kernel);
+  void begin(bool per_kernel);
   // Does nothing unless the step was begun.
   void end(int64_t step);
 
@@ -29,7 +30,7 @@ class Tracer {
   Worker& worker_;
   Heartbeat& heartbeat_;
   TraceReporter& reporter_;
-  bool is_of_each_kernel_ = false;
+  bool is_per_kernel_ = false;
   std::optional<Stopwatch> since_timeline_;
 };
 

@@ -1,3 +1,4 @@
+// In each step the ranks vote, by one all-reduce, on whether to pause, save, snapshot or evaluate.
 #include "train/training_loop.h"
 
 #include <cmath>
@@ -22,9 +23,10 @@ namespace {
 // A machine that dies may take unsynced lines with it, and the others remember only RecentSteps.
 constexpr int64_t kSharedSyncSteps = 128;
 constexpr int64_t kLoneSyncSteps = 16'384;
-constexpr int64_t kMostWaitingSteps = std::tuple_size_v<RecentSteps> - 2 * kSharedSyncSteps;
+constexpr int64_t kMaxUnwrittenSteps = std::tuple_size_v<RecentSteps> - 2 * kSharedSyncSteps;
 
-// Ranks see wishes and clocks at different times, so they count how many of them say each.
+// Ranks see requests and clocks at different times, so they sum their votes and all act on the
+// sums. Every field is an int64_t, since the struct is all-reduced as an array.
 struct Votes {
   int64_t pause = 0;
   int64_t save = 0;
@@ -38,6 +40,8 @@ struct Votes {
   int64_t milliwatts = 0;
   int64_t await_logs = 0;
 };
+
+using VoteArray = std::array<int64_t, sizeof(Votes) / sizeof(int64_t)>;
 
 class TrainingLoop {
  public:
@@ -67,12 +71,13 @@ class TrainingLoop {
   Snapshotter& snapshotter() { return snapshotter_; }
 
   // Returns whether the run is finished.
-  bool run(std::shared_ptr<const TensorSets> state) {
+  bool run(std::shared_ptr<const ShardedState> state) {
     heartbeat_.waiting([&] { start(std::move(state)); });
     // The generation before may have ended in this step's checkpoint or evaluation.
-    look_at_storage(step_);
-    Votes votes =
-        vote(step_, leads() && !heartbeat_.waiting([&] { return log_->has_event("eval", step_); }));
+    poll_storage(step_);
+    const bool lacks_evaluation =
+        is_rank_zero() && !heartbeat_.waiting([&] { return log_->has_event("eval", step_); });
+    Votes votes = vote(step_, lacks_evaluation);
     while (between_steps(votes)) {
       if (votes.trace + votes.timeline > 0) tracer_.begin(votes.trace > 0);
       votes = take_step();
@@ -81,22 +86,22 @@ class TrainingLoop {
 
     const bool is_last = step_ == config_.train.last_step();
     saver_.finish();
-    // State that is parked can be saved later.
-    if (saved_step_ == step_ && (is_last || !task_.plan.has_room_for_copy))
+    // A just-in-time snapshot can be saved later.
+    if (saved_step_ == step_ && (is_last || !task_.plan.has_room_for_snapshot))
       await_storage([&] { return try_last_save(); });
     await_logs();
     const bool is_finished = is_last && saver_.saved_step() == step_;
     worker_.synchronize();
-    heartbeat_.waiting(
-        environment_.leave_together);  // parking aborts transfers, so all must be done
+    // A just-in-time snapshot aborts transfers, so all ranks must be done first.
+    heartbeat_.waiting(environment_.exit_barrier);
     if (!is_finished) snapshotter_.interrupt([] {});
     return is_finished;
   }
 
  private:
-  bool leads() const { return worker_.rank() == 0; }
+  bool is_rank_zero() const { return worker_.rank() == 0; }
 
-  RunLog* log() { return leads() ? &*log_ : nullptr; }
+  RunLog* log() { return is_rank_zero() ? &*log_ : nullptr; }
 
   template <class Work>
   void on_host(StepTrace::Activity::Kind kind, const Work& work) {
@@ -104,11 +109,11 @@ class TrainingLoop {
         [&] { traced(worker_.trace(), {kind}, worker_.device().compute_stream(), work); });
   }
 
-  // Between steps, where waiting is no failure. All ranks go on once it has succeeded for each, or
-  // when a machine is to stop and can do so by parking.
+  // Retries with backoff between steps, where waiting is not a failure. All ranks continue once it
+  // has succeeded on each, or when a machine is to stop and can take a just-in-time snapshot.
   void await_storage(const std::function<bool()>& succeeds) {
     for (int failures = 1; worker_.anyone(!heartbeat_.waiting(succeeds)); ++failures) {
-      if (task_.plan.has_room_for_copy && worker_.anyone(environment_.stop_requested())) return;
+      if (task_.plan.has_room_for_snapshot && worker_.anyone(environment_.stop_requested())) return;
       const std::chrono::duration<double> pause(
           backoff_seconds(failures, config_.cluster.timeout_s));
       heartbeat_.waiting([&] { std::this_thread::sleep_for(pause); });
@@ -123,28 +128,29 @@ class TrainingLoop {
 
   void await_logs() {
     await_storage([&] {
-      const bool are_written = !leads() || log_->flush();
-      if (leads()) report_on_logs(true);
+      const bool are_written = !is_rank_zero() || log_->flush();
+      if (is_rank_zero()) report_on_logs(true);
       return are_written;
     });
   }
 
   void report_on_logs(bool waits) {
-    std::string now = log_->problem();
-    if (waits && !now.empty()) now += fmt::format(". Training waits at step {}", step_);
-    if (std::exchange(log_problem_, now) == now) return;
-    if (waits && !now.empty()) note("warning: {}", now);
-    agent_.report_outage(Outage::logs, now);
+    std::string problem = log_->problem();
+    if (waits && !problem.empty()) problem += fmt::format(". Training waits at step {}", step_);
+    if (log_problem_ == problem) return;
+    log_problem_ = problem;
+    if (waits && !problem.empty()) note("warning: {}", problem);
+    agent_.report_outage(Outage::logs, problem);
   }
 
-  void start(std::shared_ptr<const TensorSets> state) {
+  void start(std::shared_ptr<const ShardedState> state) {
     worker_.load_state(*run_.initial_weights, state.get());
     state.reset();  // NFS cannot prune a checkpoint that is open
     reader_.read(step_ + 1);
     worker_.anyone(false);  // a barrier: nobody needs the source after it
     snapshotter_.on_loaded();
     const double bytes_per_s = measure_network();
-    if (leads()) {
+    if (is_rank_zero()) {
       auto [log, last_line] = resume_log(config_, run_.directory, task_);
       log_.emplace(std::move(log));
       if (task_.shares_directory) log_->sync_metrics();
@@ -153,14 +159,14 @@ class TrainingLoop {
         reporter_.report_network(*log_, environment_.device_transport.describe(), bytes_per_s);
       read_best_loss();
       progress_.emplace(config_.train.last_step(), [this] {
-        return TrainingProgress::StepUnderWay{heartbeat_.step, heartbeat_.share_done};
+        return TrainingProgress::StepUnderWay{heartbeat_.step, heartbeat_.fraction_done};
       });
     }
     report_slow_paths(worker_, run_.work, environment_.backend.traits(), log());
     guard_.start(step_, log());
   }
 
-  // With fewer bytes for a small model, so that its recovery stays quick.
+  // Sends fewer bytes for a small model, so that its recovery stays fast.
   double measure_network() {
     const Group widest = worker_.communicator(Group::step) != nullptr ? Group::step : Group::diloco;
     Communicator* communicator = worker_.communicator(widest);
@@ -173,54 +179,55 @@ class TrainingLoop {
   }
 
   // Changes no state.
-  StepGuard::StepDecision find_gradients(int64_t step, StepTimes& times) {
-    const Targets targets = reader_.count_targets();
+  StepGuard::StepDecision compute_gradients(int64_t step, StepTimes& times) {
+    const TargetCounts targets = reader_.count_targets();
     const double busy_before_s = worker_.duty_cycler().busy_s();
     start_gradients(worker_, reader_.last(), config_.train.batch, targets.of_replica);
     const Stopwatch reading;
     on_host(StepTrace::Activity::Kind::reading,
             [&] { reader_.read(step + 1); });  // while the device works
     times.data_s = reading.seconds();
-    const Gradients gradients = await_gradients(worker_);
+    const GradientStats gradients = await_gradients(worker_);
     times.gradient_s = worker_.duty_cycler().busy_s() - busy_before_s;
     StepGuard::StepDecision decision = guard_.review(step, gradients, targets);
-    if (decision.action == StepPolicy::stop) give_up(decision);
+    if (decision.action == StepPolicy::stop) stop_on_anomaly(decision);
     return decision;
   }
 
   StepMetrics metrics_of(int64_t step, const StepGuard::StepDecision& decision, const Votes& votes,
                          double seconds) const {
-    const int64_t each_step = config_.train.batch * config_.data.seq_len;
-    const auto tokens = static_cast<double>(each_step);
-    const Gradients& gradients = decision.gradients;
+    const int64_t tokens_per_step = config_.train.batch * config_.data.seq_len;
+    const auto tokens = static_cast<double>(tokens_per_step);
+    const GradientStats& gradients = decision.gradients;
     const int workers = worker_.layout().workers();
-    return {step,
-            gradients.is_finite ? guard_.loss_of(gradients) : NAN,
-            gradients.is_finite ? gradients.norm : NAN,
-            learning_rate(config_.optimizer, step, config_.train.steps),
-            run_.data.order.tokens_after(step, each_step),
-            seconds,
-            tokens / seconds,
-            workers,
-            unix_seconds(),
-            votes.meters == workers ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN,
-            decision.action == StepPolicy::skip,
-            peak_flops_ > 0 ? step_flops_ / seconds / workers / peak_flops_ : NAN,
-            static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
-                static_cast<double>(run_.data.train.samples())};
+    return {.step = step,
+            .loss = gradients.is_finite ? guard_.loss_of(gradients) : NAN,
+            .grad_norm = gradients.is_finite ? gradients.norm : NAN,
+            .lr = learning_rate(config_.optimizer, step, config_.train.steps),
+            .tokens = run_.data.order.tokens_after(step, tokens_per_step),
+            .step_s = seconds,
+            .tokens_per_s = tokens / seconds,
+            .workers = workers,
+            .time = unix_seconds(),
+            .watts = votes.meters == workers ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN,
+            .is_skipped = decision.action == StepPolicy::skip,
+            .mfu = peak_flops_ > 0 ? step_flops_ / seconds / workers / peak_flops_ : NAN,
+            .epoch = static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
+                     static_cast<double>(run_.data.train.samples())};
   }
 
   Votes take_step() {
     const Stopwatch stopwatch;
-    if (leads()) progress_->begin_step();
-    const int64_t step = heartbeat_.step = step_ + 1;
+    if (is_rank_zero()) progress_->begin_step();
+    const int64_t step = step_ + 1;
+    heartbeat_.step = step;
     DutyCycler& duty_cycler = worker_.duty_cycler();
     const double rest_before_s = duty_cycler.rest_s();
     const double busy_before_s = duty_cycler.busy_s();
     StepTimes times;
-    const StepGuard::StepDecision decision = find_gradients(step, times);
+    const StepGuard::StepDecision decision = compute_gradients(step, times);
     saver_.release_state();
-    look_at_storage(step);
+    poll_storage(step);
 
     Votes votes;
     const auto take_vote = [&] { votes = vote(step, true); };
@@ -248,7 +255,7 @@ class TrainingLoop {
     times.rest_s = duty_cycler.rest_s() - rest_before_s;
     times.busy_s = duty_cycler.busy_s() - busy_before_s;
     telemetry_exchange_.add(times);
-    if (leads()) heartbeat_.waiting([&] { record(metrics()); });
+    if (is_rank_zero()) heartbeat_.waiting([&] { record(metrics()); });
     heartbeat_.step = 0;
     return votes;
   }
@@ -264,59 +271,66 @@ class TrainingLoop {
     progress_->add(metrics);
   }
 
-  // The state that led here is not saved: it may be the cause, and would push out better ones.
-  [[noreturn]] void give_up(const StepGuard::StepDecision& decision) {
+  // The state that led here is not saved: it may be the cause, and would displace better
+  // checkpoints.
+  [[noreturn]] void stop_on_anomaly(const StepGuard::StepDecision& decision) {
     saver_.finish();
-    heartbeat_.waiting(environment_.leave_together);
+    heartbeat_.waiting(environment_.exit_barrier);
     throw RunError(fmt::format(
         "{}, so the step was not applied. Computed again it is the same, so no device is at fault. "
         "{}. Lower optimizer.lr, raise optimizer.warmup_steps, or {}",
-        decision.objection,
+        decision.problem,
         saver_.saved_step() > 0
             ? fmt::format("The checkpoint of step {} is intact", saver_.saved_step())
             : "No step was saved",
         decision.remedy));
   }
 
-  // Before the vote: a mount may hang, and state cannot be parked during that.
-  void look_at_storage(int64_t step) {
+  // Runs before the vote, since a mount may hang, and no just-in-time snapshot can be taken during
+  // a vote.
+  void poll_storage(int64_t step) {
     wants_trace_ = step != config_.train.last_step() && tracer_.wants_trace(step + 1);
-    are_logs_behind_ = leads() && !log_problem_.empty() && heartbeat_.waiting([&] {
-      return log_->waiting_steps();
-    }) >= kMostWaitingSteps;
+    const auto unwritten_steps = [&] { return log_->waiting_steps(); };
+    are_logs_behind_ = is_rank_zero() && !log_problem_.empty() &&
+                       heartbeat_.waiting(unwritten_steps) >= kMaxUnwrittenSteps;
   }
 
-  // On what is to follow `step`.
+  // A collective that decides what follows `step`.
   Votes vote(int64_t step, bool may_evaluate) {
     const Interval& every = config_.checkpoint.every;
     const PauseRequest request = agent_.request();
     const bool is_last = step == config_.train.last_step();
     const double due_s =
         seconds_between_saves(every, saved_step_ <= run_.data.order.step, saver_.seconds());
-    const bool is_due =
-        saver_.is_retry_due() || (every.steps > 0 ? step / every.steps > saved_step_ / every.steps
-                                                  : save_age_s_ + since_save_.seconds() >= due_s);
+    const auto has_interval_passed = [&] {
+      if (every.steps > 0) return step / every.steps > saved_step_ / every.steps;
+      return save_age_s_ + since_save_.seconds() >= due_s;
+    };
+    const bool is_due = saver_.is_retry_due() || has_interval_passed();
     const bool needs_disk = request == PauseRequest::save_and_pause ||
-                            (request == PauseRequest::pause && !task_.plan.has_room_for_copy);
-    const bool evaluates =
-        may_evaluate && run_.work.evaluates &&
-        (step > 0 ? is_last || step % config_.eval.every == 0 : !config_.model.random_init);
-    // A generation's first step is untypical, and a step that is being timed needs no second.
+                            (request == PauseRequest::pause && !task_.plan.has_room_for_snapshot);
+    const auto is_evaluation_step = [&] {
+      if (step > 0) return is_last || step % config_.eval.every == 0;
+      return !config_.model.random_init;
+    };
+    const bool evaluates = may_evaluate && run_.work.evaluates && is_evaluation_step();
+    // A generation's first step is untypical, and a step that follows a timed one needs no timing.
     const bool times_next =
         (step > task_.step || step + 1 == config_.train.last_step()) && worker_.trace() == nullptr;
     const double watts = meter_.take_watts();
-    const auto count = [](bool says) { return int64_t{says ? 1 : 0}; };
-    std::array counts = {count(request != PauseRequest::none),
-                         count((is_due && !guard_.is_skipping()) || is_last || needs_disk),
-                         count(!snapshotter_.is_ready_for_snapshot()),
-                         count(evaluates),
-                         count(guard_.wants_audit(step)),
-                         count(step > task_.step && telemetry_exchange_.is_due()),
-                         count(wants_trace_),
-                         count(times_next && tracer_.wants_timeline()),
-                         count(!std::isnan(watts)),
-                         std::isnan(watts) ? 0 : static_cast<int64_t>(watts * 1e3),
-                         count(are_logs_behind_)};
+    const auto count = [](bool is_yes) { return int64_t{is_yes ? 1 : 0}; };
+    const Votes own{.pause = count(request != PauseRequest::none),
+                    .save = count((is_due && !guard_.is_skipping()) || is_last || needs_disk),
+                    .no_snapshot = count(!snapshotter_.is_ready_for_snapshot()),
+                    .evaluate = count(evaluates),
+                    .audit = count(guard_.wants_audit(step)),
+                    .exchange_telemetry = count(step > task_.step && telemetry_exchange_.is_due()),
+                    .trace = count(wants_trace_),
+                    .timeline = count(times_next && tracer_.wants_timeline()),
+                    .meters = count(!std::isnan(watts)),
+                    .milliwatts = std::isnan(watts) ? 0 : static_cast<int64_t>(watts * 1e3),
+                    .await_logs = count(are_logs_behind_)};
+    auto counts = std::bit_cast<VoteArray>(own);
     on_host(StepTrace::Activity::Kind::vote, [&] { worker_.everyone().sum(counts); });
     return std::bit_cast<Votes>(counts);
   }
@@ -324,27 +338,31 @@ class TrainingLoop {
   // Returns whether another step follows.
   bool between_steps(const Votes& votes) {
     const bool is_last = step_ == config_.train.last_step();
-    const bool goes_on = !is_last && votes.pause == 0;
-    const bool snapshots = goes_on && votes.no_snapshot == 0;
-    // An audit is of most use where the state that it vouches for is then kept.
-    if (goes_on && votes.audit > 0 && (snapshots || !task_.plan.takes_snapshots)) verify();
+    const bool continues = !is_last && votes.pause == 0;
+    const bool snapshots = continues && votes.no_snapshot == 0;
+    // An audit is most useful right before the state that it verifies goes into a snapshot.
+    if (continues && votes.audit > 0 && (snapshots || !task_.plan.takes_snapshots)) audit_once();
     if (votes.await_logs > 0) await_logs();
-    if (votes.save > 0) save(goes_on);
+    if (votes.save > 0) save(continues);
     if (snapshots) snapshotter_.take_snapshot(verified_step_ == step_);
-    if (goes_on && votes.exchange_telemetry > 0 && telemetry_exchange_.take(step_, log()))
+    if (continues && votes.exchange_telemetry > 0 && telemetry_exchange_.exchange(step_, log()))
       heartbeat_.waiting([&] { reader_.read(step_ + 1); });
-    if (votes.evaluate == 0 || !(goes_on || is_last) || evaluate_held_out(goes_on)) return goes_on;
+    const bool evaluates = votes.evaluate != 0 && (continues || is_last);
+    if (!evaluates) return continues;
+    if (evaluate_held_out(continues)) return continues;
+    // A request to stop has cut the evaluation short.
     save(false);
     return false;
   }
 
-  void verify() {
+  void audit_once() {
     if (verified_step_ != step_ && guard_.audit(step_)) verified_step_ = step_;
   }
 
   void save(bool more_steps_follow) {
-    if (std::exchange(saved_step_, step_) == step_) return;
-    verify();
+    if (saved_step_ == step_) return;
+    saved_step_ = step_;
+    audit_once();
     saver_.start(step_, more_steps_follow, log());
     since_save_ = {};
     save_age_s_ = 0;
@@ -357,7 +375,7 @@ class TrainingLoop {
             .seq_len = config_.data.seq_len};
   }
 
-  // Anew each time, since the save of the last best step may have failed.
+  // Reads it from storage each time, since the save of the last best step may have failed.
   void read_best_loss() {
     try {
       run_.directory.require_there();
@@ -374,9 +392,9 @@ class TrainingLoop {
     const int64_t samples = config_.eval.samples ? *config_.eval.samples : INT64_MAX;
     const std::optional<Evaluation> result =
         evaluate(worker_, run_.data.eval, samples, environment_.stop_requested);
-    if (!result && leads()) note("the evaluation of step {} is cut short", step_);
+    if (!result && is_rank_zero()) note("the evaluation of step {} is cut short", step_);
     if (!result) return false;
-    if (leads()) {
+    if (is_rank_zero()) {
       note("step {}: held-out loss {:.4f}, perplexity {:.2f}", step_, result->loss,
            std::exp(result->loss));
       for (const Evaluation::Set& set : result->sets)
@@ -387,10 +405,12 @@ class TrainingLoop {
       });
     }
     const bool may_save = saved_step_ == step_ || config_.checkpoint.every.steps == 0;
-    if (!worker_.anyone(leads() && step_ > 0 && may_save && result->loss < best_loss_)) return true;
+    const bool is_new_best = is_rank_zero() && step_ > 0 && may_save && result->loss < best_loss_;
+    if (!worker_.anyone(is_new_best)) return true;
     best_loss_ = result->loss;
     save(more_steps_follow);
-    if (leads()) saver_.add_score({step_, result->loss, evaluation_key()});
+    if (is_rank_zero())
+      saver_.add_score({.step = step_, .loss = result->loss, .data = evaluation_key()});
     return true;
   }
 
@@ -401,7 +421,7 @@ class TrainingLoop {
   AgentClient& agent_;
   HealthReporter& reporter_;
   Heartbeat& heartbeat_;
-  std::optional<RunLog> log_;                 // on the leading rank
+  std::optional<RunLog> log_;                 // only on rank 0
   std::optional<TrainingProgress> progress_;  // likewise
   Worker worker_;
   Snapshotter snapshotter_;
@@ -417,10 +437,10 @@ class TrainingLoop {
   bool wants_trace_ = false;
   bool are_logs_behind_ = false;
   std::optional<int64_t> verified_step_;
-  std::string log_problem_;      // that the agent knows of
+  std::string log_problem_;      // as last reported to the agent
   int64_t saved_step_;           // of the last save that was begun
-  double best_loss_ = INFINITY;  // among the checkpoints; the leading rank knows it
-  double save_age_s_;            // when since_save_ began
+  double best_loss_ = INFINITY;  // among the checkpoints; only rank 0 knows it
+  double save_age_s_;            // the last save's age when since_save_ began
   Stopwatch since_save_;
 };
 

@@ -1,3 +1,4 @@
+// The training loop that every worker runs.
 #pragma once
 
 #include "resolve/resolved_run.h"
@@ -7,9 +8,9 @@
 
 namespace grappe {
 
-// One worker's part in a generation: to the last step, or until a pause is wished for. It ends the
-// process through the supervisor, or on an error through the environment. The assignment's state
-// is closed once it is loaded.
+// Runs one worker for one generation: to the last step, or until a pause is requested. It ends the
+// process through the agent, or on an error through the environment. The task's state is closed
+// once it is loaded.
 void train(const ResolvedRun& run, WorkerTask task, const WorkerEnvironment& environment,
            AgentClient& agent, HealthReporter& reporter, TraceReporter& traces);
 

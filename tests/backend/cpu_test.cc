@@ -1,3 +1,5 @@
+// Runs the op tests on each SIMD instruction set of the CPU back end, and tests very large
+// operands.
 #include <hwy/targets.h>
 
 #include <cmath>
@@ -8,7 +10,7 @@
 
 namespace grappe::test {
 
-// Each instruction set that was built and that this machine has.
+// One target for each instruction set that was built and that this machine supports.
 std::vector<OpTarget> op_targets() {
   std::vector<OpTarget> targets;
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
@@ -28,8 +30,8 @@ std::vector<OpTarget> op_targets() {
 
 namespace {
 
-// Small whole numbers, whose sums are exact in any order, and fit bf16.
-TEST(CpuDevice, AProductOfManyTilesAndRoundsIsWholeOnAnyNumberOfThreads) {
+// The operands are small integers, which are exact in bf16 and sum exactly in any order.
+TEST(CpuDevice, AMatmulOfManyTilesIsCompleteOnAnyNumberOfThreads) {
   constexpr int64_t kRows = 2100;
   constexpr int64_t kTerms = 260;
   constexpr int64_t kColumns = 1030;
@@ -74,7 +76,7 @@ TEST(CpuDevice, AProductOfManyTilesAndRoundsIsWholeOnAnyNumberOfThreads) {
   }
 }
 
-// Only the pages that are written take memory.
+// The table is huge, but only the pages that are written take memory.
 TEST(CpuDevice, IndicesHoldPastTwoToThe31) {
   constexpr int64_t kWidth = 1024;
   constexpr int32_t kRows = (1 << 21) + 8;

@@ -1,3 +1,4 @@
+// Tests the basic utilities: ranges, 16-bit floats, random streams, text, JSON and atomic files.
 #include <algorithm>
 #include <cmath>
 #include <numeric>

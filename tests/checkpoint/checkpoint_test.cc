@@ -1,3 +1,5 @@
+// Tests reading and writing weights and checkpoints, including resharding, damaged files and the
+// rollback of the run log.
 #include <sys/fsuid.h>
 
 #include <cmath>
@@ -33,12 +35,12 @@ class Stored : public testing::Test {
     return open_pretrained(folder, wanted);
   }
 
-  // A 4 x 3 matrix that counts from `step`, cut between two ranks.
+  // Saves a 4 x 3 matrix whose values count up from `step`, sharded over two ranks.
   void save(int64_t step, float first = 0) const {
     const auto count = [=](int64_t offset, std::span<float> out) {
       for (float& value : out) value = first + static_cast<float>(step + offset++);
     };
-    const std::vector<TensorSetPart> parts = {
+    const std::vector<StatePart> parts = {
         {"weights", {{"w", {{0, 1}, {0, 3}}, 0}, {"w", {{1, 2}, {0, 1}}, 3}}, count},
         {"weights", {{"w", {{1, 2}, {1, 3}}, 4}, {"w", {{2, 4}, {0, 3}}, 6}}, count}};
     const std::vector shards = {checkpoints().write_shard(step, 0, {parts.data(), 1}),
@@ -48,7 +50,7 @@ class Stored : public testing::Test {
   Path folder_of(int64_t step) const { return RunDirectory(at("")).checkpoint_folder(step); }
 
   CheckpointStore checkpoints() const {
-    const Fence fence(at(""), 1);
+    const WriteFence fence(at(""), 1);
     if (fence.take()) fence.secure();
     return RunDirectory(at("")).checkpoints(1);
   }
@@ -129,8 +131,7 @@ TEST_F(Stored, AReaderVerifiesTheChunksThatItReadsAndNoOthers) {
   const auto count = [](int64_t offset, std::span<float> out) {
     for (float& value : out) value = static_cast<float>(offset++);
   };
-  const std::vector<TensorSetPart> parts = {
-      {"weights", {{"w", {{0, 3}, {0, kColumns}}, 0}}, count}};
+  const std::vector<StatePart> parts = {{"weights", {{"w", {{0, 3}, {0, kColumns}}, 0}}, count}};
   const ShardIndex shard = checkpoints().write_shard(1, 0, parts);
   checkpoints().commit({.step = 1, .shards = {shard}});
   const Path file = folder_of(1) / shard.file;
@@ -158,7 +159,8 @@ TEST_F(Stored, ASecondCommitOfAStepLeavesTheFirst) {
 TEST_F(Stored, ACheckpointThatIsPrunedUnderItsReaderIsNoDamage) {
   for (const int64_t step : {1, 2}) save(step);
   File(folder_of(2) / "manifest.json", File::Mode::replace).write("torn");
-  // The live run goes on after the reader has listed the steps, and before it opens step 1.
+  // The live run saves and prunes after the reader has listed the steps, and before it opens step
+  // 1.
   const auto save_and_prune = [&](int64_t damaged_step, const std::string& /*why*/) {
     EXPECT_EQ(damaged_step, 2);
     save(3);
@@ -190,7 +192,7 @@ TEST_F(Stored, ValuesThatAreNotFiniteAreNeverSaved) {
 }
 
 TEST_F(Stored, TheLogRollsBackFromItsEnd) {
-  // Were the start read, so much that is no JSON would be cut away.
+  // The start is not JSON, so it would be cut away if the log were read from the start.
   const std::string start = std::string(5000, '?') + "\n{\"step\":7}\n";
   write_file_atomically(at("metrics"), start + "{\"step\":8}\n{\"step\":9}\n{\"step\":1");
   write_file_atomically(at("events"), "{\"kind\":\"start\"}\n{\"kin");

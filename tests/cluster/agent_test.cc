@@ -43,10 +43,10 @@ TEST_P(SimulatedFaults, BreakNothingAndTheRunEndsOnceTheyDo) {
 INSTANTIATE_TEST_SUITE_P(Agents, SimulatedFaults, testing::Range(0, 4));
 
 // A machine was cut off in generation 3, and the run went back from step 90 to step 60 without it.
-TEST(ProposedRanks, CopiesOfStepsThatWereRolledBackAreNotUsed) {
+TEST(ProposedRanks, SnapshotsOfStepsThatWereRolledBackAreNotUsed) {
   const SnapshotId ancestor{3, 60, false, 1};
-  const Member returned{.id = "a", .copies = {{{{3, 90, true, 1}, 0}}, {{ancestor, 0}}}};
-  const Member stayed{.id = "b", .copies = {{{{4, 70, true, 2}, 1}}}};
+  const Member returned{.id = "a", .snapshots = {{{{3, 90, true, 1}, 0}}, {{ancestor, 0}}}};
+  const Member stayed{.id = "b", .snapshots = {{{{4, 70, true, 2}, 1}}}};
   EXPECT_EQ(complete_snapshots({&returned, &stayed}, {.last_loaded = 4, .ancestors = {ancestor}}),
             std::vector{ancestor});
 }
@@ -189,7 +189,7 @@ TEST(SimulatedAgents, AResizeThatCannotStartIsUndoneAndRefusedOnce) {
   EXPECT_EQ(world.request({OwnerRequest::Kind::resize, 4}), "");
 }
 
-TEST(SimulatedAgents, ADrainedMachineStaysWhileOthersLoadItsShare) {
+TEST(SimulatedAgents, ADrainedMachineStaysWhileOthersLoadItsShards) {
   Simulation world(1, {.steps = kWithoutEnd, .timeout_s = 2});
   for (int i = 0; i < 2; ++i) world.add_machine(1);
   world.run_for(10);

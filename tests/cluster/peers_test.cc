@@ -12,13 +12,13 @@ TEST(Peers, AStrangerAtADeadAgentsAddressIsNotBelievedAndLearnsNothingOfUse) {
   SnapshotStore snapshot_store;
   snapshot_store.add({{1, 5, true, 1}, 0}, File::in_memory(3));
   const PeerServer live("secret", {}, snapshot_store, client);
-  ASSERT_EQ(client.list_snapshots(live.address()).copies.size(), 1);
+  ASSERT_EQ(client.list_snapshots(live.address()).snapshots.size(), 1);
 
   // It passes each request on to the live agent, and then answers as one.
   httplib::Server stranger;
   std::atomic<int> relayed_status = 0;
   stranger.Get(".*", [&](const httplib::Request& request, httplib::Response& response) {
-    relayed_status = httplib::Client(live.address()).Get("/copies", request.headers)->status;
+    relayed_status = httplib::Client(live.address()).Get("/snapshots", request.headers)->status;
     response.set_content(R"({"is_saving":true,"copies":{}})", "application/json");
   });
   const std::string address = fmt::format("127.0.0.1:{}", stranger.bind_to_any_port("127.0.0.1"));

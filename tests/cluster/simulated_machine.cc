@@ -8,7 +8,7 @@
 namespace grappe::test {
 namespace {
 
-int64_t bytes_of(const Member& member) { return 200 + 80 * std::ssize(member.copies); }
+int64_t bytes_of(const Member& member) { return 200 + 80 * std::ssize(member.snapshots); }
 
 int64_t bytes_of(const StoreUpdate& update) {
   int64_t bytes = 100;
@@ -219,7 +219,7 @@ void Simulation::Machine::lose_device() {
   if (ranks.empty() || faulty_ + evicted_ == devices_) return;
   ++faulty_;
   tell_offer(DeviceEvent::Kind::quarantined);
-  end_worker(*ranks.rbegin(), {ExitReason::Kind::crashed, "a device is sick"});
+  end_worker(*ranks.rbegin(), {ExitReason::Kind::crashed, "a device is faulty"});
   later(5, [this] {
     --faulty_;
     tell_offer(DeviceEvent::Kind::back);
@@ -258,7 +258,7 @@ void Simulation::Machine::end_workers(const ExitReason& exit_reason) {
   while (!ranks.empty()) end_worker(*ranks.begin(), exit_reason);
 }
 
-std::vector<HeldSnapshot> Simulation::Machine::copies() {
+std::vector<HeldSnapshot> Simulation::Machine::snapshots() {
   std::vector<HeldSnapshot> held;
   held.reserve(snapshot_store.size());
   for (const auto& [name, state] : snapshot_store) held.push_back({name, 1});
@@ -287,7 +287,7 @@ int64_t Simulation::Machine::saved_step(int64_t /*trusted_step*/) { return world
 
 void Simulation::Machine::post(const RankAssignment& assignment) {
   // A leader tries again after any other error.
-  if (assignment.generation != claimed_) throw RunError("a roster without a claim");
+  if (assignment.generation != claimed_) throw RunError("a rank assignment without a claim");
   if (!assignment.machines.empty() && assignment.machines[0].member != id())
     throw RunError("rank 0 is not the leader's");
   if (world_.holder_ != claimed_) throw Superseded{world_.holder_};
@@ -296,7 +296,8 @@ void Simulation::Machine::post(const RankAssignment& assignment) {
 }
 
 LeaderIo::Planned Simulation::Machine::plan(int workers, int64_t /*bytes_per_worker*/,
-                                            const std::string& /*choices*/, bool /*may_stray*/) {
+                                            const std::string& /*choices*/,
+                                            bool /*may_override_degrees*/) {
   if (workers == 7) return {.objection = "no layout has seven"};
   return {"a plan", "choices"};
 }

@@ -60,17 +60,17 @@ class Simulation::Machine : public StoreWriter, public WorkerGroup, public Leade
   void evict(int worker, const std::string& reason) override;
   void readmit() override;
   void count_crash() override {}
-  std::vector<HeldSnapshot> copies() override;
+  std::vector<HeldSnapshot> snapshots() override;
   void keep_only(std::span<const SnapshotId> sets, int64_t generation) override;
 
   Claim claim(int64_t generation) override;
   int64_t saved_step(int64_t trusted_step) override;
-  bool owes_last_evaluation() override { return false; }
+  bool needs_last_evaluation() override { return false; }
   void post(const RankAssignment& assignment) override;
   void log_failure(const std::string& /*reason*/) override {}
   void log_device_event(const std::string& /*host*/, const DeviceEvent& /*event*/) override {}
   Planned plan(int workers, int64_t bytes_per_worker, const std::string& choices,
-               bool may_stray) override;
+               bool may_override_degrees) override;
 
   bool is_alive = true;
   double frozen_until_s = 0;

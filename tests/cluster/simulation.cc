@@ -213,7 +213,7 @@ void Simulation::advance(const std::shared_ptr<Generation>& generation) {
   if (!assignment.plan.empty() && assignment.workers() == failing_size_)
     return end_all(*generation, {ExitReason::Kind::crashed, "out of memory"});
   if (!running.front()->has_directory())
-    return end_all(*generation, {ExitReason::Kind::no_storage, "cannot read the roster"});
+    return end_all(*generation, {ExitReason::Kind::no_storage, "cannot read the rank assignment"});
   if (!load(*generation)) {
     ++failed_loads_;
     return end_all(*generation, {ExitReason::Kind::lost_peer, "cannot load"});

@@ -1,3 +1,4 @@
+// Tests the TCP transport's collectives, and how it handles late, lost and unknown peers.
 #include <gtest/gtest.h>
 
 #include <thread>
@@ -49,7 +50,7 @@ TEST(Tcp, CollectivesDealUnevenRows) {
       group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, rows}, columns)}}, stream);
       EXPECT_TRUE(values == sums);
     }
-    environment.leave_together();
+    environment.exit_barrier();
   });
 }
 
@@ -64,7 +65,7 @@ TEST(Tcp, HostsGatherTextsOfAnyLength) {
     const std::vector<std::string> texts = {"\xff\xff\xff", "", "longer than a word"};
     HostGroup group(environment.host_transport, "texts", environment.rank, 3);
     EXPECT_EQ(group.gather(texts[environment.rank]), texts);
-    environment.leave_together();
+    environment.exit_barrier();
   });
 }
 
@@ -109,7 +110,8 @@ TEST(Tcp, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
   EXPECT_EQ(slow.get(), 3);
 }
 
-// They call before the real peer: one is silent, one hangs up, and one claims to be that peer.
+// Three strangers connect before the real peer: one is silent, one hangs up, and one claims to be
+// that peer.
 TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
   SharedMemoryRendezvous rendezvous(1 << 16);
   const auto take_part = [&](int rank) {

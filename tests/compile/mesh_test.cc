@@ -1,4 +1,4 @@
-// Process groups, against ranks that are counted by hand.
+// Tests the device mesh's process groups against explicit lists of ranks.
 #include <gmock/gmock.h>
 
 #include <map>
@@ -33,11 +33,12 @@ TEST(Mesh, AllMembersOfAGroupAgreeOnIt) {
   std::map<std::string, std::vector<int>> ranks_by_key;
   for (int rank = 0; rank < world_size(kMesh); ++rank) {
     for (int group = 0; group < kGroupCount; ++group) {
-      const Membership own = membership_of(kMesh, static_cast<Group>(group), rank);
+      const ProcessGroupInfo own = process_group_of(kMesh, static_cast<Group>(group), rank);
       EXPECT_EQ(own.ranks.at(own.index), rank);
       EXPECT_EQ(ranks_by_key.try_emplace(own.key, own.ranks).first->second, own.ranks) << own.key;
-      const Membership theirs = membership_of(kMesh, other_end(static_cast<Group>(group)),
-                                              own.ranks[own.index == 0 ? own.ranks.size() - 1 : 0]);
+      const ProcessGroupInfo theirs =
+          process_group_of(kMesh, other_end(static_cast<Group>(group)),
+                           own.ranks[own.index == 0 ? own.ranks.size() - 1 : 0]);
       EXPECT_EQ(theirs.key, own.key);
     }
   }

@@ -1,3 +1,5 @@
+// Tests compiled programs: communication overlap, memory plans, state layout, pipeline stages and
+// schedules, and the deadlock check.
 #include <algorithm>
 #include <set>
 
@@ -141,7 +143,8 @@ TEST(Stages, AHeavyHeadGetsFewerLayers) {
               testing::ElementsAre(0, 0, 0, 0, 0, 1, 1, 1));
 }
 
-// The time of a step where each task takes 1, and a backward task with its weight gradients 2.
+// Returns the step time if each task takes 1 unit, and a backward task that includes its weight
+// gradients takes 2.
 int makespan(const Layout& layout, int micro_batches) {
   std::vector<TaskOrder> orders;
   orders.reserve(layout.mesh.pipeline);

@@ -1,3 +1,5 @@
+// Tests the parsing of run files, their overrides and their error messages, and checks the keys and
+// defaults in docs/run-file.md.
 #include "config/run_file.h"
 
 #include <regex>
@@ -33,7 +35,7 @@ TEST(RunFile, TheReferenceHasEveryKeyAndNoOtherWithItsTrueDefault) {
     ++defaults;
   }
   EXPECT_THAT(keys, testing::UnorderedElementsAreArray(run_file_keys()));
-  EXPECT_EQ(std::ssize(keys) - defaults, 10);  // a path, or none
+  EXPECT_EQ(std::ssize(keys) - defaults, 10);  // keys whose default is a path, or that have none
 }
 
 TEST(RunFile, TheRunDirectoryIsNamedAfterTheFile) {
@@ -146,10 +148,10 @@ credentials = "/d"
 listen = "[::1]:80")");
   RunConfig again =
       parse_run_file(settings_text(config, {{"version", "v"}}), "jobs/first.toml", {});
-  // Those that are compared as paths, and the length in its two other units.
+  // Not in `common`: 16 keys that are compared as paths, and the run length in its two other units.
   EXPECT_EQ(again.common.size() + 16 + 2, run_file_keys().size());
   again.common = config.common;
-  again.model.config_places = config.model.config_places;
+  again.model.config_locations = config.model.config_locations;
   EXPECT_TRUE(again == config);
 }
 
@@ -165,7 +167,8 @@ TEST(RunFile, BadValuesSayWhatIsExpected) {
   EXPECT_REJECTED(parse("", {"checkpoint.every=10 minutes"}), "a duration such as");
   EXPECT_REJECTED(parse("[train]\nsteps = 1\nepochs = 1"), "only one of");
   EXPECT_REJECTED(parse("", {"train.tokens=10GB"}), "\"10B\"");
-  EXPECT_REJECTED(parse("", {"optimizer.warmup_steps=0.03"}), "a share such as \"3%\"");
+  EXPECT_REJECTED(parse("", {"optimizer.warmup_steps=0.03"}),
+                  "a percentage such as \"3%\", not 0.03");
   EXPECT_REJECTED(parse("", {"steps"}), "expected KEY=VALUE");
   EXPECT_REJECTED(parse("", {"train.exact=true", "parallel.sync_every=2"}), "cannot be combined");
   EXPECT_REJECTED(parse("seq_len = "), "first.toml:5: not valid TOML");

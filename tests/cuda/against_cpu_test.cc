@@ -1,4 +1,5 @@
-// Runs on the emulator and on a real GPU: op_targets() decides.
+// Compares training and decoding on the CUDA back end with the CPU back end. op_targets() decides
+// whether that is on the emulator or on a real GPU.
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/ops/op_test.h"
@@ -27,7 +28,7 @@ TEST_P(OpTest, ATinyModelTrainsAsOnTheCpu) {
   }
 }
 
-// In fp32 only: in bf16, near ties may fall either way.
+// Runs in fp32 only, because in bf16 near ties may fall either way.
 TEST(Cuda, ATinyModelGeneratesAsOnTheCpu) {
   const GenerateRequest request{{3, 24, 70, 9}, 6, {}, {.temperature = 1}};
   const Workload work = decoding_workload(qwen3_workload().model, request);

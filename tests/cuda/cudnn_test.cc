@@ -1,5 +1,5 @@
-// With the real cuDNN, and without a GPU: it runs its heuristics, compiles each kernel, and says
-// what workspace that needs.
+// Tests attention plans against the real cuDNN, without a GPU. cuDNN runs its heuristics, compiles
+// each kernel, and reports the workspace that it needs.
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>
@@ -69,7 +69,8 @@ int& described_sm_version() {
 }  // namespace
 }  // namespace grappe::test
 
-// The frontend asks the runtime for the GPU, whatever it was told. These answer in its place.
+// cuDNN's frontend always asks the CUDA runtime for the GPU, whatever it was told. These functions
+// answer in place of the runtime.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 cudaError_t cudaGetDevice(int* device) {
   *device = 0;
@@ -89,7 +90,7 @@ namespace {
 
 class RealCudnn : public testing::TestWithParam<Gpu> {
  protected:
-  // cuDNN asks for the driver by its name, and then finds this one.
+  // cuDNN loads the driver by name, and so finds the stand-in that is loaded here.
   RealCudnn() {
     if (::dlopen(GRAPPE_STAND_IN_DRIVER, RTLD_NOW) == nullptr) fail("{}", ::dlerror());
     described_sm_version() = GetParam().sm_version;
@@ -112,12 +113,12 @@ class RealCudnn : public testing::TestWithParam<Gpu> {
       most_bytes = std::max(most_bytes, built.workspace_bytes);
     }
     EXPECT_LE(most_bytes, plan.library_bytes());
-    // Nor may the plan give much memory away.
+    // The plan must not reserve much more memory than is needed, either.
     EXPECT_TRUE(!is_common || plan.library_bytes() <= 2 * most_bytes + 100'000'000)
         << plan.library_bytes() << " are planned, and " << most_bytes << " needed";
   }
 
-  // Both passes, as training, audits and exact mode ask for them.
+  // Builds the forward and backward passes, as training, audits and exact mode request them.
   void expect_all_built(AttentionShape shape, bool must_be_fused = true) {
     for (const auto& [is_backward, is_deterministic] :
          {std::pair(false, false), {true, false}, {true, true}}) {
@@ -152,7 +153,8 @@ Workload workload_of(const RunConfig& config) {
           .masks_documents = config.data.isolate};
 }
 
-// One layer of each, with the micro-batch that one GPU takes and, for the largest, on eight.
+// Builds one layer of each example, with the micro-batch that fits one GPU. The largest models use
+// tensor degree 8.
 TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
   for (const auto& example : std::filesystem::directory_iterator(GRAPPE_SOURCE "/examples")) {
     if (example.path().extension() != ".toml") continue;
@@ -173,7 +175,7 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
   }
 }
 
-// Each family's published sizes have heads of 64 or 128, in groups of 1 to 16.
+// Each family's published models have head size 64 or 128, and 1 to 16 query heads per KV head.
 TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
   for (const auto& [heads, sequences, length] : {
            std::tuple(Heads{14, 2, 64}, 16, 1024),  // Qwen2.5-0.5B
@@ -217,7 +219,7 @@ TEST_P(RealCudnn, BuildsDrawnShapes) {
   }
 }
 
-// So the plan takes no slower path than it must, and this test can fail.
+// Shows that the plan takes a slower path only where it must, and that these tests can fail.
 TEST_P(RealCudnn, RefusesWhatThePlanAvoids) {
   const GpuKind hopper = gpus()[1].kind();
   const AttentionPlan wide =

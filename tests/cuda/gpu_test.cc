@@ -1,5 +1,5 @@
-// Needs a GPU: scripts/gpu-check runs it, with the op tests. With GRAPPE_TEST_DEVICE=cpu, the CPU
-// stands in where it can.
+// Holds the tests that need a real GPU. scripts/gpu-check runs them with the op tests. With
+// GRAPPE_TEST_DEVICE=cpu, the CPU stands in where it can.
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
@@ -21,7 +21,7 @@ cuda::HostWait patient_wait() {
 
 std::unique_ptr<Backend> real_backend(const cuda::HostWait& wait = patient_wait()) {
   if (is_on_cpu()) return make_cpu_backend(1);
-  const GpuInventory gpus = cuda::take_inventory_with_nccl();
+  const GpuInventory gpus = cuda::list_gpus_with_nccl();
   if (gpus.count == 0) fail("there is no GPU to test: {}", gpus.problem);
   return cuda::make_backend(gpus, wait);
 }
@@ -56,8 +56,8 @@ TEST_F(RealGpu, NcclRunsEachCollectiveAndAborts) {
   EXPECT_THROW(device->synchronize(), PeerError);
 }
 
-// A worker holds each fused kernel to the unfused path as it starts. Without this, the op tests
-// could pass on the unfused path alone.
+// At startup, a worker compares each fused kernel with the unfused path. Without this test, the op
+// tests could pass on the unfused path alone.
 TEST_F(RealGpu, CudnnTakesQwensAttentionAndGetsItRight) {
   const Json sizes = {{"hidden_size", 896},
                       {"num_attention_heads", 14},
@@ -85,7 +85,7 @@ TEST_F(RealGpu, CudnnTakesQwensAttentionAndGetsItRight) {
   });
 }
 
-// Otherwise snapshots and checkpoints would still be right, but several times slower.
+// Without pinning, snapshots and checkpoints would still be right, but several times slower.
 TEST_F(RealGpu, TheDriverPinsTheMemoryOfASnapshot) {
   const std::unique_ptr<Device> device = real_backend()->open(0);
   SnapshotBuffer copy({});

@@ -1,5 +1,5 @@
-// The real program on emulated GPUs: the CUDA back end's own code and the NCCL transport, in a
-// process for each rank, over the doubles of NVIDIA's libraries.
+// Runs the real program on emulated GPUs: the CUDA back end and the NCCL transport run in a process
+// for each rank, over test doubles of NVIDIA's libraries.
 
 #include <list>
 
@@ -55,7 +55,7 @@ class EmulatedGpus : public LiveRun {
   const Words small = {"run.device=cuda",     "train.steps=3",  "train.batch=4",
                        "train.micro_batch=1", "data.seq_len=7", "data.eval=[]",
                        "checkpoint.every=2"};
-  // Records of 3 to 50 tokens, so that cuDNN takes some and our own kernel the others.
+  // Records of 3 to 50 tokens, so that cuDNN handles some and Grappe's own kernel the others.
   const Words packed =
       small + Words{"data.train=answers.csv",      "data.tokenizer=bytes",     "data.seq_len=67",
                     "model.config.vocab_size=257", "model.config.head_dim=16", "train.batch=2",
@@ -84,7 +84,7 @@ TEST_F(EmulatedGpus, ASlowPathIsNamedByThePlanAtTheStartAndInTheEvents) {
   ASSERT_EQ(events("r", "slow_path").size(), 1);
   EXPECT_EQ(events("r", "slow_path")[0].at("op"), "attention_backward");
 
-  // Only the second worker's cuDNN does this, and no plan could know.
+  // Only the second worker's cuDNN has the fault, so the plan cannot predict it.
   for (const auto& [fault, cause] :
        {std::pair("refusal", "no engine was found"), {"workspace", "a workspace of 1.1 TB"}}) {
     const ProcessOptions options = on_gpus({{"fault", fault}, {"faulty_gpu", 1}});
@@ -143,7 +143,7 @@ TEST_F(EmulatedGpus, AMixedLayoutTrainsThroughNcclAsOnTcp) {
   EXPECT_THAT(events("nccl", "network").at(0).at("transport"), HasSubstr("NCCL"));
 }
 
-// The steps' checkpoints and snapshots leave by pinned copies, so this holds those to the bit too.
+// Checkpoints and snapshots leave the GPU by pinned copies, so this checks those bitwise too.
 TEST_F(EmulatedGpus, ARankDiesInsideACollectiveAndTheRunEndsWithTheSameBits) {
   const Words exact = small + Words{"train.exact=true", "optimizer.schedule=constant"};
   const Words layout = {"parallel.pipeline=2", "parallel.shard=none", "train.steps=1000000",
@@ -166,7 +166,7 @@ TEST_F(EmulatedGpus, ARankDiesInsideACollectiveAndTheRunEndsWithTheSameBits) {
   succeed(train("calm", exact + Words{steps}), on_gpus());
   EXPECT_EQ(hash("r"), hash("calm"));
   EXPECT_EQ(losses("r"), losses("calm"));
-  // One that was copied while the next step ran, against one after which none did.
+  // Compares a checkpoint that was copied while the next step ran with one that no step overlapped.
   succeed(train("short", exact + Words{"train.steps=2"}), on_gpus());
   succeed({"export", "r", "overlapped", "--step", "2"});
   succeed({"export", "short", "alone"});

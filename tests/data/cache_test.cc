@@ -1,3 +1,4 @@
+// Tests when the token cache is reused, resumed and refilled, also by several users at once.
 #include <future>
 
 #include "data/data_files.h"
@@ -16,7 +17,7 @@ class TokenCache : public DataFiles {
     return found;
   }
 
-  // An entry that is made again is a new file, without this link.
+  // Marks an entry with a hard link. A rebuilt entry is a new file, and so lacks the link.
   static void mark(const Path& entry) {
     std::filesystem::create_hard_link(entry, Path(entry) += ".mark");
   }

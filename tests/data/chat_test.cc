@@ -1,3 +1,4 @@
+// Tests how conversations are rendered by chat templates, and which of their tokens are trained on.
 #include "data/data_files.h"
 
 namespace grappe::test {

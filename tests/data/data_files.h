@@ -1,3 +1,4 @@
+// Provides the fixture that the tests of data loading share.
 #pragma once
 
 #include <cstdlib>
@@ -20,18 +21,18 @@ class DataFiles : public testing::Test {
   DataFiles() { ::setenv("GRAPPE_CACHE", at("cache").c_str(), 1); }
 
   Path at(const std::string& name) const { return folder_.path() / name; }
-  // Returns the name.
+  // Writes a file and returns its name.
   std::string write(const std::string& name, std::string_view contents) const {
     make_folders(at(name).parent_path());
     File(at(name), File::Mode::replace).write(contents);
     return name;
   }
 
-  // As data.train, with more of [data] in TOML.
+  // Loads `train` as data.train. `settings` holds more keys of [data], in TOML.
   SplitDataset split(const std::string& train, const std::string& settings = "") const {
     const RunConfig config = parse_run_file("model.from = 'm'\n[data]\n" + settings, at("run.toml"),
                                             std::vector{"data.train=" + train});
-    const TokenSpace space{300, [&] { return encoding; }, {kEnd, kBegin}};
+    const ModelTokenInfo space{300, [&] { return encoding; }, {kEnd, kBegin}};
     const std::vector<Corpus> corpora = find_corpora({config.folder}, config.data).train;
     return cut_into_samples(tokenize(corpora, config.data, space, cache, "data.train"), config.data,
                             config.data.held_out, "data.train");
@@ -46,7 +47,7 @@ class DataFiles : public testing::Test {
     stream->read(0, ids);
     return ids;
   }
-  // Records with answers, a line each: what is trained is in [], and the end token is $.
+  // Prints fine-tuning records, one per line. Trained tokens are in [], and the end token is $.
   std::string records_of(const std::string& train, const std::string& settings = "") const {
     std::string text;
     bool is_open = false;
@@ -71,7 +72,7 @@ class DataFiles : public testing::Test {
     return ids;
   }
 
-  TextEncoding encoding{byte_tokenizer_json(), "bytes", kEnd, {kEnd}};
+  TokenizerSetup encoding{byte_tokenizer_json(), "bytes", kEnd, {kEnd}};
   CacheOptions cache;
 
  private:

@@ -1,3 +1,5 @@
+// Tests how data files are found in folders, and how they are assigned to train and evaluation
+// splits.
 #include "data/data_files.h"
 
 namespace grappe::test {

@@ -1,3 +1,5 @@
+// Tests the readers of each data format, compression and encoding, and their errors on broken
+// input.
 #include <zlib.h>
 #include <zstd.h>
 
@@ -44,7 +46,7 @@ std::string zstd_packed(const std::string& text) {
   return out.substr(0, ZSTD_compress(out.data(), out.size(), text.data(), text.size(), 1));
 }
 
-// Of a text that is ASCII apart from é.
+// Encodes a text that is ASCII except for é.
 std::string utf16(const std::string& text, bool is_big_endian) {
   std::string out;
   for (const char letter : replaced(text, "é", "\xE9"))
@@ -116,7 +118,7 @@ TEST_F(Formats, RecordsAndLineEndsCrossBlocksAndFrames) {
 
 TEST_F(Formats, XzBzip2AndOtherEncodingsAreRead) {
   using namespace std::string_literals;
-  // What xz and bzip2 make of "ab".
+  // The text "ab", compressed by xz and by bzip2.
   write("a.txt.xz",
         "\xfd\x37\x7a\x58\x5a\x00\x00\x04\xe6\xd6\xb4\x46\x02\x00\x21\x01\x16\x00\x00\x00"
         "\x74\x2f\xe5\xa3\x01\x00\x01\x61\x62\x00\x00\x00\x46\xb0\x84\x0e\x20\x73\x65\xbc"

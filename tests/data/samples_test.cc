@@ -1,3 +1,5 @@
+// Tests how tokens become training samples: shuffling, mixtures, held-out data, document masking,
+// packing and loss masks.
 #include "support/samples.h"
 
 #include <algorithm>
@@ -94,7 +96,7 @@ TEST_F(Drawing, HeldOutDocumentsAreWhole) {
   }
 }
 
-TEST_F(Drawing, IsolatedTextStartsEachDocumentAtPositionZero) {
+TEST_F(Drawing, DocumentMaskingStartsEachDocumentAtPositionZero) {
   const Batch batch =
       batch_of(load(write("a.json", R"(["ab", "cdef"])"), "seq_len = 6\nisolate = true"), {0, 1});
   EXPECT_EQ(batch.targets, (Ids{'b', kEnd, kNone, 'd', 'e', 'f'}));
@@ -158,7 +160,7 @@ TEST_F(Drawing, BadAnswersSayWhatIsWrong) {
               HasSubstr("rename it to .tsv"));
   write("h/README.txt", "a");
   write("h/pairs.csv", "prompt,completion\na,b");
-  EXPECT_REJECTED(load("h", "skip_broken = true"), "List them apart");
+  EXPECT_REJECTED(load("h", "skip_broken = true"), "List them as separate sources");
 }
 
 TEST_F(Drawing, AMaskIsHonouredInAnyTypeOrRefused) {

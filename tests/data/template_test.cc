@@ -1,4 +1,5 @@
-// The sandbox. tests/interop/test_templates.py compares the language with jinja2.
+// Tests the chat template sandbox. tests/interop/test_templates.py compares the template language
+// with jinja2.
 #include "data/jinja/template.h"
 
 #include "support/expect.h"

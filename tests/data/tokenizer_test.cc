@@ -1,3 +1,5 @@
+// Tests the BPE tokenizer: merges, normalization, byte fallback, long inputs and unsupported
+// settings.
 #include "data/tokenizer/tokenizer.h"
 
 #include "data/tokenizer/byte_level.h"

@@ -1,3 +1,5 @@
+// Tests `grappe branch`: a branch keeps its parent's state and continues from its positions in the
+// data.
 #include <numeric>
 
 #include "e2e/project.h"
@@ -7,7 +9,7 @@ namespace {
 
 using testing::HasSubstr;
 
-// Every token of a.npy, b.npy and c.npy is another id, so a sample shows where it is from.
+// Every token of a.npy, b.npy and c.npy has a unique id, so a sample shows where it is from.
 class Branches : public Project {
  protected:
   Branches() {
@@ -23,7 +25,7 @@ class Branches : public Project {
     return Words{"model.config.vocab_size=3000", "data.eval=[]"} + settings;
   }
 
-  // The targets of those steps, in order.
+  // Returns the targets of the steps `first` to `last`, in order.
   std::vector<int> targets(const std::string& run, const Words& settings, int first,
                            int last) const {
     std::vector<int> all;
@@ -63,7 +65,8 @@ TEST_F(Project, AnUnchangedBranchEndsWithItsParentsBits) {
   expect_refusal(train("child", {"train.batch=3"}), "`grappe branch child child-2`");
 }
 
-// Only the moments and the step can make the bits equal: the data differs in its record alone.
+// The bits are equal only if the moments and the step carry over. The data differs only in how the
+// RunSpec describes it.
 TEST_F(Branches, ABranchWithOtherDataKeepsTheMoments) {
   const Words plain =
       with_ids({"train.exact=true", "data.shuffle=false", "optimizer.schedule=constant"});
@@ -123,7 +126,7 @@ TEST_F(Branches, RecordsThatWereNotSeenArePackedAnew) {
 TEST_F(Project, AReleasedRunThatIsNowReadOtherwiseIsToldHowToGoOn) {
   std::filesystem::copy(Path(GRAPPE_SOURCE) / "tests/fixtures/format-1", at("old"),
                         std::filesystem::copy_options::recursive);
-  // Its ids differ as after a corrected reading.
+  // Changes the token ids, as a corrected data reader would.
   File(at("old/text.txt"), File::Mode::append).write("more");
   const Words resume = {"train", "old/run.toml", "--set", "train.steps=6"};
   const Outcome refusal = grappe(resume);

@@ -1,3 +1,5 @@
+// Tests the command line end to end: training, decoding, export, bad input, shell completion and
+// installation.
 #include <cmath>
 
 #include "config/run_file.h"
@@ -129,7 +131,7 @@ TEST_F(Project, BadInputExitsWithTwoBeforeTrainingStarts) {
 TEST_F(Project, AskingForCudaWithoutADriverNamesTheDriver) {
   const Outcome outcome = grappe(train("r", {"run.device=cuda"}), {{"CUDA_VISIBLE_DEVICES=-1"}});
   EXPECT_EQ(outcome.code, 2);
-  // A machine with a driver, and a build without the GPU back end, names that.
+  // On a machine with a driver, a build without the GPU back end names that library instead.
   EXPECT_THAT(outcome.err,
               testing::AnyOf(HasSubstr("the NVIDIA driver"), HasSubstr("libgrappe-cuda.so")));
   EXPECT_THAT(succeed(train("r", {"run.device=auto"}), {{"CUDA_VISIBLE_DEVICES=-1"}}).err,
@@ -139,7 +141,7 @@ TEST_F(Project, AskingForCudaWithoutADriverNamesTheDriver) {
 TEST_F(Project, OpensTheGpuBackEndWhereThereIsADriver) {
   if (!std::filesystem::exists(Path(GRAPPE_PROGRAM).parent_path() / "libgrappe-cuda.so"))
     GTEST_SKIP() << "built without the GPU back end";
-  // Any library will do for a driver that loads and knows of no GPU.
+  // Any library can stand in for a driver that loads and finds no GPU.
   std::filesystem::copy_file(GRAPPE_WRITE_FAULTS, at("libcuda.so.1"));
   const char* inherited = std::getenv("LD_LIBRARY_PATH");
   const Outcome outcome = grappe(train("r", {"run.device=cuda"}),
@@ -155,7 +157,7 @@ TEST_F(Project, PrintsARanksProgram) {
                                    set({"parallel.pipeline=2"}))
                                .out;
   for (const char* part : {"# rank 3 of 4", "receive<forward_in>", "cross_entropy",
-                           "reduce_scatter<shard>", "all_reduce<tied>", "adamw"}) {
+                           "reduce_scatter<dp_shard>", "all_reduce<tied>", "adamw"}) {
     EXPECT_THAT(text, HasSubstr(part));
   }
 }

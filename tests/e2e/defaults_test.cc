@@ -1,4 +1,5 @@
-// What a run file may leave out, and what a run keeps of that.
+// Tests the defaults for what a run file leaves out, and that a run keeps the values that it
+// resolved.
 #include "e2e/project.h"
 #include "io/json_file.h"
 
@@ -130,7 +131,7 @@ TEST_F(Defaults, InitGivesABaseModelATemplateThatItsExportCarries) {
 }
 
 TEST_F(Project, TheBestCheckpointStays) {
-  // The two have little in common, so the held-out loss soon rises.
+  // The training and evaluation data have little in common, so the held-out loss soon rises.
   write_ids(at("other.npy"), std::vector<int32_t>(40, 7));
   succeed(train(
       "r", {"data.eval=other.npy", "eval.every=1", "checkpoint.every=auto", "checkpoint.keep=1"},

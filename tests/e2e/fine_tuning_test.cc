@@ -1,3 +1,4 @@
+// Tests supervised fine-tuning (SFT) on conversations end to end, and sharded exports.
 #include "data/tokenizer/byte_level.h"
 #include "e2e/project.h"
 #include "io/json_file.h"
@@ -5,7 +6,8 @@
 namespace grappe::test {
 namespace {
 
-// Answers end with <|end|>, which is also the padding, and which only the template stops at.
+// Answers end with <|end|>. It is also the padding token, and only the chat template names it as a
+// stop.
 class FineTuning : public Project {
  protected:
   static constexpr int kEndOfTurn = 257;

@@ -1,3 +1,4 @@
+// Observes the run through its status and events, and slows it through preload/slow_disk.cc.
 #include "e2e/live_run.h"
 
 #include "cluster/control/status.h"
@@ -29,7 +30,7 @@ pid_t LiveRun::pid_of(int rank) const {
 int64_t LiveRun::step() const { return status()["step"]; }
 
 void LiveRun::await_training(size_t workers) const {
-  std::optional<std::pair<Json, int64_t>> since;  // the generation, and a step of it
+  std::optional<std::pair<Json, int64_t>> since;  // the generation, and a step seen in it
   await([&] {
     Json now = status();
     if (now["state"] != "training" || now["workers"].size() != workers) return false;

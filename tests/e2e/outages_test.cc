@@ -1,3 +1,5 @@
+// Tests a run on one machine when its directory disappears, its fork server dies, its data changes
+// or file locks do not work.
 #include <fcntl.h>
 #include <httplib.h>
 #include <sys/resource.h>
@@ -95,13 +97,14 @@ TEST_F(LiveRun, ALostForkServerIsReplacedAndWithoutAnyTheAgentSaves) {
               endless({"checkpoint.every=1h", "cluster.max_restarts=1", "cluster.timeout_s=2"}, 2),
               on_slow_disk());
   await_training(2);
-  ::kill(children_named(run, "grappe-nursery").at(0), SIGKILL);
+  ::kill(children_named(run, "grappe-forksrv").at(0), SIGKILL);
   succeed({"resize", "r", "3"});
   await_training(3);
 
   const pid_t worker = pid_of(1);
-  ::kill(run.pid(), SIGSTOP);  // or it would replace the first before the second is gone
-  for (const char* name : {"grappe-nursery", "grappe-standby"})
+  // Or the agent would replace the first fork server before the second is gone.
+  ::kill(run.pid(), SIGSTOP);
+  for (const char* name : {"grappe-forksrv", "grappe-standby"})
     ::kill(children_named(run, name).at(0), SIGKILL);
   ::kill(worker, SIGKILL);
   ::kill(run.pid(), SIGCONT);

@@ -1,3 +1,5 @@
+// Tests parallel layouts end to end: bitwise equal results in exact mode, resharding on resume,
+// inference and DiLoCo.
 #include <csignal>
 #include <fstream>
 
@@ -99,13 +101,13 @@ TEST_F(Project, AModelTooLargeForOneProcessTrainsOnSeveral) {
   }
 }
 
-TEST_F(Project, ReplicasThatTrainApartResumeBetweenMeetings) {
-  const Words apart = {"parallel.sync_every=5", "parallel.shard_group=2", "checkpoint.keep=9"};
-  succeed(train("r", apart, 4));
+TEST_F(Project, DiLoCoResumesBetweenOuterSteps) {
+  const Words diloco = {"parallel.sync_every=5", "parallel.shard_group=2", "checkpoint.keep=9"};
+  succeed(train("r", diloco, 4));
   const std::string expected = hash("r");
   const std::vector<double> expected_losses = losses("r");
   std::filesystem::remove_all(at("r/checkpoints/step-00000012"));
-  EXPECT_THAT(succeed(train("r", apart, 4)).err, HasSubstr("resuming from step 8"));
+  EXPECT_THAT(succeed(train("r", diloco, 4)).err, HasSubstr("resuming from step 8"));
   EXPECT_EQ(hash("r"), expected);
   EXPECT_EQ(losses("r"), expected_losses);
 
@@ -121,7 +123,7 @@ TEST_F(Project, KillingTheLauncherEndsItsWorkersAndNoOthers) {
   await_step("a", 2);
   await_step("b", 2);
   const std::vector<pid_t> workers = victim.children();
-  ASSERT_EQ(workers.size(), 5);  // with the two that fork them
+  ASSERT_EQ(workers.size(), 5);  // including the two fork servers
   ::kill(victim.pid(), SIGKILL);
   for (const pid_t pid : workers) await([=] { return !is_running(pid); });
   await_step("b", std::ssize(losses("b")) + 3);

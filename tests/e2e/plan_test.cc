@@ -1,3 +1,4 @@
+// Tests `grappe plan` end to end: its layouts, and its estimates of memory, speed and goodput.
 #include <fstream>
 #include <regex>
 
@@ -76,7 +77,7 @@ TEST_F(Planning, Llama405BOn16384GpusNeedsLittleMemoryAndGetsASensibleLayout) {
   const Json& chosen = plans["layouts"][0];
   EXPECT_GT(chosen["mfu"], 0.25);
   EXPECT_LT(chosen["mfu"], 0.7);
-  // Six operations for each parameter and token, and 4% more for attention.
+  // Six FLOPs per parameter and token, and 4% more for attention.
   EXPECT_NEAR(chosen["tokens_per_s"].get<double>() * 6 * 405.85e9 / 16384 / 989e12 /
                   chosen["mfu"].get<double>(),
               0.965, 0.01);

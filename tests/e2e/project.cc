@@ -1,3 +1,4 @@
+// Starts each command as a child process, with its own caches and with the hub offline.
 #include "e2e/project.h"
 
 #include <sys/resource.h>

@@ -1,3 +1,5 @@
+// Declares the base fixture of the end-to-end tests, which run the real program in a temporary
+// folder.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -13,7 +15,7 @@ namespace grappe::test {
 
 using Words = std::vector<std::string>;
 Words operator+(Words first, const Words& second);
-// Each KEY=VALUE with --set before it.
+// Returns each KEY=VALUE with --set before it.
 Words set(const Words& settings);
 
 struct Outcome {
@@ -22,7 +24,7 @@ struct Outcome {
   std::string err;
 };
 
-// This build's, or $GRAPPE_UNDER_TEST.
+// Returns this build's grappe, or $GRAPPE_UNDER_TEST if that is set.
 std::string program_under_test();
 
 struct ProcessOptions {
@@ -41,7 +43,7 @@ class Process {
 
   pid_t pid() const { return pid_; }
   std::vector<pid_t> children() const;
-  // What it has written to standard error so far.
+  // Returns what the process has written to standard error so far.
   std::string errors() const;
   void await_error(const std::string& text) const;
   Outcome wait();
@@ -51,7 +53,8 @@ class Process {
   pid_t pid_;
 };
 
-// Fails the test after five minutes, which even a busy machine needs only for a hang.
+// Polls until `condition` holds. Fails the test after five minutes, which means a hang even on a
+// busy machine.
 void await(const std::function<bool()>& condition, int every_ms = 3,
            const std::source_location& where = std::source_location::current());
 
@@ -68,13 +71,13 @@ class Project : public testing::Test {
                       const ProcessOptions& options = {}) const;
   static Words train(const std::string& run, const Words& settings = {}, int workers = 1);
 
-  // Whole lines only.
+  // Parses a JSON Lines file, without an unfinished last line.
   std::vector<Json> lines(const std::string& file) const;
   std::vector<Json> events(const std::string& run, const std::string& kind) const;
-  // Also checks that each step stands once and in order.
+  // Also checks that each step appears once and in order.
   std::vector<double> losses(const std::string& run) const;
   void await_step(const std::string& run, int64_t step) const;
-  // Of the exported weights.
+  // Exports the run, and returns the hash of its weights.
   std::string hash(const std::string& run) const;
 
  private:

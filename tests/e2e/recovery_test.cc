@@ -1,3 +1,5 @@
+// Tests fault tolerance on one machine: recovery from replicas, snapshots and checkpoints,
+// resizing, and crash loops.
 #include <csignal>
 #include <thread>
 
@@ -51,7 +53,7 @@ TEST_F(LiveRun, ShardsComeFromASnapshotAndALoneWorkerFromDisk) {
   expect_undisturbed();
 }
 
-TEST_F(LiveRun, ReplicasThatTrainApartRecoverToTheSameBits) {
+TEST_F(LiveRun, DiLoCoRecoversToTheSameBits) {
   const Words meeting = {"train.exact=false", "parallel.sync_every=5", "train.steps=400"};
   Process run(at(""), endless(meeting, 2), on_slow_disk());
   await_training(2);
@@ -134,7 +136,8 @@ TEST_F(LiveRun, ACrashLoopEndsTheRunWithItsCause) {
   EXPECT_EQ(outcome.code, 1);
   EXPECT_THAT(outcome.err,
               testing::ContainsRegex("error: worker 0 .* signal 9.*cluster.max_restarts"));
-  // Some writes come by the clock, so a restart may get a step further and begin the count anew.
+  // Some writes are timed by the clock, so a restart may get a step further and reset the restart
+  // count.
   EXPECT_GE(events("r", "recovery").size(), 2);
   EXPECT_THAT(outcome.err, HasSubstr("After 2 restarts without progress"));
   EXPECT_EQ(status()["state"], "failed");

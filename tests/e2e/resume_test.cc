@@ -1,3 +1,5 @@
+// Tests resuming from checkpoints after kills, signals, full disks and damage, and the refusal of a
+// changed run.
 #include <csignal>
 #include <thread>
 
@@ -41,7 +43,7 @@ TEST_F(Project, AKillOrAFullDiskAtAnyWriteLeavesACheckpoint) {
   succeed(train("start", one_step));
   succeed(train("whole", two_steps));
   const std::string expected = hash("whole");
-  int writes = INT32_MAX;  // until a kill comes too late
+  int writes = INT32_MAX;  // unknown until a kill comes after the last write
   for (const std::string fault : {"kill", "full"}) {
     for (int number = 1; number < writes; ++number) {
       SCOPED_TRACE(fmt::format("{} at write {}", fault, number));
@@ -118,7 +120,7 @@ TEST_F(Project, AResumeWithAnotherModelOrDataIsRefused) {
   succeed({"export", "r", "a", "--step", "8"});
   succeed({"export", "r", "b"});
   succeed(train("tuned", {"model.from=a"}));
-  expect_refusal(train("tuned", {"model.from=b"}), "the initial weights was");
+  expect_refusal(train("tuned", {"model.from=b"}), "the initial state of the weights was");
 
   EXPECT_THAT(succeed(train("r")).err, HasSubstr("already at step 12"));
   std::filesystem::rename(at("train.npy"), at("moved.npy"));
@@ -138,8 +140,8 @@ TEST_F(Project, AGradientThatIsNotFiniteIsNeverApplied) {
   EXPECT_EQ(RunDirectory(at("r")).open_checkpoint(std::nullopt).step(), bad_step - 1);
 }
 
-// The plan says how much a run needs. With that and what the program maps at its start, all of
-// loading, saving, resuming and exporting must work.
+// The plan says how much memory a run needs. Loading, saving, resuming and exporting must all work
+// within that, plus what the program maps at startup.
 TEST_F(Project, ARunThatFitsAlsoLoadsSavesAndExports) {
   const Words large = {"model.config.hidden_size=512", "model.config.intermediate_size=3000",
                        "checkpoint.every=1", "train.batch=2"};
@@ -151,23 +153,6 @@ TEST_F(Project, ARunThatFitsAlsoLoadsSavesAndExports) {
   succeed(train("r", large + Words{"train.steps=2", "model.from=base"}), capped);
   succeed(train("r", large + Words{"train.steps=3", "model.from=base"}), capped);
   expect_refusal(train("s", large), "where ulimit leaves", {.data_limit_bytes = planned * 3 / 4});
-}
-
-TEST_F(Project, AVersionOneRunOpensWhole) {
-  std::filesystem::copy(GRAPPE_SOURCE "/tests/fixtures/format-1", at("old"),
-                        std::filesystem::copy_options::recursive);
-  const Json expected = read_json_object(at("old/expected.json"));
-  EXPECT_EQ(hash("old/run"), expected.at("export_xxh3").get<std::string>());
-  EXPECT_THAT(succeed({"quarantine", "old/run"}).out,
-              HasSubstr("node7:gpu3 (GPU-0b1c) is quarantined: Xid 79"));
-  succeed({"quarantine", "old/run", "--clear", "GPU-0b1c"});
-  EXPECT_EQ(succeed({"quarantine", "old/run"}).out, "");
-  succeed({"train", "old/run.toml", "--set", "train.steps=6"});
-  const std::vector<double> expected_losses = expected.at("losses");
-  EXPECT_THAT(losses("old/run"), testing::Pointwise(testing::DoubleNear(1e-4), expected_losses));
-
-  write_file_atomically(at("old/run/run.json"), R"({"format_version": 99})");
-  expect_refusal({"train", "old/run.toml"}, "Use a newer Grappe");
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// Tests the Perfetto traces of training steps, both those chosen in the run file and those
+// requested from a live run.
 #include "e2e/live_run.h"
 #include "io/json_file.h"
 #include "io/system.h"
@@ -7,7 +9,8 @@ namespace {
 
 class Tracing : public LiveRun {
  protected:
-  // By process and then track. Also checks that no two of a track overlap, which Perfetto refuses.
+  // Slices by process and then by track. slices_of() also checks that no two slices of a track
+  // overlap, which Perfetto refuses.
   using Tracks = std::map<int, std::map<int, std::vector<Json>>>;
   static Tracks slices_of(const Path& file) {
     Tracks tracks;
@@ -43,7 +46,7 @@ TEST_F(Tracing, AChosenStepShowsEveryInstructionOfEveryRank) {
                                     .out;
     const int64_t instructions =
         std::ranges::count(program, '\n') - std::ranges::count(program, '#');
-    // The commit point is no slice, and the vote is one.
+    // The counts match because the commit instruction has no slice, and the ranks' vote has one.
     EXPECT_EQ(counts["compute"] + counts["collective"] + counts["wait"], instructions);
     EXPECT_EQ(counts["data"], 1);
     EXPECT_GT(own.size(), 3);
@@ -54,7 +57,8 @@ TEST_F(Tracing, ALiveRunIsTracedOnRequestAndLearnsTheSame) {
   set_crawling(true);
   Process run(at(""), endless({}, 2), on_slow_disk());
   await_step("r", 3);
-  // The run then looks for requests at each step, and so also while it serves this one.
+  // Slows the run so that it checks for requests at each step, and so also while it serves this
+  // one.
   write_file_atomically(at("creep"), "");
   await_step("r", step() + 3);
   const std::string next = succeed({"trace", "r"}).out;

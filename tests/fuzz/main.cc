@@ -1,5 +1,5 @@
-// libFuzzer's entry. $GRAPPE_FUZZ_TARGET names the reader, and $GRAPPE_FUZZ_CORPUS gets its
-// example.
+// Defines libFuzzer's entry points. $GRAPPE_FUZZ_TARGET names the reader to fuzz, and its example
+// is written to the folder $GRAPPE_FUZZ_CORPUS as a seed.
 
 #include "base/error.h"
 #include "fuzz/targets.h"

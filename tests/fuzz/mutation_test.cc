@@ -1,3 +1,5 @@
+// Feeds seeded mutations of each fuzz target's example to its reader, as a fast stand-in for
+// scripts/fuzz.
 #include <gtest/gtest.h>
 
 #include "fuzz/targets.h"
@@ -6,7 +8,6 @@
 namespace grappe::test {
 namespace {
 
-// A quick, seeded stand-in for scripts/fuzz.
 TEST(Readers, AcceptOrRejectMutatedInput) {
   for (const FuzzTarget& target : fuzz_targets()) {
     target.read(target.example);

@@ -1,3 +1,4 @@
+// Wraps each reader in a function that takes raw bytes, and gives it one valid example.
 #include "fuzz/targets.h"
 
 #include "base/hash.h"
@@ -12,6 +13,7 @@
 #include "data/tokenizer/byte_level.h"
 #include "launch/sweep/space.h"
 #include "models/config_json.h"
+#include "plan/workload.h"
 
 namespace grappe::test {
 namespace {
@@ -33,7 +35,8 @@ void read_all(const IdArray& array) {
 
 void read_npy(std::string_view bytes) { read_all(npy_ids(bytes, "ids.npy")); }
 
-// Six bytes of ids and their index; or the start of a shard's header, which is then filled up.
+// The bytes are either Megatron's index for six bytes of ids, or the start of an llm.c shard's
+// header, which is then padded.
 void read_shards(std::string_view bytes) {
   if (bytes.starts_with('M')) {
     read_all(megatron_ids("abcdef", bytes, "ids.bin"));
@@ -47,7 +50,7 @@ void read_shards(std::string_view bytes) {
   read_all(llmc_ids(shard, "ids.bin"));
 }
 
-// With a checksum that fits, or nothing would get past that.
+// Adds a matching checksum, or no input would get past that check.
 void read_manifest_text(std::string_view text) {
   Json json = parse_json(text, "manifest.json");
   if (json.is_object()) json["checksum"] = to_hex(hash_of(to_text(json)));
@@ -65,7 +68,7 @@ constexpr const char* kFormat1Manifest = R"({"format_version": 1, "step": 3,
                  "train.micro_batch": 2, "train.precision": "fp32"}}})";
 
 std::string format_2_manifest() {
-  const IndexedSlice slice{
+  const ShardSlice slice{
       .set = "weights", .tensor = "w", .box = {{0, 2}, {1, 3}}, .file_offset = 8};
   Json json = Json::parse(encode_manifest({.shards = {{.file = "shard",
                                                        .bytes = 24,
@@ -100,14 +103,14 @@ void read_corpus(std::string_view bytes, const Path& name) {
   const auto reader =
       read_records(file, corpus_format(name), source.options,
                    [](std::string_view text) { return Tokenizer(kBytes).find_cut(text); });
-  const TextEncoding encoding{.end_id = 256,
-                              .chat = {"{% for m in messages %}{{ m }}{% endfor %}"}};
+  const TokenizerSetup encoding{.end_id = 256,
+                                .chat = {"{% for m in messages %}{{ m }}{% endfor %}"}};
   RecordEncoder texts(kBytes, encoding, {false, true, 257});
   RecordEncoder answers(kBytes, encoding, {true, true, 257});
-  Tally tally;
-  Tally of_answers;
+  RecordStats tally;
+  RecordStats of_answers;
   std::vector<int32_t> ids;
-  // A few packed bytes can stand for gigabytes.
+  // A few compressed bytes can expand to gigabytes.
   for (int count = 0; count < 1000 && ids.size() < 1'000'000; ++count) {
     std::optional<Record> record = reader->next();
     if (!record || record->bytes() > 1'000'000) break;

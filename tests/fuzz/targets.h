@@ -1,3 +1,4 @@
+// Lists the file readers that the fuzzer and the mutation test exercise.
 #pragma once
 
 #include <string>
@@ -10,7 +11,7 @@ namespace grappe::test {
 struct FuzzTarget {
   std::string name;
   void (*read)(std::string_view bytes);
-  std::string example;  // that it accepts
+  std::string example;  // an input that it accepts
 };
 
 std::vector<FuzzTarget> fuzz_targets();

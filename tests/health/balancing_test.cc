@@ -20,10 +20,10 @@ double step_time(const Counts& counts, const std::vector<double>& costs) {
 int run_laps(LoadBalancer& balancer, double seconds, const std::vector<double>& costs,
              Dice* noise = nullptr) {
   int moves = 0;
-  for (int lap = 0; lap < seconds * 2; ++lap) {
+  for (int interval = 0; interval < seconds * 2; ++interval) {
     std::vector<double> seen = costs;
     for (double& cost : seen) cost *= noise != nullptr ? noise->between(80, 120) / 100.0 : 1;
-    moves += balancer.observe({0.5, step_time(balancer.shares(), seen), seen}) ? 1 : 0;
+    moves += balancer.observe({0.5, step_time(balancer.micro_batch_counts(), seen), seen}) ? 1 : 0;
   }
   return moves;
 }
@@ -32,10 +32,10 @@ TEST(Balancing, WorkLeavesASlowRankAndComesBack) {
   LoadBalancer balancer(8, 2);
   EXPECT_EQ(run_laps(balancer, 30, {1, 1}), 0);
   EXPECT_EQ(run_laps(balancer, 2, {1, 3}), 1);
-  EXPECT_EQ(balancer.shares(), (Counts{6, 2}));
+  EXPECT_EQ(balancer.micro_batch_counts(), (Counts{6, 2}));
   EXPECT_EQ(run_laps(balancer, 60, {1, 3}), 0);
   EXPECT_EQ(run_laps(balancer, 2, {1, 1}), 1);
-  EXPECT_EQ(balancer.shares(), (Counts{4, 4}));
+  EXPECT_EQ(balancer.micro_batch_counts(), (Counts{4, 4}));
 }
 
 TEST(Balancing, ItComesNearTheBestOfAllSplits) {
@@ -50,7 +50,7 @@ TEST(Balancing, ItComesNearTheBestOfAllSplits) {
     }
     LoadBalancer balancer(count, 3);
     run_laps(balancer, 3, costs);
-    const Counts& counts = balancer.shares();
+    const Counts& counts = balancer.micro_batch_counts();
     EXPECT_EQ(counts[0] + counts[1] + counts[2], count);
     EXPECT_GE(std::ranges::min(counts), 1);
     EXPECT_LE(step_time(counts, costs), best * 1.07);
@@ -75,20 +75,21 @@ TEST(Balancing, NoiseHiccupsAndASeesawDoNotMakeItFlap) {
 TEST(Balancing, AGroupInLockStepMovesAsOneWithItsMostFirst) {
   LoadBalancer balancer(17, 4, 2);
   run_laps(balancer, 2, {1, 3, 1, 1});
-  EXPECT_EQ(balancer.shares(), (Counts{2, 2, 7, 6}));
+  EXPECT_EQ(balancer.micro_batch_counts(), (Counts{2, 2, 7, 6}));
 }
 
 TEST(Stragglers, OneIsNamedOnceItHasStayedSlow) {
   StragglerDetector detector(10, 4);
-  const auto lap = [&](double cost_s, int count) {
-    const std::vector<StragglerDetector::Pace> paces = {{1, 5, 8 - count}, {cost_s, 5, count}};
+  const auto interval = [&](double cost_s, int count) {
+    const std::vector<StragglerDetector::RankTiming> paces = {{1, 5, 8 - count},
+                                                              {cost_s, 5, count}};
     return detector.observe(paces, std::max(8.0 - count, cost_s * count), 1);
   };
-  for (int i = 0; i < 100; ++i) EXPECT_FALSE(lap(i % 9 == 0 ? 1.3 : 3, 4));
-  lap(1, 4);
+  for (int i = 0; i < 100; ++i) EXPECT_FALSE(interval(i % 9 == 0 ? 1.3 : 3, 4));
+  interval(1, 4);
   for (const auto& [count, slowdown] : {std::pair(4, 3.0), {2, 1.5}}) {
-    for (int i = 0; i < 9; ++i) EXPECT_FALSE(lap(3, count));
-    const Straggler straggler = lap(3, count).value();
+    for (int i = 0; i < 9; ++i) EXPECT_FALSE(interval(3, count));
+    const Straggler straggler = interval(3, count).value();
     EXPECT_EQ(straggler.rank, 1);
     EXPECT_NEAR(straggler.slowness, 3, 1e-9);
     EXPECT_NEAR(straggler.slowdown, slowdown, 1e-9);
@@ -97,7 +98,7 @@ TEST(Stragglers, OneIsNamedOnceItHasStayedSlow) {
 
 TEST(Stragglers, AStageWithMoreWorkIsNone) {
   StragglerDetector detector(1, 4);
-  const std::vector<StragglerDetector::Pace> paces = {{0.5, 0, 4}, {1, 10, 4}, {3, 30, 4}};
+  const std::vector<StragglerDetector::RankTiming> paces = {{0.5, 0, 4}, {1, 10, 4}, {3, 30, 4}};
   for (int i = 0; i < 10; ++i) EXPECT_FALSE(detector.observe(paces, 12, 1));
 }
 

@@ -6,7 +6,7 @@
 
 #include "doctor/checks.h"
 #include "health/checks/digest_mismatch.h"
-#include "health/policies/limit_monitor.h"
+#include "health/policies/power_thermal_monitor.h"
 #include "health/policies/spike_detector.h"
 
 namespace grappe::test {
@@ -43,11 +43,11 @@ TEST(SpikeDetector, ASpikeIsFarAboveAllRecentStepsThatWereApplied) {
   EXPECT_TRUE(detector.is_spike(3.1, 1));
 }
 
-TEST(LimitMonitor, ALimitThatStaysBrokenIsToldOnce) {
-  LimitMonitor detector(80);
-  const auto warnings = [&](const LimitMonitor::Sample& second, double seconds) {
+TEST(PowerThermalMonitor, ALimitThatStaysBrokenIsToldOnce) {
+  PowerThermalMonitor detector(80);
+  const auto warnings = [&](const PowerThermalMonitor::Sample& second, double seconds) {
     return testing::PrintToString(
-        detector.observe(std::array{LimitMonitor::Sample{50, 60}, second}, 100, seconds));
+        detector.observe(std::array{PowerThermalMonitor::Sample{50, 60}, second}, 100, seconds));
   };
   EXPECT_EQ(warnings({55, 82}, 100), "{}");
   EXPECT_EQ(warnings({99, 90}, 5), "{}");

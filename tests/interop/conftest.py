@@ -1,3 +1,5 @@
+"""Gives each test its own token cache, and handles tests that need an outside tool."""
+
 import os
 
 import pytest

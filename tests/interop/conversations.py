@@ -1,4 +1,4 @@
-"""Conversations that reach the branches of real chat templates."""
+"""Provides conversations that cover the branches of real chat templates."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ FUNCTION = {
 TOOLS = [{"type": "function", "function": FUNCTION}]
 FIRST_CALL = call(1, city='Z\u00fcrich "HB"', days=2, hours=[1.5, 12.0])
 
-# As a record of a data file has them.
+# Each has the form of a record in a data file.
 CONVERSATIONS: dict[str, dict[str, Any]] = {
     "one turn": {"messages": [user("Hello"), assistant("Hi.")]},
     "system": {"messages": [SYSTEM, user("d\u00e9j\u00e0 \U0001f642\n"), assistant("vu {{ 1 }}")]},

@@ -1,3 +1,4 @@
+// Tests downloads of models and datasets against a local fake of the Hugging Face hub.
 #include "interop/hub/repository.h"
 
 #include <httplib.h>
@@ -16,7 +17,7 @@ namespace {
 
 constexpr std::string_view kCommit = "0123456789abcdef0123456789abcdef01234567";
 
-// By `git hash-object` and `sha256sum`.
+// Computed with `git hash-object` and `sha256sum`.
 constexpr std::string_view kConfigTag = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
 constexpr std::string_view kWeightsTag =
     "e67fac109469833c630d23e5ce3e27a3b18157f90296072bc934dc6b7aa0bb1d";
@@ -113,7 +114,7 @@ TEST(HubData, OnlyTheWantedSplitIsFetchedAndItsCommitIsPinned) {
   ::setenv("HF_HUB_CACHE", cache.path().c_str(), 1);
   HubPins pins;
   const auto find = [&](const std::string& address) {
-    return find_corpus_files(data_places("", pins), std::vector{address}, Purpose::training);
+    return find_corpus_files(data_locations("", pins), std::vector{address}, Purpose::training);
   };
   const std::vector<Path> found = find("hf://datasets/org/set");
   EXPECT_THAT(found, testing::ElementsAre(cache.path() / "datasets--org--set/snapshots" / kCommit /

@@ -1,4 +1,4 @@
-"""A live run of a tiny model, for the tests of what watches one."""
+"""Starts a live run of a tiny model, for the tests of the metrics and the dashboard."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def eventually(look: Callable[[], Any]) -> Any:  # noqa: ANN401
-    """The first result that is true."""
+    """Polls `look`, and returns its first result that is true."""
     deadline = time.monotonic() + 120
     while not (result := look()):
         assert time.monotonic() < deadline, "what the test waited for did not happen"
@@ -65,7 +65,7 @@ class Live:
         return json.loads(result.stdout) if result.returncode == 0 else {"state": None}
 
     def training(self, after_step: int = 0) -> dict[str, Any]:
-        """The status, once each worker has reported."""
+        """Waits until each worker has reported, and returns the status."""
 
         def look() -> dict[str, Any] | None:
             status = self.status()

@@ -1,4 +1,4 @@
-"""Training as PyTorch and transformers define it, and the means to run Grappe beside it."""
+"""Provides reference training with PyTorch and transformers, and helpers that run Grappe."""
 
 import copy
 import json
@@ -38,7 +38,6 @@ GRANITE = {
 }
 
 
-
 def grappe(*arguments: object) -> str:
     result = subprocess.run([GRAPPE, *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -75,7 +74,7 @@ def train_with_grappe(folder: Path, settings: Settings, workers: int = 1) -> lis
 
 
 def random_model(model_type: str, **changes: object) -> Model:
-    """Odd sizes, and no tensor left at zero or one, where a slip could hide."""
+    """Builds a model with odd sizes and no tensor left at zero or one, where a bug could hide."""
     sizes: dict[str, object] = {
         "vocab_size": 211,
         "hidden_size": 40,
@@ -154,33 +153,35 @@ class Replica:
         return loss.item(), norm.item()
 
 
-def meet(anchor: Model, outer: Any, replicas: list[Replica]) -> None:  # noqa: ANN401
+def outer_step(outer_model: Model, outer: Any, replicas: list[Replica]) -> None:  # noqa: ANN401
     """DiLoCo's outer step (Douillard et al., 2023)."""
     own = [list(replica.model.parameters()) for replica in replicas]
     with torch.no_grad():
-        for start, *ends in zip(anchor.parameters(), *own, strict=True):
+        for start, *ends in zip(outer_model.parameters(), *own, strict=True):
             start.grad = torch.stack([start - end for end in ends]).mean(0)
     outer.step()
     for replica in replicas:
-        replica.model.load_state_dict(anchor.state_dict())
+        replica.model.load_state_dict(outer_model.state_dict())
 
 
 def train_with_torch(
     model: Model, ids: Ids, settings: Settings, replicas: int = 1
 ) -> list[dict[str, float]]:
-    """Trains `model` in place. More than one replica train apart, by parallel.sync_every."""
-    apart = replicas > 1
+    """Trains `model` in place. Several replicas train by DiLoCo, with parallel.sync_every."""
+    is_diloco = replicas > 1
     model.to(DEVICE)
-    team = [Replica(copy.deepcopy(model) if apart else model, settings) for _ in range(replicas)]
+    team = [
+        Replica(copy.deepcopy(model) if is_diloco else model, settings) for _ in range(replicas)
+    ]
     outer = torch.optim.SGD(model.parameters(), lr=0.7, momentum=0.9, nesterov=True)
     metrics = []
     for step in range(1, settings["train.steps"] + 1):
-        shares = batch_of(ids, step, settings["train.batch"], settings["data.seq_len"])
-        results = [r.step(step, s) for r, s in zip(team, shares.chunk(replicas), strict=True)]
+        batch = batch_of(ids, step, settings["train.batch"], settings["data.seq_len"])
+        results = [r.step(step, s) for r, s in zip(team, batch.chunk(replicas), strict=True)]
         losses, norms = np.array(results).T
         metrics.append({"loss": losses.mean(), "grad_norm": math.sqrt((norms**2).mean())})
         is_last = step == settings["train.steps"]
-        if apart and (step % settings["parallel.sync_every"] == 0 or is_last):
-            meet(model, outer, team)
+        if is_diloco and (step % settings["parallel.sync_every"] == 0 or is_last):
+            outer_step(model, outer, team)
     model.cpu()
     return metrics

@@ -25,7 +25,7 @@ RUN_ELSEWHERE = {
     "scripts/gpu-check": "tests/interop/test_gpu_path.py",
 }
 NEEDS_A_LIVE_RUN = {"resize", "drain", "stop", "power", "trace"}
-# These get as far as what the test's machine lacks.
+# These commands run until they need something that the test's machine lacks.
 EXPECTED_REFUSALS = {"--clear": "is not quarantined", "--on slurm": "this scheduler takes no jobs"}
 REFUSING_SCHEDULER = "#!/bin/sh\necho 'this scheduler takes no jobs' >&2\nexit 1\n"
 
@@ -36,7 +36,7 @@ def blocks(language):
 
 
 def commands():
-    """Each line without its optional parts, and with them."""
+    """Returns each command line, without its optional parts and with them."""
     optional = re.compile(r" \[([^\]]*)\]")
     found = []
     for block in blocks("sh"):
@@ -95,7 +95,7 @@ def run(words, folder, **environment):
 
 
 def run_as_user(line, folder, stack):
-    """With what the command takes for granted. Only the names of hosts and places are changed."""
+    """Runs a command with its prerequisites set up. Only host names and paths are changed."""
     line = line.replace("runs/run", "runs/demo").replace("--workers N", "--workers 2")
     if "--store" in line:
         line = re.sub(r"--store \S+", f"--store {start_etcd(folder, stack)}", line)

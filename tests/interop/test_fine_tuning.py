@@ -1,4 +1,4 @@
-"""Packed records against PyTorch on the same records, each in a forward pass of its own."""
+"""Compares training on packed records with PyTorch, which runs each record separately."""
 
 import json
 
@@ -93,7 +93,7 @@ def test_packed_records_match(tmp_path, workers, layout):
 
 @pytest.mark.parametrize("exact", [False, True])
 def test_packed_records_in_bf16_follow_autocast(tmp_path, exact):
-    """On a GPU, only bf16 takes fused attention."""
+    """On a GPU, only bf16 uses fused attention."""
     random_model("qwen3", head_dim=64).save_pretrained(tmp_path / "base")
     write_lines(tmp_path / "records.jsonl", labelled_records())
     settings = SETTINGS | {"train.precision": "bf16", "train.exact": exact, "train.steps": 8}

@@ -1,4 +1,4 @@
-"""What can be checked of the GPU path without a GPU, beyond the C++ tests."""
+"""Checks what can be checked of the GPU path without a GPU, beyond the C++ tests."""
 
 import importlib.metadata
 import os
@@ -22,7 +22,7 @@ STAGES = ["machine", "ops", "training", "recovery", "sanitizer", "speed", "floor
 
 
 def test_the_fine_tuning_example_on_an_emulated_gpu_is_as_on_the_cpu(tmp_path):
-    """Its data, tokenizer and settings, with a small model."""
+    """Uses the example's data, tokenizer and settings, with a small model."""
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M")
     sizes = {"vocab_size": len(tokenizer), "hidden_size": 8, "head_dim": 16, "eos_token_id": 0}
     random_model("llama", **sizes, initializer_range=0.5).save_pretrained(tmp_path / "base")
@@ -107,7 +107,7 @@ def results_in(report):
 
 
 def write_sanitizer(folder, script):
-    """Returns a PATH that has it."""
+    """Writes a fake compute-sanitizer, and returns a PATH that has it."""
     (folder / "compute-sanitizer").write_text(f"#!/bin/sh\n{script}\n")
     (folder / "compute-sanitizer").chmod(0o755)
     return f"{folder}:{os.environ['PATH']}"

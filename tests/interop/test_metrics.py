@@ -1,4 +1,4 @@
-"""Metrics, as TensorBoard and Prometheus read them."""
+"""Tests the metrics as TensorBoard and Prometheus read them."""
 
 import contextlib
 import json
@@ -103,7 +103,7 @@ def test_prometheus_scrapes_a_run_and_takes_the_rules_and_the_dashboard(tmp_path
         with running(["prometheus", *options]):
             eventually(is_scraped)
             live.stop()
-            # One query, since the last scrape can be stored between two.
+            # Uses one query, since the last scrape could be stored between two queries.
             latest = query('last_over_time({__name__=~"grappe_(step|loss)"}[1m])')
             loss, step = sorted(latest, key=lambda each: each["metric"]["__name__"])
             assert step["metric"]["run"] == ODD_NAME

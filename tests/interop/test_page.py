@@ -1,4 +1,4 @@
-"""The page, in headless Chromium."""
+"""Tests the dashboard in headless Chromium."""
 
 import json
 import os
@@ -66,10 +66,10 @@ def test_a_report_stands_alone_and_keeps_a_hosts_name_as_text(tmp_path, browser)
     grappe("train", write_tiny_run(tmp_path, {"train.steps": 40}), "--workers", 2)
     run = tmp_path / "run"
     host = "</script>" + MARKUP
-    [roster_file] = run.glob("generation/*/seating.json")
-    roster = json.loads(roster_file.read_text())
-    roster["seats"][0]["host"] = host
-    roster_file.write_text(json.dumps(roster))
+    [ranks_file] = run.glob("generation/*/last-ranks.json")
+    ranks = json.loads(ranks_file.read_text())
+    ranks["machines"][0]["host"] = host
+    ranks_file.write_text(json.dumps(ranks))
     with (run / "events.jsonl").open("a") as events:
         print(json.dumps({"time": 1, "kind": "failure", "reason": host}), file=events)
     assert grappe("report", run) == f"{run}/report.html\n"

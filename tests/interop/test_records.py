@@ -1,4 +1,4 @@
-"""Parquet and Arrow as pyarrow writes them, and the special tokens of models' folders."""
+"""Tests Parquet and Arrow files as pyarrow writes them, and the special tokens of model folders."""
 
 import json
 import shutil

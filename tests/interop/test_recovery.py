@@ -1,4 +1,4 @@
-"""A killed worker, on whichever device is under test."""
+"""Tests recovery from a killed worker, on whichever device is under test."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Exports in transformers 4 and 5, and in a real llama-server."""
+"""Tests exported models in transformers 4 and 5, and in a real llama-server."""
 
 import contextlib
 import json
@@ -40,7 +40,7 @@ def generate(model, prompt):
 
 @contextlib.contextmanager
 def llama_server(model):
-    """Yields a function that posts JSON to it."""
+    """Starts llama-server, and yields a function that posts JSON to it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -50,7 +50,7 @@ def llama_server(model):
         with opener.open(url, json.dumps(body).encode(), timeout=300) as reply:
             return json.load(reply)
 
-    # Its cache is otherwise in fp16, which would blur the comparison.
+    # Its KV cache is otherwise in fp16, which would blur the comparison.
     options = f"--host 127.0.0.1 --port {port} -c 512 -np 1 -t 1 -fa off -ctk f32 -ctv f32"
     log = model.with_suffix(".log")
     command = [os.environ["LLAMA_SERVER"], "-m", model, *options.split()]

@@ -1,4 +1,4 @@
-"""Chat templates against jinja2 and transformers: those of the trl wheel, and the language."""
+"""Compares the template language and the chat templates of trl with jinja2 and transformers."""
 
 import json
 import os
@@ -96,6 +96,7 @@ absent.deeper
 s + 1
 1 / 0
 s | upper ~ s | title ~ s | capitalize ~ s | length ~ s | trim ~ s | reverse
+'aaa'.rsplit('aa') ~ s.rsplit('l', 1) ~ s.rsplit(none, 1)
 s.split() ~ s.split('l', 1) ~ s.strip(' H') ~ s.replace('l', 'L', 2) ~ s.rstrip()
 s.startswith((' H', 'x')) ~ s.endswith('d') ~ s.find('w') ~ s.count('l') ~ ', '.join(['a', 'b'])
 d | tojson ~ d | tojson(indent=2) ~ s | tojson(ensure_ascii=true) ~ d | tojson(sort_keys=true)
@@ -156,7 +157,7 @@ def byte_tokenizer_for(source):
 
 
 def shown(folder, record):
-    """The record's texts, or the refusal."""
+    """Returns the record's texts as `grappe prepare` shows them, or its error message."""
     (folder / "a.jsonl").write_text(json.dumps(record))
     run = write_run_file(folder, TINY | {"data.train": "a.jsonl", "data.tokenizer": "words"})
     command = [GRAPPE, "prepare", run, "--show", "99", "--json"]

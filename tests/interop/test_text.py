@@ -1,4 +1,4 @@
-"""The byte tokenizer in transformers, and a real model from the hub."""
+"""Tests the byte tokenizer in transformers, and a real model from the hub."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Token ids against Hugging Face's tokenizers, and files as other programs write them."""
+"""Compares token ids with Hugging Face's tokenizers, and reads files that other programs write."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Losses, gradient norms and weights against PyTorch with transformers."""
+"""Compares losses, gradient norms and weights with those of PyTorch and transformers."""
 
 import json
 import shutil
@@ -70,7 +70,7 @@ def assert_same_training(folder, settings, workers=1, replicas=1):
     start = load_model(folder / "base").state_dict()
     exported = load_model(folder / "export").state_dict()
     for name, end in model.state_dict().items():
-        # Against how far the tensor moved, which is far stricter than against its size.
+        # The tolerance is relative to how far the tensor moved, which is far less than its norm.
         assert (exported[name] - end).norm() < 2e-3 * (end - start[name]).norm(), name
 
 
@@ -119,10 +119,10 @@ def test_an_exact_bf16_run_resumes_to_the_same_bits(tmp_path, workers):
 
 
 @pytest.mark.parametrize(("workers", "layout"), [(2, {}), (4, {"parallel.shard_group": 2})])
-def test_replicas_that_meet_every_fifty_steps_match(tmp_path, workers, layout):
+def test_diloco_matches(tmp_path, workers, layout):
     random_model("llama").save_pretrained(tmp_path / "base")
-    apart = {"parallel.sync_every": 50, "train.steps": 120, "train.batch": 6, "data.seq_len": 17}
-    assert_same_training(tmp_path, SETTINGS | apart | layout | {"optimizer.lr": 1e-3}, workers, 2)
+    diloco = {"parallel.sync_every": 50, "train.steps": 120, "train.batch": 6, "data.seq_len": 17}
+    assert_same_training(tmp_path, SETTINGS | diloco | layout | {"optimizer.lr": 1e-3}, workers, 2)
 
 
 @pytest.mark.parametrize(("workers", "layout"), [(1, {}), (8, MIXED)])

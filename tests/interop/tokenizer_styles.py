@@ -1,4 +1,4 @@
-"""Small tokenizers, trained here and set up as each family ships its own."""
+"""Trains small tokenizers, each configured as one model family ships its own."""
 
 import functools
 import json

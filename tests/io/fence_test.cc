@@ -1,3 +1,4 @@
+// Tests that the fence keeps processes of an earlier generation from changing the run directory.
 #include "io/fence.h"
 
 #include <gmock/gmock.h>
@@ -7,10 +8,10 @@
 namespace grappe::test {
 namespace {
 
-TEST(Fence, AStaleGenerationChangesNothing) {
+TEST(WriteFence, AStaleGenerationChangesNothing) {
   const TemporaryFolder folder;
   const RunDirectory run(folder.path());
-  const std::vector<TensorSetPart> parts = {
+  const std::vector<StatePart> parts = {
       {"weights", {{"w", {{0, 1}, {0, 1}}, 0}}, [](int64_t /*offset*/, std::span<float> out) {
          out[0] = 1;
        }}};

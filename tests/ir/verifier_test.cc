@@ -1,4 +1,5 @@
-// The verifier against planted faults, and the concept that an incomplete op fails.
+// Tests that the IR verifier catches injected faults, and that an incomplete op definition fails
+// its C++ concept.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -18,7 +19,7 @@ auto is_refused_with(const std::string& text) {
   return testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr(text));
 }
 
-// One of two tensor ranks' graph, with its backward pass.
+// Returns the graph of one of two tensor-parallel ranks, with its backward pass.
 Graph sound_graph() {
   Graph graph = loss_graph(tiny_model(), {.sequences = 2, .seq_len = 6});
   fuse_head(graph);
@@ -66,7 +67,7 @@ TEST(Verifier, CatchesAWrongPlacement) {
       [&] { verify(graph, "a pass"); },
       is_refused_with("after a pass, in block 1: swiglu: output 0 has the wrong placement"));
 
-  // A forgotten sum over the ranks. Without tokens, the shapes would not show it.
+  // A missing sum over the ranks. With zero tokens, the shapes do not reveal it.
   graph = loss_graph(tiny_model(), {.sequences = 0});
   fuse_head(graph);
   graph = shard_tensors(graph, 2, 0);
@@ -105,12 +106,12 @@ TEST(Verifier, CatchesFaultsInAProgram) {
 
 // Every test that trains or plans a rank goes through this default.
 TEST(Verifier, TheCompilerRunsItAfterItsPasses) {
-  // The weights' type is the group's only once the graph is unrolled.
+  // The weights get their parameter group's type only once the graph is unrolled.
   const Compiler compiler(loss_graph(tiny_model()), {{.type = DType::bf16}}, {}, 0);
   EXPECT_THAT([&] { compiler.forward(1); }, is_refused_with("the program is invalid after unroll"));
 }
 
-// An op with each part, and then without each.
+// The parts of an op definition, from which ops are built with all parts and with each one missing.
 struct Declared {
   static void declare(Signature& /*signature*/) {}
   auto operator<=>(const Declared&) const = default;
@@ -124,7 +125,7 @@ struct Sharded {
   auto operator<=>(const Sharded&) const = default;
 };
 struct Differentiated {
-  static void backward(BackwardPass& /*pass*/) {}
+  static void backward(BackwardContext& /*pass*/) {}
   auto operator<=>(const Differentiated&) const = default;
 };
 struct Incomparable {};

@@ -1,3 +1,5 @@
+// Tests a sweep's search space, halving and results, and that version 1 sweeps and job records
+// still open.
 #include <gmock/gmock.h>
 
 #include "launch/job_record.h"
@@ -6,7 +8,7 @@
 namespace grappe::test {
 namespace {
 
-using sweep::Ledger;
+using sweep::SuccessiveHalving;
 using sweep::trials_of;
 using testing::ElementsAre;
 
@@ -38,34 +40,34 @@ TEST(SweepSpace, DrawsAreSeededAndSpreadOverTheirRanges) {
   EXPECT_NE(trials_of(space), trials_of({{}, space.random, space.draws, 1}));
 }
 
-Ledger ledger_of(int trials, int factor) {
+SuccessiveHalving halving_of(int trials, int factor) {
   return {std::vector<sweep::Trial>(trials, {{"a=1"}, 900}), factor};
 }
 
-TEST(SweepLedger, EachRoundKeepsTheBestAndAFailureGivesItsPlaceAway) {
-  Ledger ledger = ledger_of(9, 3);
-  EXPECT_EQ(ledger.last_step(0, 0), 100);
-  for (const size_t trial : ledger.pending())
-    ledger.add_loss(trial, 10.0 - static_cast<double>(trial));
-  EXPECT_THAT(ledger.pending(), ElementsAre(8, 7, 6));
-  for (const size_t trial : ledger.pending()) ledger.add_loss(trial, trial == 7 ? 0.5 : 1);
-  EXPECT_THAT(ledger.pending(), ElementsAre(7));
-  ledger.add_failure(7, "it diverged", true);
-  EXPECT_THAT(ledger.pending(), ElementsAre(6));
-  ledger.add_loss(6, 0.9);
-  EXPECT_THAT(ledger.pending(), ElementsAre());
-  EXPECT_THAT(ledger.ranking(), ElementsAre(6, 8, 5, 4, 3, 2, 1, 0, 7));
-  EXPECT_EQ(ledger_of(9, 1).last_step(0, 0), 900);
+TEST(SuccessiveHalving, EachRoundKeepsTheBestAndAFailureGivesItsPlaceAway) {
+  SuccessiveHalving halving = halving_of(9, 3);
+  EXPECT_EQ(halving.last_step(0, 0), 100);
+  for (const size_t trial : halving.pending())
+    halving.add_loss(trial, 10.0 - static_cast<double>(trial));
+  EXPECT_THAT(halving.pending(), ElementsAre(8, 7, 6));
+  for (const size_t trial : halving.pending()) halving.add_loss(trial, trial == 7 ? 0.5 : 1);
+  EXPECT_THAT(halving.pending(), ElementsAre(7));
+  halving.add_failure(7, "it diverged", true);
+  EXPECT_THAT(halving.pending(), ElementsAre(6));
+  halving.add_loss(6, 0.9);
+  EXPECT_THAT(halving.pending(), ElementsAre());
+  EXPECT_THAT(halving.ranking(), ElementsAre(6, 8, 5, 4, 3, 2, 1, 0, 7));
+  EXPECT_EQ(halving_of(9, 1).last_step(0, 0), 900);
 }
 
-TEST(SweepLedger, VersionOneResumesAndTriesAgainWhatDidNotDiverge) {
-  Ledger ledger = ledger_of(3, 2);
-  ledger.resume(Json::parse(R"({"format_version": 1, "halving": 2, "trials": [
+TEST(SuccessiveHalving, VersionOneResumesAndTriesAgainWhatDidNotDiverge) {
+  SuccessiveHalving halving = halving_of(3, 2);
+  halving.resume(Json::parse(R"({"format_version": 1, "halving": 2, "trials": [
       {"settings": ["a=1"], "steps": 900, "losses": [2.5], "failure": "", "diverged": false},
       {"settings": ["a=1"], "steps": 900, "losses": [], "failure": "the disk is full", "diverged": false},
       {"settings": ["a=1"], "steps": 900, "losses": [], "failure": "it diverged", "diverged": true}]})"));
-  EXPECT_THAT(ledger.pending(), ElementsAre(1));
-  EXPECT_THROW(ledger_of(4, 2).resume(ledger.to_json()), InputError);
+  EXPECT_THAT(halving.pending(), ElementsAre(1));
+  EXPECT_THROW(halving_of(4, 2).resume(halving.to_json()), InputError);
 }
 
 TEST(SweepResults, CsvKeepsTextAsText) {

@@ -1,5 +1,7 @@
+// Tests the parsing of Hugging Face's config.json, and the parameter counts of published models.
 #include "models/config_json.h"
 
+#include "plan/workload.h"
 #include "support/expect.h"
 #include "support/samples.h"
 

@@ -1,3 +1,4 @@
+// Tests the in-memory summaries of a run's metrics and events, including after rollbacks.
 #include <gmock/gmock.h>
 
 #include <random>

@@ -1,3 +1,4 @@
+// Tests the progress line that is shown during a long step.
 #include "observe/progress.h"
 
 #include <gmock/gmock.h>
@@ -17,7 +18,7 @@ TEST(Progress, ALongStepShowsHowFarItIsAndTheTimeLeft) {
   {
     TrainingProgress progress(10, [&] {
       if (++looks == kLooks) has_looked.count_down();
-      return TrainingProgress::StepUnderWay{.step = 2, .share_done = 0.25};
+      return TrainingProgress::StepUnderWay{.step = 2, .fraction_done = 0.25};
     });
     progress.add({.step = 1, .loss = 3, .step_s = 4});
     has_looked.wait();

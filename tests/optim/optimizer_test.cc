@@ -1,3 +1,5 @@
+// Tests learning rate schedules, AdamW's weight decay and mixed precision, and top-k and top-p
+// sampling.
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
@@ -24,7 +26,7 @@ TEST(LearningRate, FollowsEachSchedule) {
   EXPECT_DOUBLE_EQ(rate(Schedule::constant, 110), 11);
 }
 
-// The weights before and after `steps` steps on a batch whose every target is `target`.
+// Returns the weights before and after `steps` steps on a batch whose every target is `target`.
 std::pair<Tensors, Tensors> weights_around(DType type, const OptimizerSection& optimizer, int steps,
                                            int32_t target) {
   const Workload work{

@@ -1,4 +1,4 @@
-// Frozen parameter groups, on drawn layouts.
+// Tests frozen parameter groups on random layouts.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -38,7 +38,7 @@ void download_weights(Worker& worker, const Workload& work, Tensors& tensors) {
   }
 }
 
-// One step, in which some parameters are frozen.
+// Takes one step with some parameters frozen.
 Result take_step(const Workload& work, const Layout& layout,
                  const std::function<bool(const std::string&)>& is_frozen) {
   Graph graph = loss_graph(work.model, {.sequences = layout.micro_batch,
@@ -59,10 +59,10 @@ Result take_step(const Workload& work, const Layout& layout,
     Trajectory unused;
     start_step(worker, work, 1);
     finish_step(worker, work, 1, unused);
-    environment.leave_together();
+    environment.exit_barrier();
     lock.lock();
     download_weights(worker, work, result.after);
-    for (const TensorSetPart& part : worker.state_parts(false)) {
+    for (const StatePart& part : worker.state_parts(false)) {
       for (const TensorSlice& slice : part.slices) result.saved.insert(slice.name);
     }
   });
@@ -70,7 +70,8 @@ Result take_step(const Workload& work, const Layout& layout,
 }
 
 TEST(ParameterGroups, FrozenOnesStayAndTheOthersTrainAsIfNoneWereFrozen) {
-  // With the embedding and the first layer, the first stage may have no backward pass at all.
+  // With the embedding and the first layer frozen, the first stage may have no backward pass at
+  // all.
   const std::vector<std::vector<std::string>> choices = {{"embed_tokens", "layers.0."},
                                                          {"layernorm", "q_norm", "lm_head"},
                                                          {"_proj", "embed_tokens", "lm_head"}};
@@ -78,7 +79,7 @@ TEST(ParameterGroups, FrozenOnesStayAndTheOthersTrainAsIfNoneWereFrozen) {
     DrawnRun run = draw_run(seed);
     run.layout.exact = true;
     run.work.optimizer =
-        make_optimizer({.lr = 3e-3, .clip_norm = 0});  // clipping is by the trained ones' norm
+        make_optimizer({.lr = 3e-3, .clip_norm = 0});  // freezing would change the clipped norm
     SCOPED_TRACE(run.layout.describe());
     const auto is_frozen = [&](const std::string& name) {
       return std::ranges::any_of(choices[seed % 3], [&](const std::string& part) {

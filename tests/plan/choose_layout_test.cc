@@ -1,3 +1,4 @@
+// Tests the automatic choice of a parallel layout, for speed and under memory limits.
 #include "plan/choose_layout.h"
 
 #include <cmath>
@@ -44,7 +45,7 @@ TEST(ChooseLayout, IsAsFastAsTheBestOfAllLayouts) {
     for (const Layout& layout : candidate_layouts(work, {.workers = 4}, traits)) {
       const LayoutCost cost = layout_cost(work, layout, target.backend, target.costs);
       if (cost.memory.fits(target.limits, traits)) best_s = std::min(best_s, cost.time.step_s());
-      // Or it could rule out a layout that fits.
+      // The estimate must be a lower bound, or it could rule out a layout that fits.
       EXPECT_LE(estimator.estimate(layout).peak_bytes, cost.memory.peak_bytes) << layout.describe();
     }
     const Plan plan = choose_layout(work, {.workers = 4}, target);
@@ -57,7 +58,7 @@ TEST(ChooseLayout, IsAsFastAsTheBestOfAllLayouts) {
 }
 
 TEST(ChooseLayout, AnExactRunTakesTheSmallestTensorDegreeThatFits) {
-  // With one sequence, a second tensor rank is the only way to be quicker.
+  // With one sequence, a second tensor-parallel rank is the only way to be faster.
   const Workload work = sizeable_work(1);
   const auto backend = make_cpu_backend(1);
   const auto plan_with = [&](bool exact, int64_t bytes) {
@@ -99,7 +100,10 @@ TEST(ChooseLayout, AnImpossibleLayoutNamesTheNearestThatWork) {
   EXPECT_REJECTED(choose({.workers = 14, .parallel = {.pipeline = 14}}), "only 12 layers");
   EXPECT_REJECTED(choose({.workers = 4, .parallel = {.shard_group = 3}}),
                   "must divide the data degree");
-  EXPECT_REJECTED(choose({.workers = 4, .parallel = {.shard = Shard::all, .sync_every = 5}}),
+  Workload diloco = sizeable_work();
+  diloco.optimizer = make_optimizer(kOptimizer, /*sync_every=*/5);
+  EXPECT_REJECTED(candidate_layouts(diloco, {.workers = 4, .parallel = {.shard = Shard::all}},
+                                    make_cpu_backend(1)->traits()),
                   "Set parallel.shard_group");
 }
 

@@ -1,3 +1,5 @@
+// Tests the cost model: pipeline bubbles, communication overlap, checkpoint intervals and cluster
+// files.
 #include "plan/forecast.h"
 #include "plan/plan_samples.h"
 #include "support/expect.h"
@@ -5,7 +7,7 @@
 namespace grappe::test {
 namespace {
 
-// Only products take time, and weight gradients as much as each of the other two passes.
+// Only matmuls take time. The weight gradients take as long as each of the other two passes.
 CostModel of_matmuls_alone() {
   return {{.matmul_flops = 1e12,
            .attention_flops = 1e30,
@@ -31,7 +33,7 @@ TEST(StepTime, BubblesAreThoseOfTheSchedulesPapers) {
   }
 }
 
-TEST(StepTime, ALongStepIsPricedAsIfAllOfItWerePlayed) {
+TEST(StepTime, ALongStepCostsAsIfAllOfItWereSimulated) {
   const DescribedCluster cluster("gpus_per_node = 2\nnetwork_gb_per_s = 5");
   const CostModel costs{cluster.description.rates};
   const Workload work = sizeable_work(48, 5);
@@ -44,8 +46,8 @@ TEST(StepTime, ALongStepIsPricedAsIfAllOfItWerePlayed) {
       simulator.add(plan_rank(work, layout, layout.rank({.pipeline = stage}))
                         .programs.at(ProgramKind::train));
     EXPECT_NEAR(
-        layout_cost(work, layout, cluster.gpu, costs).time.step_s() / simulator.play().step_s(), 1,
-        0.02)
+        layout_cost(work, layout, cluster.gpu, costs).time.step_s() / simulator.simulate().step_s(),
+        1, 0.02)
         << layout.describe();
   }
 }
@@ -71,7 +73,7 @@ TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
   costs.rates.between_machines = {10, 0};
   const Layout layout{.mesh = {.tensor = 4, .dp_shard = 4, .pipeline = 2}};
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::AllGather{Group::tensor}, 400, layout), 3);
-  // Each node has two of the four members, and so two adapters.
+  // Each machine has two of the four members, and so two network adapters.
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::AllReduce{Group::dp_shard}, 400, layout), 30);
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::Send{Group::forward_out}, 400, layout), 40);
 }
@@ -92,7 +94,7 @@ TEST(CostModel, OnlyAGpuThatIsKnownHasAPeak) {
     EXPECT_EQ(peak(other), 0);
 }
 
-TEST(Forecast, NoOtherCheckpointIntervalLosesLessAndCopiesInMemoryHelp) {
+TEST(Forecast, NoOtherCheckpointIntervalLosesLessAndSnapshotsHelp) {
   const Rates rates = DescribedCluster().description.rates;
   const Reliability reliability{.node_mtbf_hours = 100, .restart_s = 50, .disk_bytes_per_s = 1e9};
   Plan plan{{.mesh = {.pipeline = 80}}, {}};
@@ -105,7 +107,7 @@ TEST(Forecast, NoOtherCheckpointIntervalLosesLessAndCopiesInMemoryHelp) {
   EXPECT_NEAR(from_disk.goodput, 1 - waste(from_disk.checkpoint_every_s) - 90.0 / 36'000, 0.003);
   EXPECT_DOUBLE_EQ(from_disk.days * 86400 * from_disk.goodput, 2000);
 
-  plan.has_room_for_copy = plan.takes_snapshots = true;
+  plan.has_room_for_snapshot = plan.takes_snapshots = true;
   EXPECT_LT(forecast(plan, {}, 30'000'000'000, rates, reliability).lost_per_failure_s, 65);
 }
 

@@ -1,4 +1,5 @@
-// What plans for GPUs allow for: attention's workspace, NCCL's buffers, and a margin.
+// Tests the memory that plans for GPUs reserve: attention's workspace, NCCL's buffers, and a
+// margin.
 
 #include <gmock/gmock.h>
 
@@ -10,7 +11,7 @@ namespace {
 
 using testing::HasSubstr;
 
-// Two of its layers.
+// Returns two layers of Llama 3 8B.
 Workload llama_8b(int64_t length) {
   return {.model = tiny_model({{"hidden_size", 4096},
                                {"intermediate_size", 14336},
@@ -58,7 +59,7 @@ TEST(GpuPlans, EachCommunicatorCountsAndAMarginStaysFree) {
   EXPECT_TRUE(MemoryNeed{.peak_bytes = 81'000'000'000}.fits(host, cluster.gpu.traits()));
 }
 
-// As on 56 GPUs, after one node of eight is lost.
+// As on 56 GPUs, after one of eight machines is lost.
 TEST(GpuPlans, AnyShardGroupDividesEachBucket) {
   for (const Shard shard : {Shard::optimizer, Shard::all}) {
     const RankPlan plan = plan_rank(llama_8b(128), {.mesh = {.dp_shard = 56}, .shard = shard}, 55);

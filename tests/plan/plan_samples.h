@@ -1,3 +1,4 @@
+// Provides the workload and the cluster description that the planner's tests share.
 #pragma once
 
 #include "plan/choose_layout.h"
@@ -8,7 +9,7 @@ namespace grappe::test {
 
 constexpr int64_t kPlenty = int64_t{1} << 50;
 
-// Its head is next to nothing, so that stages can be equal.
+// The model's output head is tiny, so that pipeline stages can be equal.
 inline Workload sizeable_work(int64_t batch = 16, int layers = 12) {
   return {.model = tiny_model({{"hidden_size", 1024},
                                {"intermediate_size", 4096},

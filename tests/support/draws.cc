@@ -1,3 +1,4 @@
+// Draws each run from a seed, and picks the runs that cover all pairs of options greedily.
 #include "support/draws.h"
 
 #include "support/samples.h"
@@ -78,7 +79,7 @@ std::map<std::string, std::string> options_of(const DrawnRun& run) {
           {"document masking", flag(run.work.masks_documents)}};
 }
 
-// Greedy: each run is the draw that brings the most pairs that have not met yet.
+// Greedy: each run is the candidate that covers the most pairs that are not covered yet.
 DrawnRun pairwise_run(int index) {
   constexpr int kCandidates = 300;
   if (index >= kPairwiseRuns) return draw_run(kCandidates + index);

@@ -1,3 +1,4 @@
+// Draws random models and parallel layouts for tests, from a seed.
 #pragma once
 
 #include <map>
@@ -13,13 +14,14 @@ struct DrawnRun {
   bool is_bf16 = false;  // for the tests that can take either precision
 };
 
-// A model of any family and odd sizes, on up to 8 workers with all kinds of parallelism together.
+// Draws a model of any family with odd sizes, on up to 8 workers that combine all kinds of
+// parallelism.
 DrawnRun draw_run(uint64_t seed);
 
 // The value of each option that changes a run's programs, by the option's name.
 std::map<std::string, std::string> options_of(const DrawnRun& run);
 
-// In the runs with an index below this, each value of an option meets each value of every other.
+// The runs with an index below this cover every pair of values of any two options.
 constexpr int kPairwiseRuns = 28;
 DrawnRun pairwise_run(int index);
 

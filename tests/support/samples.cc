@@ -1,3 +1,4 @@
+// Generates the token ids and weights from seeds, so that tests are repeatable.
 #include "support/samples.h"
 
 #include "checkpoint/safetensors.h"
@@ -58,7 +59,7 @@ Tensors read_weights(const Path& path) {
     std::vector<std::byte> raw(size * size_of(entry.type));
     file.read_at(entry.file_offset, raw);
     tensors[entry.name].resize(size);
-    widen_to_floats(entry.type, raw.data(), tensors[entry.name]);
+    cast_to_f32(entry.type, raw.data(), tensors[entry.name]);
   }
   return tensors;
 }

@@ -1,3 +1,4 @@
+// Provides the tiny models, token ids, weights and random numbers that tests share.
 #pragma once
 
 #include <map>
@@ -14,7 +15,7 @@
 
 namespace grappe::test {
 
-// A seeded series of draws.
+// A seeded random number generator.
 class Dice {
  public:
   explicit Dice(uint64_t seed) : stream_(seed, "test") {}
@@ -40,13 +41,13 @@ ModelConfig tiny_model(const Json& changes = Json::object());
 constexpr OptimizerSection kOptimizer{.lr = 3e-3, .clip_norm = 0.9};
 inline std::shared_ptr<const Optimizer> adamw() { return make_optimizer(kOptimizer); }
 
-// Ids below `vocabulary`, each of which mostly follows from the one before: there is something to
-// learn.
+// Returns ids below `vocabulary`. Each mostly follows from the one before, so that a model has
+// something to learn.
 std::vector<int32_t> learnable_ids(int64_t count, int vocabulary, uint64_t seed = 1);
 void write_ids(const Path& path, std::span<const int32_t> ids);
 
 using Tensors = std::map<std::string, std::vector<float>>;
-// fp32, with random values in every tensor.
+// Writes fp32 weights, with random values in every tensor.
 void write_weights(const Path& path, std::span<const NamedTensor> tensors, uint64_t seed = 1);
 Tensors read_weights(const Path& path);
 

@@ -1,3 +1,4 @@
+// Stands in for the agent in tests, and keeps a worker's snapshots by step.
 #pragma once
 
 #include <unistd.h>
@@ -7,7 +8,6 @@
 
 namespace grappe::test {
 
-// Stands for the agent, and keeps a worker's copies of its state by their steps.
 class SnapshotCollector : public AgentClient {
  public:
   PauseRequest request() const override { return PauseRequest::none; }
@@ -17,8 +17,8 @@ class SnapshotCollector : public AgentClient {
   void keep(const SnapshotPartId& name, const File& copy) override {
     copies[name.set.step] = std::make_shared<File>("copy", ::dup(copy.descriptor()));
   }
-  void spread(const SnapshotPartId& /*name*/, int64_t /*bytes*/) override {}
-  void forget_before(const SnapshotId& /*set*/) override {}
+  void replicate(const SnapshotPartId& /*name*/, int64_t /*bytes*/) override {}
+  void drop_snapshots_before(const SnapshotId& /*set*/) override {}
   void on_saved(int64_t /*step*/) override {}
   void report_outage(Outage /*outage*/, const std::string& /*reason*/) override {}
   void leave(bool /*has_finished*/) override {}
@@ -27,7 +27,7 @@ class SnapshotCollector : public AgentClient {
 };
 
 inline Tensors weights_in(const std::shared_ptr<const Readable>& copy, const Workload& work) {
-  TensorSets sets;
+  ShardedState sets;
   sets.add_shard(copy, slices_in_header(*copy));
   Tensors tensors;
   for (const TensorSlice& piece : whole_slices(work.model.tensors())) {

@@ -1,3 +1,4 @@
+// Runs each rank on a thread, and records the losses, gradient norms and final state.
 #include "support/training.h"
 
 #include <gtest/gtest.h>
@@ -37,7 +38,7 @@ void collect(Worker& worker, const Workload& work, const Region& region, Tensors
   }
 }
 
-// Relative to the expected tensor's length.
+// Returns the L2 distance, relative to the expected tensor's norm.
 double distance(const std::vector<float>& actual, const std::vector<float>& expected) {
   double error = 0;
   double length = 0;
@@ -91,7 +92,7 @@ void start_step(Worker& worker, const Workload& work, int64_t step) {
 }
 
 void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory& trajectory) {
-  const Gradients gradients = await_gradients(worker);
+  const GradientStats gradients = await_gradients(worker);
   apply_update(worker, *work.optimizer, gradients, step, kOptimizer.lr);
   if (worker.rank() != 0) return;
   trajectory.losses.push_back(
@@ -143,7 +144,7 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
       finish_step(worker, work, step, trajectory);
       if (after_step) after_step(worker, environment);
     }
-    environment.leave_together();
+    environment.exit_barrier();
     const std::scoped_lock lock(mutex);
     collect_state(worker, work, trajectory);
   });
@@ -162,7 +163,7 @@ void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_
   }
   const std::unique_ptr<Device> device = environment.backend.open(0);
   const std::unique_ptr<Communicator> group = environment.device_transport.connect(
-      membership_of({.tensor = workers}, Group::tensor, environment.rank));
+      process_group_of({.tensor = workers}, Group::tensor, environment.rank));
   const int64_t bytes = std::ssize(sent) * size_of(DType::i64);
   const DeviceMemory memory = device->allocate(2 * bytes);
   device->upload(std::as_bytes(std::span(sent)), memory.get());
@@ -173,7 +174,7 @@ void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_
   std::vector<int64_t> received(sent.size());
   device->download(memory.get() + bytes, std::as_writable_bytes(std::span(received)));
   EXPECT_TRUE(received == expected);
-  environment.leave_together();
+  environment.exit_barrier();
   environment.device_transport.free_device();
 }
 
@@ -191,7 +192,7 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
   }
 }
 
-void apply_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
+void apply_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr) {
   start_update(worker, optimizer, gradients, step, lr);
   finish_update(worker);

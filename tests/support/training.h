@@ -1,11 +1,10 @@
+// Helps tests train on synthetic batches, through the same workers and steps as a real run.
 #pragma once
 
 #include <functional>
 
 #include "support/samples.h"
 #include "train/optimizer_step.h"
-
-// Training on batches made here, through the same workers and steps as the product's.
 
 namespace grappe::test {
 
@@ -16,7 +15,7 @@ struct Trajectory {
   Tensors first_moment;  // at the end; after one step, a multiple of the gradient
 };
 
-// Sequences of step `step`. They have unequal numbers of targets, and some have none.
+// Returns sequences of step `step`. They have unequal numbers of targets, and some have none.
 Batch uneven_batch(const Workload& work, int64_t step, Range sequences, int64_t padded_count);
 int64_t target_count(const Workload& work, int64_t step);
 
@@ -27,10 +26,10 @@ void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory&
 // Adds the rank's part of the state. Fails the test where two ranks' copies differ in a bit.
 void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory);
 
-// Each rank is a thread, and they talk through TCP.
+// Runs `body` on a thread for each rank. The ranks communicate over TCP.
 void on_each_rank(int workers, const Backend& backend,
                   const std::function<void(const WorkerEnvironment&)>& body);
-// Each of the ranks calls it. A block is one row.
+// Checks an all-to-all whose blocks are one row each. Every rank must call it.
 void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_t columns);
 
 using RankBody = std::function<void(const WorkerEnvironment&)>;
@@ -42,10 +41,11 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
                        const std::function<void(const RankBody&)>& on_ranks, int steps,
                        const AfterStep& after_step = {});
 
-// Losses within `tolerance`, norms within ten times it, and so each tensor's weights and moments.
+// Expects losses within `tolerance`. Gradient norms, and each tensor's weights and moments, must be
+// within ten times that.
 void expect_alike(const Trajectory& actual, const Trajectory& expected, double tolerance = 1e-4);
 
-void apply_update(Worker& worker, const Optimizer& optimizer, const Gradients& gradients,
+void apply_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr);
 
 }  // namespace grappe::test

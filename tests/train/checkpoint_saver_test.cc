@@ -1,3 +1,4 @@
+// Tests when checkpoints are due: the first comes early, and saving takes at most 5% of the time.
 #include "train/checkpoint_saver.h"
 
 #include <gtest/gtest.h>

@@ -1,3 +1,4 @@
+// Tests that random parallel layouts train as one worker does, and bitwise so in exact mode.
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -23,7 +24,7 @@ int draw_count() {
 class DrawnLayout : public testing::TestWithParam<int> {};
 
 // The batches have unequal target counts. train_steps also checks that all copies of a tensor are
-// the same bits: tied embeddings across stages, and norms across tensor ranks.
+// bitwise equal: tied embeddings across stages, and norms across tensor-parallel ranks.
 TEST_P(DrawnLayout, MatchesOneWorkerOnOneWholeBatch) {
   const DrawnRun run = pairwise_run(GetParam());
   const Workload& work = run.work;
@@ -51,8 +52,8 @@ TEST_P(DrawnLayout, IsExactInEitherPrecision) {
   EXPECT_TRUE(actual.weights == expected.weights);
 }
 
-// An audit comes between the steps, and then the shares are dealt by drawn speeds.
-TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
+// An audit runs between the steps, and then the micro-batches are redistributed by random speeds.
+TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyMicroBatchCounts) {
   DrawnRun run = pairwise_run(GetParam());
   Workload& work = run.work;
   Layout& layout = run.layout;
@@ -68,7 +69,7 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
   for (double& cost : costs) cost = dice.between(1, 9);
   for (int lap = 0; lap < 2; ++lap) balancer.observe({1, 0, costs});
   Layout uneven = layout;
-  uneven.micro_batch_counts = balancer.shares();
+  uneven.micro_batch_counts = balancer.micro_batch_counts();
   check_for_deadlock(work, uneven);
 
   const auto backend = make_cpu_backend(1);
@@ -76,7 +77,7 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyShares) {
       work, layout, *backend, 2, [&](Worker& worker, const WorkerEnvironment& environment) {
         const Batch sample = uneven_batch(work, 1, {0, 1}, layout.micro_batch);
         EXPECT_EQ(Auditor(worker, environment).compare(sample).finding, "");
-        worker.set_micro_batch_counts(balancer.shares());
+        worker.set_micro_batch_counts(balancer.micro_batch_counts());
       });
   const Layout one_data_rank{.mesh = {.tensor = layout.mesh.tensor},
                              .exact = layout.exact,
@@ -126,7 +127,7 @@ TEST(Layouts, EachSampleIsEvaluatedOnceEvenWhereRanksHaveNone) {
       Worker worker(work, layout, environment);
       load_random_weights(worker, work);
       result = evaluate(worker, data, samples, environment.stop_requested).value().loss;
-      environment.leave_together();
+      environment.exit_barrier();
     });
     return result.load();
   };

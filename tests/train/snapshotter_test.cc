@@ -1,3 +1,4 @@
+// Tests the just-in-time snapshots that a worker takes when it is interrupted.
 #include "train/snapshotter.h"
 
 #include <gmock/gmock.h>
@@ -8,11 +9,11 @@
 namespace grappe::test {
 namespace {
 
-// Other ranks may have applied the step, or may never learn its totals.
+// Both states are needed: other ranks may have applied the step, or may never learn its totals.
 TEST(Snapshotter, AWorkerThatIsCutOffInTheVoteLeavesBothStates) {
   const Workload work{.model = tiny_model(), .seq_len = 8, .batch = 3, .optimizer = adamw()};
   const auto backend = make_cpu_backend(1);
-  const WorkerTask task{.plan = {.layout = {}, .memory = {}, .has_room_for_copy = true}};
+  const WorkerTask task{.plan = {.layout = {}, .memory = {}, .has_room_for_snapshot = true}};
   SnapshotCollector collector;
   on_each_rank(1, *backend, [&](const WorkerEnvironment& environment) {
     Worker worker(work, {}, environment);
@@ -21,7 +22,7 @@ TEST(Snapshotter, AWorkerThatIsCutOffInTheVoteLeavesBothStates) {
     snapshotter.on_loaded();
     const auto take_step = [&](int64_t step, const std::function<void()>& vote) {
       start_step(worker, work, step);
-      const Gradients gradients = await_gradients(worker);
+      const GradientStats gradients = await_gradients(worker);
       snapshotter.commit(vote, [&] {
         start_update(worker, *adamw(), gradients, step, kOptimizer.lr);
         return StepMetrics{.step = step, .loss = 0.5};
@@ -46,14 +47,16 @@ TEST(Snapshotter, AWorkerThatIsCutOffInTheVoteLeavesBothStates) {
 
 TEST(Snapshotter, TransfersAreAbortedBeforeTheStateIsCopied) {
   struct Spy : Transport {
-    std::unique_ptr<Communicator> connect(const Membership& /*group*/) override { return nullptr; }
+    std::unique_ptr<Communicator> connect(const ProcessGroupInfo& /*group*/) override {
+      return nullptr;
+    }
     std::string describe() const override { return "a spy"; }
     void free_device() override { has_aborted = true; }
     bool has_aborted = false;
   } spy;
   const Workload work{.model = tiny_model(), .optimizer = adamw()};
   const auto backend = make_cpu_backend(1);
-  const WorkerTask task{.plan = {.layout = {}, .memory = {}, .has_room_for_copy = true}};
+  const WorkerTask task{.plan = {.layout = {}, .memory = {}, .has_room_for_snapshot = true}};
   SnapshotCollector collector;
   Worker worker(work, {}, {0, *backend, spy, spy, {}, {}});
   Snapshotter snapshotter(worker, task, collector);

@@ -1,5 +1,6 @@
-// All ranks' executors on one thread, with streams that only queue. The queues are then worked off
-// in a random legal order, over an arena full of NaN.
+// Tests that programs have every wait that they need. All ranks' executors run on one thread, with
+// streams that only queue work. The queues then run in a random legal order, over an arena full of
+// NaN.
 
 #include <gtest/gtest.h>
 
@@ -41,8 +42,8 @@ class Cluster {
 
   void add(LazyStream& stream) { streams_.push_back(&stream); }
 
-  // A stream that gets a turn keeps it for one piece of work, or until it is blocked. One stream
-  // gets its turns only when no other can go on.
+  // Runs the queues until they are empty. A chosen stream runs one piece of work, or until it is
+  // blocked. One stream is starved: it runs only when no other can.
   void work_off() {
     int idle_rounds = 0;
     while (std::ranges::any_of(streams_,
@@ -59,14 +60,16 @@ class Cluster {
     }
   }
 
-  // A collective reads and writes only when its last member has come.
-  void join(const Membership& group, const Launch& launch) {
+  // A collective reads and writes only when its last member has joined.
+  void join(const ProcessGroupInfo& group, const Launch& launch) {
     std::map<int, const Launch*>& members = waiting_[group.key];
     members[group.index] = &launch;
     if (members.size() < group.ranks.size()) return;
     perform(std::exchange(members, {}));
   }
-  bool is_waiting(const Membership& group) { return waiting_[group.key].contains(group.index); }
+  bool is_waiting(const ProcessGroupInfo& group) {
+    return waiting_[group.key].contains(group.index);
+  }
 
  private:
   template <class T>
@@ -104,11 +107,11 @@ class Cluster {
 };
 
 struct LazyCommunicator : Communicator {
-  LazyCommunicator(Cluster& cluster, Membership group)
+  LazyCommunicator(Cluster& cluster, ProcessGroupInfo group)
       : cluster(cluster), group(std::move(group)) {}
 
   void launch(const Launch& launch, Stream& stream) override {
-    // One thread runs all ranks, so a host's own sums find nothing to add.
+    // One thread runs all ranks, so collectives on the host are skipped.
     if (dynamic_cast<InlineStream*>(&stream) != nullptr) return;
     auto& queue = dynamic_cast<LazyStream&>(stream).queue;
     queue.emplace_back([this, &launch] { return cluster.join(group, launch), true; });
@@ -117,7 +120,7 @@ struct LazyCommunicator : Communicator {
   void abort() override {}
 
   Cluster& cluster;
-  Membership group;
+  ProcessGroupInfo group;
 };
 
 struct LazyDevice : Device {
@@ -131,9 +134,9 @@ struct LazyDevice : Device {
   }
   void download(const std::byte* from, std::span<std::byte> to) override {
     synchronize();
-    download_at_rest(from, to);
+    download_idle(from, to);
   }
-  void download_at_rest(const std::byte* from, std::span<std::byte> to) override {
+  void download_idle(const std::byte* from, std::span<std::byte> to) override {
     cpu->download(from, to);
   }
   void synchronize() override { cluster.work_off(); }
@@ -165,14 +168,15 @@ struct LazyHardware : Backend, Transport {
   }
   std::string describe() const override { return "a simulation"; }
   void free_device() override {}
-  std::unique_ptr<Communicator> connect(const Membership& group) override {
+  std::unique_ptr<Communicator> connect(const ProcessGroupInfo& group) override {
     return std::make_unique<LazyCommunicator>(*cluster, group);
   }
 
   std::unique_ptr<Cluster> cluster;
 };
 
-// What it waited for gets memory of its own, where no earlier gather has left the same weights.
+// Also gives the awaited output fresh memory, where no earlier all-gather has left the same
+// weights.
 void remove_wait(Program& program, int index) {
   const Instruction& awaited =
       program.instructions[program.instructions[index].op.as<ops::Wait>().instruction];
@@ -202,7 +206,7 @@ Trajectory train_scrambled(const Workload& work, const Layout& layout, uint64_t 
       worker.device().upload(poison, worker.memory(kArena));
       start_step(worker, work, step);
     }
-    std::vector<Gradients> gradients;
+    std::vector<GradientStats> gradients;
     gradients.reserve(workers.size());
     for (Worker& worker : workers) gradients.push_back(await_gradients(worker));
     for (Worker& worker : workers)
@@ -238,7 +242,7 @@ TEST(StreamOrder, RemovingAWaitForDataFails) {
   int removed = 0;
   for (int i = 0; i + 1 < std::ssize(all); ++i) {
     if (!all[i].op.is<ops::Wait>()) continue;
-    // Those whose data the very next instruction reads. Others only free memory.
+    // Removes only waits whose data the very next instruction reads. Others only free memory.
     const std::vector<View>& awaited = all[all[i].op.as<ops::Wait>().instruction].outputs;
     if (awaited.empty() ||
         std::ranges::count(all[i + 1].inputs, awaited[0].buffer, &View::buffer) == 0)

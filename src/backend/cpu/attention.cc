@@ -1,3 +1,5 @@
+// Causal attention and its gradient on the CPU, in tiles with an online softmax, as in
+// FlashAttention.
 #include <cfloat>
 #include <cmath>
 #include <utility>
@@ -13,8 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
-// Scores are held transposed, [keys, queries]: the softmax then runs down the lanes, with no sums
-// across them, and a panel of queries can stop at its own last key.
+// Scores are stored transposed, as [keys, queries]. Each SIMD lane then holds one query, so the
+// softmax needs no reduction across lanes, and a panel of queries can stop at its own last key.
 
 constexpr int64_t kQueries = AttentionTiles::kQueries;
 constexpr int64_t kKeys = AttentionTiles::kKeys;
@@ -32,10 +34,11 @@ struct KeyTile {
   int64_t first;
   Tile keys;        // [kKeys, size]
   Tile values;      // [kKeys, size]
-  Tile transposed;  // [size, kKeys]: of the values going forward, of the keys going backward
+  Tile transposed;  // [size, kKeys]: the values in the forward pass, the keys in the backward
 };
 
-// One thread's tiles. Those of queries are [kQueries, size]; transposed ones are held by panels.
+// One thread's tiles. `queries` and `outputs` are [kQueries, size]; their transposes are stored as
+// panels of kPanel queries.
 struct Scratch {
   Scratch(const AttentionTiles& tiles, int thread)
       : size(tiles.size),
@@ -95,25 +98,25 @@ void pack_keys(const AttentionTiles& tiles, const T* qkv, bool backward, const T
                 });
 }
 
-// `lead` is the position of the panel's first query less that of the first key.
-HWY_INLINE void hide_later_keys(Tile scores, int64_t keys, int64_t lead) {
+// The causal mask. `lead` is the position of the panel's first query minus that of the first key.
+HWY_INLINE void mask_later_keys(Tile scores, int64_t keys, int64_t lead) {
   for (int64_t key = std::max<int64_t>(0, lead + 1); key < keys; ++key) {
     std::fill_n(scores.row(key), std::min(kPanel, key - lead), -INFINITY);
   }
 }
 
-HWY_INLINE void hide_other_documents(const AttentionTiles& tiles, int64_t head, Range queries,
+HWY_INLINE void mask_other_documents(const AttentionTiles& tiles, int64_t head, Range queries,
                                      Range keys, Tile scores) {
   for (int64_t query = queries.end - 1; query >= queries.begin; --query) {
-    const int64_t hidden = std::min(keys.end, tiles.first_key(head, query)) - keys.begin;
-    if (hidden <= 0) return;
-    for (int64_t key = 0; key < hidden; ++key) scores.row(key)[query - queries.begin] = -INFINITY;
+    const int64_t masked = std::min(keys.end, tiles.first_key(head, query)) - keys.begin;
+    if (masked <= 0) return;
+    for (int64_t key = 0; key < masked; ++key) scores.row(key)[query - queries.begin] = -INFINITY;
   }
 }
 
-// One step of the running softmax: turns scores into weights, and rescales what is summed so far.
-HWY_INLINE void absorb_scores(Tile scores, int64_t keys, Tile max_and_total, Tile sums,
-                              int64_t size) {
+// One step of the online softmax: turns scores into weights, and rescales the sums so far.
+HWY_INLINE void online_softmax_step(Tile scores, int64_t keys, Tile max_and_total, Tile sums,
+                                    int64_t size) {
   for (int64_t lane = 0; lane < kPanel; lane += 2 * kLanes) {
     const int64_t other = lane + kLanes;
     const Floats old_left = load(max_and_total.row(0) + lane);
@@ -124,7 +127,7 @@ HWY_INLINE void absorb_scores(Tile scores, int64_t keys, Tile max_and_total, Til
       left = hn::Max(left, load(scores.row(key) + lane));
       right = hn::Max(right, load(scores.row(key) + other));
     }
-    const auto weigh = [&](int64_t at, Floats old_max, Floats max) HWY_ATTR {
+    const auto update_lanes = [&](int64_t at, Floats old_max, Floats max) HWY_ATTR {
       Floats total = splat(0);
 #pragma GCC unroll 2
       for (int64_t key = 0; key < keys; ++key) {
@@ -132,20 +135,20 @@ HWY_INLINE void absorb_scores(Tile scores, int64_t keys, Tile max_and_total, Til
         store(weight, scores.row(key) + at);
         total = total + weight;
       }
-      const Floats shrink = exponential(old_max - max);
+      const Floats rescale = exponential(old_max - max);
       store(max, max_and_total.row(0) + at);
-      store(hn::MulAdd(load(max_and_total.row(1) + at), shrink, total), max_and_total.row(1) + at);
-      for (int64_t i = 0; i < size; ++i) store(load(sums.row(i) + at) * shrink, sums.row(i) + at);
+      store(hn::MulAdd(load(max_and_total.row(1) + at), rescale, total), max_and_total.row(1) + at);
+      for (int64_t i = 0; i < size; ++i) store(load(sums.row(i) + at) * rescale, sums.row(i) + at);
     };
-    weigh(lane, old_left, left);
-    weigh(other, old_right, right);
+    update_lanes(lane, old_left, left);
+    update_lanes(other, old_right, right);
   }
 }
 
 // Leaves the outputs of `count` queries from `first` in the scratch's sums.
 void attend(const AttentionTiles& tiles, const Scratch& s, int64_t head, int64_t first,
-            int64_t count, float* log_totals) {
-  // Finite, since all of a tile may be hidden from a query.
+            int64_t count, float* log_sum_exps) {
+  // The initial maximum is finite, since a query may have a whole tile masked.
   std::fill_n(s.per_query.row(0), kQueries, -FLT_MAX);
   std::fill_n(s.per_query.row(1), kQueries, 0.0F);
   std::fill_n(s.sum_panels, kQueries * s.size, 0.0F);
@@ -159,19 +162,19 @@ void attend(const AttentionTiles& tiles, const Scratch& s, int64_t head, int64_t
       if (keys == 0) continue;
       const Tile sums = s.panel(s.sum_panels, q);
       multiply_panel(tile.keys, s.panel(s.query_panels, q), keys, s.size, false, scores);
-      hide_later_keys(scores, keys, first + q - tile.first);
-      hide_other_documents(tiles, head, queries, {tile.first, tile.first + keys}, scores);
-      absorb_scores(scores, keys, s.per_query.from(0, q), sums, s.size);
+      mask_later_keys(scores, keys, first + q - tile.first);
+      mask_other_documents(tiles, head, queries, {tile.first, tile.first + keys}, scores);
+      online_softmax_step(scores, keys, s.per_query.from(0, q), sums, s.size);
       multiply_panel(tile.transposed, scores, s.size, keys, true, sums);
     }
   }
   for (int64_t q = 0; q < count; q += kLanes) {
-    const Floats share = splat(1) / load(s.per_query.row(1) + q);
+    const Floats inverse_total = splat(1) / load(s.per_query.row(1) + q);
     const Tile sums = s.panel(s.sum_panels, q / kPanel * kPanel).from(0, q % kPanel);
-    for (int64_t i = 0; i < s.size; ++i) store(load(sums.row(i)) * share, sums.row(i));
+    for (int64_t i = 0; i < s.size; ++i) store(load(sums.row(i)) * inverse_total, sums.row(i));
   }
   for (int64_t q = 0; q < count; ++q)
-    log_totals[q] = s.per_query.row(0)[q] + std::log(s.per_query.row(1)[q]);
+    log_sum_exps[q] = s.per_query.row(0)[q] + std::log(s.per_query.row(1)[q]);
 }
 
 template <class T>
@@ -183,7 +186,7 @@ void attention(const Launch& launch, const ThreadTeam& team) {
   team.for_each(tiles.query_heads * tiles.query_tiles, [&](int64_t item, int thread) HWY_ATTR {
     const Scratch s(tiles, thread);
     const int64_t head = item / tiles.query_tiles;
-    // The longest first, so that threads end together.
+    // The last queries have the most keys. They go first, so that the threads finish together.
     const int64_t first = (tiles.query_tiles - 1 - item % tiles.query_tiles) * kQueries;
     const int64_t count = std::min(kQueries, tiles.length - first);
     s.pack(qkv.as<const T>() + tiles.query_at(head) + first * qkv.columns, qkv.columns, count,
@@ -195,22 +198,22 @@ void attention(const Launch& launch, const ThreadTeam& team) {
 }
 
 // Turns scores into weights p, and their gradients into p (dp - dy . y). per_query holds each
-// query's log total, then its dy . y.
+// query's log-sum-exp, then its dy . y.
 HWY_INLINE void softmax_backward(Tile scores, Tile dscores, int64_t keys, Tile per_query) {
   for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
-    const Floats log_total = load(per_query.row(0) + lane);
+    const Floats log_sum_exp = load(per_query.row(0) + lane);
     const Floats mean = load(per_query.row(1) + lane);
 #pragma GCC unroll 2
     for (int64_t key = 0; key < keys; ++key) {
-      const Floats weight = exponential(load(scores.row(key) + lane) - log_total);
+      const Floats weight = exponential(load(scores.row(key) + lane) - log_sum_exp);
       store(weight, scores.row(key) + lane);
       store(weight * (load(dscores.row(key) + lane) - mean), dscores.row(key) + lane);
     }
   }
 }
 
-// One work item's sums for the keys or the values. Queries come in order, and so do the keys that
-// they reach first. Writing those at once spares a pass that clears them.
+// One work item's gradient sums for the keys or the values. Queries come in order, so keys are
+// first reached in order too. The first write to a key overwrites, which saves a pass to zero them.
 class KeySums {
  public:
   explicit KeySums(Tile sums) : sums_(sums) {}
@@ -252,8 +255,8 @@ void attend_backward(const AttentionTiles& tiles, const Scratch& s, int64_t head
       const Tile dscores = s.dscores.from(0, q);
       multiply_panel(tile.keys, s.panel(s.query_panels, q), keys, s.size, false, scores);
       multiply_panel(tile.values, s.panel(s.output_panels, q), keys, s.size, false, dscores);
-      hide_later_keys(scores, keys, first + q - tile.first);
-      hide_other_documents(tiles, head, queries, {tile.first, tile.first + keys}, scores);
+      mask_later_keys(scores, keys, first + q - tile.first);
+      mask_other_documents(tiles, head, queries, {tile.first, tile.first + keys}, scores);
       softmax_backward(scores, dscores, keys, s.per_query.from(0, q));
       multiply_panel(tile.transposed, dscores, s.size, keys, true, s.panel(s.sum_panels, q));
       for (int64_t key = keys; key < all_keys; ++key) {

@@ -1,3 +1,4 @@
+// Splits CPU attention into tiles, and lays out the packed fp32 operands in its workspace.
 #pragma once
 
 #include <algorithm>
@@ -8,8 +9,7 @@
 
 namespace grappe::cpu {
 
-// How attention cuts its work, and where each packed fp32 copy lies in the workspace. A "head"
-// here counts over all sequences.
+// A "head" index here runs over the heads of all sequences.
 class AttentionTiles {
  public:
   static constexpr int64_t kQueries = 64;  // a multiple of every instruction set's panel
@@ -54,7 +54,7 @@ class AttentionTiles {
     return head / heads.query * length * heads.query_columns() + head % heads.query * size;
   }
 
-  // The first key that a query sees. It never falls from one query to the next.
+  // The first key that a query attends to. It never decreases from one query to the next.
   int64_t first_key(int64_t head, int64_t query) const {
     return positions_ == nullptr ? 0 : query - positions_[head / heads.query * length + query];
   }

@@ -1,3 +1,4 @@
+// A view of a rectangle of an operand, for the CPU's matmuls.
 #pragma once
 
 #include <utility>
@@ -7,7 +8,7 @@
 
 namespace grappe::cpu {
 
-// Part of an operand, as it is stored.
+// `rows` and `columns` are as stored: the constructor swaps the ranges of a transposed operand.
 struct Block {
   Block(const Operand& matrix, Range row_range, Range column_range, bool transposed = false)
       : type(matrix.type), stride(matrix.columns) {

@@ -1,3 +1,4 @@
+// Attention with a KV cache on the CPU, for decoding. It appends the new keys and values first.
 #include <cmath>
 #include <numeric>
 
@@ -16,17 +17,17 @@ namespace {
 template <class T>
 void attend(const T* query, const T* keys, const T* values, int64_t stride, int64_t count,
             int64_t size, float scale, float* scores, T* out) {
-  float most = -INFINITY;
+  float max_score = -INFINITY;
   for (int64_t j = 0; j < count; ++j) {
     Floats dot = splat(0);
     for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
       dot = hn::MulAdd(load(query + i, n), load(keys + j * stride + i, n), dot);
     });
     scores[j] = sum_of(dot) * scale;
-    most = std::max(most, scores[j]);
+    max_score = std::max(max_score, scores[j]);
   }
   for_lanes(0, count, [&](int64_t j, auto n) HWY_ATTR {
-    store(exponential(load(scores + j, n) - splat(most)), scores + j, n);
+    store(exponential(load(scores + j, n) - splat(max_score)), scores + j, n);
   });
   const auto total = static_cast<float>(std::accumulate(scores, scores + count, 0.0));
   for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {

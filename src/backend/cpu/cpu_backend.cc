@@ -1,3 +1,4 @@
+// A CPU device maps its memory with mmap, and runs each kernel before launch() returns.
 #include "backend/cpu/cpu_backend.h"
 
 #include <sys/mman.h>
@@ -30,9 +31,9 @@ class CpuDevice : public Device {
     std::ranges::copy(from, to);
   }
   void download(const std::byte* from, std::span<std::byte> to) override {
-    download_at_rest(from, to);
+    download_idle(from, to);
   }
-  void download_at_rest(const std::byte* from, std::span<std::byte> to) override {
+  void download_idle(const std::byte* from, std::span<std::byte> to) override {
     std::copy_n(from, to.size(), to.data());
   }
   void synchronize() override {}
@@ -76,7 +77,7 @@ class CpuBackend : public Backend {
     return std::make_unique<CpuDevice>(threads_);
   }
 
-  // On one thread, which the other workers of the machine disturb the least.
+  // Measures one thread and scales up, since other workers on the machine disturb that the least.
   double measure_peak_flops() const override {
     return threads_ * cpu::peak_flops(cpu::ThreadTeam(1), 50'000);
   }

@@ -1,3 +1,4 @@
+// The back end that runs kernels on the host's processor.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,7 @@
 
 namespace grappe {
 
-// Each device that it opens runs kernels on `threads` threads, the caller's among them.
+// Each device that it opens runs kernels on `threads` threads, including the caller's.
 std::unique_ptr<Backend> make_cpu_backend(int threads);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// The CPU's elementwise kernels (add, scale, bias, SwiGLU and casts), and the bias gradient.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise.cc"
 #include <hwy/foreach_target.h>
@@ -108,9 +109,10 @@ void swiglu_backward(const Launch& launch, const ThreadTeam& team) {
             const Floats gate = load(gates + i, n);
             const Floats up = load(gates + width + i, n);
             const Floats gradient = load(dy + i, n);
-            const Floats open = sigmoid(gate);
-            const Floats silu = gate * open;
-            store(gradient * up * hn::MulAdd(silu, splat(1) - open, open), dgates + i, n);
+            const Floats sigmoid_gate = sigmoid(gate);
+            const Floats silu = gate * sigmoid_gate;
+            store(gradient * up * hn::MulAdd(silu, splat(1) - sigmoid_gate, sigmoid_gate),
+                  dgates + i, n);
             store(gradient * silu, dgates + width + i, n);
           });
         }

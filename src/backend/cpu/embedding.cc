@@ -1,3 +1,5 @@
+// The embedding look-up and its gradient on the CPU. An id outside this rank's part of the
+// vocabulary gives a row of zeros.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/embedding.cc"
 #include <hwy/foreach_target.h>

@@ -1,3 +1,5 @@
+// The CPU kernels that zero gradients, accumulate them in fixed point, and sum their squares for
+// the gradient norm.
 #include <atomic>
 #include <cmath>
 
@@ -23,13 +25,13 @@ void add_into(StepTotals& totals, const StepTotals& part) {
   }
 }
 
-// The largest magnitude, as bits, in which order a NaN comes last.
+// Compares magnitudes by their bit patterns, in which order a NaN is the largest.
 float largest_magnitude(const float* values, int64_t begin, int64_t end) {
-  auto most = hn::Zero(kWords);
+  auto largest_bits = hn::Zero(kWords);
   for_lanes(begin, end, [&](int64_t i, auto n) HWY_ATTR {
-    most = hn::Max(most, hn::BitCast(kWords, hn::Abs(load(values + i, n))));
+    largest_bits = hn::Max(largest_bits, hn::BitCast(kWords, hn::Abs(load(values + i, n))));
   });
-  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kWords, most)));
+  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kWords, largest_bits)));
 }
 
 void to_fixed_kernel(const Launch& launch, const ThreadTeam& team) {
@@ -44,7 +46,8 @@ void to_fixed_kernel(const Launch& launch, const ThreadTeam& team) {
       std::fill(out + begin, out + end, 0);
       return;
     }
-    // Below 2^51 units, adding 1.5 * 2^52 rounds as llrint does, into the low bits.
+    // Below 2^51 units, adding 1.5 * 2^52 rounds as llrint does and leaves the integer in the low
+    // bits.
     const auto shifter = hn::Set(kDoubles, 0x1.8p52);
     const auto units = hn::Set(kDoubles, kGradientUnitsPerOne);
     const int64_t vector_end = largest * kGradientUnitsPerOne < 0x1p50F ? end : begin;

@@ -1,12 +1,11 @@
+// Declares the CPU's kernels, one function for each op. Each picks its instruction set at run time,
+// and orders its sums by shape alone, so that its result is bitwise equal on any number of threads.
 #pragma once
 
 #include <cstdint>
 
 #include "backend/cpu/thread_team.h"
 #include "backend/device.h"
-
-// One function for each op. Each picks its instruction set at run time, and orders its sums by
-// shape alone, so that its result is the same bits on any number of threads.
 
 namespace grappe::cpu {
 
@@ -15,7 +14,7 @@ using Kernel = void(const Launch& launch, const ThreadTeam& team);
 Kernel embedding, embedding_backward;
 Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
 Kernel add, scale, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
-Kernel matmul;  // by one of the next two
+Kernel matmul;  // calls one of the next two
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
@@ -29,14 +28,15 @@ int64_t onednn_matmul_workspace(const Launch& launch, int threads);
 int64_t attention_workspace(const Launch& launch, int threads);
 int64_t cached_attention_workspace(const Launch& launch, int threads);
 
-// Whether onednn_matmul takes this product; packed_matmul takes any.
+// Whether this matmul goes to onednn_matmul. packed_matmul can run any.
 bool is_faster_by_onednn(const Launch& launch);
 
 // Converts `count` elements on the calling thread.
 void cast_to_bf16(const float* from, int64_t count, uint16_t* to);
 
 const char* instruction_set();
-// Of fp32 multiply-adds from registers alone: the best of 20 trials. A round takes about 4 ns.
+// The FLOP/s of fp32 multiply-adds on registers alone, as the best of 20 trials. A round takes
+// about 4 ns.
 double peak_flops(const ThreadTeam& team, int rounds);
 
 }  // namespace grappe::cpu

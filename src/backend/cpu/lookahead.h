@@ -1,10 +1,10 @@
+// Prefetches a block into the L2 cache, one line at a time, from inside a compute loop.
 #pragma once
 
 #include "backend/cpu/block.h"
 
 namespace grappe::cpu {
 
-// Fetches a block into the second-level cache, a line at a time, from inside a loop that computes.
 class Lookahead {
  public:
   Lookahead() = default;

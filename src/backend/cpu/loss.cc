@@ -1,3 +1,4 @@
+// Cross-entropy and its gradient on the CPU, over the whole vocabulary or over one rank's part.
 #include <atomic>
 #include <cmath>
 
@@ -20,23 +21,24 @@ HWY_INLINE Floats first_lanes_or(Floats v, int64_t lanes, float filler) {
 template <class T>
 RowStats row_stats(const T* logits, int64_t width, int64_t target, float* exponentials) {
   const float target_logit = target >= 0 && target < width ? to_float(logits[target]) : 0;
-  Floats most = splat(-INFINITY);
+  Floats row_max = splat(-INFINITY);
   for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
-    most = hn::Max(most, first_lanes_or(load(logits + i, n), n, -INFINITY));
+    row_max = hn::Max(row_max, first_lanes_or(load(logits + i, n), n, -INFINITY));
   });
-  most = hn::MaxOfLanes(kFloats, most);
+  row_max = hn::MaxOfLanes(kFloats, row_max);
   double sum = 0;
   constexpr int64_t kRun = 4096;  // short enough for fp32 sums
   for (int64_t begin = 0; begin < width; begin += kRun) {
     Floats run = splat(0);
     for_lanes(begin, std::min(width, begin + kRun), [&](int64_t i, auto n) HWY_ATTR {
-      const Floats v = first_lanes_or(exponential(load(logits + i, n) - most), n, 0);
+      const Floats v = first_lanes_or(exponential(load(logits + i, n) - row_max), n, 0);
       if (exponentials != nullptr) store(v, exponentials + i, n);
       run = run + v;
     });
     sum += sum_of(run);
   }
-  return {hn::GetLane(most), static_cast<float>(sum), target_logit};
+  return {
+      .max = hn::GetLane(row_max), .sum = static_cast<float>(sum), .target_logit = target_logit};
 }
 
 template <class T>
@@ -65,18 +67,18 @@ float row_loss(const Launch& launch, int64_t row, T* dlogits) {
   }
   const int64_t target = id - launch.op.as<ops::CrossEntropy>().first_id;
   const bool whole_row = launch.inputs.size() == 3;
-  // In fp32 the gradient's place can keep the exponentials, which saves computing them twice.
+  // In fp32, `dlogits` can hold the exponentials meanwhile, which saves computing them twice.
   float* kept = whole_row && std::is_same_v<T, float> ? reinterpret_cast<float*>(dlogits) : nullptr;
   const RowStats stats = whole_row ? row_stats(logits, width, target, kept)
                                    : merge_row_stats(launch.inputs[3].as<RowStats>() + row,
                                                      launch.inputs[3].rows, launch.inputs[0].rows);
   if (dlogits != nullptr) {
     const float scale = launch.inputs[2].as<const StepScalars>()->loss_scale;
-    const Floats share = splat(scale / stats.sum);
+    const Floats scale_over_sum = splat(scale / stats.sum);
     for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
       const Floats v =
           kept != nullptr ? load(kept + i, n) : exponential(load(logits + i, n) - splat(stats.max));
-      store(v * share, dlogits + i, n);
+      store(v * scale_over_sum, dlogits + i, n);
     });
     if (target >= 0 && target < width) {
       const float probability = std::exp(stats.target_logit - stats.max) / stats.sum;

@@ -1,3 +1,4 @@
+// Picks the regions with the lowest estimated cost, and sizes the tiles for the L2 cache.
 #include "backend/cpu/matmul_tiles.h"
 
 #include <unistd.h>
@@ -7,16 +8,17 @@
 namespace grappe::cpu {
 namespace {
 
-// Of b's packed panels, which every strip of a reads again.
-int64_t most_panel_floats() {
+// The limit for b's packed panels: half of the L2 cache, since every strip of a reads them again.
+int64_t max_panel_floats() {
   static const int64_t cache_bytes =
       std::clamp<int64_t>(::sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2 << 20);
   return cache_bytes / 2 / size_of(DType::f32);
 }
 
-// The size of the fewest equal parts, in whole units, that are no larger than `most`.
-int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
-  return round_up(ceil_div(whole, ceil_div(whole, most / unit * unit)), unit);
+// Splits `whole` into the fewest equal parts of at most `limit`, and returns their size, which is a
+// multiple of `unit`.
+int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
+  return round_up(ceil_div(whole, ceil_div(whole, limit / unit * unit)), unit);
 }
 
 Range part_of(Range whole, int64_t size, int64_t index) {
@@ -32,26 +34,26 @@ MatmulTiles::MatmulTiles(const Launch& launch, int threads)
   n_ = matmul.n;
   k_ = matmul.k;
   has_bf16_result_ = matmul.c.type != DType::f32;
-  depth_ = even_part(k_, kMostDepth, 4);
+  depth_ = even_part(k_, kMaxDepth, 4);
   cut_regions();
-  tile_rows_ = even_part(region_rows_, kMostStrips * kStripRows, kRowUnit);
-  tile_columns_ = even_part(region_columns_, std::min<int64_t>(1024, most_panel_floats() / depth_),
-                            kColumnUnit);
+  tile_rows_ = even_part(region_rows_, kMaxStrips * kStripRows, kRowUnit);
+  tile_columns_ =
+      even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / depth_), kColumnUnit);
   pieces_ = ceil_div(region_rows_, tile_rows_) * ceil_div(region_columns_, tile_columns_) *
             ceil_div(k_, depth_) * strips();
 }
 
 void MatmulTiles::cut_regions() {
-  // Packing an element takes as long as so many multiply-adds.
+  // The cost of packing one element, in multiply-adds.
   constexpr int64_t kCostOfA = 8;
   constexpr int64_t kCostOfB = 16;
   int64_t least_cost = std::numeric_limits<int64_t>::max();
-  for (int down = 1; down <= threads_; ++down) {
-    const int64_t rows = round_up(ceil_div(m_, down), kRowUnit);
-    const int64_t columns = round_up(ceil_div(n_, threads_ / down), kColumnUnit);
+  for (int regions_down = 1; regions_down <= threads_; ++regions_down) {
+    const int64_t rows = round_up(ceil_div(m_, regions_down), kRowUnit);
+    const int64_t columns = round_up(ceil_div(n_, threads_ / regions_down), kColumnUnit);
     const int64_t cost = rows * columns +
-                         kCostOfA * rows * ceil_div(columns * depth_, most_panel_floats()) +
-                         kCostOfB * columns * ceil_div(rows, kMostStrips * kStripRows);
+                         kCostOfA * rows * ceil_div(columns * depth_, max_panel_floats()) +
+                         kCostOfB * columns * ceil_div(rows, kMaxStrips * kStripRows);
     if (cost >= least_cost) continue;
     least_cost = cost;
     region_rows_ = rows;
@@ -59,7 +61,7 @@ void MatmulTiles::cut_regions() {
   }
 }
 
-MatmulTiles::TensorSlice MatmulTiles::piece(int64_t region, int64_t index) const {
+MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
   const int64_t round = index / strips();
   const int64_t strip = index % strips();
   const int64_t tile = round / ceil_div(k_, depth_);
@@ -67,9 +69,11 @@ MatmulTiles::TensorSlice MatmulTiles::piece(int64_t region, int64_t index) const
   const int64_t tiles_across = ceil_div(region_columns_, tile_columns_);
   const Range rows = part_of({0, m_}, region_rows_, region / regions_across);
   const Range columns = part_of({0, n_}, region_columns_, region % regions_across);
-  return {round, strip, part_of(part_of(rows, tile_rows_, tile / tiles_across), kStripRows, strip),
-          part_of(columns, tile_columns_, tile % tiles_across),
-          part_of({0, k_}, depth_, round % ceil_div(k_, depth_))};
+  return {.round = round,
+          .strip = strip,
+          .rows = part_of(part_of(rows, tile_rows_, tile / tiles_across), kStripRows, strip),
+          .columns = part_of(columns, tile_columns_, tile % tiles_across),
+          .terms = part_of({0, k_}, depth_, round % ceil_div(k_, depth_))};
 }
 
 int64_t MatmulTiles::workspace_bytes() const {

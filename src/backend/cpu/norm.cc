@@ -1,3 +1,4 @@
+// RMSNorm and its gradient on the CPU, over whole rows or over each query and key head.
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -37,19 +38,19 @@ template <class T>
 HWY_INLINE void normalize_backward(const T* dy, const T* x, const T* weight, const T* other,
                                    int64_t width, float eps, T* dx, float* dweight) {
   Floats squares = splat(0);
-  Floats matmuls = splat(0);
+  Floats dot = splat(0);
   for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
     const Floats v = load(x + i, n);
     squares = hn::MulAdd(v, v, squares);
-    matmuls = hn::MulAdd(load(dy + i, n) * load(weight + i, n), v, matmuls);
+    dot = hn::MulAdd(load(dy + i, n) * load(weight + i, n), v, dot);
   });
   const float r = 1 / std::sqrt(sum_of(squares) / static_cast<float>(width) + eps);
-  const Floats pull = splat(sum_of(matmuls) / static_cast<float>(width) * r * r * r);
+  const Floats x_factor = splat(sum_of(dot) / static_cast<float>(width) * r * r * r);
   for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
     const Floats v = load(x + i, n);
     const Floats scaled = load(dy + i, n) * splat(r);
     store(hn::MulAdd(scaled, v, load(dweight + i, n)), dweight + i, n);
-    Floats gradient = hn::NegMulAdd(v, pull, scaled * load(weight + i, n));
+    Floats gradient = hn::NegMulAdd(v, x_factor, scaled * load(weight + i, n));
     if (other != nullptr) gradient = gradient + load(other + i, n);
     store(gradient, dx + i, n);
   });

@@ -1,3 +1,6 @@
+// Matmul through oneDNN. oneDNN's own threading splits the work by the thread count, sometimes
+// along k, which changes the bits. So this file tiles the output by shape alone, and each tile is
+// one single-threaded call.
 #include <atomic>
 #include <dnnl.hpp>
 
@@ -6,27 +9,24 @@
 #include "backend/matmul_operands.h"
 #include "base/error.h"
 
-// oneDNN's own threading cuts a product by the thread count, at times along the sums, which changes
-// the bits. So the output is cut here by shape, and each tile is one single-threaded call.
-
 namespace grappe::cpu {
 namespace {
 
-bool multiplies_bf16() {
-  const auto has = static_cast<unsigned>(dnnl_get_effective_cpu_isa());
-  return (has & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+bool has_bf16_instructions() {
+  const auto isa = static_cast<unsigned>(dnnl_get_effective_cpu_isa());
+  return (isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
 }
 
 struct Tiling {
   // Large tiles spend least on packing; several of them let more threads take part.
   explicit Tiling(const MatmulOperands& matmul) : rows(matmul.m), columns(matmul.n) {
     constexpr int64_t kWantedTiles = 4;
-    constexpr int64_t kMostElements = int64_t{1024} * 1024;
-    constexpr int64_t kLeastSide = 128;
+    constexpr int64_t kMaxElements = int64_t{1024} * 1024;
+    constexpr int64_t kMinSide = 128;
     int64_t row_cuts = 1;
     int64_t column_cuts = 1;
-    while (std::max(rows, columns) >= 2 * kLeastSide &&
-           (row_cuts * column_cuts < kWantedTiles || rows * columns > kMostElements)) {
+    while (std::max(rows, columns) >= 2 * kMinSide &&
+           (row_cuts * column_cuts < kWantedTiles || rows * columns > kMaxElements)) {
       if (rows >= columns) {
         rows = round_up(ceil_div(matmul.m, row_cuts *= 2), 4);
       } else {
@@ -44,8 +44,8 @@ struct Tiling {
   int64_t columns;
 };
 
-// oneDNN's general product: it takes bf16, and costs more to start than sgemm.
-void multiply_by_primitive(const MatmulOperands& p, const Block& a, const Block& b,
+// oneDNN's matmul primitive takes bf16, but has more overhead for each call than sgemm.
+void multiply_by_primitive(const MatmulOperands& operands, const Block& a, const Block& b,
                            const Block& c) {
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const auto wrap = [&](const Block& x, bool transposed) {
@@ -56,11 +56,11 @@ void multiply_by_primitive(const MatmulOperands& p, const Block& a, const Block&
                          transposed ? Dims{1, x.stride} : Dims{x.stride, 1}},
                         engine, x.data);
   };
-  const dnnl::memory left = wrap(a, p.a_transposed);
-  const dnnl::memory right = wrap(b, p.b_transposed);
+  const dnnl::memory left = wrap(a, operands.a_transposed);
+  const dnnl::memory right = wrap(b, operands.b_transposed);
   const dnnl::memory out = wrap(c, false);
   dnnl::post_ops afterwards;
-  if (p.accumulate) afterwards.append_sum(1);
+  if (operands.accumulate) afterwards.append_sum(1);
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(afterwards);
 #if DNNL_VERSION_MAJOR < 3
@@ -76,20 +76,21 @@ void multiply_by_primitive(const MatmulOperands& p, const Block& a, const Block&
   stream.wait();
 }
 
-void multiply_by_sgemm(const MatmulOperands& p, const Block& a, const Block& b, const Block& c) {
-  const dnnl_status_t status =
-      dnnl_sgemm(p.a_transposed ? 'T' : 'N', p.b_transposed ? 'T' : 'N', c.rows, c.columns,
-                 p.a_transposed ? a.rows : a.columns, 1, a.row<float>(0), a.stride, b.row<float>(0),
-                 b.stride, p.accumulate ? 1 : 0, c.row<float>(0), c.stride);
+void multiply_by_sgemm(const MatmulOperands& operands, const Block& a, const Block& b,
+                       const Block& c) {
+  const dnnl_status_t status = dnnl_sgemm(
+      operands.a_transposed ? 'T' : 'N', operands.b_transposed ? 'T' : 'N', c.rows, c.columns,
+      operands.a_transposed ? a.rows : a.columns, 1, a.row<float>(0), a.stride, b.row<float>(0),
+      b.stride, operands.accumulate ? 1 : 0, c.row<float>(0), c.stride);
   dnnl::error::wrap_c_api(status, "sgemm");
 }
 
-void multiply_tile(const MatmulOperands& p, const Box& tile, const Operand& spare) {
-  const Block out(p.c, tile.rows, tile.columns);
-  const Block sums = out.type == DType::f32 ? out : Block(spare, {0, out.rows}, {0, out.columns});
-  (p.a.type == DType::f32 ? multiply_by_sgemm : multiply_by_primitive)(
-      p, {p.a, tile.rows, {0, p.k}, p.a_transposed}, {p.b, {0, p.k}, tile.columns, p.b_transposed},
-      sums);
+void multiply_tile(const MatmulOperands& operands, const Box& tile, const Operand& scratch) {
+  const Block out(operands.c, tile.rows, tile.columns);
+  const Block sums = out.type == DType::f32 ? out : Block(scratch, {0, out.rows}, {0, out.columns});
+  (operands.a.type == DType::f32 ? multiply_by_sgemm : multiply_by_primitive)(
+      operands, {operands.a, tile.rows, {0, operands.k}, operands.a_transposed},
+      {operands.b, {0, operands.k}, tile.columns, operands.b_transposed}, sums);
   if (out.type == DType::f32) return;
   for (int64_t i = 0; i < out.rows; ++i)
     cast_to_bf16(sums.row<float>(i), out.columns, out.row<uint16_t>(i));
@@ -97,11 +98,12 @@ void multiply_tile(const MatmulOperands& p, const Box& tile, const Operand& spar
 
 }  // namespace
 
-// oneDNN has the instructions that multiply bf16, and does not pack b for a few rows of a, which is
-// what generating text asks for.
+// oneDNN uses the processor's bf16 instructions. It also does not pack b when a has few rows, which
+// is the case in decoding.
 bool is_faster_by_onednn(const Launch& launch) {
-  const MatmulOperands p(launch);
-  return p.a.type == DType::bf16 ? multiplies_bf16() : p.b_transposed && p.m <= 4;
+  const MatmulOperands operands(launch);
+  return operands.a.type == DType::bf16 ? has_bf16_instructions()
+                                        : operands.b_transposed && operands.m <= 4;
 }
 
 int64_t onednn_matmul_workspace(const Launch& launch, int threads) {
@@ -109,19 +111,21 @@ int64_t onednn_matmul_workspace(const Launch& launch, int threads) {
 }
 
 void onednn_matmul(const Launch& launch, const ThreadTeam& team) {
-  const MatmulOperands p(launch);
-  const Tiling tiling(p);
-  const int64_t across = ceil_div(p.n, tiling.columns);
+  const MatmulOperands operands(launch);
+  const Tiling tiling(operands);
+  const int64_t across = ceil_div(operands.n, tiling.columns);
   std::atomic<bool> failed = false;
-  team.for_each(ceil_div(p.m, tiling.rows) * across, [&](int64_t item, int thread) {
+  team.for_each(ceil_div(operands.m, tiling.rows) * across, [&](int64_t item, int thread) {
     const int64_t row = item / across * tiling.rows;
     const int64_t column = item % across * tiling.columns;
-    const Box tile{{row, std::min(p.m, row + tiling.rows)},
-                   {column, std::min(p.n, column + tiling.columns)}};
+    const Box tile{{row, std::min(operands.m, row + tiling.rows)},
+                   {column, std::min(operands.n, column + tiling.columns)}};
     try {
-      multiply_tile(p, tile,
-                    {launch.workspace + thread * tiling.sum_bytes(), DType::f32, tiling.rows,
-                     tiling.sum_stride()});
+      multiply_tile(operands, tile,
+                    {.data = launch.workspace + thread * tiling.sum_bytes(),
+                     .type = DType::f32,
+                     .rows = tiling.rows,
+                     .columns = tiling.sum_stride()});
     } catch (const std::exception&) {
       failed = true;  // no exception may leave a thread of the team
     }

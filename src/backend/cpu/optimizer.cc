@@ -1,3 +1,4 @@
+// The AdamW update and DiLoCo's outer step on the CPU.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/optimizer.cc"
 #include <hwy/foreach_target.h>
@@ -18,20 +19,20 @@ void adamw_run(const Launch& launch, const float* gradient, int64_t begin, int64
   const StepScalars s = *launch.inputs[1].as<const StepScalars>();
   const float keep = launch.op.as<ops::AdamW>().decays ? s.weight_keep : 1;
   auto* weights = launch.outputs[0].as<float>();
-  auto* first = launch.outputs[1].as<float>();
-  auto* second = launch.outputs[2].as<float>();
+  auto* exp_avg = launch.outputs[1].as<float>();
+  auto* exp_avg_sq = launch.outputs[2].as<float>();
   Bf16* bf16 = bf16_weights(launch);
   for_lanes(begin, end, [=](int64_t i, auto n) HWY_ATTR {
     const Floats g = load(gradient + (i - begin), n) * splat(s.clip_scale);
-    const Floats old_mean = load(first + i, n);
+    const Floats old_mean = load(exp_avg + i, n);
     const Floats mean = hn::MulAdd(g - old_mean, splat(s.one_minus_beta1), old_mean);
-    const Floats power =
-        hn::MulAdd(g * splat(s.one_minus_beta2), g, load(second + i, n) * splat(s.beta2));
-    const Floats size = hn::MulAdd(hn::Sqrt(power), splat(s.root_scale), splat(s.eps));
+    const Floats mean_square =
+        hn::MulAdd(g * splat(s.one_minus_beta2), g, load(exp_avg_sq + i, n) * splat(s.beta2));
+    const Floats denominator = hn::MulAdd(hn::Sqrt(mean_square), splat(s.root_scale), splat(s.eps));
     const Floats weight =
-        hn::NegMulAdd(mean / size, splat(s.step_size), load(weights + i, n) * splat(keep));
-    store(mean, first + i, n);
-    store(power, second + i, n);
+        hn::NegMulAdd(mean / denominator, splat(s.step_size), load(weights + i, n) * splat(keep));
+    store(mean, exp_avg + i, n);
+    store(mean_square, exp_avg_sq + i, n);
     store(weight, weights + i, n);
     if (bf16 != nullptr) store(weight, bf16 + i, n);
   });
@@ -54,7 +55,8 @@ void adamw_kernel(const Launch& launch, const ThreadTeam& team) {
   });
 }
 
-// SGD with Nesterov momentum, on the way that the replicas went on average.
+// SGD with Nesterov momentum. Its gradient is the outer weights minus the mean of the replicas'
+// weights, whose sum is in `weights`.
 void outer_update_kernel(const Launch& launch, const ThreadTeam& team) {
   const StepScalars s = *launch.inputs[0].as<const StepScalars>();
   auto* weights = launch.outputs[0].as<float>();
@@ -64,7 +66,7 @@ void outer_update_kernel(const Launch& launch, const ThreadTeam& team) {
   team.for_tiles(launch.outputs[0].size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
     for_lanes(begin, end, [&](int64_t i, auto n) HWY_ATTR {
       const Floats start = load(outer_weights + i, n);
-      const Floats g = hn::NegMulAdd(load(weights + i, n), splat(s.replica_share), start);
+      const Floats g = hn::NegMulAdd(load(weights + i, n), splat(s.replica_weight), start);
       const Floats velocity = hn::MulAdd(load(momentum + i, n), splat(s.outer_momentum), g);
       const Floats weight =
           hn::NegMulAdd(hn::MulAdd(velocity, splat(s.outer_momentum), g), splat(s.outer_lr), start);

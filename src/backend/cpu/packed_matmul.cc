@@ -1,3 +1,6 @@
+// Grappe's own CPU matmul. In each round of a tile, b is packed into panels that stay in the L2
+// cache. Each strip of a is then packed and multiplied with every panel, while the inner loop
+// prefetches what will be packed next.
 #include <memory>
 #include <thread>
 
@@ -8,10 +11,6 @@
 #include "backend/cpu/lookahead.h"
 #include "backend/cpu/matmul_tiles.h"
 #include "backend/cpu/tile_matmul-inl.h"
-
-// In each round of a tile, b's terms are packed into panels that stay in the second-level cache.
-// Strips of a are packed in turn and meet every panel, while the multiplying loop fetches what will
-// be packed next.
 
 HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
@@ -31,7 +30,7 @@ template <class T>
 void pack_strip(const Block& a, bool transposed, float* strip) {
   if (!transposed)
     return copy_rows(a.row<T>(0), a.stride, a.rows, a.columns, 1, strip, kStripStride);
-  // Eight floats are one move. The next term overwrites those too many.
+  // Eight floats are one move instruction. The next term overwrites the excess.
   constexpr int64_t kMoved = 8;
   for (int64_t term = 0; term < a.rows; ++term) {
     const T* from = a.row<T>(term);
@@ -78,7 +77,7 @@ void pack_panels(const Block& b, bool transposed, float* panels) {
   }
 }
 
-// c [kRows, kVectors] = strip panel, plus the old c where `accumulate` is set.
+// c [kRows, kVectors] = strip times panel, plus the old c where `accumulate` is set.
 template <bool kTransposed, int kRows, int kVectors = kPanelVectors>
 HWY_NOINLINE void multiply_sums(const float* strip, const float* panel, int64_t depth,
                                 bool accumulate, Tile c, Lookahead& lookahead) {
@@ -98,7 +97,7 @@ HWY_NOINLINE void multiply_sums(const float* strip, const float* panel, int64_t 
   sums.write(accumulate, c);
 }
 
-// As multiply_sums, for any part of a block.
+// Like multiply_sums, but also for a partial block at an edge.
 template <bool kTransposed>
 HWY_INLINE void multiply_part(const float* strip, const float* panel, int64_t depth, int64_t rows,
                               int64_t columns, bool accumulate, Tile c, Lookahead& lookahead) {
@@ -120,7 +119,7 @@ HWY_INLINE void multiply_part(const float* strip, const float* panel, int64_t de
   }
 }
 
-// One thread's work on a product.
+// One thread's work on a matmul.
 template <class T, bool kTransposed>
 class Multiplier {
  public:
@@ -130,9 +129,9 @@ class Multiplier {
         panels_(tiles.panels(thread)),
         strip_(tiles.strip(thread)) {}
 
-  // Then it helps the others, since cores differ in speed.
+  // Does its own region, and then steals work from the others, since cores differ in speed.
   void work_from(int64_t own_region) {
-    constexpr int64_t kWorthPacking = 3;  // pieces
+    constexpr int64_t kWorthPacking = 3;  // pieces left in a region
     for (int64_t i = 0; i < tiles_.regions(); ++i) {
       const int64_t region = (own_region + i) % tiles_.regions();
       if (i == 0 || tiles_.progress(region)->claimed + kWorthPacking <= tiles_.pieces())
@@ -141,16 +140,16 @@ class Multiplier {
   }
 
  private:
-  using TensorSlice = MatmulTiles::TensorSlice;
+  using Piece = MatmulTiles::Piece;
 
-  // Few rows stay in the first-level cache, but those of a transposed a must fill whole lines.
+  // A few rows stay in the L1 cache, but those of a transposed a must fill whole cache lines.
   static constexpr int64_t kPackedRows = kTransposed ? kStripRows : kBlockRows;
 
-  Block a_of(const TensorSlice& piece, int64_t first) const {
+  Block a_of(const Piece& piece, int64_t first) const {
     const Range rows = Range{0, kPackedRows}.shifted(piece.rows.begin + first);
     return {matmul_.a, piece.rows.intersect(rows), piece.terms, kTransposed};
   }
-  Block b_of(const TensorSlice& piece) const {
+  Block b_of(const Piece& piece) const {
     return {matmul_.b, piece.terms, piece.columns, matmul_.b_transposed};
   }
 
@@ -158,7 +157,7 @@ class Multiplier {
     MatmulTiles::Progress& progress = *tiles_.progress(region);
     int64_t packed_round = -1;
     for (int64_t index = 0; (index = progress.claimed++) < tiles_.pieces();) {
-      const TensorSlice piece = tiles_.piece(region, index);
+      const Piece piece = tiles_.piece(region, index);
       std::atomic<int64_t>& rounds_done = progress.rounds_done[piece.strip];
       while (rounds_done < piece.round) std::this_thread::yield();  // another thread has that piece
       if (!piece.rows.empty() && !piece.columns.empty()) {
@@ -172,17 +171,17 @@ class Multiplier {
     }
   }
 
-  TensorSlice piece_at(int64_t region, int64_t index) const {
-    return index < tiles_.pieces() ? tiles_.piece(region, index) : TensorSlice{};
+  Piece piece_at(int64_t region, int64_t index) const {
+    return index < tiles_.pieces() ? tiles_.piece(region, index) : Piece{};
   }
 
-  void multiply(int64_t region, const TensorSlice& piece, const TensorSlice& next) {
+  void multiply(int64_t region, const Piece& piece, const Piece& next) {
     const Block out(matmul_.c, piece.rows, piece.columns);
     const Tile c = out.type == DType::f32 ? Tile{out.row<float>(0), out.stride}
                                           : Tile{tiles_.sums(region), tiles_.sum_stride()}.from(
                                                 piece.strip * kStripRows, 0);
     const int64_t depth = piece.terms.size();
-    // Panels that came sooner would crowd out those in use.
+    // Prefetching the next panels any earlier would evict those in use.
     const bool ends_soon = tiles_.strips() - piece.strip <= 3;
     for (int64_t row = 0; row < out.rows; row += kBlockRows) {
       if (row % kPackedRows == 0) {

@@ -1,3 +1,4 @@
+// Measures the CPU's peak FLOP/s with independent chains of multiply-adds.
 #include "base/stopwatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,7 +14,7 @@ namespace grappe::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Returns the operations done.
+// Returns the number of floating-point operations done.
 double multiply_and_add(int rounds, float seed, float* result) {
   constexpr int kChains = HWY_TARGET == HWY_AVX2 ? 12 : 24;  // more than latency times pipes
   const hn::ScalableTag<float> floats;

@@ -1,3 +1,4 @@
+// Rotary position embedding (RoPE) of the queries and keys on the CPU.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/rope.cc"
 #include <hwy/foreach_target.h>
@@ -9,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
-// Serves rope_backward too, which turns the other way. Dimension i pairs with i + size / 2.
+// Serves rope_backward too, which rotates the other way. Dimension i pairs with i + size / 2.
 template <class T>
 void rope(const Launch& launch, const ThreadTeam& team) {
   const auto& op = launch.op.forward<ops::Rope>();

@@ -1,4 +1,5 @@
-// Highway includes this once for each instruction set.
+// The SIMD helpers that the CPU's kernels are written with. Highway includes this file once for
+// each instruction set.
 #if defined(GRAPPE_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAPPE_SIMD_INL_H_
 #undef GRAPPE_SIMD_INL_H_
@@ -13,8 +14,8 @@
 
 #include "backend/cpu/kernels.h"
 
-// Defines the kernel `name` as the best of this file's builds of name<float> and name<Bf16>,
-// chosen by the type of an operand.
+// GRAPPE_TYPED_KERNEL picks name<float> or name<Bf16> by the type of an operand.
+// GRAPPE_EXPORT_KERNEL defines `name`, which calls the build for the best instruction set.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define GRAPPE_TYPED_KERNEL(name, operand)                                   \
   void name##_kernel(const Launch& launch, const ThreadTeam& team) {         \

@@ -1,3 +1,4 @@
+// Schedules the items dynamically with OpenMP, with subnormal floats flushed to zero.
 #include "backend/cpu/thread_team.h"
 
 #include <omp.h>
@@ -31,11 +32,11 @@ class FlushSubnormals {
 
 // ThreadSanitizer cannot see how OpenMP's runtime starts and joins threads, so it is told.
 #if defined(__SANITIZE_THREAD__)
-void hand_over(const void* token) { __tsan_release(const_cast<void*>(token)); }
-void take_over(const void* token) { __tsan_acquire(const_cast<void*>(token)); }
+void annotate_release(const void* token) { __tsan_release(const_cast<void*>(token)); }
+void annotate_acquire(const void* token) { __tsan_acquire(const_cast<void*>(token)); }
 #else
-void hand_over(const void* /*token*/) {}
-void take_over(const void* /*token*/) {}
+void annotate_release(const void* /*token*/) {}
+void annotate_acquire(const void* /*token*/) {}
 #endif
 
 }  // namespace
@@ -50,18 +51,18 @@ void take_over(const void* /*token*/) {}
   }
   const void* start = this;
   const void* end = body;
-  hand_over(start);
+  annotate_release(start);
 #pragma omp parallel num_threads(size_)
   {
-    take_over(start);
+    annotate_acquire(start);
     [[maybe_unused]] const FlushSubnormals flush;
     omp_set_num_threads(1);
     const int thread = omp_get_thread_num();
 #pragma omp for schedule(dynamic) nowait
     for (int64_t item = 0; item < count; ++item) thunk(body, item, thread);
-    hand_over(end);
+    annotate_release(end);
   }
-  take_over(end);
+  annotate_acquire(end);
 }
 
 }  // namespace grappe::cpu

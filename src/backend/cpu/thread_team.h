@@ -1,3 +1,4 @@
+// The thread pool that the CPU's kernels run on.
 #pragma once
 
 #include <algorithm>
@@ -5,8 +6,8 @@
 
 namespace grappe::cpu {
 
-// Runs independent work items on a fixed number of threads. Which thread takes an item is left to
-// chance, so an item's result must not depend on it.
+// Runs independent work items on a fixed number of threads. Any thread may take any item, so an
+// item's result must not depend on the thread.
 class ThreadTeam {
  public:
   explicit ThreadTeam(int size) : size_(size) {}

@@ -1,15 +1,13 @@
-// Highway includes this once for each instruction set.
-#if defined(GRAPPE_TILE_PRODUCT_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef GRAPPE_TILE_PRODUCT_INL_H_
-#undef GRAPPE_TILE_PRODUCT_INL_H_
+// Matmuls of tiles that are already in cache, where a library call would spend as long on packing
+// its operands as on multiplying them. Highway includes this file once for each instruction set.
+#if defined(GRAPPE_TILE_MATMUL_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPPE_TILE_MATMUL_INL_H_
+#undef GRAPPE_TILE_MATMUL_INL_H_
 #else
-#define GRAPPE_TILE_PRODUCT_INL_H_
+#define GRAPPE_TILE_MATMUL_INL_H_
 #endif
 
 #include "backend/cpu/simd-inl.h"
-
-// Products of tiles that are already in cache, where a library call would spend as long on packing
-// its operands as on multiplying them.
 
 HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
@@ -31,8 +29,8 @@ struct Tile {
   }
 };
 
-// sum += a b, in place. Given the intrinsic, GCC moves sums between registers until they spill.
-HWY_INLINE void add_matmul(Floats a, Floats b, Floats& sum) {
+// sum += a b, in place. With the intrinsic, GCC moves sums between registers until they spill.
+HWY_INLINE void multiply_add(Floats a, Floats b, Floats& sum) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
@@ -40,16 +38,16 @@ HWY_INLINE void add_matmul(Floats a, Floats b, Floats& sum) {
 #endif
 }
 
-// A block of a product, in registers.
+// A block of a matmul's result, held in registers.
 template <int kRows, int kVectors>
 class BlockSums {
  public:
-  // Starts to fetch the place that they will go to.
+  // Prefetches the block of c that the sums will be written to.
   HWY_INLINE explicit BlockSums(Tile c) {
 #pragma GCC unroll 24
     for (int i = 0; i < kCount; ++i) {
       sums_[i] = splat(0);
-      if (i % kVectors * kLanes % 16 == 0) __builtin_prefetch(place(c, i));
+      if (i % kVectors * kLanes % 16 == 0) __builtin_prefetch(address(c, i));
     }
   }
 
@@ -57,18 +55,18 @@ class BlockSums {
   HWY_INLINE void add_term(const float* a, int64_t a_stride, const float* b) {
 #pragma GCC unroll 24
     for (int i = 0; i < kCount; ++i)
-      add_matmul(splat(a[i / kVectors * a_stride]), load(b + i % kVectors * kLanes), sums_[i]);
+      multiply_add(splat(a[i / kVectors * a_stride]), load(b + i % kVectors * kLanes), sums_[i]);
   }
 
   HWY_INLINE void write(bool accumulate, Tile c) const {
 #pragma GCC unroll 24
     for (int i = 0; i < kCount; ++i)
-      store(accumulate ? load(place(c, i)) + sums_[i] : sums_[i], place(c, i));
+      store(accumulate ? load(address(c, i)) + sums_[i] : sums_[i], address(c, i));
   }
 
  private:
   static constexpr int kCount = kRows * kVectors;
-  static HWY_INLINE float* place(Tile c, int i) {
+  static HWY_INLINE float* address(Tile c, int i) {
     return c.row(i / kVectors) + i % kVectors * kLanes;
   }
 

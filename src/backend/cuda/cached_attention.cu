@@ -1,3 +1,4 @@
+// Attention with a KV cache on the GPU, for decoding. It appends the new keys and values first.
 #include "backend/cuda/kernel_tools.cuh"
 
 namespace grappe::cuda {
@@ -17,19 +18,19 @@ __global__ void __launch_bounds__(kThreads)
   const T* keys = cache + head / (heads.query / heads.key_value) * heads.size;
   float* scores = all_scores + item * positions;
 
-  float most = -INFINITY;
+  float max_score = -INFINITY;
   for (int64_t j = threadIdx.x; j < count; j += kThreads) {
     float dot = 0;
     for (int i = 0; i < heads.size; ++i)
       dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[j * stride + i]), dot);
     scores[j] = dot * scale;
-    most = fmaxf(most, scores[j]);
+    max_score = fmaxf(max_score, scores[j]);
   }
-  most = across_block(most, Max());
+  max_score = across_block(max_score, Max());
   float total = 0;
   for (int64_t j = threadIdx.x; j < count; j += kThreads)
-    total += scores[j] = expf(scores[j] - most);
-  total = across_block(total, Sum());  // its barrier also shows each thread the others' scores
+    total += scores[j] = expf(scores[j] - max_score);
+  total = across_block(total, Sum());  // its barrier also makes all scores visible
   for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
     float sum = 0;
     for (int64_t j = 0; j < count; ++j)

@@ -1,3 +1,4 @@
+// Turns CUDA's error codes into exceptions, and wraps NVIDIA's handles in owning pointers.
 #pragma once
 
 #include <cuda_runtime_api.h>

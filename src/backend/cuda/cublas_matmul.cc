@@ -1,3 +1,5 @@
+// cuBLASLt is column-major, so it sees each of our matrices as its transpose. This file therefore
+// asks it for c^T = b^T a^T: our b is its A, and our a is its B.
 #include "backend/cuda/cublas_matmul.h"
 
 #include <cublasLt.h>
@@ -9,14 +11,11 @@
 #include "backend/cuda/check.h"
 #include "backend/matmul_operands.h"
 
-// cuBLASLt is column-major, and so sees each of our matrices as its transpose. It is asked for
-// c^T = b^T a^T: our b is its A, and our a its B.
-
 namespace grappe::cuda {
 namespace {
 
 constexpr uint64_t kWorkspaceBytes = uint64_t{32} << 20;  // as NVIDIA advises for Hopper
-constexpr int kMostKernels = 3;                           // of one call, where it splits the sums
+constexpr int kMaxKernels = 3;                            // that one call launches, with split-K
 
 void check_blas(cublasStatus_t status, std::string_view action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -26,7 +25,7 @@ void check_blas(cublasStatus_t status, std::string_view action) {
   throw std::runtime_error(message);
 }
 
-// Of every matrix of the batch. The heuristics assume 256 bytes unless told.
+// The alignment that all matrices of the batch have. The heuristics assume 256 bytes by default.
 uint32_t alignment_of(const MatrixBatch& x) {
   const uint64_t bits =
       reinterpret_cast<uintptr_t>(x.data) | x.batch_stride * size_of(x.type) | 256U;
@@ -67,12 +66,12 @@ struct MatmulPlan {
     // CUBLAS_COMPUTE_32F never rounds fp32 operands to TF32.
     cublasLtMatmulDesc_t description = nullptr;
     check_blas(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-               "describe a product");
+               "describe a matmul");
     operation.reset(description);
     const auto set_transpose = [&](cublasLtMatmulDescAttributes_t attribute, const MatrixBatch& x) {
       const int32_t value = x.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
       check_blas(cublasLtMatmulDescSetAttribute(description, attribute, &value, sizeof value),
-                 "describe a product");
+                 "describe a matmul");
     };
     set_transpose(CUBLASLT_MATMUL_DESC_TRANSA, p.b);
     set_transpose(CUBLASLT_MATMUL_DESC_TRANSB, p.a);
@@ -97,8 +96,8 @@ struct MatmulPlan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p.c));
     cublasLtMatmulHeuristicResult_t found{};
     int count = 0;
-    const std::string action = fmt::format("find an algorithm for a {} x {} product in {}",
-                                           p.c.rows, p.c.columns, name_of(p.a.type));
+    const std::string action = fmt::format("find an algorithm for a {} x {} matmul in {}", p.c.rows,
+                                           p.c.columns, name_of(p.a.type));
     check_blas(
         cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), first.get(), second.get(),
                                        result.get(), result.get(), preference, 1, &found, &count),
@@ -134,24 +133,33 @@ void CublasMatmul::multiply(const BatchedMatmul& matmul, const Queue& queue) {
   const MatmulPlan& plan =
       state_->plans.try_emplace({key_of(a), key_of(b), key_of(c), count}, handle, matmul)
           .first->second;
-  if (queue.is_rehearsal) return;
+  if (queue.is_dry_run) return;
   const float alpha = 1;
   const float beta = accumulate ? 1 : 0;
   check_blas(cublasLtMatmul(handle, plan.operation.get(), &alpha, b.data, plan.first.get(), a.data,
                             plan.second.get(), &beta, c.data, plan.result.get(), c.data,
                             plan.result.get(), &plan.algorithm, state_->workspace.get(),
-                            kWorkspaceBytes, queue.admit(kMostKernels)),
+                            kWorkspaceBytes, queue.acquire_stream(kMaxKernels)),
              "multiply");
 }
 
 void matmul(const Launch& launch, const Queue& queue) {
   const MatmulOperands p(launch);
   const auto whole = [](const Operand& x, bool is_transposed) {
-    return MatrixBatch{x.data, x.type, x.rows, x.columns, x.columns, 0, is_transposed};
+    return MatrixBatch{.data = x.data,
+                       .type = x.type,
+                       .rows = x.rows,
+                       .columns = x.columns,
+                       .row_stride = x.columns,
+                       .batch_stride = 0,
+                       .is_transposed = is_transposed};
   };
-  queue.matmuls.multiply(
-      {whole(p.a, p.a_transposed), whole(p.b, p.b_transposed), whole(p.c, false), 1, p.accumulate},
-      queue);
+  queue.matmuls.multiply({.a = whole(p.a, p.a_transposed),
+                          .b = whole(p.b, p.b_transposed),
+                          .c = whole(p.c, false),
+                          .count = 1,
+                          .accumulate = p.accumulate},
+                         queue);
 }
 
 }  // namespace grappe::cuda

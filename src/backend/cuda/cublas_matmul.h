@@ -1,3 +1,4 @@
+// Batched matmuls on the GPU, through cuBLASLt.
 #pragma once
 
 #include <memory>
@@ -17,7 +18,13 @@ struct MatrixBatch {
   bool is_transposed = false;
 
   MatrixBatch transposed() const {
-    return {data, type, rows, columns, row_stride, batch_stride, !is_transposed};
+    return {.data = data,
+            .type = type,
+            .rows = rows,
+            .columns = columns,
+            .row_stride = row_stride,
+            .batch_stride = batch_stride,
+            .is_transposed = !is_transposed};
   }
 };
 

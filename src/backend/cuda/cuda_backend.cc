@@ -1,8 +1,10 @@
+// Checks the versions of the driver, of cuDNN and of each GPU before it reports the GPUs as usable.
 #include "backend/cuda/cuda_backend.h"
 
 #include <cublasLt.h>
 
 #include <algorithm>
+#include <set>
 
 #include "backend/cuda/cuda_device.h"
 #include "backend/cuda/kernel_table.h"
@@ -49,10 +51,10 @@ class CudaBackend : public Backend {
  private:
   // A machine's GPUs may differ.
   int64_t attention_workspace(const AttentionShape& shape) const {
-    int64_t most = 0;
+    int64_t largest = 0;
     for (const GpuKind& kind : gpus_.kinds)
-      most = std::max(most, plan_attention(shape, kind).workspace_bytes());
-    return most;
+      largest = std::max(largest, plan_attention(shape, kind).workspace_bytes());
+    return largest;
   }
 
   GpuInventory gpus_;
@@ -74,7 +76,7 @@ std::string library_name(std::string_view name, int64_t version) {
   return fmt::format("{} {}.{}.{}", name, version / 10000, version / 100 % 100, version % 100);
 }
 
-GpuInventory take_inventory() {
+GpuInventory list_gpus() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);
   if (result == cudaErrorInsufficientDriver) {
@@ -84,9 +86,9 @@ GpuInventory take_inventory() {
   if (result != cudaSuccess)
     return {.problem = fmt::format("the NVIDIA driver says: {}", cudaGetErrorString(result))};
 
-  if (Cudnn::version() < kLeastCudnnVersion) {
+  if (Cudnn::version() < kMinCudnnVersion) {
     return {.problem = fmt::format("the library that loads is {}, and {} or later is needed",
-                                   cudnn_name(Cudnn::version()), cudnn_name(kLeastCudnnVersion))};
+                                   cudnn_name(Cudnn::version()), cudnn_name(kMinCudnnVersion))};
   }
 
   GpuInventory gpus{
@@ -94,6 +96,7 @@ GpuInventory take_inventory() {
       .free_bytes = INT64_MAX,
       .libraries = library_name("cuBLASLt", static_cast<int64_t>(cublasLtGetVersion())) + ", " +
                    cudnn_name(Cudnn::version())};
+  std::set<std::string> models;
   cudaError_t opened = cudaSuccess;
   for (int index = 0; index < count; ++index) {
     const cudaDeviceProp properties = properties_of(index);
@@ -102,16 +105,15 @@ GpuInventory take_inventory() {
                                      "CUDA_VISIBLE_DEVICES can hide it",
                                      index, properties.name, properties.major, properties.minor)};
     }
-    if (index > 0 && gpus.model != properties.name)
-      gpus.model += std::string(" and ") + properties.name;
-    if (index == 0) gpus.model = properties.name;
+    if (models.insert(properties.name).second)
+      gpus.model += (index > 0 ? " and " : "") + std::string(properties.name);
     gpus.uuids.push_back(uuid_text(properties.uuid));
     gpus.kinds.push_back({.sm_version = 10 * properties.major + properties.minor,
                           .multiprocessors = properties.multiProcessorCount,
                           .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem)});
     size_t free = 0;
     size_t total = 0;
-    // One that is sick must not take the others with it. Its worker will report it.
+    // A faulty GPU must not make the others unusable. Its worker will report it.
     opened = cudaSetDevice(index);
     if (opened == cudaSuccess) opened = cudaMemGetInfo(&free, &total);
     if (opened == cudaSuccess)

@@ -1,3 +1,4 @@
+// Stages copies through pinned buffers, and captures runs of small kernels as CUDA graphs.
 #include "backend/cuda/cuda_device.h"
 
 #include <algorithm>
@@ -27,28 +28,28 @@ void copy_to_host(CudaStream& stream, const std::byte* from, std::span<std::byte
   stream.finish();
 }
 
-// Runs plainly once, so that the libraries load what they need; from then on as one CUDA graph.
+// Runs eagerly once, so that the libraries load what they need, and from then on as one CUDA graph.
 class GraphRun {
  public:
-  GraphRun(KernelRun plain, CudaStream& stream) : plain_(std::move(plain)), stream_(&stream) {}
+  GraphRun(KernelRun eager, CudaStream& stream) : eager_(std::move(eager)), stream_(&stream) {}
 
   void operator()() {
-    if (!std::exchange(has_run_, true)) return plain_();
+    if (!std::exchange(has_run_, true)) return eager_();
     if (!executable_) capture();
     check(cudaGraphLaunch(executable_.get(), stream_->admit(kQueueEntries)), "launch a graph");
   }
 
  private:
-  static constexpr int kQueueEntries = 8;  // a graph is submitted whole, as a few
+  static constexpr int kQueueEntries = 8;  // a whole graph takes only a few entries
 
   void capture() {
-    const auto graph = stream_->capture(plain_);
+    const auto graph = stream_->capture(eager_);
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph.get(), 0), "build a graph");
     executable_.reset(executable, Destroyer<cudaGraphExecDestroy>());
   }
 
-  KernelRun plain_;
+  KernelRun eager_;
   CudaStream* stream_;
   bool has_run_ = false;
   std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>> executable_;
@@ -59,14 +60,14 @@ class GraphRun {
 void fail_to_launch(cudaError_t error) {
   const std::string message =
       fmt::format("CUDA could not launch a kernel: {}", cudaGetErrorString(error));
-  // These are the kernel's own fault. Any other is an earlier fault of the device.
+  // These errors are bugs in the launch itself. Any other comes from an earlier device fault.
   if (error == cudaErrorInvalidConfiguration || error == cudaErrorInvalidValue ||
       error == cudaErrorLaunchOutOfResources || error == cudaErrorNoKernelImageForDevice)
     throw std::runtime_error(message);
   throw DeviceError(message);
 }
 
-cudaStream_t Queue::admit(int launches) const { return stream.admit(launches); }
+cudaStream_t Queue::acquire_stream(int launches) const { return stream.admit(launches); }
 
 CudaDevice::Pinned::Pinned() {
   void* address = nullptr;
@@ -118,10 +119,10 @@ void CudaDevice::download(const std::byte* from, std::span<std::byte> to) {
   uploads_in_flight_ = 0;
 }
 
-void CudaDevice::download_at_rest(const std::byte* from, std::span<std::byte> to) {
+void CudaDevice::download_idle(const std::byte* from, std::span<std::byte> to) {
   const std::scoped_lock lock(copy_mutex_);
   check(cudaSetDevice(index_), "select its GPU");
-  copy_.wait(rest_);
+  copy_.wait(idle_);
   is_pinned(to) ? copy_to_host(copy_, from, to) : download_through(copies_, copy_, from, to);
 }
 
@@ -135,7 +136,7 @@ HostPin CudaDevice::pin(std::span<std::byte> memory) {
       cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault);
   if (result != cudaSuccess) {
     (void)cudaGetLastError();  // or a later call would report it
-    note("warning: copies of the state take a slower path, since the driver does not pin {}: {}",
+    note("warning: snapshots take a slower path, since the driver does not pin {}: {}",
          format_bytes(std::ssize(memory)), cudaGetErrorString(result));
     return nullptr;
   }
@@ -153,17 +154,17 @@ void CudaDevice::synchronize() {
   uploads_in_flight_ = 0;
 }
 
-void CudaDevice::dispatch(const Launch& launch, bool is_rehearsal) {
-  const Queue queue{compute_, matmuls_, is_rehearsal};
+void CudaDevice::dispatch(const Launch& launch, bool is_dry_run) {
+  const Queue queue{.stream = compute_, .matmuls = matmuls_, .is_dry_run = is_dry_run};
   if (launch.op.is_attention() && fused_attention_.run(launch, queue)) return;
   find_kernel(launch.op).run(launch, queue);
 }
 
 KernelRun CudaDevice::prepare(std::vector<Launch> launches) {
-  for (const Launch& launch : launches) dispatch(launch, true);
+  for (const Launch& launch : launches) dispatch(launch, /*is_dry_run=*/true);
   const bool as_graph = launches_dominate(launches);
-  KernelRun plain = Device::prepare(std::move(launches));
-  return as_graph ? GraphRun(std::move(plain), compute_) : plain;
+  KernelRun eager = Device::prepare(std::move(launches));
+  return as_graph ? GraphRun(std::move(eager), compute_) : eager;
 }
 
 }  // namespace grappe::cuda

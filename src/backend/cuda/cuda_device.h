@@ -1,3 +1,4 @@
+// One GPU as a Device: its memory, its compute stream, and copies to and from the host.
 #pragma once
 
 #include <map>
@@ -17,8 +18,8 @@ class CudaDevice : public Device {
   DeviceMemory allocate(int64_t bytes) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;
   void download(const std::byte* from, std::span<std::byte> to) override;
-  void download_at_rest(const std::byte* from, std::span<std::byte> to) override;
-  void mark_rest() override { compute_.record(rest_); }
+  void download_idle(const std::byte* from, std::span<std::byte> to) override;
+  void mark_idle() override { compute_.record(idle_); }
   HostPin pin(std::span<std::byte> memory) override;
   void synchronize() override;
 
@@ -27,7 +28,7 @@ class CudaDevice : public Device {
 
   Stream& compute_stream() override { return compute_; }
   std::unique_ptr<Stream> make_stream() override {
-    return std::make_unique<CudaStream>(wait_, true);
+    return std::make_unique<CudaStream>(wait_, /*is_high_priority=*/true);
   }
   std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(); }
   std::unique_ptr<WorkClock> make_clock() override { return std::make_unique<CudaClock>(compute_); }
@@ -35,11 +36,11 @@ class CudaDevice : public Device {
     return std::make_unique<CudaStreamClock>();
   }
 
-  void launch(const Launch& launch) override { dispatch(launch, false); }
+  void launch(const Launch& launch) override { dispatch(launch, /*is_dry_run=*/false); }
   KernelRun prepare(std::vector<Launch> launches) override;
 
  private:
-  // Host memory that the GPU can copy without the host's help.
+  // A staging buffer in pinned host memory, which the GPU can copy asynchronously.
   struct Pinned {
     static constexpr size_t kBytes = size_t{32} << 20;
     Pinned();
@@ -47,7 +48,7 @@ class CudaDevice : public Device {
     Owned<void*, cudaFreeHost> memory;
   };
 
-  void dispatch(const Launch& launch, bool is_rehearsal);
+  void dispatch(const Launch& launch, bool is_dry_run);
   static void download_through(const Pinned& pinned, CudaStream& stream, const std::byte* from,
                                std::span<std::byte> to);
   bool is_pinned(std::span<const std::byte> memory) const;
@@ -55,18 +56,18 @@ class CudaDevice : public Device {
   int index_;
   std::string numerics_;
   HostWait wait_;
-  CudaStream compute_{wait_, false};
+  CudaStream compute_{wait_, /*is_high_priority=*/false};
   CublasMatmul matmuls_;
   FusedAttention fused_attention_;
 
   Pinned uploads_;
-  size_t uploads_in_flight_ = 0;  // bytes, all free again once the host has waited
+  size_t uploads_in_flight_ = 0;  // staged bytes; all are free once the host has synchronized
   Pinned downloads_;
 
   std::mutex copy_mutex_;  // checkpoints are read from other threads
-  // It watches no collective: the state must be read after they have failed too.
-  CudaStream copy_{{std::make_shared<Watchlist>(), wait_.deadline}, false};
-  CudaEvent rest_;
+  // Its watchlist is empty, since the state must stay readable after a collective has failed.
+  CudaStream copy_{{std::make_shared<Watchlist>(), wait_.deadline}, /*is_high_priority=*/false};
+  CudaEvent idle_;  // recorded by mark_idle(); download_idle() waits for it
   Pinned copies_;
   std::map<const std::byte*, size_t, std::greater<>> pins_;  // sizes, by address
 };

@@ -1,3 +1,4 @@
+// Bounds the launches in flight with a ring of events, and polls for all waits.
 #include "backend/cuda/cuda_stream.h"
 
 #include <thread>
@@ -5,13 +6,13 @@
 namespace grappe::cuda {
 
 void HostWait::until(const std::function<cudaError_t()>& query,
-                     std::chrono::milliseconds unwatched) const {
+                     std::chrono::milliseconds grace) const {
   const auto start = std::chrono::steady_clock::now();
   while (true) {
     const cudaError_t state = query();
     const auto waited = std::chrono::steady_clock::now() - start;
-    // Also once it is done: a collective that failed may have ended with anything in its buffers.
-    if (waited >= unwatched) {
+    // Runs even if the work is done: a failed collective may have left garbage in its buffers.
+    if (waited >= grace) {
       for (const auto& watch : *watchlist) watch();
     }
     if (state != cudaErrorNotReady) return check(state, "run its queued work");
@@ -28,10 +29,10 @@ CudaEvent::CudaEvent(bool is_timed) {
   event_.reset(event);
 }
 
-CudaStream::CudaStream(HostWait wait, bool is_urgent) : wait_(std::move(wait)) {
+CudaStream::CudaStream(HostWait wait, bool is_high_priority) : wait_(std::move(wait)) {
   cudaStream_t stream = nullptr;
-  // Lower is more urgent, and the runtime clamps it to the device's range.
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, is_urgent ? -1 : 0),
+  // A lower number is a higher priority, and the runtime clamps it to the device's range.
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, is_high_priority ? -1 : 0),
         "create a stream");
   stream_.reset(stream);
 }
@@ -42,7 +43,8 @@ cudaStream_t CudaStream::admit(int launches) {
   if (unmarked_launches_ < kLaunchesPerMarker) return stream_.get();
   unmarked_launches_ = 0;
   cudaEvent_t marker = markers_.at(markers_recorded_ % markers_.size()).handle();
-  // An update must not be cut short by a peer's failure unless it really is stuck behind it.
+  // With a grace period, a peer's failure interrupts an optimizer step only if the step is really
+  // stuck behind it.
   if (markers_recorded_++ >= markers_.size())
     wait_.until([&] { return cudaEventQuery(marker); }, std::chrono::seconds(1));
   check(cudaEventRecord(marker, stream_.get()), "record an event");
@@ -68,11 +70,19 @@ Owned<cudaGraph_t, cudaGraphDestroy> CudaStream::capture(const std::function<voi
   // Thread-local, so that a checkpoint's copies may go on meanwhile.
   check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), "begin a graph");
   is_capturing_ = true;
-  queue_work();
+  std::exception_ptr failure;
+  try {
+    queue_work();
+  } catch (...) {
+    failure = std::current_exception();  // the capture must end, or the stream is unusable
+  }
   is_capturing_ = false;
   cudaGraph_t graph = nullptr;
-  check(cudaStreamEndCapture(stream_.get(), &graph), "end a graph");
-  return Owned<cudaGraph_t, cudaGraphDestroy>(graph);
+  const cudaError_t ended = cudaStreamEndCapture(stream_.get(), &graph);
+  Owned<cudaGraph_t, cudaGraphDestroy> owner(graph);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "end a graph");
+  return owner;
 }
 
 void CudaClock::mark() {

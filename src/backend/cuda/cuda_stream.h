@@ -1,3 +1,5 @@
+// CUDA streams, events and timers. The host waits for them by polling, so every wait has a
+// deadline.
 #pragma once
 
 #include <array>
@@ -10,18 +12,17 @@
 
 namespace grappe::cuda {
 
-// Checks that a waiting host runs, so that a failed collective is an error and not a hang. They
-// throw.
+// Callbacks that the host runs while it waits. They throw if a collective has failed, which turns a
+// hang into an error.
 using Watchlist = std::list<std::function<void()>>;
 
-// How the host waits for the GPU. It polls: no call that blocks in the driver keeps a deadline.
+// How the host waits for the GPU. It polls, since the driver's blocking calls have no timeout.
 struct HostWait {
   std::shared_ptr<Watchlist> watchlist;
   std::chrono::milliseconds deadline;
 
-  // The watchlist runs once the wait has lasted `unwatched`.
-  void until(const std::function<cudaError_t()>& query,
-             std::chrono::milliseconds unwatched = {}) const;
+  // Polls `query` until the work is done. The watchlist runs once the wait has lasted `grace`.
+  void until(const std::function<cudaError_t()>& query, std::chrono::milliseconds grace = {}) const;
 };
 
 class CudaEvent : public Event {
@@ -36,17 +37,19 @@ class CudaEvent : public Event {
 // For one thread at a time.
 class CudaStream : public Stream {
  public:
-  // The blocks of an urgent stream go first, so a collective need not wait for a long product.
-  CudaStream(HostWait wait, bool is_urgent);
+  // The thread blocks of a high-priority stream are scheduled first, so that a collective need not
+  // wait for a long matmul.
+  CudaStream(HostWait wait, bool is_high_priority);
 
-  // The handle, for a call that queues up to so many launches. The driver's queue holds about a
-  // thousand, and past that a launch blocks where nothing can interrupt it. So this waits first.
+  // Returns the handle for a call that queues up to `launches` launches. It first waits for room in
+  // the driver's queue: that holds about a thousand, and a launch into a full one blocks
+  // uninterruptibly.
   cudaStream_t admit(int launches = 1);
   void record(Event& event) override;
   void wait(const Event& event) override;
-  // Blocks the host until all is done.
+  // Blocks the host until all queued work is done.
   void finish();
-  // What `queue_work` queues becomes a CUDA graph, and is not run.
+  // Captures what `queue_work` queues as a CUDA graph, without running it.
   Owned<cudaGraph_t, cudaGraphDestroy> capture(const std::function<void()>& queue_work);
 
  private:
@@ -60,7 +63,7 @@ class CudaStream : public Stream {
   bool is_capturing_ = false;
 };
 
-// Puts each run between two timed events, which are used again once they are read.
+// Records a timed event before and after each run, and reuses the events once it has read them.
 class CudaClock : public WorkClock {
  public:
   explicit CudaClock(CudaStream& stream) : stream_(stream) {}

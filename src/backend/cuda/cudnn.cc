@@ -12,7 +12,7 @@ namespace {
 namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-static_assert(CUDNN_VERSION >= kLeastCudnnVersion);
+static_assert(CUDNN_VERSION >= kMinCudnnVersion);
 
 void check_cudnn(cudnnStatus_t status, std::string_view action) {
   if (status != CUDNN_STATUS_SUCCESS)
@@ -29,7 +29,7 @@ fe::DataType_t frontend_type(DType type) {
   }
 }
 
-// Writes one of our graphs into one of the frontend's.
+// Translates an AttentionGraph into a graph of cuDNN's frontend.
 class Translator {
  public:
   Translator(const AttentionGraph& from, fe::graph::Graph& to) : from_(from), to_(to) {}
@@ -88,7 +88,7 @@ class Translator {
   void backward() {
     auto attributes = masked<fe::graph::SDPA_backward_attributes>();
     attributes.set_deterministic_algorithm(from_.is_deterministic);
-    if (const auto tokens = from_.most_tokens)
+    if (const auto tokens = from_.max_tokens)
       attributes.set_max_total_seq_len_q(*tokens).set_max_total_seq_len_kv(*tokens);
     const auto [dq, dk, dv] = to_.sdpa_backward(
         input(Role::query), input(Role::key), input(Role::value), input(Role::output),

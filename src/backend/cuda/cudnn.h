@@ -1,3 +1,4 @@
+// Wraps cuDNN's fused attention in plain values, so that callers need no cuDNN headers.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -10,12 +11,11 @@
 
 #include "base/dtype.h"
 
-// cuDNN's fused attention, described in plain values.
-
 namespace grappe::cuda {
 
-// Earlier ones lack kernels that plan_attention counts on, or copy from temporaries under capture.
-constexpr int64_t kLeastCudnnVersion = 91900;
+// Earlier versions lack kernels that plan_attention relies on, or copy from temporaries during CUDA
+// graph capture.
+constexpr int64_t kMinCudnnVersion = 91900;
 
 enum class Role : int64_t {
   query = 1,
@@ -50,7 +50,7 @@ struct AttentionGraph {
   std::map<Role, GraphTensor> tensors;
   float scale = 1;
   bool is_deterministic = false;
-  std::optional<int64_t> most_tokens{};  // of all entries, where the workspace is sized by that
+  std::optional<int64_t> max_tokens{};  // over all entries; set if it sizes the workspace
 };
 
 using Addresses = std::map<Role, void*>;
@@ -60,14 +60,14 @@ class Cudnn {
  public:
   struct Plan;
   struct Built {
-    std::shared_ptr<Plan> plan;  // null where cuDNN refuses
+    std::shared_ptr<Plan> plan;  // null if cuDNN rejects the graph
     int64_t workspace_bytes = 0;
     std::string refusal{};
   };
 
   // For the current GPU.
   Cudnn();
-  // For a GPU that is only described, in cuDNN's JSON. Its plans cannot run.
+  // For a GPU that is not present, from its properties in cuDNN's JSON. Its plans cannot run.
   explicit Cudnn(const std::string& device_properties);
   Cudnn(const Cudnn&) = delete;
   Cudnn& operator=(const Cudnn&) = delete;

@@ -1,3 +1,5 @@
+// The GPU's elementwise kernels (add, scale, cast, SwiGLU and RoPE), and the embedding with its
+// gradient.
 #include "backend/cuda/kernel_tools.cuh"
 
 namespace grappe::cuda {
@@ -8,7 +10,7 @@ void add_floats(const Launch& launch, const Queue& queue) {
   const T* a = launch.inputs[0].as<T>();
   const T* b = launch.inputs[1].as<T>();
   T* sum = launch.outputs[0].as<T>();
-  // A bias repeats for each row; a whole addend never does.
+  // A bias repeats for each row; a full-size addend does not repeat.
   const int64_t period = launch.inputs[1].size();
   for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
     const int64_t at = pack * N;
@@ -71,9 +73,9 @@ void gate_backward(const Launch& launch, const Queue& queue) {
     Floats<N> gates = load<N>(x + at);
     Floats<N> ups = load<N>(x + at + width);
     for (int i = 0; i < N; ++i) {
-      const float open = sigmoid(gates[i]);
-      const float silu = gates[i] * open;
-      gates[i] = gradients[i] * ups[i] * fmaf(silu, 1 - open, open);
+      const float sigmoid_gate = sigmoid(gates[i]);
+      const float silu = gates[i] * sigmoid_gate;
+      gates[i] = gradients[i] * ups[i] * fmaf(silu, 1 - sigmoid_gate, sigmoid_gate);
       ups[i] = gradients[i] * silu;
     }
     store(gates, dx + at);
@@ -92,8 +94,8 @@ void rotate(const Launch& launch, const Queue& queue) {
   T* y = launch.outputs[0].as<T>();
   const Heads heads = launch.op.forward<ops::Rope>().heads;
   const int half = heads.size / 2;
-  const int turned = heads.query + heads.key_value;
-  const int row_packs = (x == y ? turned : turned + heads.key_value) * (half / N);
+  const int rotated_heads = heads.query + heads.key_value;
+  const int row_packs = (x == y ? rotated_heads : rotated_heads + heads.key_value) * (half / N);
   const int length = launch.op.forward<ops::Rope>().seq_len;
   const float direction = launch.op.is<ops::Rope>() ? 1 : -1;
   for_each(queue, launch.inputs[0].rows * row_packs, [=] __device__(int64_t pack) {
@@ -103,7 +105,7 @@ void rotate(const Launch& launch, const Queue& queue) {
     const int64_t at = row * heads.qkv_columns() + int64_t{head} * heads.size + pair % half;
     Floats<N> low = load<N>(x + at);
     Floats<N> high = load<N>(x + at + half);
-    if (head < turned) {
+    if (head < rotated_heads) {
       const int64_t position =
           (scalars != nullptr ? scalars->position : 0) +
           (positions != nullptr ? positions[row] : static_cast<int>(row) % length);
@@ -136,7 +138,8 @@ void look_up(const Launch& launch, const Queue& queue) {
   });
 }
 
-// A warp takes 32 packs of one token. The first token with an id sums all that have it, in order.
+// A warp takes 32 packs of one token. The first token with a given id sums the gradients of all
+// tokens with that id, in order, so no atomics are needed.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
     scatter_kernel(const T* dx, const int32_t* ids, int tokens, int width, ops::Embedding op,
@@ -180,8 +183,8 @@ void scatter(const Launch& launch, const Queue& queue) {
 void zero(const Launch& launch, const Queue& queue) { fill_with_zeros(launch.outputs[0], queue); }
 
 void fill_with_zeros(const Operand& x, const Queue& queue) {
-  if (queue.is_rehearsal || x.size() == 0) return;
-  const cudaError_t result = cudaMemsetAsync(x.data, 0, x.bytes(), queue.admit());
+  if (queue.is_dry_run || x.size() == 0) return;
+  const cudaError_t result = cudaMemsetAsync(x.data, 0, x.bytes(), queue.acquire_stream());
   if (result != cudaSuccess) fail_to_launch(result);
 }
 

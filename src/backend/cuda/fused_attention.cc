@@ -1,3 +1,4 @@
+// Builds the cuDNN graphs of each shape once, and runs them over the parts of the op in turn.
 #include "backend/cuda/fused_attention.h"
 
 #include <fmt/core.h>
@@ -5,16 +6,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cuda/attention_part.h"
+#include "backend/cuda/attention_slice.h"
 #include "base/text.h"
 
 namespace grappe::cuda {
 namespace {
 
-constexpr int kMostCudnnLaunches = 8;  // of one graph
+constexpr int kMaxCudnnLaunches = 8;  // that one graph makes
 
 // Where a part's tensors begin.
-Addresses addresses_of(const AttentionPart& part) {
+Addresses addresses_of(const AttentionSlice& part) {
   const Launch& launch = part.launch;
   const AttentionPlan& plan = part.plan;
   const Heads heads = plan.shape.heads;
@@ -57,7 +58,7 @@ std::string cause_of_refusal(const Cudnn::Built& built) {
         "unfused matmuls, since cuDNN wants a workspace of {}, which is more than planned",
         format_bytes(built.workspace_bytes));
   }
-  // Further lines go through each of its engines.
+  // Only the first line is kept; the others list each of cuDNN's engines.
   return fmt::format(
       "unfused matmuls, since cuDNN refuses it ({:.300}). CUDNN_LOGLEVEL_DBG=2 shows more",
       built.refusal.substr(0, built.refusal.find('\n')));
@@ -75,14 +76,14 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
                        .is_deterministic = plan.shape.is_deterministic};
   auto& tensors = graph.tensors;
   const auto add_column = [&](Role role, DType type, int64_t size) {
-    tensors[role] = {type, {size, 1, 1, 1}, {1, 1, 1, 1}};
+    tensors[role] = {.type = type, .sizes = {size, 1, 1, 1}, .strides = {1, 1, 1, 1}};
   };
   // Strides place the heads in our rows of `columns`.
   const auto add_heads = [&](Role role, Role gradient, Role offsets, int64_t count,
                              int64_t columns) {
-    tensors[role] = {DType::bf16,
-                     {entries, count, longest, heads.size},
-                     {longest * columns, heads.size, columns, 1}};
+    tensors[role] = {.type = DType::bf16,
+                     .sizes = {entries, count, longest, heads.size},
+                     .strides = {longest * columns, heads.size, columns, 1}};
     if (plan.is_ragged()) {
       tensors[role].offsets = offsets;
       add_column(offsets, DType::i64, entries + 1);
@@ -95,8 +96,9 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
   add_heads(Role::value, Role::value_gradient, Role::value_offsets, plan.key_heads, qkv);
   add_heads(Role::output, Role::output_gradient, Role::output_offsets, query_heads,
             heads.query_columns());
-  tensors[Role::stats] = {
-      DType::f32, {entries, query_heads, longest, 1}, {query_heads * longest, longest, 1, 1}};
+  tensors[Role::stats] = {.type = DType::f32,
+                          .sizes = {entries, query_heads, longest, 1},
+                          .strides = {query_heads * longest, longest, 1, 1}};
 
   if (plan.is_ragged()) {
     add_column(Role::query_lengths, DType::i32, entries);
@@ -106,12 +108,13 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
     tensors[Role::stats].strides = {query_heads * longest, 1, query_heads, 1};
     tensors[Role::stats].offsets = Role::stats_offsets;
     add_column(Role::stats_offsets, DType::i64, entries + 1);
-    graph.most_tokens = plan.rows();
+    graph.max_tokens = plan.rows();
   }
   if (plan.form == AttentionForm::bias) {
-    const int64_t each = longest * plan.bias_columns();
-    tensors[Role::bias] = {
-        DType::bf16, {entries, 1, longest, longest}, {each, each, plan.bias_columns(), 1}};
+    const int64_t entry_stride = longest * plan.bias_columns();
+    tensors[Role::bias] = {.type = DType::bf16,
+                           .sizes = {entries, 1, longest, longest},
+                           .strides = {entry_stride, entry_stride, plan.bias_columns(), 1}};
   }
   return graph;
 }
@@ -140,23 +143,24 @@ bool FusedAttention::run(const Launch& launch, const Queue& queue) {
   if (found == prepared_.end()) found = prepared_.emplace(shape, prepare(launch)).first;
   const auto& [plan, graphs] = found->second;
   if (plan.form == AttentionForm::matmuls) return false;
-  if (queue.is_rehearsal) return true;
+  if (queue.is_dry_run) return true;
 
   for (int64_t sequence = 0; sequence < shape.sequences; sequence += plan.sequences) {
     for (int64_t key_head = 0; key_head < shape.heads.key_value; key_head += plan.key_heads) {
-      const AttentionPart part{launch, plan, sequence, key_head};
+      const AttentionSlice part{
+          .launch = launch, .plan = plan, .first_sequence = sequence, .first_key_head = key_head};
       const Addresses addresses = addresses_of(part);
       if (plan.form == AttentionForm::bias && key_head == 0) write_document_bias(part, queue);
       for (size_t i = 0; i < graphs.size(); ++i) {
         if (plan.is_ragged()) list_documents(part, plan.lengths[i], queue);
         if (shape.is_backward) move_stats(part, plan.lengths[i], queue);
         cudnn_->execute(*graphs[i], addresses, part.library_workspace(),
-                        queue.admit(kMostCudnnLaunches));
+                        queue.acquire_stream(kMaxCudnnLaunches));
         if (!shape.is_backward) move_stats(part, plan.lengths[i], queue);
       }
     }
   }
-  // Last, since move_stats has written over its rows too.
+  // It runs last, since move_stats also overwrites the rows of the short documents.
   if (plan.is_ragged()) short_attention(launch, queue);
   return true;
 }

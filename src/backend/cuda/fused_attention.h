@@ -1,3 +1,4 @@
+// Runs attention through cuDNN's fused kernels.
 #pragma once
 
 #include "backend/attention_plan.h"
@@ -14,7 +15,7 @@ class FusedAttention {
  public:
   explicit FusedAttention(const GpuKind& gpu) : gpu_(gpu) {}
 
-  // False where the op must take the simple path.
+  // Returns false if the op must take the unfused path.
   bool run(const Launch& launch, const Queue& queue);
   const std::vector<SlowPath>& refusals() const { return refusals_; }
 

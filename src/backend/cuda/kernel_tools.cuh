@@ -1,3 +1,5 @@
+// The helpers that the CUDA kernels are written with: launches, vectorized loads and stores, and
+// reductions over a warp or a block.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -35,6 +37,7 @@ constexpr int kLanes = 32;
 constexpr int kWarps = kThreads / kLanes;
 constexpr unsigned kAllLanes = 0xffffffffU;
 
+// A pack is `pack` consecutive elements that a thread loads or stores at once.
 inline bool allows_packs(const Launch& launch, int64_t width, int pack) {
   const auto is_aligned = [](const Operand& x) {
     return reinterpret_cast<uintptr_t>(x.data) % 16 == 0;
@@ -46,11 +49,11 @@ inline bool allows_packs(const Launch& launch, int64_t width, int pack) {
 template <class... Parameters, class... Arguments>
 void start(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks,
            Arguments... arguments) {
-  if (queue.is_rehearsal || blocks == 0) return;
+  if (queue.is_dry_run || blocks == 0) return;
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(kThreads);
-  config.stream = queue.admit();
+  config.stream = queue.acquire_stream();
   const cudaError_t result = cudaLaunchKernelEx(&config, kernel, arguments...);
   if (result != cudaSuccess) fail_to_launch(result);
 }
@@ -93,7 +96,7 @@ __device__ void store(const Floats<N>& values, T* to) {
   Pack<T, N> stored;
   for (int i = 0; i < N; ++i) stored[i] = static_cast<T>(values[i]);
   if constexpr (sizeof stored == sizeof(uint4)) {
-    // Assigned plainly, some packs of bf16 are stored four bytes at a time.
+    // With an ordinary assignment, some packs of bf16 are stored four bytes at a time.
     __stwb(reinterpret_cast<uint4*>(to), *reinterpret_cast<const uint4*>(&stored));
   } else {
     *reinterpret_cast<Pack<T, N>*>(to) = stored;
@@ -116,7 +119,7 @@ struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Every lane must call it, and gets the result.
+// A reduction. Every lane of the warp must call it, and gets the result.
 template <class T, class Combine>
 __device__ T across_warp(T value, Combine combine) {
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
@@ -131,7 +134,7 @@ __device__ T across_warp(T value, Combine combine) {
   return scratch;
 }
 
-// Every thread of the block must call it, and gets the result.
+// A reduction. Every thread of the block must call it, and gets the result.
 template <class Combine>
 static __device__ float across_block(float value, Combine combine) {
   float* by_warp = block_scratch();

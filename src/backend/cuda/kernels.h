@@ -1,24 +1,24 @@
+// Declares one function for each op, which queues the op's CUDA kernels. None adds floats
+// atomically, so results are bitwise equal from run to run.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include "backend/device.h"
 
-// One function for each op, which queues its kernels. None adds floats atomically, so results are
-// the same bits from run to run.
-
 namespace grappe::cuda {
 
 class CudaStream;
 class CublasMatmul;
 
+// Where an op queues its kernels.
 struct Queue {
   CudaStream& stream;
   CublasMatmul& matmuls;
-  bool is_rehearsal;  // look up what the op needs, and queue nothing
+  bool is_dry_run;  // look up what the op needs, and queue nothing
 
-  // As CudaStream::admit, which kernel files then need not compile.
-  cudaStream_t admit(int launches = 1) const;
+  // Calls CudaStream::admit, so that kernel files need not include that class.
+  cudaStream_t acquire_stream(int launches = 1) const;
 };
 
 using Kernel = void(const Launch& launch, const Queue& queue);
@@ -27,7 +27,7 @@ Kernel embedding, embedding_backward;
 Kernel norm, norm_backward, bias_gradient;
 Kernel zero, add, scale, swiglu, swiglu_backward, cast, rope;
 Kernel unfused_attention, cached_attention;
-Kernel short_attention;  // of the documents below kShortestRagged alone
+Kernel short_attention;  // only for documents shorter than kShortestRagged
 Kernel softmax_stats, cross_entropy;
 Kernel to_fixed, sum_squares, adamw, outer_update;
 

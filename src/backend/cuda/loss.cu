@@ -1,8 +1,8 @@
+// Cross-entropy and its gradient on the GPU, over the whole vocabulary or over one rank's part. A
+// block takes one row of logits.
 #include <cfloat>
 
 #include "backend/cuda/kernel_tools.cuh"
-
-// A block takes one row of logits.
 
 namespace grappe::cuda {
 namespace {
@@ -11,17 +11,17 @@ namespace {
 template <class T, int N>
 __device__ RowStats row_stats(const T* logits, int width, int target) {
   const float target_logit = target >= 0 && target < width ? static_cast<float>(logits[target]) : 0;
-  float most = -FLT_MAX;
+  float thread_max = -FLT_MAX;
   float sum = 0;
   for (int i = static_cast<int>(threadIdx.x) * N; i < width; i += kThreads * N) {
     const Floats<N> v = load<N>(logits + i);
-    const float before = most;
-    for (int j = 0; j < N; ++j) most = fmaxf(most, v[j]);
-    sum *= expf(before - most);
-    for (int j = 0; j < N; ++j) sum += expf(v[j] - most);
+    const float old_max = thread_max;
+    for (int j = 0; j < N; ++j) thread_max = fmaxf(thread_max, v[j]);
+    sum *= expf(old_max - thread_max);
+    for (int j = 0; j < N; ++j) sum += expf(v[j] - thread_max);
   }
-  const float row_most = across_block(most, Max());
-  return {row_most, across_block(sum * expf(most - row_most), Sum()), target_logit};
+  const float row_max = across_block(thread_max, Max());
+  return {row_max, across_block(sum * expf(thread_max - row_max), Sum()), target_logit};
 }
 
 template <class T, int N>
@@ -42,20 +42,21 @@ struct LossOperands {
   StepTotals* totals;
 };
 
-// The gradient may overwrite the logits: the barriers in row_stats come after the target's is read.
+// The gradient may overwrite the logits, since row_stats reads the target's logit before its
+// barriers.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
     loss_kernel(const T* logits, LossOperands in, ops::CrossEntropy op, T* dlogits) {
   const int64_t begin = int64_t{blockIdx.x} * in.width;
   const int32_t id = in.targets[blockIdx.x];
   const int target = id - op.first_id;
-  const bool counts = id != kNoTarget;
-  RowStats stats{0, 1, 0};
-  if (counts) {
+  const bool has_target = id != kNoTarget;
+  RowStats stats{.max = 0, .sum = 1, .target_logit = 0};
+  if (has_target) {
     stats = in.parts != nullptr ? merge_row_stats(in.parts + blockIdx.x, in.part_count, in.rows)
                                 : row_stats<T, N>(logits + begin, in.width, target);
   }
-  if (counts && threadIdx.x == 0) {
+  if (has_target && threadIdx.x == 0) {
     const float loss = logf(stats.sum) + (stats.max - stats.target_logit);
     if (!(loss < kMaxTokenLoss)) {
       add_atomically(in.totals->invalid, 1);
@@ -65,11 +66,12 @@ __global__ void __launch_bounds__(kThreads)
   }
   if (dlogits == nullptr) return;
   const float scale = in.scalars->loss_scale;
-  const float share = scale / stats.sum;
+  const float scale_over_sum = scale / stats.sum;
   for (int i = static_cast<int>(threadIdx.x) * N; i < in.width; i += kThreads * N) {
     Floats<N> v = load<N>(logits + begin + i);
     for (int j = 0; j < N; ++j)
-      v[j] = counts ? fmaf(expf(v[j] - stats.max), share, i + j == target ? -scale : 0) : 0;
+      v[j] = has_target ? fmaf(expf(v[j] - stats.max), scale_over_sum, i + j == target ? -scale : 0)
+                        : 0;
     store(v, dlogits + begin + i);
   }
 }
@@ -86,13 +88,13 @@ template <class T, int N>
 void find_loss(const Launch& launch, const Queue& queue) {
   const std::vector<Operand>& in = launch.inputs;
   const Operand parts = in.size() > 3 ? in[3] : Operand();
-  const LossOperands operands{in[1].as<int32_t>(),
-                              in[2].as<StepScalars>(),
-                              parts.as<RowStats>(),
-                              static_cast<int>(parts.rows),
-                              in[0].rows,
-                              static_cast<int>(in[0].columns),
-                              launch.outputs[0].as<StepTotals>()};
+  const LossOperands operands{.targets = in[1].as<int32_t>(),
+                              .scalars = in[2].as<StepScalars>(),
+                              .parts = parts.as<RowStats>(),
+                              .part_count = static_cast<int>(parts.rows),
+                              .rows = in[0].rows,
+                              .width = static_cast<int>(in[0].columns),
+                              .totals = launch.outputs[0].as<StepTotals>()};
   start(queue, loss_kernel<T, N>, in[0].rows, in[0].as<T>(), operands,
         launch.op.as<ops::CrossEntropy>(),
         launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr);

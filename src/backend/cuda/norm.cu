@@ -1,11 +1,11 @@
+// RMSNorm, its gradient and the bias gradient on the GPU. Both norms are one kernel over the
+// segments of a row: the whole row for rms_norm, and each head for qk_norm.
 #include "backend/cuda/kernel_tools.cuh"
-
-// Both norms are one kernel over a row's segments: the whole row for rms_norm, a head for qk_norm.
 
 namespace grappe::cuda {
 namespace {
 
-constexpr int kTileRows = 16;  // that a block sums before column_sums_kernel adds the tiles
+constexpr int kTileRows = 16;  // rows that a block sums; column_sums_kernel then adds the tiles
 
 struct Segments {
   explicit Segments(const Launch& launch) : rows(launch.inputs[0].rows) {
@@ -27,9 +27,9 @@ struct Segments {
   int64_t rows;
   float eps = 0;
   int width = 0;
-  int with_first_weight = 1;
-  int normed = 1;  // those after are copied
-  int count = 1;
+  int with_first_weight = 1;  // segments that use the first weight: for qk_norm, the query heads
+  int normed = 1;             // segments that are normalized; the later ones are copied
+  int count = 1;              // segments in a row
 };
 
 template <class T>
@@ -42,8 +42,8 @@ struct Weights {
   }
 };
 
-// A warp takes a segment. With an addend, the norm is of the rounded sum, as if the two ops were
-// apart.
+// A warp takes a segment. With an addend, it normalizes the rounded sum, as the two unfused ops
+// would.
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
     norm_kernel(Segments s, const T* x, const T* addend, Weights<T> weights, T* y, T* sum) {
@@ -80,28 +80,28 @@ void normalize(const Launch& launch, const Queue& queue) {
         launch.outputs[0].as<T>(), adds ? launch.outputs[1].as<T>() : nullptr);
 }
 
-// dx = inverse_rms dy w - pull x
+// dx = inverse_rms dy w - x_factor x
 struct Factors {
   float inverse_rms;
-  float pull;
+  float x_factor;
 };
 
 template <class T, int N>
 __device__ Factors factors_of(const Segments& s, const T* dy, const T* x, const T* weight) {
   float squares = 0;
-  float matmuls = 0;
+  float dot = 0;
   for (int i = lane_index() * N; i < s.width; i += kLanes * N) {
     const Floats<N> v = load<N>(x + i);
     const Floats<N> g = load<N>(dy + i);
     const Floats<N> w = load<N>(weight + i);
     for (int j = 0; j < N; ++j) {
       squares = fmaf(v[j], v[j], squares);
-      matmuls = fmaf(g[j] * w[j], v[j], matmuls);
+      dot = fmaf(g[j] * w[j], v[j], dot);
     }
   }
   const auto width = static_cast<float>(s.width);
   const float r = 1 / sqrtf(across_warp(squares, Sum()) / width + s.eps);
-  return {r, across_warp(matmuls, Sum()) / width * r * r * r};
+  return {r, across_warp(dot, Sum()) / width * r * r * r};
 }
 
 // A block takes a tile of rows: first warps go along them, then threads go down the columns, which
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kThreads)
         const Floats<N> v = load<N>(x + at);
         for (int j = 0; j < N; ++j) {
           dw[j] = fmaf(g[j] * f.inverse_rms, v[j], dw[j]);
-          g[j] = fmaf(-f.pull, v[j], g[j] * f.inverse_rms * w[j]);
+          g[j] = fmaf(-f.x_factor, v[j], g[j] * f.inverse_rms * w[j]);
         }
       }
       store(other != nullptr ? g + load<N>(other + at) : g, dx + at);
@@ -215,6 +215,7 @@ void sum_columns(const Launch& launch, const Queue& queue) {
 }  // namespace
 
 int64_t column_sums_workspace(const Launch& launch) {
+  if (launch.op.is<ops::BiasGradient>()) return tile_sums_bytes(launch);
   const Segments s(launch);
   return tile_sums_bytes(launch) + s.rows * s.count * static_cast<int64_t>(sizeof(Factors));
 }

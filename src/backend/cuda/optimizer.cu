@@ -1,3 +1,5 @@
+// The GPU kernels of the optimizer step: fixed-point gradient accumulation, the squared gradient
+// norm, AdamW, and DiLoCo's outer step.
 #include "backend/cuda/kernel_tools.cuh"
 
 namespace grappe::cuda {
@@ -87,9 +89,10 @@ void add_squares(const Launch& launch, const Queue& queue) {
   start(queue, float_squares_kernel<N>, blocks, x.as<float>(), x.size(), totals);
 }
 
-// The three fp32 arrays that an update changes, and the narrow weights if there are such.
-struct Updated {
-  explicit Updated(const Launch& launch)
+// The three fp32 arrays that an update changes, and the bf16 weights if there are any. `second` and
+// `third` are AdamW's two moments, or the outer weights and their momentum.
+struct OptimizerState {
+  explicit OptimizerState(const Launch& launch)
       : weights(launch.outputs[0].as<float>()),
         second(launch.outputs[1].as<float>()),
         third(launch.outputs[2].as<float>()),
@@ -114,7 +117,7 @@ template <class Gradient, int N>
 void adamw_from(const Launch& launch, const Queue& queue) {
   const Gradient* gradients = launch.inputs[0].as<Gradient>();
   const auto* scalars = launch.inputs[1].as<StepScalars>();
-  const Updated state(launch);
+  const OptimizerState state(launch);
   const bool decays = launch.op.as<ops::AdamW>().decays;
   const float unit = std::is_integral_v<Gradient> ? 1 / kGradientUnitsPerOne : 1;
   for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
@@ -123,22 +126,23 @@ void adamw_from(const Launch& launch, const Queue& queue) {
     const Floats<N> gradient = load<N>(gradients + at);
     Floats<N> weight = load<N>(state.weights + at);
     Floats<N> mean = load<N>(state.second + at);
-    Floats<N> power = load<N>(state.third + at);
+    Floats<N> mean_square = load<N>(state.third + at);
     for (int i = 0; i < N; ++i) {
       const float g = gradient[i] * unit * s.clip_scale;
       mean[i] = fmaf(g - mean[i], s.one_minus_beta1, mean[i]);
-      power[i] = fmaf(g * s.one_minus_beta2, g, power[i] * s.beta2);
-      const float size = fmaf(sqrtf(power[i]), s.root_scale, s.eps);
-      weight[i] = fmaf(-mean[i] / size, s.step_size, weight[i] * (decays ? s.weight_keep : 1));
+      mean_square[i] = fmaf(g * s.one_minus_beta2, g, mean_square[i] * s.beta2);
+      const float denominator = fmaf(sqrtf(mean_square[i]), s.root_scale, s.eps);
+      weight[i] =
+          fmaf(-mean[i] / denominator, s.step_size, weight[i] * (decays ? s.weight_keep : 1));
     }
-    state.store_all(at, weight, mean, power);
+    state.store_all(at, weight, mean, mean_square);
   });
 }
 
 template <int N>
 void outer_step(const Launch& launch, const Queue& queue) {
   const auto* scalars = launch.inputs[0].as<StepScalars>();
-  const Updated state(launch);
+  const OptimizerState state(launch);
   for_each(queue, launch.outputs[0].size() / N, [=] __device__(int64_t pack) {
     const StepScalars& s = *scalars;
     const int64_t at = pack * N;
@@ -146,7 +150,7 @@ void outer_step(const Launch& launch, const Queue& queue) {
     Floats<N> outer_weights = load<N>(state.second + at);
     Floats<N> velocity = load<N>(state.third + at);
     for (int i = 0; i < N; ++i) {
-      const float g = fmaf(-sum[i], s.replica_share, outer_weights[i]);
+      const float g = fmaf(-sum[i], s.replica_weight, outer_weights[i]);
       velocity[i] = fmaf(velocity[i], s.outer_momentum, g);
       outer_weights[i] =
           fmaf(-fmaf(velocity[i], s.outer_momentum, g), s.outer_lr, outer_weights[i]);

@@ -1,9 +1,8 @@
+// Attention within the documents that are too short for cuDNN's ragged batch. A warp takes a token.
+// Each lane first takes one token of the document, for the scores, and then eight columns of a
+// head, for the weighted sums.
 #include "backend/attention_plan.h"
 #include "backend/cuda/kernel_tools.cuh"
-
-// Attention within the documents that are too short for cuDNN's ragged batch. A warp takes a token.
-// Each lane first takes one token of its document, for the scores; and then eight columns of a
-// head, for the weighted sums.
 
 namespace grappe::cuda {
 namespace {
@@ -19,11 +18,11 @@ struct ShortAttention {
   const int32_t* positions;
   const Bf16* qkv;
   Bf16* y;
-  float* log_totals;
+  float* log_sum_exps;
   const Bf16* dy = nullptr;
   Bf16* dqkv = nullptr;
 
-  // Into qkv and its gradient.
+  // Offsets into qkv and its gradient.
   __device__ int64_t query_at(int64_t row, int head) const {
     return row * heads.qkv_columns() + int64_t{head} * heads.size;
   }
@@ -33,15 +32,15 @@ struct ShortAttention {
   __device__ int64_t value_at(int64_t row, int head) const {
     return key_at(row, head) + heads.key_columns();
   }
-  // Into y and its gradient.
+  // Offsets into y and its gradient.
   __device__ int64_t output_at(int64_t row, int head) const {
     return row * heads.query_columns() + int64_t{head} * heads.size;
   }
-  __device__ float& log_total(int64_t row, int head) const {
-    return log_totals[(row / length * heads.query + head) * length + row % length];
+  __device__ float& log_sum_exp(int64_t row, int head) const {
+    return log_sum_exps[(row / length * heads.query + head) * length + row % length];
   }
 
-  // The rows of the row's document; none where that is long, or the row is past the end.
+  // The rows of the document that holds `row`. Empty if it is long, or if `row` is past the end.
   __device__ Range short_document(int64_t row) const {
     if (row >= rows) return {};
     const int64_t begin = row - positions[row];
@@ -69,7 +68,7 @@ struct ShortAttention {
   };
   __device__ Pair pair(int64_t query, int64_t key, int head) const {
     const Bf16* gradient = dy + output_at(query, head);
-    const float weight = expf(score(query, key, head) - log_total(query, head));
+    const float weight = expf(score(query, key, head) - log_sum_exp(query, head));
     const float mean = dot(gradient, y + output_at(query, head));
     return {weight, scale * weight * (dot(gradient, qkv + value_at(key, head)) - mean)};
   }
@@ -99,14 +98,14 @@ __global__ void __launch_bounds__(kThreads) short_forward_kernel(ShortAttention 
   const int64_t key = keys.begin + lane_index();
   for (int head = 0; head < a.heads.query; ++head) {
     const float score = keys.contains(key) ? a.score(row, key, head) : -INFINITY;
-    const float most = across_warp(score, Max());
-    const float weight = expf(score - most);
+    const float max_score = across_warp(score, Max());
+    const float weight = expf(score - max_score);
     const float total = across_warp(weight, Sum());
     Floats<kColumns> sum{};
     a.add_rows(sum, weight / total, a.qkv + a.value_at(keys.begin, head), a.heads.qkv_columns(),
                keys.size());
     a.write(sum, a.y + a.output_at(row, head));
-    if (lane_index() == 0) a.log_total(row, head) = most + logf(total);
+    if (lane_index() == 0) a.log_sum_exp(row, head) = max_score + logf(total);
   }
 }
 
@@ -154,7 +153,7 @@ void short_attention(const Launch& launch, const Queue& queue) {
       .positions = launch.positions(),
       .qkv = in[is_backward ? 1 : 0].as<Bf16>(),
       .y = (is_backward ? in[2] : launch.outputs[0]).as<Bf16>(),
-      .log_totals = (is_backward ? in[3] : launch.outputs[1]).as<float>(),
+      .log_sum_exps = (is_backward ? in[3] : launch.outputs[1]).as<float>(),
       .dy = is_backward ? in[0].as<Bf16>() : nullptr,
       .dqkv = is_backward ? launch.outputs[0].as<Bf16>() : nullptr};
   start(queue, is_backward ? short_backward_kernel : short_forward_kernel,

@@ -1,10 +1,9 @@
+// Attention as separate matmuls and a softmax: the fallback for what cuDNN rejects, and a check on
+// cuDNN. It takes a chunk of queries of one head of each GQA group at a time, batched over the key
+// heads, so scores are [key heads, chunk, keys].
 #include "backend/attention_plan.h"
 #include "backend/cuda/cublas_matmul.h"
 #include "backend/cuda/kernel_tools.cuh"
-
-// The simple path of attention, for what cuDNN refuses and to check cuDNN by. It takes a chunk of
-// queries of one head of each group at a time, batched over the key heads, so scores are [key
-// heads, chunk, keys].
 
 namespace grappe::cuda {
 namespace {
@@ -15,7 +14,8 @@ struct Workspace {
         score_bytes(matmul_scores_bytes(AttentionShape::of(launch))),
         base(launch.workspace) {}
 
-  // Scores and their gradients in fp32, the two again as products' operands, then the sums.
+  // Parts 0 and 1 are the scores and the weights' gradients, in fp32. Parts 2 and 3 are the weights
+  // and the scores' gradients, as matmul operands. Part 4 sums the gradients of keys and values.
   std::byte* part(int index) const { return base + index * score_bytes; }
 
   int64_t length;
@@ -44,23 +44,25 @@ struct Rows {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    softmax_kernel(Rows rows, const float* scores, T* weights, float* log_totals) {
+    softmax_kernel(Rows rows, const float* scores, T* weights, float* log_sum_exps) {
   const int64_t row = thread_index() / kLanes;
   if (row >= rows.count) return;
   const Range visible = rows.visible(row);
   const int64_t own = visible.begin + lane_index();
   scores += row * rows.keys;
-  float most = -INFINITY;
-  for (int64_t j = own; j < visible.end; j += kLanes) most = fmaxf(most, scores[j] * rows.scale);
-  most = across_warp(most, Max());
+  float max_score = -INFINITY;
+  for (int64_t j = own; j < visible.end; j += kLanes)
+    max_score = fmaxf(max_score, scores[j] * rows.scale);
+  max_score = across_warp(max_score, Max());
   float total = 0;
-  for (int64_t j = own; j < visible.end; j += kLanes) total += expf(scores[j] * rows.scale - most);
+  for (int64_t j = own; j < visible.end; j += kLanes)
+    total += expf(scores[j] * rows.scale - max_score);
   total = across_warp(total, Sum());
   for (int j = lane_index(); j < rows.keys; j += kLanes) {
-    weights[row * rows.keys + j] =
-        static_cast<T>(visible.contains(j) ? expf(scores[j] * rows.scale - most) / total : 0.0F);
+    weights[row * rows.keys + j] = static_cast<T>(
+        visible.contains(j) ? expf(scores[j] * rows.scale - max_score) / total : 0.0F);
   }
-  if (lane_index() == 0) log_totals[rows.total_at(row)] = most + logf(total);
+  if (lane_index() == 0) log_sum_exps[rows.total_at(row)] = max_score + logf(total);
 }
 
 // A piece's heads of the output and of its gradient.
@@ -86,22 +88,22 @@ struct Outputs {
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     softmax_backward_kernel(Rows rows, Outputs<T> outputs, const float* scores,
-                            const float* dweights, const float* log_totals, T* weights,
+                            const float* dweights, const float* log_sum_exps, T* weights,
                             T* dscores) {
   const int64_t row = thread_index() / kLanes;
   if (row >= rows.count) return;
   const int64_t begin = row * rows.keys;
   const Range visible = rows.visible(row);
-  const float log_total = log_totals[rows.total_at(row)];
+  const float log_sum_exp = log_sum_exps[rows.total_at(row)];
   const float mean = outputs.mean(rows, row);
   for (int j = lane_index(); j < rows.keys; j += kLanes) {
-    const float p = visible.contains(j) ? expf(scores[begin + j] * rows.scale - log_total) : 0.0F;
+    const float p = visible.contains(j) ? expf(scores[begin + j] * rows.scale - log_sum_exp) : 0.0F;
     weights[begin + j] = static_cast<T>(p);
     dscores[begin + j] = static_cast<T>(p * (dweights[begin + j] - mean) * rows.scale);
   }
 }
 
-// One chunk of one member of each group, in one sequence.
+// One chunk of queries, for one query head (`member`) of each GQA group, in one sequence.
 struct Piece {
   Piece(const Launch& launch, int64_t sequence, int member, Range queries)
       : heads(launch.op.forward<ops::Attention>().heads),
@@ -110,51 +112,57 @@ struct Piece {
         member(member),
         queries(queries),
         group(heads.group()),
-        rows{heads.key_value * queries.size(),
-             static_cast<int>(queries.size()),
-             static_cast<int>(queries.begin),
-             static_cast<int>(queries.end),
-             group * space.length,
-             launch.op.forward<ops::Attention>().softmax_scale,
-             launch.positions() != nullptr ? launch.positions() + first_row : nullptr} {}
+        rows{.count = heads.key_value * queries.size(),
+             .queries = static_cast<int>(queries.size()),
+             .first = static_cast<int>(queries.begin),
+             .keys = static_cast<int>(queries.end),
+             .totals_stride = group * space.length,
+             .scale = launch.op.forward<ops::Attention>().softmax_scale,
+             .positions =
+                 launch.positions() != nullptr ? launch.positions() + first_row : nullptr} {}
 
   MatrixBatch of_queries(const Operand& x) const {
     const int64_t at = (first_row + queries.begin) * x.columns + int64_t{member} * heads.size;
-    return {x.data + at * size_of(x.type),
-            x.type,
-            queries.size(),
-            heads.size,
-            x.columns,
-            group * heads.size};
+    return {.data = x.data + at * size_of(x.type),
+            .type = x.type,
+            .rows = queries.size(),
+            .columns = heads.size,
+            .row_stride = x.columns,
+            .batch_stride = group * heads.size};
   }
   MatrixBatch of_keys(const Operand& qkv, bool values) const {
     const int64_t at =
         first_row * qkv.columns + heads.query_columns() + (values ? heads.key_columns() : 0);
-    return {qkv.data + at * size_of(qkv.type),
-            qkv.type,
-            queries.end,
-            heads.size,
-            qkv.columns,
-            heads.size};
+    return {.data = qkv.data + at * size_of(qkv.type),
+            .type = qkv.type,
+            .rows = queries.end,
+            .columns = heads.size,
+            .row_stride = qkv.columns,
+            .batch_stride = heads.size};
   }
   MatrixBatch scores(int part, DType type) const {
-    return {space.part(part), type,        queries.size(),
-            queries.end,      queries.end, queries.size() * queries.end};
+    return {.data = space.part(part),
+            .type = type,
+            .rows = queries.size(),
+            .columns = queries.end,
+            .row_stride = queries.end,
+            .batch_stride = queries.size() * queries.end};
   }
   MatrixBatch key_sums(bool values) const {
-    return {space.part(4) + (values ? heads.key_columns() : 0) * size_of(DType::f32),
-            DType::f32,
-            queries.end,
-            heads.size,
-            2 * heads.key_columns(),
-            heads.size};
+    return {.data = space.part(4) + (values ? heads.key_columns() : 0) * size_of(DType::f32),
+            .type = DType::f32,
+            .rows = queries.end,
+            .columns = heads.size,
+            .row_stride = 2 * heads.key_columns(),
+            .batch_stride = heads.size};
   }
-  float* log_totals(const Operand& all) const {
+  float* log_sum_exps(const Operand& all) const {
     return all.as<float>() + first_row * heads.query + member * space.length + queries.begin;
   }
   void multiply(const Queue& queue, const MatrixBatch& a, const MatrixBatch& b,
                 const MatrixBatch& c, bool accumulate = false) const {
-    queue.matmuls.multiply({a, b, c, heads.key_value, accumulate}, queue);
+    queue.matmuls.multiply(
+        {.a = a, .b = b, .c = c, .count = heads.key_value, .accumulate = accumulate}, queue);
   }
 
   Heads heads;
@@ -174,7 +182,7 @@ void attend(const Launch& launch, const Queue& queue, const Piece& p) {
   p.multiply(queue, p.of_queries(qkv), p.of_keys(qkv, false).transposed(), scores);
   start(queue, softmax_kernel<T>, ceil_div(p.rows.count, kWarps), p.rows,
         reinterpret_cast<float*>(scores.data), reinterpret_cast<T*>(weights.data),
-        p.log_totals(launch.outputs[1]));
+        p.log_sum_exps(launch.outputs[1]));
   p.multiply(queue, weights, p.of_keys(qkv, true), p.of_queries(launch.outputs[0]));
 }
 
@@ -188,12 +196,14 @@ void attend_backward(const Launch& launch, const Queue& queue, const Piece& p) {
   const MatrixBatch dscores = p.scores(3, qkv.type);
   p.multiply(queue, p.of_queries(qkv), p.of_keys(qkv, false).transposed(), scores);
   p.multiply(queue, dy, p.of_keys(qkv, true).transposed(), dweights);
-  const Outputs<T> outputs{reinterpret_cast<T*>(p.of_queries(launch.inputs[2]).data),
-                           reinterpret_cast<T*>(dy.data), p.heads.size, dy.row_stride,
-                           dy.batch_stride};
+  const Outputs<T> outputs{.y = reinterpret_cast<T*>(p.of_queries(launch.inputs[2]).data),
+                           .dy = reinterpret_cast<T*>(dy.data),
+                           .size = p.heads.size,
+                           .query_stride = dy.row_stride,
+                           .key_head_stride = dy.batch_stride};
   start(queue, softmax_backward_kernel<T>, ceil_div(p.rows.count, kWarps), p.rows, outputs,
         reinterpret_cast<float*>(scores.data), reinterpret_cast<float*>(dweights.data),
-        p.log_totals(launch.inputs[3]), reinterpret_cast<T*>(weights.data),
+        p.log_sum_exps(launch.inputs[3]), reinterpret_cast<T*>(weights.data),
         reinterpret_cast<T*>(dscores.data));
   p.multiply(queue, dscores, p.of_keys(qkv, false), p.of_queries(launch.outputs[0]));
   p.multiply(queue, dscores.transposed(), p.of_queries(qkv), p.key_sums(false), true);
@@ -215,7 +225,10 @@ void attend_all(const Launch& launch, const Queue& queue) {
   const Heads heads = launch.op.forward<ops::Attention>().heads;
   const Workspace space(launch);
   const bool is_backward = launch.op.is<ops::AttentionBackward>();
-  const Operand sums{space.part(4), DType::f32, space.length, 2 * heads.key_columns()};
+  const Operand sums{.data = space.part(4),
+                     .type = DType::f32,
+                     .rows = space.length,
+                     .columns = 2 * heads.key_columns()};
   for (int64_t sequence = 0; sequence < launch.inputs[0].rows / space.length; ++sequence) {
     if (is_backward) fill_with_zeros(sums, queue);
     for (int member = 0; member < heads.group(); ++member) {

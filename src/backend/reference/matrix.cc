@@ -1,3 +1,4 @@
+// The tolerance of an element scales with its own magnitude plus the RMS of the expected matrix.
 #include "backend/reference/matrix.h"
 
 #include <fmt/core.h>
@@ -35,12 +36,15 @@ void Matrix::decode(std::vector<std::byte> bytes) {
   raw = std::move(bytes);
   if (!is_float() || values.empty()) return;
   std::vector<float> floats(values.size());
-  widen_to_floats(type, raw.data(), floats);
+  cast_to_f32(type, raw.data(), floats);
   values.assign(floats.begin(), floats.end());
 }
 
 Matrix filled(int64_t rows, int64_t columns, DType type, double value) {
-  return {rows, columns, type, std::vector<double>(rows * columns, value)};
+  return {.rows = rows,
+          .columns = columns,
+          .type = type,
+          .values = std::vector<double>(rows * columns, value)};
 }
 
 Matrix unwritten(const Matrix& like) { return filled(like.rows, like.columns, like.type, NAN); }
@@ -48,7 +52,8 @@ Matrix unwritten(const Matrix& like) { return filled(like.rows, like.columns, li
 Matrix normal(int64_t rows, int64_t columns, DType type, double deviation, uint64_t seed) {
   std::vector<float> floats(rows * columns);
   RandomStream(seed, "op").fill_normal(0, static_cast<float>(deviation), floats);
-  Matrix matrix{rows, columns, type, {floats.begin(), floats.end()}};
+  Matrix matrix{
+      .rows = rows, .columns = columns, .type = type, .values = {floats.begin(), floats.end()}};
   matrix.decode(matrix.encode());
   return matrix;
 }
@@ -65,13 +70,13 @@ std::string difference(const Matrix& actual, const Matrix& expected, double slac
 
   double squares = 0;
   for (const double value : expected.values) squares += value * value;
-  const double typical = std::sqrt(squares / static_cast<double>(expected.values.size()));
+  const double rms = std::sqrt(squares / static_cast<double>(expected.values.size()));
   const double tolerance = slack * rounding_of(actual.type);
   for (int64_t i = 0; i < std::ssize(expected.values); ++i) {
-    const double right = expected.values[i];
-    if (std::abs(actual.values[i] - right) <= tolerance * (std::abs(right) + typical)) continue;
+    const double wanted = expected.values[i];
+    if (std::abs(actual.values[i] - wanted) <= tolerance * (std::abs(wanted) + rms)) continue;
     return fmt::format("{:.7g} where {:.7g} is right, at row {} and column {} of {} x {}",
-                       actual.values[i], right, i / expected.columns, i % expected.columns,
+                       actual.values[i], wanted, i / expected.columns, i % expected.columns,
                        expected.rows, expected.columns);
   }
   return "";

@@ -1,3 +1,4 @@
+// The fp64 matrices that the reference computes with, and their comparison with a device's results.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +12,13 @@
 
 namespace grappe::reference {
 
-// A matrix in fp64, with the type in which a device gets it.
+// A matrix in fp64. `type` is the type in which a device stores it.
 struct Matrix {
   int64_t rows = 0;
   int64_t columns = 0;
   DType type = DType::f32;
   std::vector<double> values{};
-  std::vector<std::byte> raw{};  // for other than floating-point types, in place of `values`
+  std::vector<std::byte> raw{};  // replaces `values` for types that are not floating-point
 
   double& operator()(int64_t row, int64_t column) { return values[row * columns + column]; }
   double operator()(int64_t row, int64_t column) const { return values[row * columns + column]; }
@@ -26,7 +27,10 @@ struct Matrix {
   template <class T>
   static Matrix of(const std::vector<T>& items, DType type) {
     const auto bytes = std::as_bytes(std::span(items));
-    return {std::ssize(bytes) / size_of(type), 1, type, {}, {bytes.begin(), bytes.end()}};
+    return {.rows = std::ssize(bytes) / size_of(type),
+            .columns = 1,
+            .type = type,
+            .raw = {bytes.begin(), bytes.end()}};
   }
   template <class T>
   std::vector<T> as() const {
@@ -35,24 +39,25 @@ struct Matrix {
     return items;
   }
 
-  // As a device holds it.
+  // The bytes as a device stores them.
   std::vector<std::byte> encode() const;
-  // Keeps the bytes too.
+  // The inverse of encode(). It also keeps the bytes in `raw`.
   void decode(std::vector<std::byte> bytes);
 };
 
 Matrix filled(int64_t rows, int64_t columns, DType type, double value);
-// For an output that must be written whole.
+// All NaN, for an output of which a kernel must write every element.
 Matrix unwritten(const Matrix& like);
-// Exact in the type.
+// Normally distributed values, rounded so that `type` holds them exactly.
 Matrix normal(int64_t rows, int64_t columns, DType type, double deviation, uint64_t seed);
 Matrix scalars(const StepScalars& values);
 Matrix zero_totals();
 
-// A few roundings, relative to a value.
+// The relative tolerance of a type, which allows for a few rounding errors.
 constexpr double rounding_of(DType type) { return type == DType::bf16 ? 5e-3 : 1e-5; }
 
-// Where `actual` is beyond the rounding of its type, times `slack`; empty where it is not.
+// Describes the first element that is off by more than `slack` times the tolerance of its type.
+// Empty if there is none.
 std::string difference(const Matrix& actual, const Matrix& expected, double slack = 1);
 
 }  // namespace grappe::reference

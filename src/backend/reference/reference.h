@@ -11,7 +11,7 @@ namespace grappe::reference {
 
 using Matrices = std::vector<Matrix>;
 
-// `outputs` are their values before.
+// Computes the op. `outputs` holds the outputs' initial values, which some ops read.
 Matrices answer(const Op& op, const Matrices& inputs, Matrices outputs);
 
 // One use of an op, with operands.
@@ -19,7 +19,7 @@ struct Example {
   Op op;
   Matrices inputs;
   Matrices outputs;
-  double slack = 1;  // in roundings of the outputs' type
+  double slack = 1;  // multiplies the tolerance of the outputs' type
 };
 
 // One for each op that has kernels. The work grows with the cube of `scale`.

@@ -36,7 +36,7 @@ void add_doctor_options(CLI::App& command, DoctorArguments& arguments) {
   add_overrides(command, arguments.overrides);
   add_store(command, arguments.store);
   add_number(command, "--machines", arguments.machines, 1'000'000,
-             "Wait for so many (default: those that come within 10 s)");
+             "Wait for this many machines (default: those that come within 10 s)");
   command.add_flag("--json", arguments.json, "Print the report as JSON");
 }
 
@@ -51,7 +51,7 @@ std::string device_text(const Json& device) {
   text += fmt::format("  ops      {} in fp32 and in bf16, {} wrong\n",
                       to_text(device["ops_checked"]), device["ops_wrong"].size());
   text +=
-      fmt::format("  products {:.0f} GFLOP/s in {}\n", device["product_flops"].get<double>() / 1e9,
+      fmt::format("  matmuls  {:.0f} GFLOP/s in {}\n", device["product_flops"].get<double>() / 1e9,
                   device["product_type"] == "bf16" ? "bf16" : "fp32");
   text += fmt::format("  memory   {} free, at {}; {} tested\n",
                       format_bytes(device["memory_free_bytes"]), rate(device["memory_bytes_per_s"]),
@@ -64,7 +64,7 @@ std::string device_text(const Json& device) {
 }
 
 std::string network_text(const Json& network) {
-  if (network.is_null()) return "network  not measured: that takes --store\n";
+  if (network.is_null()) return "network  not measured: give --store to measure it\n";
   if (!network.contains("interface")) return "";
   const Json& speed = network["link_bytes_per_s"];
   std::string text = fmt::format("network  {} on {}, whose link has {}\n",
@@ -111,21 +111,24 @@ ExitCode doctor(const DoctorArguments& arguments) {
   const ClusterSection& cluster = config.cluster;
   if (arguments.machines && cluster.store.endpoints.empty()) reject("--machines needs --store");
 
-  const Hardware hardware = choose_hardware(config.run, std::nullopt);
+  const WorkerSetup hardware = choose_hardware(config.run, std::nullopt);
   Json report = {{"host", host_name()},
                  {"build", build_description()},
                  {"quarantine", Json::array()},
                  {"network", nullptr},
                  {"shared_directory", nullptr}};
-  for (const SickDevice& device : Quarantine(config.run.dir).list())
+  for (const FaultyDevice& device : Quarantine(config.run.dir).list())
     report["quarantine"].push_back(to_json(device));
-  // First, since machines that start together then also come together.
+  // The network comes first, so that machines that start together also reach this check together.
   if (!cluster.store.endpoints.empty()) {
-    note("meeting the other machines in the store");
+    note("waiting for the other machines in the store");
     const std::string prefix =
         has_run || !cluster.store.prefix.empty() ? key_prefix(config) : "/grappe";
-    report["network"] = check_network({cluster, prefix, arguments.machines,
-                                       config.run.dir == "." && !has_run ? Path() : config.run.dir},
+    const bool has_no_run_dir = config.run.dir == "." && !has_run;
+    report["network"] = check_network({.cluster = cluster,
+                                       .prefix = prefix,
+                                       .machines = arguments.machines,
+                                       .shared_folder = has_no_run_dir ? Path() : config.run.dir},
                                       hardware);
     report["shared_directory"] = member(report["network"], "shared_directory");
     report["network"].erase("shared_directory");
@@ -133,7 +136,7 @@ ExitCode doctor(const DoctorArguments& arguments) {
   note("checking {}, and the disk",
        hardware.gpu_uuids.empty() ? "the processor" : count_of(hardware.workers, "GPU"));
   report["devices"] = check_devices(hardware);
-  // Where the user happens to stand says nothing of the machine.
+  // A working directory that cannot be written says nothing about the machine's health.
   const bool lacks_folder = config.run.dir == "." && ::access(".", W_OK) != 0;
   report["disk"] =
       check_disk(lacks_folder ? std::filesystem::temp_directory_path() : config.run.dir);

@@ -47,8 +47,9 @@ void add_eval_options(CLI::App& command, EvalArguments& arguments) {
 
 ExitCode eval(const EvalArguments& arguments) {
   HubPins pins;
-  const DataPlaces places = data_places("", pins);
-  find_corpus_files(places, arguments.data, Purpose::evaluation);  // before a model is fetched
+  const DataLocations locations = data_locations("", pins);
+  // Rejects a wrong path before a model is fetched.
+  find_corpus_files(locations, arguments.data, Purpose::evaluation);
   Inference inference(arguments.inference);
   const ModelDescription& model = inference.model();
   DataSection data =
@@ -74,7 +75,7 @@ ExitCode eval(const EvalArguments& arguments) {
   if (arguments.prompt_field) data.prompt_field = {*arguments.prompt_field};
   data.completion_field = arguments.completion_field.value_or(data.completion_field);
   data.encoding = arguments.encoding.value_or(data.encoding);
-  const std::vector<Corpus> corpora = find_corpora(places, data).eval;
+  const std::vector<Corpus> corpora = find_corpora(locations, data).eval;
   const std::vector<TokenizedPart> parts =
       tokenize(corpora, data, model.token_space(), {}, "the data");
   if (!inference.run() && !arguments.seq_len) {

@@ -35,10 +35,10 @@ void add_export_options(CLI::App& command, ExportArguments& arguments) {
       ->type_name("");
   add_precision(command, "--dtype", arguments.precision, "The type of the weights (default: fp32)");
   add_choice<bool>(command, "--format", arguments.is_gguf, {{"safetensors", false}, {"gguf", true}},
-                   "gguf is for llama.cpp and Ollama (default: gguf where OUT ends so)");
+                   "gguf is for llama.cpp and Ollama (default: gguf if OUT ends in .gguf)");
   command
       .add_option("--max-shard-mb", arguments.max_shard_mb,
-                  "Of one safetensors file (default: 5000)")
+                  "The largest size of one safetensors file (default: 5000)")
       ->transform(whole_number(1, 1'000'000'000))
       ->type_name("N");
   add_step(command, arguments.step);
@@ -68,7 +68,8 @@ ExitCode export_run(const ExportArguments& arguments) {
   Path out = arguments.out;
   if (arguments.is_gguf.value_or(to_lower(out.extension()) == ".gguf")) {
     if (std::filesystem::is_directory(out) || !out.has_filename()) out /= "model.gguf";
-    export_gguf(model, *checkpoint.weights(), type, {out, run.id(), arguments.force});
+    export_gguf(model, *checkpoint.weights(), type,
+                {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
   } else if (holds_initial_weights(out, model, checkpoint)) {
     reject(
         "{} holds the weights that this run started from, and a resume needs them. Give another "
@@ -76,7 +77,8 @@ ExitCode export_run(const ExportArguments& arguments) {
         arguments.out);
   } else {
     export_folder(model, *checkpoint.weights(), checkpoint.step(), type,
-                  arguments.max_shard_mb * 1'000'000, {out, run.id(), arguments.force});
+                  arguments.max_shard_mb * 1'000'000,
+                  {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
     if (std::filesystem::exists(out / "model.gguf"))
       note("warning: {} is still that of an earlier export", (out / "model.gguf").string());
   }

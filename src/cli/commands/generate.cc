@@ -59,7 +59,7 @@ std::vector<int32_t> prompt_of(const GenerateArguments& arguments, const ModelDe
   if (find_invalid_utf8(arguments.prompt)) reject("the prompt is not valid UTF-8");
   std::vector<int32_t> prompt = arguments.prompt_ids;
   if (tokenizer) tokenizer->encode(arguments.prompt, prompt, {.end = false});
-  // In training, the end of one text is what comes before the start of the next.
+  // In training each document follows an end token, so an empty prompt starts from one.
   if (prompt.empty()) prompt.push_back(model.text_encoding().end_id);
   for (const int32_t id : prompt) {
     if (id < 0 || id >= model.config.vocabulary) {
@@ -76,14 +76,16 @@ ExitCode run_generate(const GenerateArguments& arguments) {
   std::optional<Tokenizer> tokenizer;
   if (arguments.prompt_ids.empty())
     tokenizer.emplace(Tokenizer::parse(model.tokenizer_json(), model.tokenizer_origin));
-  const GenerateRequest request{prompt_of(arguments, model, tokenizer), arguments.max_tokens,
-                                model.tokens.stop_ids, arguments.sampling};
+  const GenerateRequest request{.prompt = prompt_of(arguments, model, tokenizer),
+                                .max_tokens = arguments.max_tokens,
+                                .end_ids = model.tokens.stop_ids,
+                                .sampling = arguments.sampling};
   const Workload work = decoding_workload(model.config, request);
 
   return inference.with_workers(work, [&](Worker& worker) {
     std::vector<int32_t> ids;
     std::string text;
-    std::string unfinished;  // bytes that later tokens may yet make a character of
+    std::string unfinished;  // the bytes of an incomplete UTF-8 character
     const auto show = [&](const std::string& piece) {
       if (worker.rank() == 0 && !arguments.inference.json) write_result(piece);
     };

@@ -38,7 +38,8 @@ void add_init_options(CLI::App& command, InitArguments& arguments) {
   command.add_flag("--lora", arguments.lora)->group("");
 }
 
-// It uses no token that a base model has not been trained on.
+// The chat template for a model that has none. It uses no token that a base model has not been
+// trained on.
 constexpr std::string_view kPlainTemplate = R"({{- bos_token }}
 {%- if tools %}{{ '### Tools\n' ~ tools | tojson ~ '\n\n' }}{% endif %}
 {%- for message in messages %}
@@ -53,8 +54,9 @@ constexpr std::string_view kPlainTemplate = R"({{- bos_token }}
 {%- if add_generation_prompt %}{{ '### Assistant\n' }}{% endif %}
 )";
 
-// A path on the command line starts at the working folder, and one in the run file at its own.
-std::string as_seen_from(const Path& folder, const std::string& given, bool may_be_hub_id) {
+// Rewrites a path from the command line, which is relative to the working directory, for a run file
+// in `folder`, whose paths are relative to that.
+std::string path_for_run_file(const Path& folder, const std::string& given, bool may_be_hub_id) {
   if (given.starts_with(kHubDataPrefix) || (may_be_hub_id && !std::filesystem::exists(given)))
     return given;
   reject_url(given);
@@ -82,14 +84,14 @@ std::string_view describe_kind(RecordKind kind) {
   }
 }
 
-// The folders among the paths whose evaluation split is not their training split.
+// Returns the training paths that also have an evaluation split of their own, as TOML strings.
 std::vector<std::string> with_evaluation_split(const RunResolver& inputs) {
   std::vector<std::string> found;
   HubPins pins = inputs.pins;
-  const DataPlaces places = data_places(inputs.config.folder, pins);
+  const DataLocations locations = data_locations(inputs.config.folder, pins);
   for (size_t i = 0; i < inputs.corpora.train.size(); ++i) {
     const std::vector<std::string>& paths = inputs.config.data.train[i].paths;
-    if (find_corpus_files(places, paths, Purpose::evaluation) != inputs.corpora.train[i].files)
+    if (find_corpus_files(locations, paths, Purpose::evaluation) != inputs.corpora.train[i].files)
       found.push_back(toml_string(paths[0]));
   }
   return found;
@@ -107,9 +109,9 @@ ExitCode init(const InitArguments& arguments) {
   std::vector<std::string> paths;
   paths.reserve(arguments.data.size());
   for (const std::string& path : arguments.data)
-    paths.push_back(toml_string(as_seen_from(folder, path, false)));
-  const std::string model =
-      fmt::format("[model]\nfrom = {}\n", toml_string(as_seen_from(folder, arguments.model, true)));
+    paths.push_back(toml_string(path_for_run_file(folder, path, false)));
+  const std::string model = fmt::format(
+      "[model]\nfrom = {}\n", toml_string(path_for_run_file(folder, arguments.model, true)));
   std::string data = fmt::format("train = [{}]\n", join(paths, ", "));
   for (const std::string& setting : arguments.settings) data += data_line(setting);
   const auto inputs_of = [&] {
@@ -136,7 +138,7 @@ ExitCode init(const InitArguments& arguments) {
   RunResolver inputs = inputs_of();
   inputs.decide_quickly();
   if (evaluated.empty() && !evaluates)
-    data += "# held_out = 0.05  # sets that share aside, and measures its loss\n";
+    data += "# held_out = 0.05  # sets that fraction aside, and measures its loss\n";
 
   const RunConfig& config = inputs.config;
   write_file_atomically(

@@ -47,23 +47,24 @@ void add_plan_options(CLI::App& command, PlanArguments& arguments) {
 
 constexpr int64_t kMaxPlannedWorkers = 1'000'000;
 
-// A cluster's run is often planned where its corpus is not.
+// A cluster's run is often planned on a machine that lacks its data, so this falls back to planning
+// without it.
 std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
   try {
     RunResolver inputs(config);
     inputs.decide_quickly();
     return {inputs.config, inputs.workload()};
   } catch (const InputError& error) {
-    RunConfig bare = config;
-    bare.data.train.clear();
-    bare.data.eval.clear();
-    bare.data.chat_template = "model";
-    // Its length is then unknown, unless it is in steps or tokens.
-    if (bare.train.tokens == 0) bare.open.steps = false;
+    RunConfig without_data = config;
+    without_data.data.train.clear();
+    without_data.data.eval.clear();
+    without_data.data.chat_template = "model";
+    // Without the data the run's length is unknown, unless it is given in steps or tokens.
+    if (without_data.train.tokens == 0) without_data.open.steps = false;
     if (config.data.tokenizer == "model" || !config.model.from.empty() ||
         Json::parse(config.model.config_json).contains("vocab_size"))
-      bare.data.tokenizer = "bytes";
-    RunResolver inputs(bare);
+      without_data.data.tokenizer = "bytes";
+    RunResolver inputs(without_data);
     inputs.estimate_settings();
     Workload work = inputs.workload();
     work.evaluates = config.data.evaluates();
@@ -76,10 +77,10 @@ std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
 }
 
 int64_t usable_workers(const RunConfig& config, int64_t offered) {
-  const std::optional<int> most = config.cluster.max_workers;
-  if (!most || offered <= *most) return offered;
-  note("of {} workers, cluster.max_workers lets {} train", offered, *most);
-  return *most;
+  const std::optional<int> max_workers = config.cluster.max_workers;
+  if (!max_workers || offered <= *max_workers) return offered;
+  note("of {} workers, cluster.max_workers lets {} train", offered, *max_workers);
+  return *max_workers;
 }
 
 int64_t saved_bytes_per_parameter(const Optimizer& optimizer, const Mesh& mesh) {
@@ -164,9 +165,9 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
 
 Json plan_for_cluster(const RunConfig& config, const Workload& work, ClusterDescription cluster,
                       std::optional<int> asked_workers) {
-  const int each_node = cluster.rates.workers_per_machine;
-  const int64_t workers =
-      usable_workers(config, asked_workers ? *asked_workers : int64_t{cluster.nodes} * each_node);
+  const int workers_per_machine = cluster.rates.workers_per_machine;
+  const int64_t workers = usable_workers(
+      config, asked_workers ? *asked_workers : int64_t{cluster.nodes} * workers_per_machine);
   if (workers > kMaxPlannedWorkers)
     reject("the cluster has {} GPUs, and the most is {}. Lower nodes", workers, kMaxPlannedWorkers);
   if (config.train.precision == Precision::fp32)
@@ -176,7 +177,10 @@ Json plan_for_cluster(const RunConfig& config, const Workload& work, ClusterDesc
   const DescribedGpu backend(cluster);
   const int64_t host_bytes = std::min(cluster.host_memory_bytes, INT64_MAX / workers);
   const PlanTarget target{
-      backend, {host_bytes * ceil_div(workers, each_node), host_bytes}, {cluster.rates}};
+      .backend = backend,
+      .limits = {.machine_bytes = host_bytes * ceil_div(workers, workers_per_machine),
+                 .process_bytes = host_bytes},
+      .costs = {cluster.rates}};
   const LayoutConstraints constraints =
       constraints_at_next_start(config, static_cast<int>(workers));
   return describe_plans(config, work, survey_layouts(work, constraints, target), target,
@@ -188,8 +192,8 @@ Json plan_for_this_machine(const RunConfig& config, const Workload& work,
   if (workers > kMaxLocalWorkers)
     reject("one machine takes up to {} workers. Describe a cluster with --cluster",
            kMaxLocalWorkers);
-  const Hardware offered = choose_hardware(config.run, workers);
-  const Hardware hardware =
+  const WorkerSetup offered = choose_hardware(config.run, workers);
+  const WorkerSetup hardware =
       offered.resized(static_cast<int>(usable_workers(config, offered.workers)));
   PlanTarget target = plan_target(*hardware.backend, memory_limits(), hardware.workers);
   std::vector<Plan> plans =

@@ -15,7 +15,7 @@ struct ProbeArguments {
 void add_probe_options(CLI::App& command, ProbeArguments& arguments) {
   command
       .add_option("--max-age", arguments.max_age_s,
-                  "Of its last sign of life, in seconds (default: 30)")
+                  "The greatest age of its heartbeat, in seconds (default: 30)")
       ->transform(whole_number(1, 1'000'000))
       ->type_name("S");
 }

@@ -29,7 +29,7 @@ void add_program_options(CLI::App& command, ProgramArguments& arguments) {
 ExitCode print_program(const ProgramArguments& arguments) {
   const int rank = arguments.rank;
   const RunConfig config = load_run_file(arguments.run.file, arguments.run.overrides);
-  const Hardware hardware = choose_hardware(config.run, arguments.workers);
+  const WorkerSetup hardware = choose_hardware(config.run, arguments.workers);
   if (rank >= hardware.workers) reject("--rank {} needs --workers {} or more", rank, rank + 1);
   RunResolver inputs(config);
   if (!inputs.is_shape_decided()) inputs.decide_quickly();

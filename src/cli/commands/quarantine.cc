@@ -27,10 +27,10 @@ void add_quarantine_options(CLI::App& command, QuarantineArguments& arguments) {
 
 ExitCode quarantine(const QuarantineArguments& arguments) {
   const Quarantine folder(require_run(arguments.run).path());
-  std::vector<SickDevice> held;
+  std::vector<FaultyDevice> remaining;
   Json listed = Json::array();
   bool has_cleared = false;
-  for (const SickDevice& device : folder.list()) {
+  for (const FaultyDevice& device : folder.list()) {
     const std::string name = device.host + ":" + device.device;
     const std::optional<std::string>& wanted = arguments.clear;
     if (wanted == "all" || wanted == device.host || wanted == name || wanted == device.key()) {
@@ -38,16 +38,17 @@ ExitCode quarantine(const QuarantineArguments& arguments) {
       note("{} is cleared", printable(name));
       has_cleared = true;
     } else {
-      held.push_back(device);
+      remaining.push_back(device);
       listed.push_back(to_json(device));
     }
   }
   if (arguments.clear && arguments.clear != "all" && !has_cleared) {
     reject("{} is not quarantined, as a HOST:DEVICE, a HOST or a UUID. {}", *arguments.clear,
-           held.empty() ? "No device is" : "These are:\n" + printable(quarantine_text(held)));
+           remaining.empty() ? "No device is"
+                             : "These are:\n" + printable(quarantine_text(remaining)));
   }
-  if (held.empty() && !arguments.json) note("no device is quarantined");
-  write_result(arguments.json ? to_text(listed) + "\n" : printable(quarantine_text(held)));
+  if (remaining.empty() && !arguments.json) note("no device is quarantined");
+  write_result(arguments.json ? to_text(listed) + "\n" : printable(quarantine_text(remaining)));
   return ExitCode::done;
 }
 

@@ -37,11 +37,12 @@ ExitCode write_report(const ReportArguments& arguments) {
   if (std::filesystem::is_directory(path)) path /= "report.html";
   if (std::filesystem::is_other(path))
     reject("{} is no file. `--out -` prints the page", path.string());
-  // A link stays, and a slip must not cost a run file or the metrics.
+  // Write through a symbolic link rather than replace it. Only an earlier report may be
+  // overwritten, so that a typo cannot destroy a run file or the metrics.
   const Path file = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
   if (std::filesystem::is_symlink(file)) reject("{} is a link that leads nowhere", path.string());
-  if (std::filesystem::exists(file) && std::filesystem::file_size(file) > 0 &&
-      first_line(file) != page.substr(0, page.find('\n')))
+  const bool has_contents = std::filesystem::exists(file) && std::filesystem::file_size(file) > 0;
+  if (has_contents && first_line(file) != page.substr(0, page.find('\n')))
     reject("{} exists, and is no earlier report. Choose another --out", path.string());
   make_folders(file.parent_path());
   write_file_atomically(file, page);

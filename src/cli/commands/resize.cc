@@ -26,7 +26,7 @@ void add_resize_options(CLI::App& command, ResizeArguments& arguments) {
       ->type_name("");
 }
 
-// Pods that are too many get SIGTERM, and leave as drained ones do.
+// Surplus pods get SIGTERM, and leave as drained machines do.
 void scale_job(const RunDirectory& run, const JobRecord& job, int workers) {
   const auto pods = static_cast<int>(ceil_div(workers, job.workers_per_machine));
   if (pods < job.min_nodes)
@@ -49,7 +49,7 @@ ExitCode resize(const ResizeArguments& arguments) {
   if (const auto job = JobRecord::read(run);
       job && !job->scalable_job.empty() && state_of(*job, run) == JobState::active)
     scale_job(run, *job, workers);
-  // The request must be known to the run even where it has that size now.
+  // Also wait for wanted_workers: the run must record the request even if it already has that size.
   const RunStatus status =
       ask_until(run, {OwnerRequest::Kind::resize, workers}, [&](const RunStatus& now) {
         return now.state == RunState::training && now.wanted_workers == workers &&

@@ -35,7 +35,7 @@ ExitCode status(const StatusArguments& arguments) {
   EventDigest events(run.events_file());
   while (true) {
     const RunStatus status = status_with_jobs(run, &history);
-    const std::vector<JobStatus> jobs = jobs_of(run);
+    const std::vector<SubmittedJob> jobs = jobs_of(run);
     if (arguments.json) {
       Json json = status;
       json["jobs"] = jobs;

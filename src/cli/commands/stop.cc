@@ -27,7 +27,8 @@ ExitCode stop(const StopArguments& arguments) {
   if (job) set_stopped_by_owner(run);
   RunStatus status = confirm_status(run);
   if (status.is_live())
-    status = ask_until(run, {OwnerRequest::Kind::stop}, [](const Json& /*now*/) { return false; });
+    status =
+        ask_until(run, {OwnerRequest::Kind::stop}, [](const RunStatus& /*now*/) { return false; });
   if (const JobState state = job ? state_of(*job, run) : JobState::gone;
       state == JobState::active) {
     cancel(*job, run);

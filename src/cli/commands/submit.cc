@@ -15,11 +15,11 @@ namespace {
 struct SubmitArguments {
   LaunchArguments launch;
   bool prints = false;
-  std::string role;  // within a Slurm job
+  std::string role;  // set by the jobs and pods that `submit` creates
 };
 
 void add_submit_options(CLI::App& command, SubmitArguments& arguments) {
-  add_scheduler_choice(command, "SCHEDULER", arguments.launch, "Which one");
+  add_scheduler_choice(command, "SCHEDULER", arguments.launch, "The scheduler to submit to");
   command.get_option("SCHEDULER")->required();
   command.add_flag("--print", arguments.prints, "Print what would be sent, and send nothing");
   command.add_option("--role", arguments.role)
@@ -36,8 +36,9 @@ ExitCode run_submit(const SubmitArguments& arguments) {
   if (arguments.role == "watcher") return k8s::run_watcher_pod(submission);
   if (arguments.role == "worker") return static_cast<ExitCode>(k8s::run_worker_pod(submission));
   if (const std::string& role = arguments.role; !role.empty()) {
-    return (role.ends_with("batch") ? slurm::run_batch : slurm::run_node)(
-        submission, role.starts_with("extra"));
+    const bool is_extra = role.starts_with("extra");
+    if (role.ends_with("batch")) return slurm::run_batch(submission, is_extra);
+    return slurm::run_node(submission, is_extra);
   }
   if (arguments.prints) {
     write_result(submission_text(submission));

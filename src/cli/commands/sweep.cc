@@ -34,7 +34,7 @@ void add_sweep_options(CLI::App& command, SweepArguments& arguments) {
       ->transform(whole_number(1, grappe::sweep::kMaxTrials))
       ->needs("--random")
       ->type_name("N");
-  command.add_option("--seed", arguments.space.seed, "Of the draws (default: 0)")
+  command.add_option("--seed", arguments.space.seed, "The seed of the random draws (default: 0)")
       ->transform(whole_number(0, INT64_MAX))
       ->type_name("N");
   command
@@ -52,32 +52,34 @@ void add_sweep_options(CLI::App& command, SweepArguments& arguments) {
 }
 
 ExitCode run_sweep(const SweepArguments& arguments) {
-  const Submission each = arguments.launch.to_submission();
+  const Submission submission = arguments.launch.to_submission();
   const bool is_scheduled = arguments.launch.scheduler.has_value();
   const auto first = sweep::trials_of(arguments.space).front();
-  const RunConfig config = load_run_file(each.file, each.overrides + first);
+  const RunConfig config = load_run_file(submission.file, submission.overrides + first);
   reject_url(arguments.folder);
-  const Path folder = arguments.folder.empty()
-                          ? Path((config.run.dir / "").parent_path()) += "-sweep"
-                          : Path(arguments.folder);
+  Path folder = arguments.folder;
+  if (arguments.folder.empty()) {
+    folder = (config.run.dir / "").parent_path();  // without a trailing slash
+    folder += "-sweep";
+  }
   const std::unique_ptr<sweep::Runner> runner =
-      is_scheduled ? sweep::make_scheduler_runner(each, arguments.parallel)
-                   : sweep::make_local_runner(each, config, arguments.parallel);
-  sweep::Sweep all(each, arguments.space, arguments.halving, folder);
-  const sweep::Ledger& ledger = all.ledger();
-  note("sweep: {} in {}, in {}", count_of(std::ssize(ledger.trials()), "trial"),
-       count_of(ledger.rounds(), "round"), folder.string());
-  const bool is_over = all.run(*runner);
+      is_scheduled ? sweep::make_scheduler_runner(submission, arguments.parallel)
+                   : sweep::make_local_runner(submission, config, arguments.parallel);
+  sweep::Sweep search(submission, arguments.space, arguments.halving, folder);
+  const sweep::SuccessiveHalving& halving = search.halving();
+  note("sweep: {} in {}, in {}", count_of(std::ssize(halving.trials()), "trial"),
+       count_of(halving.rounds(), "round"), folder.string());
+  const bool is_over = search.run(*runner);
 
-  const sweep::Results results = sweep::results_of(all);
+  const sweep::Results results = sweep::results_of(search);
   write_file_atomically(folder / "results.csv", sweep::as_csv(results));
   write_result(arguments.csv ? sweep::as_csv(results) : printable(sweep::as_table(results)));
   if (!is_over) {
     note("stopped{}. The same command resumes", is_scheduled ? ", and the jobs go on" : "");
     return ExitCode::stopped;
   }
-  const sweep::Trial& best = ledger.trials()[ledger.ranking().front()];
-  if (std::ssize(best.losses) < ledger.rounds()) fail("no trial has finished");
+  const sweep::Trial& best = halving.trials()[halving.ranking().front()];
+  if (std::ssize(best.losses) < halving.rounds()) fail("no trial has finished");
   return ExitCode::done;
 }
 

@@ -20,7 +20,7 @@ struct TraceArguments {
 void add_trace_options(CLI::App& command, TraceArguments& arguments) {
   add_run_dir(command, arguments.run);
   add_number(command, "--step", arguments.step, INT64_MAX,
-             "One that is still to come (default: the next)");
+             "A step that is still to come (default: the next)");
 }
 
 ExitCode trace(const TraceArguments& arguments) {

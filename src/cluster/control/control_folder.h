@@ -1,3 +1,6 @@
+// Carries the owner's requests to a live run through control/, a folder of the run directory that
+// only the owner can enter. So `grappe stop` works wherever the directory is mounted, without a
+// network route to the cluster.
 #pragma once
 
 #include "checkpoint/run_directory.h"
@@ -5,13 +8,11 @@
 
 namespace grappe {
 
-// The folder control/ of a run directory, which only the run's owner can enter. It holds the secret
-// of the agents' servers, and carries the owner's requests to the leader: so `stop` works wherever
-// the directory is mounted, with no route to the cluster.
+// The folder also holds the secret of the agents' servers.
 class ControlFolder {
  public:
   struct Keys {
-    std::string directory_id;  // may be shown; machines that share the directory see the same
+    std::string directory_id;  // not secret; the same on all machines that share the directory
     std::string secret;
   };
 
@@ -19,22 +20,25 @@ class ControlFolder {
       : directory_(directory), path_(directory.path() / "control") {}
 
   const Path& path() const { return path_; }
-  // For an agent that has claimed the directory. Makes the folder where it is missing.
+  // Creates the folder if it is missing. The caller must have claimed the run directory.
   Keys open() const;
   struct Request {
     OwnerRequest request;
-    Path refusal_file;  // into which the leader may write why not
+    Path refusal_file;  // where the leader may write why it refuses
   };
-  // For the leader. It takes them away.
+  // Called by the leader. Returns the pending requests, and removes their files.
   std::vector<Request> take_requests() const;
 
-  // Asks again and again until `is_done`. Rejects a request that is refused, or is not the owner's.
+  // Repeats the request until `is_done` returns true. Throws InputError if the leader refuses it,
+  // or if the caller does not own the run.
   void ask(const OwnerRequest& request, const std::function<bool()>& is_done) const;
-  // For a trace of `step`, or with 0 of the next. Returns the step that was traced; nothing once
-  // `goes_on` has been false.
-  std::optional<int64_t> ask_for_trace(int64_t step, const std::function<bool()>& goes_on) const;
-  // For rank 0: the steps that are asked for, and the answer to all who asked for `step` or less.
+  // Requests a trace of `step`, or of the next step if that is 0. Returns the step that was traced,
+  // or nullopt if `keep_waiting` returns false first.
+  std::optional<int64_t> ask_for_trace(int64_t step,
+                                       const std::function<bool()>& keep_waiting) const;
+  // Called by rank 0. Returns the steps for which a trace is requested.
   std::vector<int64_t> wanted_traces() const;
+  // Called by rank 0 once `step` is traced. Answers all requests for that step or an earlier one.
   void answer_traces(int64_t step) const;
 
  private:

@@ -1,42 +1,43 @@
+// Reads and writes the files in a generation's folder: the rank assignment, rank 0's measurements
+// and the session. The next generation (membership epoch) inherits the folder.
 #pragma once
 
 #include "base/json.h"
 #include "cluster/coordinator/membership.h"
 #include "io/fence.h"
-#include "observe/worker_figures.h"
-
-// What a leader leaves in its generation's folder. The next generation inherits the folder.
+#include "observe/worker_metrics.h"
 
 namespace grappe {
 
-// A live run: from one `grappe train`, until the last machine is gone.
+// One uninterrupted life of a run: from the first `grappe train` until the last machine is gone.
 struct Session {
   double began = 0;  // Unix seconds
   int64_t first_step = 0;
 };
 
-void write_assignment(const Fence& fence, const RankAssignment& assignment);
-// Nothing where the generation has none, or no longer holds the folder.
-std::optional<RankAssignment> read_assignment(const Fence& fence);
-// The last roster that had workers, of this generation or an earlier one.
-std::optional<RankAssignment> read_last_assignment(const Fence& fence);
+void write_assignment(const WriteFence& fence, const RankAssignment& assignment);
+// Returns nullopt if the generation has no assignment, or has lost the folder to a later one.
+std::optional<RankAssignment> read_assignment(const WriteFence& fence);
+// The last assignment that had training workers, in this generation or an earlier one.
+std::optional<RankAssignment> read_last_assignment(const WriteFence& fence);
 
 // What rank 0 last measured.
-struct Figures {
+struct GenerationMetrics {
   int64_t generation = 0;
-  std::optional<NetworkFigures> network{};
-  std::vector<WorkerFigures> workers{};  // by rank
+  std::optional<NetworkMetrics> network{};
+  std::vector<WorkerMetrics> workers{};  // by rank
 };
 
-// Writing is best effort. Reading gives empty ones where they are not of that generation.
-void write_figures(const Fence& fence, const Figures& figures);
-Figures read_figures(const Fence& fence, int64_t generation);
+// Write errors are ignored. Reading returns empty figures if they are of another generation.
+void write_generation_metrics(const WriteFence& fence, const GenerationMetrics& figures);
+GenerationMetrics read_generation_metrics(const WriteFence& fence, int64_t generation);
 
-// Of the last step that was timed, in any generation; null where there is none. Best effort too.
-void write_timeline(const Fence& fence, const Json& timeline);
-Json read_timeline(const Fence& fence);
+// The timeline of the last step that was timed, in any generation; null if there is none. Write
+// errors are ignored.
+void write_timeline(const WriteFence& fence, const Json& timeline);
+Json read_timeline(const WriteFence& fence);
 
-void write_session(const Fence& fence, const Session& session);
-Session read_session(const Fence& fence);
+void write_session(const WriteFence& fence, const Session& session);
+Session read_session(const WriteFence& fence);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// The agent and the I/O thread share a mailbox, whose lock is never held during I/O.
 #include "cluster/control/leader_files.h"
 
 #include <condition_variable>
@@ -17,8 +18,8 @@ struct LeaderFiles::Mailbox {
     constexpr std::chrono::milliseconds kPause(50);
     for (std::unique_lock lock(mutex); !stop.stop_requested();) {
       exchange_requests(lock);
-      const bool has_events = write_events(lock);
-      const bool is_written = write_own_status(lock) && has_events;
+      const bool are_events_written = write_events(lock);
+      const bool is_written = write_own_status(lock) && are_events_written;
       changed.notify_all();
       changed.wait_for(lock, stop, is_written && fence ? kPause : 5 * kPause,
                        [&] { return is_written && is_stale(); });
@@ -27,8 +28,8 @@ struct LeaderFiles::Mailbox {
 
   bool is_stale() const { return fence && (written_version != version || !events.empty()); }
 
-  // Returns whether it succeeds.
-  static bool unlocked(std::unique_lock<std::mutex>& lock, const std::function<void()>& work) {
+  // Runs `work` with the lock released. Returns false if it throws.
+  static bool run_unlocked(std::unique_lock<std::mutex>& lock, const std::function<void()>& work) {
     bool succeeds = true;
     lock.unlock();
     try {
@@ -42,10 +43,11 @@ struct LeaderFiles::Mailbox {
 
   void exchange_requests(std::unique_lock<std::mutex>& lock) {
     std::vector<ControlFolder::Request> found;
-    unlocked(lock, [&, answers = std::exchange(refusals, {}),
-                    looks = std::exchange(wants_requests, false)] {
+    const auto answers = std::exchange(refusals, {});
+    const bool reads_requests = std::exchange(wants_requests, false);
+    run_unlocked(lock, [&] {
       for (const auto& [file, reason] : answers) write_file_atomically(file, reason);
-      if (looks) found = ControlFolder(directory).take_requests();
+      if (reads_requests) found = ControlFolder(directory).take_requests();
     });
     requests.insert(requests.end(), found.begin(), found.end());
   }
@@ -53,8 +55,8 @@ struct LeaderFiles::Mailbox {
   bool write_events(std::unique_lock<std::mutex>& lock) {
     if (!fence || events.empty()) return true;
     const std::string lines = events;
-    const bool succeeds = unlocked(lock, [&, own = *fence] {
-      own.check();
+    const bool succeeds = run_unlocked(lock, [&, own_fence = *fence] {
+      own_fence.check();
       File file(directory.events_file(), File::Mode::append);
       append_lines(file, lines);
       file.flush();
@@ -64,12 +66,15 @@ struct LeaderFiles::Mailbox {
   }
 
   bool write_own_status(std::unique_lock<std::mutex>& lock) {
-    if (!fence || (written_version == version && since_status.seconds() < kStatusSeconds))
-      return true;
-    const int64_t writing = version;
-    if (!unlocked(lock, [&, own = *fence, copy = status] { write_status(directory, own, copy); }))
+    if (!fence) return true;
+    const bool is_fresh = written_version == version && since_status.seconds() < kStatusSeconds;
+    if (is_fresh) return true;
+    const int64_t version_to_write = version;
+    if (!run_unlocked(lock, [&, own_fence = *fence, copy = status] {
+          write_status(directory, own_fence, copy);
+        }))
       return false;
-    written_version = writing;
+    written_version = version_to_write;
     since_status = {};
     return true;
   }
@@ -77,7 +82,7 @@ struct LeaderFiles::Mailbox {
   const RunDirectory directory;
   std::mutex mutex;  // guards the rest
   std::condition_variable_any changed;
-  std::optional<Fence> fence;  // while it leads
+  std::optional<WriteFence> fence;  // set while this machine leads
   PublishedStatus status;
   int64_t version = 0;
   int64_t written_version = 0;
@@ -92,10 +97,10 @@ LeaderFiles::LeaderFiles(const RunDirectory& directory)
     : mailbox_(std::make_shared<Mailbox>(directory)),
       thread_([mailbox = mailbox_](const std::stop_token& stop) { mailbox->serve(stop); }) {}
 
-void LeaderFiles::post_status(const Fence& fence, PublishedStatus description) {
+void LeaderFiles::post_status(const WriteFence& fence, PublishedStatus status) {
   const std::scoped_lock lock(mailbox_->mutex);
   mailbox_->fence = fence;
-  mailbox_->status = std::move(description);
+  mailbox_->status = std::move(status);
   ++mailbox_->version;
   mailbox_->changed.notify_all();
 }
@@ -105,7 +110,7 @@ void LeaderFiles::add_event(std::string_view kind, const Json& details) {
   mailbox_->events += event_line(kind, details);
 }
 
-void LeaderFiles::stand_down() {
+void LeaderFiles::stop_leading() {
   const std::scoped_lock lock(mailbox_->mutex);
   mailbox_->fence.reset();
   mailbox_->requests.clear();

@@ -1,3 +1,5 @@
+// Does the leader's routine file I/O: it reads the owner's requests, and writes the status and the
+// events.
 #pragma once
 
 #include "base/background_thread.h"
@@ -6,21 +8,22 @@
 
 namespace grappe {
 
-// What a leader reads and writes between its decisions: the owner's requests, the status, and
-// events. A thread of its own does it, so a mount that hangs does not hold the agent up. What
-// cannot be written is tried again.
+// A background thread does the I/O, so a mount that hangs does not block the agent. Failed writes
+// are retried.
 class LeaderFiles {
  public:
   explicit LeaderFiles(const RunDirectory& directory);
 
-  // It is written now, and again every few seconds, until the next or stand_down().
-  void post_status(const Fence& fence, PublishedStatus description);
+  // The status is written at once, and again every few seconds, until it is replaced or
+  // stop_leading() is called.
+  void post_status(const WriteFence& fence, PublishedStatus status);
   void add_event(std::string_view kind, const Json& details);
-  void stand_down();
-  // Returns when all has been written, or after that long.
+  void stop_leading();
+  // Waits until everything is written, for at most `wait_s`.
   void await_written(double wait_s);
 
-  // Those that have come. More are looked for only if this is called again soon.
+  // Returns the requests that have been found so far. Each call makes the thread look for new ones
+  // once, so the caller must poll.
   std::vector<ControlFolder::Request> take_requests();
   void refuse(const ControlFolder::Request& request, const std::string& reason);
 

@@ -1,3 +1,4 @@
+// Finds the changes by comparing the machines' current problems with those of the last update.
 #include "cluster/control/outage_log.h"
 
 #include "base/text.h"
@@ -12,27 +13,29 @@ OutageStatus OutageLog::details_of(Outage outage, const Entry& entry) {
           .seconds = std::round(entry.age.seconds() * 10) / 10};
 }
 
-std::vector<OutageLog::Change> OutageLog::look(
+std::vector<OutageLog::Change> OutageLog::update(
     std::span<const std::pair<std::string, Problems>> machines) {
-  constexpr size_t kMostHosts = 8;
-  std::map<Outage, Entry> now;
+  constexpr size_t kMaxHosts = 8;
+  std::map<Outage, Entry> current;
   for (const auto& [host, problems] : machines) {
     for (const auto& [outage, reason] : problems) {
-      Entry& entry = now.try_emplace(outage, Entry{reason}).first->second;
+      Entry& entry = current.try_emplace(outage, Entry{reason}).first->second;
       ++entry.machines;
-      if (entry.hosts.size() < kMostHosts) entry.hosts.push_back(host);
+      if (entry.hosts.size() < kMaxHosts) entry.hosts.push_back(host);
     }
   }
   std::vector<Change> changes;
-  for (auto& [outage, entry] : now) {
+  for (auto& [outage, entry] : current) {
     if (const auto known = entries_.extract(outage)) {
       entry.age = known.mapped().age;
     } else {
-      changes.push_back({outage, true, details_of(outage, entry)});
+      changes.push_back({.outage = outage, .begins = true, .details = details_of(outage, entry)});
     }
   }
-  for (const auto& [outage, entry] : std::exchange(entries_, now))
-    changes.push_back({outage, false, details_of(outage, entry)});
+  // The outages that go on have been extracted, so the remaining ones have ended.
+  const std::map<Outage, Entry> ended = std::exchange(entries_, current);
+  for (const auto& [outage, entry] : ended)
+    changes.push_back({.outage = outage, .begins = false, .details = details_of(outage, entry)});
   return changes;
 }
 
@@ -54,7 +57,7 @@ std::string describe(const OutageLog::Change& change) {
       {"The state stays in memory, and the save is tried again", "checkpoints are written again"},
       {"That stays in memory, and is tried again", "the logs are written again"},
       {"This machine stands by with the state that it holds", "the leader is within reach again"},
-      {"No failure can be mended until it is back", "the store answers again"},
+      {"No failure can be recovered from until it is back", "the store answers again"},
   }};
   const Words& words = kWords.at(static_cast<size_t>(change.outage));
   if (!change.begins)

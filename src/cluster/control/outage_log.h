@@ -1,3 +1,5 @@
+// Tracks when outages begin and end. There is at most one outage of each kind at a time, however
+// many machines it affects.
 #pragma once
 
 #include <vector>
@@ -10,18 +12,18 @@
 
 namespace grappe {
 
-// Follows outages, one of each kind at a time, however many machines have it.
 class OutageLog {
  public:
   struct Change {
     Outage outage;
     bool begins;
-    OutageStatus details;  // as in an event
+    OutageStatus details;  // as written to the event log
   };
 
-  // `machines` has each host with its problems.
-  std::vector<Change> look(std::span<const std::pair<std::string, Problems>> machines);
-  // For the status.
+  // Takes each host with its current problems. Returns the outages that have begun or ended since
+  // the last call.
+  std::vector<Change> update(std::span<const std::pair<std::string, Problems>> machines);
+  // The current outages, for the run's status.
   std::vector<OutageStatus> describe() const;
 
  private:
@@ -37,7 +39,7 @@ class OutageLog {
   std::map<Outage, Entry> entries_;
 };
 
-// What a user is told on standard error.
+// The message for standard error.
 std::string describe(const OutageLog::Change& change);
 
 }  // namespace grappe

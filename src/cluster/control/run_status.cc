@@ -1,10 +1,10 @@
-// The status as JSON. Each absent value is null there.
+// Converts the status to and from JSON, in which an absent value is null.
 #include "cluster/control/run_status.h"
 
 namespace grappe {
 namespace {
 
-// What an older leader did not write keeps its default.
+// A field that an older leader did not write keeps its default.
 template <class T>
 void read_member(const Json& json, const char* key, T& value) {
   if (const Json& given = member(json, key); !given.is_null()) given.get_to(value);
@@ -144,7 +144,8 @@ void to_json(Json& json, const RunStatus& status) {
                {"checkpoint_age_s", status.checkpoint_age_s},
                {"network", status.network}});
   json["quarantine"] = Json::array();
-  for (const SickDevice& device : status.quarantine) json["quarantine"].push_back(to_json(device));
+  for (const FaultyDevice& device : status.quarantine)
+    json["quarantine"].push_back(to_json(device));
 }
 
 }  // namespace grappe

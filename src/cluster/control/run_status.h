@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "health/quarantine.h"
-#include "observe/worker_figures.h"
+#include "observe/worker_metrics.h"
 
 namespace grappe {
 
@@ -34,7 +34,7 @@ struct WorkerStatus {
   std::string host{};
   std::string address{};
   int pid = 0;
-  WorkerFigures figures{};
+  WorkerMetrics figures{};
 };
 
 struct MachineStatus {
@@ -42,7 +42,7 @@ struct MachineStatus {
   std::string address{};
   MachineRole role = MachineRole::member;
   std::optional<std::string> page{};       // the URL of its dashboard
-  std::vector<std::string> sitting_out{};  // its evicted devices, under their released name
+  std::vector<std::string> sitting_out{};  // evicted devices; the name is the JSON key's
   int workers = 0;
 };
 
@@ -77,7 +77,7 @@ struct PublishedStatus {
   std::string cluster{};  // its key prefix in the store
   bool has_left = false;
   bool has_trained = false;
-  // These are set as it is written.
+  // write_status() sets these.
   double time = 0;
   double began = 0;
   int64_t first_step = 0;
@@ -85,7 +85,7 @@ struct PublishedStatus {
   bool has_lock = true;
 };
 
-// That, with what the metrics, the checkpoints and the quarantine say now.
+// The leader's view, plus the current contents of the metrics, the checkpoints and the quarantine.
 struct RunStatus : LeaderView {
   int64_t step = 0;
   std::optional<double> step_age_s;
@@ -97,8 +97,8 @@ struct RunStatus : LeaderView {
   std::optional<double> goodput;
   std::optional<int64_t> checkpoint_step;
   std::optional<double> checkpoint_age_s;
-  std::optional<NetworkFigures> network;
-  std::vector<SickDevice> quarantine;
+  std::optional<NetworkMetrics> network;
+  std::vector<FaultyDevice> quarantine;
 
   bool is_live() const { return grappe::is_live(state); }
 };

@@ -1,3 +1,4 @@
+// A run counts as live if its directory is locked, or if its leader has just written the status.
 #include "cluster/control/status.h"
 
 #include <algorithm>
@@ -16,9 +17,9 @@ namespace grappe {
 namespace {
 
 constexpr double kFreshSeconds = 15;
-constexpr double kMostSkewSeconds = 86'400;
+constexpr double kMaxClockSkewSeconds = 86'400;
 
-// A recovery may cut the metrics short under a reader.
+// Retries, since a recovery may truncate the metrics file while it is being read.
 template <class Read>
 auto reading_metrics(const Read& read) {
   for (int attempt = 0; attempt < 3; ++attempt) {
@@ -33,14 +34,15 @@ auto reading_metrics(const Read& read) {
 
 void add_figures(const RunDirectory& directory, RunStatus& status) {
   if (!status.is_live() || !status.generation) return;
-  const Figures figures = read_figures(directory.fence(*status.generation), *status.generation);
+  const GenerationMetrics figures =
+      read_generation_metrics(directory.fence(*status.generation), *status.generation);
   status.network = figures.network;
   for (WorkerStatus& worker : status.workers) {
     if (worker.rank < std::ssize(figures.workers)) worker.figures = figures.workers[worker.rank];
   }
 }
 
-// Its time is 0 where there is none.
+// The result's `time` is 0 if there is no status.
 PublishedStatus published_status(const RunDirectory& directory) {
   const Path file = directory.status_file();
   if (!is_there(file)) return {};
@@ -60,7 +62,7 @@ bool may_be_live_unseen(const PublishedStatus& published, double within_s) {
 
 bool is_seen_writing(const RunDirectory& directory) {
   const PublishedStatus before = published_status(directory);
-  if (!may_be_live_unseen(before, kMostSkewSeconds)) return false;
+  if (!may_be_live_unseen(before, kMaxClockSkewSeconds)) return false;
   for (const Stopwatch waited; waited.seconds() < 2.5 * kStatusSeconds;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     if (published_status(directory).time != before.time) return true;
@@ -68,7 +70,7 @@ bool is_seen_writing(const RunDirectory& directory) {
   return false;
 }
 
-// The file's time is only shown.
+// The manifest's modification time is only displayed, so clock skew does no harm.
 void add_checkpoint(const RunDirectory& directory, RunStatus& status) {
   const int64_t step = directory.checkpoints().newest_step();
   if (step > 0) status.checkpoint_step = step;
@@ -80,8 +82,8 @@ void add_checkpoint(const RunDirectory& directory, RunStatus& status) {
   status.checkpoint_age_s = std::max(0.0, age.count());
 }
 
-// A leader that cannot write cannot say so either.
-void add_silence(const PublishedStatus& published, RunStatus& status) {
+// A leader that cannot write cannot report that either, so an old status counts as an outage.
+void add_silent_leader_outage(const PublishedStatus& published, RunStatus& status) {
   const double age_s = unix_seconds() - published.time;
   if (published.time == 0 || age_s < kFreshSeconds) return;
   status.outages.push_back({.of = name_of(Outage::directory),
@@ -93,7 +95,7 @@ void add_silence(const PublishedStatus& published, RunStatus& status) {
                             .seconds = age_s});
 }
 
-// Returns the time of that step, or 0.
+// Returns the Unix time of the last step, or 0.
 double add_last_step(const RunDirectory& directory, RunStatus& status) {
   const Json last = reading_metrics([&] { return last_metrics(directory.metrics_file()); });
   if (last.is_null()) return 0;
@@ -111,7 +113,8 @@ double add_last_step(const RunDirectory& directory, RunStatus& status) {
 }
 
 RunStatus status_of(const RunDirectory& directory, History* history, bool is_known_live) {
-  // In this order, a run that ends meanwhile is not taken for an interrupted one.
+  // The lock is read first, so that a run that ends meanwhile is not mistaken for an interrupted
+  // one.
   const bool is_claimed = directory.is_claimed();
   PublishedStatus published = published_status(directory);
   if (is_claimed && published.claim != directory.claim_id()) published = {};
@@ -124,7 +127,7 @@ RunStatus status_of(const RunDirectory& directory, History* history, bool is_kno
       is_claimed || is_known_live || may_be_live_unseen(published, kFreshSeconds);
   if (status.is_live() && !has_leader) status.state = RunState::interrupted;
   if (status.is_live()) {
-    add_silence(published, status);
+    add_silent_leader_outage(published, status);
   } else {
     status.outages.clear();
     status.workers.clear();

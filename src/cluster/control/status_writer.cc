@@ -1,3 +1,4 @@
+// The file is replaced atomically, or overwritten in place if the disk has no room for a new one.
 #include "cluster/control/status_writer.h"
 
 #include <algorithm>
@@ -23,7 +24,7 @@ RunState state_of(const Directive& directive, const RankAssignment& assignment, 
   return is_first ? RunState::starting : RunState::regrouping;
 }
 
-// Those that have been started.
+// The workers that have been started in the assignment's generation.
 std::vector<WorkerStatus> workers_of(const StoreView& view, const RankAssignment& assignment) {
   std::vector<WorkerStatus> workers;
   if (assignment.plan.empty()) return workers;
@@ -79,14 +80,14 @@ PublishedStatus describe_run(const StoreView& view, const RankAssignment& assign
   return {.run = std::move(run), .host = host_name(), .has_trained = directive.last_loaded > 0};
 }
 
-void write_status(const RunDirectory& directory, const Fence& fence, PublishedStatus status) {
+void write_status(const RunDirectory& directory, const WriteFence& fence, PublishedStatus status) {
   const Session session = status.has_trained ? read_session(fence) : Session();
   status.time = unix_seconds();
   status.began = session.began;
   status.first_step = session.first_step;
   status.claim = directory.claim_id();
   status.has_lock = directory.is_claimed();
-  // The spaces keep room, so that it can still say that the disk is full.
+  // Trailing spaces reserve disk space, so that the status can still report a full disk.
   constexpr size_t kSpareBytes = 3000;
   std::string text = to_text(status) + "\n";
   try {

@@ -1,3 +1,4 @@
+// Builds the run's status from the leader's view of the store, and writes it to status.json.
 #pragma once
 
 #include "checkpoint/run_directory.h"
@@ -6,9 +7,9 @@
 
 namespace grappe {
 
-// What the leader knows. The view must have a directive.
+// The view must have a directive.
 PublishedStatus describe_run(const StoreView& view, const RankAssignment& assignment,
                              const RunConfig& config);
-void write_status(const RunDirectory& directory, const Fence& fence, PublishedStatus status);
+void write_status(const RunDirectory& directory, const WriteFence& fence, PublishedStatus status);
 
 }  // namespace grappe

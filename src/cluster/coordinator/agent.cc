@@ -79,7 +79,7 @@ void Agent::on_offer(const DeviceOffer& offer) {
   device_events_.insert(device_events_.end(), offer.device_events.begin(),
                         offer.device_events.end());
   if (!offer.is_all_quarantined || self_.leaving != Leaving::no) return;
-  self_.leaving = Leaving::sick;
+  self_.leaving = Leaving::faulty;
   if (!device_events_.empty()) last_failure_ = device_events_.back().describe(self_.host);
 }
 
@@ -136,7 +136,7 @@ void Agent::follow(const Directive& directive) {
   if (directive.phase == RunPhase::halt) {
     if (self_.halted_for == directive.generation) return;
     self_.halted_for = directive.generation;
-    self_.copies = io_.worker_group.copies();
+    self_.snapshots = io_.worker_group.snapshots();
     std::ranges::copy(device_events_, std::back_inserter(self_.device_events));
     device_events_.clear();
   } else if (self_.generation != directive.generation) {
@@ -150,7 +150,7 @@ void Agent::take_ranks(const Directive& directive) {
   self_.has_served |= was_counted || (!view_.leader.empty() && directive.term == view_.term);
   self_.generation = directive.generation;
   self_.exit_reason = {};
-  self_.copies.clear();
+  self_.snapshots.clear();
   if (was_counted) self_.device_events.clear();
   if (directive.phase == RunPhase::wait)
     return io_.worker_group.readmit();  // a slow device is better than none
@@ -187,7 +187,7 @@ void Agent::count_failure(const Directive& directive) {
   furthest_step_ = directive.furthest_step;
   if (directive.blamed != self_.id) return;
   if (directive.is_lone_failure && self_.exit_reason.blames_device) io_.worker_group.count_crash();
-  const bool has_cause = self_.leaving == Leaving::sick || self_.leaving == Leaving::unfit;
+  const bool has_cause = self_.leaving == Leaving::faulty || self_.leaving == Leaving::unfit;
   if (!has_cause) last_failure_ = self_.exit_reason.reason;
   was_cut_off_ = self_.exit_reason.kind == ExitReason::Kind::lost_peer;
   ++failures_without_progress_;
@@ -236,7 +236,7 @@ Directive Agent::lineage() const {
 int64_t Agent::newest_held_step() const {
   const Directive current_lineage = lineage();
   int64_t step = 0;
-  for (const HeldSnapshot& snapshot : io_.worker_group.copies()) {
+  for (const HeldSnapshot& snapshot : io_.worker_group.snapshots()) {
     if (current_lineage.trusts(snapshot.name.set)) step = std::max(step, snapshot.name.set.step);
   }
   return step;
@@ -303,7 +303,7 @@ void Agent::consider_leaving(double now_s) {
 void Agent::leave(const Outcome& outcome) {
   outcome_ = outcome;
   const ExitCode unfit = rules_.is_alone ? ExitCode::failed : ExitCode::unfit;
-  if (self_.leaving == Leaving::sick && outcome.code == ExitCode::stopped) {
+  if (self_.leaving == Leaving::faulty && outcome.code == ExitCode::stopped) {
     outcome_ = {unfit, last_failure_ +
                            ". This machine has no other device. `grappe doctor` checks it, and "
                            "`grappe quarantine` clears it"};

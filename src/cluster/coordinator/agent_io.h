@@ -43,7 +43,7 @@ class WorkerGroup : public Interface<WorkerGroup> {
   // The last crash here was the only one in the run, so its device may be at fault.
   virtual void count_crash() = 0;
 
-  virtual std::vector<HeldSnapshot> copies() = 0;
+  virtual std::vector<HeldSnapshot> snapshots() = 0;
   // Drops all snapshots from before that generation, except `sets`.
   virtual void keep_only(std::span<const SnapshotId> sets, int64_t generation) = 0;
 };
@@ -76,14 +76,14 @@ class LeaderIo : public Interface<LeaderIo> {
   // damage.
   virtual int64_t saved_step(int64_t trusted_step) = 0;
   // Whether there is held-out data, and no evaluation of the run's last step.
-  virtual bool owes_last_evaluation() = 0;
+  virtual bool needs_last_evaluation() = 0;
   virtual void post(const RankAssignment& assignment) = 0;
   virtual void log_failure(const std::string& reason) = 0;
   virtual void log_device_event(const std::string& host, const DeviceEvent& event) = 0;
 
-  // With `may_stray`, the layout may override the run file's parallel degrees.
+  // With `may_override_degrees`, the layout may override the run file's parallel degrees.
   virtual Planned plan(int workers, int64_t bytes_per_worker, const std::string& choices,
-                       bool may_stray) = 0;
+                       bool may_override_degrees) = 0;
 };
 
 struct AgentIo {

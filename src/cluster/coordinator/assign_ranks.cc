@@ -116,7 +116,7 @@ int workers_without_one(Members members, const std::string& member, const Direct
 std::vector<SnapshotId> complete_snapshots(const Members& members, const Directive& lineage) {
   std::map<SnapshotId, std::set<int>, std::greater<>> parts;
   for (const Member* member : members) {
-    for (const HeldSnapshot& snapshot : member->copies)
+    for (const HeldSnapshot& snapshot : member->snapshots)
       parts[snapshot.name.set].insert(snapshot.name.part);
   }
   std::vector<SnapshotId> sets;
@@ -129,7 +129,7 @@ std::vector<SnapshotId> complete_snapshots(const Members& members, const Directi
 std::vector<SnapshotHolders> holders_of(const SnapshotId& set, const Members& members) {
   std::vector<SnapshotHolders> holders(set.parts);
   for (const Member* member : members) {
-    for (const auto& [name, bytes] : member->copies) {
+    for (const auto& [name, bytes] : member->snapshots) {
       if (name.set != set) continue;
       holders.at(name.part).bytes = bytes;
       holders.at(name.part).addresses.push_back(member->address);

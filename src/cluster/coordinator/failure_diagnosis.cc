@@ -27,8 +27,9 @@ FailureDiagnosis diagnose_failure(const RankAssignment& assignment, const Member
     }
     if (member.leaving == Leaving::broken)
       diagnosis.departures.push_back(machine_ranks.host + " leaves, since it keeps failing");
-    if (member.leaving == Leaving::sick)
-      diagnosis.departures.push_back(machine_ranks.host + " leaves, since it has no sound device");
+    if (member.leaving == Leaving::faulty)
+      diagnosis.departures.push_back(machine_ranks.host +
+                                     " leaves, since it has no healthy device");
     if (member.leaving == Leaving::unfit)
       diagnosis.departures.push_back(machine_ranks.host +
                                      " leaves, since it lacks storage or a network");

@@ -159,7 +159,7 @@ void GenerationDecision::choose_phase() {
   // The last step is saved before it is evaluated, and a failure may have come between the two.
   const bool evaluates_again = can_load && saved == rules.steps &&
                                worst.kind != ExitReason::Kind::finished &&
-                               leader_.leader_io.owes_last_evaluation();
+                               leader_.leader_io.needs_last_evaluation();
   if (saved >= rules.steps && !evaluates_again && !has_bad_input) return end_with({});
 
   if (can_load) {
@@ -204,7 +204,7 @@ void GenerationDecision::begin_loading(const ProposedRanks& proposal) {
   if (!next_.causes.empty()) return;
   next_.has_failed = !diagnosis_.worst.is_orderly();
   next_.causes.emplace_back(next_.has_failed ? "a lease in the store ended"
-                                             : "the owner asked for another size");
+                                             : "`grappe resize` asked for another size");
 }
 
 void GenerationDecision::choose_source(std::vector<SnapshotId> sets) {

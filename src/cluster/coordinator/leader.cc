@@ -140,7 +140,7 @@ void Leader::on_straggler(const Straggler& straggler) {
 std::string Leader::request(const OwnerRequest& request) {
   for (const auto& [id, member] : view_.members) {
     if (request.budget_w > 0 && !member.measures_power)
-      return fmt::format("{} has no sensor of power. `grappe doctor` there says why", member.host);
+      return fmt::format("{} has no power sensor. `grappe doctor` there says why", member.host);
   }
   if (request.kind == OwnerRequest::Kind::resize) {
     if (request.workers < rules_.min_workers)
@@ -242,7 +242,7 @@ void Leader::await_halt() {
     throw;
   } catch (const std::exception& error) {
     if (std::ranges::none_of(halted, &Member::has_served)) throw;  // there is nothing to lose
-    const auto holds_nothing = [](const Member* member) { return member->copies.empty(); };
+    const auto holds_nothing = [](const Member* member) { return member->snapshots.empty(); };
     const bool is_bad_input =
         dynamic_cast<const InputError*>(&error) != nullptr && !is_storage_error(error);
     if (is_bad_input && failed_decisions_ > rules_.max_restarts &&

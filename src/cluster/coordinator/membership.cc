@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExitReason, kind, reason, blames_device)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceEvent, kind, device, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Eviction, member, worker, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, id, host, address, workers, most_workers, memory_bytes,
-                                   leaving, has_served, halted_for, copies, generation, pids,
+                                   leaving, has_served, halted_for, snapshots, generation, pids,
                                    exit_reason, device_events, measures_power, evicted_devices,
                                    page, problems, cut_from, is_isolated)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, code, message)
@@ -51,7 +51,7 @@ std::string DeviceEvent::describe(const std::string& host) const {
   if (kind == Kind::quarantined) {
     change = "is quarantined";
   } else if (kind == Kind::evicted) {
-    change = "sits out";
+    change = "is evicted";
   }
   return fmt::format("{} on {} {}: {}", device, host, change, reason);
 }

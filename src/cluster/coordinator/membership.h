@@ -22,7 +22,7 @@ struct HeldSnapshot {
   bool operator==(const HeldSnapshot&) const = default;
 };
 
-enum class Leaving { no, drained, signalled, broken, sick, unfit };
+enum class Leaving { no, drained, signalled, broken, faulty, unfit };
 
 // Why a machine has stopped offering a device, or offers it again.
 struct DeviceEvent {
@@ -46,8 +46,8 @@ struct Member {
   Leaving leaving = Leaving::no;
   bool has_served = false;  // it has seen a leader of this live run decide a generation
 
-  int64_t halted_for = 0;              // the generation for which it has ended all earlier workers
-  std::vector<HeldSnapshot> copies{};  // the snapshots that it held at that halt
+  int64_t halted_for = 0;  // the generation for which it has ended all earlier workers
+  std::vector<HeldSnapshot> snapshots{};     // the snapshots that it held at that halt
   std::vector<DeviceEvent> device_events{};  // since the last decision
 
   int64_t generation = 0;   // the last in which it started its assigned workers, if any

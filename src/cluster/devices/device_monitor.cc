@@ -14,7 +14,7 @@ constexpr double kSetGpuLimitsEverySeconds = 2;
 
 }  // namespace
 
-DeviceMonitor::DeviceMonitor(const RunConfig& config, const Hardware& hardware,
+DeviceMonitor::DeviceMonitor(const RunConfig& config, const WorkerSetup& hardware,
                              TelemetryTable& telemetry_table)
     : power_(config.power),
       hardware_(hardware),
@@ -33,10 +33,10 @@ bool DeviceMonitor::measures_power() {
   return measures_power_;
 }
 
-void DeviceMonitor::machine_ranks(std::vector<int> devices, int run_workers) {
+void DeviceMonitor::set_devices(std::vector<int> devices, int run_workers) {
   const std::scoped_lock lock(mutex_);
   devices_ = std::move(devices);
-  for (const int device : devices_) telemetry_table_.at(device).budget_share = 1.0 / run_workers;
+  for (const int device : devices_) telemetry_table_.at(device).budget_fraction = 1.0 / run_workers;
   publish_duties();
 }
 
@@ -50,9 +50,9 @@ std::vector<DeviceMonitor::Fault> DeviceMonitor::take_faults() {
   return std::exchange(faults_, {});
 }
 
-double DeviceMonitor::budget_share() const {
+double DeviceMonitor::budget_fraction() const {
   double sum = 0;
-  for (const int device : devices_) sum += telemetry_table_.at(device).budget_share;
+  for (const int device : devices_) sum += telemetry_table_.at(device).budget_fraction;
   return sum;
 }
 
@@ -100,7 +100,7 @@ void DeviceMonitor::govern(std::span<const Reading> readings, double seconds) {
     telemetry.throttle = reading.throttle ? static_cast<double>(*reading.throttle) : NAN;
   }
   measures_power_ |= readings.front().watts.has_value();
-  governor_.observe(zones, std::min(seconds, 0.5), power_.budget_w, budget_share());
+  governor_.observe(zones, std::min(seconds, 0.5), power_.budget_w, budget_fraction());
   publish_duties();
 }
 
@@ -118,7 +118,7 @@ void DeviceMonitor::publish_duties() {
 void DeviceMonitor::set_gpu_limits() {
   std::unique_lock lock(mutex_);
   const std::vector<int> devices = devices_;
-  const double allowance_w = power_.budget_w * budget_share();
+  const double allowance_w = power_.budget_w * budget_fraction();
   lock.unlock();
   try {
     for (size_t gpu = 0; gpu < hardware_.gpu_uuids.size(); ++gpu) {

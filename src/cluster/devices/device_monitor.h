@@ -22,12 +22,13 @@ class DeviceMonitor {
     bool is_fatal;  // otherwise a new process can use the device
   };
 
-  DeviceMonitor(const RunConfig& config, const Hardware& hardware, TelemetryTable& telemetry_table);
+  DeviceMonitor(const RunConfig& config, const WorkerSetup& hardware,
+                TelemetryTable& telemetry_table);
 
   bool measures_power();
   // Sets the devices of the workers that are about to start here. `run_workers` is the worker count
   // of the whole run.
-  void machine_ranks(std::vector<int> devices, int run_workers);
+  void set_devices(std::vector<int> devices, int run_workers);
   void set_budget(double watts);
   std::vector<Fault> take_faults();
 
@@ -36,10 +37,10 @@ class DeviceMonitor {
   void govern(std::span<const Reading> readings, double seconds);
   void publish_duties();
   void set_gpu_limits();
-  double budget_share() const;
+  double budget_fraction() const;
 
   PowerSection power_;
-  const Hardware& hardware_;
+  const WorkerSetup& hardware_;
   TelemetryTable& telemetry_table_;
   std::unique_ptr<Sensors> sensors_;
   GpuLimits limits_;

@@ -15,16 +15,16 @@ constexpr double kCheckEverySeconds = 0.5;
 
 }  // namespace
 
-DevicePool::DevicePool(const RunConfig& config, const Hardware& hardware)
+DevicePool::DevicePool(const RunConfig& config, const WorkerSetup& hardware)
     : hardware_(hardware),
       max_crashes_(config.health.max_crashes),
       quarantine_(config.run.dir),
       devices_(config.cluster.store.endpoints.empty() ? hardware.most_workers : hardware.workers),
       offered_(hardware.workers) {
-  const std::vector<SickDevice> quarantined = quarantine_.list();
+  const std::vector<FaultyDevice> quarantined = quarantine_.list();
   for (int device = 0; device < std::ssize(devices_) && !quarantined.empty(); ++device) {
-    const SickDevice own = record_of(device);
-    const auto found = std::ranges::find(quarantined, own.key(), &SickDevice::key);
+    const FaultyDevice own = record_of(device);
+    const auto found = std::ranges::find(quarantined, own.key(), &FaultyDevice::key);
     if (found == quarantined.end()) continue;
     devices_[device].is_quarantined = true;
     devices_[device].is_on_record = true;
@@ -32,14 +32,14 @@ DevicePool::DevicePool(const RunConfig& config, const Hardware& hardware)
   }
   if (offer().is_all_quarantined) {
     reject(
-        "all devices that this machine would use are quarantined. Once they are mended, run "
+        "all devices that this machine would use are quarantined. Once they are repaired, run "
         "`grappe "
         "quarantine {} --clear {}`",
         config.run.dir.string(), host_name());
   }
 }
 
-SickDevice DevicePool::record_of(int device) const {
+FaultyDevice DevicePool::record_of(int device) const {
   return {.host = host_name(),
           .device = hardware_.device_name(device),
           .uuid = hardware_.gpu_uuids.empty() ? "" : hardware_.gpu_uuids.at(device)};
@@ -66,7 +66,7 @@ void DevicePool::quarantine(int device, const std::string& reason) {
   if (device >= std::ssize(devices_) || devices_[device].is_quarantined) return;
   devices_[device].is_quarantined = true;
   announce(DeviceEvent::Kind::quarantined, device, reason);
-  SickDevice record = record_of(device);
+  FaultyDevice record = record_of(device);
   record.reason = reason;
   record.time = unix_seconds();
   try {
@@ -110,7 +110,7 @@ std::optional<DeviceOffer> DevicePool::take_updates() {
         announce(DeviceEvent::Kind::back, device, "the owner has cleared it");
       } else if (state.evicted_until_s && *state.evicted_until_s <= last_check_s_) {
         state.evicted_until_s.reset();
-        if (state.is_usable()) announce(DeviceEvent::Kind::back, device, "it may be quick again");
+        if (state.is_usable()) announce(DeviceEvent::Kind::back, device, "it may be fast again");
       }
     }
   }

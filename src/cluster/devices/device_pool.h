@@ -14,12 +14,12 @@ namespace grappe {
 class DevicePool {
  public:
   // Rejects a machine whose devices are all quarantined.
-  DevicePool(const RunConfig& config, const Hardware& hardware);
+  DevicePool(const RunConfig& config, const WorkerSetup& hardware);
 
   // Returns the first `count` usable devices, or nullopt if there are too few.
   std::optional<std::vector<int>> take(int count);
   // True until the device has passed a self-test, and again after a crash.
-  bool owes_self_test(int device) const { return !devices_.at(device).is_tested; }
+  bool needs_self_test(int device) const { return !devices_.at(device).is_tested; }
   void on_tested(int device) { devices_.at(device).is_tested = true; }
 
   void quarantine(int device, const std::string& reason);
@@ -47,10 +47,10 @@ class DevicePool {
     bool is_usable() const { return !is_quarantined && !evicted_until_s; }
   };
 
-  SickDevice record_of(int device) const;
+  FaultyDevice record_of(int device) const;
   void announce(DeviceEvent::Kind kind, int device, const std::string& reason);
 
-  const Hardware& hardware_;
+  const WorkerSetup& hardware_;
   int max_crashes_;
   Quarantine quarantine_;
   std::vector<State> devices_;

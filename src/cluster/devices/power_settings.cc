@@ -33,7 +33,7 @@ void check_zone(const PowerSection& power, Sensors& sensors, size_t zone, const 
 
 }  // namespace
 
-void check_power_settings(const PowerSection& power, const Hardware& hardware) {
+void check_power_settings(const PowerSection& power, const WorkerSetup& hardware) {
   if (!power.needs_watts() && power.max_temperature_c == 0 && !power.set_gpu_limits) return;
   if (power.set_gpu_limits && hardware.gpu_uuids.empty())
     reject("power.set_gpu_limits is set, and the workers use no GPU. Drop the key");

@@ -6,6 +6,6 @@
 namespace grappe {
 
 // Rejects settings that cannot be served. The caller must have no other thread, since this forks.
-void check_power_settings(const PowerSection& power, const Hardware& hardware);
+void check_power_settings(const PowerSection& power, const WorkerSetup& hardware);
 
 }  // namespace grappe

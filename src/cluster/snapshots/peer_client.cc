@@ -11,7 +11,7 @@
 namespace grappe {
 namespace {
 
-constexpr double kGreetingSeconds = 1;
+constexpr double kPingSeconds = 1;
 // How long a server may hold a request while it waits for the snapshot or key that was asked for.
 constexpr double kLongPollSeconds = 1;
 
@@ -84,7 +84,7 @@ class PeerClient::RemoteRendezvous : public Rendezvous {
 
  private:
   std::string path_of(const std::string& key) const {
-    return fmt::format("/board?generation={}&key={}", generation_, key);
+    return fmt::format("/rendezvous?generation={}&key={}", generation_, key);
   }
 
   PeerClient& peers_;
@@ -109,16 +109,15 @@ HttpResponse PeerClient::call(const std::string& address, HttpRequest call) {
   }
 }
 
-void PeerClient::greet(const std::string& address, const std::string& own_address) {
-  call(address, {.url = "/hello",
+void PeerClient::ping(const std::string& address, const std::string& own_address) {
+  call(address, {.url = "/ping",
                  .body = own_address,
-                 .silence_s = (own_address.empty() ? 1 : 2) * kGreetingSeconds});
+                 .silence_s = (own_address.empty() ? 1 : 2) * kPingSeconds});
 }
 
 bool PeerClient::answers(const std::string& address) {
   try {
-    return http_.send({.url = "http://" + address + "/", .silence_s = kGreetingSeconds}).status !=
-           0;
+    return http_.send({.url = "http://" + address + "/", .silence_s = kPingSeconds}).status != 0;
   } catch (const NetworkError&) {
     return false;
   }
@@ -126,10 +125,10 @@ bool PeerClient::answers(const std::string& address) {
 
 PeerClient::Holdings PeerClient::list_snapshots(const std::string& address) {
   const Json answer =
-      Json::parse(call(address, {.url = "/copies", .silence_s = 2 * kGreetingSeconds}).body);
+      Json::parse(call(address, {.url = "/snapshots", .silence_s = 2 * kPingSeconds}).body);
   Holdings holdings{{}, answer.at("is_saving")};
-  for (const auto& [word, bytes] : answer.at("copies").items())
-    holdings.copies.push_back({parse_snapshot_part_id(word).value(), bytes});
+  for (const auto& [word, bytes] : answer.at("snapshots").items())
+    holdings.snapshots.push_back({parse_snapshot_part_id(word).value(), bytes});
   return holdings;
 }
 

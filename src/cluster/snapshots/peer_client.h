@@ -17,12 +17,12 @@ class PeerClient {
 
   // Checks that the agent at `address` answers, and has it call `own_address` back if that is
   // given.
-  void greet(const std::string& address, const std::string& own_address);
+  void ping(const std::string& address, const std::string& own_address);
   // Whether any server answers there, of whatever run.
   bool answers(const std::string& address);
 
   struct Holdings {
-    std::vector<HeldSnapshot> copies;
+    std::vector<HeldSnapshot> snapshots;
     bool is_saving = false;
   };
   Holdings list_snapshots(const std::string& address);

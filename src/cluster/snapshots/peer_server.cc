@@ -81,12 +81,12 @@ class PeerServer::Routes {
       response.set_content("that the request is not of its run", "text/plain");
       return httplib::Server::HandlerResponse::Handled;
     });
-    server_.Post("/hello", handler(&Routes::greet));
-    server_.Post("/board", handler(&Routes::rendezvous_put));
-    server_.Get("/board", handler(&Routes::rendezvous_get));
+    server_.Post("/ping", handler(&Routes::ping));
+    server_.Post("/rendezvous", handler(&Routes::rendezvous_put));
+    server_.Get("/rendezvous", handler(&Routes::rendezvous_get));
     server_.Post("/copy", handler(&Routes::fetch_snapshot));
     server_.Get("/copy", handler(&Routes::serve_snapshot));
-    server_.Get("/copies", handler(&Routes::list_snapshots));
+    server_.Get("/snapshots", handler(&Routes::list_snapshots));
   }
   Routes(const Routes&) = delete;
   Routes& operator=(const Routes&) = delete;
@@ -121,8 +121,8 @@ class PeerServer::Routes {
     };
   }
 
-  void greet(const Request& request, Response& /*response*/) {
-    if (!request.body.empty()) peers_.greet(request.body, "");
+  void ping(const Request& request, Response& /*response*/) {
+    if (!request.body.empty()) peers_.ping(request.body, "");
   }
 
   // The rendezvous store holds only the newest generation's entries.
@@ -169,7 +169,7 @@ class PeerServer::Routes {
     Json snapshots = Json::object();
     for (const auto& [name, bytes] : snapshot_store_.list()) snapshots[to_word(name)] = bytes;
     response.set_content(
-        to_text({{"is_saving", snapshot_store_.is_saving()}, {"copies", snapshots}}),
+        to_text({{"is_saving", snapshot_store_.is_saving()}, {"snapshots", snapshots}}),
         "application/json");
   }
 

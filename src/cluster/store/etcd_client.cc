@@ -185,7 +185,7 @@ std::vector<std::string> EtcdClient::connect(double wait_s) {
     }
     if (waited.seconds() > wait_s) {
       fail(
-          "the store does not answer:\n  {}\nStart most of etcd's members, or mend the URL "
+          "the store does not answer:\n  {}\nStart most of etcd's members, or fix the URL "
           "(etcds:// is for TLS)",
           join(errors, "\n  "));
     }

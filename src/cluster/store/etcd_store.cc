@@ -105,7 +105,7 @@ Json EtcdStore::compare(const std::string& key, const char* target, const char* 
   return comparison;
 }
 
-EtcdStore::Incumbent EtcdStore::look() {
+EtcdStore::ActiveRun EtcdStore::look() {
   Json any_member = range_of(kMembersFolder);
   any_member["limit"] = "1";
   const Json answer = client_.call(

@@ -22,7 +22,7 @@ namespace grappe {
 class EtcdStore : public Store {
  public:
   // The run that is live under the prefix.
-  struct Incumbent {
+  struct ActiveRun {
     std::vector<std::string> differences;  // between its identity and this machine's
     std::string leader_host;               // empty while there is no leader
     std::string leader_address;
@@ -35,7 +35,7 @@ class EtcdStore : public Store {
   ~EtcdStore() override;
 
   // look() and join() throw NetworkError.
-  Incumbent look();
+  ActiveRun look();
   // Returns false if a run with another identity is live. The methods below may be called only
   // after it has returned true.
   bool join();

@@ -1,3 +1,4 @@
+// Joining is retried for longer than a lease, so that dead machines' records cannot block it.
 #include "cluster/supervisor/admission.h"
 
 #include "base/hash.h"
@@ -13,13 +14,14 @@ namespace {
 constexpr const char* kDirectoryKey =
     "the id of run.dir, which must be one folder on a shared file system,";
 
-// A store that the user named is likely misnamed if it is silent. A job's own is just not up yet.
+// If a store that the user named is silent, its address is probably wrong. A job's own store may
+// just not be up yet, so it gets longer.
 double store_wait_s(double usual_s) {
   constexpr double kStartSeconds = 180;
   return environment(kStoreStartsVariable).empty() ? usual_s : std::max(usual_s, kStartSeconds);
 }
 
-[[noreturn]] void reject_differing(const EtcdStore::Incumbent& run) {
+[[noreturn]] void reject_differing(const EtcdStore::ActiveRun& run) {
   reject(
       "this machine differs from those of the live run{}:\n  {}\nUse the same run file, data and "
       "build on all machines, or choose another run.dir",
@@ -28,17 +30,17 @@ double store_wait_s(double usual_s) {
 }
 
 bool try_to_enter(EtcdStore& store, PeerClient& peers, const Member& self, bool is_last_try) {
-  const EtcdStore::Incumbent run = store.look();
+  const EtcdStore::ActiveRun run = store.look();
   const bool has_leader = !run.leader_address.empty();
   if (!run.differences.empty()) {
     if (is_last_try || (has_leader && peers.answers(run.leader_address))) reject_differing(run);
     return false;
   }
   try {
-    if (has_leader) peers.greet(run.leader_address, self.address);
+    if (has_leader) peers.ping(run.leader_address, self.address);
   } catch (const PeerError& error) {
     if (!is_last_try) return false;
-    throw UnfitError(fmt::format(
+    throw UnfitMachineError(fmt::format(
         "this machine ({}) and the leader, {} ({}), cannot reach each other: {}. Set "
         "cluster.interface, on either, to one that the other can reach, or open the firewall",
         self.address, run.leader_host, run.leader_address, error.what()));
@@ -61,25 +63,26 @@ NetworkInterface reach_store(EtcdClient& client, const ClusterSection& cluster) 
   if (!cluster.interface.empty()) interface = find_interface(cluster.interface);
   const std::vector<std::string> advertised = client.connect(store_wait_s(cluster.timeout_s));
   if (!interface) interface = interface_towards(cluster.store.endpoints);
-  // On etcd's own machine its name may resolve to loopback. Others know it as it advertises itself.
+  // On etcd's own machine its name may resolve to loopback, so try the addresses that it
+  // advertises.
   if (!interface) interface = interface_towards(advertised);
   return interface.value_or(NetworkInterface());
 }
 
-Json identity_of(const ResolvedRun& run, const Hardware& hardware,
+Json identity_of(const ResolvedRun& run, const WorkerSetup& hardware,
                  const std::string& directory_id) {
   Json identity = run.config.common;
   const Json spec = run.spec;
   for (const auto& [key, value] : run.spec.model.architecture.items())
     identity["the model's " + key] = value;
   identity["the model's initial weights"] = spec["model"]["initial_weights"];
-  identity["data.train"] = run.spec.data.tokens;
+  identity["data.train"] = describe(run.spec.data.tokens);
   identity["the run's seq_len"] = run.spec.data.seq_len;
   identity["the run's batch"] = run.spec.data.batch;
   identity["the run's steps"] = run.spec.schedule.steps;
   identity["the run's lr"] = run.spec.schedule.lr;
   identity["the run's warmup_steps"] = run.spec.schedule.warmup_steps;
-  if (run.work.evaluates) identity["data.eval"] = run.data.eval.id();
+  if (run.work.evaluates) identity["data.eval"] = describe(run.data.eval.id());
   identity["the build"] = fmt::format("{} with the hash {}", build_description(),
                                       to_hex(hash_of(MappedFile("/proc/self/exe").text())));
   const DeviceTraits device = hardware.backend->traits();

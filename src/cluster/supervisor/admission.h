@@ -1,3 +1,5 @@
+// Admits a machine to a run that has an external store, after checking that it matches the other
+// machines and can reach their leader.
 #pragma once
 
 #include "cluster/snapshots/peer_client.h"
@@ -5,25 +7,24 @@
 #include "resolve/resolved_run.h"
 #include "runtime/hardware.h"
 
-// How a machine gets into a run that has a store of its own.
-
 namespace grappe {
 
-// Set in the jobs of `submit` that bring their own store, which starts when the machines do.
+// Set in those jobs of `grappe submit` that start their own store together with the machines.
 constexpr const char* kStoreStartsVariable = "GRAPPE_STORE_STARTS";
 
-// Empty for a run on one machine.
+// The prefix of the run's keys in the store. Empty for a run on one machine.
 std::string key_prefix(const RunConfig& config);
 
 // Waits for the store to answer, and chooses the interface on which peers reach this machine.
 NetworkInterface reach_store(EtcdClient& client, const ClusterSection& cluster);
 
 // What all machines of a run must agree on.
-Json identity_of(const ResolvedRun& run, const Hardware& hardware, const std::string& directory_id);
+Json identity_of(const ResolvedRun& run, const WorkerSetup& hardware,
+                 const std::string& directory_id);
 
-// Rejects a machine that differs from those of the live run. Fails where it and the leader cannot
-// reach each other. Both wait first for the leases of dead machines to end. Returns false if
-// `is_cancelled` meanwhile.
+// Joins the run. Throws if this machine differs from those of the live run, or if it and the leader
+// cannot reach each other, but first waits for the leases of dead machines to expire. Returns false
+// if `is_cancelled` returns true meanwhile.
 bool enter_run(EtcdStore& store, PeerClient& peers, const Member& self, double timeout_s,
                const std::function<bool()>& is_cancelled);
 

@@ -1,3 +1,5 @@
+// The event loop of a machine's agent. It feeds signals, store updates and worker messages to the
+// Agent state machine, and reports its state to the user and the run directory.
 #pragma once
 
 #include "cluster/store/store.h"
@@ -9,7 +11,7 @@
 
 namespace grappe {
 
-// The seconds between SIGTERM and the kill that follows it. `submit` sets it.
+// Holds the seconds between SIGTERM and the kill that follows it. `grappe submit` sets it.
 constexpr const char* kGraceVariable = "GRAPPE_GRACE";
 
 struct MachineParts {
@@ -24,8 +26,7 @@ struct MachineParts {
   Dashboard& dashboard;
 };
 
-// Carries events to the agent, and what it knows to the user and the run directory, until this
-// machine leaves the run. Throws where that is in failure.
+// Runs the loop until this machine leaves the run. Throws if it leaves because of a failure.
 ExitCode run_agent(const MachineParts& parts, const Member& self);
 
 }  // namespace grappe

@@ -1,4 +1,4 @@
-// What an agent knows of the server that shows its run. dashboard/ implements it.
+// The agent's interface to the server that shows its run. dashboard/ implements it.
 #pragma once
 
 #include <functional>
@@ -14,8 +14,8 @@ class Dashboard : public Interface<Dashboard> {
  public:
   // Empty where nothing is served.
   virtual const std::string& url() const = 0;
-  // What its agent knows, for the metrics: the run directory may be out of reach.
-  virtual void set_facts(bool leads, const Problems& problems) = 0;
+  // Passes the agent's own state for the metrics, since the run directory may be unreachable.
+  virtual void set_agent_state(bool leads, const Problems& problems) = 0;
 };
 
 // `agent_address` is that of this machine's PeerServer, by which the status names it.

@@ -1,3 +1,4 @@
+// Saves the newest complete snapshot to the run directory, or failing that to a local folder.
 #include "cluster/supervisor/emergency_checkpoint.h"
 
 #include <sys/stat.h>
@@ -43,7 +44,7 @@ EmergencyCheckpoint::EmergencyCheckpoint(const ResolvedRun& run, RunDirectoryIo&
 
 EmergencyCheckpoint::Survey EmergencyCheckpoint::survey(const std::set<std::string>& addresses,
                                                         const std::string& own_address) {
-  Survey found{{{.id = "", .address = own_address, .copies = snapshot_store_.list()}}};
+  Survey found{{{.id = "", .address = own_address, .snapshots = snapshot_store_.list()}}};
   std::map<std::string, std::future<PeerClient::Holdings>> answers;
   for (const std::string& address : addresses)
     answers[address] =
@@ -51,7 +52,7 @@ EmergencyCheckpoint::Survey EmergencyCheckpoint::survey(const std::set<std::stri
   for (auto& [address, answer] : answers) {
     try {
       const PeerClient::Holdings holdings = answer.get();
-      found.holders.push_back({.id = "", .address = address, .copies = holdings.copies});
+      found.holders.push_back({.id = "", .address = address, .snapshots = holdings.snapshots});
       found.is_another_saving |= holdings.is_saving;
     } catch (const PeerError&) {
       found.is_complete = false;
@@ -60,11 +61,11 @@ EmergencyCheckpoint::Survey EmergencyCheckpoint::survey(const std::set<std::stri
   return found;
 }
 
-// Two that begin at once both step back, for different times.
+// Two machines that begin at once both back off, for random times.
 EmergencyCheckpoint::Survey EmergencyCheckpoint::await_turn(const std::set<std::string>& addresses,
                                                             const std::string& own_address) {
-  for (std::random_device dice;;
-       std::this_thread::sleep_for(std::chrono::milliseconds(50 + dice() % 200))) {
+  for (std::random_device random;;
+       std::this_thread::sleep_for(std::chrono::milliseconds(50 + random() % 200))) {
     if (survey(addresses, own_address).is_another_saving) continue;
     snapshot_store_.set_saving(true);
     if (Survey found = survey(addresses, own_address); !found.is_another_saving) return found;
@@ -81,6 +82,7 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::run(const Member& self, Directi
   for (const Member& holder : found.holders) holders.push_back(&holder);
 
   std::string refusal = storage_.problems()[Outage::directory];
+  // Does nothing once the directory is unusable. An error makes it so, and is kept in `refusal`.
   const auto in_directory = [&](const std::function<void(const RunDirectory&)>& work) {
     try {
       if (refusal.empty()) work(run_.directory);
@@ -91,49 +93,50 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::run(const Member& self, Directi
     }
   };
   RankAssignment assignment;
-  int64_t holder = 0;
+  int64_t fence_holder = 0;
   in_directory([&](const RunDirectory& directory) {
-    holder = directory.fence(0).holder();
-    assignment = read_assignment(directory.fence(holder)).value_or(RankAssignment());
+    fence_holder = directory.fence(0).holder();
+    assignment = read_assignment(directory.fence(fence_holder)).value_or(RankAssignment());
     saved_step = std::max(saved_step, directory.checkpoints().newest_step());
   });
-  // Workers that are not this machine's may be training, and must keep the directory.
+  // Other machines' workers may be training, and must keep the directory.
   if (!assignment.plan.empty() && assignment.ranks_of(self.id) == nullptr) {
     if (peers_.answers(assignment.machines[0].address)) return {Result::Kind::in_use};
     refusal = "machines that do not answer may still be using the run directory";
   }
   if (assignment.directive.last_loaded > lineage.last_loaded) lineage = assignment.directive;
 
-  const std::vector<SnapshotId> sets = complete_snapshots(holders, lineage);
-  if (sets.empty() || sets[0].step <= saved_step) {
+  const std::vector<SnapshotId> snapshots = complete_snapshots(holders, lineage);
+  if (snapshots.empty() || snapshots[0].step <= saved_step) {
     const bool holds_newer =
-        std::ranges::any_of(found.holders[0].copies, [&](const HeldSnapshot& copy) {
-          return lineage.trusts(copy.name.set) && copy.name.set.step > saved_step;
+        std::ranges::any_of(found.holders[0].snapshots, [&](const HeldSnapshot& held) {
+          return lineage.trusts(held.name.set) && held.name.set.step > saved_step;
         });
     if (found.is_complete || assignment.has_emergency_checkpoint || !holds_newer) return {};
     return {Result::Kind::lost, "it holds only a part of the state, and cannot reach the others"};
   }
   in_directory([&](const RunDirectory& directory) {
-    leader_io_.claim(holder + 1);
-    write(directory, holder + 1, lineage, sets[0], holders);
+    const int64_t generation = fence_holder + 1;
+    leader_io_.claim(generation);
+    write(directory, generation, lineage, snapshots[0], holders);
     assignment.has_emergency_checkpoint = true;
-    write_assignment(directory.fence(holder + 1), assignment);
+    write_assignment(directory.fence(generation), assignment);
   });
-  return refusal.empty() ? Result() : write_elsewhere(lineage, sets[0], holders, refusal);
+  return refusal.empty() ? Result() : write_elsewhere(lineage, snapshots[0], holders, refusal);
 }
 
 void EmergencyCheckpoint::write(const RunDirectory& directory, int64_t generation,
                                 const Directive& lineage, const SnapshotId& set,
                                 const Members& holders) {
-  std::vector<std::shared_ptr<const Readable>> copies;
-  for (const SnapshotHolders& part : holders_of(set, holders))
-    copies.push_back(peers_.open_snapshot({set, static_cast<int>(copies.size())}, part));
+  std::vector<std::shared_ptr<const Readable>> parts;
+  for (const SnapshotHolders& part_holders : holders_of(set, holders))
+    parts.push_back(peers_.open_snapshot({set, static_cast<int>(parts.size())}, part_holders));
   WorkerTask task{.generation = generation,
                   .spec = run_.spec,
                   .step = set.step,
-                  .recent = recent_steps_of(*copies.front())};
+                  .recent = recent_steps_of(*parts.front())};
   task.spec.numerics = decode_numerics(lineage.choices);
-  save_snapshot(run_.config, directory, task, copies);
+  save_snapshot(run_.config, directory, task, parts);
 }
 
 EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive& lineage,
@@ -142,8 +145,8 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive
                                                                  const std::string& refusal) {
   std::vector<std::function<Path()>> parents = {
       [] { return std::filesystem::temp_directory_path(); }};
-  if (!is_cache_on_same_mount_ || !storage_.hang_detector()())
-    parents.insert(parents.begin(), cache_folder);
+  const bool cache_hangs = is_cache_on_same_mount_ && storage_.hang_detector()();
+  if (!cache_hangs) parents.insert(parents.begin(), cache_folder);
   for (const auto& parent : parents) {
     Path path;
     try {

@@ -1,3 +1,5 @@
+// Writes a checkpoint from in-memory snapshots, for a machine that must leave with unsaved state
+// while no leader can have it saved.
 #pragma once
 
 #include <set>
@@ -10,35 +12,35 @@
 
 namespace grappe {
 
-// For a machine that must leave with state that is not saved, while no leader can have it saved. It
-// needs neither the store nor a worker. One machine at a time does it, and the others stay to serve
-// their parts.
+// It needs neither the store nor a worker. One machine saves at a time, and the others stay to
+// serve their snapshot parts.
 class EmergencyCheckpoint {
  public:
   struct Result {
     enum class Kind {
       saved,      // or there is nothing to save
-      in_use,     // by a generation that has no need of this machine
-      elsewhere,  // since the run directory cannot take it
+      in_use,     // the run goes on without this machine
+      elsewhere,  // saved in another folder, since the run directory cannot be written
       lost,
     };
     Kind kind = Kind::saved;
     std::string message{};
   };
 
-  // While the run directory is sound.
+  // Must be called while the run directory is still accessible.
   EmergencyCheckpoint(const ResolvedRun& run, RunDirectoryIo& leader_io,
                       SnapshotStore& snapshot_store, PeerClient& peers,
                       const StorageProbe& storage);
 
-  // `addresses` are those of the machines that may hold parts.
+  // `addresses` are those of the machines that may hold snapshot parts.
   Result run(const Member& self, Directive lineage, int64_t saved_step,
              std::set<std::string> addresses);
 
  private:
+  // The snapshots that the machines hold. This machine comes first.
   struct Survey {
     std::vector<Member> holders;
-    bool is_complete = true;
+    bool is_complete = true;  // every machine has answered
     bool is_another_saving = false;
   };
 

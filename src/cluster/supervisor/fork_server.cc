@@ -1,3 +1,4 @@
+// Workers are double-forked, so that the agent, which is a subreaper, becomes their parent.
 #include "cluster/supervisor/fork_server.h"
 
 #include <sys/prctl.h>
@@ -16,7 +17,7 @@ constexpr double kSpawnSeconds = 30;
 
 int serve_orders(const ForkServer::Main& main, const HeldSignals& signals, Channel& to_agent);
 
-// Through a parent that ends at once, so that the agent inherits the worker.
+// Runs in an intermediate process that exits at once, so that the agent inherits the worker.
 void hand_over_worker(const ForkServer::Main& main, const HeldSignals& signals,
                       Channel::Message& order, const Channel& to_agent, pid_t agent) {
   const pid_t parent = ::getpid();
@@ -43,7 +44,7 @@ int serve_orders(const ForkServer::Main& main, const HeldSignals& signals, Chann
     std::optional<Channel::Message> order = to_agent.receive(0.1);
     if (const int signal = signals.take_stop()) ::kill(agent, passed_on(signal));
     if (!order) continue;
-    ::prctl(PR_SET_NAME, "grappe-nursery");
+    ::prctl(PR_SET_NAME, "grappe-forksrv");
     const pid_t parent = ::fork();
     if (parent == 0) hand_over_worker(main, signals, *order, to_agent, agent);
     if (parent < 0) to_agent.send(parent);
@@ -56,30 +57,31 @@ int serve_orders(const ForkServer::Main& main, const HeldSignals& signals, Chann
 
 ForkServer::ForkServer(const Main& main, const HeldSignals& signals) {
   std::pair<Channel, Channel> ends = Channel::make_pair();
-  copies_.emplace_back(ChildProcess::fork([&] { return serve_orders(main, signals, ends.second); }),
-                       std::move(ends.first));
+  servers_.emplace_back(
+      ChildProcess::fork([&] { return serve_orders(main, signals, ends.second); }),
+      std::move(ends.first));
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  tend();
+  maintain();
 }
 
-void ForkServer::tend() {
-  copies_.remove_if([](auto& copy) { return copy.first.status().has_value(); });
-  if (copies_.size() != 1 || !backoff_.is_due()) return;
+void ForkServer::maintain() {
+  servers_.remove_if([](auto& server) { return server.first.status().has_value(); });
+  if (servers_.size() != 1 || !backoff_.is_due()) return;
   try {
-    copies_.push_back(request_process("standby"));
+    servers_.push_back(request_process("standby"));
     backoff_.on_success();
   } catch (const std::exception&) {
     backoff_.on_failure();
   }
 }
 
-std::pair<ChildProcess, Channel> ForkServer::spawn(const WorkerOrder& order) {
+std::pair<ChildProcess, Channel> ForkServer::spawn(const WorkerIdentity& order) {
   return request_process(encode_order(order));
 }
 
 std::pair<ChildProcess, Channel> ForkServer::request_process(const Json& order) {
-  for (; !copies_.empty(); copies_.pop_front()) {
-    auto& [process, channel] = copies_.front();
+  for (; !servers_.empty(); servers_.pop_front()) {
+    auto& [process, channel] = servers_.front();
     auto [ours, theirs] = Channel::make_pair();
     channel.send(order, &theirs.socket());
     for (const Stopwatch waited; !process.status() && waited.seconds() < kSpawnSeconds;) {

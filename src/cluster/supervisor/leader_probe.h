@@ -1,3 +1,5 @@
+// Checks, after a failure, whether this machine and the leader can reach each other. The store
+// cannot tell, since both may still reach it.
 #pragma once
 
 #include <future>
@@ -8,15 +10,13 @@
 
 namespace grappe {
 
-// After a failure, finds out whether this machine and the leader can call each other. The store may
-// be within reach of both, and so cannot tell.
 class LeaderProbe {
  public:
   LeaderProbe(PeerClient& peers, std::string own_address)
       : peers_(peers), own_address_(std::move(own_address)) {}
 
-  // Never waits. Returns whether a call has just succeeded.
-  bool look(const StoreView& view, const std::string& self);
+  // Never blocks. Returns whether a call to the leader has just succeeded.
+  bool poll(const StoreView& view, const std::string& self);
   // The leader that is out of reach; empty if none is.
   const std::string& cut_from() const { return cut_from_; }
   const std::string& reason() const { return reason_; }
@@ -24,7 +24,7 @@ class LeaderProbe {
  private:
   PeerClient& peers_;
   std::string own_address_;
-  std::string called_;  // the leader
+  std::string called_leader_;  // the id of the leader that was last called
   Stopwatch since_call_;
   int failures_ = 0;  // in a row
   std::string cut_from_;

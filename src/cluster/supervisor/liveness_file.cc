@@ -1,3 +1,4 @@
+// The time has a fixed width and is overwritten in place, so the file is never truncated.
 #include "cluster/supervisor/liveness_file.h"
 
 #include <fstream>

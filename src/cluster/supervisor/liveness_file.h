@@ -1,3 +1,5 @@
+// An agent writes the time into a file each second, so that a scheduler's liveness probe can see
+// that it is alive.
 #pragma once
 
 #include <optional>
@@ -10,13 +12,12 @@ namespace grappe {
 
 constexpr const char* kLivenessVariable = "GRAPPE_HEARTBEAT";
 
-// The file that the variable names, into which an agent writes the time each second for a
-// scheduler's probes.
+// The file that kLivenessVariable names.
 class LivenessFile {
  public:
-  // Never throws: it is for the probe to find it missing.
+  // Writes the time. Never throws: the probe will notice a write that fails.
   void beat();
-  // Nothing before the first.
+  // The seconds since the last beat(), or nullopt before the first.
   std::optional<double> age_s() const;
 
  private:

@@ -1,3 +1,4 @@
+// Each worker comes from the fork server, and reports through a channel of its own.
 #include "cluster/supervisor/local_worker_group.h"
 
 #include <sys/wait.h>
@@ -14,17 +15,18 @@
 namespace grappe {
 namespace {
 
-// Timeouts of silence after which a killed process is taken to be held up in the kernel.
+// After this many timeouts of silence, a killed process is assumed to be blocked in the kernel.
 constexpr double kUnkillableTimeouts = 7;
 
 template <class... Handlers>
-struct Overloads : Handlers... {
+struct Overloads : Handlers... {  // NOLINT(misc-multiple-inheritance)
   using Handlers::operator()...;
 };
 template <class... Handlers>
 Overloads(Handlers...) -> Overloads<Handlers...>;
 
-// Not SIGKILL, which comes from outside, nor SIGBUS, which comes from a mapped file.
+// Whether the process died of a fault in its own code. That excludes SIGKILL, which comes from
+// outside, and SIGBUS, which comes from a mapped file.
 bool is_fault(int status) {
   constexpr std::array kFaults = {SIGSEGV, SIGILL, SIGFPE, SIGABRT};
   return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) > 0;
@@ -45,11 +47,11 @@ std::vector<int> LocalWorkerGroup::start(int64_t generation) {
   }
   problems_.erase(Outage::logs);
   const MachineRanks* machine_ranks = assignment ? assignment->ranks_of(member_) : nullptr;
-  // A device may have gone since the leader counted it. It then plans again.
-  const auto devices =
-      pool_.take(machine_ranks == nullptr || assignment->plan.empty() ? 0 : machine_ranks->workers);
+  // A device may have gone since the leader counted it. The leader then plans again.
+  const bool trains_here = machine_ranks != nullptr && !assignment->plan.empty();
+  const auto devices = pool_.take(trains_here ? machine_ranks->workers : 0);
   devices_ = devices.value_or(std::vector<int>());
-  monitor_.machine_ranks(devices_, assignment ? assignment->workers() : 0);
+  monitor_.set_devices(devices_, assignment ? assignment->workers() : 0);
   crashes_.clear();
   if (machine_ranks == nullptr || !devices) return {};
   if (machine_ranks->first_rank > 0) {
@@ -59,7 +61,8 @@ std::vector<int> LocalWorkerGroup::start(int64_t generation) {
   }
   generation_ = generation;
   are_interrupted_ = false;
-  has_room_for_copy_ = assignment->plan.empty() || decode_plan(assignment->plan).has_room_for_copy;
+  has_room_for_snapshot_ =
+      assignment->plan.empty() || decode_plan(assignment->plan).has_room_for_snapshot;
   try {
     spawn_workers(*assignment, *machine_ranks);
   } catch (const std::exception&) {
@@ -82,11 +85,13 @@ void LocalWorkerGroup::spawn_workers(const RankAssignment& assignment,
          .machine = static_cast<size_t>(&machine_ranks - assignment.machines.data()),
          .rank = rank,
          .device = device,
-         .needs_self_test = device >= 0 && pool_.owes_self_test(device),
+         .needs_self_test = device >= 0 && pool_.needs_self_test(device),
          .since_save_s = since_save_.seconds(),
          .interface = interface_});
-    workers_.push_back(
-        {worker_name(rank, machine_ranks.host), std::move(child), std::move(channel), device});
+    workers_.push_back({.name = worker_name(rank, machine_ranks.host),
+                        .child = std::move(child),
+                        .channel = std::move(channel),
+                        .device = device});
   }
 }
 
@@ -101,7 +106,7 @@ void LocalWorkerGroup::interrupt() {
 }
 
 void LocalWorkerGroup::interrupt_after_save(bool cuts_save_short) {
-  if (!has_room_for_copy_) return;
+  if (!has_room_for_snapshot_) return;
   if (cuts_save_short) return interrupt();
   for (const Process& worker : workers_) worker.channel.send(AgentCommand::interrupt_after_save);
 }
@@ -158,7 +163,7 @@ void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
         [&](const messages::Exiting& exiting) {
           if (exiting.reason.kind > worker.exit_reason.kind) worker.exit_reason = exiting.reason;
         },
-        [&](const messages::Exited& /*exited*/) { worker.has_said_all = true; }};
+        [&](const messages::Exited& /*exited*/) { worker.is_exiting = true; }};
     std::visit(handlers, decode_message(message->body));
   }
 }
@@ -170,10 +175,13 @@ void LocalWorkerGroup::on_outage(Outage outage, const std::string& reason) {
 
 void LocalWorkerGroup::on_ended(Process& worker, int status) {
   ExitReason& exit_reason = worker.exit_reason;
-  if (exit_reason.kind == ExitReason::Kind::none ||
-      (status != 0 && exit_reason.kind < ExitReason::Kind::crashed))
-    exit_reason = {ExitReason::Kind::crashed, worker.name + " " + describe_status(status),
-                   is_fault(status)};
+  const bool gave_no_reason = exit_reason.kind == ExitReason::Kind::none;
+  const bool died_unexpectedly = status != 0 && exit_reason.kind < ExitReason::Kind::crashed;
+  if (gave_no_reason || died_unexpectedly) {
+    exit_reason = {.kind = ExitReason::Kind::crashed,
+                   .reason = worker.name + " " + describe_status(status),
+                   .blames_device = is_fault(status)};
+  }
   if (exit_reason.kind == ExitReason::Kind::no_storage && worker.device < 0)
     on_outage(Outage::checkpoint, exit_reason.reason);
   if (exit_reason.kind != ExitReason::Kind::crashed || worker.device < 0) return;
@@ -181,8 +189,8 @@ void LocalWorkerGroup::on_ended(Process& worker, int status) {
   crashes_.emplace_back(worker.device, exit_reason.reason);
 }
 
-// Nothing that such a device holds is worth keeping, so its worker leaves no state behind.
-void LocalWorkerGroup::drain_sick_devices() {
+// The state on a faulty device cannot be trusted, so its worker is killed without a snapshot.
+void LocalWorkerGroup::kill_workers_on_faulty_devices() {
   for (const auto& [device, reason, is_fatal] : monitor_.take_faults()) {
     if (is_fatal) pool_.quarantine(device, reason);
     for (Process& worker : workers_) {
@@ -191,18 +199,19 @@ void LocalWorkerGroup::drain_sick_devices() {
       if (worker.exit_reason.kind >= ExitReason::Kind::crashed) continue;
       worker.exit_reason = {ExitReason::Kind::crashed,
                             worker.name + " is ended, since its device " +
-                                (is_fatal ? "is sick" : "reports " + reason)};
+                                (is_fatal ? "is faulty" : "reports " + reason)};
       worker.child.kill();
     }
   }
 }
 
-// A machine that is cut off from the store learns in no other way that the run has gone on.
+// Without the store, the fence is a machine's only way to learn that a later generation has begun.
 void LocalWorkerGroup::check_fence() {
   if (!workers_.empty() && !are_interrupted_ && storage_.fence_holder() > generation_) interrupt();
 }
 
-// One that the kernel holds up counts as ended, so that this machine can go on serving its copies.
+// A worker that is blocked in the kernel counts as ended, so that this machine can go on serving
+// its snapshots.
 bool LocalWorkerGroup::has_ended(Process& worker, std::optional<int> status, Agent& agent) {
   const double timeout_s = run_.config.cluster.timeout_s;
   if (status) {
@@ -210,7 +219,7 @@ bool LocalWorkerGroup::has_ended(Process& worker, std::optional<int> status, Age
     return true;
   }
   if (worker.silent_s <= timeout_s) return false;
-  if (!worker.channel.is_closed() && !worker.has_said_all) {
+  if (!worker.channel.is_closed() && !worker.is_exiting) {
     if (worker.exit_reason.kind < ExitReason::Kind::crashed) {
       worker.exit_reason = {ExitReason::Kind::crashed,
                             fmt::format("{} (process {}) is stuck: it has been silent for {:g} s",
@@ -218,20 +227,21 @@ bool LocalWorkerGroup::has_ended(Process& worker, std::optional<int> status, Age
     }
     worker.child.kill();
   }
-  const bool is_on_mount = !storage_.problems().empty();
-  if (worker.silent_s < (is_on_mount ? 2 : kUnkillableTimeouts) * timeout_s) return false;
-  if (!is_on_mount) {
+  const bool has_storage_outage = !storage_.problems().empty();
+  const double give_up_s = (has_storage_outage ? 2 : kUnkillableTimeouts) * timeout_s;
+  if (worker.silent_s < give_up_s) return false;
+  if (!has_storage_outage) {
     agent.on_unfit(fmt::format(
         "{} (process {}) does not end when killed. Check this machine's driver and mounts",
         worker.name, worker.child.pid()));
   }
   on_ended(worker, 0);
-  held_up_.push_back(std::move(worker.child));
+  unkillable_.push_back(std::move(worker.child));
   return true;
 }
 
-int LocalWorkerGroup::attend(Agent& agent, double seconds) {
-  drain_sick_devices();
+int LocalWorkerGroup::poll(Agent& agent, double seconds) {
+  kill_workers_on_faulty_devices();
   workers_.remove_if([&](Process& worker) {
     worker.silent_s += seconds;
     const std::optional<int> status = worker.child.status();
@@ -240,8 +250,8 @@ int LocalWorkerGroup::attend(Agent& agent, double seconds) {
     agent.on_worker_ended(worker.exit_reason);
     return true;
   });
-  held_up_.remove_if([](ChildProcess& child) { return child.status().has_value(); });
-  fork_server_.tend();
+  unkillable_.remove_if([](ChildProcess& child) { return child.status().has_value(); });
+  fork_server_.maintain();
   check_fence();
   if (const std::optional<DeviceOffer> offer = pool_.take_updates()) agent.on_offer(*offer);
   agent.on_power_sensor(monitor_.measures_power());

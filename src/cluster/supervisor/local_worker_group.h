@@ -1,3 +1,4 @@
+// Starts, commands and monitors the worker processes of one machine, for its agent.
 #pragma once
 
 #include <list>
@@ -15,7 +16,6 @@
 
 namespace grappe {
 
-// An agent's side of its worker processes.
 class LocalWorkerGroup : public WorkerGroup {
  public:
   LocalWorkerGroup(const ResolvedRun& run, std::string member, NetworkInterface interface,
@@ -37,20 +37,21 @@ class LocalWorkerGroup : public WorkerGroup {
   void evict(int worker, const std::string& reason) override;
   void readmit() override { pool_.readmit(); }
   void count_crash() override;
-  std::vector<HeldSnapshot> copies() override { return snapshot_store_.list(); }
+  std::vector<HeldSnapshot> snapshots() override { return snapshot_store_.list(); }
   void keep_only(std::span<const SnapshotId> sets, int64_t generation) override;
 
-  // Readable when there is something to attend to. A worker's end shows as SIGCHLD.
+  // These become readable when poll() has messages to handle. A worker's exit shows as SIGCHLD.
   std::vector<int> descriptors() const;
-  // Passes on what workers and sensors have said, and kills workers that are silent or sick.
-  // `seconds` have passed since the last call. Returns a signal that one of them has had, or 0.
-  int attend(Agent& agent, double seconds);
+  // Passes worker messages and sensor findings to the agent, and kills workers that are silent or
+  // whose device is faulty. `seconds` have passed since the last call. Returns a stop signal that a
+  // worker has received, or 0.
+  int poll(Agent& agent, double seconds);
 
-  // What its workers could not write.
+  // The outages that keep the workers from writing.
   const Problems& problems() const { return problems_; }
-  // The newest that they have saved, or 0.
+  // The step of the newest checkpoint, or 0.
   int64_t saved_step() const { return saved_step_; }
-  // The servers of the machines that last had workers or copies.
+  // The peer server addresses of the machines that last had workers or snapshots.
   const std::set<std::string>& peers() const { return peers_; }
 
  private:
@@ -61,12 +62,12 @@ class LocalWorkerGroup : public WorkerGroup {
     int device;  // -1 for one that only saves
     ExitReason exit_reason{};
     double silent_s = 0;
-    bool has_said_all = false;
+    bool is_exiting = false;  // its last message has arrived
   };
 
   void read_messages(Process& worker, Agent& agent);
   void on_ended(Process& worker, int status);
-  void drain_sick_devices();
+  void kill_workers_on_faulty_devices();
   void check_fence();
   void spawn_workers(const RankAssignment& assignment, const MachineRanks& machine_ranks);
   void on_outage(Outage outage, const std::string& reason);
@@ -81,16 +82,17 @@ class LocalWorkerGroup : public WorkerGroup {
   DeviceMonitor& monitor_;
   StorageProbe& storage_;
   int64_t generation_ = 0;
-  bool has_room_for_copy_ = false;
+  bool has_room_for_snapshot_ = false;
   std::vector<int> devices_;  // of that generation's workers, in order
   std::list<Process> workers_;
   std::vector<std::pair<int, std::string>> crashes_;  // in that generation: device and reason
-  std::list<ChildProcess> held_up_;                   // in the kernel, after they were killed
+  std::list<ChildProcess> unkillable_;                // killed, but blocked in the kernel
   bool are_interrupted_ = false;
   int signal_ = 0;
   Problems problems_;
   int64_t saved_step_ = 0;
-  Stopwatch since_save_;  // across generations, or failures could put off a timed one for ever
+  // It runs across generations, or failures could postpone a timed checkpoint forever.
+  Stopwatch since_save_;
   std::set<std::string> peers_;
 };
 

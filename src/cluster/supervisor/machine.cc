@@ -1,3 +1,4 @@
+// Validates the run, starts the fork server before any thread, then builds the agent's parts.
 #include "cluster/supervisor/machine.h"
 
 #include "cluster/control/control_folder.h"
@@ -12,14 +13,15 @@
 namespace grappe {
 namespace {
 
-// Without a store there is no other machine to try, and the user must mend this one.
+// In a cluster, an input error from `make` means that only this machine is unfit. Without a store
+// there is no other machine to try, so it stays an input error for the user to fix.
 template <class Make>
-auto of_this_machine(const RunConfig& config, const Make& make) {
+auto unfit_on_input_error(const RunConfig& config, const Make& make) {
   try {
     return make();
   } catch (const InputError& error) {
     if (config.cluster.store.endpoints.empty()) throw;
-    throw UnfitError(error.what());
+    throw UnfitMachineError(error.what());
   }
 }
 
@@ -29,10 +31,10 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
                      const OpenDashboard& open_dashboard) {
   const ClusterSection& cluster = config.cluster;
   const bool is_alone = cluster.store.endpoints.empty();
-  const Hardware hardware =
-      of_this_machine(config, [&] { return choose_hardware(config.run, workers); });
+  const WorkerSetup hardware =
+      unfit_on_input_error(config, [&] { return choose_hardware(config.run, workers); });
   check_power_settings(config.power, hardware);
-  DevicePool pool = of_this_machine(config, [&] { return DevicePool(config, hardware); });
+  DevicePool pool = unfit_on_input_error(config, [&] { return DevicePool(config, hardware); });
   RunResolver inputs(config);
   check_for_any_size(config, inputs.workload());
   std::optional<Planner> planner;
@@ -41,7 +43,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   };
   NetworkInterface interface;
   if (!is_alone) {
-    // Gone again before the fork, with its connections and the threads that look names up.
+    // The client, its connections and its DNS threads are gone again before the fork.
     EtcdClient client(cluster);
     interface = reach_store(client, cluster);
   }
@@ -54,15 +56,20 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   PeerClient peers(keys.secret, interface, cluster.timeout_s);
   const std::shared_ptr<TelemetryTable> telemetry_table = make_shared_telemetry();
   ForkServer fork_server(
-      [&](const WorkerOrder& order, Channel& to_agent) {
-        run_worker({run, hardware, signals, keys.secret, telemetry_table}, order, to_agent);
+      [&](const WorkerIdentity& order, Channel& to_agent) {
+        run_worker({.run = run,
+                    .hardware = hardware,
+                    .signals = signals,
+                    .secret = keys.secret,
+                    .telemetry_table = telemetry_table},
+                   order, to_agent);
       },
       signals);
   DeviceMonitor monitor(config, hardware, *telemetry_table);
   SnapshotStore snapshot_store;
   const PeerServer server(keys.secret, interface, snapshot_store, peers);
   const std::unique_ptr<Dashboard> dashboard = open_dashboard(run.directory, server.address());
-  if (!dashboard->url().empty()) note("page: {}", dashboard->url());
+  if (!dashboard->url().empty()) note("dashboard: {}", dashboard->url());
   const Member self{.id = random_hex(8),
                     .host = host_name(),
                     .address = server.address(),
@@ -84,9 +91,16 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   LocalWorkerGroup worker_group(run, self.id, interface, fork_server, snapshot_store, pool, monitor,
                                 storage);
   RunDirectoryIo leader_io(run, hardware, *planner);
-  return run_agent(
-      {run, signals, *store, worker_group, leader_io, storage, peers, snapshot_store, *dashboard},
-      self);
+  return run_agent({.run = run,
+                    .signals = signals,
+                    .store = *store,
+                    .worker_group = worker_group,
+                    .leader_io = leader_io,
+                    .storage = storage,
+                    .peers = peers,
+                    .snapshot_store = snapshot_store,
+                    .dashboard = *dashboard},
+                   self);
 }
 
 }  // namespace grappe

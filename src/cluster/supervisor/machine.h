@@ -1,3 +1,4 @@
+// The entry point of `grappe train` on one machine.
 #pragma once
 
 #include "base/error.h"
@@ -6,8 +7,8 @@
 
 namespace grappe {
 
-// This machine's part in the run: it starts it, resumes it or joins it, and returns when it leaves.
-// The caller must have no other thread.
+// Starts, resumes or joins the run, and returns when this machine leaves it. The caller must have
+// no other thread.
 ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
                      const OpenDashboard& open_dashboard);
 

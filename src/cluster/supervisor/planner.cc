@@ -1,3 +1,4 @@
+// Tries the run file's parallel degrees first, and caches each result.
 #include "cluster/supervisor/planner.h"
 
 #include "plan/plan_text.h"
@@ -9,16 +10,16 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kAmpleBytes = int64_t{1} << 60;
-constexpr size_t kMaxKnownPlans = 10'000;
+constexpr size_t kMaxCachedPlans = 10'000;
 
 }  // namespace
 
-Planner::Planner(const RunConfig& config, Workload work, const Hardware& hardware,
-                 Numerics numerics)
+Planner::Planner(const RunConfig& config, Workload work, const WorkerSetup& hardware,
+                 ExactModeSettings numerics)
     : config_(config),
       work_(std::move(work)),
       hardware_(hardware),
-      first_choices_(std::move(numerics)) {
+      initial_numerics_(std::move(numerics)) {
   const ClusterSection& cluster = config.cluster;
   if (!cluster.store.endpoints.empty()) {
     check_for_any_size(config, work_);
@@ -32,22 +33,21 @@ Planner::Planner(const RunConfig& config, Workload work, const Hardware& hardwar
   }
   LayoutConstraints constraints = layout_constraints(
       config, std::min(hardware.workers, cluster.max_workers.value_or(hardware.workers)));
-  keep_exact_choices(first_choices_, constraints);
-  first_choices_ =
-      numerics_of(choose_layout(work_, constraints,
-                                plan_target(*hardware.backend, limits_, constraints.workers))
-                      .layout,
-                  hardware.backend->traits());
+  keep_exact_choices(initial_numerics_, constraints);
+  const PlanTarget target = plan_target(*hardware.backend, limits_, constraints.workers);
+  const Layout layout = choose_layout(work_, constraints, target).layout;
+  initial_numerics_ = numerics_of(layout, hardware.backend->traits());
 }
 
 LeaderIo::Planned Planner::try_constraints(const LayoutConstraints& constraints,
                                            int64_t bytes_per_worker) const {
   const bool is_alone = config_.cluster.store.endpoints.empty();
-  const Hardware hardware = hardware_.resized(is_alone ? constraints.workers : hardware_.workers);
-  // As if all workers were on one machine, each with what the poorest has.
-  const MemoryLimits limits{
-      (std::min(bytes_per_worker, kAmpleBytes / constraints.workers) + 1) * constraints.workers,
-      limits_.process_bytes};
+  const WorkerSetup hardware =
+      hardware_.resized(is_alone ? constraints.workers : hardware_.workers);
+  // Plans as if all workers were on one machine, each with the memory of the one that has least.
+  const int64_t capped_bytes = std::min(bytes_per_worker, kAmpleBytes / constraints.workers);
+  const MemoryLimits limits{.machine_bytes = (capped_bytes + 1) * constraints.workers,
+                            .process_bytes = limits_.process_bytes};
   try {
     const Plan plan =
         choose_layout(work_, constraints, plan_target(*hardware.backend, limits, hardware.workers));
@@ -59,25 +59,28 @@ LeaderIo::Planned Planner::try_constraints(const LayoutConstraints& constraints,
 }
 
 LeaderIo::Planned Planner::plan(int workers, int64_t bytes_per_worker, const std::string& choices,
-                                bool may_stray) {
-  if (known_.size() > kMaxKnownPlans) known_.clear();
-  const auto [known, is_new] = known_.try_emplace({workers, bytes_per_worker, choices, may_stray});
-  LeaderIo::Planned& planned = known->second;
+                                bool may_override) {
+  if (cache_.size() > kMaxCachedPlans) cache_.clear();
+  const auto [entry, is_new] =
+      cache_.try_emplace({workers, bytes_per_worker, choices, may_override});
+  LeaderIo::Planned& planned = entry->second;
   if (!is_new) return planned;
 
   LayoutConstraints constraints = layout_constraints(config_, workers);
   ParallelSection& parallel = constraints.parallel;
-  const Numerics numerics = choices.empty() ? first_choices_ : decode_numerics(choices);
+  const ExactModeSettings numerics = choices.empty() ? initial_numerics_ : decode_numerics(choices);
   keep_exact_choices(numerics, constraints);
-  // Machines that are away may come back, so the bits are not given up for their sake.
+  // In exact mode the bits depend on the tensor degree. Missing machines may come back, so it is
+  // not changed for their sake.
   if (constraints.exact && numerics.exact && !parallel.tensor) parallel.tensor = numerics.tensor;
   planned = try_constraints(constraints, bytes_per_worker);
-  if (!planned.plan.empty() || !may_stray) return planned;
+  if (!planned.plan.empty() || !may_override) return planned;
 
   parallel.pipeline.reset();
   if (!constraints.exact) parallel.tensor.reset();
   if (parallel.sync_every == 1) parallel.shard_group.reset();
-  return planned = try_constraints(constraints, bytes_per_worker);
+  planned = try_constraints(constraints, bytes_per_worker);
+  return planned;
 }
 
 }  // namespace grappe

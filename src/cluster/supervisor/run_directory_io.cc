@@ -1,3 +1,4 @@
+// All writes go through the generation's fence, so a deposed leader cannot change the directory.
 #include "cluster/supervisor/run_directory_io.h"
 
 #include "base/text.h"
@@ -9,7 +10,8 @@
 
 namespace grappe {
 
-// What fails because the folder has been taken, or is away, must not pass for damage.
+// Runs `work`. If it fails because a later generation has the directory, or because the mount is
+// gone, that is thrown instead, so that the failure is not mistaken for damaged files.
 template <class Work>
 auto RunDirectoryIo::fenced(const Work& work) {
   try {
@@ -24,7 +26,7 @@ auto RunDirectoryIo::fenced(const Work& work) {
 
 void RunDirectoryIo::take_fence(int64_t generation) {
   const bool is_alone = run_.config.cluster.store.endpoints.empty();
-  const Fence fence = run_.directory.fence(generation);
+  const WriteFence fence = run_.directory.fence(generation);
   run_.directory.require_there();
   if (is_alone && fence_ && fence.holder() > tried_generation_) {
     throw RunError(fmt::format("another run has taken over {}, where locks do not keep it out",
@@ -34,8 +36,8 @@ void RunDirectoryIo::take_fence(int64_t generation) {
   const std::optional<int64_t> before = fence.take();
   if (!before) throw Superseded{fence.holder()};
   // Only a leader's machine writes the logs, and this one has ended its own workers.
-  may_have_writers_ |= *before > 0 && (!fence_ || fence_->generation() != *before) &&
-                       (!is_alone || !run_.directory.is_claimed());
+  const bool was_held_by_another = *before > 0 && (!fence_ || fence_->generation() != *before);
+  may_have_writers_ |= was_held_by_another && (!is_alone || !run_.directory.is_claimed());
   fence_ = fence;
   log_.reset();
 }
@@ -55,10 +57,11 @@ LeaderIo::Claim RunDirectoryIo::claim(int64_t generation) {
     log_.emplace(open_log(directory, generation));
     log_->repair();
     const Json last = last_metrics(directory.metrics_file());
-    Claim claim{read_assignment(*fence_).value_or(RankAssignment()),
-                member_or<int64_t>(last, "step", 0), member_or(last, "step_s", 0.0),
-                directory.checkpoints().newest_step()};
-    fence_->check();  // what is away reads as empty
+    Claim claim{.previous = read_assignment(*fence_).value_or(RankAssignment()),
+                .last_step = member_or<int64_t>(last, "step", 0),
+                .step_s = member_or(last, "step_s", 0.0),
+                .saved_step = directory.checkpoints().newest_step()};
+    fence_->check();  // a missing mount would have read as an empty directory
     return claim;
   });
 }
@@ -91,7 +94,7 @@ int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
   });
 }
 
-bool RunDirectoryIo::owes_last_evaluation() {
+bool RunDirectoryIo::needs_last_evaluation() {
   return run_.work.evaluates &&
          !fenced([&] { return log_->has_event("eval", run_.config.train.last_step()); });
 }
@@ -121,11 +124,13 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
         "warning: parallel.sync_every is above 1 with one replica: it saves no traffic, and its "
         "outer steps still change the result");
   }
-  if (layout.workers() > 1 ? !plan.takes_snapshots : !plan.has_room_for_copy) {
+  const bool can_recover_from_memory =
+      layout.workers() > 1 ? plan.takes_snapshots : plan.has_room_for_snapshot;
+  if (!can_recover_from_memory) {
     note(
         "warning: there is no memory for {}, so a failure may cost the steps since the last "
         "checkpoint",
-        plan.has_room_for_copy ? "snapshots" : "a copy of the state");
+        plan.has_room_for_snapshot ? "snapshots" : "a snapshot");
   }
   const auto reached = member_or<int64_t>(last_metrics(run_.directory.metrics_file()), "step", 0);
   log_->add_event("start", {{"step", assignment.step},
@@ -140,7 +145,8 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
   if (assignment.step == 0) return;
 
   note("resuming from step {}", assignment.step);
-  const Numerics before = run_.directory.checkpoints().read_manifest(assignment.step).run.numerics;
+  const ExactModeSettings before =
+      run_.directory.checkpoints().read_manifest(assignment.step).run.numerics;
   if (!layout.exact && !before.exact) return;
   for (const std::string& change :
        differences(before, decode_numerics(assignment.directive.choices))) {
@@ -150,16 +156,16 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
 }
 
 void RunDirectoryIo::log_failure(const std::string& reason) {
-  log_last("failure", {{"reason", reason}, {"ends_run", false}});
+  log_event("failure", {{"reason", reason}, {"ends_run", false}});
 }
 
 void RunDirectoryIo::log_device_event(const std::string& host, const DeviceEvent& event) {
   constexpr std::array kKinds = {"quarantine", "straggler", "device_back"};
-  log_last(kKinds.at(static_cast<size_t>(event.kind)),
-           {{"host", host}, {"device", event.device}, {"reason", event.reason}});
+  log_event(kKinds.at(static_cast<size_t>(event.kind)),
+            {{"host", host}, {"device", event.device}, {"reason", event.reason}});
 }
 
-void RunDirectoryIo::log_last(std::string_view kind, const Json& details) {
+void RunDirectoryIo::log_event(std::string_view kind, const Json& details) {
   if (log_) log_->add_event(kind, details);
 }
 

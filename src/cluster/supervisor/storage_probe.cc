@@ -1,3 +1,4 @@
+// A probe that takes longer than the timeout counts as a hang.
 #include "cluster/supervisor/storage_probe.h"
 
 #include <condition_variable>
@@ -15,7 +16,7 @@ class StorageProbe::Prober {
       : directory_(std::move(directory)), timeout_s_(timeout_s) {}
 
   void run(const std::stop_token& stop) {
-    std::condition_variable_any never;
+    std::condition_variable_any never;  // never notified: a sleep that a stop request ends
     for (std::unique_lock lock(mutex_); !stop.stop_requested();) {
       lock.unlock();
       probe(Outage::directory, [this] { write_to_directory(); });
@@ -32,37 +33,44 @@ class StorageProbe::Prober {
     if (reports_ >= kReportsOfABadFile &&
         since_report_.seconds() < 2 * timeout::kLeaveWithoutStorage * timeout_s_)
       all.emplace(Outage::data, reported_reason_);
-    if (under_way_ && since_begun_.seconds() > timeout_s_) {
-      const Path& path = under_way_ == Outage::data ? file_ : directory_.path();
-      all[*under_way_] = path.string() + " does not answer";
+    if (hangs_locked()) {
+      const Path& path = current_probe_ == Outage::data ? file_ : directory_.path();
+      all[*current_probe_] = path.string() + " does not answer";
     }
     return all;
   }
 
   bool hangs() const {
     const std::scoped_lock lock(mutex_);
-    return under_way_ && since_begun_.seconds() > timeout_s_;
+    return hangs_locked();
   }
 
   int64_t holder() const { return holder_; }
 
   void watch_file(const Path& path, const std::string& reason) {
     const std::scoped_lock lock(mutex_);
-    const double quiet_s = std::exchange(since_report_, {}).seconds();
-    if (quiet_s > timeout::kWaitForLostMachines * timeout_s_) reports_ = 0;
+    const double quiet_s = since_report_.seconds();
+    since_report_ = {};
+    if (quiet_s > kForgetReportsTimeouts * timeout_s_) reports_ = 0;
     ++reports_;
     reported_reason_ = reason;
     file_ = path;
   }
 
  private:
-  // Its first byte may be sound, and another not.
+  // A file that is reported this often counts as bad even if the probe succeeds, since the probe
+  // reads only its first byte.
   static constexpr int kReportsOfABadFile = 5;
+  // The count of reports starts again after this many timeouts without one.
+  static constexpr double kForgetReportsTimeouts = 12;
+
+  // The caller must hold the mutex.
+  bool hangs_locked() const { return current_probe_ && since_probe_began_.seconds() > timeout_s_; }
 
   void probe(Outage outage, const std::function<void()>& touch) {
     std::unique_lock lock(mutex_);
-    under_way_ = outage;
-    since_begun_ = {};
+    current_probe_ = outage;
+    since_probe_began_ = {};
     lock.unlock();
     std::string reason;
     try {
@@ -71,7 +79,7 @@ class StorageProbe::Prober {
       reason = error.what();
     }
     lock.lock();
-    under_way_.reset();
+    current_probe_.reset();
     problems_[outage] = reason;
     if (reason.empty()) problems_.erase(outage);
   }
@@ -102,8 +110,8 @@ class StorageProbe::Prober {
   int reports_ = 0;  // in quick succession
   std::string reported_reason_;
   Stopwatch since_report_;
-  std::optional<Outage> under_way_;
-  Stopwatch since_begun_;
+  std::optional<Outage> current_probe_;
+  Stopwatch since_probe_began_;
 };
 
 StorageProbe::StorageProbe(const RunDirectory& directory, double timeout_s)

@@ -1,3 +1,5 @@
+// Probes the run's storage from a background thread, so that an agent knows that a mount fails or
+// hangs without touching it.
 #pragma once
 
 #include <memory>
@@ -8,20 +10,20 @@
 
 namespace grappe {
 
-// Writes a byte to the run directory a few times in each timeout, on a thread of its own. So an
-// agent knows that its mount fails or hangs without touching it. The byte takes no new space: a
-// full disk is no one machine's fault, and is found by whoever needs the space.
+// It writes a byte to the run directory a few times in each timeout. The byte needs no new space: a
+// full disk is no single machine's fault, and is found by whoever needs the space.
 class StorageProbe {
  public:
   StorageProbe(const RunDirectory& directory, double timeout_s);
 
   Problems problems() const;
-  // The generation that held the directory at the last look.
+  // The generation that held the directory at the last probe.
   int64_t fence_holder() const;
-  // A worker could not read it. It is a problem until this can, and for a while if that happens
-  // again and again.
+  // Reports a file that a worker could not read. That counts as an outage until the probe can read
+  // the file, and for a while longer if it is reported repeatedly.
   void watch_file(const Path& path, const std::string& reason);
-  // From any thread, also after this is gone: whether the mount does not answer.
+  // Returns a function that says whether the mount hangs. Any thread may call it, even after this
+  // object is gone.
   std::function<bool()> hang_detector() const;
 
  private:

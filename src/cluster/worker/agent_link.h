@@ -1,3 +1,5 @@
+// Connects a worker to its agent: a background thread sends heartbeats, receives commands and
+// watches the main thread.
 #pragma once
 
 #include <ctime>
@@ -13,14 +15,13 @@
 
 namespace grappe {
 
-// A worker's side of the link to its agent. A thread of its own sends heartbeats, takes orders and
-// watches the main thread. So a worker can be parked, and ended, while it hangs in a collective:
-// none is ever aborted and waited for.
+// Through that thread, a worker can take a just-in-time snapshot and exit while its main thread
+// hangs in a collective. So no collective ever has to be aborted and waited for.
 class AgentLink {
  public:
   using ExitSnapshotter = std::function<bool(const std::function<void()>& on_progress)>;
 
-  // On the main thread.
+  // Must be called on the main thread.
   AgentLink(Channel& channel, const HeldSignals& signals, std::string name, double timeout_s);
 
   const std::shared_ptr<Heartbeat>& heartbeat() const { return heartbeat_; }
@@ -29,25 +30,26 @@ class AgentLink {
   void send(const WorkerMessage& message, const File* file = nullptr) const {
     channel_.send(encode_message(message), file);
   }
-  // From any thread. Parks the state first, unless the worker itself is at fault.
+  // Ends the process, from any thread. It first takes a just-in-time snapshot, unless the exit is
+  // orderly or the worker itself is at fault.
   [[noreturn]] void end(const ExitReason& exit_reason);
 
  private:
   [[noreturn]] void serve();
-  void beat();
+  void send_heartbeat();
 
   Channel& channel_;
   const HeldSignals& signals_;
   std::string name_;
   double timeout_s_;
-  double beat_s_;
+  double heartbeat_interval_s_;
   clockid_t main_clock_{};
   std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
   std::atomic<PauseRequest> request_ = PauseRequest::none;
   std::mutex mutex_;
   ExitSnapshotter exit_snapshotter_;
-  std::atomic<double> last_beat_s_ = 0;
-  std::atomic<double> last_copied_s_ = 0;
+  std::atomic<double> last_heartbeat_s_ = 0;
+  std::atomic<double> last_snapshot_progress_s_ = 0;
   Stopwatch age_;
 };
 

@@ -7,7 +7,7 @@ namespace grappe {
 namespace {
 
 // References to the fields of each kind, for reading and for writing.
-auto fields_of(WorkerOrder& x) {
+auto fields_of(WorkerIdentity& x) {
   return std::tie(x.generation, x.machine, x.rank, x.device, x.needs_self_test, x.since_save_s,
                   x.interface.name, x.interface.ip);
 }
@@ -60,9 +60,9 @@ WorkerMessage read_message(size_t kind, const Json& fields) {
 
 }  // namespace
 
-Json encode_order(const WorkerOrder& order) { return write_fields(order); }
+Json encode_order(const WorkerIdentity& order) { return write_fields(order); }
 
-WorkerOrder decode_order(const Json& json) { return read_fields<WorkerOrder>(json); }
+WorkerIdentity decode_order(const Json& json) { return read_fields<WorkerIdentity>(json); }
 
 Json encode_message(const WorkerMessage& message) {
   return {{"kind", message.index()},

@@ -1,4 +1,4 @@
-// All that an agent and its workers tell each other. It is JSON only on the channel between them.
+// Defines the messages between an agent and its workers. They are JSON only on the channel.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +14,8 @@
 
 namespace grappe {
 
-// What a new worker is to be. The generation's rank assignment says the rest.
-struct WorkerOrder {
+// Tells a new worker who it is. The generation's rank assignment has the rest.
+struct WorkerIdentity {
   int64_t generation = 0;
   size_t machine = 0;  // its index in the assignment
   int rank = 0;
@@ -69,7 +69,7 @@ struct SignalReceived {
 struct Exiting {
   ExitReason reason;
 };
-// Its last message. Closing a file on a mount that hangs could hide the exit itself.
+// A worker's last message. The exit itself may never show, if closing a file hangs on its mount.
 struct Exited {};
 
 }  // namespace messages
@@ -81,8 +81,8 @@ using WorkerMessage =
                  messages::FileUnreadable, messages::OutageChanged, messages::SignalReceived,
                  messages::Exiting, messages::Exited>;
 
-Json encode_order(const WorkerOrder& order);
-WorkerOrder decode_order(const Json& json);
+Json encode_order(const WorkerIdentity& order);
+WorkerIdentity decode_order(const Json& json);
 Json encode_message(const WorkerMessage& message);
 WorkerMessage decode_message(const Json& json);
 

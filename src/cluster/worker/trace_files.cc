@@ -1,3 +1,4 @@
+// The ranks' parts are concatenated into one file in Chrome's trace format.
 #include "cluster/worker/trace_files.h"
 
 #include "cluster/control/generation_files.h"
@@ -5,7 +6,7 @@
 
 namespace grappe {
 
-constexpr double kTraceLookSeconds = 0.2;
+constexpr double kTracePollSeconds = 0.2;
 
 std::string TraceFiles::name_of_track(int rank) const {
   return worker_name(rank, assignment_.machine_of(rank).host);
@@ -26,13 +27,14 @@ void TraceFiles::write_part(int64_t step, int rank, const std::string& events) {
 }
 
 bool TraceFiles::is_asked_for(int64_t step, bool follows_a_trace) {
-  if (!since_look_ || since_look_->seconds() >= kTraceLookSeconds) {
-    wanted_ = ControlFolder(directory_).wanted_traces();
-    since_look_.emplace();
+  if (!since_poll_ || since_poll_->seconds() >= kTracePollSeconds) {
+    requested_steps_ = ControlFolder(directory_).wanted_traces();
+    since_poll_.emplace();
   }
-  // The step before is still under way, and will answer these when it ends.
-  if (follows_a_trace) std::erase_if(wanted_, [&](int64_t wanted) { return wanted < step; });
-  return std::erase_if(wanted_, [&](int64_t wanted) { return wanted <= step; }) > 0;
+  // The previous step is still being traced, and its trace will answer these requests.
+  if (follows_a_trace)
+    std::erase_if(requested_steps_, [&](int64_t wanted) { return wanted < step; });
+  return std::erase_if(requested_steps_, [&](int64_t wanted) { return wanted <= step; }) > 0;
 }
 
 void TraceFiles::join_parts(int64_t step) {

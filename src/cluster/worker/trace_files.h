@@ -1,3 +1,5 @@
+// Passes a worker's traces through the run directory. Requests come through control/, and each rank
+// writes its part to the generation's folder, where rank 0 joins them.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -7,7 +9,6 @@
 
 namespace grappe {
 
-// Requests come through control/, and each rank's part goes through the generation's folder.
 class TraceFiles : public TraceReporter {
  public:
   TraceFiles(const RunDirectory& directory, const RankAssignment& assignment)
@@ -26,9 +27,9 @@ class TraceFiles : public TraceReporter {
 
   const RunDirectory& directory_;
   const RankAssignment& assignment_;
-  Fence fence_;
-  std::vector<int64_t> wanted_;
-  std::optional<Stopwatch> since_look_;
+  WriteFence fence_;
+  std::vector<int64_t> requested_steps_;
+  std::optional<Stopwatch> since_poll_;
 };
 
 }  // namespace grappe

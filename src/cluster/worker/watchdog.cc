@@ -1,3 +1,4 @@
+// A worker is stuck if it neither runs nor waits, or if a step takes far longer than any before.
 #include "cluster/worker/watchdog.h"
 
 #include <algorithm>
@@ -5,8 +6,8 @@
 namespace grappe {
 
 std::optional<ExitReason> Watchdog::look(const Heartbeat& heartbeat, double seconds, bool has_run) {
-  const bool waits = heartbeat.waits > 0;
-  idle_s_ = has_run || waits ? 0 : idle_s_ + seconds;
+  const bool is_waiting = heartbeat.waits > 0;
+  idle_s_ = (has_run || is_waiting) ? 0 : idle_s_ + seconds;
   if (idle_s_ > timeout_s_) {
     return ExitReason{
         ExitReason::Kind::crashed,
@@ -14,20 +15,20 @@ std::optional<ExitReason> Watchdog::look(const Heartbeat& heartbeat, double seco
   }
 
   if (const int64_t step = heartbeat.step; step != step_) {
-    if (std::exchange(step_, step) != 0)
-      longest_step_s_ = std::max(longest_step_s_.value_or(0), step_s_);
+    if (step_ != 0) longest_step_s_ = std::max(longest_step_s_.value_or(0), step_s_);
+    step_ = step;
     step_s_ = 0;
   } else if (step != 0 && !heartbeat.is_saving && !heartbeat.is_resting) {
     step_s_ += seconds;
   }
   if (!longest_step_s_) return std::nullopt;
-  // Those that wait are more patient, so that the one they wait for is named first.
-  const double limit_s = std::max(3 * timeout_s_, 20 * *longest_step_s_) * (waits ? 2 : 1);
+  // A waiting worker has twice the timeout, so that the one it waits for is blamed first.
+  const double limit_s = std::max(3 * timeout_s_, 20 * *longest_step_s_) * (is_waiting ? 2 : 1);
   if (step_s_ <= limit_s) return std::nullopt;
   return ExitReason{
-      waits ? ExitReason::Kind::lost_peer : ExitReason::Kind::crashed,
+      is_waiting ? ExitReason::Kind::lost_peer : ExitReason::Kind::crashed,
       fmt::format("{} in step {} for {:.0f} s, far longer than any step before",
-                  waits ? "has waited for a peer or its device" : "is stuck: it has been busy",
+                  is_waiting ? "has waited for a peer or its device" : "is stuck: it has been busy",
                   step_, step_s_)};
 }
 

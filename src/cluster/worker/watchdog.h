@@ -1,3 +1,4 @@
+// Tells a worker that is stuck from one that is only slow, or that waits for another.
 #pragma once
 
 #include <optional>
@@ -7,13 +8,13 @@
 
 namespace grappe {
 
-// Tells a worker that is stuck from one that is slow, or that waits for another.
 class Watchdog {
  public:
   explicit Watchdog(double timeout_s) : timeout_s_(timeout_s) {}
 
-  // `seconds` have passed since the last look. `has_run`: the main thread used the processor in
-  // that time. The reason reads on from the worker's name.
+  // Returns why the worker must exit, if it must. `seconds` have passed since the last call, and
+  // `has_run` says whether the main thread used the CPU in that time. The reason's text is meant to
+  // follow the worker's name.
   std::optional<ExitReason> look(const Heartbeat& heartbeat, double seconds, bool has_run);
 
  private:

@@ -1,3 +1,4 @@
+// A worker opens its starting state, connects to its peers, and runs the training loop.
 #include "cluster/worker/worker_main.h"
 
 #include <algorithm>
@@ -24,13 +25,14 @@ RankAssignment assignment_of(const RunDirectory& directory, int64_t generation) 
   return std::move(*assignment);
 }
 
-// From a catch block. To a live run, no error of the storage is bad input or a crash.
+// Must be called from a catch block. In a live run, a storage error counts as an outage, never as
+// bad input or a crash.
 ExitReason exit_reason_of_worker(const std::string& name, const RunDirectory& directory,
                                  AgentLink& link) {
   try {
     throw;
   } catch (const std::exception& error) {
-    // The leader has just found it whole, and will look again.
+    // The leader has just found the checkpoint intact, and will check it again.
     const bool seems_damaged = dynamic_cast<const DamagedCheckpoint*>(&error) != nullptr;
     if (!seems_damaged && !is_storage_error(error)) return exit_reason_of_exception(name);
     const auto* fault = dynamic_cast<const StorageFault*>(&error);
@@ -42,15 +44,15 @@ ExitReason exit_reason_of_worker(const std::string& name, const RunDirectory& di
 
 class TrainingWorker : public AgentClient {
  public:
-  TrainingWorker(const WorkerContext& context, const WorkerOrder& order, AgentLink& link)
+  TrainingWorker(const WorkerContext& context, const WorkerIdentity& order, AgentLink& link)
       : run_(context.run),
-        machine_(context.hardware),
+        hardware_(context.hardware),
         link_(link),
         telemetry_table_(context.telemetry_table),
         since_save_s_(order.since_save_s),
         rank_(order.rank),
         device_(order.device),
-        owes_self_test_(order.needs_self_test && run_.config.health.self_test),
+        needs_self_test_(order.needs_self_test && run_.config.health.self_test),
         interface_(order.interface),
         assignment_(link.heartbeat()->waiting(
             [&] { return assignment_of(run_.directory, order.generation); })),
@@ -60,7 +62,7 @@ class TrainingWorker : public AgentClient {
 
   void work() {
     link_.heartbeat()->is_saving = assignment_.plan.empty();
-    const std::vector<std::shared_ptr<const Readable>> copies = open_snapshots();
+    const std::vector<std::shared_ptr<const Readable>> snapshot_parts = open_snapshots();
     WorkerTask task{.generation = assignment_.generation,
                     .spec = run_.spec,
                     .step = assignment_.step,
@@ -68,36 +70,39 @@ class TrainingWorker : public AgentClient {
                     .since_save_s = since_save_s_,
                     .shares_directory = assignment_.machines.size() > 1};
     task.spec.numerics = decode_numerics(assignment_.directive.choices);
-    if (!copies.empty())
-      task.recent = link_.heartbeat()->waiting([&] { return recent_steps_of(*copies.front()); });
-    if (assignment_.plan.empty()) {
-      link_.heartbeat()->waiting([&] { save_snapshot(run_.config, run_.directory, task, copies); });
+    if (!snapshot_parts.empty())
+      task.recent =
+          link_.heartbeat()->waiting([&] { return recent_steps_of(*snapshot_parts.front()); });
+    if (assignment_.plan.empty()) {  // this worker only saves the snapshot as a checkpoint
+      link_.heartbeat()->waiting(
+          [&] { save_snapshot(run_.config, run_.directory, task, snapshot_parts); });
       on_saved(assignment_.step);
       return leave(false);
     }
     task.plan = decode_plan(assignment_.plan);
-    task.state = link_.heartbeat()->waiting([&] { return open_state(copies); });
+    task.state = link_.heartbeat()->waiting([&] { return open_state(snapshot_parts); });
     layout_ = task.plan.layout;
     train_as(std::move(task));
   }
 
   PauseRequest request() const override { return link_.request(); }
-  void set_exit_snapshotter(AgentLink::ExitSnapshotter interrupt) override {
-    link_.set_exit_snapshotter(std::move(interrupt));
+  void set_exit_snapshotter(AgentLink::ExitSnapshotter snapshotter) override {
+    link_.set_exit_snapshotter(std::move(snapshotter));
   }
 
-  void keep(const SnapshotPartId& name, const File& copy) override {
-    link_.send(messages::SnapshotTaken{name}, &copy);
+  void keep(const SnapshotPartId& name, const File& part) override {
+    link_.send(messages::SnapshotTaken{name}, &part);
   }
 
-  void spread(const SnapshotPartId& name, int64_t bytes) override {
+  void replicate(const SnapshotPartId& name, int64_t bytes) override {
     const std::vector<MachineRanks>& machines = assignment_.machines;
     if (machines.size() == 1) return;
-    const MachineRanks& next = machines[(&own_ranks_ - machines.data() + 1) % machines.size()];
+    const size_t own_index = &own_ranks_ - machines.data();
+    const MachineRanks& next = machines[(own_index + 1) % machines.size()];
     peers_.send_snapshot(next.address, {name, bytes}, own_ranks_.address);
   }
 
-  void forget_before(const SnapshotId& set) override {
+  void drop_snapshots_before(const SnapshotId& set) override {
     link_.send(messages::OlderSnapshotsObsolete{set});
   }
 
@@ -114,7 +119,7 @@ class TrainingWorker : public AgentClient {
   void on_loaded(RunLog& log, const Json& last_line) override {
     link_.send(messages::StateLoaded{});
     if (assignment_.is_first) return;
-    const int64_t lost =
+    const int64_t steps_lost =
         std::max<int64_t>(0, member_or<int64_t>(last_line, "step", 0) - assignment_.step);
     const double last_progress = std::max(member_or(last_line, "time", 0.0), session().began);
     const double seconds = std::max(0.0, unix_seconds() - last_progress);
@@ -123,14 +128,14 @@ class TrainingWorker : public AgentClient {
                   {{"cause", cause},
                    {"source", source_name()},
                    {"step", assignment_.step},
-                   {"steps_lost", lost},
+                   {"steps_lost", steps_lost},
                    {"seconds", seconds},
                    {"workers", layout_.workers()},
                    {"layout", layout_.describe()},
                    {"generation", assignment_.generation}});
     note("{}: going on from step {} ({}) on {}, after {:.2f} s and with {} lost", cause,
          assignment_.step, source_name(), count_of(layout_.workers(), "worker"), seconds,
-         count_of(lost, "step"));
+         count_of(steps_lost, "step"));
   }
 
  private:
@@ -142,34 +147,36 @@ class TrainingWorker : public AgentClient {
     return assignment_.step > 0 ? "disk" : "initial";
   }
 
-  // Each part from this machine if it has it. Otherwise ranks spread over the holders.
+  // Opens each part on this machine if it is here. Otherwise the ranks spread their reads over the
+  // machines that hold it.
   std::vector<std::shared_ptr<const Readable>> open_snapshots() {
-    std::vector<std::shared_ptr<const Readable>> copies;
+    std::vector<std::shared_ptr<const Readable>> snapshot_parts;
     for (SnapshotHolders holders : assignment_.holders) {
       std::vector<std::string>& addresses = holders.addresses;
-      const auto own = std::ranges::find(addresses, own_ranks_.address);
-      std::ranges::rotate(addresses, own != addresses.end()
-                                         ? own
-                                         : addresses.begin() + rank_ % std::ssize(addresses));
-      copies.push_back(
-          peers_.open_snapshot({assignment_.source, static_cast<int>(copies.size())}, holders));
+      auto preferred = std::ranges::find(addresses, own_ranks_.address);
+      if (preferred == addresses.end())
+        preferred = addresses.begin() + rank_ % std::ssize(addresses);
+      std::ranges::rotate(addresses, preferred);
+      snapshot_parts.push_back(peers_.open_snapshot(
+          {assignment_.source, static_cast<int>(snapshot_parts.size())}, holders));
     }
-    return copies;
+    return snapshot_parts;
   }
 
-  std::shared_ptr<const TensorSets> open_state(
-      std::span<const std::shared_ptr<const Readable>> copies) const {
+  std::shared_ptr<const ShardedState> open_state(
+      std::span<const std::shared_ptr<const Readable>> snapshot_parts) const {
     if (assignment_.step == 0) return nullptr;
-    if (copies.empty()) {
+    if (snapshot_parts.empty()) {
       return std::make_shared<Checkpoint>(
           run_.directory.checkpoints().open(assignment_.step, Checkpoint::Verify::on_read));
     }
-    const auto state = std::make_shared<TensorSets>();
-    for (const auto& copy : copies) state->add_shard(copy, slices_in_header(*copy));
+    const auto state = std::make_shared<ShardedState>();
+    for (const auto& part : snapshot_parts) state->add_shard(part, slices_in_header(*part));
     return state;
   }
 
-  // Returns the first error, or nothing. Only with the others' results is it known who is at fault.
+  // Returns the first error, or an empty string. Whether this device is at fault is known only once
+  // the other ranks' results are in.
   std::string test_device(const Backend& backend) {
     const std::vector<std::string> errors = link_.heartbeat()->waiting(
         [&] { return run_self_test(backend, device_, layout_.type, 1); });
@@ -179,36 +186,38 @@ class TrainingWorker : public AgentClient {
   }
 
   void train_as(WorkerTask task) {
-    const Hardware hardware = machine_.resized(own_ranks_.workers);
+    const WorkerSetup hardware = hardware_.resized(own_ranks_.workers);
     if (layout_.workers() > 1) hardware.prepare_for_peers();
-    const std::string self_test_error = owes_self_test_ ? test_device(*hardware.backend) : "";
+    const std::string self_test_error = needs_self_test_ ? test_device(*hardware.backend) : "";
     const std::unique_ptr<Rendezvous> rendezvous =
         peers_.rendezvous(assignment_.machines[0].address, assignment_.generation);
     const std::chrono::duration<double> timeout(std::max(10.0, run_.config.cluster.timeout_s));
-    const std::unique_ptr<Transport> host =
-        make_tcp_transport(*rendezvous, {interface_.ip, kCollectiveDeadline,
-                                         std::chrono::ceil<std::chrono::milliseconds>(timeout)});
+    const std::unique_ptr<Transport> host_transport = make_tcp_transport(
+        *rendezvous, {.address = interface_.ip,
+                      .deadline = kCollectiveDeadline,
+                      .connect_deadline = std::chrono::ceil<std::chrono::milliseconds>(timeout)});
     ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface_.name).c_str(), 0);
-    const std::unique_ptr<Transport> own =
+    const std::unique_ptr<Transport> device_transport =
         hardware.make_transport ? hardware.make_transport(*rendezvous) : nullptr;
 
-    const auto leave_together = [&] { rendezvous->leave_together(rank_, layout_.workers()); };
+    const auto exit_barrier = [&] { rendezvous->exit_barrier(rank_, layout_.workers()); };
     const auto abandon = [&] { link_.end(current_exit_reason()); };
     TraceFiles traces(run_.directory, assignment_);
     try {
       train(run_, std::move(task),
             {.rank = rank_,
              .backend = *hardware.backend,
-             .host_transport = *host,
-             .device_transport = own ? *own : *host,
+             .host_transport = *host_transport,
+             .device_transport = device_transport ? *device_transport : *host_transport,
              .stop_requested = [this] { return request() == PauseRequest::save_and_pause; },
-             .leave_together = leave_together,
+             .exit_barrier = exit_barrier,
              .abandon = abandon,
              .heartbeat = link_.heartbeat(),
              .device_index = device_,
              .telemetry = {telemetry_table_, &telemetry_table_->at(device_)},
              .self_test_error = self_test_error,
-             .report_sick = [this](const std::string& reason) { reporter_.report_sick(reason); }},
+             .report_faulty_device =
+                 [this](const std::string& reason) { reporter_.report_faulty_device(reason); }},
             *this, reporter_, traces);
     } catch (...) {
       abandon();
@@ -224,13 +233,13 @@ class TrainingWorker : public AgentClient {
   }
 
   const ResolvedRun& run_;
-  const Hardware& machine_;
+  const WorkerSetup& hardware_;
   AgentLink& link_;
   std::shared_ptr<TelemetryTable> telemetry_table_;
   double since_save_s_;
   int rank_;
   int device_;
-  bool owes_self_test_;
+  bool needs_self_test_;
   NetworkInterface interface_;
   RankAssignment assignment_;
   const MachineRanks& own_ranks_;
@@ -245,7 +254,7 @@ std::string worker_name(int rank, const std::string& host) {
   return fmt::format("worker {} on {}", rank, host);
 }
 
-void run_worker(const WorkerContext& context, const WorkerOrder& order, Channel& to_agent) {
+void run_worker(const WorkerContext& context, const WorkerIdentity& order, Channel& to_agent) {
   const std::string name = worker_name(order.rank, host_name());
   AgentLink link(to_agent, context.signals, name, context.run.config.cluster.timeout_s);
   try {

@@ -1,3 +1,4 @@
+// The entry point of a worker process, which trains as one rank for one generation.
 #pragma once
 
 #include "cluster/worker/messages.h"
@@ -11,7 +12,7 @@ namespace grappe {
 // What a worker inherits from its agent.
 struct WorkerContext {
   const ResolvedRun& run;
-  const Hardware& hardware;
+  const WorkerSetup& hardware;
   const HeldSignals& signals;
   std::string secret;
   std::shared_ptr<TelemetryTable> telemetry_table;
@@ -19,9 +20,9 @@ struct WorkerContext {
 
 std::string worker_name(int rank, const std::string& host);
 
-// The life of one worker process. The order names its generation, its place, its device and the
+// Runs the worker until its process exits. The order gives its generation, rank, device and network
 // interface.
-[[noreturn]] void run_worker(const WorkerContext& context, const WorkerOrder& order,
+[[noreturn]] void run_worker(const WorkerContext& context, const WorkerIdentity& order,
                              Channel& to_agent);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// The network is measured once, and that result is written with each later set of worker figures.
 #include "cluster/worker/worker_reporter.h"
 
 #include "base/text.h"
@@ -12,7 +13,7 @@ std::string WorkerReporter::name_of_worker(int rank) const {
   return worker_name(rank, assignment_.machine_of(rank).host);
 }
 
-void WorkerReporter::report_sick(const std::string& reason) {
+void WorkerReporter::report_faulty_device(const std::string& reason) {
   link_.send(messages::DeviceFaulty{reason});
 }
 
@@ -22,7 +23,7 @@ void WorkerReporter::report_straggler(const Straggler& straggler) {
 
 void WorkerReporter::report_network(RunLog& log, const std::string& transport, double bytes_per_s) {
   const bool is_local = assignment_.machines.size() == 1;
-  // NCCL names a network also where it needs none.
+  // NCCL names a network even on a single machine, where it uses none.
   const std::string name =
       is_local && transport.starts_with("NCCL") ? "NCCL within one machine" : transport;
   const std::string warning =
@@ -38,8 +39,8 @@ void WorkerReporter::report_network(RunLog& log, const std::string& transport, d
   if (!warning.empty()) note("warning: {}", warning);
 }
 
-void WorkerReporter::report_workers(std::vector<WorkerFigures> workers) {
-  write_figures(
+void WorkerReporter::report_workers(std::vector<WorkerMetrics> workers) {
+  write_generation_metrics(
       fence_,
       {.generation = fence_.generation(), .network = network_, .workers = std::move(workers)});
 }

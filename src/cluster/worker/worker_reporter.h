@@ -1,3 +1,4 @@
+// Passes a worker's health findings to its agent, and its measurements to the generation's folder.
 #pragma once
 
 #include "cluster/worker/agent_link.h"
@@ -6,10 +7,9 @@
 
 namespace grappe {
 
-// Passes a worker's findings to its agent, and its figures to the generation's folder.
 class WorkerReporter : public HealthReporter {
  public:
-  WorkerReporter(AgentLink& link, const RankAssignment& assignment, Fence fence,
+  WorkerReporter(AgentLink& link, const RankAssignment& assignment, WriteFence fence,
                  NetworkInterface interface)
       : link_(link),
         assignment_(assignment),
@@ -17,17 +17,17 @@ class WorkerReporter : public HealthReporter {
         interface_(std::move(interface)) {}
 
   std::string name_of_worker(int rank) const override;
-  void report_sick(const std::string& reason) override;
+  void report_faulty_device(const std::string& reason) override;
   void report_straggler(const Straggler& straggler) override;
   void report_network(RunLog& log, const std::string& transport, double bytes_per_s) override;
-  void report_workers(std::vector<WorkerFigures> workers) override;
+  void report_workers(std::vector<WorkerMetrics> workers) override;
 
  private:
   AgentLink& link_;
   const RankAssignment& assignment_;
-  Fence fence_;
+  WriteFence fence_;
   NetworkInterface interface_;
-  std::optional<NetworkFigures> network_;
+  std::optional<NetworkMetrics> network_;
 };
 
 }  // namespace grappe

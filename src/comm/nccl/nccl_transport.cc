@@ -1,3 +1,4 @@
+// Uses non-blocking NCCL communicators, so that a lost peer causes an error and not a hang.
 #include "comm/nccl/nccl_transport.h"
 
 #include <nccl.h>
@@ -17,23 +18,23 @@
 namespace grappe::cuda {
 namespace {
 
-constexpr int kLeastNcclVersion = NCCL_VERSION(2, 26, 0);
-static_assert(NCCL_VERSION_CODE >= kLeastNcclVersion);
+constexpr int kMinNcclVersion = NCCL_VERSION(2, 26, 0);
+static_assert(NCCL_VERSION_CODE >= kMinNcclVersion);
 
-// A receive is posted a task ahead, and its blocks spin until the peer sends. NCCL's default of up
-// to 32 would take a quarter of an H100 from the task's own kernels.
+// A receive is posted one pipeline task ahead, and its thread blocks spin until the peer sends.
+// NCCL's default of up to 32 blocks would take a quarter of an H100 from the task's own kernels.
 constexpr int kLinkBlocks = 4;
 constexpr int kLaunchesPerCall = 2;
-// An abort can hang in the driver, and the state may still be readable then.
+// An abort can hang in the driver while the training state is still readable.
 constexpr std::chrono::seconds kAbortTimeout(2);
 
-// A transport's communicators. NCCL takes one call at a time for all of one device.
+// A transport's communicators. NCCL allows one call at a time across all those of one device.
 struct Handles {
   std::mutex mutex;
   std::map<const Communicator*, Owned<ncclComm_t, ncclCommAbort>> live;
   int gpu = 0;
 
-  // As one group: alone, an abort waits for the kernels of the other communicators.
+  // Aborts in one NCCL group, since a single abort waits for the other communicators' kernels.
   void abort_all() {
     const std::scoped_lock lock(mutex);
     if (live.empty()) return;
@@ -53,11 +54,11 @@ ncclDataType_t nccl_type(DType type) {
   }
 }
 
-// Non-blocking: a call may return before its work is queued, and settle() waits for that within the
-// deadline. Only such a communicator can be aborted safely at any time.
+// A non-blocking communicator, the only kind that can be aborted safely at any time. An NCCL call
+// may return before its work is queued; wait_until_queued() waits for that, up to the deadline.
 class NcclCommunicator : public Communicator {
  public:
-  NcclCommunicator(const ncclUniqueId& id, const Membership& group,
+  NcclCommunicator(const ncclUniqueId& id, const ProcessGroupInfo& group,
                    std::shared_ptr<Handles> handles, HostWait wait)
       : name_(group.key),
         index_(group.index),
@@ -75,11 +76,11 @@ class NcclCommunicator : public Communicator {
     ncclComm_t communicator = nullptr;
     const ncclResult_t result = ncclCommInitRankConfig(&communicator, size_, id, index_, &config);
     Owned<ncclComm_t, ncclCommAbort> owner(communicator);
-    accept(result);
+    check_nccl(result);
     handles_->live[this] = std::move(owner);
     watch_ = wait_.watchlist->emplace(wait_.watchlist->end(), [this] {
       if (lost_peer_) std::rethrow_exception(lost_peer_);
-      accept(state());
+      check_nccl(state());
     });
   }
 
@@ -88,16 +89,16 @@ class NcclCommunicator : public Communicator {
     NcclCommunicator::abort();
   }
 
-  // A lost peer shows only at the next wait, since an update must be queued whole.
+  // A lost peer is reported only at the next wait, since an optimizer step must be queued whole.
   void launch(const Launch& launch, Stream& stream) override {
     if (lost_peer_) return;
     cudaStream_t handle = dynamic_cast<CudaStream&>(stream).admit(kLaunchesPerCall);
     try {
       {
         const std::scoped_lock lock(handles_->mutex);
-        queue(launch, handle);
+        enqueue(launch, handle);
       }
-      settle();  // or an event recorded next could come before the collective
+      wait_until_queued();  // or the next event could be recorded before the collective
     } catch (const PeerError&) {
       lost_peer_ = std::current_exception();
     }
@@ -108,29 +109,29 @@ class NcclCommunicator : public Communicator {
     handles_->live.erase(this);
   }
 
-  void settle() {
+  void wait_until_queued() {
     const auto end = std::chrono::steady_clock::now() + wait_.deadline;
-    ncclResult_t now = state();
-    for (; now == ncclInProgress; now = state()) {
+    ncclResult_t result = state();
+    for (; result == ncclInProgress; result = state()) {
       if (std::chrono::steady_clock::now() > end)
         throw PeerError(fmt::format("the group {} missed its deadline", name_));
       std::this_thread::yield();
     }
-    accept(now);
+    check_nccl(result);
   }
 
  private:
-  void accept(ncclResult_t result) const {
+  void check_nccl(ncclResult_t result) const {
     if (result == ncclSuccess || result == ncclInProgress) return;
     const std::string message = fmt::format("NCCL, in the group {}: {} {}", name_,
                                             ncclGetErrorString(result), ncclGetLastError(nullptr));
-    // A socket or a queue pair that breaks is reported as either.
+    // NCCL reports a broken socket or InfiniBand queue pair as either of these.
     if (result == ncclRemoteError || result == ncclSystemError) throw PeerError(message);
     if (result == ncclUnhandledCudaError) cuda::check(cudaPeekAtLastError(), "run a collective");
     throw std::runtime_error(message);
   }
 
-  // With the mutex held.
+  // The caller must hold the mutex.
   ncclComm_t handle() const {
     const auto found = handles_->live.find(this);
     if (found == handles_->live.end())
@@ -141,31 +142,31 @@ class NcclCommunicator : public Communicator {
   ncclResult_t state() const {
     const std::scoped_lock lock(handles_->mutex);
     ncclResult_t state = ncclSuccess;
-    accept(ncclCommGetAsyncError(handle(), &state));
+    check_nccl(ncclCommGetAsyncError(handle(), &state));
     return state;
   }
 
-  void queue(const Launch& launch, cudaStream_t stream) {
+  void enqueue(const Launch& launch, cudaStream_t stream) {
     ncclComm_t comm = handle();
     const Operand& in = launch.inputs.empty() ? launch.outputs[0] : launch.inputs[0];
     const Operand& out = launch.outputs.empty() ? in : launch.outputs[0];
     const ncclDataType_t type = nccl_type(in.type);
     const Op& op = launch.op;
     if (op.is<ops::Send>()) {
-      accept(ncclSend(in.data, in.size(), type, 1, comm, stream));
+      check_nccl(ncclSend(in.data, in.size(), type, 1, comm, stream));
     } else if (op.is<ops::Receive>()) {
-      accept(ncclRecv(out.data, out.size(), type, 0, comm, stream));
+      check_nccl(ncclRecv(out.data, out.size(), type, 0, comm, stream));
     } else if (op.is<ops::AllReduce>()) {
-      accept(ncclAllReduce(out.data, out.data, out.size(), type, ncclSum, comm, stream));
+      check_nccl(ncclAllReduce(out.data, out.data, out.size(), type, ncclSum, comm, stream));
     } else if (op.is<ops::AllGather>() && out.rows % size_ == 0) {
-      accept(ncclAllGather(in.data, out.data, in.size(), type, comm, stream));
+      check_nccl(ncclAllGather(in.data, out.data, in.size(), type, comm, stream));
     } else if (op.is<ops::AllGather>()) {
       for_each_part(out, [&](int root, std::byte* part, size_t count) {
         return ncclBroadcast(root == index_ ? in.data : part, part, count, type, root, comm,
                              stream);
       });
     } else if (op.is<ops::ReduceScatter>() && in.rows % size_ == 0) {
-      accept(ncclReduceScatter(in.data, out.data, out.size(), type, ncclSum, comm, stream));
+      check_nccl(ncclReduceScatter(in.data, out.data, out.size(), type, ncclSum, comm, stream));
     } else if (op.is<ops::ReduceScatter>()) {
       for_each_part(in, [&](int root, std::byte* part, size_t count) {
         return ncclReduce(part, root == index_ ? out.data : part, count, type, ncclSum, root, comm,
@@ -183,11 +184,11 @@ class NcclCommunicator : public Communicator {
     }
   }
 
-  // NCCL's gather and scatter take equal parts only. Uneven ones are a group of rooted collectives,
-  // and an all-to-all is a group of transfers.
+  // NCCL's all-gather and reduce-scatter take equal parts only. Uneven ones become a group of
+  // broadcasts or reduces, and an all-to-all becomes a group of sends and receives.
   template <class Queue>
   void for_each_part(const Operand& whole, const Queue& queue_part) {
-    accept(ncclGroupStart());
+    check_nccl(ncclGroupStart());
     ncclResult_t result = ncclSuccess;
     for (int root = 0; root < size_ && (result == ncclSuccess || result == ncclInProgress);
          ++root) {
@@ -195,9 +196,9 @@ class NcclCommunicator : public Communicator {
       if (!part.empty())
         result = queue_part(root, whole.data + part.begin * size_of(whole.type), part.size());
     }
-    const ncclResult_t ended = ncclGroupEnd();  // whatever happened, or later calls would join it
-    accept(result);
-    accept(ended);
+    const ncclResult_t ended = ncclGroupEnd();  // even after an error, or later calls would join it
+    check_nccl(result);
+    check_nccl(ended);
   }
 
   std::string name_;
@@ -215,7 +216,8 @@ class NcclTransport : public Transport {
       : rendezvous_(rendezvous), wait_(std::move(wait)) {
     // Connecting at first use would block the host in an order that no deadlock check has seen.
     ::setenv("NCCL_RUNTIME_CONNECT", "0", 0);
-    // Unless the run has named an interface: the sockets that NCCL starts from are open to anyone.
+    // Use loopback unless the run has named an interface, since anyone can connect to NCCL's
+    // bootstrap sockets.
     ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     if (!environment("NCCL_DEBUG").empty()) return;  // the user's own log stays where it is
     ::setenv("NCCL_DEBUG", "INFO", 1);
@@ -228,7 +230,7 @@ class NcclTransport : public Transport {
     return describe_nccl(log);
   }
 
-  std::unique_ptr<Communicator> connect(const Membership& group) override {
+  std::unique_ptr<Communicator> connect(const ProcessGroupInfo& group) override {
     ncclUniqueId id{};
     const std::string key = "nccl." + group.key;
     if (group.index == 0) {
@@ -239,7 +241,7 @@ class NcclTransport : public Transport {
     }
     rendezvous_.get(key).copy(id.internal, sizeof id.internal);
     auto communicator = std::make_unique<NcclCommunicator>(id, group, handles_, wait_);
-    communicator->settle();
+    communicator->wait_until_queued();
     if (group.is_link) open_link(*communicator, group.index == 0);
     return communicator;
   }
@@ -254,11 +256,12 @@ class NcclTransport : public Transport {
  private:
   std::string log_path() const { return fmt::format("/proc/self/fd/{}", log_.descriptor()); }
 
-  // Sends connect at first use whatever the setting, so a link makes that use now.
+  // NCCL connects sends at first use regardless of NCCL_RUNTIME_CONNECT, so this sends one float.
   void open_link(Communicator& communicator, bool sends) const {
     const OwnedDeviceMemory memory = allocate_device_memory(sizeof(float));
-    const Operand word{static_cast<std::byte*>(memory.get()), DType::f32, 1, 1};
-    CudaStream stream(wait_, true);
+    const Operand word{
+        .data = static_cast<std::byte*>(memory.get()), .type = DType::f32, .rows = 1, .columns = 1};
+    CudaStream stream(wait_, /*is_high_priority=*/true);
     communicator.launch(sends ? Launch{ops::Send{}, {word}} : Launch{ops::Receive{}, {}, {word}},
                         stream);
     stream.finish();
@@ -272,14 +275,14 @@ class NcclTransport : public Transport {
 
 }  // namespace
 
-GpuInventory take_inventory_with_nccl() {
-  GpuInventory gpus = take_inventory();
+GpuInventory list_gpus_with_nccl() {
+  GpuInventory gpus = list_gpus();
   int version = 0;
   (void)ncclGetVersion(&version);
-  if (gpus.count > 0 && version < kLeastNcclVersion) {
-    return {.problem = fmt::format("the library that loads is {}, and {} or later is needed",
-                                   library_name("NCCL", version),
-                                   library_name("NCCL", kLeastNcclVersion))};
+  if (gpus.count > 0 && version < kMinNcclVersion) {
+    return {.problem =
+                fmt::format("the library that loads is {}, and {} or later is needed",
+                            library_name("NCCL", version), library_name("NCCL", kMinNcclVersion))};
   }
   gpus.libraries += ", " + library_name("NCCL", version);
   return gpus;

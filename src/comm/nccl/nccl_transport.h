@@ -1,3 +1,4 @@
+// The transport for collectives between GPUs, through NCCL.
 #pragma once
 
 #include "backend/cuda/cuda_stream.h"
@@ -5,11 +6,12 @@
 
 namespace grappe::cuda {
 
-// As take_inventory, with NCCL among the libraries, and no GPUs if it is too old.
-GpuInventory take_inventory_with_nccl();
+// Like list_gpus, but lists NCCL among the libraries, and reports no GPUs if NCCL is too old.
+GpuInventory list_gpus_with_nccl();
 
 // Collectives over the memory of the calling thread's current GPU. Its communicators take
-// CudaStreams, and report failures through the watchlist, which the device's host waits run.
+// CudaStreams. They report failures through the watchlist, which runs whenever the host waits for
+// the device.
 std::unique_ptr<Transport> make_nccl_transport(Rendezvous& rendezvous, HostWait wait);
 
 }  // namespace grappe::cuda

@@ -1,3 +1,4 @@
+// Runs all handshakes on non-blocking sockets in one poll loop, so a silent client blocks no other.
 #include "comm/tcp/socket_mesh.h"
 
 #include <netdb.h>
@@ -16,24 +17,24 @@
 namespace grappe {
 namespace {
 
-constexpr int kPasswordBytes = 16;
+constexpr int kSecretBytes = 16;
 
-struct Contact {
+struct Endpoint {
   std::string ip;
   std::string port;
-  std::string password;  // that callers show
-  std::string answer;    // that it shows them
+  std::string client_secret;  // what a client must send to this member
+  std::string server_secret;  // what this member replies
 };
 
 using SocketAddress = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
 
-SocketAddress address_of(const Contact& contact) {
+SocketAddress address_of(const Endpoint& endpoint) {
   addrinfo hints{};
   hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  if (::getaddrinfo(contact.ip.c_str(), contact.port.c_str(), &hints, &found) != 0)
-    fail("{} is no IP address", contact.ip);
+  if (::getaddrinfo(endpoint.ip.c_str(), endpoint.port.c_str(), &hints, &found) != 0)
+    fail("{} is no IP address", endpoint.ip);
   return {found, ::freeaddrinfo};
 }
 
@@ -43,16 +44,20 @@ File socket_for(const addrinfo& address) {
   return socket;
 }
 
-std::string greeting(const Contact& callee, int caller) {
-  return fmt::format("{}{:08}", callee.password, caller);
+std::string hello_message(const Endpoint& server, int client) {
+  return fmt::format("{}{:08}", server.client_secret, client);
 }
 
-// Each member calls those before it, whose kernels accept at once, and then answers those after it.
+// Each member connects to those with a lower index, whose operating system completes the connection
+// at once, and then accepts those with a higher index.
 class MeshBuilder {
  public:
-  MeshBuilder(const Membership& group, const std::string& ip)
+  MeshBuilder(const ProcessGroupInfo& group, const std::string& ip)
       : group_(group),
-        own_{ip, "0", random_hex(kPasswordBytes), random_hex(kPasswordBytes)},
+        own_{.ip = ip,
+             .port = "0",
+             .client_secret = random_hex(kSecretBytes),
+             .server_secret = random_hex(kSecretBytes)},
         listener_(socket_for(*address_of(own_))) {
     const SocketAddress address = address_of(own_);
     std::array<char, NI_MAXSERV> port{};
@@ -60,128 +65,133 @@ class MeshBuilder {
     if (::bind(listener, address->ai_addr, address->ai_addrlen) != 0 ||
         ::listen(listener, SOMAXCONN) != 0 ||
         ::getsockname(listener, address->ai_addr, &address->ai_addrlen) != 0)
-      give_up("cannot listen on " + ip, errno);
+      throw_peer_error("cannot listen on " + ip, errno);
     ::getnameinfo(address->ai_addr, address->ai_addrlen, nullptr, 0, port.data(), port.size(),
                   NI_NUMERICSERV);
     own_.port = port.data();
   }
 
-  void meet(Rendezvous& rendezvous) {
+  void exchange_endpoints(Rendezvous& rendezvous) {
     const auto key = [&](int index) { return fmt::format("{}.{}", group_.key, index); };
-    rendezvous.put(key(group_.index),
-                   fmt::format("{} {} {} {}", own_.ip, own_.port, own_.password, own_.answer));
+    rendezvous.put(key(group_.index), fmt::format("{} {} {} {}", own_.ip, own_.port,
+                                                  own_.client_secret, own_.server_secret));
     for (int index = 0; index < std::ssize(group_.ranks); ++index) {
-      Contact& contact = contacts_.emplace_back();
-      std::istringstream(rendezvous.get(key(index))) >> contact.ip >> contact.port >>
-          contact.password >> contact.answer;
+      Endpoint& endpoint = endpoints_.emplace_back();
+      std::istringstream(rendezvous.get(key(index))) >> endpoint.ip >> endpoint.port >>
+          endpoint.client_secret >> endpoint.server_secret;
     }
   }
 
   std::map<int, File> connect(std::chrono::milliseconds timeout) {
-    for (int index = 0; index < group_.index; ++index) call(index);
+    for (int index = 0; index < group_.index; ++index) start_connecting(index);
     const double wait_s = std::chrono::duration<double>(timeout).count();
-    for (const Stopwatch waited; connected_.size() + 1 < contacts_.size(); turn()) {
+    for (const Stopwatch waited; connected_.size() + 1 < endpoints_.size(); poll_once()) {
       if (waited.seconds() < wait_s) continue;
       int missing = 0;
       while (missing == group_.index || connected_.contains(missing)) ++missing;
-      give_up("no connection with " + contacts_[missing].ip, ETIMEDOUT);
+      throw_peer_error("no connection with " + endpoints_[missing].ip, ETIMEDOUT);
     }
     return std::move(connected_);
   }
 
  private:
-  struct Pending {
+  struct Handshake {
     File socket;
-    std::optional<int> callee{};  // nothing where the other end has called
-    bool has_greeted = false;
-    std::string heard{};
+    std::optional<int> server{};  // empty for an accepted connection
+    bool has_sent_hello = false;
+    std::string received{};
   };
 
-  [[noreturn]] void give_up(const std::string& what, int code) const {
+  [[noreturn]] void throw_peer_error(const std::string& what, int code) const {
     throw PeerError(fmt::format("cannot form the group {}: {}: {}", group_.key, what,
                                 std::generic_category().message(code)));
   }
 
-  void call(int index) {
-    const SocketAddress address = address_of(contacts_[index]);
+  void start_connecting(int index) {
+    const SocketAddress address = address_of(endpoints_[index]);
     File socket = socket_for(*address);
     if (::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen) != 0 &&
         errno != EINPROGRESS)
-      give_up("no connection with " + contacts_[index].ip, errno);
+      throw_peer_error("no connection with " + endpoints_[index].ip, errno);
     pending_.push_back({std::move(socket), index});
   }
 
-  void turn() {
+  void poll_once() {
     std::vector<pollfd> watched = {{listener_.descriptor(), POLLIN, 0}};
-    for (const Pending& each : pending_) {
-      const bool is_to_greet = each.callee && !each.has_greeted;
+    for (const Handshake& each : pending_) {
+      const bool must_send_hello = each.server && !each.has_sent_hello;
       watched.push_back(
-          {each.socket.descriptor(), is_to_greet ? short{POLLOUT} : short{POLLIN}, 0});
+          {each.socket.descriptor(), must_send_hello ? short{POLLOUT} : short{POLLIN}, 0});
     }
     ::poll(watched.data(), watched.size(), 100);
     auto result = watched.begin();
-    pending_.remove_if([&](Pending& each) {
-      return (++result)->revents != 0 &&
-             (each.callee ? go_on_calling(each) : go_on_answering(each));
+    pending_.remove_if([&](Handshake& each) {
+      ++result;  // the first entry is the listener's
+      if (result->revents == 0) return false;
+      return each.server ? advance_as_client(each) : advance_as_server(each);
     });
-    const int caller =
+    const int client =
         ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (caller >= 0) pending_.push_back({File("socket", caller)});
+    if (client >= 0) pending_.push_back({File("socket", client)});
   }
 
-  static bool say(const Pending& link, const std::string& text) {
+  static bool send_text(const Handshake& link, const std::string& text) {
     return ::send(link.socket.descriptor(), text.data(), text.size(), MSG_NOSIGNAL) ==
            std::ssize(text);
   }
 
-  // Never more than `size` in all, since a collective's bytes follow. False once the link is
-  // broken.
-  static bool hear(Pending& link, size_t size) {
-    std::string more(size - link.heard.size(), '\0');
+  // Reads no more than `size` bytes in total, since a collective's bytes follow. Returns false if
+  // the connection is broken.
+  static bool receive_up_to(Handshake& link, size_t size) {
+    std::string more(size - link.received.size(), '\0');
     const ssize_t count = ::recv(link.socket.descriptor(), more.data(), more.size(), 0);
-    if (count > 0) link.heard += more.substr(0, count);
+    if (count > 0) link.received += more.substr(0, count);
     if (count == 0) errno = ECONNRESET;
     return count > 0 || errno == EAGAIN || errno == EINTR;
   }
 
   // These two return whether the handshake is over.
-  bool go_on_calling(Pending& link) {
-    const Contact& callee = contacts_[*link.callee];
-    if (!(std::exchange(link.has_greeted, true) ? hear(link, callee.answer.size())
-                                                : say(link, greeting(callee, group_.index))))
-      give_up("no connection with " + callee.ip, errno);
-    if (link.heard.size() < callee.answer.size()) return false;
-    if (link.heard != callee.answer) give_up("a stranger answers at " + callee.ip, EPROTO);
-    connected_.emplace(*link.callee, std::move(link.socket));
+  bool advance_as_client(Handshake& link) {
+    const Endpoint& server = endpoints_[*link.server];
+    const bool had_sent_hello = link.has_sent_hello;
+    link.has_sent_hello = true;
+    const bool is_alive = had_sent_hello ? receive_up_to(link, server.server_secret.size())
+                                         : send_text(link, hello_message(server, group_.index));
+    if (!is_alive) throw_peer_error("no connection with " + server.ip, errno);
+    if (link.received.size() < server.server_secret.size()) return false;
+    if (link.received != server.server_secret)
+      throw_peer_error("an unknown server answers at " + server.ip, EPROTO);
+    connected_.emplace(*link.server, std::move(link.socket));
     return true;
   }
 
-  bool go_on_answering(Pending& link) {
-    const size_t size = greeting(own_, 0).size();
-    if (!hear(link, size)) return true;
-    if (link.heard.size() < size) return false;
-    const auto caller =
-        static_cast<int>(parse_integer(link.heard.substr(own_.password.size())).value_or(0));
-    if (caller > group_.index && caller < std::ssize(contacts_) &&
-        link.heard == greeting(own_, caller) && say(link, own_.answer))
-      connected_.emplace(caller, std::move(link.socket));
+  bool advance_as_server(Handshake& link) {
+    const size_t size = hello_message(own_, 0).size();
+    if (!receive_up_to(link, size)) return true;
+    if (link.received.size() < size) return false;
+    const auto client = static_cast<int>(
+        parse_integer(link.received.substr(own_.client_secret.size())).value_or(0));
+    const bool is_later_member = client > group_.index && client < std::ssize(endpoints_);
+    const bool is_authentic = is_later_member && link.received == hello_message(own_, client);
+    if (is_authentic && send_text(link, own_.server_secret))
+      connected_.emplace(client, std::move(link.socket));
     return true;
   }
 
-  const Membership& group_;
-  Contact own_;
+  const ProcessGroupInfo& group_;
+  Endpoint own_;
   File listener_;
-  std::vector<Contact> contacts_;
-  std::list<Pending> pending_;
+  std::vector<Endpoint> endpoints_;
+  std::list<Handshake> pending_;
   std::map<int, File> connected_;
 };
 
 }  // namespace
 
-std::map<int, File> connect_mesh(Rendezvous& rendezvous, const Membership& group,
+std::map<int, File> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
                                  const std::string& ip, std::chrono::milliseconds timeout) {
   MeshBuilder builder(group, ip);
-  builder.meet(rendezvous);
+  builder.exchange_endpoints(rendezvous);
   return builder.connect(timeout);
 }
 

@@ -1,3 +1,4 @@
+// Connects each member of a process group to every other by TCP.
 #pragma once
 
 #include <chrono>
@@ -8,10 +9,10 @@
 
 namespace grappe {
 
-// A TCP connection to each other member of the group, by its index. Both ends show a secret that
-// they have from the rendezvous, and all other callers are dropped. The time limit begins once all
-// members have come. Throws PeerError.
-std::map<int, File> connect_mesh(Rendezvous& rendezvous, const Membership& group,
+// Returns a connection to each other member, by its index in the group. Both ends authenticate with
+// a secret from the rendezvous store, and other connections are dropped. The timeout starts once
+// all members have published their addresses. Throws PeerError.
+std::map<int, File> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
                                  const std::string& ip, std::chrono::milliseconds timeout);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// Drives all transfers of a collective from one thread, with non-blocking sockets and poll().
 #include "comm/tcp/tcp_communicator.h"
 
 #include <netinet/in.h>
@@ -14,18 +15,19 @@
 namespace grappe {
 namespace {
 
-constexpr int64_t kArrivalBytes = int64_t{2} << 20;  // for all members together: it stays in cache
+constexpr int64_t kReceiveBufferBytes = int64_t{2} << 20;  // for all members; it fits the cache
 
-// The terms of a sum, `stride` bytes apart, but for this member's own.
+// The terms of a sum, one for each member. Those received are `stride` bytes apart, and this
+// member's own is at `own`.
 struct Terms {
-  const std::byte* arrivals;
+  const std::byte* received;
   int64_t stride;
   const std::byte* own;
   int own_index;
   int count;
 };
 
-// Sums in blocks, since `out` may be the own term.
+// Sums through a small buffer, since `out` may alias this member's own term.
 template <class Stored, class Sum, class Widen, class Cast>
 void add_terms(const Terms& terms, int64_t bytes, std::byte* out, Widen widen, Cast cast) {
   std::array<Sum, 512> sums{};
@@ -35,7 +37,7 @@ void add_terms(const Terms& terms, int64_t bytes, std::byte* out, Widen widen, C
     sums.fill(0);
     for (int member = 0; member < terms.count; ++member) {
       const std::byte* term =
-          member == terms.own_index ? terms.own : terms.arrivals + member * terms.stride;
+          member == terms.own_index ? terms.own : terms.received + member * terms.stride;
       const Stored* values = reinterpret_cast<const Stored*>(term) + first;
       for (int64_t i = 0; i < count; ++i) sums[i] += widen(values[i]);
     }
@@ -59,14 +61,14 @@ void add_terms(DType type, const Terms& terms, int64_t bytes, std::byte* out) {
 
 }  // namespace
 
-TcpCommunicator::TcpCommunicator(const Membership& group, std::map<int, File> sockets,
+TcpCommunicator::TcpCommunicator(const ProcessGroupInfo& group, std::map<int, File> sockets,
                                  std::chrono::milliseconds deadline)
     : name_(group.key),
       index_(group.index),
       size_(static_cast<int>(group.ranks.size())),
       sockets_(std::move(sockets)),
       deadline_(deadline),
-      arrivals_(kArrivalBytes),
+      receive_buffer_(kReceiveBufferBytes),
       abort_signal_("eventfd", ::eventfd(0, EFD_CLOEXEC)) {
   if (abort_signal_.descriptor() < 0) fail("cannot make an event descriptor. Raise `ulimit -n`");
   const int on = 1;
@@ -92,7 +94,7 @@ void TcpCommunicator::abort() {
 
 void TcpCommunicator::run(const Launch& launch) {
   const auto by_rows = [](const Operand& x) {
-    return Partitioned{x.data, x.type, x.rows, x.columns};
+    return Partitioned{.data = x.data, .type = x.type, .units = x.rows, .unit = x.columns};
   };
   const Op& op = launch.op;
   if (op.is<ops::AllGather>()) {
@@ -108,9 +110,9 @@ void TcpCommunicator::run(const Launch& launch) {
   } else if (op.is<ops::AllToAll>()) {
     all_to_all(launch.inputs[0], launch.outputs[0]);
   } else if (op.is<ops::Send>()) {
-    start(true, 1, launch.inputs[0].data, launch.inputs[0].bytes());
+    start(/*is_send=*/true, 1, launch.inputs[0].data, launch.inputs[0].bytes());
   } else if (op.is<ops::Receive>()) {
-    start(false, 0, launch.outputs[0].data, launch.outputs[0].bytes());
+    start(/*is_send=*/false, 0, launch.outputs[0].data, launch.outputs[0].bytes());
   } else {
     fail("{} is not a collective", op.name());
   }
@@ -123,8 +125,8 @@ void TcpCommunicator::all_to_all(const Operand& sent, const Operand& received) {
   std::copy_n(sent.data + index_ * block, block, received.data + index_ * block);
   for (int step = 1; step < size_; ++step) {
     const int peer = (index_ + step) % size_;
-    start(false, peer, received.data + peer * block, block);
-    start(true, peer, sent.data + peer * block, block);
+    start(/*is_send=*/false, peer, received.data + peer * block, block);
+    start(/*is_send=*/true, peer, sent.data + peer * block, block);
   }
 }
 
@@ -133,7 +135,7 @@ Range TcpCommunicator::bytes_of(const Partitioned& whole, int member) const {
 }
 
 void TcpCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_sum) {
-  const int64_t chunk = kArrivalBytes / size_ / 64 * 64;
+  const int64_t chunk = kReceiveBufferBytes / size_ / 64 * 64;
   for (int64_t done = 0; done < bytes_of(whole, 0).size(); done += chunk) {
     const auto chunk_of = [&](int member) {
       const Range part = bytes_of(whole, member);
@@ -142,38 +144,46 @@ void TcpCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_su
     const Range own = chunk_of(index_);
     for (int step = 1; step < size_; ++step) {
       const int peer = (index_ + step) % size_;
-      start(false, peer, arrivals_.data() + peer * chunk, own.size());
+      start(/*is_send=*/false, peer, receive_buffer_.data() + peer * chunk, own.size());
       const Range theirs = chunk_of(peer);
-      if (!theirs.empty()) start(true, peer, whole.data + theirs.begin, theirs.size());
+      if (!theirs.empty()) start(/*is_send=*/true, peer, whole.data + theirs.begin, theirs.size());
     }
     finish_transfers();
     if (own.empty()) continue;
-    add_terms(whole.type, {arrivals_.data(), chunk, whole.data + own.begin, index_, size_},
-              own.size(), own_sum + done);
+    const Terms terms{.received = receive_buffer_.data(),
+                      .stride = chunk,
+                      .own = whole.data + own.begin,
+                      .own_index = index_,
+                      .count = size_};
+    add_terms(whole.type, terms, own.size(), own_sum + done);
   }
 }
 
 void TcpCommunicator::all_gather(const std::byte* own, const Partitioned& whole) {
   const Range own_range = bytes_of(whole, index_);
-  std::byte* own_place = whole.data + own_range.begin;
-  if (own != own_place) std::copy_n(own, own_range.size(), own_place);
+  std::byte* own_slice = whole.data + own_range.begin;
+  if (own != own_slice) std::copy_n(own, own_range.size(), own_slice);
   for (int step = 1; step < size_; ++step) {
     const int peer = (index_ + step) % size_;
-    start(false, peer, whole.data + bytes_of(whole, peer).begin, bytes_of(whole, peer).size());
-    start(true, peer, own_place, own_range.size());
+    start(/*is_send=*/false, peer, whole.data + bytes_of(whole, peer).begin,
+          bytes_of(whole, peer).size());
+    start(/*is_send=*/true, peer, own_slice, own_range.size());
   }
   finish_transfers();
 }
 
 void TcpCommunicator::start(bool is_send, int peer, std::byte* data, int64_t bytes) {
-  if (bytes > 0) transfers_.push_back({peer, {data, static_cast<size_t>(bytes)}, is_send});
+  if (bytes > 0) {
+    transfers_.push_back(
+        {.peer = peer, .remaining = {data, static_cast<size_t>(bytes)}, .is_send = is_send});
+  }
 }
 
 void TcpCommunicator::finish_transfers() {
   while (true) {
-    if (is_aborted_) give_up("was aborted");
+    if (is_aborted_) throw_peer_error("was aborted");
     for (Transfer& transfer : transfers_) advance(transfer);
-    std::erase_if(transfers_, [](const Transfer& transfer) { return transfer.rest.empty(); });
+    std::erase_if(transfers_, [](const Transfer& transfer) { return transfer.remaining.empty(); });
     if (transfers_.empty()) return;
     await_any();
   }
@@ -181,14 +191,15 @@ void TcpCommunicator::finish_transfers() {
 
 void TcpCommunicator::advance(Transfer& transfer) const {
   const int socket = sockets_.at(transfer.peer).descriptor();
-  std::span<std::byte>& rest = transfer.rest;
-  const ssize_t count = transfer.is_send ? ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL)
-                                         : ::recv(socket, rest.data(), rest.size(), 0);
+  std::span<std::byte>& remaining = transfer.remaining;
+  const ssize_t count = transfer.is_send
+                            ? ::send(socket, remaining.data(), remaining.size(), MSG_NOSIGNAL)
+                            : ::recv(socket, remaining.data(), remaining.size(), 0);
   if (count > 0) {
-    rest = rest.subspan(count);
+    remaining = remaining.subspan(count);
   } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
-    give_up(fmt::format("lost its member {}: {}", transfer.peer,
-                        std::generic_category().message(count == 0 ? ECONNRESET : errno)));
+    throw_peer_error(fmt::format("lost its member {}: {}", transfer.peer,
+                                 std::generic_category().message(count == 0 ? ECONNRESET : errno)));
   }
 }
 
@@ -199,10 +210,10 @@ void TcpCommunicator::await_any() {
                         transfer.is_send ? short{POLLOUT} : short{POLLIN}, 0});
   }
   if (::poll(watched_.data(), watched_.size(), static_cast<int>(deadline_.count())) == 0)
-    give_up(fmt::format("has waited too long for its member {}", transfers_.front().peer));
+    throw_peer_error(fmt::format("has waited too long for its member {}", transfers_.front().peer));
 }
 
-void TcpCommunicator::give_up(const std::string& why) const {
+void TcpCommunicator::throw_peer_error(const std::string& why) const {
   throw PeerError(fmt::format("the group {} {}", name_, why));
 }
 

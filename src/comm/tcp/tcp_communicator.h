@@ -1,3 +1,4 @@
+// The collectives of one process group, over a full mesh of TCP connections.
 #pragma once
 
 #include <poll.h>
@@ -11,19 +12,20 @@
 
 namespace grappe {
 
-// Each member exchanges directly with each other, which moves as many bytes as a ring does, and
-// sums in the order of the ranks. Members launch in one order, so the bytes need no headers.
+// Each member exchanges data directly with every other, which moves as many bytes as a ring does,
+// and sums in rank order. Members launch collectives in the same order, so messages need no
+// headers.
 class TcpCommunicator : public Communicator {
  public:
-  // A socket for each other member. A collective fails if no byte moves within the deadline.
-  TcpCommunicator(const Membership& group, std::map<int, File> sockets,
+  // Takes a socket for each other member. A collective fails if no byte moves within `deadline`.
+  TcpCommunicator(const ProcessGroupInfo& group, std::map<int, File> sockets,
                   std::chrono::milliseconds deadline);
 
   void launch(const Launch& launch, Stream& stream) override;
   void abort() override;
 
  private:
-  // Elements of a flat array, dealt to the members in units of `unit`.
+  // A flat array that is split among the members in whole units of `unit` elements.
   struct Partitioned {
     std::byte* data;
     DType type;
@@ -32,7 +34,7 @@ class TcpCommunicator : public Communicator {
   };
   struct Transfer {
     int peer;
-    std::span<std::byte> rest;
+    std::span<std::byte> remaining;
     bool is_send;
   };
 
@@ -45,15 +47,15 @@ class TcpCommunicator : public Communicator {
   void finish_transfers();
   void advance(Transfer& transfer) const;
   void await_any();
-  [[noreturn]] void give_up(const std::string& why) const;
+  [[noreturn]] void throw_peer_error(const std::string& why) const;
 
   std::string name_;
   int index_;
   int size_;
   std::map<int, File> sockets_;
   std::chrono::milliseconds deadline_;
-  std::vector<std::byte> arrivals_;  // one chunk for each member
-  std::vector<Transfer> transfers_;  // at most one each way with each peer
+  std::vector<std::byte> receive_buffer_;  // one chunk from each member
+  std::vector<Transfer> transfers_;        // at most one each way with each peer
   std::vector<pollfd> watched_;
   std::atomic<bool> is_aborted_ = false;
   File abort_signal_;

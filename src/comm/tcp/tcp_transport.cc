@@ -1,3 +1,4 @@
+// Gives each process group its own mesh of sockets.
 #include "comm/tcp/tcp_transport.h"
 
 #include "comm/tcp/socket_mesh.h"
@@ -11,7 +12,7 @@ class TcpTransport : public Transport {
   TcpTransport(Rendezvous& rendezvous, TcpOptions options)
       : rendezvous_(rendezvous), options_(std::move(options)) {}
 
-  std::unique_ptr<Communicator> connect(const Membership& group) override {
+  std::unique_ptr<Communicator> connect(const ProcessGroupInfo& group) override {
     return std::make_unique<TcpCommunicator>(
         group, connect_mesh(rendezvous_, group, options_.address, options_.connect_deadline),
         options_.deadline);

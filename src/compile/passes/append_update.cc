@@ -57,7 +57,8 @@ class BucketShard : public ParameterShard {
   bool decays_;
 };
 
-// Slot by slot, since the padding between slots holds no gradient. None for a frozen bucket.
+// One shard for each slot, since the padding between slots holds no gradient. A frozen bucket has
+// none.
 std::vector<BucketShard> shards_of(Program& program, const StateLayout& state, const Bucket& bucket,
                                    const View& gradient) {
   std::vector<BucketShard> shards;
@@ -95,7 +96,8 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
       state.group_of(buckets[i]).optimizer->prepare(shard, layout.mesh, program);
   }
   if (span_of(layout.mesh, Group::step) > 1)
-    program.instructions.push_back({ops::AllReduce{Group::step}, {}, {program.totals()}});
+    program.instructions.push_back(
+        {.op = ops::AllReduce{Group::step}, .outputs = {program.totals()}});
   program.instructions.push_back({ops::Commit{}});
   for (size_t i = 0; i < buckets.size(); ++i) {
     for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i]))

@@ -1,3 +1,4 @@
+// Splits the model's blocks into pipeline stages of about equal FLOPs.
 #include <limits>
 
 #include "base/error.h"
@@ -5,17 +6,17 @@
 
 namespace grappe {
 
-// The embedding is no work, so it never has a stage to itself.
+// The embedding has no matmul, so it never gets a stage to itself.
 int max_stages(const Graph& graph) { return graph.blocks - 1; }
 
-// Least squares, by dynamic programming: unlike the least maximum, it also evens out the layers
-// when the head alone is the slowest stage.
+// Minimises the sum of the squared stage costs by dynamic programming. Unlike minimising the
+// maximum, this also evens out the layers when the head alone is the slowest stage.
 std::vector<int> balance_stages(const Graph& graph, int stages) {
   if (stages > max_stages(graph)) fail("{} blocks cannot fill {} stages", graph.blocks, stages);
   const int blocks = graph.blocks;
-  std::vector<double> before(blocks + 1);  // the cost of blocks [0, i)
-  for (const Node& node : graph.nodes) before[node.block + 1] += graph.flops(node);
-  for (int i = 0; i < blocks; ++i) before[i + 1] += before[i];
+  std::vector<double> cost_before(blocks + 1);  // the cost of blocks [0, i)
+  for (const Node& node : graph.nodes) cost_before[node.block + 1] += graph.flops(node);
+  for (int i = 0; i < blocks; ++i) cost_before[i + 1] += cost_before[i];
 
   struct Choice {
     double cost = std::numeric_limits<double>::infinity();
@@ -27,7 +28,7 @@ std::vector<int> balance_stages(const Graph& graph, int stages) {
   for (int s = 1; s <= stages; ++s) {
     for (int end = 2; end <= blocks; ++end) {
       for (int begin = 0; begin < end; ++begin) {
-        const double work = before[end] - before[begin];
+        const double work = cost_before[end] - cost_before[begin];
         const double cost = best[s - 1][begin].cost + work * work;
         if (cost < best[s][end].cost) best[s][end] = {cost, begin};
       }

@@ -10,13 +10,13 @@
 namespace grappe {
 namespace {
 
-// Each rank's gradient of a replicated value is one term of the whole, and the other way round.
+// The gradient of a replicated value is partial, and that of a partial value is replicated.
 Placement placement_of_gradient(Placement placement) {
   if (placement == Placement::replicated) return Placement::partial;
   return placement == Placement::partial ? Placement::replicated : placement;
 }
 
-class Differentiator : public BackwardPass {
+class Differentiator : public BackwardContext {
  public:
   Differentiator(Graph& graph, const ParameterGroups& groups)
       : graph_(graph),
@@ -52,11 +52,14 @@ class Differentiator : public BackwardPass {
 
   void pass_on(ValueId gradient, int input_index) override {
     const ValueId target = input(input_index);
-    // reduce_gradients sums those of a parameter.
+    // A parameter's gradients are summed by reduce_gradients.
     if (!needs_gradient_[target] || !graph_.values[target].is_activation()) return;
     const ValueId earlier = gradient_of_[target];
-    gradient_of_[target] = earlier == kNoValue ? gradient : new_gradient(target);
-    if (earlier == kNoValue) return;
+    if (earlier == kNoValue) {
+      gradient_of_[target] = gradient;
+      return;
+    }
+    gradient_of_[target] = new_gradient(target);
     graph_.nodes.push_back({.op = ops::Add{},
                             .inputs = {earlier, gradient},
                             .outputs = {gradient_of_[target]},
@@ -75,8 +78,8 @@ class Differentiator : public BackwardPass {
     return std::ranges::any_of(of.inputs, [&](ValueId id) { return needs_gradient_[id]; });
   }
 
-  // That of a frozen parameter, which an op gives along with another, is a temporary like any
-  // other.
+  // An op may output a frozen parameter's gradient along with others. That one is an ordinary
+  // temporary.
   ValueId new_gradient(ValueId of) {
     const Value& value = graph_.values[of];
     return graph_.add_value(
@@ -117,7 +120,7 @@ class Differentiator : public BackwardPass {
   Graph& graph_;
   std::vector<Node> forward_;
   size_t current_ = 0;                // the node whose rule is running
-  std::vector<ValueId> gradient_of_;  // these two by forward value
+  std::vector<ValueId> gradient_of_;  // these two are indexed by forward value
   std::vector<bool> needs_gradient_;
 };
 

@@ -1,3 +1,4 @@
+// Reduces the gradients of an audit to a norm or a checksum, without keeping them.
 #include <unordered_map>
 #include <utility>
 
@@ -13,18 +14,20 @@ void digest_gradients(Program& program, bool as_bits) {
       if (program.buffers[view.buffer].parameter >= 0) last_writer[view.buffer] = &instruction;
     }
   }
-  const auto add = [&](const View& view) {
+  const auto add_to_totals = [&](const View& view) {
     if (view.shape.size() > 0)
-      program.instructions.push_back({ops::SumSquares{}, {view}, {program.totals()}});
+      program.instructions.push_back(
+          {.op = ops::SumSquares{}, .inputs = {view}, .outputs = {program.totals()}});
   };
   for (const Instruction& instruction : original) {
     program.instructions.push_back(instruction);
     for (const View& part : instruction.outputs) {
       const auto found = last_writer.find(part.buffer);
       if (found == last_writer.end() || found->second != &instruction) continue;
+      // The checksum reads each pair of floats as one integer. An odd last element stays a float.
       const int64_t pairs = as_bits ? part.shape.size() / 2 : 0;
-      add({.buffer = part.buffer, .type = DType::i64, .shape = {1, pairs}});
-      add(part.elements({2 * pairs, part.shape.size()}));
+      add_to_totals({.buffer = part.buffer, .type = DType::i64, .shape = {1, pairs}});
+      add_to_totals(part.elements({2 * pairs, part.shape.size()}));
     }
   }
 }

@@ -1,3 +1,5 @@
+// Inserts the all-gathers of fully sharded weights, and points their readers at the gathered
+// buffers.
 #include <map>
 
 #include "compile/passes/program_passes.h"
@@ -10,7 +12,7 @@ void gather_weights(Program& program, const StateLayout& state) {
     Instruction instruction;
   };
   std::vector<Gather> gathers;
-  std::map<std::pair<int32_t, int>, View> whole_of;  // by task and bucket
+  std::map<std::pair<int32_t, int>, View> gathered;  // by task and bucket
 
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     Instruction& instruction = program.instructions[i];
@@ -18,17 +20,17 @@ void gather_weights(Program& program, const StateLayout& state) {
       const Buffer buffer = program.buffers[view.buffer];
       if (buffer.region.kind != Region::Kind::weights) continue;
       const int index = state.bucket_of(buffer.parameter);
-      const auto [entry, is_new] = whole_of.try_emplace({instruction.task, index});
+      const auto [entry, is_new] = gathered.try_emplace({instruction.task, index});
       if (is_new) {
         const Bucket& bucket = state.buckets()[index];
         const ParameterGroup& group = state.group_of(bucket);
-        const View own = program.stored(bucket.weights(), bucket.weights_begin,
-                                        {1, bucket.shard.size()}, group.type);
+        const View shard = program.stored(bucket.weights(), bucket.weights_begin,
+                                          {1, bucket.shard.size()}, group.type);
         entry->second = program.temporary({1, bucket.size}, group.type);
         gathers.push_back(
             {.first_use = i,
              .instruction = {.op = ops::AllGather{group.sharded_over},
-                             .inputs = {own.in_rows_of(Bucket::kAlignment)},
+                             .inputs = {shard.in_rows_of(Bucket::kAlignment)},
                              .outputs = {entry->second.in_rows_of(Bucket::kAlignment)}}});
       }
       view.buffer = entry->second.buffer;
@@ -41,7 +43,8 @@ void gather_weights(Program& program, const StateLayout& state) {
   size_t next = 0;
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     while (next < gathers.size() && gathers[next == 0 ? 0 : next - 1].first_use <= i) {
-      instructions.push_back(gathers[next++].instruction);
+      instructions.push_back(gathers[next].instruction);
+      ++next;
     }
     instructions.push_back(std::move(program.instructions[i]));
   }

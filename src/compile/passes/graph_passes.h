@@ -17,8 +17,9 @@ int max_stages(const Graph& graph);
 // Where the graph ends in a matmul and the cross-entropy of its result, makes one op of the two.
 void fuse_head(Graph& graph);
 
-// One tensor rank's graph: local shapes, with collectives wherever an op needs its input placed
-// otherwise. Between the matmuls, tokens are divided among the ranks (sequence parallelism).
+// Returns one tensor rank's graph: local shapes, with collectives wherever an op needs another
+// placement of its input. Between the matmuls, tokens are split among the ranks (sequence
+// parallelism).
 Graph shard_tensors(const Graph& graph, int degree, int rank);
 // Whether each rank gets whole heads and at least one row or column of each parameter.
 bool can_shard_tensors(const Graph& graph, int degree);
@@ -29,8 +30,8 @@ void differentiate(Graph& graph, const ParameterGroups& groups);
 // Activation checkpointing: the backward pass of each layer computes its activations again from the
 // layer's input.
 void recompute_blocks(Graph& graph);
-// The same for cheap ops alone, such as norms and SwiGLU: a third of the activations, for no
-// matmul.
+// Selective activation checkpointing: recomputes only cheap ops, such as norms and SwiGLU. That
+// saves a third of the activations and repeats no matmul.
 void recompute_elementwise(Graph& graph);
 
 // Joins each residual sum with the norm that follows it in the same stage.

@@ -1,3 +1,5 @@
+// Tracks the instructions that are pending on each communication stream, and inserts a wait
+// wherever a later instruction conflicts with one.
 #include <algorithm>
 #include <deque>
 #include <utility>
@@ -9,18 +11,19 @@ namespace {
 
 class WaitPlacer {
  public:
-  // By the time a rank has sent this many more, no schedule leaves the first one unread.
+  // In every schedule, a send has been received by the time its rank has issued this many more.
   WaitPlacer(Program& program, const Layout& layout)
       : program_(program), max_pending_sends_(2 * static_cast<size_t>(layout.stages())) {}
 
   void run() {
-    for (Instruction& instruction : std::exchange(program_.instructions, {})) {
+    std::vector<Instruction> original = std::exchange(program_.instructions, {});
+    for (Instruction& instruction : original) {
       if (instruction.op.is<ops::Commit>()) drain();
       const auto stream = static_cast<size_t>(instruction.stream());
       for (size_t other = 1; other < pending_.size(); ++other) {
         if (other != stream) wait_for_conflicts(instruction, pending_[other]);
       }
-      // An earlier pass asks for a wait by naming the buffer.
+      // An earlier pass requests a wait by naming a buffer. The loop above has placed the real one.
       if (instruction.op.is<ops::Wait>()) continue;
       if (instruction.op.is<ops::Send>() && pending_[stream].size() >= max_pending_sends_) {
         wait_for_first(1, pending_[stream]);
@@ -43,10 +46,9 @@ class WaitPlacer {
     if (first.region.is_arena() && a.buffer != b.buffer) return false;
     // Even an empty part of a buffer orders its users: a rank's shard may be empty.
     if (a.buffer == b.buffer && first.region.is_arena()) return true;
-    return !a.byte_range()
-                .shifted(first.offset_bytes)
-                .intersect(b.byte_range().shifted(second.offset_bytes))
-                .empty();
+    const Range a_bytes = a.byte_range().shifted(first.offset_bytes);
+    const Range b_bytes = b.byte_range().shifted(second.offset_bytes);
+    return !a_bytes.intersect(b_bytes).empty();
   }
 
   bool writes_what_is_used(const Instruction& writer, const Instruction& user) const {

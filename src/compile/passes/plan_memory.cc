@@ -1,3 +1,5 @@
+// Assigns arena offsets by replaying the program against a best-fit allocator, and lets ops write
+// in place where they can.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -10,7 +12,7 @@ namespace {
 
 constexpr int64_t kArenaAlignment = 256;
 
-// Best fit among the holes; failing that, the arena grows.
+// Takes the smallest hole that fits. If there is none, the arena grows.
 class ArenaAllocator {
  public:
   int64_t allocate(int64_t bytes) {
@@ -19,7 +21,11 @@ class ArenaAllocator {
       if (hole->second >= bytes && (best == holes_.end() || hole->second < best->second))
         best = hole;
     }
-    if (best == holes_.end()) return std::exchange(top_, top_ + bytes);
+    if (best == holes_.end()) {
+      const int64_t old_top = top_;
+      top_ += bytes;
+      return old_top;
+    }
     const auto [offset, size] = *best;
     holes_.erase(best);
     if (size > bytes) holes_[offset + bytes] = size - bytes;
@@ -69,7 +75,8 @@ std::vector<size_t> find_last_uses(const Program& program) {
     if (instruction.stream() != StreamId::compute) pending_on(i).push_back(static_cast<int32_t>(i));
     if (!instruction.op.is<ops::Wait>()) continue;
     const int32_t awaited = instruction.op.as<ops::Wait>().instruction;
-    for (auto& queue = pending_on(awaited); !queue.empty() && queue.front() <= awaited;) {
+    std::deque<int32_t>& queue = pending_on(awaited);
+    while (!queue.empty() && queue.front() <= awaited) {
       hold(queue.front(), i);
       queue.pop_front();
     }
@@ -89,7 +96,8 @@ void plan_memory(Program& program) {
   std::multimap<size_t, BufferId> live;  // by last use
   ArenaAllocator arena;
 
-  // The entry of a buffer that dies here and whose bytes the first output may take over.
+  // The entry in `live` of an input that is last used here, and that the first output may
+  // overwrite.
   const auto find_reusable_input = [&](size_t index) {
     const Instruction& instruction = program.instructions[index];
     const std::optional<int> input = instruction.op.overwritable_input();
@@ -99,10 +107,11 @@ void plan_memory(Program& program) {
     const auto entry =
         std::find_if(first, last, [&](const auto& dying) { return dying.second == id; });
     const int64_t bytes = instruction.outputs[0].byte_range().size();
-    const bool fits = entry != last && program.buffers[id].bytes == bytes &&
-                      program.buffers[instruction.outputs[0].buffer].bytes == bytes &&
-                      std::ranges::count(instruction.inputs, id, &View::buffer) == 1;
-    return fits ? entry : live.end();
+    if (entry == last) return live.end();
+    const bool sizes_match = program.buffers[id].bytes == bytes &&
+                             program.buffers[instruction.outputs[0].buffer].bytes == bytes;
+    const bool is_read_once = std::ranges::count(instruction.inputs, id, &View::buffer) == 1;
+    return sizes_match && is_read_once ? entry : live.end();
   };
 
   for (size_t i = 0; i < program.instructions.size(); ++i) {
@@ -120,9 +129,10 @@ void plan_memory(Program& program) {
       placed[output.buffer] = true;
       live.emplace(last_use[output.buffer], output.buffer);
     }
-    for (; !live.empty() && live.begin()->first == i; live.erase(live.begin())) {
+    while (!live.empty() && live.begin()->first == i) {
       const Buffer& buffer = program.buffers[live.begin()->second];
       arena.release(buffer.offset_bytes, footprint(buffer));
+      live.erase(live.begin());
     }
   }
 }

@@ -1,3 +1,4 @@
+// Declares the passes that turn a graph into one rank's program, in the order in which they run.
 #pragma once
 
 #include <span>
@@ -6,17 +7,16 @@
 #include "compile/state_layout.h"
 #include "ir/program.h"
 
-// The passes that turn a graph into one rank's program, in the order in which they run.
-
 namespace grappe {
 
-// Lists the ops of each task with buffers of its micro-batch's own, the head in chunks, and
-// transfers where a value crosses between stages. Each part of a parameter's gradient has a buffer
-// to itself.
+// Emits the ops of each task, with separate buffers for each micro-batch. It expands the head into
+// chunks, and adds a send and a receive where a value crosses stages. Each part of a parameter's
+// gradient gets its own buffer.
 Program unroll(const Graph& graph, std::span<const int> stage_of_block, const TaskOrder& tasks,
                const Layout& layout, const StateLayout& state, int rank);
 
-// Under Shard::all: gathers each bucket for each task that reads it, one bucket ahead.
+// Under Shard::all (FSDP): all-gathers each bucket for each task that reads it, prefetching one
+// bucket ahead.
 void gather_weights(Program& program, const StateLayout& state);
 
 // Sums the parts of each gradient into its bucket, and reduces the bucket over the ranks as soon as
@@ -28,19 +28,19 @@ std::vector<View> reduce_gradients(Program& program, const Layout& layout,
 // `as_bits` the parts count as integers, which makes the totals a checksum of them.
 void digest_gradients(Program& program, bool as_bits);
 
-// Appends what the optimizers prepare, the sum of the totals over the step's ranks, the commit
-// point, and what the optimizers apply.
+// Appends, in order: the optimizers' prepare instructions, the all-reduce of the totals over the
+// step's ranks, the commit point, and the optimizers' apply instructions.
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state);
 
 // DiLoCo's outer step, as a program of its own.
 Program outer_step(const Layout& layout, const StateLayout& state);
 
-// Makes the compute stream wait before it touches what another stream is using, before too many
-// sends pile up, and for everything before the commit point and the end.
+// Inserts waits on the compute stream: before it touches memory that another stream is using,
+// before too many sends are pending, and for all streams before the commit point and the end.
 void place_waits(Program& program, const Layout& layout);
 
-// Gives each arena buffer an offset, so that buffers share bytes only when their lives are apart.
+// Gives each arena buffer an offset. Buffers share bytes only if their lifetimes do not overlap.
 void plan_memory(Program& program);
 
 }  // namespace grappe

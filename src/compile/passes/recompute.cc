@@ -1,3 +1,4 @@
+// Implements activation checkpointing by repeating forward nodes in the backward pass.
 #include <unordered_map>
 #include <utility>
 
@@ -6,7 +7,8 @@
 namespace grappe {
 namespace {
 
-// Hands backward ops fresh copies of their block's activations, each made when first asked for.
+// Makes backward ops read recomputed activations of their block. Each is recomputed just before its
+// first use.
 class Recomputer {
  public:
   Recomputer(Graph& graph, bool (*recomputes)(const Op&))
@@ -21,35 +23,35 @@ class Recomputer {
 
   void run() {
     for (Node node : original_) {
-      if (node.phase != Phase::forward) use_copies(node);
+      if (node.phase != Phase::forward) use_recomputed(node);
       graph_.nodes.push_back(std::move(node));
     }
   }
 
  private:
-  void use_copies(Node& node) {
+  void use_recomputed(Node& node) {
     for (ValueId& input : node.inputs) {
       const auto found = producer_.find(input);
       if (found == producer_.end() || found->second->block != node.block) continue;
-      if (!copy_of_.contains(input)) {
-        Node again = *found->second;
-        again.phase = Phase::backward;
-        use_copies(again);
-        for (ValueId& output : again.outputs) {
-          const ValueId copy = graph_.add_value(Value(graph_.values[output]));
-          copy_of_[output] = copy;
-          output = copy;
+      if (!recomputed_.contains(input)) {
+        Node repeat = *found->second;
+        repeat.phase = Phase::backward;
+        use_recomputed(repeat);
+        for (ValueId& output : repeat.outputs) {
+          const ValueId recomputed = graph_.add_value(Value(graph_.values[output]));
+          recomputed_[output] = recomputed;
+          output = recomputed;
         }
-        graph_.nodes.push_back(std::move(again));
+        graph_.nodes.push_back(std::move(repeat));
       }
-      input = copy_of_[input];
+      input = recomputed_[input];
     }
   }
 
   Graph& graph_;
   std::vector<Node> original_;
   std::unordered_map<ValueId, const Node*> producer_;
-  std::unordered_map<ValueId, ValueId> copy_of_;
+  std::unordered_map<ValueId, ValueId> recomputed_;
 };
 
 }  // namespace

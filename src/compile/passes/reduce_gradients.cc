@@ -1,3 +1,5 @@
+// Accumulates gradients into flat buckets, in fixed point in exact mode, and inserts the
+// collectives that sum the buckets over the ranks.
 #include <map>
 #include <optional>
 #include <set>
@@ -28,13 +30,14 @@ class GradientReducer {
       }
     }
     for (size_t i = 0; i < original.size(); ++i) rewrite(std::move(original[i]), i);
-    add_arrived_shard();
+    accumulate_in_flight_shard();
     finish();
     return shards_;
   }
 
  private:
-  // A bucket's gradient, summed over the step; or over one task where no rank may keep it whole.
+  // A bucket's gradient, summed over the step. Under Shard::all no rank may keep a whole bucket, so
+  // it is summed over one task.
   struct Sum {
     size_t last_write = 0;
     View flat;
@@ -52,7 +55,7 @@ class GradientReducer {
   void emit(Instruction instruction) { program_.instructions.push_back(std::move(instruction)); }
 
   void all_reduce(const View& view, Group group) {
-    if (span_of(layout_.mesh, group) > 1) emit({ops::AllReduce{group}, {}, {view}});
+    if (span_of(layout_.mesh, group) > 1) emit({.op = ops::AllReduce{group}, .outputs = {view}});
   }
 
   void rewrite(Instruction instruction, size_t index) {
@@ -91,11 +94,11 @@ class GradientReducer {
     const Bucket& bucket = state_.buckets()[index];
     for (const Bucket::Slot& slot : bucket.slots) {
       if (!sum.written.contains(slot.parameter))
-        emit({ops::Zero{}, {}, {sum.flat.elements(slot.range)}});
+        emit({.op = ops::Zero{}, .outputs = {sum.flat.elements(slot.range)}});
     }
     View shard = sum.flat.elements(bucket.shard);
     if (layout_.shard == Shard::all) {
-      add_arrived_shard();
+      accumulate_in_flight_shard();
       shard = program_.temporary(shard.shape, type_);
     }
     const Group sharded_over = state_.group_of(bucket).sharded_over;
@@ -105,24 +108,26 @@ class GradientReducer {
             .outputs = {shard.in_rows_of(Bucket::kAlignment)}});
     }
     if (layout_.shard == Shard::all) {
-      arriving_ = {index, shard};
+      in_flight_ = {index, shard};
       return;
     }
     shards_[index] = shard;
     sum_over_replicas(index);
   }
 
-  // Left until the next bucket is complete, so that the transfer overlaps that bucket's work. The
-  // wait that this brings about also frees the whole bucket.
-  void add_arrived_shard() {
-    if (!arriving_) return;
-    const auto [index, arrived] = *std::exchange(arriving_, std::nullopt);
+  // Accumulates the result of the last reduce-scatter. This is deferred until the next bucket is
+  // complete, so that the transfer overlaps that bucket's work. The resulting wait also frees the
+  // unsharded bucket.
+  void accumulate_in_flight_shard() {
+    if (!in_flight_) return;
+    const auto [index, reduced] = *in_flight_;
+    in_flight_.reset();
     View& total = shards_[index];
     if (total.buffer < 0) {
-      total = arrived;
-      emit({ops::Wait{}, {arrived}});
+      total = reduced;
+      emit({.op = ops::Wait{}, .inputs = {reduced}});
     } else {
-      emit({ops::Add{}, {total, arrived}, {total}});
+      emit({.op = ops::Add{}, .inputs = {total, reduced}, .outputs = {total}});
     }
   }
 
@@ -153,7 +158,7 @@ class GradientReducer {
   std::unordered_map<BufferId, size_t> last_write_of_part_;
   std::map<SumKey, Sum> sums_;
   std::vector<View> shards_;
-  std::optional<std::pair<int, View>> arriving_;
+  std::optional<std::pair<int, View>> in_flight_;
 };
 
 }  // namespace

@@ -39,7 +39,8 @@ class TensorSharder {
       value.shape = parameter.local_shape(degree_, rank_);
       value.placements.tensor = parameter.split;
     }
-    return local_of_[id] = local_.add_value(value);
+    local_of_[id] = local_.add_value(value);
+    return local_of_[id];
   }
 
   ValueId redistribute(const Op& collective, ValueId input, int64_t rows, Placement placement,

@@ -1,3 +1,4 @@
+// Turns the graph of one micro-batch into one rank's instructions for all of its pipeline tasks.
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -18,20 +19,22 @@ struct Segment {
 };
 using SegmentKey = std::pair<int, Phase>;
 
-std::map<SegmentKey, Segment> cut(const Graph& graph, std::span<const int> stage_of_block,
-                                  bool defers_weights) {
+std::map<SegmentKey, Segment> split_into_segments(const Graph& graph,
+                                                  std::span<const int> stage_of_block,
+                                                  bool defers_weights) {
   std::map<SegmentKey, Segment> segments;
-  std::unordered_map<ValueId, SegmentKey> made_in;
+  std::unordered_map<ValueId, SegmentKey> producer_of;
   for (const Node& node : graph.nodes) {
     const int stage = stage_of_block[node.block];
-    const bool merged = node.phase == Phase::weight && !defers_weights;
-    const SegmentKey key{stage, merged ? Phase::backward : node.phase};
+    const bool joins_backward = node.phase == Phase::weight && !defers_weights;
+    const SegmentKey key{stage, joins_backward ? Phase::backward : node.phase};
     segments[key].nodes.push_back(&node);
     for (const ValueId input : node.inputs) {
-      const auto found = made_in.find(input);
-      if (found == made_in.end() || found->second.first == stage) continue;
+      const auto found = producer_of.find(input);
+      if (found == producer_of.end() || found->second.first == stage) continue;
       const auto [source, phase] = found->second;
-      if (stage != source + (phase == Phase::forward ? 1 : -1)) {
+      const int next_stage = phase == Phase::forward ? source + 1 : source - 1;
+      if (stage != next_stage) {
         fail("{} in block {} reads a value from a stage that is not its neighbour", node.op.name(),
              node.block);
       }
@@ -40,7 +43,7 @@ std::map<SegmentKey, Segment> cut(const Graph& graph, std::span<const int> stage
       sender.sent.push_back(input);
       segments[{stage, phase}].received.push_back(input);
     }
-    for (const ValueId output : node.outputs) made_in[output] = key;
+    for (const ValueId output : node.outputs) producer_of[output] = key;
   }
   return segments;
 }
@@ -58,7 +61,7 @@ class Unroller {
                                          (parameter.parts.size() > 1 ? "..." : ""));
     }
     const bool defers_weights = std::ranges::count(tasks, Phase::weight, &Task::phase) > 0;
-    auto segments = cut(graph_, stage_of_block, defers_weights);
+    auto segments = split_into_segments(graph_, stage_of_block, defers_weights);
     const auto receive_for = [&](const Task& task) {
       const Group link = task.phase == Phase::forward ? Group::forward_in : Group::backward_in;
       for (const ValueId value : segments[{task.stage, task.phase}].received) {
@@ -68,7 +71,7 @@ class Unroller {
 
     for (task_ = 0; task_ < std::ssize(tasks); ++task_) {
       const Task& task = tasks[task_];
-      // Asked for a task ahead, so that the transfer overlaps this task's work.
+      // Receives are posted one task ahead, so that the transfer overlaps this task's work.
       if (task_ == 0) receive_for(task);
       if (task_ + 1 < std::ssize(tasks)) receive_for(tasks[task_ + 1]);
       emit_segment(segments[{task.stage, task.phase}], task);
@@ -130,7 +133,8 @@ class Unroller {
     }
   }
 
-  // Each chunk's logits become their own gradient, in place.
+  // Expands the fused head into chunks of tokens. Each chunk's logits are overwritten by their
+  // gradient.
   void emit_head(const ops::LinearCrossEntropy& head, const std::vector<View>& inputs,
                  const std::vector<View>& gradients) {
     const View& weight = inputs[1];

@@ -1,3 +1,4 @@
+// Draws the loss and throughput curves as SVG, with the run's incidents marked on them.
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -14,7 +15,7 @@ function ticks(least, most, smallestGap = 0) {
   return values;
 }
 
-// A curve by step. `band` is [lows, highs], and `dots` are [step, value] pairs.
+// Plots `values` against `steps`. `band` is [lows, highs], and `dots` are [step, value] pairs.
 function drawChart(svg, { steps, values, band = [[], []], dots = [], incidents, fromZero, format }) {
   const width = svg.clientWidth;
   const [left, right, top, bottom] = [52, width - 16, 10, svg.clientHeight - 20];

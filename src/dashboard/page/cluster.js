@@ -1,3 +1,4 @@
+// Draws the map of the cluster: each machine, with the health and time breakdown of its workers.
 const MOST_WORKERS_IN_FULL = 48;
 const TIME_PARTS = [
   ["compute_s", "forward", "computing"],
@@ -8,7 +9,7 @@ const TIME_PARTS = [
 
 function layoutInWords({ data, stage, tensor }) {
   const parts = [
-    data > 1 && `each batch is divided into ${whole(data)} shares (data)`,
+    data > 1 && `each batch is divided into ${whole(data)} parts (data)`,
     stage > 1 && `the layers into ${stage} parts that work as a pipeline (stage)`,
     tensor > 1 && `each matrix into ${tensor} slices (tensor)`,
   ].filter(Boolean);
@@ -17,7 +18,8 @@ function layoutInWords({ data, stage, tensor }) {
   return `${text[0].toUpperCase()}${text.slice(1)}.`;
 }
 
-// Of one micro-batch. Stages differ in their work, so each is compared with its own kind.
+// The median compute time of one micro-batch, for each pipeline stage. Stages differ in their work,
+// so a worker is compared only with those of its own stage.
 function medianPaces(workers) {
   const paces = new Map();
   for (const worker of workers.filter(({ compute_s }) => isNumber(compute_s))) {
@@ -80,7 +82,7 @@ function drawMap({ map, status, is_live }) {
   const absent = [...new Set(status.quarantine.map(({ host }) => host))].filter((host) => !hosts.has(host));
   const machines = [...map.machines, ...absent.map((host) => ({ host, role: "absent", workers: [] }))];
 
-  byId("layout").textContent = workers.length === 0 ? "No worker is seated." :
+  byId("layout").textContent = workers.length === 0 ? "No worker has a rank." :
     `${is_live ? "" : "At the end: "}${countOf(workers.length, "worker")} on ${countOf(map.machines.length, "machine")}. ` +
     `${layoutInWords(map.degrees)} Layout: ${map.layout}.`;
   byId("map").className = isDense ? "dense" : "";
@@ -90,7 +92,7 @@ function drawMap({ map, status, is_live }) {
       element("span", machine.role === "lost" ? "bad" : "quiet", isDense && machine.role === "member" ? "" : ` ${machine.role}`),
       element("div", "workers",
         ...machine.workers.map((worker) => workerCard(worker, healthOf(worker, machine, paces), map.degrees, isDense)),
-        ...(machine.sitting_out ?? []).map((device) => idleDevice("warn", device, "sits out", "it was slow", isDense)),
+        ...(machine.sitting_out ?? []).map((device) => idleDevice("warn", device, "evicted", "it was slow", isDense)),
         ...status.quarantine.filter(({ host }) => host === machine.host)
           .map(({ device, reason }) => idleDevice("bad", device, "is quarantined", reason, isDense))))));
   const legend = isDense

@@ -1,4 +1,5 @@
-// Text enters the page only as text nodes and attribute values, never as markup.
+// Helpers that build elements and format numbers. Text enters the page only as text nodes and
+// attribute values, never as markup.
 
 const byId = (id) => document.getElementById(id);
 const isNumber = (value) => typeof value === "number";
@@ -31,7 +32,7 @@ function duration(seconds) {
   return `${(seconds / 86400).toFixed(1)} days`;
 }
 
-// `textAt` takes the pointer's place within the node.
+// Gives the node a tooltip. `textAt` takes the pointer's position within the node.
 function explain(node, textAt) {
   const tip = byId("tip");
   node.onpointermove = (event) => {

@@ -1,3 +1,5 @@
+// Draws the whole page from a run's overview. A report has that embedded, and the live page polls
+// run.json for it.
 const REFRESH_MS = 2000;
 const TONES = { training: "good", finished: "good", failed: "bad", interrupted: "bad", stopped: "quiet" };
 

@@ -1,3 +1,5 @@
+// Draws what each rank did during one step, on a canvas. A rank's row has one letter for each slice
+// of time, in capitals for every other micro-batch.
 const ACTIVITIES = {
   f: ["forward", "forward pass"],
   b: ["backward", "backward pass"],

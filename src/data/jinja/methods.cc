@@ -34,8 +34,20 @@ Value parts_of_string(const String& whole, const std::vector<std::string_view>& 
 std::vector<std::string_view> split_from_right(std::string_view text,
                                                std::optional<std::string_view> separator,
                                                int64_t max_splits) {
+  if (separator && !separator->empty()) {
+    // Splits the reversed text, since separators can overlap: "aaa".rsplit("aa") is ["a", ""].
+    const std::string reversed(text.rbegin(), text.rend());
+    const std::string reversed_separator(separator->rbegin(), separator->rend());
+    std::vector<std::string_view> parts;
+    for (const std::string_view part : split(reversed, reversed_separator, max_splits)) {
+      const size_t after = part.data() - reversed.data();
+      parts.push_back(text.substr(text.size() - after - part.size(), part.size()));
+    }
+    std::ranges::reverse(parts);
+    return parts;
+  }
   auto parts = split(text, separator, -1);
-  if (max_splits < 0 || max_splits + 1 >= std::ssize(parts)) return parts;
+  if (max_splits < 0 || max_splits >= std::ssize(parts)) return parts;
   const auto head = parts.end() - max_splits - 1;
   *head = {text.data(), head->data() + head->size()};
   parts.erase(parts.begin(), head);

@@ -117,8 +117,8 @@ void find_kinds(std::vector<Corpus>& corpora, const DataSection& data, Purpose p
       warn_of_records_in_text(corpus.files[0], data);
     for (const Path& file : corpus.files) {
       if (!corpus.has_answers() || has_records(file)) continue;
-      reject("{}: {} has prompts and answers, and {} has none. List them apart", key_of(purpose),
-             first->string(), file.string());
+      reject("{}: {} has prompts and answers, and {} has none. List them as separate sources",
+             key_of(purpose), first->string(), file.string());
     }
   }
   const bool expects_answers =
@@ -136,7 +136,7 @@ void find_kinds(std::vector<Corpus>& corpora, const DataSection& data, Purpose p
   }
 }
 
-std::vector<Corpus> list_corpora(const DataPlaces& locations, const DataSection& data,
+std::vector<Corpus> list_corpora(const DataLocations& locations, const DataSection& data,
                                  Purpose purpose) {
   std::vector<Corpus> corpora;
   for (const DataSource& source : purpose == Purpose::training ? data.train : data.eval) {
@@ -181,7 +181,7 @@ void leave_out_evaluation(Corpora& corpora) {
 
 }  // namespace
 
-Corpora find_corpora(const DataPlaces& locations, const DataSection& data) {
+Corpora find_corpora(const DataLocations& locations, const DataSection& data) {
   Corpora corpora{list_corpora(locations, data, Purpose::training),
                   list_corpora(locations, data, Purpose::evaluation)};
   leave_out_evaluation(corpora);

@@ -29,7 +29,7 @@ struct Corpora {
 };
 
 // A file that is in data.eval is left out of data.train.
-Corpora find_corpora(const DataPlaces& locations, const DataSection& data);
+Corpora find_corpora(const DataLocations& locations, const DataSection& data);
 
 // Returns the record's location for messages: the file, with the line or the record's number.
 std::string place_of(const Record& record, const Path& file);

@@ -96,9 +96,9 @@ std::vector<Path> local_files(const Path& folder, const std::string& pattern, Pu
         std::ranges::count(pattern, '/') == 1 && pattern.find_first_of(".*") == std::string::npos;
     reject("{}: no data file matches {}: there is nothing of that name{}", key_of(purpose),
            full_pattern,
-           looks_like_hub_name
-               ? fmt::format(". A data set on the hub is {}{}", kHubDataPrefix, pattern)
-               : "");
+           looks_like_hub_name ? fmt::format(". If you mean a data set on the hub, write {}{}",
+                                             kHubDataPrefix, pattern)
+                               : "");
   }
   std::vector<Path> files;
   for (const Path& path : matches) {
@@ -116,7 +116,8 @@ std::vector<Path> local_files(const Path& folder, const std::string& pattern, Pu
 }
 
 // hf://datasets/OWNER/NAME[@REVISION][/FILE, FOLDER or PATTERN]
-std::vector<Path> remote_files(const DataPlaces& locations, std::string address, Purpose purpose) {
+std::vector<Path> remote_files(const DataLocations& locations, std::string address,
+                               Purpose purpose) {
   while (address.ends_with('/')) address.pop_back();
   const size_t owner_end = address.find('/', kHubDataPrefix.size());
   if (owner_end == std::string::npos)
@@ -155,7 +156,7 @@ std::string_view key_of(Purpose purpose) {
   return purpose == Purpose::training ? "data.train" : "data.eval";
 }
 
-std::vector<Path> find_corpus_files(const DataPlaces& locations,
+std::vector<Path> find_corpus_files(const DataLocations& locations,
                                     std::span<const std::string> patterns, Purpose purpose) {
   std::vector<Path> all;
   for (const std::string& pattern : patterns) {

@@ -24,7 +24,7 @@ class RemoteFolder : public Interface<RemoteFolder> {
   virtual Path fetch(const std::string& name) = 0;
 };
 
-struct DataPlaces {
+struct DataLocations {
   Path folder;  // relative paths start here
   // Takes "owner/name" or "owner/name@revision".
   std::function<std::unique_ptr<RemoteFolder>(const std::string&)> open_remote{};
@@ -34,7 +34,7 @@ struct DataPlaces {
 std::string_view key_of(Purpose purpose);
 
 // Keeps the order of the patterns, and sorts each pattern's files bytewise by path.
-std::vector<Path> find_corpus_files(const DataPlaces& locations,
+std::vector<Path> find_corpus_files(const DataLocations& locations,
                                     std::span<const std::string> patterns, Purpose purpose);
 
 }  // namespace grappe

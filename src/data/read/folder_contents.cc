@@ -201,7 +201,10 @@ Names data_files_among(std::span<const ListedFile> files, std::string_view card,
   }
   Names rest;
   for (const auto& [split, names] : splits) rest.insert(rest.end(), names.begin(), names.end());
-  note_left_out(rest, "outside the train split", folder);
+  if (!rest.empty()) {
+    note("data: training leaves out {} outside the train split, such as {}",
+         count_of(std::ssize(rest), "file"), (Path(folder) / std::ranges::min(rest)).string());
+  }
   return taken;
 }
 

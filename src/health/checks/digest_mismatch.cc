@@ -1,3 +1,4 @@
+// Takes a majority vote in each group, by comparing every value with the median.
 #include "health/checks/digest_mismatch.h"
 
 #include <algorithm>
@@ -14,9 +15,9 @@ DigestMismatch find_mismatch(std::span<const Digest> digests, double tolerance) 
   DigestMismatch mismatch;
   for (auto& [key, group] : groups) {
     std::ranges::sort(group);
-    const double middle = group[group.size() / 2].first;  // a majority would include it
+    const double median = group[group.size() / 2].first;  // a majority would include it
     const auto agrees = [&](const std::pair<double, int>& entry) {
-      return std::abs(entry.first - middle) <= tolerance * std::abs(middle);
+      return std::abs(entry.first - median) <= tolerance * std::abs(median);
     };
     const bool has_majority = 2 * std::ranges::count_if(group, agrees) > std::ssize(group);
     mismatch.is_outvoted &= has_majority;

@@ -1,3 +1,5 @@
+// Compares digests that ranks should agree on, and finds the ranks that differ. This detects silent
+// data corruption.
 #pragma once
 
 #include <cstdint>
@@ -6,18 +8,18 @@
 
 namespace grappe {
 
-// What one rank found. Those of one group should have found the same.
+// One rank's result. All ranks of one group should have the same value.
 struct Digest {
   int64_t group = 0;
   double value = 0;  // never NaN
 };
 
 struct DigestMismatch {
-  std::vector<int> ranks{};  // the outvoted, and all of a group that has no majority
-  bool is_outvoted = true;   // all of them
+  std::vector<int> ranks{};  // those outvoted, and all ranks of a group with no majority
+  bool is_outvoted = true;   // whether a majority outvotes every rank in `ranks`
 };
 
-// `testimonies` are by rank. `tolerance` is relative.
+// `digests` is indexed by rank. `tolerance` is relative.
 DigestMismatch find_mismatch(std::span<const Digest> digests, double tolerance = 0);
 
 }  // namespace grappe

@@ -1,3 +1,4 @@
+// The inputs are periodic noise, so the host can compute any element without holding the operands.
 #include "health/checks/fast_paths.h"
 
 #include <fmt/core.h>
@@ -34,13 +35,13 @@ Noise fill_with_noise(Device& device, const Operand& operand, uint64_t seed) {
   return noise;
 }
 
-std::vector<std::byte> bytes_of(Device& device, const std::byte* data, int64_t size) {
+std::vector<std::byte> download_bytes(Device& device, const std::byte* data, int64_t size) {
   std::vector<std::byte> bytes(size);
   device.download(data, bytes);
   return bytes;
 }
 
-// The first, the last, and some between.
+// The indices to check: the first, the last, and some random ones.
 std::vector<int64_t> sampled_lines(int64_t count) {
   const RandomStream random(count, "lines");
   std::vector<int64_t> lines = {0, count - 1};
@@ -56,22 +57,27 @@ std::string check_matmul(Device& device, const Launch& launch) {
   const Noise before = fill_with_noise(device, p.c, 3);
   device.prepare({launch})();
   // Tensor cores truncate as they sum, even into fp32.
-  const double tolerance = p.c.type == DType::bf16 ? 1e-2 : p.a.type == DType::bf16 ? 2e-3 : 2e-4;
+  double tolerance = 2e-4;
+  if (p.c.type == DType::bf16) {
+    tolerance = 1e-2;
+  } else if (p.a.type == DType::bf16) {
+    tolerance = 2e-3;
+  }
   const int64_t row_bytes = p.n * size_of(p.c.type);
   std::vector<float> actual(p.n);
   for (const int64_t row : sampled_lines(p.m)) {
-    widen_to_floats(p.c.type, bytes_of(device, p.c.data + row * row_bytes, row_bytes).data(),
-                    actual);
+    cast_to_f32(p.c.type, download_bytes(device, p.c.data + row * row_bytes, row_bytes).data(),
+                actual);
     for (const int64_t column : sampled_lines(p.n)) {
-      double right = p.accumulate ? before.at(row, column) : 0;
+      double expected = p.accumulate ? before.at(row, column) : 0;
       for (int64_t i = 0; i < p.k; ++i)
-        right += a.at(row, i, p.a_transposed) * b.at(i, column, p.b_transposed);
-      if (std::abs(actual[column] - right) <= tolerance * (std::abs(right) + std::sqrt(p.k)))
+        expected += a.at(row, i, p.a_transposed) * b.at(i, column, p.b_transposed);
+      if (std::abs(actual[column] - expected) <= tolerance * (std::abs(expected) + std::sqrt(p.k)))
         continue;
       return fmt::format(
           "{} of {} x {} by {} x {} in {} gives {:.6g} where {:.6g} is right, at row {} and column "
           "{}",
-          launch.op.name(), p.m, p.k, p.k, p.n, name_of(p.a.type), actual[column], right, row,
+          launch.op.name(), p.m, p.k, p.k, p.n, name_of(p.a.type), actual[column], expected, row,
           column);
     }
   }
@@ -105,31 +111,32 @@ void upload_positions(Device& device, const Launch& launch, Packing packing) {
   device.upload(std::as_bytes(std::span(positions)), launch.inputs.back().data);
 }
 
-// Where a run of `width` elements, such as one token's head, is further from the right one than
-// `tolerance` times the sum of its length and a typical one's.
-std::string compare_runs(const Operand& like, std::span<const std::byte> actual,
-                         std::span<const std::byte> right, int64_t width, double tolerance) {
-  const int64_t runs = like.size() / width;
-  std::vector<float> ours(width);
-  std::vector<float> theirs(width);
-  std::vector<double> lengths(runs);
-  std::vector<double> errors(runs);
-  double typical = 0;
-  for (int64_t run = 0; run < runs; ++run) {
-    widen_to_floats(like.type, &actual[run * width * size_of(like.type)], ours);
-    widen_to_floats(like.type, &right[run * width * size_of(like.type)], theirs);
+// Compares vectors of `width` elements, such as one token's head. Describes the first whose error
+// exceeds `tolerance` times the sum of its expected norm and the RMS norm of all vectors.
+std::string compare_vectors(const Operand& like, std::span<const std::byte> actual,
+                            std::span<const std::byte> expected, int64_t width, double tolerance) {
+  const int64_t vectors = like.size() / width;
+  std::vector<float> actual_values(width);
+  std::vector<float> expected_values(width);
+  std::vector<double> squared_norms(vectors);
+  std::vector<double> squared_errors(vectors);
+  double mean_squared_norm = 0;
+  for (int64_t index = 0; index < vectors; ++index) {
+    cast_to_f32(like.type, &actual[index * width * size_of(like.type)], actual_values);
+    cast_to_f32(like.type, &expected[index * width * size_of(like.type)], expected_values);
     for (int64_t i = 0; i < width; ++i) {
-      const double error = ours[i] - theirs[i];
-      lengths[run] += theirs[i] * theirs[i];
-      errors[run] += error * error;
+      const double error = actual_values[i] - expected_values[i];
+      squared_norms[index] += expected_values[i] * expected_values[i];
+      squared_errors[index] += error * error;
     }
-    typical += lengths[run] / static_cast<double>(runs);
+    mean_squared_norm += squared_norms[index] / static_cast<double>(vectors);
   }
-  for (int64_t run = 0; run < runs; ++run) {
-    const double error = std::sqrt(errors[run]) / (std::sqrt(lengths[run]) + std::sqrt(typical));
-    if (errors[run] == 0 || error <= tolerance) continue;
+  for (int64_t index = 0; index < vectors; ++index) {
+    const double error = std::sqrt(squared_errors[index]) /
+                         (std::sqrt(squared_norms[index]) + std::sqrt(mean_squared_norm));
+    if (squared_errors[index] == 0 || error <= tolerance) continue;
     return fmt::format("by {:.1f}%, from row {} and column {} of {} x {}", 100 * error,
-                       run * width / like.columns, run * width % like.columns, like.rows,
+                       index * width / like.columns, index * width % like.columns, like.rows,
                        like.columns);
   }
   return "";
@@ -139,21 +146,23 @@ std::string compare_with_unfused(Device& device, const Launch& launch, int64_t w
   Launch unfused = launch;
   unfused.is_unfused = true;
   device.launch(unfused);
-  std::vector<std::vector<std::byte>> right;
+  std::vector<std::vector<std::byte>> expected;
   for (const Operand& output : launch.outputs) {
-    right.push_back(bytes_of(device, output.data, output.bytes()));
+    expected.push_back(download_bytes(device, output.data, output.bytes()));
     fill_with_noise(device, output, 3);  // so that what the fused kernel leaves unwritten shows
   }
   // In a step, the workspace may hold anything.
-  fill_with_pattern(device, {launch.workspace, DType::u8, 1, workspace_bytes},
-                    std::vector(size_t{1} << 22, std::byte{0xff}));
+  fill_with_pattern(
+      device, {.data = launch.workspace, .type = DType::u8, .rows = 1, .columns = workspace_bytes},
+      std::vector(size_t{1} << 22, std::byte{0xff}));
   device.prepare({launch})();
-  for (size_t i = 0; i < right.size(); ++i) {
+  for (size_t i = 0; i < expected.size(); ++i) {
     const Operand& output = launch.outputs[i];
     const bool is_stats = i == 1;
-    const std::string error = compare_runs(
-        output, bytes_of(device, output.data, output.bytes()), right[i],
-        is_stats ? 1 : launch.op.forward<ops::Attention>().heads.size, is_stats ? 0.005 : 0.05);
+    const int64_t width = is_stats ? 1 : launch.op.forward<ops::Attention>().heads.size;
+    const double tolerance = is_stats ? 0.005 : 0.05;
+    const std::string error = compare_vectors(
+        output, download_bytes(device, output.data, output.bytes()), expected[i], width, tolerance);
     if (!error.empty()) return error;
   }
   return "";

@@ -64,8 +64,8 @@ std::vector<double> LoadBalancer::median_costs() const {
   std::vector<double> medians;
   for (size_t rank = 0; rank < counts_.size(); ++rank) {
     std::vector<double> costs;
-    costs.reserve(laps_.size());
-    for (const Lap& lap : laps_) costs.push_back(lap.costs[rank]);
+    costs.reserve(windows_.size());
+    for (const Window& window : windows_) costs.push_back(window.costs[rank]);
     medians.push_back(median_of(std::move(costs)));
   }
   return medians;
@@ -73,9 +73,10 @@ std::vector<double> LoadBalancer::median_costs() const {
 
 double LoadBalancer::least_gain(std::span<const int> counts) const {
   double least = 1;
-  for (const Lap& lap : laps_) {
-    const double now = step_time_of(counts_, lap.costs);
-    least = std::min(least, (now - step_time_of(counts, lap.costs)) / std::max(now, lap.step_s));
+  for (const Window& window : windows_) {
+    const double now = step_time_of(counts_, window.costs);
+    least =
+        std::min(least, (now - step_time_of(counts, window.costs)) / std::max(now, window.step_s));
   }
   return least;
 }
@@ -84,26 +85,26 @@ void LoadBalancer::move_to(std::vector<int> counts) {
   if (since_move_s_ < kDwellsToDouble * dwell_s_)
     dwell_s_ = std::min(2 * dwell_s_, kMaxDwellSeconds);
   since_move_s_ = 0;
-  laps_.clear();
+  windows_.clear();
   counts_ = std::move(counts);
 }
 
-bool LoadBalancer::observe(Lap lap) {
-  for (auto group = lap.costs.begin(); group != lap.costs.end(); group += lock_step_size_) {
+bool LoadBalancer::observe(Window window) {
+  for (auto group = window.costs.begin(); group != window.costs.end(); group += lock_step_size_) {
     const double slowest = *std::max_element(group, group + lock_step_size_);
     std::fill_n(group, lock_step_size_, slowest);
   }
-  since_move_s_ += lap.seconds;
+  since_move_s_ += window.seconds;
   if (since_move_s_ > kDwellsToHalve * dwell_s_)
     dwell_s_ = std::max(dwell_s_ / 2, kMinDwellSeconds);
-  laps_.push_back(std::move(lap));
+  windows_.push_back(std::move(window));
   double covered_s = 0;
-  for (const Lap& each : laps_) covered_s += each.seconds;
-  while (laps_.size() > 2 && covered_s - laps_.front().seconds >= dwell_s_) {
-    covered_s -= laps_.front().seconds;
-    laps_.pop_front();
+  for (const Window& each : windows_) covered_s += each.seconds;
+  while (windows_.size() > 2 && covered_s - windows_.front().seconds >= dwell_s_) {
+    covered_s -= windows_.front().seconds;
+    windows_.pop_front();
   }
-  if (laps_.size() < 2 || covered_s < dwell_s_) return false;
+  if (windows_.size() < 2 || covered_s < dwell_s_) return false;
 
   const std::vector<double> costs = median_costs();
   std::vector<int> best = best_counts_for(costs);

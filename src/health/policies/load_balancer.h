@@ -11,7 +11,7 @@ namespace grappe {
 class LoadBalancer {
  public:
   // The timings of one measurement interval, which lasted `seconds`.
-  struct Lap {
+  struct Window {
     double seconds = 0;
     double step_s = 0;
     std::vector<double> costs;  // each data-parallel rank's seconds for one micro-batch
@@ -23,9 +23,9 @@ class LoadBalancer {
   LoadBalancer(int micro_batches, int data_ranks, int lock_step_size = 1, int pipeline_fill = 0);
 
   // Each data-parallel rank's micro-batch count.
-  const std::vector<int>& shares() const { return counts_; }
+  const std::vector<int>& micro_batch_counts() const { return counts_; }
   // Returns whether the micro-batch counts have changed.
-  bool observe(Lap lap);
+  bool observe(Window window);
 
  private:
   static constexpr double kMinDwellSeconds = 2;
@@ -42,7 +42,7 @@ class LoadBalancer {
   int pipeline_fill_;
   std::vector<int> even_counts_;
   std::vector<int> counts_;
-  std::deque<Lap> laps_;               // since the last move, and just enough to cover dwell_s_
+  std::deque<Window> windows_;         // since the last move, and just enough to cover dwell_s_
   double dwell_s_ = kMinDwellSeconds;  // how long a gain must hold before work moves
   double since_move_s_;
 };

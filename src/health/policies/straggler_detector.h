@@ -14,7 +14,7 @@ struct Straggler {
 
 class StragglerDetector {
  public:
-  struct Pace {
+  struct RankTiming {
     double cost_s = 0;  // of one micro-batch
     double flops = 0;   // of one micro-batch
     int micro_batches = 1;
@@ -23,12 +23,13 @@ class StragglerDetector {
   // `even_count` is each rank's micro-batch count when they are distributed evenly.
   StragglerDetector(double wait_s, int even_count) : wait_s_(wait_s), even_count_(even_count) {}
 
-  // `paces` are by rank, measured over an interval of `seconds`. Reports a straggler at most once
+  // `timings` are by rank, measured over an interval of `seconds`. Reports a straggler at most once
   // in each `wait_s`.
-  std::optional<Straggler> observe(std::span<const Pace> paces, double step_s, double seconds);
+  std::optional<Straggler> observe(std::span<const RankTiming> timings, double step_s,
+                                   double seconds);
 
  private:
-  std::optional<Straggler> find(std::span<const Pace> paces, double step_s) const;
+  std::optional<Straggler> find(std::span<const RankTiming> timings, double step_s) const;
 
   double wait_s_;
   int even_count_;

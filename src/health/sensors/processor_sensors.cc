@@ -52,11 +52,11 @@ class ProcessorSensors : public Sensors {
 
   std::string remedy(bool for_power) const override {
     if (!std::filesystem::exists(sysfs_ / "class"))
-      return fmt::format("There is no {}. Mount sysfs, or mend GRAPPE_SYSFS",
+      return fmt::format("There is no {}. Mount sysfs, or fix GRAPPE_SYSFS",
                          (sysfs_ / "class").string());
     if (for_power && !unreadable_counter_.empty())
       return fmt::format("Let this user read {} and its like", unreadable_counter_.string());
-    return fmt::format("Load the kernel's driver {}. A virtual machine has none",
+    return fmt::format("Load the kernel's driver {}. A virtual machine has no such sensor",
                        for_power ? "intel_rapl_msr, which also serves AMD" : "coretemp or k10temp");
   }
 

@@ -1,3 +1,4 @@
+// The lock is held on a file, which its holder removes when it is done.
 #include "interop/export/destination.h"
 
 #include <sys/stat.h>
@@ -7,7 +8,7 @@
 
 namespace grappe {
 
-void ExportDestination::reject_as_anothers() const {
+void ExportDestination::reject_foreign_export() const {
   reject(
       "{} holds a model that this run did not export. Give another name, or --force to replace it",
       path.string());
@@ -16,7 +17,8 @@ void ExportDestination::reject_as_anothers() const {
 ExportLock::ExportLock(Path path) : path_(std::move(path)) {
   struct stat held {};
   struct stat named {};
-  // The holder before removes the file, and a lock on that one keeps nobody out.
+  // The previous holder removes the file, and a lock on a removed file excludes nobody. So retry
+  // until the locked file is the one at the path.
   do {
     file_.emplace(path_, File::Mode::append);
     if (!file_->try_lock(File::Lock::exclusive, {})) {

@@ -13,10 +13,10 @@ struct ExportDestination {
   std::string run_id{};  // written into the export, so that its run can replace it
   bool replaces_any_export = false;
 
-  [[noreturn]] void reject_as_anothers() const;
+  [[noreturn]] void reject_foreign_export() const;
 };
 
-// Waits for its turn, and leaves no file behind.
+// Blocks until no other export holds the lock, and removes the lock file on release.
 class ExportLock {
  public:
   explicit ExportLock(Path path);

@@ -1,3 +1,4 @@
+// Builds the header from the model's config, and then streams the tensors into an atomic file.
 #include "interop/export/gguf.h"
 
 #include <cmath>
@@ -25,52 +26,55 @@ void check_for_llama_cpp(const ModelConfig& config) {
             "other than the default beta_slow, beta_fast and truncate for YaRN");
 }
 
-// Returns what each pair's frequency is divided by, where a tensor is to say that.
-std::vector<float> describe_rope(const ModelConfig& config, const std::string& at,
+// Returns the divisors of the RoPE frequencies if they go into a tensor, and otherwise nothing.
+std::vector<float> describe_rope(const ModelConfig& config, const std::string& prefix,
                                  GgufHeader& header) {
   const RopeConfig& rope = config.attention().rope;
-  header.add_count(at + "dimension_count", config.attention().heads.size);
-  header.add_number(at + "freq_base", rope.theta);
+  header.add_count(prefix + "dimension_count", config.attention().heads.size);
+  header.add_number(prefix + "freq_base", rope.theta);
   if (rope.scaling == RopeConfig::Scaling::none) return {};
   const bool is_linear = rope.scaling == RopeConfig::Scaling::linear;
   if (!is_linear && config.gguf.takes_rope_factors) {
-    if (rope.magnitude != 1) header.add_number(at + "scaling.attn_factor", rope.magnitude);
+    if (rope.magnitude != 1) header.add_number(prefix + "scaling.attn_factor", rope.magnitude);
     return rope_slowdowns(rope, config.attention().heads.size);
   }
-  header.add_text(at + "scaling.type", is_linear ? "linear" : "yarn");
-  header.add_number(at + "scaling.factor", rope.factor);
+  header.add_text(prefix + "scaling.type", is_linear ? "linear" : "yarn");
+  header.add_number(prefix + "scaling.factor", rope.factor);
   if (is_linear) return {};
-  header.add_count(at + "scaling.original_context_length", std::llround(rope.original_positions));
+  header.add_count(prefix + "scaling.original_context_length",
+                   std::llround(rope.original_positions));
   // llama.cpp applies YaRN's usual magnitude by itself.
-  header.add_number(at + "scaling.attn_factor", rope.magnitude / (1 + 0.1 * std::log(rope.factor)));
+  header.add_number(prefix + "scaling.attn_factor",
+                    rope.magnitude / (1 + 0.1 * std::log(rope.factor)));
   return {};
 }
 
-void describe_sizes(const ModelConfig& config, const std::string& at, GgufHeader& header) {
-  header.add_count(at + "vocab_size", config.vocabulary);
-  header.add_count(at + "context_length", config.max_positions);
-  header.add_count(at + "embedding_length", config.hidden);
-  header.add_count(at + "block_count", std::ssize(config.layers));
-  header.add_count(at + "feed_forward_length", config.layers.front().mlp.width);
-  header.add_count(at + "attention.head_count", config.attention().heads.query);
-  header.add_count(at + "attention.head_count_kv", config.attention().heads.key_value);
-  header.add_count(at + "attention.key_length", config.attention().heads.size);
-  header.add_count(at + "attention.value_length", config.attention().heads.size);
-  header.add_number(at + "attention.layer_norm_rms_epsilon", config.norm_eps);
-  for (const auto& [key, value] : config.gguf.numbers) header.add_number(at + key, value);
+void describe_sizes(const ModelConfig& config, const std::string& prefix, GgufHeader& header) {
+  header.add_count(prefix + "vocab_size", config.vocabulary);
+  header.add_count(prefix + "context_length", config.max_positions);
+  header.add_count(prefix + "embedding_length", config.hidden);
+  header.add_count(prefix + "block_count", std::ssize(config.layers));
+  header.add_count(prefix + "feed_forward_length", config.layers.front().mlp.width);
+  header.add_count(prefix + "attention.head_count", config.attention().heads.query);
+  header.add_count(prefix + "attention.head_count_kv", config.attention().heads.key_value);
+  header.add_count(prefix + "attention.key_length", config.attention().heads.size);
+  header.add_count(prefix + "attention.value_length", config.attention().heads.size);
+  header.add_number(prefix + "attention.layer_norm_rms_epsilon", config.norm_eps);
+  for (const auto& [key, value] : config.gguf.numbers) header.add_number(prefix + key, value);
 }
 
-// For some families llama.cpp rotates neighbouring dimensions together, where ours are half a head
-// apart.
+// For some families, llama.cpp's RoPE rotates adjacent dimensions as a pair, while Grappe's pairs
+// are half a head apart. The rows of the query and key projections are permuted to match.
 std::vector<TensorSlice> rows_in_order(const NamedTensor& tensor, const ModelConfig& config) {
-  const bool is_turned = tensor.name.find(".q_proj.") != std::string::npos ||
-                         tensor.name.find(".k_proj.") != std::string::npos;
-  if (!is_turned || !config.gguf.interleaves_rope_pairs) return whole_slices({&tensor, 1});
-  const int64_t size = config.attention().heads.size;
+  const bool has_rope = tensor.name.find(".q_proj.") != std::string::npos ||
+                        tensor.name.find(".k_proj.") != std::string::npos;
+  if (!has_rope || !config.gguf.interleaves_rope_pairs) return whole_slices({&tensor, 1});
+  const int64_t head_size = config.attention().heads.size;
   std::vector<TensorSlice> rows;
   for (int64_t to = 0; to < tensor.shape.rows; ++to) {
-    const int64_t from = to / size * size + to % 2 * (size / 2) + to % size / 2;
-    rows.push_back({tensor.name, {{from, from + 1}, {0, tensor.shape.columns}}, 0});
+    const int64_t from = to / head_size * head_size + to % 2 * (head_size / 2) + to % head_size / 2;
+    rows.push_back(
+        {.name = tensor.name, .box = {{from, from + 1}, {0, tensor.shape.columns}}, .offset = 0});
   }
   return rows;
 }
@@ -84,7 +88,7 @@ void check_destination(const ExportDestination& destination) {
   if (!head.starts_with("GGUF"))
     reject("{} exists, and is not a GGUF file. Give another name", destination.path.string());
   if (!destination.replaces_any_export && head.find(destination.run_id) == std::string::npos)
-    destination.reject_as_anothers();
+    destination.reject_foreign_export();
 }
 
 }  // namespace
@@ -109,11 +113,17 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
 
   const std::vector<NamedTensor> tensors = model.tensors();
   const auto type_of = [&](const NamedTensor& each) { return each.is_vector ? DType::f32 : type; };
-  for (const NamedTensor& tensor : tensors)
-    header.add_tensor({gguf_name(tensor.name, config.gguf), tensor.shape, tensor.is_vector},
+  for (const NamedTensor& tensor : tensors) {
+    header.add_tensor({.name = gguf_name(tensor.name, config.gguf),
+                       .shape = tensor.shape,
+                       .is_vector = tensor.is_vector},
                       type_of(tensor));
-  if (!slowdowns.empty())
-    header.add_tensor({"rope_freqs.weight", {std::ssize(slowdowns), 1}, true}, DType::f32);
+  }
+  if (!slowdowns.empty()) {
+    header.add_tensor(
+        {.name = "rope_freqs.weight", .shape = {std::ssize(slowdowns), 1}, .is_vector = true},
+        DType::f32);
+  }
 
   const Path path = std::filesystem::absolute(out);
   make_folders(path.parent_path());

@@ -1,3 +1,4 @@
+// Exports a model and its tokenizer as a GGUF file for llama.cpp.
 #pragma once
 
 #include "interop/export/destination.h"
@@ -6,7 +7,7 @@
 
 namespace grappe {
 
-// Writes one file for llama.cpp. It never replaces a file of another kind.
+// Never replaces a file that is not GGUF.
 void export_gguf(const ModelDescription& model, const TensorSource& weights, DType type,
                  const ExportDestination& destination);
 

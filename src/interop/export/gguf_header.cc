@@ -1,3 +1,4 @@
+// Appends values in the host's byte order, and each string or list after its 64-bit length.
 #include "interop/export/gguf_header.h"
 
 namespace grappe {

@@ -1,3 +1,4 @@
+// Builds the header of a GGUF file of version 3: everything that comes before the tensors' bytes.
 #pragma once
 
 #include <string>
@@ -9,7 +10,6 @@
 
 namespace grappe {
 
-// All of a GGUF file, version 3, that comes before the tensors' bytes.
 class GgufHeader {
  public:
   // Each tensor's bytes are padded to this.

@@ -1,3 +1,4 @@
+// Translates a Hugging Face tokenizer into the `tokenizer.*` entries of a GGUF header.
 #include <algorithm>
 
 #include "base/text.h"
@@ -41,7 +42,7 @@ void describe_tokens(const Json& json, int64_t count, bool is_byte_level, GgufHe
   for (int64_t id = 0; id < count; ++id) texts[id] = fmt::format("[PAD{}]", id);
   const Json& model = json.at("model");
   for (const auto& [text, id] : model.at("vocab").items()) {
-    // llama.cpp would cut it short, and then refuse the file for having a token twice.
+    // llama.cpp would truncate the token at the NUL, and then refuse the file for a duplicate.
     if (text.find('\0') != std::string::npos) continue;
     texts.at(id) = text;
     types.at(id) = !is_byte_level && fallback_byte(text) >= 0 ? kByte : kNormal;
@@ -49,9 +50,13 @@ void describe_tokens(const Json& json, int64_t count, bool is_byte_level, GgufHe
   for (const Json& token : member(json, "added_tokens")) {
     const size_t id = token.at("id");
     texts.at(id) = token.at("content");
-    types.at(id) = token.at("content") == member(model, "unk_token") && !is_byte_level ? kUnknown
-                   : member(token, "special") == true                                  ? kControl
-                                                      : kUserDefined;
+    if (token.at("content") == member(model, "unk_token") && !is_byte_level) {
+      types.at(id) = kUnknown;
+    } else if (member(token, "special") == true) {
+      types.at(id) = kControl;
+    } else {
+      types.at(id) = kUserDefined;
+    }
   }
   header.add_list("tokenizer.ggml.tokens", texts);
   header.add_list("tokenizer.ggml.token_type", types);
@@ -68,8 +73,9 @@ void describe_scores(const Json& model, int64_t count, GgufHeader& header) {
   std::vector<float> scores(count, -1e9F);
   float score = 0;
   for (const Json& merge : model.at("merges")) {
-    float& own = scores.at(model.at("vocab").at(join(read_merge(merge), "")));
-    own = std::max(own, score--);
+    float& token_score = scores.at(model.at("vocab").at(join(read_merge(merge), "")));
+    token_score = std::max(token_score, score);
+    --score;
   }
   header.add_list("tokenizer.ggml.scores", scores);
 }
@@ -91,7 +97,7 @@ void describe_special_ids(const ModelDescription& model, const Tokenizer& tokeni
   add("padding", named("pad_token"));
   header.add_flag("tokenizer.ggml.add_bos_token", !leading.empty());
   header.add_flag("tokenizer.ggml.add_eos_token", false);
-  // There is room for two more, and the end of a turn comes last.
+  // GGUF has keys for two more stop tokens. The end-of-turn token is the last of `stop_ids`.
   std::vector<int32_t> stops = model.tokens.stop_ids;
   std::erase(stops, end_id);
   for (const char* kind : {"eot", "eom"}) {
@@ -133,8 +139,11 @@ void describe_tokenizer(const ModelDescription& model, GgufHeader& header) {
                                             : "default");
   header.add_flag("tokenizer.ggml.add_space_prefix", adds_space);
   describe_tokens(json, count, is_byte_level, header);
-  is_byte_level ? describe_merges(json.at("model"), header)
-                : describe_scores(json.at("model"), count, header);
+  if (is_byte_level) {
+    describe_merges(json.at("model"), header);
+  } else {
+    describe_scores(json.at("model"), count, header);
+  }
   describe_special_ids(model, tokenizer, header);
   if (const std::string text = chat_format_in(model.files).source; !text.empty())
     header.add_text("tokenizer.chat_template", text);

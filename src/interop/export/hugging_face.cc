@@ -1,3 +1,4 @@
+// A marker file lists what an export wrote, so that the next export replaces only those files.
 #include "interop/export/hugging_face.h"
 
 #include <algorithm>
@@ -18,7 +19,7 @@ std::vector<std::string> files_of_earlier_export(const ExportDestination& destin
   if (std::filesystem::exists(out / kMarkerFile)) {
     const Json marker = read_json_object(out / kMarkerFile);
     if (!destination.replaces_any_export && member(marker, "run_id") != destination.run_id)
-      destination.reject_as_anothers();
+      destination.reject_foreign_export();
     return reading_json(kMarkerFile,
                         [&] { return marker.at("files").get<std::vector<std::string>>(); });
   }
@@ -32,17 +33,17 @@ std::vector<std::string> files_of_earlier_export(const ExportDestination& destin
 using WeightFiles = std::map<std::string, std::vector<NamedTensor>>;
 
 // A tensor that is larger than the limit has a file to itself.
-WeightFiles deal_into_files(std::span<const NamedTensor> tensors, DType type, int64_t max_bytes) {
+WeightFiles split_into_files(std::span<const NamedTensor> tensors, DType type, int64_t max_bytes) {
   std::vector<std::vector<NamedTensor>> shards;
-  int64_t room = 0;
+  int64_t bytes_left = 0;
   for (const NamedTensor& tensor : tensors) {
     const int64_t bytes = tensor.shape.size() * size_of(type);
-    if (bytes > room) {
+    if (bytes > bytes_left) {
       shards.emplace_back();
-      room = max_bytes;
+      bytes_left = max_bytes;
     }
     shards.back().push_back(tensor);
-    room -= bytes;
+    bytes_left -= bytes;
   }
   if (shards.size() == 1) return {{"model.safetensors", shards[0]}};
   WeightFiles files;
@@ -52,22 +53,22 @@ WeightFiles deal_into_files(std::span<const NamedTensor> tensors, DType type, in
 }
 
 std::string index_of(const WeightFiles& files, DType type) {
-  Json places;
+  Json weight_map;
   int64_t bytes = 0;
   for (const auto& [name, tensors] : files) {
     for (const NamedTensor& tensor : tensors) {
-      places[tensor.name] = name;
+      weight_map[tensor.name] = name;
       bytes += tensor.shape.size() * size_of(type);
     }
   }
-  return Json{{"metadata", {{"total_size", bytes}}}, {"weight_map", places}}.dump(2) + "\n";
+  return Json{{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}}.dump(2) + "\n";
 }
 
 void write_safetensors(const TensorSource& weights, std::span<const NamedTensor> tensors,
                        DType type, File& file) {
   std::vector<TensorEntry> entries;
   for (const NamedTensor& tensor : tensors) {
-    entries.push_back({tensor.name, type, {tensor.shape.rows}});
+    entries.push_back({.name = tensor.name, .type = type, .shape = {tensor.shape.rows}});
     if (!tensor.is_vector) entries.back().shape.push_back(tensor.shape.columns);
   }
   file.write(make_safetensors_header(entries));
@@ -85,7 +86,7 @@ void export_folder(const ModelDescription& model, const TensorSource& weights, i
   make_folders(out);
   const ExportLock lock(out / kExportLockFile);
   const std::vector<std::string> earlier = files_of_earlier_export(destination);
-  const WeightFiles shards = deal_into_files(model.tensors(), type, max_shard_bytes);
+  const WeightFiles shards = split_into_files(model.tensors(), type, max_shard_bytes);
   ModelFiles files = model.folder_files(type);
   if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
   std::set<std::string> names;
@@ -95,7 +96,7 @@ void export_folder(const ModelDescription& model, const TensorSource& weights, i
   std::set<std::string> old_and_new = names;
   old_and_new.insert(earlier.begin(), earlier.end());
   write_json_file(out / kMarkerFile, {{"run_id", destination.run_id}, {"files", old_and_new}});
-  // All are written before any takes its name, so that a full disk leaves the earlier export whole.
+  // Every file is written before any is renamed, so a full disk leaves the earlier export intact.
   std::list<AtomicFile> written;
   for (const auto& [name, tensors] : shards) {
     remove_partial_files(out / name);

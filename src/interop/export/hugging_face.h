@@ -1,3 +1,4 @@
+// Exports a model as a Hugging Face folder with safetensors weights.
 #pragma once
 
 #include "interop/export/destination.h"
@@ -5,8 +6,8 @@
 
 namespace grappe {
 
-// Writes a Hugging Face folder, holding a few megabytes of the weights at a time. `out` must be
-// new or empty, or an earlier export, which is replaced.
+// Holds only a few megabytes of the weights at a time. The destination must be new or empty, or an
+// earlier export, which is replaced.
 void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
                    DType type, int64_t max_shard_bytes, const ExportDestination& destination);
 

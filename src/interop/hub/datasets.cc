@@ -32,7 +32,7 @@ class HubDataSet : public RemoteFolder {
 
 }  // namespace
 
-DataPlaces data_places(const Path& folder, HubPins& pins) {
+DataLocations data_locations(const Path& folder, HubPins& pins) {
   return {folder,
           [&pins](const std::string& id) { return std::make_unique<HubDataSet>(id, pins); }};
 }

@@ -7,6 +7,6 @@
 namespace grappe {
 
 // Relative paths start at `folder`. The result keeps a reference to `pins`.
-DataPlaces data_places(const Path& folder, HubPins& pins);
+DataLocations data_locations(const Path& folder, HubPins& pins);
 
 }  // namespace grappe

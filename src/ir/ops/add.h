@@ -22,7 +22,7 @@ struct Add {
   static ShardingRule shard(ShardingContext& context) {
     return {.inputs = context.placements[0], .outputs = context.placements[0]};
   }
-  static void backward(BackwardPass& pass) {
+  static void backward(BackwardContext& pass) {
     pass.pass_on(pass.gradient(), 0);
     pass.pass_on(pass.gradient(), 1);
   }

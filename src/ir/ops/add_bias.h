@@ -38,7 +38,7 @@ struct AddBias {
     const Placement placement = is_split ? Placement::columns : Placement::rows;
     return {.inputs = placement, .outputs = placement};
   }
-  static void backward(BackwardPass& pass) {
+  static void backward(BackwardContext& pass) {
     pass.emit(BiasGradient{}, {pass.gradient()}, {1});
     pass.pass_on(pass.gradient(), 0);
   }

@@ -44,7 +44,7 @@ struct Attention {
     heads = context.local_heads(heads);
     return {.inputs = Placement::columns, .outputs = Placement::columns};
   }
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   auto operator<=>(const Attention&) const = default;
 };
 
@@ -74,7 +74,7 @@ struct AttentionBackward {
   auto operator<=>(const AttentionBackward&) const = default;
 };
 
-inline void Attention::backward(BackwardPass& pass) const {
+inline void Attention::backward(BackwardContext& pass) const {
   std::vector inputs = {pass.gradient(), pass.input(0), pass.output(0), pass.output(1)};
   if (masks_documents) inputs.push_back(pass.input(1));
   pass.emit(AttentionBackward{.forward = *this}, inputs, {0});

@@ -35,7 +35,7 @@ struct AllGather {
   static ShardingRule shard(ShardingContext& /*context*/) {
     return {.inputs = Placement::rows, .outputs = Placement::replicated};
   }
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   auto operator<=>(const AllGather&) const = default;
 };
 
@@ -53,11 +53,13 @@ struct ReduceScatter {
   static ShardingRule shard(ShardingContext& /*context*/) {
     return {.inputs = Placement::partial, .outputs = Placement::rows};
   }
-  void backward(BackwardPass& pass) const { pass.emit(AllGather{group}, {pass.gradient()}, {0}); }
+  void backward(BackwardContext& pass) const {
+    pass.emit(AllGather{group}, {pass.gradient()}, {0});
+  }
   auto operator<=>(const ReduceScatter&) const = default;
 };
 
-inline void AllGather::backward(BackwardPass& pass) const {
+inline void AllGather::backward(BackwardContext& pass) const {
   pass.emit(ReduceScatter{group}, {pass.gradient()}, {0});
 }
 
@@ -74,7 +76,7 @@ struct AllToAll {
     s.output("received blocks", like(sent));
   }
   static Cost cost(const OperandTypes& operands) { return {.bytes = operands.inputs[0].bytes()}; }
-  void backward(BackwardPass& pass) const { pass.emit(AllToAll{group}, {pass.gradient()}, {0}); }
+  void backward(BackwardContext& pass) const { pass.emit(AllToAll{group}, {pass.gradient()}, {0}); }
   auto operator<=>(const AllToAll&) const = default;
 };
 

@@ -32,7 +32,7 @@ struct Embedding {
     first_id = context.first_row(1);
     return {.inputs = Placement::replicated, .outputs = Placement::partial};
   }
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   auto operator<=>(const Embedding&) const = default;
 };
 
@@ -55,7 +55,7 @@ struct EmbeddingBackward {
   auto operator<=>(const EmbeddingBackward&) const = default;
 };
 
-inline void Embedding::backward(BackwardPass& pass) const {
+inline void Embedding::backward(BackwardContext& pass) const {
   pass.emit(EmbeddingBackward{.forward = *this}, {pass.gradient(), pass.input(0)}, {1});
 }
 

@@ -69,7 +69,7 @@ struct Linear {
       return {.inputs = Placement::columns, .outputs = Placement::partial};
     return {.inputs = Placement::rows, .outputs = Placement::rows};
   }
-  static void backward(BackwardPass& pass) {
+  static void backward(BackwardContext& pass) {
     pass.emit(LinearInputGradient{}, {pass.gradient(), pass.input(1)}, {0});
     pass.emit(LinearWeightGradient{}, {pass.gradient(), pass.input(0)}, {1});
   }

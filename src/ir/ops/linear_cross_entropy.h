@@ -33,7 +33,7 @@ struct LinearCrossEntropy {
     loss = {.first_id = context.first_row(1), .counts_loss = context.rank == 0};
     return {.inputs = Placement::replicated, .outputs = Placement::partial};
   }
-  void backward(BackwardPass& pass) const {
+  void backward(BackwardContext& pass) const {
     const LinearCrossEntropy fused{.loss = loss,
                                    .gives_input_gradient = pass.needs_gradient(0),
                                    .gives_weight_gradient = pass.needs_gradient(1)};

@@ -30,7 +30,7 @@ struct QkNorm {
     heads = context.local_heads(heads);
     return {.inputs = Placement::columns, .outputs = Placement::columns};
   }
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   auto operator<=>(const QkNorm&) const = default;
 };
 
@@ -58,7 +58,7 @@ struct QkNormBackward {
   auto operator<=>(const QkNormBackward&) const = default;
 };
 
-inline void QkNorm::backward(BackwardPass& pass) const {
+inline void QkNorm::backward(BackwardContext& pass) const {
   pass.emit(QkNormBackward{.forward = *this},
             {pass.gradient(), pass.input(0), pass.input(1), pass.input(2)}, {0, 1, 2});
 }

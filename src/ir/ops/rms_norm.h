@@ -28,7 +28,7 @@ struct RmsNorm {
   static ShardingRule shard(ShardingContext& /*context*/) {
     return {.inputs = Placement::rows, .outputs = Placement::rows};
   }
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   auto operator<=>(const RmsNorm&) const = default;
 };
 
@@ -52,7 +52,7 @@ struct RmsNormBackward {
   auto operator<=>(const RmsNormBackward&) const = default;
 };
 
-inline void RmsNorm::backward(BackwardPass& pass) const {
+inline void RmsNorm::backward(BackwardContext& pass) const {
   std::vector inputs = {pass.gradient(), pass.input(0), pass.input(1)};
   // The residual connection's gradient, which the kernel adds as it goes.
   if (const ValueId other = pass.take_partial_gradient(0); other != kNoValue)

@@ -39,7 +39,7 @@ struct Rope {
     heads = context.local_heads(heads);
     return {.inputs = Placement::columns, .outputs = Placement::columns};
   }
-  void backward(BackwardPass& pass) const;
+  void backward(BackwardContext& pass) const;
   auto operator<=>(const Rope&) const = default;
 };
 
@@ -56,7 +56,7 @@ struct RopeBackward {
   auto operator<=>(const RopeBackward&) const = default;
 };
 
-inline void Rope::backward(BackwardPass& pass) const {
+inline void Rope::backward(BackwardContext& pass) const {
   std::vector inputs = {pass.gradient(), pass.input(1)};
   if (masks_documents) inputs.push_back(pass.input(2));
   pass.emit(RopeBackward{.forward = *this}, inputs, {0});

@@ -23,7 +23,7 @@ struct Scale {
   static ShardingRule shard(ShardingContext& context) {
     return {.inputs = context.placements[0], .outputs = context.placements[0]};
   }
-  void backward(BackwardPass& pass) const { pass.emit(*this, {pass.gradient()}, {0}); }
+  void backward(BackwardContext& pass) const { pass.emit(*this, {pass.gradient()}, {0}); }
   auto operator<=>(const Scale&) const = default;
 };
 

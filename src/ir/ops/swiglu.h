@@ -36,7 +36,7 @@ struct SwiGlu {
   static ShardingRule shard(ShardingContext& /*context*/) {
     return {.inputs = Placement::columns, .outputs = Placement::columns};
   }
-  static void backward(BackwardPass& pass) {
+  static void backward(BackwardContext& pass) {
     pass.emit(SwiGluBackward{}, {pass.gradient(), pass.input(0)}, {0});
   }
   auto operator<=>(const SwiGlu&) const = default;

@@ -1,3 +1,4 @@
+// The pods coordinate through small files in the run's jobs/ folder: logs, exits and the result.
 #include "launch/k8s/roles.h"
 
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "cluster/control/status.h"
+#include "io/console.h"
 #include "io/signals.h"
 #include "io/system.h"
 #include "launch/job_record.h"
@@ -19,7 +21,7 @@
 namespace grappe::k8s {
 namespace {
 
-constexpr double kMostPauseSeconds = 60;
+constexpr double kMaxBackoffSeconds = 60;
 constexpr int kStoppedCode = static_cast<int>(ExitCode::stopped);
 
 // The files of one submission.
@@ -48,8 +50,8 @@ class PodFiles {
   std::string id_ = environment(kSubmissionVariable);
 };
 
-// Returns false at a signal.
-bool pause(const HeldSignals& signals, double seconds) {
+// Returns false if a stop signal ends the sleep early.
+bool sleep_unless_signalled(const HeldSignals& signals, double seconds) {
   for (const Stopwatch waited; waited.seconds() < seconds;
        std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     if (signals.take_stop() != 0) return false;
@@ -57,7 +59,7 @@ bool pause(const HeldSignals& signals, double seconds) {
   return true;
 }
 
-// A log that cannot be written now loses those lines, which the pod's own log still has.
+// If the log cannot be written, it misses those lines. The pod's own log still has them.
 void copy_output(const File& pipe, const Path& log) {
   std::array<char, 4096> buffer{};
   for (ssize_t count = 0; (count = ::read(pipe.descriptor(), buffer.data(), buffer.size())) > 0;) {
@@ -75,25 +77,28 @@ class WorkerPod {
     if (files_.result()) return 0;
     const int code = train();
     if (code == 0) return end_run(0) ? 0 : kStoppedCode;
-    // A signal that comes before the agent is ready just ends it.
+    // A signal that comes before the agent handles signals kills it, which also counts as a stop.
     if (code == kStoppedCode || code == 128 + SIGTERM) return kStoppedCode;
     if (was_signalled_) return code;
     const Exits exits = record_exit(code);
     const bool is_bad_input = code == static_cast<int>(ExitCode::bad_input);
     const int limit = config_.cluster.max_restarts * submission_.max_nodes;
-    // One node's bad input may be its own, such as a mount that it lacks.
-    const bool is_final =
-        code != static_cast<int>(ExitCode::unfit) &&
-        (exits.count > limit ||
-         (is_bad_input && std::ssize(exits.nodes) >= std::min(2, submission_.max_nodes)));
-    if (is_final && !are_others_live()) return end_run(is_bad_input ? code : 1) ? 0 : code;
-    // The next pod may be given this node again.
-    pause(signals_, backoff_seconds(exits.on_this_node - 1, kMostPauseSeconds));
+    // Bad input on one node may be that node's own problem, such as a missing mount.
+    const bool is_bad_input_confirmed =
+        is_bad_input && std::ssize(exits.nodes) >= std::min(2, submission_.max_nodes);
+    const bool is_unfit = code == static_cast<int>(ExitCode::unfit);
+    const bool is_final = !is_unfit && (exits.count > limit || is_bad_input_confirmed);
+    if (is_final && !are_others_live()) {
+      const int run_code = is_bad_input ? code : 1;
+      return end_run(run_code) ? 0 : code;
+    }
+    // Back off, since the next pod may be scheduled on this node again.
+    sleep_unless_signalled(signals_, backoff_seconds(exits.on_this_node - 1, kMaxBackoffSeconds));
     return is_bad_input ? static_cast<int>(ExitCode::unfit) : code;
   }
 
  private:
-  // Since the run last took a step, and with the same code.
+  // Counts the pods that have exited with the same code since the run last took a step.
   struct Exits {
     int count = 0;
     int on_this_node = 0;
@@ -117,7 +122,7 @@ class WorkerPod {
     const BackgroundThread copying([output, log = files_.path(host_name() + ".log")](
                                        const std::stop_token&) { copy_output(*output, log); });
     while (!agent.status()) {
-      if (pause(signals_, 0.01)) continue;
+      if (sleep_unless_signalled(signals_, 0.01)) continue;
       was_signalled_ = true;
       agent.kill(SIGTERM);
     }
@@ -137,7 +142,7 @@ class WorkerPod {
       exits.on_this_node += line == kind + node ? 1 : 0;
       exits.nodes.insert(line.substr(kind.size()));
     }
-    if (exits.count == 0) exits.on_this_node = INT32_MAX;  // the volume fails here
+    if (exits.count == 0) exits.on_this_node = INT32_MAX;  // this pod cannot write the volume
     return exits;
   }
 
@@ -148,7 +153,7 @@ class WorkerPod {
     });
   }
 
-  // Returns false at a signal.
+  // Records the run's exit code, and retries until that works. Returns false at a stop signal.
   bool end_run(int code) const {
     for (int failures = 1;; ++failures) {
       try {
@@ -161,7 +166,8 @@ class WorkerPod {
       } catch (const std::exception& error) {
         note("warning: {}", error.what());
       }
-      if (!pause(signals_, backoff_seconds(failures, kMostPauseSeconds))) return false;
+      if (!sleep_unless_signalled(signals_, backoff_seconds(failures, kMaxBackoffSeconds)))
+        return false;
     }
   }
 
@@ -206,7 +212,7 @@ ExitCode run_watcher_pod(const Submission& submission) {
     const std::optional<int64_t> result = files.result();
     print_new_lines(files, ends);
     if (result) return static_cast<ExitCode>(*result);
-  } while (pause(signals, 1));
+  } while (sleep_unless_signalled(signals, 1));
   return ExitCode::stopped;
 }
 

@@ -16,8 +16,15 @@ Path enclosing_folder(Path path) {
 }
 
 std::set<Path> folders_to_bind(const RunConfig& config) {
-  std::vector<Path> paths = {config.run.dir.parent_path(), "", config.model.from,
-                             config.data.tokenizer};
+  std::vector<Path> paths = {config.run.dir.parent_path(),
+                             "",
+                             config.model.from,
+                             config.data.tokenizer,
+                             config.data.chat_template,
+                             config.cluster.tls_ca,
+                             config.cluster.tls_cert,
+                             config.cluster.tls_key,
+                             config.cluster.credentials};
   for (const Path& cache : {cache_folder(), HubSettings::from_environment().cache}) {
     paths.push_back(std::filesystem::absolute(cache));
     std::error_code read_only;

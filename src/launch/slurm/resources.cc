@@ -1,6 +1,7 @@
 // Parses the output of scontrol and sinfo, and falls back on typical values without them.
 #include "launch/slurm/resources.h"
 
+#include <cmath>
 #include <sstream>
 
 #include "base/text.h"

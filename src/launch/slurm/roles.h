@@ -15,7 +15,7 @@ constexpr const char* kHostsVariable = "GRAPPE_JOB_HOSTS";
 
 // Files in that folder. The batch process rewrites the first twice a second. A node creates the
 // second when Slurm warns it of the time limit.
-constexpr const char* kBatchHeartbeatFile = "pulse";
+constexpr const char* kBatchHeartbeatFile = "heartbeat";
 constexpr const char* kOutOfTimeFile = "out-of-time";
 
 // Overwrites a file in place, which needs no new disk space. Returns whether it succeeded.

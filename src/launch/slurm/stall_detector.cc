@@ -1,3 +1,4 @@
+// Times how long the run has been waiting, and how long its leader has not written the status.
 #include "launch/slurm/stall_detector.h"
 
 #include "cluster/store/store.h"
@@ -5,25 +6,27 @@
 namespace grappe::slurm {
 namespace {
 
-// In timeouts. A leader is also silent while it checks a checkpoint.
-constexpr double kStalledTimeout = 6;
+// In multiples of cluster.timeout_s. The second is long, since a leader is also silent while it
+// checks a checkpoint.
+constexpr double kStalledTimeouts = 6;
 constexpr double kLeaderlessTimeouts = 120;
-constexpr double kMostGapSeconds = 15;
+constexpr double kMaxGapSeconds = 15;
 
 }  // namespace
 
-std::string StallDetector::look(const RunStatus& status, const RunDirectory& directory) {
-  // It is not asked while the storage is out, and that time does not count.
-  if (std::exchange(since_look_, {}).seconds() > kMostGapSeconds) since_leader_ = since_sound_ = {};
+std::string StallDetector::check(const RunStatus& status, const RunDirectory& directory) {
+  // There are no calls during a storage outage, and that time must not count.
+  const bool follows_gap = since_check_.seconds() > kMaxGapSeconds;
+  since_check_ = {};
+  if (follows_gap) since_leader_seen_ = since_healthy_ = {};
   std::error_code absent;
   const auto written = std::filesystem::last_write_time(directory.status_file(), absent);
-  if (std::exchange(written_, written) != written || status.state != RunState::training)
-    since_leader_ = {};
-  if (status.state != RunState::waiting && status.reason != kStoreIsSilent &&
-      status.reason != kStoreIsFull)
-    since_sound_ = {};
-  if (since_leader_.seconds() > kLeaderlessTimeouts * timeout_s_) return kStoreIsSilent;
-  return since_sound_.seconds() > kStalledTimeout * timeout_s_ ? status.reason : "";
+  if (written != written_ || status.state != RunState::training) since_leader_seen_ = {};
+  written_ = written;
+  const bool lacks_store = status.reason == kStoreIsSilent || status.reason == kStoreIsFull;
+  if (status.state != RunState::waiting && !lacks_store) since_healthy_ = {};
+  if (since_leader_seen_.seconds() > kLeaderlessTimeouts * timeout_s_) return kStoreIsSilent;
+  return since_healthy_.seconds() > kStalledTimeouts * timeout_s_ ? status.reason : "";
 }
 
 }  // namespace grappe::slurm

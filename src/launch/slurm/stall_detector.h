@@ -1,3 +1,5 @@
+// Detects a run that has long lacked machines, its store or a leader. None of those comes back
+// within one Slurm job.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -7,21 +9,19 @@
 
 namespace grappe::slurm {
 
-// Finds a run that has lacked machines, its store or a leader for long. Within one job none of them
-// comes back.
 class StallDetector {
  public:
   explicit StallDetector(double timeout_s) : timeout_s_(timeout_s) {}
 
-  // Why it is stalled; empty if it is not.
-  std::string look(const RunStatus& status, const RunDirectory& directory);
+  // Returns why the run is stalled, or an empty string. Call it every few seconds.
+  std::string check(const RunStatus& status, const RunDirectory& directory);
 
  private:
   double timeout_s_;
-  std::filesystem::file_time_type written_;  // of the status
-  Stopwatch since_look_;
-  Stopwatch since_sound_;
-  Stopwatch since_leader_;
+  std::filesystem::file_time_type written_;  // when status.json was last written
+  Stopwatch since_check_;
+  Stopwatch since_healthy_;
+  Stopwatch since_leader_seen_;
 };
 
 }  // namespace grappe::slurm

@@ -27,18 +27,18 @@ const char* state_name(const Trial& trial, int total_rounds, bool is_sweep_over)
 }  // namespace
 
 Results results_of(const Sweep& sweep) {
-  const Ledger& ledger = sweep.ledger();
-  const bool is_over = ledger.pending().empty();
+  const SuccessiveHalving& halving = sweep.halving();
+  const bool is_over = halving.pending().empty();
   Results results = {{"rank", "trial", "state", "step", "eval_loss"}};
-  for (const std::string& setting : ledger.trials()[0].settings)
+  for (const std::string& setting : halving.trials()[0].settings)
     results[0].push_back(setting.substr(0, setting.find('=')));
-  for (const size_t index : ledger.ranking()) {
-    const Trial& trial = ledger.trials()[index];
+  for (const size_t index : halving.ranking()) {
+    const Trial& trial = halving.trials()[index];
     const auto rounds = static_cast<int>(trial.losses.size());
-    const char* state = state_name(trial, ledger.rounds(), is_over);
+    const char* state = state_name(trial, halving.rounds(), is_over);
     std::vector<std::string> row = {
         std::to_string(results.size()), sweep.folder_of(index).filename(), state,
-        rounds == 0 ? "" : std::to_string(ledger.last_step(index, rounds - 1)),
+        rounds == 0 ? "" : std::to_string(halving.last_step(index, rounds - 1)),
         rounds == 0 ? "" : fmt::format("{:.6f}", trial.losses.back())};
     for (const std::string& setting : trial.settings)
       row.push_back(setting.substr(setting.find('=') + 1));

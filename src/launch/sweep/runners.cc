@@ -1,3 +1,4 @@
+// A local trial is a child `grappe train` with its own GPUs; a scheduled trial is a submitted job.
 #include "launch/sweep/runners.h"
 
 #include "base/stopwatch.h"
@@ -22,11 +23,13 @@ class LocalAttempt : public Attempt {
   }
 
   bool has_ended() override { return child_->status().has_value(); }
-  std::string last_words() const override {
+  std::string failure_reason() const override {
     const std::string text = log_.read_text_at(log_begin_, log_.size() - log_begin_);
-    const size_t error = text.rfind("error: ");
-    return error == std::string::npos ? "it ended early. See " + log_.name()
-                                      : text.substr(error + 7, text.size() - error - 8);
+    constexpr std::string_view kPrefix = "error: ";
+    const size_t error = text.rfind(kPrefix);
+    if (error == std::string::npos) return "it ended early. See " + log_.name();
+    const size_t begin = error + kPrefix.size();
+    return text.substr(begin, text.size() - begin - 1);  // without the final newline
   }
   bool interrupt() override {
     child_->kill(SIGTERM);
@@ -42,16 +45,16 @@ class LocalAttempt : public Attempt {
 class LocalRunner : public Runner {
  public:
   LocalRunner(Submission each, const RunConfig& config, std::optional<int> parallel)
-      : each_(std::move(each)), workers_(each_.workers.value_or(1)) {
+      : common_(std::move(each)), workers_(common_.workers.value_or(1)) {
     gpus_ = choose_hardware(config.run, workers_).gpu_uuids;
     slots_ = parallel.value_or(std::max<size_t>(1, gpus_.size() / workers_));
     if (!gpus_.empty() && slots_ * workers_ > gpus_.size()) {
       reject("--parallel times --workers is {}, and this machine has {}", slots_ * workers_,
              count_of(std::ssize(gpus_), "GPU"));
     }
-    each_.workers = workers_;
+    common_.workers = workers_;
     if (!config.run.threads && slots_ > 1)
-      threads_ = {
+      thread_overrides_ = {
           fmt::format("run.threads={}", std::max<size_t>(1, usable_cores() / (slots_ * workers_)))};
   }
 
@@ -64,17 +67,17 @@ class LocalRunner : public Runner {
       options.environment["CUDA_VISIBLE_DEVICES"] =
           join(std::span(gpus_).subspan(slot * workers_, workers_), ",");
     }
-    return std::make_unique<LocalAttempt>(Command{own_program(), "train", each_.file} +
-                                              set_options(threads_) + each_.train_options() +
-                                              set_options(overrides),
+    return std::make_unique<LocalAttempt>(Command{own_program(), "train", common_.file} +
+                                              set_options(thread_overrides_) +
+                                              common_.train_options() + set_options(overrides),
                                           options, Path(run_dir) += ".log");
   }
 
  private:
-  Submission each_;
+  Submission common_;
   int workers_;
   std::vector<std::string> gpus_;
-  std::vector<std::string> threads_;
+  std::vector<std::string> thread_overrides_;
   size_t slots_;
 };
 
@@ -83,15 +86,15 @@ class JobAttempt : public Attempt {
   JobAttempt(JobRecord record, RunDirectory directory)
       : record_(std::move(record)), directory_(std::move(directory)) {}
 
-  // The scheduler is not asked while the run is live.
+  // Polls less often as the job ages. The scheduler is not asked while the run is live.
   bool has_ended() override {
     constexpr double kAskSeconds = 1;
-    if (since_asked_.seconds() < std::max(kAskSeconds, std::min(age_.seconds() / 20, 30.0)))
-      return false;
+    const double interval_s = std::max(kAskSeconds, std::min(age_.seconds() / 20, 30.0));
+    if (since_asked_.seconds() < interval_s) return false;
     since_asked_ = {};
     return !read_status(directory_).is_live() && state_of(record_, directory_) == JobState::gone;
   }
-  std::string last_words() const override {
+  std::string failure_reason() const override {
     return fmt::format("its job, {}, ended early. See `grappe status {}`", record_.id,
                        directory_.path().string());
   }
@@ -106,25 +109,25 @@ class JobAttempt : public Attempt {
 
 class SchedulerRunner : public Runner {
  public:
-  SchedulerRunner(Submission each, size_t slots) : each_(std::move(each)), slots_(slots) {}
+  SchedulerRunner(Submission each, size_t slots) : common_(std::move(each)), slots_(slots) {}
 
   size_t slots() const override { return slots_; }
 
   std::unique_ptr<Attempt> start(const std::vector<std::string>& overrides, const Path& run_dir,
                                  size_t /*slot*/) override {
     const RunDirectory directory(run_dir);
-    // The sweep before this one may have left it running.
+    // An earlier run of this sweep may have left the job running.
     std::optional<JobRecord> record = JobRecord::read(directory);
     if (!record || state_of(*record, directory) == JobState::gone) {
-      Submission submission = each_;
-      submission.overrides = each_.overrides + overrides;
+      Submission submission = common_;
+      submission.overrides = common_.overrides + overrides;
       record = submit(submission);
     }
     return std::make_unique<JobAttempt>(*record, directory);
   }
 
  private:
-  Submission each_;
+  Submission common_;
   size_t slots_;
 };
 

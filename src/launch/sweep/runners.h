@@ -13,7 +13,7 @@ class Attempt : public Interface<Attempt> {
  public:
   virtual bool has_ended() = 0;
   // Why it failed, for when its run directory does not say.
-  virtual std::string last_words() const = 0;
+  virtual std::string failure_reason() const = 0;
   // Tells it to save and exit, and returns true. A job that outlives the sweep just returns false.
   virtual bool interrupt() = 0;
 };

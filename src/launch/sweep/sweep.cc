@@ -89,8 +89,8 @@ File lock_folder(const Path& folder) {
 
 Sweep::Sweep(const Submission& each, const Space& space, int halving, Path folder)
     : folder_(std::move(folder)),
-      ledger_(checked_trials(each, space), halving),
-      base_(base_of(load_run_file(each.file, each.overrides + ledger_.trials()[0].settings))),
+      halving_(checked_trials(each, space), halving),
+      base_(base_of(load_run_file(each.file, each.overrides + halving_.trials()[0].settings))),
       lock_(lock_folder(folder_)) {
   const Path file = folder_ / "sweep.json";
   if (!std::filesystem::exists(file)) {
@@ -100,7 +100,7 @@ Sweep::Sweep(const Submission& each, const Space& space, int halving, Path folde
   try {
     reading_json(file.native(), [&] {
       const Json stored = read_json_object(file);
-      ledger_.resume(stored);
+      halving_.resume(stored);
       const std::vector<std::string> changes = differences(stored.at("base"), base_);
       if (!changes.empty()) throw InputError(join(changes, "; "));
     });
@@ -111,7 +111,7 @@ Sweep::Sweep(const Submission& each, const Space& space, int halving, Path folde
 }
 
 void Sweep::save() const {
-  Json json = ledger_.to_json();
+  Json json = halving_.to_json();
   json["base"] = base_;
   write_json_file(folder_ / "sweep.json", json);
 }
@@ -121,17 +121,17 @@ Path Sweep::folder_of(size_t trial) const {
 }
 
 int Sweep::round_of(size_t trial) const {
-  return static_cast<int>(ledger_.trials()[trial].losses.size());
+  return static_cast<int>(halving_.trials()[trial].losses.size());
 }
 
 std::vector<std::string> Sweep::overrides_of(size_t trial) const {
-  return ledger_.trials()[trial].settings +
+  return halving_.trials()[trial].settings +
          Command{"run.dir=" + to_text(std::filesystem::absolute(folder_of(trial)).string()),
-                 fmt::format("train.stop_at={}", ledger_.last_step(trial, round_of(trial)))};
+                 fmt::format("train.stop_at={}", halving_.last_step(trial, round_of(trial)))};
 }
 
 bool Sweep::read_result(size_t trial) {
-  const int64_t step = ledger_.last_step(trial, round_of(trial));
+  const int64_t step = halving_.last_step(trial, round_of(trial));
   Json result;
   std::ifstream events(RunDirectory(folder_of(trial)).events_file());
   for (std::string line; std::getline(events, line);) {
@@ -141,14 +141,14 @@ bool Sweep::read_result(size_t trial) {
   }
   if (result.is_null()) return false;
   const std::string name =
-      fmt::format("trial {} ({})", trial + 1, join(ledger_.trials()[trial].settings, " "));
+      fmt::format("trial {} ({})", trial + 1, join(halving_.trials()[trial].settings, " "));
   if (result["kind"] == "eval" && result["loss"].is_number()) {
     note("{}: held-out loss {:.4f} at step {}", name, result["loss"].get<double>(), step);
-    ledger_.add_loss(trial, result["loss"]);
+    halving_.add_loss(trial, result["loss"]);
   } else {
     const std::string reason = fmt::format("it diverged at step {}", to_text(result["step"]));
     note("{}: {}", name, reason);
-    ledger_.add_failure(trial, reason, true);
+    halving_.add_failure(trial, reason, true);
   }
   save();
   return true;
@@ -177,13 +177,13 @@ bool Sweep::run(Runner& runner) {
       if (read_result(trial) || is_stopping) return true;
       const bool will_retry = retried.insert(trial).second;
       note("trial {} has failed{}: {}", trial + 1, will_retry ? ", and is tried once more" : "",
-           attempt->last_words());
+           attempt->failure_reason());
       if (will_retry) return true;
-      ledger_.add_failure(trial, attempt->last_words(), false);
+      halving_.add_failure(trial, attempt->failure_reason(), false);
       save();
       return true;
     });
-    const std::vector<size_t> pending = ledger_.pending();
+    const std::vector<size_t> pending = halving_.pending();
     if (running.empty() && (is_stopping || pending.empty())) return pending.empty();
     for (const size_t trial : pending) {
       if (is_stopping || running.size() == runner.slots()) break;

@@ -1,9 +1,9 @@
 // Runs a hyperparameter sweep, and resumes one that was interrupted.
 #pragma once
 
-#include "launch/sweep/ledger.h"
 #include "launch/sweep/runners.h"
 #include "launch/sweep/space.h"
+#include "launch/sweep/successive_halving.h"
 
 namespace grappe::sweep {
 
@@ -16,7 +16,7 @@ class Sweep {
   // Returns false if a signal interrupted the sweep. The caller must be single-threaded.
   bool run(Runner& runner);
 
-  const Ledger& ledger() const { return ledger_; }
+  const SuccessiveHalving& halving() const { return halving_; }
   Path folder_of(size_t trial) const;
 
  private:
@@ -27,7 +27,7 @@ class Sweep {
   void save() const;
 
   Path folder_;
-  Ledger ledger_;
+  SuccessiveHalving halving_;
   Json base_;
   File lock_;
 };

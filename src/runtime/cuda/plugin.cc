@@ -1,3 +1,5 @@
+// Defines the entry point of libgrappe-cuda.so, which joins the CUDA back end with the NCCL
+// transport.
 #include <cstdlib>
 
 #include "backend/cuda/cuda_backend.h"
@@ -15,7 +17,7 @@ void prepare_for_peers() {
   ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
 }
 
-Hardware make_hardware(const GpuInventory& gpus, int workers) {
+WorkerSetup make_hardware(const GpuInventory& gpus, int workers) {
   const HostWait wait{std::make_shared<Watchlist>(), kCollectiveDeadline};
   return {.workers = workers,
           .backend = make_backend(gpus, wait),
@@ -28,4 +30,6 @@ Hardware make_hardware(const GpuInventory& gpus, int workers) {
 }  // namespace grappe::cuda
 
 extern "C" const grappe::GpuPlugin grappe_gpu_plugin = {
-    grappe::build_description, grappe::cuda::take_inventory_with_nccl, grappe::cuda::make_hardware};
+    .build = grappe::build_description,
+    .list_gpus = grappe::cuda::list_gpus_with_nccl,
+    .make_hardware = grappe::cuda::make_hardware};

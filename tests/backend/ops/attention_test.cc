@@ -1,3 +1,5 @@
+// Tests attention on each back end: forward and backward, with document masking, and with a KV
+// cache.
 #include <cmath>
 
 #include "backend/ops/op_test.h"
@@ -27,13 +29,13 @@ TEST_P(OpTest, Attention) {
         .heads = heads, .seq_len = length, .softmax_scale = heads.usual_softmax_scale()};
     const Matrices out =
         expect_reference(attention, {qkv}, attention_outputs(qkv, heads, length), 2);
-    // The gradient starts from the rounded output, whose error sharper scores magnify.
+    // The backward pass starts from the rounded output, and sharper scores magnify its error.
     expect_reference(ops::AttentionBackward{.forward = attention, .deterministic = true},
                      {dy, qkv, out[0], out[1]}, {unwritten(qkv)}, 10 * deviation);
   }
 }
 
-TEST_P(OpTest, IsolatedDocumentsAreAsIfEachWereAlone) {
+TEST_P(OpTest, MaskedDocumentsAreAsIfEachWereAlone) {
   constexpr Heads kGrouped{2, 1, 8};
   constexpr int32_t kLength = 212;  // documents begin within tiles, on their edges, and span them
   std::vector<int32_t> counts;
@@ -55,7 +57,8 @@ TEST_P(OpTest, IsolatedDocumentsAreAsIfEachWereAlone) {
                    {dy, qkv, out[0], out[1], positions}, {unwritten(qkv)}, 10);
 
   Matrix changed = qkv;
-  for (int64_t i = 0; i < qkv.columns; ++i) changed(95, i) = 1024;  // the end of the second
+  // The last token of the second document.
+  for (int64_t i = 0; i < qkv.columns; ++i) changed(95, i) = 1024;
   const Matrix y = run(attention, {changed, positions}, blank)[0];
   for (int64_t row = 0; row < y.rows; ++row) EXPECT_EQ(y(row, 0) != out[0](row, 0), row == 95);
 }

@@ -1,4 +1,5 @@
-// Each op against a plain fp64 loop, on sizes that fit no vector or tile and on some that do.
+// Tests each layer op against its fp64 reference, on sizes that fit no vector or tile and on some
+// that do.
 
 #include <array>
 #include <cmath>
@@ -52,7 +53,7 @@ TEST_P(OpTest, QueryKeyNorm) {
   }
 }
 
-TEST_P(OpTest, AddBiasAndConvert) {
+TEST_P(OpTest, AddBiasAndCast) {
   for (const auto& [rows, width] : kSizes) {
     const Matrix x = random(rows, width);
     expect_reference(ops::Add{}, {x, random(rows, width)}, {unwritten(x)});
@@ -130,7 +131,8 @@ TEST_P(OpTest, TheSelfTestPasses) {
   EXPECT_EQ(run_self_test(backend(), 0, type(), 1), std::vector<std::string>());
 }
 
-// So each op, also a new one, is run in place, between guards, and with several thread counts.
+// Ensures that every op, including a new one, runs in place, between guard bytes, and with several
+// thread counts.
 TEST_P(OpTest, EachKernelHasAnExampleThatItGetsRight) {
   const std::vector<reference::Example> examples = reference::examples(type(), 1);
   const std::vector<Op> all = Op::all_with_kernels();

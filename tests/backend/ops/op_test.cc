@@ -1,3 +1,4 @@
+// Surrounds each operand with guard bytes, to catch kernels that write out of bounds.
 #include "backend/ops/op_test.h"
 
 #include <sanitizer/asan_interface.h>
@@ -25,7 +26,7 @@ class GuardedMemory {
 
   std::byte* data() const { return memory_.get() + kGuardBytes; }
 
-  // Ends the guard: call it once for each.
+  // Checks the guard bytes and returns the contents. Call it once for each buffer.
   std::vector<std::byte> take() {
     std::vector<std::byte> all(size_ + 2 * kGuardBytes);
     device_.synchronize();
@@ -61,7 +62,7 @@ std::vector<Matrix> run_once(const Backend& backend, bool is_host_memory, Launch
                         is_host_memory)
           .data();
 
-  launch.op.check(launch.operand_types());  // or a definition could differ from its kernels
+  launch.op.check(launch.operand_types());  // keeps definition and kernels consistent
   device->prepare({launch})();
 
   std::vector<std::vector<std::byte>> after;

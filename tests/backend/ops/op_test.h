@@ -1,3 +1,4 @@
+// Declares the fixture of the op tests, which all back ends share.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -10,7 +11,8 @@
 
 namespace grappe::test {
 
-// A back end in one setting. Its variants must agree to the bit: thread counts, or thread orders.
+// A back end in one configuration. Its variants, which differ in thread count or thread order, must
+// give bitwise equal results.
 struct OpTarget {
   std::string name;
   std::function<std::vector<std::unique_ptr<Backend>>()> make_variants;
@@ -25,28 +27,28 @@ using reference::scalars;
 using reference::unwritten;
 using reference::zero_totals;
 
-// Runs one op with guards around each operand and garbage in the workspace.
+// Runs one op with guard bytes around each operand and garbage in the workspace.
 class OpTest : public testing::TestWithParam<std::tuple<OpTarget, DType>> {
  protected:
   OpTest() : variants_(std::get<0>(GetParam()).make_variants()) {}
 
   static DType type() { return std::get<1>(GetParam()); }
-  // Normal, and exact in the type.
+  // Returns normally distributed values that the type represents exactly.
   Matrix random(int64_t rows, int64_t columns, double deviation = 1) {
     return random(rows, columns, type(), deviation);
   }
   Matrix random(int64_t rows, int64_t columns, DType in_type, double deviation = 1);
 
-  // `outputs` are their values before. Also runs it in place where the op allows, or where
-  // `shared` names an input and an output that may be one.
+  // `outputs` holds the outputs' initial values. Also runs the op in place where it allows that, or
+  // where `shared` names an input and an output that may alias.
   std::vector<Matrix> run(const Op& op, const std::vector<Matrix>& inputs,
                           const std::vector<Matrix>& outputs, std::pair<int, int> shared = {-1, 0});
 
-  // Also holds each output to the plain fp64 loops.
+  // Like run(), and also compares each output with the fp64 reference.
   Matrices expect_reference(const Op& op, const Matrices& inputs, const Matrices& outputs,
                             double slack = 1);
 
-  // Within the rounding of the output's type, times `slack`.
+  // The tolerance is the rounding error of the output's type, times `slack`.
   static void expect_close(const Matrix& actual, const Matrix& expected, double slack = 1);
 
   const Backend& backend() const { return *variants_.front(); }

@@ -1,4 +1,4 @@
-// The loss, the sums of gradients and the optimizer, against plain fp64 loops.
+// Tests the loss, gradient accumulation and optimizer ops against their fp64 references.
 
 #include <cmath>
 
@@ -148,7 +148,7 @@ TEST_P(OpTest, OuterUpdate) {
                        random(1003, 1, DType::f32)};
   if (type() == DType::bf16) state.push_back(filled(1003, 1, type(), NAN));
   expect_reference(ops::OuterUpdate{},
-                   {scalars({.outer_lr = 0.7F, .outer_momentum = 0.9F, .replica_share = 0.25F})},
+                   {scalars({.outer_lr = 0.7F, .outer_momentum = 0.9F, .replica_weight = 0.25F})},
                    state);
 }
 

@@ -1,4 +1,4 @@
-// A double of cuBLASLt that keeps to its documented rules: column-major storage, leading
+// A test double of cuBLASLt that enforces its documented rules: column-major storage, leading
 // dimensions, the sizes of attributes, and the alignment that an algorithm was chosen for.
 
 #include <cublasLt.h>
@@ -19,7 +19,7 @@ namespace {
 using grappe::emulator::is_device_memory;
 using grappe::emulator::runtime;
 
-constexpr int64_t kTile = 256;  // multiprocessors take such squares of the result in turn
+constexpr int64_t kTile = 256;  // multiprocessors take output tiles of this size in turn
 
 struct Layout {
   cudaDataType type;
@@ -102,7 +102,7 @@ struct Problem {
            a.count == d.count && b.count == d.count && a.type == b.type &&
            (a.type == CUDA_R_16BF || d.type == CUDA_R_32F);
   }
-  // `count` lines of the operand, each with its terms in a row.
+  // Returns `count` rows or columns of the operand, each contiguous along the inner dimension.
   std::vector<double> terms(const Layout& x, const void* data, int batch, int64_t count,
                             bool runs_down_columns) const {
     std::vector<double> all(count * depth());

@@ -1,6 +1,6 @@
-// A double of cuDNN's fused attention. It knows only the graph's description, and computes in fp64
-// what NVIDIA's manual says of those sizes, strides, offsets and lengths. What the real library
-// accepts is the subject of cudnn_test.cc.
+// A test double of cuDNN's fused attention. It sees only the graph's description, and computes in
+// fp64 what NVIDIA's manual specifies for those sizes, strides, offsets and lengths. cudnn_test.cc
+// tests what the real library accepts.
 
 #include "backend/cuda/cudnn.h"
 
@@ -75,7 +75,7 @@ class Entry {
     std::vector<Row> rows;
     std::vector<float> floats(size(role, 3));
     for (int64_t token = 0; token < length_; ++token) {
-      widen_to_floats(graph_.tensors.at(role).type, place(role, head, token), floats);
+      cast_to_f32(graph_.tensors.at(role).type, place(role, head, token), floats);
       rows.emplace_back(floats.begin(), floats.end());
     }
     return rows;
@@ -94,7 +94,7 @@ class Entry {
     }
   }
 
-  // Of each query, with the keys up to its own.
+  // Returns the causal scores: of each query with the keys up to its own position.
   std::vector<Row> scores(const std::vector<Row>& queries, const std::vector<Row>& keys) const {
     const std::vector<Row> bias =
         graph_.tensors.contains(Role::bias) ? read(Role::bias, 0) : std::vector<Row>();

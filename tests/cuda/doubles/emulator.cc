@@ -1,3 +1,4 @@
+// Runs each GPU thread as a fiber, and switches fibers at warp and block barriers.
 #include "cuda/doubles/emulator.h"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 #include <random>
 #include <vector>
 
-// The linker's names for the bounds of the section.
+// The linker's symbols for the bounds of the section that holds shared memory.
 extern "C" unsigned char __start_emulated_shared;  // NOLINT(readability-identifier-naming)
 extern "C" unsigned char __stop_emulated_shared;   // NOLINT(readability-identifier-naming)
 
@@ -21,14 +22,14 @@ constexpr size_t kStackBytes = size_t{64} << 10;
 
 enum class State { ready, at_warp_barrier, at_block_barrier, done };
 
-// A fiber lives on from block to block: creating one costs more than most kernels' threads do.
+// A fiber is reused across blocks: creating one costs more than running most kernels' threads.
 struct Thread {
   boost::context::fiber fiber;
   boost::context::fiber scheduler;
   State state = State::done;
 };
 
-// Kernels reach their indices through no argument, so the emulated GPU has to be a global.
+// Kernels do not get their indices as arguments, so the emulated GPU has to be a global.
 struct Machine {
   Order order = Order::forward;
   std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed,cert-msc*): runs must repeat
@@ -81,7 +82,7 @@ std::vector<unsigned> turns(size_t count) {
   return order;
 }
 
-// Stricter than a GPU, which lets a barrier pass without threads that have ended.
+// Stricter than a GPU, whose barriers do not wait for threads that have exited.
 State common_state(size_t first, size_t count) {
   const Thread* begin = machine().threads.data() + first;
   if (std::all_of(begin, begin + count,
@@ -99,7 +100,7 @@ void run_warp(size_t first, const std::vector<unsigned>& lanes) {
   }
 }
 
-// Past the sanitizer's red zones too.
+// Also overwrites the sanitizer's red zones between the variables.
 __attribute__((no_sanitize("address", "undefined"))) void poison_shared_memory() {
   for (volatile unsigned char* byte = &__start_emulated_shared; byte != &__stop_emulated_shared;
        ++byte)

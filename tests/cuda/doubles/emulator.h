@@ -1,7 +1,7 @@
+// Emulates CUDA kernels on the host: a launch runs one block at a time, with a fiber for each
+// thread. It is included before each CUDA source so that the host compiler can build it, and it
+// uses the toolkit's own types.
 #pragma once
-
-// Included before each CUDA source, so that the host compiler builds it: a launch runs one block at
-// a time, with a fiber for each thread. The types are the toolkit's own.
 
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
@@ -12,8 +12,8 @@
 
 namespace grappe::emulator {
 
-// The order in which threads, warps and blocks get their turns. Each runs as far as it can, which
-// is how a missing barrier shows.
+// The order in which threads, warps and blocks are scheduled. Each runs as far as it can, which
+// exposes missing barriers.
 enum class Order { forward, backward, shuffled };
 void set_order(Order order);
 
@@ -24,7 +24,7 @@ struct Indices {
 const Indices& indices();
 
 void synchronize_block();
-// Waits for the whole warp, and returns what each lane brought.
+// Waits for the whole warp, and returns the value that each lane passed in.
 const uint64_t* exchange_in_warp(uint64_t own);
 
 cudaError_t enqueue_grid(const cudaLaunchConfig_t& config, const void* kernel,
@@ -64,7 +64,7 @@ inline void atomic_add(unsigned long long* total, unsigned long long amount) { *
 
 #undef __shared__
 #undef __launch_bounds__
-// One section, so that it can be poisoned before each block.
+// All shared memory is in one section, so that it can be poisoned before each block.
 #define __shared__ static __attribute__((section("emulated_shared")))
 #define __launch_bounds__(threads)
 #define threadIdx grappe::emulator::indices().thread

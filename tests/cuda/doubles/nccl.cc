@@ -1,12 +1,12 @@
-// A double of NCCL's calls, which holds the host to the rules of NVIDIA's user guide:
+// A test double of NCCL's API, which enforces the rules of NVIDIA's user guide on the host code:
 // - A non-blocking communicator's calls return ncclInProgress. Their kernels are queued only by the
 //   time that ncclCommGetAsyncError says so, and no other call may come before.
 // - Calls in a group begin at its end, and one thread at a time uses a communicator.
-// - Buffers are on the device, and either apart or exactly in place.
+// - Buffers are on the device, and either disjoint or exactly in place.
 // - All ranks make the same calls, in one order over all communicators that they share.
 // - After an error, kernels spin until an abort. That waits for the device's other NCCL kernels,
 //   unless they are aborted in the same group.
-// - A link's kernels may spin for long, so they must leave most multiprocessors free.
+// - Point-to-point kernels may spin for long, so they must leave most multiprocessors free.
 
 #include <atomic>
 #include <cstring>
@@ -68,7 +68,7 @@ std::set<ncclComm_t>& communicators() {
   return all;
 }
 
-// Held for the length of a call.
+// Marks a communicator as in use for the duration of one call.
 class Call {
  public:
   explicit Call(ncclComm_t comm) : comm_(comm) {
@@ -139,7 +139,7 @@ ncclResult_t submit(ncclComm_t comm, NcclCall call, cudaStream_t stream) {
   return ncclInProgress;
 }
 
-// The transfers of one group are one kernel, in which none waits for another.
+// The sends and receives of one group form one kernel, in which none waits for another.
 void queue_kernels(ncclComm_t comm) {
   std::vector<std::pair<std::vector<NcclCall>, cudaStream_t>> kernels;
   for (auto& [call, stream] : std::exchange(comm->pending, {})) {
@@ -218,7 +218,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const Call held(comm);
   *state = ncclInProgress;
   const bool is_busy = !comm->is_connected || !comm->pending.empty();
-  if (is_busy && ++comm->polls % 2 == 1) return ncclSuccess;  // never at the first asking
+  if (is_busy && ++comm->polls % 2 == 1) return ncclSuccess;  // never done at the first poll
   comm->is_connected = comm->is_connected || comm->world->have_all_joined();
   if (!comm->is_connected) return ncclSuccess;
   queue_kernels(comm);

@@ -1,3 +1,4 @@
+// Each rank posts a call as a file, and checks that its peers have posted matching calls.
 #include "cuda/doubles/nccl_world.h"
 
 #include <csignal>
@@ -38,7 +39,7 @@ std::string sum_of(const std::vector<std::string>& parts, ncclDataType_t type) {
   return sum;
 }
 
-// What all ranks must agree on.
+// The parts of a call that all ranks must agree on.
 Json signature_of(const NcclCall& call) {
   return {call.is_transfer() ? Kind::send : call.kind, call.count, call.type,
           call.is_transfer() ? 0 : call.root};
@@ -62,11 +63,21 @@ bool NcclWorld::have_all_joined() const {
   return true;
 }
 
-Path NcclWorld::file_of(const NcclCall& call, int rank) const {
+Path NcclWorld::own_file(const NcclCall& call) const {
+  if (!call.is_transfer()) return folder_ / fmt::format("all-{}-{}", call.number, rank_);
+  return transfer_file(call, call.kind);
+}
+
+Path NcclWorld::peer_file(const NcclCall& call, int rank) const {
   if (!call.is_transfer()) return folder_ / fmt::format("all-{}-{}", call.number, rank);
+  return transfer_file(call, call.kind == Kind::send ? Kind::receive : Kind::send);
+}
+
+Path NcclWorld::transfer_file(const NcclCall& call, Kind side) const {
   const auto [sender, receiver] =
       call.kind == Kind::send ? std::pair(rank_, call.root) : std::pair(call.root, rank_);
-  return folder_ / fmt::format("{}to{}-{}-{}", sender, receiver, call.number, rank);
+  return folder_ / fmt::format("{}to{}-{}-{}", sender, receiver, call.number,
+                               side == Kind::send ? "send" : "receive");
 }
 
 void NcclWorld::post(NcclCall& call) {
@@ -78,25 +89,27 @@ void NcclWorld::post(NcclCall& call) {
       call.kind != Kind::receive && (call.kind != Kind::broadcast || call.root == rank_);
   std::string payload(!sends ? 0 : call.bytes() * (call.kind == Kind::reduce_scatter ? size_ : 1),
                       0);
-  // Zeros are the garbage that is hardest to notice.
+  // An aborted rank sends zeros, which are the garbage that is hardest to notice.
   if (!is_aborted_ && sends) std::memcpy(payload.data(), call.from, payload.size());
   const Path draft = folder_ / fmt::format("draft{}", rank_);
   std::ofstream(draft, std::ios::binary)
       << to_text({signature_of(call), call.launched_before}) << '\n'
       << payload;
-  std::filesystem::rename(draft, posted_.emplace_back(file_of(call, rank_)));
+  std::filesystem::rename(draft, own_file(call));
   call.has_posted = true;
-  // All have begun the call after that one, so none still reads it.
+  if (call.is_transfer()) return;  // its one reader deletes it
+  posted_.push_back(own_file(call));
+  // Deletes the oldest file. All ranks have begun the call after it, so none still reads it.
   if (is_aborted_ || posted_.size() < 3) return;
   std::filesystem::remove(posted_.front());
   posted_.pop_front();
 }
 
 bool NcclWorld::has_arrived(const NcclCall& call, int rank) {
-  if (std::filesystem::exists(file_of(call, rank))) return true;
+  if (std::filesystem::exists(peer_file(call, rank))) return true;
   if (runtime().settings.reports_lost_peers &&
       !File(folder_ / fmt::format("life{}", rank), File::Mode::read).is_locked_elsewhere() &&
-      !std::filesystem::exists(file_of(call, rank))) {
+      !std::filesystem::exists(peer_file(call, rank))) {
     error_ = ncclSystemError;
     error_text_ = "socketProgress: Connection reset by peer";
   }
@@ -104,7 +117,7 @@ bool NcclWorld::has_arrived(const NcclCall& call, int rank) {
 }
 
 std::optional<std::string> NcclWorld::take(const NcclCall& call, int rank) {
-  const std::string text = read_file(file_of(call, rank), INT32_MAX);
+  const std::string text = read_file(peer_file(call, rank), INT32_MAX);
   const size_t end = text.find('\n');
   const Json header = Json::parse(text.substr(0, end));
   std::string broken = header[0] == signature_of(call) ? "" : "the ranks' calls do not match";
@@ -156,6 +169,7 @@ bool NcclWorld::progress(NcclCall& call) {
     sent.push_back(std::move(*part));
   }
   deliver(call, sent);
+  if (call.is_transfer()) std::filesystem::remove(peer_file(call, call.root));
   return true;
 }
 

@@ -1,3 +1,5 @@
+// Moves the data for the NCCL double's kernels. Ranks may be threads or processes: they exchange
+// files in a folder, and each holds a lock there for as long as it lives.
 #pragma once
 
 #include <nccl.h>
@@ -9,9 +11,6 @@
 
 #include "io/file.h"
 
-// What the NCCL double's kernels do. Ranks may be threads or processes: they exchange files in a
-// folder, and each holds a lock there for as long as it lives.
-
 namespace grappe::emulator {
 
 struct NcclCall {
@@ -21,7 +20,7 @@ struct NcclCall {
   std::byte* to;
   size_t count;
   ncclDataType_t type;
-  int root = 0;  // or the peer
+  int root = 0;  // or the peer, for a send or receive
 
   int64_t number = 0;  // among its communicator's collectives, or its transfers with that peer
   // How many collectives its host had launched before, on each of its other communicators.
@@ -46,14 +45,16 @@ class NcclWorld {
 
   // Returns whether the call's kernel has ended.
   bool progress(NcclCall& call);
-  // Its kernels then end at once, and send garbage to their peers as they do.
+  // Makes the kernels end at once, and send garbage to their peers as they do.
   void abort() { is_aborted_ = true; }
 
  private:
-  Path file_of(const NcclCall& call, int rank) const;
+  Path own_file(const NcclCall& call) const;
+  Path peer_file(const NcclCall& call, int rank) const;
+  Path transfer_file(const NcclCall& call, NcclCall::Kind side) const;
   void post(NcclCall& call);
   bool has_arrived(const NcclCall& call, int rank);
-  // What that rank has sent, if its call matches ours.
+  // Returns what that rank has sent, if its call matches this one.
   std::optional<std::string> take(const NcclCall& call, int rank);
   void deliver(const NcclCall& call, const std::vector<std::string>& sent) const;
 

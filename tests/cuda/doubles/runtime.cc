@@ -1,3 +1,4 @@
+// Implements each stream as a queue of host functions.
 #include "cuda/doubles/runtime.h"
 
 #include <cstdio>
@@ -24,9 +25,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, count, sm_version, mul
                                                 memory_bytes, cudnn_version, fault, faulty_gpu,
                                                 folder, reports_lost_peers, needs_eager_loading)
 
-// Events keep it alive.
+// A stream's work. Events that were recorded on the stream keep it alive.
 struct WorkQueue {
-  // Returns whether it got there.
+  // Returns whether the queue reached `position`.
   bool run_until(uint64_t position) {
     for (; done < position; ++done, work.pop_front()) {
       if (runtime().is_stuck || !work.front()()) return false;
@@ -117,7 +118,7 @@ cudaError_t release(void* address) {
   return cudaSuccess;
 }
 
-// A host that polls must leave the cores, and the lock, to its peers.
+// A host that polls must yield the cores, and the lock, to its peers.
 cudaError_t not_ready(std::unique_lock<std::recursive_mutex>& lock) {
   lock.unlock();
   std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -151,7 +152,7 @@ bool is_device_memory(const void* begin, size_t bytes) {
 cudaError_t enqueue_waiting(cudaStream_t stream, std::function<bool()> work) {
   const auto lock = lock_gpu();
   if (stream == nullptr)
-    return cudaErrorInvalidResourceHandle;  // the default stream orders nothing of ours
+    return cudaErrorInvalidResourceHandle;  // the default stream does not order Grappe's streams
   if (stream->capture) {
     stream->capture->work.push_back(std::move(work));
     return cudaSuccess;
@@ -280,7 +281,7 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
   return enqueue(stream, [=] { std::memset(address, value, bytes); });
 }
 
-// Pageable memory would make the real one wait, so here it is an error.
+// Pageable memory would make the real call block, so here it is an error.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const auto lock = lock_gpu();
@@ -329,13 +330,13 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = lock_gpu();
-  if (stream->capture) return cudaErrorStreamCaptureUnsupported;  // it could not be asked for
-  enqueue(stream, [] {});                                         // it takes a place in the queue
+  if (stream->capture) return cudaErrorStreamCaptureUnsupported;  // it could not be queried
+  enqueue(stream, [] {});                                         // it takes a queue position
   *event = {stream->queue, stream->queue->end(), event->is_timed};
   return cudaSuccess;
 }
 
-// Only a host that asks again is waiting for it.
+// Work runs only from the second query on: only a host that polls again is waiting for it.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   auto lock = lock_gpu();
   if (event->is_reached()) return cudaSuccess;
@@ -343,7 +344,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return event->queue->run_until(event->position) ? cudaSuccess : not_ready(lock);
 }
 
-// Each place in the queue takes a millisecond.
+// Each position in the queue counts as one millisecond.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   const auto lock = lock_gpu();
   for (cudaEvent_t event : {start, end}) {

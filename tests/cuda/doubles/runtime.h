@@ -1,3 +1,6 @@
+// A test double of the CUDA runtime. Work runs as late as the rules allow, when the host asks
+// whether it is done. New memory holds garbage. A broken rule returns an error code, or ends the
+// process where a real GPU would hang. A process has one GPU, whichever index it selects.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -8,10 +11,6 @@
 #include <mutex>
 #include <string>
 
-// A double of the CUDA runtime. Work is done as late as the rules allow, when the host asks whether
-// it is; new memory is garbage; and a broken rule is an error code, or ends the process where a
-// real GPU would hang. A process has one GPU, whichever index it selects.
-
 namespace grappe::emulator {
 
 // The real program takes its settings from $EMULATED_GPUS, a JSON object with these names.
@@ -21,12 +20,17 @@ struct Settings {
   int multiprocessors = 1;
   int64_t memory_bytes = 80'000'000'000;
   int64_t cudnn_version = 91900;
-  // "attention": cuDNN is wrong in a last row. "refusal": it refuses backward passes. "workspace":
-  // it wants a terabyte. "matmul": cuBLASLt drops the last term of sums of over 200.
-  // "multiprocessor": the last one computes wrongly. "pinning": the driver refuses it.
+  // The fault to inject:
+  //   "attention"       cuDNN computes a last row wrongly
+  //   "refusal"         cuDNN refuses backward passes
+  //   "workspace"       cuDNN asks for a terabyte of workspace
+  //   "matmul"          cuBLASLt drops the last term of sums of over 200 terms
+  //   "multiprocessor"  the last multiprocessor computes wrongly
+  //   "pinning"         the driver refuses to pin memory
   std::string fault{};
-  int faulty_gpu = -1;  // or all
-  // Where NCCL's ranks meet. A file "die2" there kills GPU 2's process inside its next collective.
+  int faulty_gpu = -1;  // -1 means all GPUs
+  // The rendezvous folder of NCCL's ranks. A file "die2" there kills GPU 2's process inside its
+  // next collective.
   std::string folder{};
   bool reports_lost_peers = true;    // as over a network; over NVLink, NCCL waits for ever
   bool needs_eager_loading = false;  // for any communicator
@@ -53,17 +57,18 @@ struct RuntimeState {
 };
 RuntimeState& runtime();
 
-// Every call of the doubles holds it, and so does the work that they queue.
+// Every call into the doubles holds this lock, and so does the work that they queue.
 std::unique_lock<std::recursive_mutex> lock_gpu();
 
 [[noreturn]] void break_rule(const std::string& rule);
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
-// For work that waits for others. It is called until it returns true.
+// Queues work that waits for other ranks. `work` is called until it returns true.
 cudaError_t enqueue_waiting(cudaStream_t stream, std::function<bool()> work);
-// While any of these is held, streams also run when nobody asks, as peers need them to.
+// While any such handle is held, streams also run without being polled, as peers need them to.
 std::shared_ptr<void> keep_streams_running();
-// At each launch. Unless loading is eager, a kernel's first one waits for all running kernels.
+// Called at each launch. Unless loading is eager, a kernel's first launch waits for all running
+// kernels.
 void load_kernel(const void* kernel);
 
 bool loads_eagerly();

@@ -1,4 +1,4 @@
-// Each form of attention that some GPU takes, against the plain fp64 loops.
+// Tests each form of attention that some GPU uses against the fp64 reference.
 
 #include "backend/attention_plan.h"
 #include "backend/ops/op_test.h"
@@ -39,7 +39,7 @@ class AttentionOnEachGpu : public OpTest {
   }
 };
 
-// Documents on each side of the bounds of the buckets, and padding; in three sequences.
+// Three sequences, with padding and with document lengths on each side of the bucket bounds.
 TEST_P(AttentionOnEachGpu, PackedRecords) {
   expect_right({4, 2, 16}, 141, {1, 31, 32, 35, 36, 2, 1, 1, 1, 1, 141, 33, 32, 32, 32, 12}, true);
 }

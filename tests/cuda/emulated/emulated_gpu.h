@@ -1,3 +1,4 @@
+// Provides the fixture and helpers for tests that run the CUDA back end on an emulated GPU.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -15,10 +16,10 @@ inline cuda::HostWait host_wait(std::chrono::milliseconds deadline = std::chrono
 }
 
 inline std::unique_ptr<Backend> emulated_backend(cuda::HostWait wait = host_wait()) {
-  return cuda::make_backend(cuda::take_inventory(), std::move(wait));
+  return cuda::make_backend(cuda::list_gpus(), std::move(wait));
 }
 
-// Each test begins with a sound GPU.
+// Resets the emulated runtime, so that each test begins with a healthy GPU.
 class EmulatedGpu : public testing::Test {
  protected:
   void TearDown() override { runtime() = {}; }

@@ -1,3 +1,5 @@
+// Tests the CUDA back end's host code on an emulated GPU: graph replay, tracing, copies, events,
+// timeouts and snapshots.
 #include <thread>
 
 #include "backend/ops/op_test.h"
@@ -51,7 +53,8 @@ TEST_F(CudaHost, AStepAllocatesNothingWaitsOnceAndReplaysGraphs) {
   EXPECT_EQ(runtime().allocations, 0);
   EXPECT_EQ(runtime().algorithm_searches, 0);
   EXPECT_EQ(runtime().host_waits, 3);
-  // From the second step: each pass of each micro-batch, the norm and the update.
+  // Graphs replay from the second step on: one for each pass of each micro-batch, one for the
+  // gradient norm and one for the update.
   EXPECT_EQ(runtime().graph_launches, 2 * 6);
 }
 
@@ -84,7 +87,7 @@ TEST_F(CudaHost, CopiesLargerThanThePinnedBuffersArriveWhole) {
   device->upload(std::as_bytes(std::span(words)), memory.get());
   device->synchronize();
   std::vector<uint64_t> back(words.size(), 1);
-  device->download_at_rest(memory.get(), std::as_writable_bytes(std::span(back)));
+  device->download_idle(memory.get(), std::as_writable_bytes(std::span(back)));
   EXPECT_TRUE(back == words);
 }
 
@@ -145,7 +148,7 @@ TEST_F(CudaHost, GpusAreOfOneKindOnlyWithEqualMultiprocessorsAndLibraries) {
   EXPECT_NE(kind_of({.cudnn_version = 92000}), usual);
 }
 
-// An update that did not wait for the copy would overtake it.
+// Delays each snapshot, so that an update that did not wait for the copy would overtake it.
 struct SlowCollector : SnapshotCollector {
   void keep(const SnapshotPartId& name, const File& copy) override {
     std::this_thread::sleep_for(std::chrono::milliseconds(300));
@@ -161,7 +164,7 @@ TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnSte
                       .batch = 1,
                       .optimizer = adamw()};
   const WorkerTask task{
-      .plan = {.layout = {}, .memory = {}, .has_room_for_copy = true, .takes_snapshots = true}};
+      .plan = {.layout = {}, .memory = {}, .has_room_for_snapshot = true, .takes_snapshots = true}};
   const Tensors after_one_step = train_steps(work, {}, *emulated_backend(), 1).weights;
   for (const bool can_pin : {true, false}) {
     runtime() = {.settings = {.fault = can_pin ? "" : "pinning"}};
@@ -172,7 +175,7 @@ TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnSte
       load_random_weights(worker, work);
       snapshotter.on_loaded();
       const auto commit = [&](int64_t step) {
-        const Gradients gradients = await_gradients(worker);
+        const GradientStats gradients = await_gradients(worker);
         snapshotter.commit([] {},
                            [&] {
                              start_update(worker, *adamw(), gradients, step, kOptimizer.lr);
@@ -198,14 +201,14 @@ TEST_F(CudaHost, ASnapshotLeavesByPinnedMemoryBesideTheNextStepAndHoldsItsOwnSte
 
 TEST_F(CudaHost, SaysWhyAGpuCannotBeUsed) {
   runtime().settings.cudnn_version = 91002;
-  EXPECT_THAT(cuda::take_inventory().problem,
+  EXPECT_THAT(cuda::list_gpus().problem,
               testing::HasSubstr("cuDNN 9.10.2, and cuDNN 9.19.0 or later is needed"));
   runtime().settings = {.sm_version = 70};
-  EXPECT_THAT(cuda::take_inventory().problem,
+  EXPECT_THAT(cuda::list_gpus().problem,
               testing::HasSubstr("is sm_70, and sm_80 or later is needed"));
   runtime().device_count_result = cudaErrorInsufficientDriver;
-  EXPECT_THAT(cuda::take_inventory().problem, testing::HasSubstr("driver is missing, or too old"));
-  EXPECT_EQ(cuda::take_inventory().count, 0);
+  EXPECT_THAT(cuda::list_gpus().problem, testing::HasSubstr("driver is missing, or too old"));
+  EXPECT_EQ(cuda::list_gpus().count, 0);
 }
 
 }  // namespace

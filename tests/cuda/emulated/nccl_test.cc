@@ -1,4 +1,4 @@
-// The NCCL transport against its double, with a thread for each rank.
+// Tests the NCCL transport against the NCCL double, with a thread for each rank.
 
 #include <atomic>
 #include <thread>
@@ -20,20 +20,20 @@ class EmulatedNccl : public EmulatedGpu {
 
   static void on_gpus(int workers, const RankBody& body) {
     SharedMemoryRendezvous rendezvous(1 << 20);
-    const GpuInventory gpus = cuda::take_inventory();
+    const GpuInventory gpus = cuda::list_gpus();
     on_each_rank(workers, *make_cpu_backend(1), [&](const WorkerEnvironment& host) {
       const cuda::HostWait wait = host_wait();
       const auto backend = cuda::make_backend(gpus, wait);
       const auto nccl = [&] {
-        const auto lock = emulator::lock_gpu();  // it sets variables of the environment
+        const auto lock = emulator::lock_gpu();  // it sets environment variables
         return cuda::make_nccl_transport(rendezvous, wait);
       }();
       body({host.rank, *backend, host.host_transport, *nccl, host.stop_requested,
-            host.leave_together});
+            host.exit_barrier});
     });
   }
 
-  // A device in two groups of both ranks, each with a stream.
+  // A device that is in two process groups of both ranks, with a stream for each group.
   struct Pair {
     explicit Pair(const WorkerEnvironment& environment)
         : transport(environment.device_transport),
@@ -61,7 +61,7 @@ class EmulatedNccl : public EmulatedGpu {
   TemporaryFolder folder_;
 };
 
-// An odd count of tokens makes the tensor groups' parts unequal, which takes NCCL's groups.
+// An odd token count gives the tensor-parallel ranks unequal parts, which needs NCCL's group calls.
 TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTcp) {
   const Workload work{.model = tiny_model({{"tie_word_embeddings", true}}),
                       .seq_len = 5,
@@ -84,7 +84,7 @@ TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTcp) {
 TEST_F(EmulatedNccl, ALostPeerShowsAtTheWaitAndNeverInALaunch) {
   on_gpus(2, [](const WorkerEnvironment& environment) {
     const Pair pair(environment);
-    environment.leave_together();
+    environment.exit_barrier();
     if (environment.rank == 1) return;
     pair.sum(*pair.first);
     EXPECT_THAT([&] { pair.device->synchronize(); },
@@ -94,12 +94,13 @@ TEST_F(EmulatedNccl, ALostPeerShowsAtTheWaitAndNeverInALaunch) {
   });
 }
 
-// Both groups are stuck, nothing reports it, and the host has filled all the room it allows itself.
+// Both groups are stuck, nothing reports it, and the host has queued as much work as it allows
+// itself.
 TEST_F(EmulatedNccl, AnotherThreadFreesAHostThatWaitsBehindStuckCollectives) {
   runtime().settings.reports_lost_peers = false;
   on_gpus(2, [](const WorkerEnvironment& environment) {
     const Pair pair(environment);
-    environment.leave_together();
+    environment.exit_barrier();
     if (environment.rank == 1) return;
     std::atomic<int> launched = 0;
     const std::jthread watchdog([&] {
@@ -132,11 +133,11 @@ TEST_F(EmulatedNccl, NoRankTakesGradientsThatAnAbortedPeerHasSpoilt) {
   on_gpus(2, [&](const WorkerEnvironment& environment) {
     Worker worker(work, {.mesh = {.dp_replicate = 2}}, environment);
     load_random_weights(worker, work);
-    environment.leave_together();
+    environment.exit_barrier();
     hold_gpus(true);
     start_step(worker, work, 1);
     if (environment.rank == 1) worker.abort_transfers();
-    environment.leave_together();
+    environment.exit_barrier();
     hold_gpus(false);
     EXPECT_THROW(await_gradients(worker), PeerError);
   });
@@ -152,7 +153,7 @@ TEST_F(EmulatedNccl, TheDoubleRefusesUnequalCallsAndCrossedOrders) {
       EXPECT_THAT([&] { pair.device->synchronize(); },
                   ThrowsMessage<std::runtime_error>(
                       HasSubstr(is_crossed ? "in different orders" : "do not match")));
-      environment.leave_together();
+      environment.exit_barrier();
     });
   }
 }

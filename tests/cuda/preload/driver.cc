@@ -8,7 +8,7 @@
 struct CUlib_st {};
 struct CUkern_st {};
 
-// The build makes it each other function that cuDNN looks for.
+// The build aliases every other function that cuDNN looks up to this one.
 extern "C" CUresult not_supported() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 CUresult cuInit(unsigned /*flags*/) { return CUDA_ERROR_NO_DEVICE; }

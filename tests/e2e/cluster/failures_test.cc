@@ -1,3 +1,5 @@
+// Tests that a run on several machines survives killed and stopped processes, lost machines and
+// network partitions.
 #include <csignal>
 
 #include "e2e/cluster/testbed.h"
@@ -72,7 +74,8 @@ TEST_F(Cluster, LosingTheFirstMachineIsLikeLosingAnyOther) {
   expect_undisturbed();
 }
 
-// The leader has all the workers, so it trains on while it is cut off, and still has the directory.
+// The leader has all the workers, so it keeps training while it is cut off, and can still reach the
+// run directory.
 TEST_F(Cluster, AGenerationThatIsCutOffCannotWriteAndItsMachineComesBack) {
   settings = {"cluster.max_workers=1", "checkpoint.every=20"};
   start_run({1, 1});
@@ -177,7 +180,7 @@ TEST_F(Cluster, AFailureDuringACheckpointLeavesNoHalfOfIt) {
     }
     return false;
   };
-  // Again, if what is held is some other sync.
+  // Retries if the sync that is blocked is not one of a checkpoint's shards.
   await([&] {
     release_disk();
     await_training(3);

@@ -1,3 +1,5 @@
+// Tests how machines join and leave a run: spares, elastic resizing, admission, TLS and access
+// control.
 #include <csignal>
 
 #include "checkpoint/run_directory.h"
@@ -95,7 +97,7 @@ TEST_F(Cluster, AMachineThatDiffersIsRefusedWithTheDifference) {
   rebuilt.program.back() = at("rebuilt");
   expect_refusal(command(1), "the build is", rebuilt);
 
-  // Another prefix is another run.
+  // A different etcd prefix is a different run.
   store = std::string("etcd://") + kEndpoints + "/team/a/b";
   succeed(command(1) + set({"run.dir=other", "train.steps=3"}), on("m2"));
   EXPECT_THAT(events("r", "resize"), testing::IsEmpty());
@@ -130,7 +132,7 @@ TEST_F(Cluster, AStrayInterfaceIsPassedOverAndAWrongOneIsNamed) {
 }
 
 TEST_F(Cluster, ItWorksOverTlsWithCredentials) {
-  // etcd's gateway refuses a client certificate with a common name once it has users.
+  // Once etcd has users, its gateway refuses a client certificate with a common name.
   run_on("store", {"sh", "-ec", R"(
     make() { name=$1 subject=$2; shift 2
       openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "$subject" -keyout $name.key -out $name.pem "$@"; }
@@ -182,7 +184,7 @@ TEST_F(Cluster, OnlyTheOwnerSteersAndOnlyItsAgentsAreServed) {
     expect_refusal(request, "who alone may steer", as_nobody);
 
   const std::string url = "http://" + status()["machines"][0]["address"].get<std::string>() +
-                          "/board?generation=999&key=a";
+                          "/rendezvous?generation=999&key=a";
   EXPECT_EQ(
       run_on("m2", {"curl", "-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", url}),
       "403");

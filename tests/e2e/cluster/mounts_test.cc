@@ -1,3 +1,4 @@
+// Tests runs on several machines whose shared file system is full, read-only or hanging.
 #include <sys/mount.h>
 
 #include <csignal>
@@ -48,7 +49,7 @@ class Mounts : public Cluster {
     try {
       filler.write(std::string(std::max<int64_t>(0, free_bytes - but_bytes), 'x'));
     } catch (const StorageFault&) {
-      return;  // the run has taken the rest
+      return;  // the run has used up the remaining space
     }
   }
 
@@ -118,7 +119,7 @@ TEST_F(Mounts, ACheckpointThatIsOpenNeitherEndsTheRunNorStaysForEver) {
 }
 
 TEST_F(Mounts, AMachineWhoseMountIsReadOnlyOrHangsLeavesAlone) {
-  // With replicas: on a busy machine a checkpoint can be newer than the last snapshot.
+  // Uses replicas, because on a busy machine a checkpoint can be newer than the last snapshot.
   settings = {"checkpoint.every=20", "cluster.timeout_s=3", "parallel.shard=none"};
   give_own_mounts({"m1", "m2", "m3"});
   start_run({1, 1, 1});
@@ -130,7 +131,7 @@ TEST_F(Mounts, AMachineWhoseMountIsReadOnlyOrHangsLeavesAlone) {
   EXPECT_THAT(await_event("outage", "Read-only").at("hosts"), testing::ElementsAre("m3"));
   await_training(2);
 
-  signal_client("m1", SIGSTOP);  // the leader's
+  signal_client("m1", SIGSTOP);  // the leader's mount
   await_training(1);
   signal_client("m1", SIGCONT);
   EXPECT_EQ(await_exit("m1").code, 69);

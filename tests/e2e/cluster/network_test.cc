@@ -1,3 +1,4 @@
+// Tests that a run reports its transport and the measured speed of its network links.
 #include <list>
 
 #include "e2e/cluster/testbed.h"
@@ -5,7 +6,7 @@
 namespace grappe::test {
 namespace {
 
-// The kernel holds m2's link to 10 MB/s, and all have an InfiniBand port that nothing uses.
+// The kernel limits m2's link to 10 MB/s, and all machines have an unused InfiniBand port.
 TEST_F(Cluster, TheTransportAndItsMeasuredSpeedAreShown) {
   const Path port = at("sys/class/infiniband/mlx5_0/ports/1");
   make_folders(port);

@@ -1,3 +1,5 @@
+// Tests runs on several machines during outages of the network and of etcd, and on machines with
+// missing devices or restricted permissions.
 #include <csignal>
 
 #include "checkpoint/run_directory.h"
@@ -28,7 +30,7 @@ TEST_F(Cluster, MachinesThatCannotReachEachOtherHoldTheStateAndWait) {
   change_routes("del");
   await_training(3);
 
-  // And now from the store too, so that all their leases end.
+  // Cuts the machines off from the store too, so that all their leases expire.
   for (const char* host : {"m1", "m2", "m3"}) set_link(host, false);
   await(
       [&] {
@@ -93,7 +95,7 @@ TEST_F(Cluster, TheFirstProcessOfAContainerEndsOnASignalWhileItStarts) {
                 {.environment = {"GRAPPE_STORE_STARTS=1"},
                  .program = testbed(
                      {"on", "m1", "unshare", "--pid", "--fork", "--kill-child", GRAPPE_PROGRAM})});
-  // It calls the store once it is well under way.
+  // Waits for the process to connect to the store, which it does once it is well under way.
   await(
       [&] {
         return run_on("m1", {"grep", "^Tcp: 1", "/proc/net/snmp"}).find("-1 0 ") ==

@@ -1,3 +1,4 @@
+// Creates and controls the machines through scripts/testbed.
 #include "e2e/cluster/testbed.h"
 
 #include <csignal>

@@ -1,3 +1,4 @@
+// Declares the fixture for end-to-end tests on several machines.
 #pragma once
 
 #include "e2e/live_run.h"
@@ -24,15 +25,15 @@ class Cluster : public LiveRun {
   void start_etcd(const Words& options = {}, const Words& client_options = {});
   Outcome etcdctl(const Words& arguments) const;
 
-  // The command of every machine. It ends with `settings`, which a test sets first.
+  // Returns the command that every machine runs. It ends with `settings`, which a test sets first.
   Words command(int workers) const;
   Process& start(const std::string& host, int workers);
-  // Starts etcd, and machines from m1 on with these workers. m1 leads.
+  // Starts etcd, and the machines from m1 on with these worker counts. m1 is the leader.
   void start_run(const std::vector<int>& workers);
   Process& agent(const std::string& host) { return *agents_.at(host); }
-  // The agent and its workers.
+  // Signals the machine's agent and its workers.
   void signal_machine(const std::string& host, int signal);
-  // Without a packet to tell the others.
+  // Kills the machine without a packet that would tell the others.
   void lose_machine(const std::string& host);
   Outcome await_exit(const std::string& host);
   void await_machines(size_t count) const;

@@ -1,9 +1,9 @@
-// Stands in for libgrappe-cuda.so: GPUs that compute on the CPU, with the faults that their files
-// ask for. The product itself has no way to inject one.
-//   wrong   flips that bit of the first element of each weight gradient of a product
+// Stands in for libgrappe-cuda.so with fake GPUs that compute on the CPU. Grappe itself cannot
+// inject faults, so these files in a fake GPU's folder do. Each holds a number:
+//   wrong   flips that bit of the first element of each matmul's weight gradient
 //   nan     once, makes that element NaN
 //   flip    once, flips that bit of a weight as it is updated
-//   slow    microseconds that each product takes longer
+//   slow    delays each weight-gradient matmul by that many microseconds
 //   crash   ends the worker with that signal
 // A worker writes its process id to `pid`.
 
@@ -32,8 +32,8 @@ class FakeGpu : public Device {
   void download(const std::byte* from, std::span<std::byte> to) override {
     cpu_->download(from, to);
   }
-  void download_at_rest(const std::byte* from, std::span<std::byte> to) override {
-    cpu_->download_at_rest(from, to);
+  void download_idle(const std::byte* from, std::span<std::byte> to) override {
+    cpu_->download_idle(from, to);
   }
   void synchronize() override {}
   Stream& compute_stream() override { return cpu_->compute_stream(); }
@@ -93,7 +93,7 @@ GpuInventory list_fake_gpus() {
   return gpus;
 }
 
-Hardware fake_hardware(const GpuInventory& /*gpus*/, int workers) {
+WorkerSetup fake_hardware(const GpuInventory& /*gpus*/, int workers) {
   return {workers, std::make_unique<FakeBackend>(), {}};
 }
 

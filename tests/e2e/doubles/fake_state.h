@@ -1,10 +1,9 @@
+// Reads the state of the fake GPUs, which are the folders gpu0, gpu1 and so on in $FAKE_GPUS. The
+// files in a folder hold that GPU's sensor readings and faults.
 #pragma once
 
 #include "base/text.h"
 #include "io/system.h"
-
-// The fake GPUs are the folders gpu0, gpu1 and so on in $FAKE_GPUS. Their files are their sensors
-// and their faults.
 
 namespace grappe::test {
 

@@ -1,3 +1,4 @@
+// Tests how a run detects and recovers from silent data corruption, NaNs and loss spikes.
 #include "e2e/health/fake_gpus.h"
 #include "io/system.h"
 
@@ -8,7 +9,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-// The fault is in a gradient's sixth digit, which only a comparison of bits can see.
+// The fault is in a gradient's sixth digit, which only a bitwise comparison can detect.
 TEST_F(FakeGpus, AWrongGradientIsOutvotedAndItsGpuStaysOutUntilItIsCleared) {
   const Words command = on_gpus_without_end({"checkpoint.every=1h", "health.audit=0.1"}, 3);
   {
@@ -40,8 +41,8 @@ TEST_F(FakeGpus, AWrongGradientIsOutvotedAndItsGpuStaysOutUntilItIsCleared) {
   expect_undisturbed();
 }
 
-// Only the audit before a checkpoint is left, and each lane is a pipeline.
-TEST_F(FakeGpus, BetweenTwoLanesTheKnownAnswersNameTheCulprit) {
+// Only the audit before a checkpoint runs, and each data-parallel rank is a two-stage pipeline.
+TEST_F(FakeGpus, BetweenTwoDataRanksTheSelfTestNamesTheFaultyOne) {
   const Words settings = {"parallel.pipeline=2", "health.audit=1e-9", "checkpoint.every=20"};
   Process run(at(""), on_gpus_without_end(settings, 4), on_gpus());
   await_training(4);
@@ -57,7 +58,7 @@ TEST_F(FakeGpus, AFlippedWeightInOneOfTwoReplicasIsRolledBackWithNoCulprit) {
   Process run(at(""), on_gpus_without_end({"parallel.shard=none"}, 2), on_gpus());
   await_training(2);
   set_file(0, "flip", 12);
-  await_event("recovery", "the weights differ.*no culprit");
+  await_event("recovery", "the weights differ.*no faulty device");
   await_training(2);
   succeed({"stop", "r"});
   EXPECT_THAT(quarantined(), IsEmpty());

@@ -1,3 +1,5 @@
+// Tests how a run and `grappe doctor` handle faulty and slow GPUs: Xid and ECC events, crashes and
+// stragglers.
 #include <csignal>
 
 #include "e2e/health/fake_gpus.h"
@@ -13,7 +15,7 @@ TEST_F(FakeGpus, XidAndEccEventsDrainTheDevice) {
   const Words command = on_gpus_without_end({"parallel.shard=none"}, 3);
   Process run(at(""), command, on_gpus());
   await_training(3);
-  set_file(2, "xid", 13);  // a program's own fault
+  set_file(2, "xid", 13);  // an application error, not a hardware fault
   await([&] { return file_of(2, "xid").empty(); });
   set_file(1, "xid", 79);
   EXPECT_EQ(await_event("recovery", "gpu1 on .* is quarantined: Xid 79").at("steps_lost"), 0);
@@ -79,13 +81,13 @@ TEST_F(FakeGpus, WorkLeavesASlowGpuAndComesBack) {
 
 TEST_F(FakeGpus, InLockStepASlowGpuIsDropped) {
   set_file(0, "slow", 5000);
-  Process run(at(""), on_gpus_without_end({"parallel.shard=all", "health.reposition_after_s=1"}, 2),
+  Process run(at(""), on_gpus_without_end({"parallel.shard=all", "health.replace_after_s=1"}, 2),
               on_gpus());
   const Json waiting = await_figure(1, "peer_wait_s", [](const Json& s) { return s > 0.1; });
   EXPECT_GT(waiting.at("peer_wait_s"), waiting.at("compute_s"));
-  EXPECT_EQ(await_event("resize", "gpu0 on .* sits out: worker 0 takes").at("steps_lost"), 0);
+  EXPECT_EQ(await_event("resize", "gpu0 on .* is evicted: worker 0 takes").at("steps_lost"), 0);
   await_training(1);
-  EXPECT_THAT(succeed({"status", "r"}).out, HasSubstr("sitting out as slow: gpu0"));
+  EXPECT_THAT(succeed({"status", "r"}).out, HasSubstr("evicted as slow: gpu0"));
   remove_file(0, "slow");
   succeed({"resize", "r", "4"});
   succeed({"stop", "r"});
@@ -93,7 +95,7 @@ TEST_F(FakeGpus, InLockStepASlowGpuIsDropped) {
   expect_undisturbed();
 }
 
-TEST_F(FakeGpus, TheDoctorNamesWhatIsWrongAndItsCure) {
+TEST_F(FakeGpus, TheDoctorNamesWhatIsWrongAndItsRemedy) {
   for (const int gpu : {2, 3}) std::filesystem::remove(at(fmt::format("gpus/gpu{}", gpu)));
   set_file(0, "celsius", 91);
   set_file(0, "reasons", 0x21);

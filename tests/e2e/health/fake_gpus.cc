@@ -1,3 +1,4 @@
+// Controls the fake GPUs through the files in their folders.
 #include "e2e/health/fake_gpus.h"
 
 #include "io/system.h"

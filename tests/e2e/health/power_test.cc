@@ -1,9 +1,9 @@
+// Tests power budgets and temperature limits end to end. The sensor readings here are constant,
+// whatever the workers do; the unit tests and the benchmarks close the loop through a simulated
+// thermal plant.
 #include <csignal>
 
 #include "e2e/health/fake_gpus.h"
-
-// The readings here stand still, whatever the workers do. The unit tests and the benchmarks close
-// the loop through a thermal plant.
 
 namespace grappe::test {
 namespace {
@@ -13,7 +13,7 @@ using testing::HasSubstr;
 TEST_F(LiveRun, WithoutSensorsAllIsUnknownAndLimitsAreRefused) {
   const ProcessOptions blind{on_slow_disk().environment + Words{"GRAPPE_SYSFS=nowhere"}};
   expect_refusal(train("r", {"power.budget_w=50"}), "the power of the processor is unknown", blind);
-  expect_refusal(train("r", {"power.max_temperature_c=80"}), "mend GRAPPE_SYSFS", blind);
+  expect_refusal(train("r", {"power.max_temperature_c=80"}), "fix GRAPPE_SYSFS", blind);
   expect_refusal(train("r", {"power.set_gpu_limits=true"}), "use no GPU", blind);
   expect_refusal(train("r", {"power.budget_w=0"}), R"("none" or a number above 0)");
   EXPECT_FALSE(std::filesystem::exists(at("r")));
@@ -28,7 +28,7 @@ TEST_F(LiveRun, WithoutSensorsAllIsUnknownAndLimitsAreRefused) {
   EXPECT_FALSE(lines("r/metrics.jsonl").back().contains("watts"));
   EXPECT_THAT(succeed({"status", "r"}).out,
               testing::ContainsRegex("power +unknown\nnetwork +TCP sockets on lo"));
-  expect_refusal({"power", "r", "50"}, "has no sensor of power");
+  expect_refusal({"power", "r", "50"}, "has no power sensor");
   expect_refusal({"power", "r", "5kW"}, "a number of watts");
 }
 
@@ -48,7 +48,7 @@ TEST_F(FakeGpus, AProcessorOverItsBudgetRestsUntilTheBudgetIsLifted) {
   succeed({"power", "r", "20"});
   EXPECT_EQ(status()["power_budget_w"], 20);
   await_figure(1, "duty", [](const Json& duty) { return duty == 0.05; });
-  await([&] {  // waiting for a resting peer is rest enough, so only one may show any
+  await([&] {  // waiting for a throttled peer counts as idle time, so only one may show rest_s
     const Json workers = status()["workers"];
     return std::ranges::any_of(workers, [](const Json& one) { return member(one, "rest_s") > 0; });
   });

@@ -1,3 +1,4 @@
+// Runs each pod as a local process in a private mount namespace.
 #include "e2e/launch/kubelet.h"
 
 #include <csignal>
@@ -8,8 +9,8 @@
 namespace grappe::test {
 namespace {
 
-// Mounts the pairs before "--" in a private namespace, and runs the rest. What lies in /tmp is
-// opened first, since a pod has its own.
+// Bind-mounts the pairs of paths before "--" in a private namespace, and runs the remaining
+// arguments. Sources in /tmp are opened first, since a pod has its own /tmp.
 constexpr const char* kEnterPod = R"sh(set -e
 hostname "$1"; mount --bind "$2" /etc/hosts; mount -t tmpfs pod /mnt; mkdir /mnt/bin /mnt/held
 cp "$3" "$4" "$(command -v etcd)" /mnt/bin; shift 4
@@ -18,7 +19,7 @@ while [[ $1 != -- ]]; do mkdir /mnt/held/$n; mount --bind "$1" /mnt/held/$n; tar
 for ((n--; n >= 0; n--)); do mkdir -p "${targets[n]}"; mount --bind /mnt/held/$n "${targets[n]}"; done
 cd "${targets[0]}"; shift; exec "$@")sh";
 
-// As the kubelet does it: $$ is $, and $(NAME) would be a variable.
+// Expands text as the kubelet does: $$ is $, and $(NAME) would be a variable.
 std::string expanded(const std::string& text) {
   std::string result;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -94,7 +95,7 @@ void Kubelet::start(const Json& pod, const std::string& store_node) {
   const std::string name = pod["metadata"]["name"];
   const Path scratch = folder_ / name;
   const Words mounts = mounts_of(pod, scratch);
-  // In place of the cluster's DNS and its proxy.
+  // A hosts file stands in for the cluster's DNS and its proxy.
   const std::string service = kubectl_({"get", "services", "-ojsonpath={.items[0].metadata.name}"});
   write_file_atomically(scratch / "hosts", fmt::format("127.0.0.1 localhost\n10.77.0.{} {}\n",
                                                        store_node.back(), service));

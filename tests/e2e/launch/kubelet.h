@@ -1,3 +1,4 @@
+// Declares a fake kubelet, with which the Kubernetes tests run pods without a container runtime.
 #pragma once
 
 #include <set>
@@ -13,18 +14,18 @@ class Kubelet {
  public:
   using Kubectl = std::function<std::string(const Words&)>;
 
-  // The claim's files are in `volume`. `testbed` runs scripts/testbed.
+  // `volume` holds the files of the persistent volume claim. `testbed` runs scripts/testbed.
   Kubelet(Kubectl kubectl, Words testbed, Path folder, Path volume)
       : kubectl_(std::move(kubectl)),
         testbed_(std::move(testbed)),
         folder_(std::move(folder)),
         volume_(std::move(volume)) {}
 
-  // Starts what is new, ends what is deleted, and reports what has ended.
+  // Starts new pods, stops deleted ones, and reports those that have exited.
   void turn();
-  // As if its container had exited so.
+  // Reports the pod as if its container had exited with `code`.
   void report_exit(const Json& pod, int code);
-  // The exit code of a trainer's probe, run in its pod.
+  // Runs a trainer's probe in its pod, and returns the exit code.
   int probe(const char* which);
 
   std::vector<int> exit_codes;  // of trainers

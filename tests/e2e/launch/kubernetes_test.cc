@@ -1,3 +1,4 @@
+// Tests `grappe submit k8s` against a real Kubernetes control plane and a fake kubelet.
 #include <unistd.h>
 
 #include "e2e/cluster/testbed.h"
@@ -8,8 +9,8 @@ namespace {
 
 using testing::HasSubstr;
 
-// A real control plane. Its namespace "team" enforces the restricted level, and a quota of three
-// GPUs where the four nodes have one each.
+// A real control plane. Its namespace "team" enforces the restricted Pod Security level and a quota
+// of three GPUs. The four nodes have one GPU each.
 class Kubernetes : public Cluster {
  protected:
   Kubernetes() : plane_(at(""), {at("net")}, {.program = {GRAPPE_SOURCE "/scripts/testbed-k8s"}}) {
@@ -48,7 +49,7 @@ class Kubernetes : public Cluster {
     return succeed(arguments, at_reporter({"kubectl", "--namespace=team"})).out;
   }
 
-  // The GPUs are only asked for: the pods train on the CPU.
+  // The GPUs are only requested: the pods train on the CPU.
   static Words submit(const std::string& run, const Words& options, const Words& more = {}) {
     return Words{"submit", "k8s",         "run.toml", "--image", "grappe", "--volume",
                  "shared", "--namespace", "team",     "--gpus",  "1",      "--priority-class",
@@ -57,7 +58,7 @@ class Kubernetes : public Cluster {
            set(Words{"run.dir=" + run, "train.exact=true", "optimizer.schedule=constant"} + more);
   }
 
-  // The run's own, and then the workers'.
+  // Index 0 is the run's own Job, and index 1 is the workers' Job.
   Json job(size_t index = 0) const {
     return Json::parse(kubectl({"get", "jobs", "-ojson"})).at("items").at(index);
   }
@@ -111,7 +112,8 @@ TEST_F(Kubernetes, ScheduledPodsTrainToTheEndWithinTheQuotaAndResize) {
     EXPECT_EQ(job(1)["spec"]["parallelism"], workers);
   }
   set_crawling(false);
-  // Each call of kubectl takes much of a core from the run, and no pod ends before the run does.
+  // Polls the status instead of kubectl: each kubectl call takes much of a core from the run, and
+  // no pod ends before the run does.
   await([&] { return status()["state"] == "finished"; }, 200);
   turn_until([&] { return conditions().find(R"("type":"Complete")") != std::string::npos; });
   EXPECT_THAT(kubelet.exit_codes, testing::IsSupersetOf({75, 0}));

@@ -1,3 +1,5 @@
+// Tests `grappe submit slurm` against a real Slurm: requeueing, preemption, lost nodes, shared
+// pools and containers.
 #include <csignal>
 
 #include <httplib.h>
@@ -34,8 +36,8 @@ class Slurm : public Cluster {
   }
   std::string slurm(const Words& command) const { return succeed(command, at_login({})).out; }
 
-  // Exact, and with a constant schedule, so that any step can be made the last. Returns the job's
-  // id.
+  // Submits a run in exact mode with a constant schedule, so that any step can be made the last.
+  // Returns the job's id.
   std::string submit(const std::string& run, const Words& options, const Words& more = {}) const {
     const std::string id =
         succeed(Words{"submit", "slurm", "run.toml"} + options +
@@ -50,7 +52,7 @@ class Slurm : public Cluster {
     return slurm({"scontrol", "show", "job", "--oneliner", job.substr(0, job.find('\n'))});
   }
 
-  // In a folder that comes first on the PATH that this returns.
+  // Writes a script, and returns a PATH assignment that has its folder first.
   std::string put_script(const std::string& name, const std::string& body) const {
     make_folders(at("bin"));
     write_file_atomically(at("bin/" + name), "#!/bin/sh\n" + body);
@@ -125,7 +127,7 @@ TEST_F(Slurm, NodesWaitForAnEtcdThatIsSlowToStart) {
   EXPECT_THAT(description_of(job), testing::ContainsRegex("JobState=COMPLETED .* Restarts=0 "));
 }
 
-// m2 also has a member of the job's etcd.
+// m2 also runs a member of the job's etcd.
 TEST_F(Slurm, ARunFinishesInTheSameJobAfterTheLossOfANode) {
   submit("r", {"--nodes", "4"}, lasting(400));
   await_training(4);
@@ -146,7 +148,7 @@ TEST_F(Slurm, ARunFinishesAfterTheLossOfTheBatchHostAndFreesItsNodes) {
   await([&] { return slurm({"squeue", "--noheader", "--states=RUNNING,PENDING"}).empty(); }, 200);
 }
 
-// It also had the job's only member of etcd.
+// The batch host also runs the job's only etcd member.
 TEST_F(Slurm, ASmallJobThatLosesItsBatchHostStartsAgain) {
   submit("r", {"--nodes", "2"}, lasting(400) + Words{"cluster.timeout_s=2"});
   await_training(2);
@@ -172,7 +174,7 @@ TEST_F(Slurm, TwoTeamsShareAPool) {
   await_training(2);
   await_step("urgent", 1);
 
-  // Each has a store of its own, which lets in only those who have its key.
+  // Each job has its own store, which admits only clients that have its key.
   const auto job_folder = [&](const std::string& run) {
     return entries_of(at(run + "/control")).at(0);
   };
@@ -229,7 +231,7 @@ TEST_F(Slurm, OddNamesStayTextAndBadInputIsNotRetried) {
   expect_refusal(plain + set({"run.dir=" + to_text(run), "train.batch=8"}), "train.batch was 7",
                  at_login());
 
-  // Only a node finds that these tokens do not match the checkpoint.
+  // Only a compute node can find that these tokens do not match the checkpoint.
   const std::string mismatch = submit(to_text(run), {"--nodes", "2"}, {"data.train=eval.npy"});
   const std::string too_few = submit("r", {"--nodes", "2"},
                                      {"model.config.vocab_size=16000000",
@@ -267,7 +269,8 @@ TEST_F(Slurm, FlagsBeatTheEnvironmentAndAJobNeedsNoneOfIt) {
   EXPECT_EQ(lines("r/metrics.jsonl").at(2).at("workers"), 2);
 }
 
-// A federation needs an accounting database, so scripts add and require what it would.
+// A federation needs an accounting database, so wrapper scripts add and require the cluster name as
+// a federation would.
 TEST_F(Slurm, AJobInAnotherClusterOfAFederationIsFollowedThere) {
   put_script("sbatch", R"(echo "$(PATH=${PATH#*:} sbatch "$@");far")");
   std::string path;
@@ -285,7 +288,7 @@ PATH=${PATH#*:} exec "${0##*/}" "$@")");
 }
 
 TEST_F(Slurm, TheTrainerRunsInAContainer) {
-  // An image of empty folders, which takes this machine's libraries.
+  // The image has only empty folders, and uses this machine's libraries.
   for (const char* folder : {"usr", "etc", "opt/grappe", "proc", "sys", "dev", "tmp"})
     make_folders(at("image") / folder);
   for (const std::string name : {"bin", "lib", "lib64"})
@@ -321,7 +324,7 @@ TEST_F(Slurm, TheWeightsAreFetchedBeforeTheJobIsQueued) {
             if (response.status == 200)
               response.set_content(read_file(file, kMaxJsonBytes), "application/octet-stream");
           });
-  // Only this process's own network has the hub.
+  // The hub is reachable only from this process's network namespace.
   const int port = hub.bind_to_any_port("127.0.0.1");
   const std::jthread serving([&] { hub.listen_after_bind(); });
   await([&] { return hub.is_running(); });
@@ -349,7 +352,8 @@ TEST_F(Slurm, AJobOutlastsADirectoryThatIsAwayForLong) {
   submit("r", {"--nodes", "2"}, lasting(500));
   await_training(2);
   std::filesystem::rename(at("r"), at("away"));
-  std::this_thread::sleep_for(std::chrono::seconds(28));  // nodes would take their job for orphaned
+  // Long enough for the job to seem orphaned.
+  std::this_thread::sleep_for(std::chrono::seconds(28));
   std::filesystem::rename(at("away"), at("r"));
   expect_finished();
   EXPECT_EQ(events("r", "start").size(), 1);

@@ -1,3 +1,5 @@
+// Tests hyperparameter sweeps end to end, and how launched runs save on a signal and are protected
+// from deletion.
 #include <csignal>
 
 #include "e2e/live_run.h"
@@ -31,7 +33,7 @@ TEST_F(LiveRun, ASweepResumesSpendsUnderHalfTheStepsAndOutlivesADivergingTrial) 
   EXPECT_THAT(read_file(at("s/results.csv"), kMaxJsonBytes),
               ContainsRegex("^rank,trial,state,step,eval_loss,optimizer.lr,optimizer.betas\n"
                             "1,trial-00.,finished,80,[0-9.]+,2e-2,\"\\[0.[89],0.95?\\]\"\n"));
-  // Each start goes on from where the one before ended, so no step was taken twice.
+  // Each start resumes where the previous one ended, so no step was taken twice.
   size_t spent = 0;
   for (int trial = 3; trial <= 8; ++trial) {
     const std::string run = fmt::format("s/trial-{:03}", trial);

@@ -1,5 +1,5 @@
-// Preloaded into grappe. With $LOCKS = lie, every lock is granted and none is seen. With absent,
-// there are none.
+// This library is preloaded into grappe to break file locks. With LOCKS=lie, every lock is granted
+// and none is visible to others. With LOCKS=absent, locking fails with ENOLCK.
 
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -1,5 +1,6 @@
-// Preloaded into bindfs, to make one machine's mount fail. While the file $MOUNT_FAULT.full is
-// there it has no space, with .read-only it refuses all changes, and with .slow each takes 50 ms.
+// This library is preloaded into bindfs to make one machine's mount fail. While the file
+// $MOUNT_FAULT.full exists the mount has no space, with .read-only it refuses all changes, and with
+// .slow each change takes 50 ms.
 
 #include <dlfcn.h>
 #include <sys/stat.h>

@@ -1,7 +1,9 @@
-// Preloaded into grappe. Each line of metrics takes 10 ms, so that a tiny model trains at a pace
-// that leaves the processor to other tests. While a file named "hold" is in the working folder,
-// every sync waits, and the file "held" appears. While there is one named "crawl", a line takes 100
-// ms, and with one named "creep" 250 ms.
+// This library is preloaded into grappe to simulate a slow disk. Writing a line of metrics takes 10
+// ms, so that a tiny model trains at a pace that leaves the processor to other tests. These files
+// in the working folder slow it further:
+//   hold    every sync blocks, and the file "held" appears
+//   crawl   a line takes 100 ms
+//   creep   a line takes 250 ms
 
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -1,5 +1,6 @@
-// Preloaded into grappe. At the write, sync or rename whose number is $FAULT_AT, in each process,
-// it kills the process ($FAULT = kill) after half the write, or reports a full disk twice.
+// This library is preloaded into grappe to fail the write, sync or rename number $FAULT_AT of each
+// process. With FAULT=kill it kills the process after half the write. Otherwise it reports a full
+// disk twice.
 
 #include <dlfcn.h>
 #include <unistd.h>

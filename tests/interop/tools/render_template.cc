@@ -1,5 +1,6 @@
-// For test_templates.py. Each line of input is a list: a template, its variables, and a time. Each
-// line of output has its text and what it marks as generations, or its error.
+// Renders chat templates for test_templates.py. Each input line is a list: a template, its
+// variables, and a time. Each output line has the text and the spans in {% generation %} blocks, or
+// the error.
 #include <iostream>
 
 #include "base/json.h"

@@ -9,7 +9,7 @@
 
 namespace grappe::reference {
 
-// Of each row, within its document.
+// Each row's position in its document.
 inline std::vector<int32_t> positions_of(const Matrices& in, int32_t seq_len,
                                          bool masks_documents) {
   if (masks_documents) return in.back().as<int32_t>();
@@ -91,10 +91,14 @@ struct AttentionLoop {
         p[j] += qkv(row, q + i) * qkv(j, k + i) * scale;
         dp[j] += dy(row, q + i) * qkv(j, v + i);
       }
-      total += p[j] = std::exp(p[j]);
+      p[j] = std::exp(p[j]);
+      total += p[j];
     }
     double mean = 0;
-    for (int64_t j = first; j <= row; ++j) mean += (p[j] /= total) * dp[j];
+    for (int64_t j = first; j <= row; ++j) {
+      p[j] /= total;
+      mean += p[j] * dp[j];
+    }
     for (int64_t j = first; j <= row; ++j) {
       const double dscore = p[j] * (dp[j] - mean) * scale;
       for (int64_t i = 0; i < heads.size; ++i) {
@@ -112,7 +116,7 @@ struct AttentionLoop {
   Matrix dqkv;
 };
 
-// Not the usual one, so that a kernel which ignores it is found out.
+// It differs from the default scale, so that a kernel which ignores it fails the test.
 constexpr float kExampleSoftmaxScale = 0.125F;
 
 inline void compute(const ops::Attention& op, const Matrices& in, Matrices& out) {

@@ -64,9 +64,10 @@ inline void compute(const ops::SwiGluBackward& /*op*/, const Matrices& in, Matri
   set_each(out[0], [&](int64_t row, int64_t column) {
     const int64_t i = column % width;
     const double gate = in[1](row, i);
-    const double open = sigmoid(gate);
-    if (column >= width) return in[0](row, i) * gate * open;
-    return in[0](row, i) * in[1](row, width + i) * (open + gate * open * (1 - open));
+    const double sigmoid_gate = sigmoid(gate);
+    if (column >= width) return in[0](row, i) * gate * sigmoid_gate;
+    return in[0](row, i) * in[1](row, width + i) *
+           (sigmoid_gate + gate * sigmoid_gate * (1 - sigmoid_gate));
   });
 }
 

@@ -34,12 +34,12 @@ inline void compute(const ops::SoftmaxStats& op, const Matrices& in, Matrices& o
   stats.values.clear();
   for (int64_t row = 0; row < logits.rows; ++row) {
     const auto values = std::span(logits.values).subspan(row * logits.columns, logits.columns);
-    const double most = std::ranges::max(values);
+    const double row_max = std::ranges::max(values);
     double sum = 0;
-    for (const double value : values) sum += std::exp(value - most);
+    for (const double value : values) sum += std::exp(value - row_max);
     const int64_t at = targets[row] - op.first_id;
     stats.values.insert(stats.values.end(),
-                        {most, sum, at >= 0 && at < logits.columns ? values[at] : 0});
+                        {row_max, sum, at >= 0 && at < logits.columns ? values[at] : 0});
   }
 }
 
@@ -118,11 +118,11 @@ inline void compute(const ops::AdamW& op, const Matrices& in, Matrices& out) {
   for (size_t i = 0; i < gradient.size(); ++i) {
     const double g = gradient[i] * s.clip_scale;
     double& mean = out[1].values[i];
-    double& power = out[2].values[i];
+    double& mean_square = out[2].values[i];
     mean = (1.0 - s.one_minus_beta1) * mean + s.one_minus_beta1 * g;
-    power = s.beta2 * power + s.one_minus_beta2 * g * g;
+    mean_square = s.beta2 * mean_square + s.one_minus_beta2 * g * g;
     out[0].values[i] = out[0].values[i] * (op.decays ? s.weight_keep : 1) -
-                       s.step_size * mean / (std::sqrt(power) * s.root_scale + s.eps);
+                       s.step_size * mean / (std::sqrt(mean_square) * s.root_scale + s.eps);
   }
   if (out.size() == 4) out[3].values = out[0].values;
 }
@@ -144,15 +144,16 @@ inline void compute(const ops::OuterUpdate& /*op*/, const Matrices& in, Matrices
   for (size_t i = 0; i < out[0].values.size(); ++i) {
     double& outer_weights = out[1].values[i];
     double& momentum = out[2].values[i];
-    const double g = outer_weights - out[0].values[i] * s.replica_share;
+    const double g = outer_weights - out[0].values[i] * s.replica_weight;
     momentum = s.outer_momentum * momentum + g;
-    out[0].values[i] = outer_weights -= s.outer_lr * (g + s.outer_momentum * momentum);
+    outer_weights -= s.outer_lr * (g + s.outer_momentum * momentum);
+    out[0].values[i] = outer_weights;
   }
   if (out.size() == 4) out[3].values = out[0].values;
 }
 
 inline Example example(const ops::OuterUpdate& /*op*/, Draws& draw) {
-  const StepScalars settings{.outer_lr = 0.7F, .outer_momentum = 0.9F, .replica_share = 0.25F};
+  const StepScalars settings{.outer_lr = 0.7F, .outer_momentum = 0.9F, .replica_weight = 0.25F};
   return {ops::OuterUpdate{}, {scalars(settings)}, updated_state(draw)};
 }
 

@@ -1,5 +1,5 @@
 // Times three kinds of breach: a silent sensor, a hot worker, and the total power.
-#include "health/policies/limit_monitor.h"
+#include "health/policies/power_thermal_monitor.h"
 
 #include <fmt/core.h>
 
@@ -12,8 +12,8 @@ constexpr double kBreachSeconds = 8;
 
 }  // namespace
 
-std::vector<std::string> LimitMonitor::observe(std::span<const Sample> samples, double budget_w,
-                                               double seconds) {
+std::vector<std::string> PowerThermalMonitor::observe(std::span<const Sample> samples,
+                                                      double budget_w, double seconds) {
   std::map<std::string, std::string> breaches;
   double watts = 0;
   for (size_t rank = 0; rank < samples.size(); ++rank) {

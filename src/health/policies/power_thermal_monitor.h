@@ -9,7 +9,7 @@
 namespace grappe {
 
 // It warns once, and not again until the limit has been held in between.
-class LimitMonitor {
+class PowerThermalMonitor {
  public:
   // NaN where a sensor is silent.
   struct Sample {
@@ -17,7 +17,7 @@ class LimitMonitor {
     double celsius;
   };
 
-  explicit LimitMonitor(double max_temperature_c) : max_temperature_c_(max_temperature_c) {}
+  explicit PowerThermalMonitor(double max_temperature_c) : max_temperature_c_(max_temperature_c) {}
 
   // Returns the new warnings. `samples` are by rank, taken at the end of an interval of `seconds`.
   std::vector<std::string> observe(std::span<const Sample> samples, double budget_w,

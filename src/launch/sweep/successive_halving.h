@@ -17,10 +17,10 @@ struct Trial {
 
 // Each round trains `factor` times as far as the one before, with the best 1/`factor` of its
 // trials. The last round trains to the full length. This class does no I/O.
-class Ledger {
+class SuccessiveHalving {
  public:
   // A factor of 1 makes one round.
-  Ledger(std::vector<Trial> trials, int factor);
+  SuccessiveHalving(std::vector<Trial> trials, int factor);
 
   const std::vector<Trial>& trials() const { return trials_; }
   int rounds() const { return rounds_; }

@@ -1,5 +1,5 @@
 // Each member publishes its addresses, and task 0 then creates the certificate for all of them.
-#include "launch/slurm/job_store.h"
+#include "launch/slurm/job_etcd.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -43,7 +43,7 @@ int hold_free_port(std::vector<File>& held) {
 }  // namespace
 
 // There is one member or three, since two would be less fault-tolerant than one.
-JobStore::JobStore(Path folder, int nodes, int task, const ClusterSection& cluster)
+JobEtcd::JobEtcd(Path folder, int nodes, int task, const ClusterSection& cluster)
     : folder_(std::move(folder)), members_(nodes >= 3 ? 3 : 1), task_(task) {
   if (task < 0 || task >= members_) return;
   const NetworkInterface interface = job_interface(cluster);
@@ -53,7 +53,7 @@ JobStore::JobStore(Path folder, int nodes, int task, const ClusterSection& clust
                                       {"peer", interface.with_port(hold_free_port(held_ports_))}});
 }
 
-std::optional<std::vector<std::string>> JobStore::form() {
+std::optional<std::vector<std::string>> JobEtcd::form() {
   if (task_ != 0 && !is_there(folder_ / "store.crt")) return std::nullopt;
   std::vector<std::string> names;
   std::vector<std::string> clients;
@@ -94,14 +94,14 @@ std::optional<std::vector<std::string>> JobStore::form() {
   return store_settings("etcds://" + join(clients, ","), folder_);
 }
 
-void JobStore::restart() {
+void JobEtcd::restart() {
   if (command_.empty()) return;
   etcd_.reset();
   etcd_.emplace(start_command(command_, {.output = &*log_, .errors = &*log_}));
   since_start_ = {};
 }
 
-void JobStore::tend() {
+void JobEtcd::tend() {
   if (etcd_ && etcd_->status() && since_start_.seconds() > 1) restart();
 }
 

@@ -10,7 +10,7 @@
 namespace grappe {
 
 // Of a recent step. What is not measured is absent.
-struct WorkerFigures {
+struct WorkerMetrics {
   std::optional<std::string> device{};
   std::optional<int> micro_batches{};
   std::optional<double> compute_s{};
@@ -22,17 +22,17 @@ struct WorkerFigures {
   std::optional<double> temperature_c{};
   std::optional<std::string> throttling{};
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WorkerFigures, device, micro_batches, compute_s,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(WorkerMetrics, device, micro_batches, compute_s,
                                                 peer_wait_s, data_wait_s, rest_s, duty, watts,
                                                 temperature_c, throttling)
 
-struct NetworkFigures {
+struct NetworkMetrics {
   std::string transport{};
   std::string interface {};
   int64_t bytes_per_s = 0;
   std::optional<std::string> warning{};
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NetworkFigures, transport, interface, bytes_per_s,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NetworkMetrics, transport, interface, bytes_per_s,
                                                 warning)
 
 }  // namespace grappe

@@ -1,5 +1,5 @@
 // Stores only losses and failures, and recomputes from them which trials reach each round.
-#include "launch/sweep/ledger.h"
+#include "launch/sweep/successive_halving.h"
 
 #include <algorithm>
 #include <numeric>
@@ -13,18 +13,18 @@ constexpr int kSweepVersion = 1;
 
 }  // namespace
 
-Ledger::Ledger(std::vector<Trial> trials, int factor)
+SuccessiveHalving::SuccessiveHalving(std::vector<Trial> trials, int factor)
     : trials_(std::move(trials)), factor_(factor) {
   for (int64_t left = std::ssize(trials_); factor > 1 && left >= factor; left /= factor) ++rounds_;
 }
 
-int64_t Ledger::last_step(size_t trial, int round) const {
+int64_t SuccessiveHalving::last_step(size_t trial, int round) const {
   int64_t step = trials_.at(trial).steps;
   for (int later = round + 1; later < rounds_; ++later) step = ceil_div(step, factor_);
   return step;
 }
 
-std::vector<size_t> Ledger::pending() const {
+std::vector<size_t> SuccessiveHalving::pending() const {
   std::vector<size_t> candidates(trials_.size());
   std::iota(candidates.begin(), candidates.end(), 0);
   size_t survivors = trials_.size();
@@ -50,7 +50,7 @@ std::vector<size_t> Ledger::pending() const {
   return {};
 }
 
-std::vector<size_t> Ledger::ranking() const {
+std::vector<size_t> SuccessiveHalving::ranking() const {
   std::vector<size_t> order(trials_.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t i) {
@@ -61,12 +61,12 @@ std::vector<size_t> Ledger::ranking() const {
   return order;
 }
 
-void Ledger::add_failure(size_t trial, std::string reason, bool has_diverged) {
+void SuccessiveHalving::add_failure(size_t trial, std::string reason, bool has_diverged) {
   trials_.at(trial).failure = std::move(reason);
   trials_.at(trial).has_diverged = has_diverged;
 }
 
-Json Ledger::to_json() const {
+Json SuccessiveHalving::to_json() const {
   Json trials = Json::array();
   for (const Trial& trial : trials_) {
     trials.push_back({{"settings", trial.settings},
@@ -78,7 +78,7 @@ Json Ledger::to_json() const {
   return {{"format_version", kSweepVersion}, {"halving", factor_}, {"trials", trials}};
 }
 
-void Ledger::resume(const Json& stored) {
+void SuccessiveHalving::resume(const Json& stored) {
   if (member(stored, "format_version") != kSweepVersion)
     reject("it is of another version, which a newer Grappe reads");
   const Json& before = stored.at("trials");

@@ -9,10 +9,10 @@
 namespace grappe::slurm {
 
 // The members find each other through files in the job's folder, which only the owner can enter.
-class JobStore {
+class JobEtcd {
  public:
   // `task` is this node's index in the base job, or -1 in an extra job.
-  JobStore(Path folder, int nodes, int task, const ClusterSection& cluster);
+  JobEtcd(Path folder, int nodes, int task, const ClusterSection& cluster);
 
   bool is_member() const { return data_.has_value(); }
   // Poll this until it returns the --set values for etcd's clients.

@@ -1,12 +1,13 @@
-#include "backend/cuda/attention_part.h"
+// Builds the document table and the mask on the GPU, so the host never waits for the positions.
+#include "backend/cuda/attention_slice.h"
 
 #include "backend/cuda/kernel_tools.cuh"
 
 namespace grappe::cuda {
 namespace {
 
-// exp() makes it 0. Unlike -inf, it gives no NaN where a whole tile of a row is hidden.
-constexpr float kHiddenBias = -0x1p20F;
+// exp() makes it 0. Unlike -inf, it gives no NaN where a whole tile of a row is masked.
+constexpr float kMaskedBias = -0x1p20F;
 
 struct Listing {
   const int32_t* positions;
@@ -18,8 +19,9 @@ struct Listing {
   int64_t stats_columns;
   DocumentTable table;
 
-  // The rows are cut into windows as long as the shortest document that is wanted. At most one such
-  // begins in each, and it then covers the window's last row. Empty where there is none.
+  // The rows are cut into windows as long as the shortest wanted document. At most one wanted
+  // document begins in each window, and it then covers the window's last row. Returns that
+  // document, whose end a binary search finds, or an empty range.
   __device__ Range document_in(int64_t window) const {
     if (window >= entries) return {};
     int64_t inside = (window + 1) * lengths.begin - 1;
@@ -41,7 +43,8 @@ struct Listing {
   }
 };
 
-// One block. A thread takes a window, and counts the documents of the threads before it.
+// Runs as one block. Each thread takes a window, and finds its entry by counting the documents of
+// the threads before it.
 __global__ void __launch_bounds__(kThreads) list_kernel(Listing listing) {
   __shared__ int found_by_warp[kWarps];  // NOLINT(modernize-avoid-c-arrays)
   const int warp = static_cast<int>(threadIdx.x) / kLanes;
@@ -65,7 +68,7 @@ __global__ void __launch_bounds__(kThreads) list_kernel(Listing listing) {
 
 }  // namespace
 
-void list_documents(const AttentionPart& part, Range lengths, const Queue& queue) {
+void list_documents(const AttentionSlice& part, Range lengths, const Queue& queue) {
   const AttentionPlan& plan = part.plan;
   start(queue, list_kernel, 1,
         Listing{.positions = part.positions(),
@@ -78,7 +81,7 @@ void list_documents(const AttentionPart& part, Range lengths, const Queue& queue
                 .table = part.table()});
 }
 
-void write_document_bias(const AttentionPart& part, const Queue& queue) {
+void write_document_bias(const AttentionSlice& part, const Queue& queue) {
   constexpr int kPack = 8;
   const int32_t* positions = part.positions();
   auto* bias = reinterpret_cast<Bf16*>(part.mask());
@@ -89,14 +92,14 @@ void write_document_bias(const AttentionPart& part, const Queue& queue) {
     const int64_t first_key = pack * kPack % columns;
     const int64_t first_visible = row % length - positions[row];
     Floats<kPack> values;
-    for (int i = 0; i < kPack; ++i) values[i] = first_key + i < first_visible ? kHiddenBias : 0;
+    for (int i = 0; i < kPack; ++i) values[i] = first_key + i < first_visible ? kMaskedBias : 0;
     store(values, bias + pack * kPack);
   });
 }
 
-// The op's are [sequences, heads, length]. cuDNN's are [rows, heads] in the ragged form, and
-// otherwise [entries, heads, longest].
-void move_stats(const AttentionPart& part, Range lengths, const Queue& queue) {
+// The op's statistics are [sequences, heads, length]. cuDNN's are [rows, heads] in the ragged form,
+// and otherwise [entries, heads, longest].
+void move_stats(const AttentionSlice& part, Range lengths, const Queue& queue) {
   const AttentionPlan& plan = part.plan;
   const bool is_backward = plan.shape.is_backward;
   const bool is_by_rows = plan.form == AttentionForm::ragged;
@@ -106,9 +109,9 @@ void move_stats(const AttentionPart& part, Range lengths, const Queue& queue) {
   const int64_t length = plan.shape.length;
   const int64_t longest = lengths.end - 1;
   const DocumentTable table = part.table();
-  float* theirs = part.stats();
-  float* ours = (is_backward ? part.launch.inputs[3] : part.launch.outputs[1]).as<float>() +
-                (part.first_sequence * all.query + part.first_query_head()) * length;
+  float* cudnn_stats = part.stats();
+  float* op_stats = (is_backward ? part.launch.inputs[3] : part.launch.outputs[1]).as<float>() +
+                    (part.first_sequence * all.query + part.first_query_head()) * length;
   const int64_t count = heads * (is_by_rows ? plan.rows() : plan.entries(lengths) * longest);
   for_each(queue, count, [=] __device__(int64_t i) {
     const int64_t head = (is_by_rows ? i : i / longest) % heads;
@@ -116,16 +119,16 @@ void move_stats(const AttentionPart& part, Range lengths, const Queue& queue) {
     int64_t row = is_by_rows ? i / heads : entry * length + i % longest;
     if (is_bucketed) {
       if (i % longest >= table.lengths[entry]) {
-        theirs[i] = 0;
+        cudnn_stats[i] = 0;
         return;
       }
       row = table.stats_offsets[entry] / heads + i % longest;
     }
-    float& own = ours[(row / length * all.query + head) * length + row % length];
+    float& op_stat = op_stats[(row / length * all.query + head) * length + row % length];
     if (is_backward) {
-      theirs[i] = own;
+      cudnn_stats[i] = op_stat;
     } else {
-      own = theirs[i];
+      op_stat = cudnn_stats[i];
     }
   });
 }

@@ -1,10 +1,9 @@
+// Declares the kernels that run around one call of cuDNN's attention. They describe the documents
+// to cuDNN, and convert the layout of its softmax statistics.
 #pragma once
 
 #include "backend/attention_plan.h"
 #include "backend/cuda/kernels.h"
-
-// Our kernels around one call of cuDNN: they describe the documents to it, and move its
-// statistics.
 
 namespace grappe::cuda {
 
@@ -17,8 +16,9 @@ struct DocumentTable {
   int32_t* lengths;
 };
 
-// Some key heads of some sequences of an op, with its places in the workspace.
-struct AttentionPart {
+// A slice of an attention op (some key heads of some sequences), with its addresses in the
+// workspace.
+struct AttentionSlice {
   const Launch& launch;
   const AttentionPlan& plan;
   int64_t first_sequence;
@@ -40,9 +40,9 @@ struct AttentionPart {
 };
 
 // Fills the table with the documents whose length is in the range.
-void list_documents(const AttentionPart& part, Range lengths, const Queue& queue);
-void write_document_bias(const AttentionPart& part, const Queue& queue);
+void list_documents(const AttentionSlice& part, Range lengths, const Queue& queue);
+void write_document_bias(const AttentionSlice& part, const Queue& queue);
 // From cuDNN's layout to the op's after a forward pass, and the other way before a backward one.
-void move_stats(const AttentionPart& part, Range lengths, const Queue& queue);
+void move_stats(const AttentionSlice& part, Range lengths, const Queue& queue);
 
 }  // namespace grappe::cuda
