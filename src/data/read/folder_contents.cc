@@ -146,9 +146,10 @@ Names take_split(Splits& splits, Purpose purpose, std::string_view folder) {
          splits.begin()->second.front());
 }
 
-void note_left_out(const Names& names, std::string_view reason, std::string_view folder) {
+void note_left_out(std::string_view opening, const Names& names, std::string_view reason,
+                   std::string_view folder) {
   if (names.empty()) return;
-  note("data: left out {} {}, such as {}", count_of(std::ssize(names), "file"), reason,
+  note("data: {} {} {}, such as {}", opening, count_of(std::ssize(names), "file"), reason,
        (Path(folder) / std::ranges::min(names)).string());
 }
 
@@ -178,7 +179,7 @@ Names data_files_among(std::span<const ListedFile> files, std::string_view card,
     left_out = kinds.of({code, other});
   }
   if (data.empty()) return {};
-  note_left_out(left_out, "of other kinds", folder);
+  note_left_out("left out", left_out, "of other kinds", folder);
 
   Splits splits = is_source ? group(data, split_by_whole_name) : find_splits(data, !has_records);
   // A repository's test/ and train.py are part of its code.
@@ -201,10 +202,7 @@ Names data_files_among(std::span<const ListedFile> files, std::string_view card,
   }
   Names rest;
   for (const auto& [split, names] : splits) rest.insert(rest.end(), names.begin(), names.end());
-  if (!rest.empty()) {
-    note("data: training leaves out {} outside the train split, such as {}",
-         count_of(std::ssize(rest), "file"), (Path(folder) / std::ranges::min(rest)).string());
-  }
+  note_left_out("training leaves out", rest, "outside the train split", folder);
   return taken;
 }
 
