@@ -53,7 +53,8 @@ void expose_run(const Json& overview, Exposition& out) {
   for (const char* state : {"starting", "training", "regrouping", "saving", "waiting"})
     out.add("state", "1 for the state that the run is in.", status.at("state") == state,
             {{"state", state}});
-  out.add("step", "The last committed step.", status.at("step"));
+  // From the line that has the loss: the status was read earlier, and a step may have ended since.
+  out.add("step", "The last committed step.", member_or<int64_t>(last, "step", 0));
   out.add("target_step", "The step at which the run finishes.", status.at("steps"));
   out.add("step_age_seconds", "The time since the last step ended.", status.at("step_age_s"));
   out.add("step_duration_seconds", "The duration of the last step.", member(last, "step_s"));

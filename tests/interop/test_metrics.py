@@ -122,6 +122,18 @@ def test_prometheus_scrapes_a_run_and_takes_the_rules_and_the_dashboard(tmp_path
     assert used - of_sensors <= {each["metric"]["__name__"] for each in scraped}
 
 
+def test_every_scrape_gives_the_loss_of_the_step_that_it_names(tmp_path):
+    with live_run(write_tiny_run(tmp_path, {"run.dir": "run"})) as live:
+        url = live.page() + "metrics"
+        eventually(lambda: "grappe_loss" in fetch(url))
+        pattern = re.compile(r"^grappe_(?:step|loss)\{.*\} (\S+)$", re.MULTILINE)
+        scrapes = [pattern.findall(fetch(url)) for _ in range(300)]
+        live.stop()
+    lines = json_lines(tmp_path / "run/metrics.jsonl")
+    for step, loss in scrapes:
+        assert float(loss) == pytest.approx(lines[int(step) - 1]["loss"])
+
+
 def test_the_alerts_fire_when_they_should():
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
     subprocess.run(["promtool", "test", "rules", ROOT / "tests/interop/alerts.yml"], check=True)
