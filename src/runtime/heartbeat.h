@@ -10,7 +10,8 @@ namespace grappe {
 struct Heartbeat {
   std::atomic<int> waits = 0;     // above 0 while the main thread waits for a peer, device or disk
   std::atomic<int64_t> step = 0;  // the step in progress; 0 between steps
-  std::atomic<float> fraction_done = 0;  // the finished fraction of the running program
+  std::atomic<int64_t> finished_steps = 0;  // by this process
+  std::atomic<float> fraction_done = 0;     // the finished fraction of the running program
   std::atomic<bool> is_saving = false;
   std::atomic<bool> is_resting = false;  // sleeping to keep to its duty cycle
 

@@ -257,6 +257,7 @@ class TrainingLoop {
     telemetry_exchange_.add(times);
     if (is_rank_zero()) heartbeat_.waiting([&] { record(metrics()); });
     heartbeat_.step = 0;
+    ++heartbeat_.finished_steps;
     return votes;
   }
 

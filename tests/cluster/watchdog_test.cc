@@ -20,6 +20,7 @@ class Watching : public testing::Test {
     ++heartbeat.step;
     EXPECT_EQ(watch_for(seconds + 1, true), ExitReason());
     ++heartbeat.step;
+    ++heartbeat.finished_steps;
   }
 
   Heartbeat heartbeat;
@@ -51,6 +52,14 @@ TEST_F(Watching, SoMayTheGovernor) {
   heartbeat.waits = 1;
   heartbeat.is_resting = true;
   EXPECT_EQ(watch_for(10'000, false), ExitReason());
+}
+
+TEST_F(Watching, StepsTooShortToBeSeenStillSetALimit) {
+  heartbeat.step = 34;
+  heartbeat.finished_steps = 33;
+  heartbeat.waits = 1;
+  EXPECT_EQ(watch_for(60, false), ExitReason());
+  EXPECT_EQ(watch_for(2, false).kind, ExitReason::Kind::lost_peer);
 }
 
 TEST_F(Watching, OneThatSpinsIsNamedBeforeThoseThatWaitGiveUp) {

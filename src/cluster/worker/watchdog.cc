@@ -14,16 +14,18 @@ std::optional<ExitReason> Watchdog::look(const Heartbeat& heartbeat, double seco
         fmt::format("is stuck: for {:.0f} s it has neither run nor waited for a peer", idle_s_)};
   }
 
+  // Read before the step, so that a step which has just ended is not judged by an older limit.
+  const bool has_finished_a_step = heartbeat.finished_steps > 0;
   if (const int64_t step = heartbeat.step; step != step_) {
-    if (step_ != 0) longest_step_s_ = std::max(longest_step_s_.value_or(0), step_s_);
+    longest_step_s_ = std::max(longest_step_s_, step_s_);
     step_ = step;
     step_s_ = 0;
   } else if (step != 0 && !heartbeat.is_saving && !heartbeat.is_resting) {
     step_s_ += seconds;
   }
-  if (!longest_step_s_) return std::nullopt;
+  if (!has_finished_a_step) return std::nullopt;
   // A waiting worker has twice the timeout, so that the one it waits for is blamed first.
-  const double limit_s = std::max(3 * timeout_s_, 20 * *longest_step_s_) * (is_waiting ? 2 : 1);
+  const double limit_s = std::max(3 * timeout_s_, 20 * longest_step_s_) * (is_waiting ? 2 : 1);
   if (step_s_ <= limit_s) return std::nullopt;
   return ExitReason{
       is_waiting ? ExitReason::Kind::lost_peer : ExitReason::Kind::crashed,

@@ -22,7 +22,7 @@ class Watchdog {
   double idle_s_ = 0;
   int64_t step_ = 0;
   double step_s_ = 0;
-  std::optional<double> longest_step_s_;
+  double longest_step_s_ = 0;  // among those that were seen; a short one may pass between two looks
 };
 
 }  // namespace grappe

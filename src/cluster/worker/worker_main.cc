@@ -8,6 +8,7 @@
 #include "cluster/control/generation_files.h"
 #include "cluster/snapshots/peer_client.h"
 #include "cluster/snapshots/snapshot_store.h"
+#include "cluster/worker/peer_probe.h"
 #include "cluster/worker/trace_files.h"
 #include "cluster/worker/worker_reporter.h"
 #include "comm/tcp/tcp_transport.h"
@@ -185,6 +186,18 @@ class TrainingWorker : public AgentClient {
     return "";
   }
 
+  // One worker probes for its machine. Each starts at the next machine, so that the first round
+  // finds any machine that is cut off from all others.
+  std::vector<std::string> machines_to_probe() const {
+    if (rank_ != own_ranks_.first_rank) return {};
+    const std::vector<MachineRanks>& machines = assignment_.machines;
+    const size_t own_index = &own_ranks_ - machines.data();
+    std::vector<std::string> addresses;
+    for (size_t distance = 1; distance < machines.size(); ++distance)
+      addresses.push_back(machines[(own_index + distance) % machines.size()].address);
+    return addresses;
+  }
+
   void train_as(WorkerTask task) {
     const WorkerSetup hardware = hardware_.resized(own_ranks_.workers);
     if (layout_.workers() > 1) hardware.prepare_for_peers();
@@ -202,6 +215,14 @@ class TrainingWorker : public AgentClient {
 
     const auto exit_barrier = [&] { rendezvous->exit_barrier(rank_, layout_.workers()); };
     const auto abandon = [&] { link_.end(current_exit_reason()); };
+    const PeerProbe probe(
+        machines_to_probe(), *link_.heartbeat(), run_.config.cluster.timeout_s,
+        [this](const std::string& address) { peers_.ping(address, ""); },
+        [this](const std::string& reason) {
+          link_.end(
+              {ExitReason::Kind::lost_peer,
+               fmt::format("{} is cut off: {}", worker_name(rank_, own_ranks_.host), reason)});
+        });
     TraceFiles traces(run_.directory, assignment_);
     try {
       train(run_, std::move(task),

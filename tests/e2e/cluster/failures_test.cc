@@ -119,6 +119,23 @@ TEST_F(Cluster, APartitionThatTheStoreCannotSeeIsFoundAndNamed) {
   expect_undisturbed();
 }
 
+TEST_F(Cluster, APartitionBetweenStepsIsFound) {
+  settings = {"checkpoint.every=2"};
+  start_run({1, 1});
+  await_training(2);
+  // While one save is held, the workers wait for it where the next is due, between two steps.
+  hold_disk();
+  await_held_sync();
+  await([&] { return status()["step_age_s"] > 1; });
+  run_on("m2", {"ip", "route", "add", "blackhole", "10.77.0.1"});
+  release_disk();
+  await_event("failure", "has waited for a peer|is cut off");
+  run_on("m2", {"ip", "route", "del", "blackhole", "10.77.0.1"});
+  await_training(2);
+  stop_run();
+  expect_undisturbed();
+}
+
 TEST_F(Cluster, TrainingGoesOnWithoutAMemberOfEtcdAndWithoutAllOfIt) {
   settings = {"cluster.timeout_s=5"};
   start_run({1, 1});
