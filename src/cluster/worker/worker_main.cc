@@ -43,6 +43,14 @@ ExitReason exit_reason_of_worker(const std::string& name, const RunDirectory& di
   }
 }
 
+// In ring order, from the machine after `own`.
+std::vector<std::string> addresses_after(size_t own, const std::vector<MachineRanks>& machines) {
+  std::vector<std::string> addresses;
+  for (size_t distance = 1; distance < machines.size(); ++distance)
+    addresses.push_back(machines[(own + distance) % machines.size()].address);
+  return addresses;
+}
+
 class TrainingWorker : public AgentClient {
  public:
   TrainingWorker(const WorkerContext& context, const WorkerIdentity& order, AgentLink& link)
@@ -58,6 +66,7 @@ class TrainingWorker : public AgentClient {
         assignment_(link.heartbeat()->waiting(
             [&] { return assignment_of(run_.directory, order.generation); })),
         own_ranks_(assignment_.machines.at(order.machine)),
+        other_machines_(addresses_after(order.machine, assignment_.machines)),
         peers_(context.secret, interface_, run_.config.cluster.timeout_s),
         reporter_(link, assignment_, run_.directory.fence(assignment_.generation), interface_) {}
 
@@ -96,11 +105,8 @@ class TrainingWorker : public AgentClient {
   }
 
   void replicate(const SnapshotPartId& name, int64_t bytes) override {
-    const std::vector<MachineRanks>& machines = assignment_.machines;
-    if (machines.size() == 1) return;
-    const size_t own_index = &own_ranks_ - machines.data();
-    const MachineRanks& next = machines[(own_index + 1) % machines.size()];
-    peers_.send_snapshot(next.address, {name, bytes}, own_ranks_.address);
+    if (other_machines_.empty()) return;
+    peers_.send_snapshot(other_machines_.front(), {name, bytes}, own_ranks_.address);
   }
 
   void drop_snapshots_before(const SnapshotId& set) override {
@@ -186,18 +192,6 @@ class TrainingWorker : public AgentClient {
     return "";
   }
 
-  // One worker probes for its machine. Each starts at the next machine, so that the first round
-  // finds any machine that is cut off from all others.
-  std::vector<std::string> machines_to_probe() const {
-    if (rank_ != own_ranks_.first_rank) return {};
-    const std::vector<MachineRanks>& machines = assignment_.machines;
-    const size_t own_index = &own_ranks_ - machines.data();
-    std::vector<std::string> addresses;
-    for (size_t distance = 1; distance < machines.size(); ++distance)
-      addresses.push_back(machines[(own_index + distance) % machines.size()].address);
-    return addresses;
-  }
-
   void train_as(WorkerTask task) {
     const WorkerSetup hardware = hardware_.resized(own_ranks_.workers);
     if (layout_.workers() > 1) hardware.prepare_for_peers();
@@ -215,8 +209,10 @@ class TrainingWorker : public AgentClient {
 
     const auto exit_barrier = [&] { rendezvous->exit_barrier(rank_, layout_.workers()); };
     const auto abandon = [&] { link_.end(current_exit_reason()); };
+    const bool probes = rank_ == own_ranks_.first_rank;  // one worker does, for its machine
     const PeerProbe probe(
-        machines_to_probe(), *link_.heartbeat(), run_.config.cluster.timeout_s,
+        probes ? other_machines_ : std::vector<std::string>(), *link_.heartbeat(),
+        run_.config.cluster.timeout_s,
         [this](const std::string& address) { peers_.ping(address, ""); },
         [this](const std::string& reason) {
           link_.end(
@@ -264,6 +260,7 @@ class TrainingWorker : public AgentClient {
   NetworkInterface interface_;
   RankAssignment assignment_;
   const MachineRanks& own_ranks_;
+  std::vector<std::string> other_machines_;
   PeerClient peers_;
   WorkerReporter reporter_;
   Layout layout_;
