@@ -14,6 +14,7 @@ import chat_data
 import goodput as restarts
 import gpu_speed
 import held_worker
+import one_process
 import per_op
 import planner
 import preparation
@@ -26,42 +27,27 @@ from shapes import CPU_SHAPES, SHAPES
 
 
 def single(args: argparse.Namespace) -> None:
-    """One process against PyTorch, eager and compiled."""
-    probe = [str(GRAPPE.with_name("fma_peak")), str(args.threads)]
-    peak = float(subprocess.check_output(probe))
-    rows = []
-    for name in args.shapes or CPU_SHAPES:
-        job = Job(name, SHAPES[name].timed_steps, args.threads)
-        runners = {
-            "grappe": run_grappe,
-            "eager": torch_in("eager"),
-            "compiled": torch_in("compiled"),
-        }
-        results = race({key: (run, job) for key, run in runners.items()}, args.rounds)
-        peak = max(peak, float(subprocess.check_output(probe)))
-        ours = results["grappe"]
-        gigaflops = ours.tokens_per_s * SHAPES[name].flops_per_token() / 1e9
-        best = max(results["eager"], results["compiled"], key=lambda r: r.tokens_per_s)
-        rows.append(
-            {
-                "shape": name,
-                **{f"{key} tokens/s": f"{r.tokens_per_s:,.0f}" for key, r in results.items()},
-                "ratio": f"{ours.tokens_per_s / best.tokens_per_s:.2f}",
-                "of FMA peak": f"{gigaflops / peak:.0%}",
-                "peak GB, in that order": " / ".join(
-                    f"{r.peak_bytes / 1e9:.2f}" for r in results.values()
-                ),
-                "of the faster's": f"{ours.peak_bytes / best.peak_bytes:.0%}",
-                "first step after": f"{ours.start_seconds:.2f} s",
-            }
-        )
-    print(f"{args.threads} threads; measured FMA peak {peak:.0f} GFLOP/s\n")
-    print_table(rows)
+    """One process against the fastest PyTorch: eager or compiled, MKL or OpenBLAS, fp32 or bf16."""
+    for rows in one_process.against_pytorch(args.shapes or CPU_SHAPES, args.threads, args.rounds):
+        print_table(rows)
+        print()
+
+
+def packed(args: argparse.Namespace) -> None:
+    """Packed records of about 100 tokens against short sequences of text."""
+    names = args.shapes or CPU_SHAPES
+    print_table([one_process.packed_row(name, args.threads, args.rounds) for name in names])
+
+
+def busy(args: argparse.Namespace) -> None:
+    """Two threads against one, beside processes that keep the cores busy."""
+    names = args.shapes or ["tiny", "small"]
+    print_table([one_process.busy_row(name, count, args.rounds) for name in names for count in (1, 8)])
 
 
 def ops(args: argparse.Namespace) -> None:
     """Each op's time against its floor: operations over the peak, or bytes over the bandwidth."""
-    peak = 1e9 * float(subprocess.check_output([GRAPPE.with_name("fma_peak"), str(args.threads)]))
+    peak = one_process.fma_peak(args.threads)
     for name in args.shapes or CPU_SHAPES:
         print_table(per_op.table(name, "cpu", args.threads, peak))
         print()
@@ -78,23 +64,22 @@ def memory(args: argparse.Namespace) -> None:
 
 
 def parallel(args: argparse.Namespace) -> None:
-    """Two one-thread workers against one, and against DDP and FSDP2 on Gloo."""
+    """Two one-thread workers against one, and against DDP on Gloo, in fp32."""
     rows = []
     for name in args.shapes or ["small", "135M"]:
         two = Job(
             name,
-            max(1, SHAPES[name].timed_steps // 4),
+            max(4, SHAPES[name].timed_steps // 2),
             warmup_steps=1,
             threads=1,
             workers=2,
-            micro_batches=4,
+            micro_batches=2,
         )
         results = race(
             {
                 "one worker": (run_grappe, replace(two, workers=1)),
                 "two workers": (run_grappe, two),
                 "DDP": (torch_in("ddp"), two),
-                "FSDP2": (torch_in("fsdp2"), two),
             },
             args.rounds,
         )
@@ -105,7 +90,6 @@ def parallel(args: argparse.Namespace) -> None:
                 **{f"{key} tokens/s": f"{value:,.1f}" for key, value in speed.items()},
                 "of twice one": f"{speed['two workers'] / speed['one worker'] / 2:.0%}",
                 "over DDP": f"{speed['two workers'] / speed['DDP']:.2f}",
-                "over FSDP2": f"{speed['two workers'] / speed['FSDP2']:.2f}",
             }
         )
     print_table(rows)
@@ -228,9 +212,10 @@ def watch(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    speed = (single, ops, memory, parallel, exact, diloco, prepare, chat, defaults, plan, gpu)
+    speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu)
+    data = (prepare, chat, defaults, plan)
     care = (chaos, goodput, straggler, audit, power, pool, watch)
-    benchmarks = {run.__name__: run for run in speed + care}
+    benchmarks = {run.__name__: run for run in speed + data + care}
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -23,15 +24,21 @@ class Job:
     timed_steps: int
     threads: int
     warmup_steps: int = 2
-    device: str = "cpu"  # in fp32; "cuda" is in bf16
+    device: str = "cpu"
+    precision: str = "fp32"  # or "bf16", which is autocast in PyTorch; or Grappe's "auto"
     workers: int = 1
     micro_batches: int = 1  # of each worker, in each step
     length: int | None = None  # in place of the shape's, for Grappe
-    is_packed: bool = False  # Grappe trains on records, and its speed counts their padding too
+    sequences: int | None = None  # in a micro-batch; likewise
+    # Grappe trains on packed records of about this length, and its speed counts their padding too.
+    record_tokens: int | None = None
     settings: dict[str, str] = field(default_factory=dict)  # Grappe's --set
 
+    def micro_batch(self) -> int:
+        return self.sequences or SHAPES[self.shape].micro_batch
+
     def batch(self) -> int:
-        return SHAPES[self.shape].micro_batch * self.micro_batches * self.workers
+        return self.micro_batch() * self.micro_batches * self.workers
 
     def tokens_per_step(self) -> int:
         return self.batch() * (self.length or SHAPES[self.shape].length)
@@ -42,14 +49,16 @@ class Measurement:
     step_seconds: list[float]
     peak_bytes: int  # resident, of the largest process
     start_seconds: float = 0  # from launch to the beginning of the first step
+    cpu_seconds: float = 0  # of Grappe's processes, from launch to exit
+    precision: str = ""  # that Grappe chose
 
 
-def peak_bytes_of(process: subprocess.Popen[bytes], log: Path) -> int:
+def await_exit(process: subprocess.Popen[bytes], log: Path) -> resource.struct_rusage:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 0:
         sys.exit(f"{process.args!r} failed:\n{log.read_text()}")
-    return usage.ru_maxrss * 1024
+    return usage
 
 
 @dataclass
@@ -74,14 +83,14 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def write_data(folder: Path, job: Job, vocabulary: int, length: int) -> str:
-    """Writes random ids for all steps. Record lengths are log-normal, around `length` / 5."""
+    """Writes random ids for all steps. Record lengths are log-normal."""
     random = np.random.default_rng(0)
     count = (job.warmup_steps + job.timed_steps) * job.tokens_per_step() + 1
     ids = random.integers(vocabulary, size=count, dtype=np.int32)
-    if not job.is_packed:
+    if job.record_tokens is None:
         np.save(folder / "tokens.npy", ids)
         return "tokens.npy"
-    sizes = random.lognormal(np.log(length / 5), 0.8, size=count // 2).clip(2, length)
+    sizes = random.lognormal(np.log(job.record_tokens) - 0.8**2 / 2, 0.8, size=count // 2).clip(2, length)
     ends = np.cumsum(sizes.astype(int))
     with (folder / "records.jsonl").open("w") as file:
         for record in np.split(ids, ends[ends < count - 1]):
@@ -103,7 +112,8 @@ def run_grappe(job: Job) -> Measurement:
             "data.seq_len": shape.length,
             "train.steps": steps,
             "train.batch": job.batch(),
-            "train.micro_batch": shape.micro_batch,
+            "train.micro_batch": job.micro_batch(),
+            "train.precision": json.dumps(job.precision),
             **job.settings,
         }
         (folder / "run.toml").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
@@ -112,18 +122,26 @@ def run_grappe(job: Job) -> Measurement:
             launched = time.time()
             environment = os.environ | {"GRAPPE_CACHE": str(folder / "cache")}
             process = subprocess.Popen(command, stderr=log, env=environment)
-            peak = peak_bytes_of(process, folder / "log")
+            usage = await_exit(process, folder / "log")
         for line in (folder / "log").read_text().splitlines():
             if "slow path" in line:
                 print(line, file=sys.stderr)
         metrics = read_json_lines(folder / "run/metrics.jsonl")
+        events = read_json_lines(folder / "run/events.jsonl")
+    start = next(event for event in events if event["kind"] == "start")
     # From one step's end to the next one's, so that the work between steps counts too.
     ends = [line["time"] for line in metrics]
     seconds = np.diff(ends).tolist()[job.warmup_steps - 1 :]
-    return Measurement(seconds, peak, ends[0] - metrics[0]["step_s"] - launched)
+    return Measurement(
+        seconds,
+        1024 * usage.ru_maxrss,
+        start_seconds=ends[0] - metrics[0]["step_s"] - launched,
+        cpu_seconds=usage.ru_utime + usage.ru_stime,
+        precision=start["precision"],
+    )
 
 
-def run_torch(job: Job, mode: str) -> Measurement:
+def run_torch(job: Job, mode: str, python: str = sys.executable) -> Measurement:
     environment = {**os.environ, "OMP_NUM_THREADS": str(job.threads), "GLOO_SOCKET_IFNAME": "lo"}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -137,11 +155,12 @@ def run_torch(job: Job, mode: str) -> Measurement:
                 "workers": job.workers,
                 "store": folder / "store",
                 "device": job.device,
+                "precision": job.precision,
             }
-            command = [sys.executable, str(ROOT / "bench/torch_trainer.py"), job.shape, mode]
+            command = [python, str(ROOT / "bench/torch_trainer.py"), job.shape, mode]
             command += [f"--{key}={value}" for key, value in options.items()]
             with (folder / f"{rank}.out").open("w") as out, (folder / "log").open("a") as log:
                 processes.append(subprocess.Popen(command, stdout=out, stderr=log, env=environment))
-        peak = max(peak_bytes_of(process, folder / "log") for process in processes)
+        peak = 1024 * max(await_exit(process, folder / "log").ru_maxrss for process in processes)
         seconds = json.loads((folder / "0.out").read_text().splitlines()[-1])
     return Measurement(seconds[job.warmup_steps :], peak)

@@ -14,12 +14,13 @@ from shapes import SHAPES
 
 
 def row(name: str, device: str, threads: int, rounds: int) -> dict[str, str]:
-    """A GPU takes 32 micro-batches a step."""
-    micro_batches = 32 if device == "cuda" else 1
-    job = Job(name, SHAPES[name].timed_steps, threads, device=device, micro_batches=micro_batches)
+    """A GPU takes 32 micro-batches a step, in bf16."""
+    job = Job(name, SHAPES[name].timed_steps, threads, device=device)
+    if device == "cuda":
+        job = replace(job, precision="bf16", micro_batches=32)
     contenders = {
         "grappe": (run_grappe, job),
-        "packed": (run_grappe, replace(job, is_packed=True)),
+        "packed": (run_grappe, replace(job, record_tokens=SHAPES[name].length // 4)),
         "compiled": (torch_in("compiled"), job),
     }
     speed = {key: result.tokens_per_s for key, result in race(contenders, rounds).items()}

@@ -11,13 +11,14 @@ from shapes import SHAPES
 
 
 def table(name: str, device: str, threads: int, peak: float | None = None) -> list[dict[str, str]]:
-    """Without `peak`, the roofline uses the speed of `grappe doctor`'s square matmul."""
+    """`peak` is for fp32. Without it, the roofline uses the speed of `grappe doctor`'s matmul."""
     shape = SHAPES[name]
     steps = list(range(2, 2 + shape.timed_steps))
     with tempfile.TemporaryDirectory() as folder:
         settings = {
             "run.device": device,
             "run.threads": threads,
+            "train.precision": "fp32" if peak else "auto",
             "train.batch": shape.micro_batch,
             "train.steps": steps[-1],
             "observe.trace_steps": steps,

@@ -16,6 +16,8 @@ class Result:
     tokens_per_s: float
     peak_bytes: int
     start_seconds: float
+    cpu_seconds: float
+    precision: str
 
 
 def race(contenders: dict[str, tuple[Runner, Job]], rounds: int) -> dict[str, Result]:
@@ -32,6 +34,8 @@ def race(contenders: dict[str, tuple[Runner, Job]], rounds: int) -> dict[str, Re
             # The minimum, because a first run of torch.compile also holds its compiler's memory.
             min(run.peak_bytes for run in runs[name]),
             median(run.start_seconds for run in runs[name]),
+            median(run.cpu_seconds for run in runs[name]),
+            runs[name][0].precision,
         )
         for name, (_, job) in contenders.items()
     }
@@ -42,5 +46,5 @@ def print_table(rows: list[dict[str, str]]) -> None:
         print("| " + " | ".join(cells) + " |")
 
 
-def torch_in(mode: str) -> Runner:
-    return partial(run_torch, mode=mode)
+def torch_in(mode: str, python: str = sys.executable) -> Runner:
+    return partial(run_torch, mode=mode, python=python)

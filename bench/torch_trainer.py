@@ -1,7 +1,7 @@
 """Trains one shape with PyTorch as a careful user would, and prints each step's seconds as JSON.
 
-It uses transformers' Llama with SDPA attention, fused AdamW and clipping. For ddp and fsdp2 it is
-one rank, and meets the others through a file. On a GPU it uses bf16 autocast.
+It uses transformers' Llama with SDPA attention, fused AdamW and clipping. For ddp it is
+one rank, and meets the others through a file. bf16 is autocast.
 """
 
 import argparse
@@ -14,19 +14,18 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from shapes import SHAPES
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from transformers import LlamaConfig, LlamaForCausalLM
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("mode", choices=["eager", "compiled", "ddp", "fsdp2"])
+    parser.add_argument("mode", choices=["eager", "compiled", "ddp"])
     for name in ("steps", "threads", "micro-batches", "rank", "workers"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--store", required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
     return parser.parse_args()
 
 
@@ -42,13 +41,9 @@ def main() -> None:
         )
     if args.mode == "ddp":
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    if args.mode == "fsdp2":
-        mesh = init_device_mesh("cpu", (args.workers,))
-        for module in [*model.model.layers, model]:
-            fully_shard(module, mesh=mesh)
 
     def mean_loss(tokens: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(args.device, torch.bfloat16, enabled=args.device == "cuda"):
+        with torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16"):
             logits = model(input_ids=tokens[:, :-1]).logits.float()
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
 

@@ -13,7 +13,7 @@ grappe_module(backend USES ir io)
 grappe_module(backend/reference USES backend SUBFOLDERS ops)
 grappe_module(backend/cpu USES backend PRIVATE PkgConfig::highway external::dnnl OpenMP::OpenMP_CXX)
 grappe_module(comm USES backend compile)
-grappe_module(comm/tcp USES comm)
+grappe_module(comm/host USES comm)
 grappe_module(data USES config SUBFOLDERS chat jinja read tokenizer
   PRIVATE PkgConfig::archive PkgConfig::pcre2 PkgConfig::utf8proc simdjson::simdjson ZLIB::ZLIB
   PkgConfig::zstd)
@@ -24,7 +24,7 @@ grappe_module(observe USES io PRIVATE PkgConfig::isal)
 target_include_directories(grappe_observe SYSTEM PRIVATE ${protozero_INCLUDE_DIR})
 grappe_module(health USES backend_reference config SUBFOLDERS checks policies sensors
   PRIVATE ${CMAKE_DL_LIBS})
-grappe_module(runtime USES checkpoint comm data health plan HIDES backend_cpu comm_tcp)
+grappe_module(runtime USES checkpoint comm data health plan HIDES backend_cpu comm_host)
 grappe_module(resolve USES interop observe plan)
 grappe_module(infer USES observe runtime)
 grappe_module(train USES infer resolve)
@@ -33,12 +33,12 @@ grappe_module(cluster/store USES cluster_coordinator PRIVATE OpenSSL::Crypto)
 grappe_module(cluster/snapshots USES cluster_coordinator PRIVATE OpenSSL::Crypto PkgConfig::httplib)
 grappe_module(cluster/devices USES cluster_coordinator)
 grappe_module(cluster/control USES cluster_coordinator)
-grappe_module(cluster/worker USES cluster_control cluster_snapshots train HIDES comm_tcp)
+grappe_module(cluster/worker USES cluster_control cluster_snapshots train HIDES comm_host)
 grappe_module(cluster/supervisor USES cluster_devices cluster_store cluster_worker)
 grappe_module(dashboard USES cluster_supervisor
   PRIVATE PkgConfig::httplib external::prometheus-cpp-core)
 grappe_embed_page(grappe_dashboard ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/page)
-grappe_module(doctor USES cluster_supervisor HIDES comm_tcp)
+grappe_module(doctor USES cluster_supervisor HIDES comm_host)
 grappe_module(launch USES cluster_supervisor HIDES backend_cpu SUBFOLDERS k8s slurm sweep PRIVATE OpenSSL::Crypto)
 grappe_module(cli USES dashboard doctor launch HIDES backend_cpu SUBFOLDERS commands
   PRIVATE CLI11::CLI11 PROGRAM grappe)
@@ -62,7 +62,7 @@ set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS
 # AVX-512, AVX2, NEON and a portable fallback. The kernels need vectors of a known size.
 target_compile_definitions(grappe_backend_cpu PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-target_compile_options(grappe_comm_tcp PRIVATE -ftree-vectorize)
+target_compile_options(grappe_comm_host PRIVATE -ftree-vectorize)
 # Highway compiles each kernel file several times over, which a unity build would break.
 set_target_properties(grappe_backend_cpu PROPERTIES UNITY_BUILD OFF)
 

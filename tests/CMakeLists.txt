@@ -11,7 +11,7 @@ glob_sources(sources support)
 add_library(test_support STATIC ${sources} fuzz/targets.cc)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC grappe_launch grappe_dashboard grappe_doctor grappe_backend_cpu
-  grappe_comm_tcp GTest::gmock)
+  grappe_comm_host GTest::gmock)
 
 # The same op tests run on every back end: each program that links them defines op_targets().
 glob_sources(sources backend/ops)
@@ -34,6 +34,9 @@ foreach(name write_faults slow_disk bad_locks bad_mount)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()
 
+add_library(bf16_processor MODULE e2e/preload/bf16_processor.cc support/bf16_emulator.cc)
+target_include_directories(bf16_processor PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${dnnl_INCLUDE_DIR})
+
 # GPUs that are really the CPU, and the NVML that reports on them. The benchmarks use them too.
 foreach(name fake_gpus fake_nvml)
   add_library(${name} MODULE e2e/doubles/${name}.cc)
@@ -51,13 +54,15 @@ target_compile_definitions(e2e_tests PRIVATE
   GRAPPE_SLOW_DISK="$<TARGET_FILE:slow_disk>"
   GRAPPE_BAD_LOCKS="$<TARGET_FILE:bad_locks>"
   GRAPPE_BAD_MOUNT="$<TARGET_FILE:bad_mount>"
+  GRAPPE_BF16_PROCESSOR="$<TARGET_FILE:bf16_processor>"
   GRAPPE_FAKE_GPUS="$<TARGET_FILE:fake_gpus>"
   GRAPPE_FAKE_NVML="$<TARGET_FILE:fake_nvml>"
   GRAPPE_CMAKE="${CMAKE_COMMAND}"
   GRAPPE_SOURCE="${PROJECT_SOURCE_DIR}")
 # These only drive the program, and compile in half the time this way.
 target_compile_options(e2e_tests PRIVATE -O0)
-add_dependencies(e2e_tests grappe_cli write_faults slow_disk bad_locks bad_mount fake_gpus fake_nvml)
+add_dependencies(e2e_tests grappe_cli write_faults slow_disk bad_locks bad_mount bf16_processor
+  fake_gpus fake_nvml)
 gtest_discover_tests(e2e_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 add_executable(render_template interop/tools/render_template.cc)

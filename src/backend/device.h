@@ -174,7 +174,7 @@ class Backend : public Interface<Backend> {
   virtual int64_t workspace_bytes(const Launch& launch) const = 0;
   virtual std::unique_ptr<Device> open(int index) const = 0;
   // Measures one device in a few milliseconds. Returns 0 if the back end cannot do that.
-  virtual double measure_peak_flops() const { return 0; }
+  virtual double measure_peak_flops(DType /*type*/) const { return 0; }
 };
 
 }  // namespace grappe

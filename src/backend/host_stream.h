@@ -1,4 +1,4 @@
-// Streams and events whose work is host code, for the CPU back end and for TCP collectives.
+// Streams and events whose work is host code, for the CPU back end and for its collectives.
 #pragma once
 
 #include <condition_variable>

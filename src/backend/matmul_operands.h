@@ -14,6 +14,7 @@ struct MatmulOperands {
         a_transposed(launch.op.is<ops::LinearWeightGradient>()),
         b_transposed(launch.op.is<ops::Linear>()),
         accumulate(launch.op.accumulates()),
+        targets(launch.inputs.size() > 2 ? launch.inputs[2].as<const int32_t>() : nullptr),
         m(c.rows),
         n(c.columns),
         k(a_transposed ? a.rows : a.columns) {
@@ -26,6 +27,7 @@ struct MatmulOperands {
   bool a_transposed;
   bool b_transposed;
   bool accumulate;
+  const int32_t* targets;  // for each stored row of a, or null: see ir/ops/linear.h
   int64_t m;
   int64_t n;
   int64_t k;

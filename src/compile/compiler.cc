@@ -52,8 +52,14 @@ Graph Compiler::with_backward_pass(bool is_deterministic) const {
 Program Compiler::lower(Graph graph, const TaskOrder& tasks) const {
   fuse_add_norm(graph, stage_of_block_);
   check(graph, "fuse_add_norm");
+  fuse_swiglu_backward(graph);
+  check(graph, "fuse_swiglu_backward");
   Program program = unroll(graph, stage_of_block_, tasks, layout_, state_, rank_);
   check(program, "unroll");
+  if (layout_.mesh.tensor > 1) {
+    overlap_tensor_collectives(program, layout_);
+    check(program, "overlap_tensor_collectives");
+  }
   if (layout_.shard == Shard::all) {
     gather_weights(program, state_);
     check(program, "gather_weights");
@@ -76,6 +82,10 @@ Program Compiler::training(int micro_batches) const {
   check(program, "reduce_gradients");
   append_update(program, gradients, layout_, state_);
   check(program, "append_update");
+  if (layout_.shard == Shard::optimizer) {
+    defer_weight_gathers(program);
+    check(program, "defer_weight_gathers");
+  }
   return finish(std::move(program));
 }
 
@@ -91,6 +101,8 @@ Program Compiler::audit() const {
 Program Compiler::forward(const Graph& graph, int micro_batches) const {
   return finish(lower(shard(graph), forward_order(layout_, at_.pipeline, micro_batches)));
 }
+
+Program Compiler::gather() const { return finish(weight_gathers(layout_, state_)); }
 
 Program Compiler::outer() const {
   Program program = outer_step(layout_, state_);

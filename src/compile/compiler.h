@@ -30,6 +30,8 @@ class Compiler {
   Program forward(int micro_batches) const { return forward(graph_, micro_batches); }
   // For another graph of the same model.
   Program forward(const Graph& graph, int micro_batches) const;
+  // Under Shard::optimizer, this must run between a training step and any other use of the weights.
+  Program gather() const;
   // DiLoCo's outer step.
   Program outer() const;
 

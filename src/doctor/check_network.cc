@@ -4,7 +4,7 @@
 
 #include "cluster/supervisor/admission.h"
 #include "comm/bandwidth.h"
-#include "comm/tcp/tcp_transport.h"
+#include "comm/host/host_transport.h"
 #include "doctor/checks.h"
 #include "doctor/etcd_rendezvous.h"
 #include "health/sensors/links.h"
@@ -60,7 +60,7 @@ Json measure_ring(EtcdRendezvous& rendezvous, std::span<const std::string> hosts
   const std::unique_ptr<Transport> transport =
       hardware.make_transport
           ? hardware.make_transport(rendezvous)
-          : make_tcp_transport(rendezvous, {interface.ip, std::chrono::seconds(20)});
+          : make_host_transport(rendezvous, {interface.ip, std::chrono::seconds(20)});
   const auto machines = static_cast<int>(hosts.size());
   const int links = machines == 2 ? 1 : machines;
   std::vector<std::unique_ptr<Communicator>> communicators;  // kept open until all are done

@@ -51,6 +51,7 @@ std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int6
 
 std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t samples,
                                    const std::function<bool()>& stop_requested) {
+  worker.gather_weights();
   std::map<std::string, std::vector<SharedSamples>> sets;
   for (const Dataset::Source& source : data.sources) sets[source.name].push_back(source.samples);
   Evaluation all;

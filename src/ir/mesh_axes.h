@@ -68,8 +68,9 @@ enum class StreamId : uint8_t {
   forward_in,
   backward_out,
   backward_in,
+  tensor,
 };
-constexpr int kStreamCount = static_cast<int>(StreamId::backward_in) + 1;
+constexpr int kStreamCount = static_cast<int>(StreamId::tensor) + 1;
 
 // A process group, as one of its members sees it. kGroups defines each.
 enum class Group : uint8_t {
@@ -100,7 +101,7 @@ struct GroupDefinition {
 };
 
 inline constexpr std::array kGroups = {
-    GroupDefinition{.name = "tensor", .axes = {.tensor = true}},
+    GroupDefinition{.name = "tensor", .axes = {.tensor = true}, .stream = StreamId::tensor},
     GroupDefinition{.name = "dp_shard", .axes = {.dp_shard = true}, .stream = StreamId::data},
     GroupDefinition{
         .name = "dp_replicate", .axes = {.dp_replicate = true}, .stream = StreamId::data},

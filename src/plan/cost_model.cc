@@ -35,9 +35,11 @@ Rates nominal_rates(const DeviceTraits& device, int workers_per_machine) {
   return rates;
 }
 
-double peak_flops_of(const Backend& backend) {
-  const double measured = backend.measure_peak_flops();
-  return measured > 0 ? measured : nominal_rates(backend.traits(), 1).peak_flops;
+double peak_flops_of(const Backend& backend, DType type) {
+  const double measured = backend.measure_peak_flops(type);
+  if (measured > 0) return measured;
+  // A GPU's listed peak is that of its tensor cores, which fp32 does not use.
+  return type == DType::bf16 ? nominal_rates(backend.traits(), 1).peak_flops : 0;
 }
 
 double CostModel::kernel_s(const Instruction& instruction) const {

@@ -126,8 +126,8 @@ double Estimator::step_s(const Layout& layout) {
     return count * overlapped_s(slowest_s, 2 * gather_s + scatter_s) + bubble_s + all_reduce_s +
            update_s;
   const double backward_s = slowest_s * 2 / 3;
-  return count * slowest_s + bubble_s + overlapped_s(backward_s, scatter_s + all_reduce_s) -
-         backward_s + overlapped_s(update_s, gather_s);
+  return (count - 1) * slowest_s + bubble_s + overlapped_s(slowest_s - backward_s, gather_s) +
+         overlapped_s(backward_s, scatter_s + all_reduce_s) + update_s;
 }
 
 double Estimator::peak_bytes(const Layout& layout, int rank) {

@@ -55,11 +55,22 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
   return cost;
 }
 
-double model_flops(const Workload& work) {
+ModelFlops::ModelFlops(const Workload& work) {
   const Graph graph = loss_graph(work.model, {.sequences = 1, .seq_len = work.seq_len});
-  double forward = 0;
-  for (const Node& node : graph.nodes) forward += graph.flops(node);
-  return 3 * forward;
+  const auto length = static_cast<double>(work.seq_len);
+  for (const Node& node : graph.nodes) {
+    const double flops = 3 * graph.flops(node);
+    if (node.op.is<ops::Attention>()) {
+      per_attended_key += flops / (length * length / 2);
+    } else {
+      (node.block + 1 == graph.blocks ? per_target : per_token) += flops / length;
+    }
+  }
+}
+
+double ModelFlops::of_whole_sequence(int64_t seq_len) const {
+  const auto length = static_cast<double>(seq_len);
+  return of(length, length, length * length / 2);
 }
 
 }  // namespace grappe

@@ -21,8 +21,21 @@ Workload shortened(Workload work, const Layout& layout);
 LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend& backend,
                        const CostModel& costs, int64_t max_bytes = INT64_MAX);
 
-// The model FLOPs of training on one sequence, as MFU counts them: three times the forward pass,
-// with only the unmasked half of attention.
-double model_flops(const Workload& work);
+// The model FLOPs of training, as MFU counts them: three times those of the forward pass. Attention
+// counts only the keys that the masks leave, and the head only the tokens that have a target.
+struct ModelFlops {
+  explicit ModelFlops(const Workload& work);
+
+  // A query's own key counts half, so a document of n tokens has n^2 / 2.
+  double of(double tokens, double targets, double attended_keys) const {
+    return tokens * per_token + targets * per_target + attended_keys * per_attended_key;
+  }
+  // Of one sequence that is a single document, with a target for each token.
+  double of_whole_sequence(int64_t seq_len) const;
+
+  double per_token = 0;
+  double per_target = 0;
+  double per_attended_key = 0;
+};
 
 }  // namespace grappe

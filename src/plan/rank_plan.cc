@@ -85,6 +85,7 @@ RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout&
   if (!work.trains()) return plan;
   plan.programs[ProgramKind::train] =
       compiler.training(layout.micro_batches(work.batch, layout.coordinates(rank)));
+  if (layout.shard == Shard::optimizer) plan.programs[ProgramKind::gather] = compiler.gather();
   if (work.audits && layout.can_audit()) plan.programs[ProgramKind::audit] = compiler.audit();
   if (work.has_outer_step()) plan.programs[ProgramKind::outer_step] = compiler.outer();
   return plan;

@@ -11,7 +11,7 @@
 
 namespace grappe {
 
-enum class ProgramKind : uint8_t { train, audit, outer_step, evaluate, prefill, decode };
+enum class ProgramKind : uint8_t { train, gather, audit, outer_step, evaluate, prefill, decode };
 
 struct RankPlan {
   StateLayout state;

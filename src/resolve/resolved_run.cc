@@ -128,7 +128,7 @@ void fetch_ahead(RunResolver& inputs) {
 LayoutConstraints constraints_at_next_start(const RunConfig& config, int workers) {
   LayoutConstraints constraints = layout_constraints(config, workers);
   if (const std::optional<Manifest> newest = RunDirectory(config.run.dir).newest_manifest())
-    keep_exact_choices(newest->run.numerics, constraints);
+    keep_earlier_choices(newest->run.numerics, constraints);
   return constraints;
 }
 

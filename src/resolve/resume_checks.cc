@@ -69,10 +69,11 @@ void require_same_data(const RunDirectory& directory, int64_t step, const RunSpe
       checkpoint.parent_path().parent_path().string());
 }
 
-void keep_exact_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints) {
+void keep_earlier_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints) {
+  const bool has_started = !numerics.device.empty();
+  if (has_started && !constraints.precision) constraints.precision = numerics.precision;
   if (!constraints.exact || !numerics.exact) return;
   if (!constraints.micro_batch) constraints.micro_batch = numerics.micro_batch;
-  if (!constraints.precision) constraints.precision = numerics.precision;
   const int64_t model_parallel =
       int64_t{numerics.tensor} * constraints.parallel.pipeline.value_or(1);
   if (!constraints.parallel.tensor && constraints.workers % model_parallel == 0)

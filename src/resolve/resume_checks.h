@@ -22,7 +22,8 @@ void require_same_model(const RunDirectory& directory, int64_t step, const RunSp
 void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,
                        const DataSpec& now);
 
-// An exact run keeps what "auto" once chose for it, as far as the workers allow.
-void keep_exact_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints);
+// A run keeps the precision that "auto" once chose for it. An exact run also keeps the other choices
+// that its bits depend on, as far as the workers allow.
+void keep_earlier_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints);
 
 }  // namespace grappe

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/stopwatch.h"
-#include "comm/tcp/tcp_transport.h"
+#include "comm/host/host_transport.h"
 #include "io/child_process.h"
 #include "runtime/exit_reason.h"
 #include "runtime/shared_memory_rendezvous.h"
@@ -31,7 +31,7 @@ int run_as_rank(int rank, const WorkerSetup& hardware, SharedMemoryRendezvous& r
   };
   try {
     if (hardware.workers > 1) hardware.prepare_for_peers();
-    const std::unique_ptr<Transport> host = make_tcp_transport(rendezvous);
+    const std::unique_ptr<Transport> host = make_host_transport(rendezvous);
     const std::unique_ptr<Transport> device =
         hardware.make_transport ? hardware.make_transport(rendezvous) : nullptr;
     work({.rank = rank,

@@ -163,7 +163,7 @@ CostModel measure_costs(const WorkerSetup& hardware, const Workload& work,
   SharedMemoryRendezvous rendezvous(64 << 20);
   run_workers(hardware, [&](const WorkerEnvironment& environment) {
     KernelTimer timer(environment, hardware.workers);
-    Json results = {{"peak_flops", peak_flops_of(environment.backend)}};
+    Json results = {{"peak_flops", peak_flops_of(environment.backend, plans.front().layout.type)}};
     StatusLine line;
     for (const Program& probe : probes) {
       if (environment.rank == 0 && line.due())

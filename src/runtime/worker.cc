@@ -185,6 +185,10 @@ std::vector<StatePart> Worker::state_parts(bool as_replica) {
   return parts;
 }
 
+void Worker::gather_weights() {
+  if (executors_.contains(ProgramKind::gather)) executor(ProgramKind::gather).run_to_commit();
+}
+
 void Worker::set_batch(const Batch& batch) {
   for (const auto& [region, bytes] : sizes_) {
     if (region.kind == Region::Kind::column) upload(region, batch.column(region.name));

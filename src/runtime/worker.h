@@ -73,6 +73,10 @@ class Worker {
   // make up the whole state, or with `as_replica` the parts of each replica's ranks do.
   std::vector<StatePart> state_parts(bool as_replica);
 
+  // A collective. Call it before reading the weights between steps: under Shard::optimizer, a step
+  // leaves the other ranks' updates for the next one to fetch.
+  void gather_weights();
+
   void set_batch(const Batch& batch);
   void set_scalars(const StepScalars& scalars);
   void clear_totals();

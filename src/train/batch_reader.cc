@@ -1,6 +1,8 @@
 // Maps a step and a rank to positions in the sample order, and has the sampler fill them.
 #include "train/batch_reader.h"
 
+#include <numeric>
+
 namespace grappe {
 
 BatchReader::BatchReader(const ResolvedRun& run, Worker& worker)
@@ -44,14 +46,19 @@ TargetCounts BatchReader::count_targets() {
   const Coordinates at = worker_.coordinates();
   if (!work_.masks_documents)
     return {layout.step_sequences(batch_size_, at).size() * work_.seq_len,
-            batch_size_ * work_.seq_len};
+            batch_size_ * work_.seq_len, batch_size_ * work_.seq_len * (work_.seq_len - 1) / 2};
   // No rank reads the others' samples.
-  const int64_t own = at.tensor == 0 && at.pipeline == 0 ? batch_.target_count() : 0;
-  const std::vector<int64_t> counts = worker_.gather(own);
+  TargetCounts own;
+  if (at.tensor == 0 && at.pipeline == 0) {
+    own.of_batch = batch_.target_count();
+    own.earlier_keys = std::accumulate(batch_.positions.begin(), batch_.positions.end(), int64_t{0});
+  }
+  const std::vector<TargetCounts> counts = worker_.gather(own);
   TargetCounts targets;
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    if (layout.coordinates(rank).diloco == at.diloco) targets.of_replica += counts[rank];
-    targets.of_batch += counts[rank];
+    if (layout.coordinates(rank).diloco == at.diloco) targets.of_replica += counts[rank].of_batch;
+    targets.of_batch += counts[rank].of_batch;
+    targets.earlier_keys += counts[rank].earlier_keys;
   }
   return targets;
 }

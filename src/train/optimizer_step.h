@@ -11,6 +11,7 @@ namespace grappe {
 struct TargetCounts {
   int64_t of_replica = 0;  // of this DiLoCo replica; without DiLoCo, of the whole batch
   int64_t of_batch = 0;
+  int64_t earlier_keys = 0;  // for MFU: the sum over the batch of each token's position in its document
 };
 
 struct GradientStats {
@@ -26,7 +27,7 @@ struct GradientStats {
 // `targets` counts the target tokens of all ranks that share the step; `batch_size` is train.batch.
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets);
 GradientStats await_gradients(Worker& worker);
-// Updates this rank's shard of the state; finish_update waits for the others' new weights.
+// Updates this rank's shard of the state; finish_update waits for the gather that overlaps it.
 void start_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr);
 void finish_update(Worker& worker);

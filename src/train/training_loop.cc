@@ -62,8 +62,8 @@ class TrainingLoop {
         telemetry_exchange_(config_, task, worker_, environment, reporter),
         tracer_(config_.observe, worker_, heartbeat_, traces),
         meter_(*environment.telemetry),
-        step_flops_(model_flops(run.work) * static_cast<double>(run.work.batch)),
-        peak_flops_(peak_flops_of(environment.backend)),
+        model_flops_(run.work),
+        peak_flops_(peak_flops_of(environment.backend, task.plan.layout.type)),
         step_(task.step),
         saved_step_(task.saved_step),
         save_age_s_(task.since_save_s) {}
@@ -181,6 +181,9 @@ class TrainingLoop {
   // Changes no state.
   StepGuard::StepDecision compute_gradients(int64_t step, StepTimes& times) {
     const TargetCounts targets = reader_.count_targets();
+    const auto tokens = static_cast<double>(config_.train.batch * config_.data.seq_len);
+    step_flops_ = model_flops_.of(tokens, static_cast<double>(targets.of_batch),
+                                  static_cast<double>(targets.earlier_keys) + tokens / 2);
     const double busy_before_s = worker_.duty_cycler().busy_s();
     start_gradients(worker_, reader_.last(), config_.train.batch, targets.of_replica);
     const Stopwatch reading;
@@ -432,7 +435,8 @@ class TrainingLoop {
   TelemetryExchange telemetry_exchange_;
   Tracer tracer_;
   PowerMeter meter_;
-  double step_flops_;
+  ModelFlops model_flops_;
+  double step_flops_ = 0;  // of the step under way
   double peak_flops_;  // of one worker; 0 where it is unknown
   int64_t step_;
   bool wants_trace_ = false;

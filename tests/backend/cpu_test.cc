@@ -7,23 +7,34 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels.h"
 #include "backend/ops/op_test.h"
+#include "ir/step_values.h"
+#include "support/bf16_emulator.h"
 
 namespace grappe::test {
 
-// One target for each instruction set that was built and that this machine supports.
+// One target for each instruction set that was built and that this machine supports. With AVX-512
+// there are two more, for the kernels that AVX512-BF16 and AMX get. Both run without those: the
+// first is emulated here, and the second by oneDNN.
 std::vector<OpTarget> op_targets() {
   std::vector<OpTarget> targets;
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    targets.push_back({hwy::TargetName(target), [target] {
+  const auto add = [&](const std::string& name, int64_t target, cpu::Bf16Instructions bf16,
+                       const std::string& model) {
+    targets.push_back({name, [=] {
                          hwy::SetSupportedTargetsForTest(target);
+                         if (bf16 == cpu::Bf16Instructions::avx512) emulate_bf16_instructions();
                          std::vector<std::unique_ptr<Backend>> variants;
                          for (const int threads : {1, 3})
-                           variants.push_back(make_cpu_backend(threads));
-                         EXPECT_EQ(variants[0]->traits().model,
-                                   std::string("CPU with ") +
-                                       (target == HWY_AVX3 ? "AVX-512" : hwy::TargetName(target)));
+                           variants.push_back(make_cpu_backend(threads, bf16));
+                         EXPECT_EQ(variants[0]->traits().model, "CPU with " + model);
                          return variants;
                        }});
+  };
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    const std::string name = hwy::TargetName(target);
+    add(name, target, cpu::Bf16Instructions::none, target == HWY_AVX3 ? "AVX-512" : name);
+    if (target != HWY_AVX3) continue;
+    add("Avx512Bf16", target, cpu::Bf16Instructions::avx512, "AVX-512 and BF16");
+    add("Amx", target, cpu::Bf16Instructions::amx, "AVX-512 and AMX");
   }
   return targets;
 }
@@ -74,6 +85,53 @@ TEST(CpuDevice, AMatmulOfManyTilesIsCompleteOnAnyNumberOfThreads) {
     check(
         DType::bf16, threads, +[](float value) { return float_to_bf16(value); });
   }
+}
+
+// Threads take each other's pieces of a weight gradient here, while they pack ahead.
+TEST(CpuDevice, AWeightGradientOfManyStripsHasTheSameBitsOnAnyNumberOfThreads) {
+  const Matrices inputs = {reference::normal(600, 700, DType::f32, 1, 1),
+                           reference::normal(600, 70, DType::f32, 1, 2)};
+  std::vector<std::byte> dy = inputs[0].encode();
+  std::vector<std::byte> x = inputs[1].encode();
+  const auto on_threads = [&](int threads) {
+    Matrix result = filled(700, 70, DType::f32, NAN);
+    std::vector<std::byte> bytes = result.encode();
+    Launch launch{ops::LinearWeightGradient{},
+                  {{dy.data(), DType::f32, 600, 700}, {x.data(), DType::f32, 600, 70}},
+                  {{bytes.data(), DType::f32, 700, 70}}};
+    const auto backend = make_cpu_backend(threads);
+    const auto device = backend->open(0);
+    const DeviceMemory workspace = device->allocate(backend->workspace_bytes(launch));
+    launch.workspace = workspace.get();
+    device->launch(launch);
+    result.decode(bytes);
+    return result;
+  };
+  const Matrix alone = on_threads(1);
+  EXPECT_EQ(reference::difference(
+                alone, reference::answer(ops::LinearWeightGradient{}, inputs, {alone})[0]), "");
+  for (const int threads : {2, 2, 2, 3, 5}) EXPECT_TRUE(on_threads(threads).raw == alone.raw);
+}
+
+TEST(CpuDevice, TheHeadDoesNoWorkForTokensWithoutATarget) {
+  constexpr int64_t kTokens = 40;
+  std::vector<int32_t> targets(kTokens, kNoTarget);
+  std::fill_n(targets.begin() + 20, 10, 0);
+  std::vector<float> x(kTokens, NAN);  // which would spoil any sum that it is in
+  std::fill_n(x.begin() + 20, 10, 3.0F);
+  std::vector<float> y(kTokens, -1);
+  std::vector<float> weight = {2};
+  const auto column = [](auto& values, DType type = DType::f32) {
+    return Operand{reinterpret_cast<std::byte*>(values.data()), type, std::ssize(values), 1};
+  };
+  const auto device = make_cpu_backend(1)->open(0);
+  const DeviceMemory workspace = device->allocate(1 << 20);
+  const Operand ids = column(targets, DType::i32);
+  device->launch({ops::Linear{}, {column(x), column(weight), ids}, {column(y)}, workspace.get()});
+  EXPECT_EQ(std::ranges::count(y, 6.0F), 10);
+  EXPECT_EQ(std::ranges::count(y, -1.0F), kTokens - 10);
+  device->launch({ops::LinearWeightGradient{}, {column(x), column(x), ids}, {column(weight)}, workspace.get()});
+  EXPECT_EQ(weight[0], 90);
 }
 
 // The table is huge, but only the pages that are written take memory.

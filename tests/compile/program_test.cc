@@ -80,6 +80,17 @@ TEST(Program, ShardedWeightsAreGatheredABlockAhead) {
   EXPECT_GE(overlapped, 3);
 }
 
+TEST(Program, UpdatedWeightsAreGatheredDuringTheOptimizerAndTheNextForwardPass) {
+  const std::vector<Instruction> all =
+      training(workload(4, 2), {.mesh = {.dp_shard = 2}, .shard = Shard::optimizer}).instructions;
+  const auto commit = std::ranges::find_if(all, is<ops::Commit>);
+  const auto first_attention = std::ranges::find_if(all, is<ops::Attention>);
+  EXPECT_EQ(std::count_if(all.begin(), first_attention, is<ops::AllGather>), 5);  // 4 layers, norms
+  EXPECT_EQ(std::count_if(all.begin(), first_attention, is<ops::Wait>), 2);
+  ASSERT_EQ(std::count_if(commit, all.end(), is<ops::AllGather>), 1);  // the embedding
+  EXPECT_GT(std::count_if(std::find_if(commit, all.end(), is<ops::AllGather>), all.end(), is<ops::AdamW>), 4);
+}
+
 TEST(Program, NeverHoldsAllLogits) {
   Workload work = workload(1, 1);
   work.model.vocabulary = 50'000;

@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+# The default precision is then fp32 on any processor.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+
 
 @pytest.fixture(autouse=True)
 def own_token_cache(tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ TEST(StepTime, GradientsTravelBehindTheBackwardPassUntilTheLinkIsTooSlow) {
   const Workload work = sizeable_work(2);
   const Layout layout{.mesh = {.dp_replicate = 2}};
   const auto bytes = static_cast<double>(plan_rank(work, layout, 0).state.regions().front().bytes);
-  const double backward_s = model_flops(work) / 1e12 * 2 / 3;
+  const double backward_s = ModelFlops(work).of_whole_sequence(work.seq_len) / 1e12 * 2 / 3;
   const auto exposed_s = [&](double all_reduce_s) {
     CostModel costs = of_matmuls_alone();
     costs.rates.within_machine.bytes_per_s = bytes / all_reduce_s;
@@ -65,6 +65,21 @@ TEST(StepTime, GradientsTravelBehindTheBackwardPassUntilTheLinkIsTooSlow) {
   };
   EXPECT_NEAR(exposed_s(backward_s / 2) / backward_s, 1.0 / 2 / 12, 0.005);  // the last layer's
   EXPECT_NEAR(exposed_s(backward_s * 10) / backward_s, 9.1, 0.1);
+}
+
+TEST(StepTime, MostTensorParallelTransfersAreHiddenBehindMatmuls) {
+  const DescribedCluster cluster;
+  const Workload work = sizeable_work(1);
+  const Layout layout{.mesh = {.tensor = 2}, .head_rows = static_cast<int>(work.seq_len / 2)};
+  CostModel costs = of_matmuls_alone();
+  costs.rates.within_machine.bytes_per_s = 1e11;
+  const RankPlan plan = plan_rank(work, layout, 0);
+  double transfers_s = 0;
+  for (const Instruction& instruction : plan.programs.at(ProgramKind::train).instructions) {
+    if (instruction.op.is_collective()) transfers_s += costs.seconds(instruction, layout);
+  }
+  // One of each collective's four chunks is exposed, but none of the backward pass's sums.
+  EXPECT_NEAR(layout_cost(work, layout, cluster.gpu, costs).time.exposed_s / transfers_s, 0.2, 0.06);
 }
 
 TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
@@ -76,6 +91,17 @@ TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
   // Each machine has two of the four members, and so two network adapters.
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::AllReduce{Group::dp_shard}, 400, layout), 30);
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::Send{Group::forward_out}, 400, layout), 40);
+}
+
+TEST(ModelFlops, FollowTheUsualFormulaForEachPart) {
+  const Workload work{.model = tiny_model({{"vocab_size", 100}, {"hidden_size", 16}, {"intermediate_size", 24},
+                                           {"num_hidden_layers", 3}, {"num_attention_heads", 2},
+                                           {"num_key_value_heads", 2}, {"head_dim", 8}}),
+                      .seq_len = 32};
+  const ModelFlops flops(work);
+  EXPECT_DOUBLE_EQ(flops.per_token, 6 * 3 * (4 * 16 * 16 + 3 * 16 * 24));
+  EXPECT_DOUBLE_EQ(flops.per_target, 6 * 100 * 16);
+  EXPECT_DOUBLE_EQ(flops.per_attended_key, 12 * 3 * 16);
 }
 
 TEST(CostModel, OnlyAGpuThatIsKnownHasAPeak) {

@@ -91,6 +91,27 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyMicroBatchCounts) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayout, testing::Range(0, draw_count()));
 
+TEST(Layouts, TensorParallelChunksMatchOneWorker) {
+  const Workload work{.model = tiny_model({{"attention_bias", true}, {"mlp_bias", true}}),
+                      .seq_len = 12,
+                      .batch = 5,
+                      .optimizer = adamw(),
+                      .masks_documents = true};
+  const auto backend = make_cpu_backend(1);
+  const Trajectory expected = train_steps(work, {}, *backend, 2);
+  // Two chunks, and then four.
+  for (const Layout& layout :
+       {Layout{.mesh = {.tensor = 2, .dp_shard = 2}, .shard = Shard::all, .head_rows = 8},
+        Layout{.mesh = {.tensor = 2, .pipeline = 2},
+               .recompute = Recompute::block,
+               .schedule = PipelineSchedule::zero_bubble,
+               .micro_batch = 2,
+               .head_rows = 8}}) {
+    SCOPED_TRACE(layout.describe());
+    expect_alike(train_steps(work, layout, *backend, 2), expected);
+  }
+}
+
 TEST(Layouts, EveryPairOfOptionsMeetsInTheDrawnRuns) {
   using Setting = std::pair<std::string, std::string>;
   std::set<Setting> settings;

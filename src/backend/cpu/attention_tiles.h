@@ -1,86 +1,136 @@
-// Splits CPU attention into tiles, and lays out the packed fp32 operands in its workspace.
+// Splits CPU attention into work items, and lays out its workspace.
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <atomic>
+#include <cstdint>
 
+#include "backend/cpu/block.h"
 #include "backend/device.h"
 #include "base/range.h"
 
 namespace grappe::cpu {
 
-// A "head" index here runs over the heads of all sequences.
+// A group is one key head of one sequence, with the query heads that share it. Its queries are
+// numbered by position first and by head second, so a tile of them spans few positions, and wastes
+// little work at the edges of the mask. A work item is a few tiles of one group.
 class AttentionTiles {
  public:
   static constexpr int64_t kQueries = 64;  // a multiple of every instruction set's panel
-  static constexpr int64_t kKeys = 96;
+  static constexpr int64_t kKeys = 144;
+  static constexpr int64_t kTilesPerItem = 4;  // which read each tile of keys while it is cached
+
+  struct Item {
+    int64_t group;
+    int64_t index;  // in its group
+    Range queries;
+  };
+
+  // Backward: all items before this one in its group are done with the keys below this position.
+  struct alignas(64) Progress {
+    std::atomic<int64_t> keys_done;
+  };
 
   explicit AttentionTiles(const Launch& launch)
       : heads(launch.op.forward<ops::Attention>().heads),
         length(launch.op.forward<ops::Attention>().seq_len),
         size(heads.size),
-        padded_size(round_up(size, kQueries)),
-        query_heads(launch.inputs[0].rows / length * heads.query),
-        group(heads.query / heads.key_value),
-        query_tiles(ceil_div(length, kQueries)),
-        key_tiles(ceil_div(length, kKeys)),
-        parts(launch.op.is<ops::Attention>()
-                  ? 0
-                  : std::min({ceil_div(16, query_heads), int64_t{4}, query_tiles})),
+        padded_size(round_up(size, 16)),
+        group_heads(heads.query / heads.key_value),
+        groups(launch.inputs[0].rows / length * heads.key_value),
         scale(launch.op.forward<ops::Attention>().softmax_scale),
+        is_backward_(launch.op.is<ops::AttentionBackward>()),
+        items_per_group_(ceil_div(length * group_heads, kItemQueries)),
         positions_(launch.positions()),
-        base_(reinterpret_cast<float*>(launch.workspace)) {}
+        base_(launch.workspace) {}
 
   Heads heads;
   int64_t length;
   int64_t size;
-  int64_t padded_size;
-  int64_t query_heads;
-  int64_t group;  // query heads for each key head
-  int64_t query_tiles;
-  int64_t key_tiles;
-  int64_t parts;  // backward: work items for each head, which take its query tiles in turn
+  int64_t padded_size;  // whole vectors
+  int64_t group_heads;
+  int64_t groups;
   float scale;
 
-  // Offsets of a head's first token: in qkv, and in y.
-  int64_t query_at(int64_t head) const {
-    return head / heads.query * length * heads.qkv_columns() + head % heads.query * size;
+  int64_t items() const { return groups * items_per_group_; }
+  // The last queries have the most keys. They go first, so that the threads finish together.
+  Item item(int64_t number) const { return item(number % groups, number / groups); }
+  Item item(int64_t group, int64_t index) const {
+    return {group, index, nth_from_end({0, length * group_heads}, kItemQueries, index)};
   }
-  int64_t key_at(int64_t key_head) const {
-    return key_head / heads.key_value * length * heads.qkv_columns() + heads.query_columns() +
-           key_head % heads.key_value * size;
-  }
-  int64_t output_at(int64_t head) const {
-    return head / heads.query * length * heads.query_columns() + head % heads.query * size;
-  }
-
-  // The first key that a query attends to. It never decreases from one query to the next.
-  int64_t first_key(int64_t head, int64_t query) const {
-    return positions_ == nullptr ? 0 : query - positions_[head / heads.query * length + query];
+  // Only a group's first tile may be partial, and it has the fewest keys.
+  static int64_t query_tiles(const Item& item) { return ceil_div(item.queries.size(), kQueries); }
+  static Range query_tile(const Item& item, int64_t index) {
+    return nth_from_end(item.queries, kQueries, query_tiles(item) - 1 - index);
   }
 
-  // Three matrices of kKeys * size floats.
-  float* key_tile(int64_t key_head, int64_t tile) const {
-    return base_ + (key_head * key_tiles + tile) * 3 * kKeys * size;
+  int64_t position(int64_t query) const { return query / group_heads; }
+  // A row of qkv and of y.
+  int64_t token(int64_t group, int64_t position) const {
+    return group / heads.key_value * length + position;
   }
-  // One backward item's sums: [length, padded_size] for the keys, and the same for the values.
-  float* key_gradients(int64_t item) const { return base_ + keys_floats() + item * item_floats(); }
-  float* scratch(int thread) const {
-    return key_gradients(query_heads * parts) + thread * scratch_floats();
+  int64_t head(int64_t group, int64_t query) const {
+    return group % heads.key_value * group_heads + query % group_heads;
   }
+  // What these queries take up in qkv, y or their gradients.
+  Block queries_in(const Operand& matrix, int64_t group, Range queries) const {
+    const Range positions{position(queries.begin), position(queries.end - 1) + 1};
+    return {matrix, positions.shifted(token(group, 0)),
+            Range{0, group_heads * size}.shifted(head(group, 0) * size)};
+  }
+  Block keys_in(const Operand& qkv, int64_t group, Range keys) const {
+    return {qkv, keys.shifted(token(group, 0)),
+            Range{0, size}.shifted(heads.query_columns() + group % heads.key_value * size)};
+  }
+  Block values_in(const Operand& qkv, int64_t group, Range keys) const {
+    Block block = keys_in(qkv, group, keys);
+    block.data += heads.key_columns() * size_of(block.type);
+    return block;
+  }
+
+  // The first key that a position attends to. It never decreases from one position to the next.
+  int64_t first_key(int64_t group, int64_t position) const {
+    return positions_ == nullptr ? 0 : position - positions_[token(group, position)];
+  }
+  // Those that any of these queries attends to.
+  Range keys_of(int64_t group, Range queries) const {
+    return {first_key(group, position(queries.begin)), position(queries.end - 1) + 1};
+  }
+
+  Progress* progress(int64_t group, int64_t index) const {
+    return reinterpret_cast<Progress*>(base_) + group * items_per_group_ + index;
+  }
+  // Backward: [length, padded_size] for the keys, and then the same for the values.
+  float* key_gradients(int64_t group) const {
+    return reinterpret_cast<float*>(base_ + progress_bytes()) + group * group_floats();
+  }
+  float* scratch(int thread) const { return key_gradients(groups) + thread * scratch_floats(); }
 
   int64_t workspace_bytes(int threads) const {
-    return (keys_floats() + query_heads * parts * item_floats() + threads * scratch_floats()) *
-           size_of(DType::f32);
+    return progress_bytes() +
+           (groups * group_floats() + threads * scratch_floats()) * size_of(DType::f32);
   }
 
  private:
-  int64_t keys_floats() const { return query_heads / group * key_tiles * 3 * kKeys * size; }
-  int64_t item_floats() const { return 2 * length * padded_size; }
-  int64_t scratch_floats() const { return kQueries * (5 * padded_size + 2 * kKeys + 2); }
+  static constexpr int64_t kItemQueries = kTilesPerItem * kQueries;
 
+  static Range nth_from_end(Range whole, int64_t size, int64_t index) {
+    return whole.intersect(Range{-size, 0}.shifted(whole.end - index * size));
+  }
+
+  int64_t progress_bytes() const {
+    return is_backward_ ? items() * static_cast<int64_t>(sizeof(Progress)) : 0;
+  }
+  int64_t group_floats() const { return is_backward_ ? 2 * length * padded_size : 0; }
+  // Enough for the backward pass in either word format.
+  int64_t scratch_floats() const {
+    return kItemQueries * (5 * padded_size + 4) + kKeys * (3 * padded_size + 3 * kQueries);
+  }
+
+  bool is_backward_;
+  int64_t items_per_group_;
   const int32_t* positions_;
-  float* base_;
+  std::byte* base_;
 };
 
 }  // namespace grappe::cpu

@@ -10,6 +10,7 @@ namespace grappe::cpu {
 
 // `rows` and `columns` are as stored: the constructor swaps the ranges of a transposed operand.
 struct Block {
+  Block() = default;
   Block(const Operand& matrix, Range row_range, Range column_range, bool transposed = false)
       : type(matrix.type), stride(matrix.columns) {
     if (transposed) std::swap(row_range, column_range);
@@ -23,11 +24,11 @@ struct Block {
     return reinterpret_cast<T*>(data) + index * stride;
   }
 
-  DType type;
-  int64_t stride;
-  std::byte* data;
-  int64_t rows;
-  int64_t columns;
+  DType type = DType::f32;
+  int64_t stride = 0;
+  std::byte* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
 };
 
 }  // namespace grappe::cpu

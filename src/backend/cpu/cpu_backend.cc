@@ -15,7 +15,7 @@ namespace {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads) : team_(threads) {}
+  CpuDevice(int threads, cpu::Bf16Instructions bf16) : team_(threads), bf16_(bf16) {}
 
   DeviceMemory allocate(int64_t bytes) override {
     const size_t size = std::max<int64_t>(bytes, 1);
@@ -42,54 +42,63 @@ class CpuDevice : public Device {
   std::unique_ptr<Stream> make_stream() override { return std::make_unique<ThreadStream>(); }
   std::unique_ptr<Event> make_event() override { return std::make_unique<HostEvent>(); }
 
-  void launch(const Launch& launch) override { cpu::find_kernel(launch.op).run(launch, team_); }
+  void launch(const Launch& launch) override { cpu::find_kernel(launch, bf16_).run(launch, team_); }
 
  private:
   cpu::ThreadTeam team_;
+  cpu::Bf16Instructions bf16_;
   InlineStream compute_;
 };
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(int threads) : threads_(threads) {}
+  CpuBackend(int threads, cpu::Bf16Instructions bf16) : threads_(threads), bf16_(bf16) {}
 
   DeviceTraits traits() const override {
-    return {.model = fmt::format("CPU with {}", cpu::instruction_set()),
+    return {.model = fmt::format("CPU with {}", instructions()),
             .description =
-                fmt::format("CPU ({}, {})", cpu::instruction_set(), count_of(threads_, "thread")),
+                fmt::format("CPU ({}, {})", instructions(), count_of(threads_, "thread")),
             .threads = threads_,
             .overhead_bytes = 21'000'000 + int64_t{4'000'000} * threads_,
             .group_bytes = 2 << 20,
             .link_bytes = 2 << 20,
             .host_group_bytes = 2 << 20,
             .reserved_bytes = 40'000'000 + int64_t{20'000'000} * threads_,
+            .preferred_type = bf16_ == cpu::Bf16Instructions::none ? DType::f32 : DType::bf16,
             .micro_batch_tokens = 2048,
             .head_rows = 512,
             .recomputes_elementwise = true};
   }
 
   int64_t workspace_bytes(const Launch& launch) const override {
-    const auto bytes_for = cpu::find_kernel(launch.op).workspace_bytes;
+    const auto bytes_for = cpu::find_kernel(launch, bf16_).workspace_bytes;
     return bytes_for == nullptr ? 0 : bytes_for(launch, threads_);
   }
 
   std::unique_ptr<Device> open(int /*index*/) const override {
-    return std::make_unique<CpuDevice>(threads_);
+    return std::make_unique<CpuDevice>(threads_, bf16_);
   }
 
   // Measures one thread and scales up, since other workers on the machine disturb that the least.
-  double measure_peak_flops() const override {
-    return threads_ * cpu::peak_flops(cpu::ThreadTeam(1), 50'000);
+  double measure_peak_flops(DType type) const override {
+    return threads_ * cpu::peak_flops(cpu::ThreadTeam(1), 50'000, type == DType::bf16 ? bf16_ : cpu::Bf16Instructions::none);
   }
 
  private:
+  std::string instructions() const {
+    if (bf16_ == cpu::Bf16Instructions::none) return cpu::instruction_set();
+    return fmt::format("{} and {}", cpu::instruction_set(),
+                       bf16_ == cpu::Bf16Instructions::amx ? "AMX" : "BF16");
+  }
+
   int threads_;
+  cpu::Bf16Instructions bf16_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(int threads) {
-  return std::make_unique<CpuBackend>(threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, cpu::Bf16Instructions bf16) {
+  return std::make_unique<CpuBackend>(threads, bf16);
 }
 
 }  // namespace grappe

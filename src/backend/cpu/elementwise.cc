@@ -105,6 +105,7 @@ void swiglu_backward(const Launch& launch, const ThreadTeam& team) {
           const T* dy = launch.inputs[0].as<const T>() + row * width;
           const T* gates = launch.inputs[1].as<const T>() + row * 2 * width;
           T* dgates = launch.outputs[0].as<T>() + row * 2 * width;
+          T* y = launch.outputs.size() > 1 ? launch.outputs[1].as<T>() + row * width : nullptr;
           for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
             const Floats gate = load(gates + i, n);
             const Floats up = load(gates + width + i, n);
@@ -114,6 +115,7 @@ void swiglu_backward(const Launch& launch, const ThreadTeam& team) {
             store(gradient * up * hn::MulAdd(silu, splat(1) - sigmoid_gate, sigmoid_gate),
                   dgates + i, n);
             store(gradient * silu, dgates + width + i, n);
+            if (y != nullptr) store(silu * up, y + i, n);
           });
         }
       });

@@ -10,7 +10,11 @@ namespace grappe::cpu {
 struct KernelEntry {
   Kernel* run;
   int64_t (*workspace_bytes)(const Launch& launch, int threads) = nullptr;
+  Kernel* run_in_pairs = nullptr;  // takes the place of `run` for bf16 with AVX512-BF16
 };
+
+inline constexpr KernelEntry kPackedMatmul{packed_matmul, packed_matmul_workspace,
+                                           packed_matmul_in_pairs};
 
 // clang-format off
 inline KernelEntry kernel_for(const ops::Embedding& /*op*/) { return {embedding}; }
@@ -24,13 +28,13 @@ inline KernelEntry kernel_for(const ops::Add& /*op*/) { return {add}; }
 inline KernelEntry kernel_for(const ops::Scale& /*op*/) { return {scale}; }
 inline KernelEntry kernel_for(const ops::AddBias& /*op*/) { return {add_bias}; }
 inline KernelEntry kernel_for(const ops::BiasGradient& /*op*/) { return {bias_gradient}; }
-inline KernelEntry kernel_for(const ops::Linear& /*op*/) { return {matmul, matmul_workspace}; }
-inline KernelEntry kernel_for(const ops::LinearInputGradient& /*op*/) { return {matmul, matmul_workspace}; }
-inline KernelEntry kernel_for(const ops::LinearWeightGradient& /*op*/) { return {matmul, matmul_workspace}; }
+inline KernelEntry kernel_for(const ops::Linear& /*op*/) { return kPackedMatmul; }
+inline KernelEntry kernel_for(const ops::LinearInputGradient& /*op*/) { return kPackedMatmul; }
+inline KernelEntry kernel_for(const ops::LinearWeightGradient& /*op*/) { return kPackedMatmul; }
 inline KernelEntry kernel_for(const ops::Rope& /*op*/) { return {rope}; }
 inline KernelEntry kernel_for(const ops::RopeBackward& /*op*/) { return {rope}; }
-inline KernelEntry kernel_for(const ops::Attention& /*op*/) { return {attention, attention_workspace}; }
-inline KernelEntry kernel_for(const ops::AttentionBackward& /*op*/) { return {attention_backward, attention_workspace}; }
+inline KernelEntry kernel_for(const ops::Attention& /*op*/) { return {attention, attention_workspace, attention_in_pairs}; }
+inline KernelEntry kernel_for(const ops::AttentionBackward& /*op*/) { return {attention_backward, attention_workspace, attention_backward_in_pairs}; }
 inline KernelEntry kernel_for(const ops::CachedAttention& /*op*/) { return {cached_attention, cached_attention_workspace}; }
 inline KernelEntry kernel_for(const ops::SwiGlu& /*op*/) { return {swiglu}; }
 inline KernelEntry kernel_for(const ops::SwiGluBackward& /*op*/) { return {swiglu_backward}; }
@@ -44,9 +48,7 @@ inline KernelEntry kernel_for(const ops::AdamW& /*op*/) { return {adamw}; }
 inline KernelEntry kernel_for(const ops::OuterUpdate& /*op*/) { return {outer_update}; }
 // clang-format on
 
-inline KernelEntry find_kernel(const Op& op) {
-  return op.visit_kernel<KernelEntry>(
-      [](const auto& definition) { return kernel_for(definition); });
-}
+// The fastest kernel for this launch, on a processor with these instructions.
+KernelEntry find_kernel(const Launch& launch, Bf16Instructions bf16);
 
 }  // namespace grappe::cpu

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "backend/cpu/bf16_instructions.h"
 #include "backend/cpu/thread_team.h"
 #include "backend/device.h"
 
@@ -14,29 +15,25 @@ using Kernel = void(const Launch& launch, const ThreadTeam& team);
 Kernel embedding, embedding_backward;
 Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
 Kernel add, scale, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
-Kernel matmul;  // calls one of the next two
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
 Kernel softmax_stats, cross_entropy;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
+// These take bf16, and need AVX512-BF16. Each needs the same workspace as its namesake above.
+Kernel packed_matmul_in_pairs, attention_in_pairs, attention_backward_in_pairs;
 
 int64_t norm_workspace(const Launch& launch, int threads);
-int64_t matmul_workspace(const Launch& launch, int threads);
 int64_t packed_matmul_workspace(const Launch& launch, int threads);
 int64_t onednn_matmul_workspace(const Launch& launch, int threads);
 int64_t attention_workspace(const Launch& launch, int threads);
 int64_t cached_attention_workspace(const Launch& launch, int threads);
 
-// Whether this matmul goes to onednn_matmul. packed_matmul can run any.
-bool is_faster_by_onednn(const Launch& launch);
-
 // Converts `count` elements on the calling thread.
 void cast_to_bf16(const float* from, int64_t count, uint16_t* to);
 
 const char* instruction_set();
-// The FLOP/s of fp32 multiply-adds on registers alone, as the best of 20 trials. A round takes
-// about 4 ns.
-double peak_flops(const ThreadTeam& team, int rounds);
+// The FLOP/s of multiply-adds on registers alone, in fp32 or with these instructions, as the best of 20 trials. A round takes about 4 ns.
+double peak_flops(const ThreadTeam& team, int rounds, Bf16Instructions bf16 = Bf16Instructions::none);
 
 }  // namespace grappe::cpu

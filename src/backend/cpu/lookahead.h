@@ -1,5 +1,9 @@
-// Prefetches a block into the L2 cache, one line at a time, from inside a compute loop.
+// Prefetches blocks of memory into the L2 cache, a little at a time, from inside a compute loop.
 #pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
 
 #include "backend/cpu/block.h"
 
@@ -7,32 +11,54 @@ namespace grappe::cpu {
 
 class Lookahead {
  public:
-  Lookahead() = default;
-  explicit Lookahead(const Block& block)
-      : line_(block.data),
-        row_end_(block.data + block.columns * size_of(block.type)),
-        row_bytes_(row_end_ - line_),
-        stride_(block.stride * size_of(block.type)),
-        rows_(block.columns > 0 ? block.rows : 0) {}
+  // How fast multiply_tiles fetches: for each word of a block's sums.
+  static constexpr int64_t kBytesPerWord = 16;
 
-  bool is_done() const { return rows_ == 0; }
+  void clear() {
+    current_ = {};
+    fetched_ = 0;
+    added_ = 0;
+    begun_ = 0;
+  }
 
-  void fetch_line() {
+  // Blocks are fetched in the order of these calls. Those that find no room are left out.
+  void add(const Block& block) {
+    if (block.rows <= 0 || block.columns <= 0 || added_ == queue_.size()) return;
+    const Rows rows{.first = block.data,
+                    .bytes = block.columns * size_of(block.type),
+                    .stride = block.stride * size_of(block.type),
+                    .count = block.rows};
+    (is_done() ? current_ : queue_[added_++]) = rows;
+  }
+
+  bool is_done() const { return current_.count == 0; }
+
+  void fetch_lines() {
     if (is_done()) return;
-    __builtin_prefetch(line_, 0, 2);
-    line_ += 64 - reinterpret_cast<uintptr_t>(line_) % 64;
-    if (line_ < row_end_) return;
-    row_end_ += stride_;
-    line_ = row_end_ - row_bytes_;
-    --rows_;
+    __builtin_prefetch(current_.first + fetched_, 0, 2);
+    __builtin_prefetch(current_.first + fetched_ + kLineBytes, 0, 2);
+    fetched_ += 2 * kLineBytes;
+    if (fetched_ < current_.bytes) return;
+    fetched_ = 0;
+    current_.first += current_.stride;
+    if (--current_.count == 0 && begun_ < added_) current_ = queue_[begun_++];
   }
 
  private:
-  const std::byte* line_ = nullptr;
-  const std::byte* row_end_ = nullptr;
-  int64_t row_bytes_ = 0;
-  int64_t stride_ = 0;
-  int64_t rows_ = 0;
+  static constexpr int64_t kLineBytes = 64;
+
+  struct Rows {
+    const std::byte* first;
+    int64_t bytes;
+    int64_t stride;
+    int64_t count;
+  };
+
+  Rows current_{};
+  int64_t fetched_ = 0;  // of its first row
+  std::array<Rows, 14> queue_{};
+  size_t added_ = 0;
+  size_t begun_ = 0;
 };
 
 }  // namespace grappe::cpu

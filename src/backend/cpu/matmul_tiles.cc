@@ -15,6 +15,14 @@ int64_t max_panel_floats() {
   return cache_bytes / 2 / size_of(DType::f32);
 }
 
+// Deep rounds read the result less often. Shallow ones make wider tiles, which pack a transposed a
+// less often.
+int64_t max_depth(const MatmulOperands& matmul) {
+  constexpr int64_t kDeepestSingleRound = 640;
+  if (matmul.a_transposed) return 256;
+  return matmul.k <= kDeepestSingleRound ? kDeepestSingleRound : 384;
+}
+
 // Splits `whole` into the fewest equal parts of at most `limit`, and returns their size, which is a
 // multiple of `unit`.
 int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
@@ -27,18 +35,20 @@ Range part_of(Range whole, int64_t size, int64_t index) {
 
 }  // namespace
 
-MatmulTiles::MatmulTiles(const Launch& launch, int threads)
+MatmulTiles::MatmulTiles(const Launch& launch, int threads, int64_t terms_per_word)
     : threads_(threads), base_(launch.workspace) {
   const MatmulOperands matmul(launch);
   m_ = matmul.m;
   n_ = matmul.n;
   k_ = matmul.k;
   has_bf16_result_ = matmul.c.type != DType::f32;
-  depth_ = even_part(k_, kMaxDepth, 4);
+  has_transposed_a_ = matmul.a_transposed;
+  depth_ = even_part(k_, max_depth(matmul), 16);
+  words_ = depth_ / terms_per_word;
   cut_regions();
   tile_rows_ = even_part(region_rows_, kMaxStrips * kStripRows, kRowUnit);
   tile_columns_ =
-      even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / depth_), kColumnUnit);
+      even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / words_), kColumnUnit);
   pieces_ = ceil_div(region_rows_, tile_rows_) * ceil_div(region_columns_, tile_columns_) *
             ceil_div(k_, depth_) * strips();
 }
@@ -52,7 +62,7 @@ void MatmulTiles::cut_regions() {
     const int64_t rows = round_up(ceil_div(m_, regions_down), kRowUnit);
     const int64_t columns = round_up(ceil_div(n_, threads_ / regions_down), kColumnUnit);
     const int64_t cost = rows * columns +
-                         kCostOfA * rows * ceil_div(columns * depth_, max_panel_floats()) +
+                         kCostOfA * rows * ceil_div(columns * words_, max_panel_floats()) +
                          kCostOfB * columns * ceil_div(rows, kMaxStrips * kStripRows);
     if (cost >= least_cost) continue;
     least_cost = cost;
@@ -78,7 +88,7 @@ MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
 
 int64_t MatmulTiles::workspace_bytes() const {
   return threads_ * static_cast<int64_t>(sizeof(Progress)) +
-         (threads_ * thread_floats() + regions() * sum_floats()) * size_of(DType::f32);
+         (threads_ * thread_floats() + regions() * tile_sum_floats()) * size_of(DType::f32) + (has_transposed_a_ ? k_ * size_of(DType::i32) : 0);
 }
 
 }  // namespace grappe::cpu

@@ -1,6 +1,8 @@
 // Matmul through oneDNN. oneDNN's own threading splits the work by the thread count, sometimes
 // along k, which changes the bits. So this file tiles the output by shape alone, and each tile is
 // one single-threaded call.
+#include <omp.h>
+
 #include <atomic>
 #include <dnnl.hpp>
 
@@ -11,11 +13,6 @@
 
 namespace grappe::cpu {
 namespace {
-
-bool has_bf16_instructions() {
-  const auto isa = static_cast<unsigned>(dnnl_get_effective_cpu_isa());
-  return (isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
-}
 
 struct Tiling {
   // Large tiles spend least on packing; several of them let more threads take part.
@@ -98,14 +95,6 @@ void multiply_tile(const MatmulOperands& operands, const Box& tile, const Operan
 
 }  // namespace
 
-// oneDNN uses the processor's bf16 instructions. It also does not pack b when a has few rows, which
-// is the case in decoding.
-bool is_faster_by_onednn(const Launch& launch) {
-  const MatmulOperands operands(launch);
-  return operands.a.type == DType::bf16 ? has_bf16_instructions()
-                                        : operands.b_transposed && operands.m <= 4;
-}
-
 int64_t onednn_matmul_workspace(const Launch& launch, int threads) {
   return threads * Tiling(MatmulOperands(launch)).sum_bytes();
 }
@@ -120,6 +109,7 @@ void onednn_matmul(const Launch& launch, const ThreadTeam& team) {
     const int64_t column = item % across * tiling.columns;
     const Box tile{{row, std::min(operands.m, row + tiling.rows)},
                    {column, std::min(operands.n, column + tiling.columns)}};
+    omp_set_num_threads(1);  // or oneDNN would start threads of its own
     try {
       multiply_tile(operands, tile,
                     {.data = launch.workspace + thread * tiling.sum_bytes(),

@@ -1,133 +1,67 @@
 // Grappe's own CPU matmul. In each round of a tile, b is packed into panels that stay in the L2
-// cache. Each strip of a is then packed and multiplied with every panel, while the inner loop
-// prefetches what will be packed next.
+// cache. Each strip of a is then multiplied with every panel, while the inner loop prefetches what
+// will be read next.
 #include <memory>
-#include <thread>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/packed_matmul.cc"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/lookahead.h"
 #include "backend/cpu/matmul_tiles.h"
 #include "backend/cpu/tile_matmul-inl.h"
+#include "ir/step_values.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kStripRows = MatmulTiles::kStripRows;
-constexpr int64_t kStripStride = MatmulTiles::kStripStride;
+// As many blocks' rows as fit in a vector.
+constexpr int64_t kGroupRows = std::max<int64_t>(1, kLanes / kBlockRows) * kBlockRows;
 
-// A strip keeps a's orientation, so packing it only copies. Each kBlockRows of its rows are
-// [kBlockRows, kStripStride], or where a is transposed [depth, kBlockRows].
-template <bool kTransposed>
-constexpr int64_t in_strip(int64_t row, int64_t term) {
-  return kTransposed ? term * kBlockRows + row : row * kStripStride + term;
-}
-
-template <class T>
-void pack_strip(const Block& a, bool transposed, float* strip) {
-  if (!transposed)
-    return copy_rows(a.row<T>(0), a.stride, a.rows, a.columns, 1, strip, kStripStride);
-  // Eight floats are one move instruction. The next term overwrites the excess.
-  constexpr int64_t kMoved = 8;
-  for (int64_t term = 0; term < a.rows; ++term) {
-    const T* from = a.row<T>(term);
-    float* to = strip + in_strip<true>(0, term);
-    int64_t row = 0;
-    if constexpr (std::is_same_v<T, float>) {
-      for (; row + kMoved <= a.columns; row += kBlockRows)
-        std::memcpy(to + row * kStripStride, from + row, kMoved * sizeof(T));
-      if (row + kBlockRows == a.columns) {
-        std::memcpy(to + row * kStripStride, from + row, kBlockRows * sizeof(T));
-        continue;
-      }
-    }
-    for (; row < a.columns; row += kBlockRows) {
-      for (int64_t i = 0; i < std::min<int64_t>(kBlockRows, a.columns - row); ++i)
-        to[row * kStripStride + i] = to_float(from[row + i]);
+// The terms of the sums. A weight gradient leaves out the tokens that have no target.
+class Terms {
+ public:
+  Terms(const MatmulOperands& matmul, int32_t* indices) : count_(matmul.k) {
+    if (!matmul.a_transposed || matmul.targets == nullptr) return;
+    indices_ = indices;
+    count_ = 0;
+    for (int32_t token = 0; token < matmul.k; ++token) {
+      if (matmul.targets[token] != kNoTarget) indices[count_++] = token;
     }
   }
-}
 
-// Each panel is [depth, kPanel]. Columns past b's last are zero.
-template <class T>
-void pack_panels(const Block& b, bool transposed, float* panels) {
-  const int64_t depth = transposed ? b.columns : b.rows;
-  const int64_t columns = transposed ? b.rows : b.columns;
-  const int64_t whole = columns / kPanel * kPanel;
-  if (whole < columns) std::fill_n(panels + whole * depth, depth * kPanel, 0.0F);
-  if (transposed) {
-    for (int64_t first = 0; first < columns; first += kPanel) {
-      transpose(b.row<const T>(first), b.stride, std::min(kPanel, columns - first), depth,
-                {panels + first * depth, kPanel});
-    }
-    return;
+  Range all() const { return {0, count_}; }
+  int64_t index(int64_t term) const { return indices_ == nullptr ? term : indices_[term]; }
+  // The indices that these terms span.
+  Range span(Range terms) const {
+    return terms.empty() ? Range{} : Range{index(terms.begin), index(terms.end - 1) + 1};
   }
-  for (int64_t term = 0; term < depth; ++term) {
-    const T* from = b.row<T>(term);
-    float* to = panels + term * kPanel;
-    for (int64_t first = 0; first < whole; first += kPanel) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < kPanel; i += kLanes)
-        store(load(from + first + i), to + first * depth + i);
-    }
-    copy_converted(from + whole, columns - whole, to + whole * depth);
-  }
-}
 
-// c [kRows, kVectors] = strip times panel, plus the old c where `accumulate` is set.
-template <bool kTransposed, int kRows, int kVectors = kPanelVectors>
-HWY_NOINLINE void multiply_sums(const float* strip, const float* panel, int64_t depth,
-                                bool accumulate, Tile c, Lookahead& lookahead) {
-  BlockSums<kRows, kVectors> sums(c);
-  constexpr int64_t kRowStep = in_strip<kTransposed>(1, 0);
-  constexpr int64_t kTermStep = in_strip<kTransposed>(0, 1);
-  Lookahead ahead = lookahead;
-  for (; depth >= 4; depth -= 4, strip += 4 * kTermStep, panel += 4 * kPanel) {
-#pragma GCC unroll 4
-    for (int term = 0; term < 4; ++term)
-      sums.add_term(strip + term * kTermStep, kRowStep, panel + term * kPanel);
-    ahead.fetch_line();
-  }
-  for (int term = 0; term < depth; ++term)
-    sums.add_term(strip + term * kTermStep, kRowStep, panel + term * kPanel);
-  lookahead = ahead;
-  sums.write(accumulate, c);
-}
+ private:
+  const int32_t* indices_ = nullptr;
+  int64_t count_;
+};
 
-// Like multiply_sums, but also for a partial block at an edge.
-template <bool kTransposed>
-HWY_INLINE void multiply_part(const float* strip, const float* panel, int64_t depth, int64_t rows,
-                              int64_t columns, bool accumulate, Tile c, Lookahead& lookahead) {
-  if (rows == kBlockRows && columns == kPanel)
-    return multiply_sums<kTransposed, kBlockRows>(strip, panel, depth, accumulate, c, lookahead);
-  alignas(64) std::array<float, kBlockRows * kPanel> floats;
-  const Tile sums{floats.data(), kPanel};
-  const auto multiply = rows <= 2 ? multiply_sums<kTransposed, 2>
-                        : columns <= kPanel / 2
-                            ? multiply_sums<kTransposed, kBlockRows, kPanelVectors / 2>
-                        : rows <= 4 ? multiply_sums<kTransposed, 4>
-                                    : multiply_sums<kTransposed, kBlockRows>;
-  multiply(strip, panel, depth, false, sums, lookahead);
-  for (int64_t r = 0; r < rows; ++r) {
-    for_lanes(0, columns, [&](int64_t i, auto n) HWY_ATTR {
-      const Floats sum = load(sums.row(r) + i);
-      store(accumulate ? load(c.row(r) + i, n) + sum : sum, c.row(r) + i, n);
-    });
+// The first run of rows that need a result. It takes in gaps that are too short to be worth skipping.
+Range first_needed_rows(const MatmulOperands& matmul, Range rows) {
+  if (matmul.a_transposed || matmul.targets == nullptr) return rows;
+  while (!rows.empty() && matmul.targets[rows.begin] == kNoTarget) ++rows.begin;
+  int64_t end = rows.begin;
+  for (int64_t row = end; row < std::min(rows.end, end + kBlockRows); ++row) {
+    if (matmul.targets[row] != kNoTarget) end = row + 1;
   }
+  return {rows.begin, end};
 }
 
 // One thread's work on a matmul.
-template <class T, bool kTransposed>
+template <class T, class Words>
 class Multiplier {
  public:
-  Multiplier(const MatmulOperands& matmul, const MatmulTiles& tiles, int thread)
-      : matmul_(matmul),
-        tiles_(tiles),
-        panels_(tiles.panels(thread)),
-        strip_(tiles.strip(thread)) {}
+  Multiplier(const MatmulOperands& matmul, const MatmulTiles& tiles, const Terms& terms,
+             const ThreadTeam& team, int thread)
+      : matmul_(matmul), tiles_(tiles), terms_(terms), team_(team), thread_(thread) {}
 
   // Does its own region, and then steals work from the others, since cores differ in speed.
   void work_from(int64_t own_region) {
@@ -142,85 +76,261 @@ class Multiplier {
  private:
   using Piece = MatmulTiles::Piece;
 
-  // A few rows stay in the L1 cache, but those of a transposed a must fill whole cache lines.
-  static constexpr int64_t kPackedRows = kTransposed ? kStripRows : kBlockRows;
+  // The piece that this thread expects to take next, and how many of its terms are ready.
+  struct NextPiece {
+    int64_t index = -1;
+    Piece piece{};
+    int64_t prefetched = 0;
+    int64_t packed = 0;
+  };
 
-  Block a_of(const Piece& piece, int64_t first) const {
-    const Range rows = Range{0, kPackedRows}.shifted(piece.rows.begin + first);
-    return {matmul_.a, piece.rows.intersect(rows), piece.terms, kTransposed};
+  Piece piece_at(int64_t region, int64_t index) const {
+    if (index >= tiles_.pieces()) return {};
+    Piece piece = tiles_.piece(region, index);
+    piece.terms = piece.terms.intersect(terms_.all());
+    return piece;
+  }
+  Block a_of(const Piece& piece) const {
+    return {matmul_.a, piece.rows, terms_.span(piece.terms), matmul_.a_transposed};
   }
   Block b_of(const Piece& piece) const {
-    return {matmul_.b, piece.terms, piece.columns, matmul_.b_transposed};
+    return {matmul_.b, terms_.span(piece.terms), piece.columns, matmul_.b_transposed};
+  }
+  static int64_t words_of(const Piece& piece) {
+    return ceil_div(piece.terms.size(), Words::kTerms);
+  }
+  Tile panel(const Piece& piece, int64_t column) const {
+    return {tiles_.panels(thread_) + column * words_of(piece), kPanel};
   }
 
   void work_on(int64_t region) {
     MatmulTiles::Progress& progress = *tiles_.progress(region);
-    int64_t packed_round = -1;
+    region_ = region;
+    packed_round_ = -1;
+    next_ = {};
     for (int64_t index = 0; (index = progress.claimed++) < tiles_.pieces();) {
-      const Piece piece = tiles_.piece(region, index);
+      const Piece piece = piece_at(region, index);
       std::atomic<int64_t>& rounds_done = progress.rounds_done[piece.strip];
-      while (rounds_done < piece.round) std::this_thread::yield();  // another thread has that piece
-      if (!piece.rows.empty() && !piece.columns.empty()) {
-        if (std::exchange(packed_round, piece.round) != piece.round) {
-          pack_panels<T>(b_of(piece), matmul_.b_transposed, panels_);
-          next_panels_ = Lookahead(b_of(piece_at(region, index + tiles_.strips())));
-        }
-        multiply(region, piece, piece_at(region, index + 1));
-      }
-      rounds_done.store(piece.round + 1, std::memory_order_release);
+      team_.await(rounds_done, piece.round, thread_);
+      const bool is_needed = !piece.terms.empty() || piece.terms.begin == 0;
+      if (!piece.rows.empty() && !piece.columns.empty() && is_needed) do_piece(piece, index);
+      team_.publish(rounds_done, piece.round + 1, thread_);
     }
   }
 
-  Piece piece_at(int64_t region, int64_t index) const {
-    return index < tiles_.pieces() ? tiles_.piece(region, index) : Piece{};
+  void do_piece(const Piece& piece, int64_t index) {
+    if (matmul_.a_transposed) {
+      if (next_.index != index) next_ = {index, piece};  // another thread took the expected piece
+      pack_next_strip(piece.terms.size());
+      buffer_ = 1 - buffer_;
+    }
+    next_ = {index + 1, piece_at(region_, index + 1)};
+    if (piece.round != packed_round_) next_b_ = b_of(piece_at(region_, index + tiles_.strips()));
+    for (Range rest = piece.rows; !rest.empty();) {
+      const Range needed = first_needed_rows(matmul_, rest);
+      if (piece.terms.begin == 0 && !matmul_.b_transposed)
+        clear(Block(matmul_.c, {rest.begin, needed.begin}, piece.columns));
+      for (int64_t row = needed.begin; row < needed.end; row += kBlockRows)
+        multiply_rows(piece, needed.intersect({row, row + kBlockRows}));
+      rest.begin = needed.end;
+    }
   }
 
-  void multiply(int64_t region, const Piece& piece, const Piece& next) {
-    const Block out(matmul_.c, piece.rows, piece.columns);
-    const Tile c = out.type == DType::f32 ? Tile{out.row<float>(0), out.stride}
-                                          : Tile{tiles_.sums(region), tiles_.sum_stride()}.from(
-                                                piece.strip * kStripRows, 0);
-    const int64_t depth = piece.terms.size();
+  static void clear(const Block& block) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      std::memset(block.data + row * block.stride * size_of(block.type), 0,
+                  block.columns * size_of(block.type));
+    }
+  }
+
+  Tile sums_for(const Piece& piece, int64_t first_row) const {
+    const Operand& c = matmul_.c;
+    if (c.type == DType::f32)
+      return Tile{c.as<float>(), c.columns}.from(first_row, piece.columns.begin);
+    if (!tiles_.has_tile_sums()) return {tiles_.block_sums(thread_), tiles_.sum_stride()};
+    return Tile{tiles_.tile_sums(region_), tiles_.sum_stride()}.from(
+        piece.strip * kStripRows + first_row - piece.rows.begin, 0);
+  }
+
+  // Multiplies up to kBlockRows rows with every panel.
+  void multiply_rows(const Piece& piece, Range rows) {
+    if (std::exchange(packed_round_, piece.round) != piece.round) pack_panels(piece);
+    const bool is_f32 = matmul_.c.type == DType::f32;
+    const Tile sums = sums_for(piece, rows.begin);
+    const Strided a = rows_of_a(piece, rows);
     // Prefetching the next panels any earlier would evict those in use.
-    const bool ends_soon = tiles_.strips() - piece.strip <= 3;
-    for (int64_t row = 0; row < out.rows; row += kBlockRows) {
-      if (row % kPackedRows == 0) {
-        pack_strip<T>(a_of(piece, row), kTransposed, strip_);
-        next_strip_ = Lookahead(row + kPackedRows < out.rows ? a_of(piece, row + kPackedRows)
-                                                             : a_of(next, 0));
-      }
-      for (int64_t column = 0; column < out.columns; column += kPanel) {
-        multiply_part<kTransposed>(
-            strip_ + row % kPackedRows * kStripStride, panels_ + column * depth, depth,
-            std::min<int64_t>(kBlockRows, out.rows - row), std::min(kPanel, out.columns - column),
-            matmul_.accumulate || piece.terms.begin > 0, c.from(row, column),
-            ends_soon && next_strip_.is_done() ? next_panels_ : next_strip_);
+    const bool ends_soon = tiles_.strips() - piece.strip <= 4;
+    if (matmul_.a_transposed) {
+      advance_next_strip(round_up(ceil_div(next_.piece.terms.size(), ceil_div(piece.rows.size(), kBlockRows)), 2));
+    } else {
+      prefetch_rows_after(piece, rows);
+    }
+    for (int64_t column = 0; column < piece.columns.size(); column += kPanel) {
+      const TileMatmul block{.a = a,
+                             .b = panel(piece, column),
+                             .c = sums.from(0, column),
+                             .rows = rows.size(),
+                             .columns = std::min(kPanel, piece.columns.size() - column),
+                             .words = words_of(piece),
+                             .accumulate = matmul_.accumulate || piece.terms.begin > 0};
+      if (ends_soon && lookahead_.is_done()) prefetch_next_b(block.words);
+      if (is_f32 && block.columns % kLanes != 0) {
+        multiply_at_edge(block, lookahead_);
+      } else {
+        multiply_tiles<Words>(block, lookahead_);
       }
     }
-    if (out.type != DType::f32 && piece.terms.end == matmul_.k)
-      copy_rows(c.data, c.stride, out.rows, out.columns, 1, out.row<Bf16>(0), out.stride);
+    if (is_f32 || piece.terms.end < matmul_.k) return;
+    const Block out(matmul_.c, rows, piece.columns);
+    for (int64_t row = 0; row < out.rows; ++row)
+      copy_converted(sums.row(row), out.columns, out.row<Bf16>(row));
+  }
+
+  void prefetch_rows_after(const Piece& piece, Range rows) {
+    Piece next = rows.end < piece.rows.end ? piece : next_.piece;
+    if (rows.end < piece.rows.end) next.rows.begin = rows.end;
+    next.rows.end = std::min(next.rows.end, next.rows.begin + kBlockRows);
+    lookahead_.clear();
+    lookahead_.add(a_of(next));
+  }
+
+  // As many rows as one block has time for.
+  void prefetch_next_b(int64_t words) {
+    if (next_b_.rows == 0) return;
+    Block part = next_b_;
+    const int64_t row_bytes = part.columns * size_of(part.type);
+    part.rows = std::min(part.rows, ceil_div(Lookahead::kBytesPerWord * words, row_bytes + 1));
+    next_b_.rows -= part.rows;
+    next_b_.data += part.rows * part.stride * size_of(part.type);
+    lookahead_.add(part);
+  }
+
+  // Packs the terms that were prefetched during the last rows, and prefetches as many more. A whole
+  // strip would not stay in the cache where a's stride is a multiple of a large power of two.
+  void advance_next_strip(int64_t terms) {
+    pack_next_strip(next_.prefetched);
+    Piece ahead = next_.piece;
+    ahead.terms = ahead.terms.intersect(Range{0, terms}.shifted(ahead.terms.begin + next_.prefetched));
+    next_.prefetched += ahead.terms.size();
+    lookahead_.clear();
+    lookahead_.add(a_of(ahead));
+  }
+
+  void pack_next_strip(int64_t count) {
+    const Piece& piece = next_.piece;
+    const Range terms = Range{std::exchange(next_.packed, count), count}.shifted(piece.terms.begin);
+    for (int64_t row = 0; row < piece.rows.size(); row += kGroupRows) {
+      pack_terms<kGroupRows>(matmul_.a, piece.terms, terms, piece.rows.begin + row,
+                             group_at(row, 1 - buffer_));
+    }
+  }
+
+  // A packed strip consists of groups of rows, each [words, kGroupRows].
+  float* group_at(int64_t row, int64_t buffer) const {
+    return tiles_.strip(thread_, buffer) + row / kGroupRows * kGroupRows * tiles_.strip_stride();
+  }
+
+  // For rows of c that end within a vector.
+  void multiply_at_edge(const TileMatmul& part, Lookahead& lookahead) const {
+    TileMatmul padded = part;
+    padded.c = {tiles_.block_sums(thread_), kPanel};
+    padded.accumulate = false;
+    multiply_tiles<Words>(padded, lookahead);
+    for (int64_t row = 0; row < part.rows; ++row) {
+      float* out = part.c.row(row);
+      for_lanes(0, part.columns, [&](int64_t i, auto n) HWY_ATTR {
+        const Floats sum = load(padded.c.row(row) + i);
+        store(part.accumulate ? load(out + i, n) + sum : sum, out + i, n);
+      });
+    }
+  }
+
+  // Packs some of a piece's terms, which lie down the columns of `matrix`, into words of kWidth
+  // columns from `column` on. Whole vectors are written, so a row may spill into the next.
+  template <int64_t kWidth>
+  HWY_INLINE void pack_terms(const Operand& matrix, Range all, Range terms, int64_t column,
+                             float* to) const {
+    constexpr int64_t kVectorWidth = round_up(kWidth, kLanes);
+    const T* const from = matrix.as<const T>() + column;
+    const int64_t stride = matrix.columns;
+    const Terms order = terms_;
+    const auto row = [&](int64_t term) { return from + order.index(term) * stride; };
+    to += (terms.begin - all.begin) / Words::kTerms * kWidth;
+    int64_t term = terms.begin;
+    if (column + kVectorWidth <= stride) {
+      for (; term + Words::kTerms <= terms.end; term += Words::kTerms, to += kWidth) {
+        const T* first = row(term);
+        const T* second = row(term + Words::kTerms - 1);
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < kWidth; i += kLanes)
+          store(Words::join(load(first + i), load(second + i)), to + i);
+      }
+    }
+    for (; term < terms.end; term += Words::kTerms, to += kWidth) {
+      pack_down<Words>(row(term), term + 1 < terms.end ? row(term + 1) : nullptr,
+                       std::min(kWidth, stride - column), to);
+    }
+  }
+
+  // Rows of fp32 are read where they lie.
+  Strided rows_of_a(const Piece& piece, Range rows) const {
+    if (matmul_.a_transposed) {
+      const int64_t row = rows.begin - piece.rows.begin;
+      return {group_at(row, buffer_) + row % kGroupRows, 1, kGroupRows};
+    }
+    const Block a(matmul_.a, rows, piece.terms);
+    if constexpr (std::is_same_v<T, float>) return Strided::of({a.row<float>(0), a.stride});
+    const Tile strip{tiles_.strip(thread_, 0), tiles_.strip_stride()};
+    for (int64_t row = 0; row < a.rows; ++row)
+      pack_along<Words>(a.row<const T>(row), a.columns, strip.row(row));
+    return Strided::of(strip);
+  }
+
+  // Each panel is [words, kPanel].
+  void pack_panels(const Piece& piece) const {
+    if (matmul_.b_transposed) return pack_transposed_panels(piece);
+    for (int64_t column = 0; column < piece.columns.size(); column += kPanel) {
+      pack_terms<kPanel>(matmul_.b, piece.terms, piece.terms, piece.columns.begin + column,
+                         panel(piece, column).data);
+    }
+  }
+
+  void pack_transposed_panels(const Piece& piece) const {
+    const Block b = b_of(piece);
+    for (int64_t first = 0; first < b.rows; first += kLanes) {
+      std::array<const T*, kLanes> rows{};
+      for (int64_t i = 0; i < std::min(kLanes, b.rows - first); ++i) rows[i] = b.row<T>(first + i);
+      pack_transposed<Words>(rows.data(), b.columns,
+                             panel(piece, first / kPanel * kPanel).from(0, first % kPanel));
+    }
   }
 
   const MatmulOperands& matmul_;
   const MatmulTiles& tiles_;
-  float* panels_;
-  float* strip_;
-  Lookahead next_panels_;
-  Lookahead next_strip_;
+  const Terms& terms_;
+  const ThreadTeam& team_;
+  int thread_;
+  int64_t region_ = 0;
+  int64_t packed_round_ = -1;
+  NextPiece next_;
+  int64_t buffer_ = 0;  // of the current strip of a transposed a
+  Block next_b_;  // what has not been prefetched of the next round's
+  Lookahead lookahead_;
 };
 
-template <class T>
+template <class T, class Words = Fp32Words>
 void packed_matmul(const Launch& launch, const ThreadTeam& team) {
   const MatmulOperands matmul(launch);
-  const MatmulTiles tiles(launch, team.size());
+  const MatmulTiles tiles(launch, team.size(), Words::kTerms);
+  const Terms terms(matmul, tiles.term_indices());
   std::uninitialized_value_construct_n(tiles.progress(0), tiles.regions());
   team.for_each(tiles.regions(), [&](int64_t region, int thread) HWY_ATTR {
-    if (matmul.a_transposed) return Multiplier<T, true>(matmul, tiles, thread).work_from(region);
-    Multiplier<T, false>(matmul, tiles, thread).work_from(region);
+    Multiplier<T, Words>(matmul, tiles, terms, team, thread).work_from(region);
   });
 }
 
 GRAPPE_TYPED_KERNEL(packed_matmul, inputs[0])
+GRAPPE_BF16_PAIRS_KERNEL(packed_matmul)
 
 }  // namespace
 }  // namespace grappe::cpu::HWY_NAMESPACE
@@ -230,9 +340,13 @@ HWY_AFTER_NAMESPACE();
 namespace grappe::cpu {
 
 GRAPPE_EXPORT_KERNEL(packed_matmul)
+GRAPPE_EXPORT_KERNEL(packed_matmul_in_pairs)
 
 int64_t packed_matmul_workspace(const Launch& launch, int threads) {
-  return MatmulTiles(launch, threads).workspace_bytes();
+  return std::max(MatmulTiles(launch, threads, 1).workspace_bytes(),
+                  launch.inputs[0].type == DType::bf16
+                      ? MatmulTiles(launch, threads, 2).workspace_bytes()
+                      : 0);
 }
 
 }  // namespace grappe::cpu

@@ -4,33 +4,34 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/peak.cc"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
 
-#include "backend/cpu/kernels.h"
-#include "io/console.h"
+#include "backend/cpu/packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 // Returns the number of floating-point operations done.
+template <class Words>
 double multiply_and_add(int rounds, float seed, float* result) {
   constexpr int kChains = HWY_TARGET == HWY_AVX2 ? 12 : 24;  // more than latency times pipes
-  const hn::ScalableTag<float> floats;
-  const auto factor = hn::Set(floats, seed);
-  hn::Vec<decltype(floats)> sums[kChains];  // NOLINT(modernize-avoid-c-arrays)
+  const Floats factor = splat(seed);
+  Floats sums[kChains];  // NOLINT(modernize-avoid-c-arrays)
 #pragma GCC unroll 24
-  for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(floats, static_cast<float>(i));
+  for (int i = 0; i < kChains; ++i) sums[i] = splat(static_cast<float>(i));
   for (int round = 0; round < rounds; ++round) {
 #pragma GCC unroll 24
-    for (auto& sum : sums) sum = hn::MulAdd(factor, factor, sum);
+    for (Floats& sum : sums) Words::multiply_add(factor, factor, sum);
   }
-  auto total = hn::Zero(floats);
+  Floats total = splat(0);
 #pragma GCC unroll 24
-  for (const auto& sum : sums) total = total + sum;
+  for (const Floats& sum : sums) total = total + sum;
   *result = hn::GetLane(total);
-  return 2.0 * rounds * kChains * static_cast<double>(hn::Lanes(floats));
+  return 2.0 * rounds * kChains * kLanes * Words::kTerms;
+}
+
+double run_chains(int rounds, bool in_pairs, float* result) {
+  return in_pairs ? multiply_and_add<Bf16PairWords>(rounds, 0.5F, result)
+                  : multiply_and_add<Fp32Words>(rounds, 0.5F, result);
 }
 
 }  // namespace grappe::cpu::HWY_NAMESPACE
@@ -39,20 +40,23 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace grappe::cpu {
 
-HWY_EXPORT(multiply_and_add);
+HWY_EXPORT(run_chains);
 
-double peak_flops(const ThreadTeam& team, int rounds) {
+double peak_flops(const ThreadTeam& team, int rounds, Bf16Instructions bf16) {
+  // AMX does 1,024 operations in a cycle, where these processors do 64 in fp32.
+  constexpr double kAmxFactor = 16;
+  const bool in_pairs = bf16 == Bf16Instructions::avx512;
   std::vector<float> results(team.size());
   std::vector<double> operations(team.size());
   double best = 0;
   for (int trial = 0; trial < 20; ++trial) {
     const Stopwatch stopwatch;
     team.for_each(team.size(), [&](int64_t item, int /*thread*/) {
-      operations[item] = HWY_DYNAMIC_DISPATCH(multiply_and_add)(rounds, 0.5F, &results[item]);
+      operations[item] = HWY_DYNAMIC_DISPATCH(run_chains)(rounds, in_pairs, &results[item]);
     });
     best = std::max(best, operations[0] * team.size() / stopwatch.seconds());
   }
-  return best;
+  return bf16 == Bf16Instructions::amx ? kAmxFactor * best : best;
 }
 
 }  // namespace grappe::cpu

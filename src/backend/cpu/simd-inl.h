@@ -15,6 +15,7 @@
 #include "backend/cpu/kernels.h"
 
 // GRAPPE_TYPED_KERNEL picks name<float> or name<Bf16> by the type of an operand.
+// GRAPPE_BF16_PAIRS_KERNEL makes the kernel name_in_pairs, for AVX512-BF16.
 // GRAPPE_EXPORT_KERNEL defines `name`, which calls the build for the best instruction set.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define GRAPPE_TYPED_KERNEL(name, operand)                                   \
@@ -22,6 +23,10 @@
     if (launch.operand.type == DType::bf16) return name<Bf16>(launch, team); \
     if (launch.operand.type == DType::f32) return name<float>(launch, team); \
     fail_on_type(launch, launch.operand.type);                               \
+  }
+#define GRAPPE_BF16_PAIRS_KERNEL(name)                                        \
+  void name##_in_pairs_kernel(const Launch& launch, const ThreadTeam& team) { \
+    name<Bf16, Bf16PairWords>(launch, team);                                  \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 #define GRAPPE_EXPORT_KERNEL(name)                          \
@@ -130,6 +135,29 @@ HWY_INLINE Floats exponential(Floats x) {
   series = hn::MulAdd(series, rest, splat(1));
   series = hn::MulAdd(series, rest, splat(1));
   return series * hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
+}
+
+// 2^x for x below 128, within 2 units in the last place; 0 for minus infinity; NaN for NaN.
+HWY_INLINE Floats power_of_two(Floats x) {
+#if HWY_TARGET == HWY_AVX3
+  const Floats fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+#else
+  x = hn::IfThenElse(x < splat(-127), splat(-127), x);
+  const Floats whole = hn::Floor(x);
+  const Floats fraction = x - whole;
+#endif
+  // The polynomial with the least relative error on [0, 1].
+  Floats power = hn::MulAdd(fraction, splat(0.00186713052F), splat(0.00901702885F));
+  power = hn::MulAdd(power, fraction, splat(0.0557999127F));
+  power = hn::MulAdd(power, fraction, splat(0.240164444F));
+  power = hn::MulAdd(power, fraction, splat(0.693151295F));
+  power = hn::MulAdd(power, fraction, splat(1));
+#if HWY_TARGET == HWY_AVX3
+  return Floats{_mm512_maskz_scalef_ps(0xffff, power.raw, x.raw)};
+#else
+  const auto exponent = hn::BitCast(kWords, whole + splat(0x1.8p23F + 127));
+  return power * hn::BitCast(kFloats, hn::ShiftLeft<23>(exponent));
+#endif
 }
 
 }  // namespace grappe::cpu::HWY_NAMESPACE

@@ -2,15 +2,21 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <memory>
 
 namespace grappe::cpu {
 
-// Runs independent work items on a fixed number of threads. Any thread may take any item, so an
-// item's result must not depend on the thread.
+// Runs work items on the calling thread and on size() - 1 others. Any thread may take any item, so
+// an item's result must not depend on the thread. Items are taken in order, and a thread that takes
+// none is not waited for.
 class ThreadTeam {
  public:
-  explicit ThreadTeam(int size) : size_(size) {}
+  explicit ThreadTeam(int size);
+  ThreadTeam(const ThreadTeam&) = delete;
+  ThreadTeam& operator=(const ThreadTeam&) = delete;
+  ~ThreadTeam();
 
   int size() const { return size_; }
 
@@ -30,11 +36,18 @@ class ThreadTeam {
     });
   }
 
+  // For work that depends on work which another thread has begun. `thread` is the caller.
+  void await(const std::atomic<int64_t>& progress, int64_t at_least, int thread) const;
+  void publish(std::atomic<int64_t>& progress, int64_t value, int thread) const;
+
  private:
   using Thunk = void (*)(const void* body, int64_t item, int thread);
+  class Pool;
+
   void run(int64_t count, const void* body, Thunk thunk) const;
 
   int size_;
+  std::unique_ptr<Pool> pool_;
 };
 
 }  // namespace grappe::cpu

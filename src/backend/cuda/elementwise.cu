@@ -66,20 +66,24 @@ void gate_backward(const Launch& launch, const Queue& queue) {
   const T* dy = launch.inputs[0].as<T>();
   const T* x = launch.inputs[1].as<T>();
   T* dx = launch.outputs[0].as<T>();
+  T* y = launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr;
   const int64_t width = launch.inputs[0].columns;
   for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
     const int64_t at = pack * N + pack * N / width * width;
     const Floats<N> gradients = load<N>(dy + pack * N);
     Floats<N> gates = load<N>(x + at);
     Floats<N> ups = load<N>(x + at + width);
+    Floats<N> products;
     for (int i = 0; i < N; ++i) {
       const float sigmoid_gate = sigmoid(gates[i]);
       const float silu = gates[i] * sigmoid_gate;
+      products[i] = ups[i] * silu;
       gates[i] = gradients[i] * ups[i] * fmaf(silu, 1 - sigmoid_gate, sigmoid_gate);
       ups[i] = gradients[i] * silu;
     }
     store(gates, dx + at);
     store(ups, dx + at + width);
+    if (y != nullptr) store(products, y + pack * N);
   });
 }
 

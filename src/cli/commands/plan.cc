@@ -114,7 +114,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
   const int64_t parameters = work.model.parameter_count();
   const int workers = plans[0].layout.workers();
   const auto batch = static_cast<double>(work.batch);
-  const double step_flops = batch * model_flops(work);
+  const double step_flops = batch * ModelFlops(work).of_whole_sequence(work.seq_len);
   Json layouts = Json::array();
   double failure_every_s = 0;
   for (const Plan& plan : plans) {
@@ -181,8 +181,11 @@ Json plan_for_cluster(const RunConfig& config, const Workload& work, ClusterDesc
       .limits = {.machine_bytes = host_bytes * ceil_div(workers, workers_per_machine),
                  .process_bytes = host_bytes},
       .costs = {cluster.rates}};
-  const LayoutConstraints constraints =
-      constraints_at_next_start(config, static_cast<int>(workers));
+  LayoutConstraints constraints = constraints_at_next_start(config, static_cast<int>(workers));
+  if (constraints.precision == Precision::fp32)
+    reject(
+        "this run began in fp32 and keeps that, but a described cluster's rates are those of bf16. "
+        "Set train.precision to \"bf16\" to go on in that, and to plan for it");
   return describe_plans(config, work, survey_layouts(work, constraints, target), target,
                         cluster.reliability);
 }

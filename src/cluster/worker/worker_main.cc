@@ -11,7 +11,7 @@
 #include "cluster/worker/peer_probe.h"
 #include "cluster/worker/trace_files.h"
 #include "cluster/worker/worker_reporter.h"
-#include "comm/tcp/tcp_transport.h"
+#include "comm/host/host_transport.h"
 #include "health/checks/self_test.h"
 #include "plan/plan_text.h"
 #include "train/checkpoint_saver.h"
@@ -199,7 +199,7 @@ class TrainingWorker : public AgentClient {
     const std::unique_ptr<Rendezvous> rendezvous =
         peers_.rendezvous(assignment_.machines[0].address, assignment_.generation);
     const std::chrono::duration<double> timeout(std::max(10.0, run_.config.cluster.timeout_s));
-    const std::unique_ptr<Transport> host_transport = make_tcp_transport(
+    const std::unique_ptr<Transport> host_transport = make_host_transport(
         *rendezvous, {.address = interface_.ip,
                       .deadline = kCollectiveDeadline,
                       .connect_deadline = std::chrono::ceil<std::chrono::milliseconds>(timeout)});

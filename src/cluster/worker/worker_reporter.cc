@@ -33,7 +33,7 @@ void WorkerReporter::report_network(RunLog& log, const std::string& transport, d
   if (!warning.empty()) network_->warning = warning;
   log.add_event("network", network_);
   if (assignment_.is_first || !is_local) {
-    note("network: {} on {}, measured at {}/s", name, interface_.name,
+    note("network: {}, measured at {}/s", describe_route(name, interface_.name),
          format_bytes(std::llround(bytes_per_s)));
   }
   if (!warning.empty()) note("warning: {}", warning);

@@ -1,4 +1,6 @@
 // Has each parameter group's optimizer emit its instructions, around the commit point.
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -104,6 +106,23 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
       state.group_of(buckets[i]).optimizer->apply(shard, program);
     gather_updated_weights(program, layout, state, buckets[i]);
   }
+}
+
+void defer_weight_gathers(Program& program) {
+  std::vector<Instruction>& all = program.instructions;
+  const auto is_commit = [](const Instruction& each) { return each.op.is<ops::Commit>(); };
+  const auto is_gather = [](const Instruction& each) { return each.op.is<ops::AllGather>(); };
+  const auto kept = std::find_if(std::ranges::find_if(all, is_commit), all.end(), is_gather);
+  if (kept == all.end()) return;
+  // The buckets are in the order of their first use.
+  const auto deferred = std::stable_partition(kept + 1, all.end(), std::not_fn(is_gather));
+  std::rotate(all.begin(), deferred, all.end());
+}
+
+Program weight_gathers(const Layout& layout, const StateLayout& state) {
+  Program program;
+  for (const Bucket& bucket : state.buckets()) gather_updated_weights(program, layout, state, bucket);
+  return program;
 }
 
 Program outer_step(const Layout& layout, const StateLayout& state) {

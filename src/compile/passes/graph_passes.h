@@ -36,5 +36,7 @@ void recompute_elementwise(Graph& graph);
 
 // Joins each residual sum with the norm that follows it in the same stage.
 void fuse_add_norm(Graph& graph, std::span<const int> stage_of_block);
+// Where the backward pass recomputes SwiGLU, has the kernel of its gradient do that too.
+void fuse_swiglu_backward(Graph& graph);
 
 }  // namespace grappe

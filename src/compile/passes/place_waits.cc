@@ -45,7 +45,7 @@ class WaitPlacer {
     if (first.region != second.region) return false;
     if (first.region.is_arena() && a.buffer != b.buffer) return false;
     // Even an empty part of a buffer orders its users: a rank's shard may be empty.
-    if (a.buffer == b.buffer && first.region.is_arena()) return true;
+    if (first.region.is_arena() && (a.shape.size() == 0 || b.shape.size() == 0)) return true;
     const Range a_bytes = a.byte_range().shifted(first.offset_bytes);
     const Range b_bytes = b.byte_range().shifted(second.offset_bytes);
     return !a_bytes.intersect(b_bytes).empty();

@@ -15,6 +15,9 @@ namespace grappe {
 Program unroll(const Graph& graph, std::span<const int> stage_of_block, const TaskOrder& tasks,
                const Layout& layout, const StateLayout& state, int rank);
 
+// Lets tensor-parallel collectives run beside the matmuls that feed them or that they feed.
+void overlap_tensor_collectives(Program& program, const Layout& layout);
+
 // Under Shard::all (FSDP): all-gathers each bucket for each task that reads it, prefetching one
 // bucket ahead.
 void gather_weights(Program& program, const StateLayout& state);
@@ -32,6 +35,13 @@ void digest_gradients(Program& program, bool as_bits);
 // step's ranks, the commit point, and the optimizers' apply instructions.
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state);
+
+// Under Shard::optimizer (ZeRO-1): moves the all-gathers of the updated weights to the start of the
+// next step, where they overlap the forward pass. The first one stays, and overlaps the optimizer.
+// So between steps only a rank's own shard of the weights is current.
+void defer_weight_gathers(Program& program);
+// Gathers all updated weights, for what reads them between steps.
+Program weight_gathers(const Layout& layout, const StateLayout& state);
 
 // DiLoCo's outer step, as a program of its own.
 Program outer_step(const Layout& layout, const StateLayout& state);

@@ -145,7 +145,7 @@ class Unroller {
       const View x = inputs[0].rows(rows);
       const View targets = inputs[2].rows(rows);
       const View logits = program_.temporary({rows.size(), weight.shape.rows}, x.type);
-      emit(ops::Linear{}, {x, weight}, {logits});
+      emit(ops::Linear{}, {x, weight, targets}, {logits});
 
       std::vector loss_inputs = {logits, targets, program_.scalars()};
       if (layout_.mesh.tensor > 1) {
@@ -160,9 +160,9 @@ class Unroller {
       if (!gradients.empty()) loss_outputs.push_back(logits);
       emit(head.loss, loss_inputs, loss_outputs);
       if (head.gives_input_gradient)
-        emit(ops::LinearInputGradient{}, {logits, weight}, {gradients.front().rows(rows)});
+        emit(ops::LinearInputGradient{}, {logits, weight, targets}, {gradients.front().rows(rows)});
       if (head.gives_weight_gradient)
-        emit(ops::LinearWeightGradient{.accumulate = first > 0}, {logits, x}, {gradients.back()});
+        emit(ops::LinearWeightGradient{.accumulate = first > 0}, {logits, x, targets}, {gradients.back()});
     }
   }
 

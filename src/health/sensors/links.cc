@@ -29,6 +29,10 @@ std::optional<double> link_bytes_per_s(const Path& sysfs, const std::string& int
   return megabits > 0 ? std::optional(static_cast<double>(megabits) * 1e6 / 8) : std::nullopt;
 }
 
+std::string describe_route(const std::string& transport, const std::string& interface) {
+  return transport == "shared memory" ? transport : fmt::format("{} on {}", transport, interface);
+}
+
 std::string transport_warning(const Path& sysfs, const std::string& transport,
                               const std::string& interface) {
   constexpr std::string_view kInfinibandType = "32";

@@ -16,4 +16,7 @@ std::optional<double> link_bytes_per_s(const Path& sysfs, const std::string& int
 std::string transport_warning(const Path& sysfs, const std::string& transport,
                               const std::string& interface);
 
+// Such as "TCP sockets on eth0". Shared memory is on no interface.
+std::string describe_route(const std::string& transport, const std::string& interface);
+
 }  // namespace grappe

@@ -15,6 +15,12 @@ inline Cost matmul_cost(int64_t tokens, const TensorType& weight, int64_t bytes)
           .bytes = bytes};
 }
 
+// The head's matmuls also take the targets, and may skip the tokens that have none. Their rows of
+// dy must be zero, and their rows of y are undefined.
+inline void declare_optional_targets(Signature& s, int64_t tokens) {
+  if (s.has_more_inputs()) s.token_input("targets", tokens);
+}
+
 struct LinearInputGradient {
   static constexpr std::string_view kName = "linear_input_gradient";
   static constexpr OpRole kRole = OpRole::kernel;
@@ -22,6 +28,7 @@ struct LinearInputGradient {
   static void declare(Signature& s) {
     const TensorType dy = s.input("dy");
     const TensorType weight = s.input("weight", {.rows = dy.columns, .type = dy.type});
+    declare_optional_targets(s, dy.rows);
     s.output("dx", {.rows = dy.rows, .columns = weight.columns, .type = dy.type});
   }
   static Cost cost(const OperandTypes& operands) {
@@ -39,6 +46,7 @@ struct LinearWeightGradient {
   static void declare(Signature& s) {
     const TensorType dy = s.input("dy");
     const TensorType x = s.input("x", {.rows = dy.rows, .type = dy.type});
+    declare_optional_targets(s, dy.rows);
     s.output("dweight", {.rows = dy.columns, .columns = x.columns, .type = DType::f32});
   }
   Cost cost(const OperandTypes& operands) const {
@@ -55,6 +63,7 @@ struct Linear {
   static void declare(Signature& s) {
     const TensorType x = s.input("x");
     const TensorType weight = s.input("weight", {.columns = x.columns, .type = x.type});
+    declare_optional_targets(s, x.rows);
     s.output("y", {.rows = x.rows, .columns = weight.rows, .type = x.type});
   }
   static Cost cost(const OperandTypes& operands) {

@@ -18,6 +18,7 @@ struct SwiGluBackward {
     const TensorType gate_up =
         s.input("gate_up", {.rows = dy.rows, .columns = 2 * dy.columns, .type = dy.type});
     s.output("dgate_up", like(gate_up));
+    if (s.has_more_outputs()) s.output("y, recomputed", like(dy));
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
   auto operator<=>(const SwiGluBackward&) const = default;

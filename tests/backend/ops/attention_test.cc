@@ -35,6 +35,19 @@ TEST_P(OpTest, Attention) {
   }
 }
 
+// Later keys score ever higher, so the softmax has to rescale what it has summed.
+TEST_P(OpTest, AttentionOverManyTilesOfRisingScores) {
+  constexpr Heads kHeads{3, 1, 4};
+  constexpr int32_t kLength = 310;
+  Matrix qkv = random(kLength, kHeads.qkv_columns());
+  for (int64_t row = 0; row < kLength; ++row) {
+    for (int64_t head = 0; head < kHeads.query; ++head) qkv(row, head * kHeads.size) = 2;
+    qkv(row, kHeads.query_columns()) = std::floor(static_cast<double>(row) / 30);
+  }
+  const ops::Attention attention{.heads = kHeads, .seq_len = kLength, .softmax_scale = 1};
+  expect_reference(attention, {qkv}, attention_outputs(qkv, kHeads, kLength), 2);
+}
+
 TEST_P(OpTest, MaskedDocumentsAreAsIfEachWereAlone) {
   constexpr Heads kGrouped{2, 1, 8};
   constexpr int32_t kLength = 212;  // documents begin within tiles, on their edges, and span them

@@ -113,6 +113,7 @@ TEST_P(OpTest, LinearMatmuls) {
                                               {64, 32, 48},
                                               {261, 9, 263},
                                               {5, 531, 6},
+{7, 701, 19},
                                               {3, 4, 4099},
                                               {2100, 3, 34},
                                               {50, 270, 40}}) {
@@ -124,6 +125,32 @@ TEST_P(OpTest, LinearMatmuls) {
     expect_reference(ops::LinearInputGradient{}, {dy, w}, {unwritten(x)});
     expect_reference(ops::LinearWeightGradient{}, {dy, x}, {unwritten(before)});
     expect_reference(ops::LinearWeightGradient{.accumulate = true}, {dy, x}, {before});
+  }
+}
+
+TEST_P(OpTest, TheHeadsMatmulsAreRightForAnyRunsOfTargets) {
+  constexpr int64_t kTokens = 301;
+  // Each pattern alternates runs without targets and runs with them.
+  for (const std::vector<int>& runs : {std::vector{0, 301}, {301}, {3, 1, 2, 9, 60, 101, 7, 110, 8},
+                                       {290, 11}}) {
+    std::vector<int32_t> ids;
+    for (size_t i = 0; i < runs.size(); ++i) ids.insert(ids.end(), runs[i], i % 2 == 0 ? kNoTarget : 1);
+    const Matrix targets = Matrix::of(ids, DType::i32);
+    const auto without_untrained_rows = [&](Matrix matrix) {
+      for (int64_t i = 0; i < std::ssize(matrix.values); ++i) {
+        if (ids[i / matrix.columns] == kNoTarget) matrix.values[i] = 0;
+      }
+      return matrix;
+    };
+    const Matrix x = random(kTokens, 5);
+    const Matrix w = random(19, 5);
+    const Matrix dy = without_untrained_rows(random(kTokens, 19));
+    const Matrix before = random(19, 5, DType::f32);
+    expect_close(without_untrained_rows(run(ops::Linear{}, {x, w, targets}, {unwritten(dy)})[0]),
+                 without_untrained_rows(reference::answer(ops::Linear{}, {x, w}, {dy})[0]));
+    expect_reference(ops::LinearInputGradient{}, {dy, w, targets}, {unwritten(x)});
+    expect_reference(ops::LinearWeightGradient{}, {dy, x, targets}, {unwritten(before)});
+    expect_reference(ops::LinearWeightGradient{.accumulate = true}, {dy, x, targets}, {before});
   }
 }
 

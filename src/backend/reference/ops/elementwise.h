@@ -69,11 +69,16 @@ inline void compute(const ops::SwiGluBackward& /*op*/, const Matrices& in, Matri
     return in[0](row, i) * in[1](row, width + i) *
            (sigmoid_gate + gate * sigmoid_gate * (1 - sigmoid_gate));
   });
+  if (out.size() == 1) return;
+  Matrices y = {out[1]};
+  compute(ops::SwiGlu{}, {in[1]}, y);
+  out[1] = y[0];
 }
 
 inline Example example(const ops::SwiGluBackward& /*op*/, Draws& draw) {
   const Matrix gate_up = draw.random(draw.rows, 2 * draw.width);
-  return {ops::SwiGluBackward{}, {draw.activation(), gate_up}, {unwritten(gate_up)}};
+  const Matrix dy = draw.activation();
+  return {ops::SwiGluBackward{}, {dy, gate_up}, {unwritten(gate_up), unwritten(dy)}};
 }
 
 inline void compute(const ops::Cast& /*op*/, const Matrices& in, Matrices& out) {

@@ -1,9 +1,10 @@
 // Runs all handshakes on non-blocking sockets in one poll loop, so a silent client blocks no other.
-#include "comm/tcp/socket_mesh.h"
+#include "comm/host/socket_mesh.h"
 
 #include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <list>
 #include <sstream>
@@ -22,6 +23,7 @@ constexpr int kSecretBytes = 16;
 struct Endpoint {
   std::string ip;
   std::string port;
+  std::string local_name;     // of its Unix socket
   std::string client_secret;  // what a client must send to this member
   std::string server_secret;  // what this member replies
 };
@@ -38,8 +40,16 @@ SocketAddress address_of(const Endpoint& endpoint) {
   return {found, ::freeaddrinfo};
 }
 
-File socket_for(const addrinfo& address) {
-  File socket("socket", ::socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+// In the abstract namespace, which leaves no file behind.
+sockaddr_un local_address_of(const Endpoint& endpoint) {
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  endpoint.local_name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  return address;
+}
+
+File make_socket(int family) {
+  const int type = family == AF_UNIX ? SOCK_SEQPACKET : SOCK_STREAM;
+  File socket("socket", ::socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (socket.descriptor() < 0) fail("cannot make a socket. Raise `ulimit -n`");
   return socket;
 }
@@ -56,9 +66,11 @@ class MeshBuilder {
       : group_(group),
         own_{.ip = ip,
              .port = "0",
+             .local_name = "grappe-" + random_hex(kSecretBytes),
              .client_secret = random_hex(kSecretBytes),
              .server_secret = random_hex(kSecretBytes)},
-        listener_(socket_for(*address_of(own_))) {
+        listener_(make_socket(address_of(own_)->ai_family)),
+        local_listener_(make_socket(AF_UNIX)) {
     const SocketAddress address = address_of(own_);
     std::array<char, NI_MAXSERV> port{};
     const int listener = listener_.descriptor();
@@ -69,20 +81,24 @@ class MeshBuilder {
     ::getnameinfo(address->ai_addr, address->ai_addrlen, nullptr, 0, port.data(), port.size(),
                   NI_NUMERICSERV);
     own_.port = port.data();
+    const sockaddr_un local = local_address_of(own_);
+    if (::bind(local_listener_.descriptor(), reinterpret_cast<const sockaddr*>(&local), sizeof local) != 0 ||
+        ::listen(local_listener_.descriptor(), SOMAXCONN) != 0)
+      throw_peer_error("cannot listen on a Unix socket", errno);
   }
 
   void exchange_endpoints(Rendezvous& rendezvous) {
     const auto key = [&](int index) { return fmt::format("{}.{}", group_.key, index); };
-    rendezvous.put(key(group_.index), fmt::format("{} {} {} {}", own_.ip, own_.port,
+    rendezvous.put(key(group_.index), fmt::format("{} {} {} {} {}", own_.ip, own_.port, own_.local_name,
                                                   own_.client_secret, own_.server_secret));
     for (int index = 0; index < std::ssize(group_.ranks); ++index) {
       Endpoint& endpoint = endpoints_.emplace_back();
-      std::istringstream(rendezvous.get(key(index))) >> endpoint.ip >> endpoint.port >>
+      std::istringstream(rendezvous.get(key(index))) >> endpoint.ip >> endpoint.port >> endpoint.local_name >>
           endpoint.client_secret >> endpoint.server_secret;
     }
   }
 
-  std::map<int, File> connect(std::chrono::milliseconds timeout) {
+  std::map<int, PeerSocket> connect(std::chrono::milliseconds timeout) {
     for (int index = 0; index < group_.index; ++index) start_connecting(index);
     const double wait_s = std::chrono::duration<double>(timeout).count();
     for (const Stopwatch waited; connected_.size() + 1 < endpoints_.size(); poll_once()) {
@@ -96,7 +112,7 @@ class MeshBuilder {
 
  private:
   struct Handshake {
-    File socket;
+    PeerSocket socket;
     std::optional<int> server{};  // empty for an accepted connection
     bool has_sent_hello = false;
     std::string received{};
@@ -108,35 +124,41 @@ class MeshBuilder {
   }
 
   void start_connecting(int index) {
-    const SocketAddress address = address_of(endpoints_[index]);
-    File socket = socket_for(*address);
-    if (::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen) != 0 &&
-        errno != EINPROGRESS)
-      throw_peer_error("no connection with " + endpoints_[index].ip, errno);
-    pending_.push_back({std::move(socket), index});
+    const Endpoint& server = endpoints_[index];
+    const bool is_local = server.ip == own_.ip;
+    const SocketAddress address = address_of(server);
+    const sockaddr_un local = local_address_of(server);
+    File socket = make_socket(is_local ? AF_UNIX : address->ai_family);
+    const int result =
+        is_local ? ::connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&local), sizeof local)
+                 : ::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen);
+    if (result != 0 && errno != EINPROGRESS) throw_peer_error("no connection with " + server.ip, errno);
+    pending_.push_back({{std::move(socket), is_local}, index});
   }
 
   void poll_once() {
-    std::vector<pollfd> watched = {{listener_.descriptor(), POLLIN, 0}};
+    std::vector<pollfd> watched;
     for (const Handshake& each : pending_) {
       const bool must_send_hello = each.server && !each.has_sent_hello;
       watched.push_back(
-          {each.socket.descriptor(), must_send_hello ? short{POLLOUT} : short{POLLIN}, 0});
+          {each.socket.file.descriptor(), must_send_hello ? short{POLLOUT} : short{POLLIN}, 0});
     }
+    for (const File* listener : {&listener_, &local_listener_})
+      watched.push_back({listener->descriptor(), POLLIN, 0});
     ::poll(watched.data(), watched.size(), 100);
     auto result = watched.begin();
     pending_.remove_if([&](Handshake& each) {
-      ++result;  // the first entry is the listener's
-      if (result->revents == 0) return false;
+      if ((result++)->revents == 0) return false;
       return each.server ? advance_as_client(each) : advance_as_server(each);
     });
-    const int client =
-        ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (client >= 0) pending_.push_back({File("socket", client)});
+    for (const File* listener : {&listener_, &local_listener_}) {
+      const int client = ::accept4(listener->descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+      if (client >= 0) pending_.push_back({{File("socket", client), listener == &local_listener_}});
+    }
   }
 
   static bool send_text(const Handshake& link, const std::string& text) {
-    return ::send(link.socket.descriptor(), text.data(), text.size(), MSG_NOSIGNAL) ==
+    return ::send(link.socket.file.descriptor(), text.data(), text.size(), MSG_NOSIGNAL) ==
            std::ssize(text);
   }
 
@@ -144,7 +166,7 @@ class MeshBuilder {
   // the connection is broken.
   static bool receive_up_to(Handshake& link, size_t size) {
     std::string more(size - link.received.size(), '\0');
-    const ssize_t count = ::recv(link.socket.descriptor(), more.data(), more.size(), 0);
+    const ssize_t count = ::recv(link.socket.file.descriptor(), more.data(), more.size(), 0);
     if (count > 0) link.received += more.substr(0, count);
     if (count == 0) errno = ECONNRESET;
     return count > 0 || errno == EAGAIN || errno == EINTR;
@@ -181,14 +203,15 @@ class MeshBuilder {
   const ProcessGroupInfo& group_;
   Endpoint own_;
   File listener_;
+  File local_listener_;
   std::vector<Endpoint> endpoints_;
   std::list<Handshake> pending_;
-  std::map<int, File> connected_;
+  std::map<int, PeerSocket> connected_;
 };
 
 }  // namespace
 
-std::map<int, File> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
+std::map<int, PeerSocket> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
                                  const std::string& ip, std::chrono::milliseconds timeout) {
   MeshBuilder builder(group, ip);
   builder.exchange_endpoints(rendezvous);

@@ -1,11 +1,12 @@
-// The transport for collectives over host memory, through TCP sockets.
+// The transport for collectives over host memory. Members that have the same address are on one
+// machine, and use shared memory. The others use TCP.
 #pragma once
 
 #include "comm/communicator.h"
 
 namespace grappe {
 
-struct TcpOptions {
+struct HostTransportOptions {
   std::string address = "127.0.0.1";  // of the interface to listen on
   std::chrono::milliseconds deadline = kCollectiveDeadline;
   // The time that the members of a group have to connect, once all have published their addresses.
@@ -13,6 +14,6 @@ struct TcpOptions {
 };
 
 // Its communicators take HostStreams.
-std::unique_ptr<Transport> make_tcp_transport(Rendezvous& rendezvous, TcpOptions options = {});
+std::unique_ptr<Transport> make_host_transport(Rendezvous& rendezvous, HostTransportOptions options = {});
 
 }  // namespace grappe

@@ -1,13 +1,13 @@
-// The collectives of one process group, over a full mesh of TCP connections.
+// The collectives of one process group, over a full mesh of connections.
 #pragma once
 
 #include <poll.h>
 
 #include <atomic>
-#include <map>
 #include <vector>
 
 #include "comm/communicator.h"
+#include "comm/host/connection.h"
 #include "io/file.h"
 
 namespace grappe {
@@ -15,10 +15,10 @@ namespace grappe {
 // Each member exchanges data directly with every other, which moves as many bytes as a ring does,
 // and sums in rank order. Members launch collectives in the same order, so messages need no
 // headers.
-class TcpCommunicator : public Communicator {
+class HostCommunicator : public Communicator {
  public:
-  // Takes a socket for each other member. A collective fails if no byte moves within `deadline`.
-  TcpCommunicator(const ProcessGroupInfo& group, std::map<int, File> sockets,
+  // Takes a connection for each other member. A collective fails if no byte moves within `deadline`.
+  HostCommunicator(const ProcessGroupInfo& group, Connections connections,
                   std::chrono::milliseconds deadline);
 
   void launch(const Launch& launch, Stream& stream) override;
@@ -35,7 +35,7 @@ class TcpCommunicator : public Communicator {
   struct Transfer {
     int peer;
     std::span<std::byte> remaining;
-    bool is_send;
+    Direction direction;
   };
 
   void run(const Launch& launch);
@@ -43,7 +43,7 @@ class TcpCommunicator : public Communicator {
   void all_gather(const std::byte* own, const Partitioned& whole);
   void all_to_all(const Operand& sent, const Operand& received);
   Range bytes_of(const Partitioned& whole, int member) const;
-  void start(bool is_send, int peer, std::byte* data, int64_t bytes);
+  void start(Direction direction, int peer, std::byte* data, int64_t bytes);
   void finish_transfers();
   void advance(Transfer& transfer) const;
   void await_any();
@@ -52,7 +52,7 @@ class TcpCommunicator : public Communicator {
   std::string name_;
   int index_;
   int size_;
-  std::map<int, File> sockets_;
+  Connections connections_;
   std::chrono::milliseconds deadline_;
   std::vector<std::byte> receive_buffer_;  // one chunk from each member
   std::vector<Transfer> transfers_;        // at most one each way with each peer

@@ -1,16 +1,17 @@
-// Tests the TCP transport's collectives, and how it handles late, lost and unknown peers.
+// Tests the host transport's collectives, through shared memory and TCP, and how it handles late, lost and unknown peers.
 #include <gtest/gtest.h>
 
 #include <thread>
 
 #include <netinet/in.h>
+#include <sys/un.h>
 
 #include <future>
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/host_stream.h"
 #include "base/error.h"
-#include "comm/tcp/tcp_transport.h"
+#include "comm/host/host_transport.h"
 #include "runtime/shared_memory_rendezvous.h"
 #include "support/training.h"
 
@@ -22,8 +23,21 @@ Operand rows_of(std::vector<float>& values, Range rows, int64_t columns) {
           rows.size(), columns};
 }
 
-TEST(Tcp, CollectivesDealUnevenRows) {
-  on_each_rank(3, *make_cpu_backend(1), [](const WorkerEnvironment& environment) {
+// The address of each of three ranks. Those with the same one share memory.
+using Addresses = std::array<const char*, 3>;
+constexpr Addresses kOneMachine = {"127.0.0.1", "127.0.0.1", "127.0.0.1"};
+constexpr Addresses kTwoMachines = {"127.0.0.1", "127.0.0.2", "127.0.0.1"};
+constexpr Addresses kThreeMachines = {"127.0.0.1", "127.0.0.2", "127.0.0.3"};
+
+void on_ranks(const Addresses& addresses, const RankBody& body) {
+  on_each_rank(3, *make_cpu_backend(1), body, addresses);
+}
+
+class HostTransport : public testing::TestWithParam<Addresses> {};
+INSTANTIATE_TEST_SUITE_P(Machines, HostTransport, testing::Values(kOneMachine, kTwoMachines, kThreeMachines));
+
+TEST_P(HostTransport, CollectivesDealUnevenRows) {
+  on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
     const int rank = environment.rank;
     const auto group = environment.host_transport.connect({"group", {0, 1, 2}, rank});
     InlineStream stream;
@@ -50,18 +64,41 @@ TEST(Tcp, CollectivesDealUnevenRows) {
       group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, rows}, columns)}}, stream);
       EXPECT_TRUE(values == sums);
     }
+    EXPECT_EQ(environment.host_transport.describe(), GetParam() == kOneMachine ? "shared memory" : "TCP sockets");
     environment.exit_barrier();
   });
 }
 
-TEST(Tcp, AllToAllTransposesTheBlocks) {
-  on_each_rank(3, *make_cpu_backend(1), [](const WorkerEnvironment& environment) {
+TEST_P(HostTransport, SumsInTheOrderOfTheRanks) {
+  on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
+    constexpr std::array kTerms = {1e8F, -1e8F, 1.0F};  // any other order gives 0
+    std::vector<float> values(300'001, kTerms[environment.rank]);
+    HostGroup(environment.host_transport, "all", environment.rank, 3).sum(values);
+    EXPECT_EQ(std::ranges::count(values, 1.0F), std::ssize(values));
+    environment.exit_barrier();
+  });
+}
+
+// Each sum makes a rank sleep and be woken.
+TEST_P(HostTransport, ManySmallSumsAllArrive) {
+  on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
+    HostGroup group(environment.host_transport, "all", environment.rank, 3);
+    for (int64_t round = 0; round < 3000; ++round) {
+      std::array<int64_t, 5> values = {round, 0, 0, 0, environment.rank};
+      group.sum(values);
+      ASSERT_EQ(values, (std::array<int64_t, 5>{3 * round, 0, 0, 0, 3}));
+    }
+  });
+}
+
+TEST_P(HostTransport, AllToAllTransposesTheBlocks) {
+  on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
     expect_all_to_all(environment, 3, 100'003);  // more than a socket's buffer takes
   });
 }
 
-TEST(Tcp, HostsGatherTextsOfAnyLength) {
-  on_each_rank(3, *make_cpu_backend(1), [](const WorkerEnvironment& environment) {
+TEST_P(HostTransport, HostsGatherTextsOfAnyLength) {
+  on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
     const std::vector<std::string> texts = {"\xff\xff\xff", "", "longer than a word"};
     HostGroup group(environment.host_transport, "texts", environment.rank, 3);
     EXPECT_EQ(group.gather(texts[environment.rank]), texts);
@@ -71,11 +108,12 @@ TEST(Tcp, HostsGatherTextsOfAnyLength) {
 
 // Rank 1 never joins the collective that rank 0 waits in.
 void expect_to_fail(
+const Addresses& addresses,
     std::chrono::milliseconds deadline,
     const std::function<void(Communicator&, std::unique_ptr<Communicator>&)>& meanwhile) {
   SharedMemoryRendezvous rendezvous(1 << 16);
-  const auto first_transport = make_tcp_transport(rendezvous, {.deadline = deadline});
-  const auto second_transport = make_tcp_transport(rendezvous, {.deadline = deadline});
+  const auto first_transport = make_host_transport(rendezvous, {.address = addresses[0], .deadline = deadline});
+  const auto second_transport = make_host_transport(rendezvous, {.address = addresses[1], .deadline = deadline});
   std::unique_ptr<Communicator> second;
   std::jthread joiner([&] { second = second_transport->connect({"pair", {0, 1}, 1}); });
   const auto first = first_transport->connect({"pair", {0, 1}, 0});
@@ -92,11 +130,11 @@ void expect_to_fail(
   EXPECT_THROW(InlineStream().wait(done), PeerError);
 }
 
-TEST(Tcp, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
+TEST(HostGroup, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
   SharedMemoryRendezvous rendezvous(1 << 16);
   const auto take_part = [&](int rank) {
     const auto transport =
-        make_tcp_transport(rendezvous, {.connect_deadline = std::chrono::seconds(1)});
+        make_host_transport(rendezvous, {.connect_deadline = std::chrono::seconds(1)});
     const std::chrono::milliseconds delay(1200 * rank);
     std::this_thread::sleep_for(delay);
     HostGroup group(*transport, "all", rank, 2);
@@ -110,13 +148,13 @@ TEST(Tcp, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
   EXPECT_EQ(slow.get(), 3);
 }
 
-// Three strangers connect before the real peer: one is silent, one hangs up, and one claims to be
-// that peer.
-TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
+// Strangers connect before the real peer: one is silent, one hangs up, and on each listener one claims
+// to be that peer.
+TEST_P(HostTransport, StrangersDoNotDisturbAGroupThatForms) {
   SharedMemoryRendezvous rendezvous(1 << 16);
   const auto take_part = [&](int rank) {
     std::vector<float> values = {static_cast<float>(rank + 1)};
-    const auto group = make_tcp_transport(rendezvous)->connect({"pair", {0, 1}, rank});
+    const auto group = make_host_transport(rendezvous, {.address = GetParam()[rank]})->connect({"pair", {0, 1}, rank});
     InlineStream stream;
     group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, 1}, 1)}}, stream);
     return values[0];
@@ -124,7 +162,13 @@ TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
   auto first = std::async(std::launch::async, take_part, 0);
   std::string ip;
   uint16_t port = 0;
-  std::istringstream(rendezvous.get("pair.0")) >> ip >> port;
+  std::string name;
+  std::istringstream(rendezvous.get("pair.0")) >> ip >> port >> name;
+  File local_impostor("socket", ::socket(AF_UNIX, SOCK_SEQPACKET, 0));
+  sockaddr_un local{AF_UNIX, {}};
+  name.copy(&local.sun_path[1], name.size());
+  EXPECT_EQ(::connect(local_impostor.descriptor(), reinterpret_cast<const sockaddr*>(&local), sizeof local), 0);
+  local_impostor.write(std::string(39, '0') + "1");
   const auto call = [&] {
     File socket("socket", ::socket(AF_INET, SOCK_STREAM, 0));
     const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
@@ -141,18 +185,18 @@ TEST(Tcp, StrangersDoNotDisturbAGroupThatForms) {
   EXPECT_EQ(first.get(), 3);
 }
 
-TEST(Tcp, AbortEndsAWait) {
-  expect_to_fail(std::chrono::hours(1),
+TEST_P(HostTransport, AbortEndsAWait) {
+  expect_to_fail(GetParam(), std::chrono::hours(1),
                  [](Communicator& first, auto& /*second*/) { first.abort(); });
 }
 
-TEST(Tcp, ALostPeerEndsAWait) {
-  expect_to_fail(std::chrono::seconds(20),
+TEST_P(HostTransport, ALostPeerEndsAWait) {
+  expect_to_fail(GetParam(), std::chrono::seconds(20),
                  [](Communicator& /*first*/, auto& second) { second.reset(); });
 }
 
-TEST(Tcp, TheDeadlineEndsAWait) {
-  expect_to_fail(std::chrono::seconds(3), [](Communicator& /*first*/, auto& /*second*/) {});
+TEST_P(HostTransport, TheDeadlineEndsAWait) {
+  expect_to_fail(GetParam(), std::chrono::milliseconds(300), [](Communicator& /*first*/, auto& /*second*/) {});
 }
 
 }  // namespace

@@ -1,13 +1,11 @@
-// Drives all transfers of a collective from one thread, with non-blocking sockets and poll().
-#include "comm/tcp/tcp_communicator.h"
+// Drives all transfers of a collective from one thread, with non-blocking connections and poll().
+#include "comm/host/host_communicator.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <cstring>
+#include <system_error>
 
 #include "backend/host_stream.h"
 #include "base/error.h"
@@ -15,7 +13,7 @@
 namespace grappe {
 namespace {
 
-constexpr int64_t kReceiveBufferBytes = int64_t{2} << 20;  // for all members; it fits the cache
+constexpr int64_t kReceiveBufferBytes = int64_t{1} << 20;  // for all members; it fits the cache
 
 // The terms of a sum, one for each member. Those received are `stride` bytes apart, and this
 // member's own is at `own`.
@@ -61,22 +59,19 @@ void add_terms(DType type, const Terms& terms, int64_t bytes, std::byte* out) {
 
 }  // namespace
 
-TcpCommunicator::TcpCommunicator(const ProcessGroupInfo& group, std::map<int, File> sockets,
+HostCommunicator::HostCommunicator(const ProcessGroupInfo& group, Connections connections,
                                  std::chrono::milliseconds deadline)
     : name_(group.key),
       index_(group.index),
       size_(static_cast<int>(group.ranks.size())),
-      sockets_(std::move(sockets)),
+      connections_(std::move(connections)),
       deadline_(deadline),
       receive_buffer_(kReceiveBufferBytes),
       abort_signal_("eventfd", ::eventfd(0, EFD_CLOEXEC)) {
   if (abort_signal_.descriptor() < 0) fail("cannot make an event descriptor. Raise `ulimit -n`");
-  const int on = 1;
-  for (const auto& [peer, socket] : sockets_)
-    ::setsockopt(socket.descriptor(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
-void TcpCommunicator::launch(const Launch& launch, Stream& stream) {
+void HostCommunicator::launch(const Launch& launch, Stream& stream) {
   dynamic_cast<HostStream&>(stream).submit([this, &launch] {
     try {
       run(launch);
@@ -87,12 +82,12 @@ void TcpCommunicator::launch(const Launch& launch, Stream& stream) {
   });
 }
 
-void TcpCommunicator::abort() {
+void HostCommunicator::abort() {
   is_aborted_ = true;
   ::eventfd_write(abort_signal_.descriptor(), 1);
 }
 
-void TcpCommunicator::run(const Launch& launch) {
+void HostCommunicator::run(const Launch& launch) {
   const auto by_rows = [](const Operand& x) {
     return Partitioned{.data = x.data, .type = x.type, .units = x.rows, .unit = x.columns};
   };
@@ -110,31 +105,31 @@ void TcpCommunicator::run(const Launch& launch) {
   } else if (op.is<ops::AllToAll>()) {
     all_to_all(launch.inputs[0], launch.outputs[0]);
   } else if (op.is<ops::Send>()) {
-    start(/*is_send=*/true, 1, launch.inputs[0].data, launch.inputs[0].bytes());
+    start(Direction::send, 1, launch.inputs[0].data, launch.inputs[0].bytes());
   } else if (op.is<ops::Receive>()) {
-    start(/*is_send=*/false, 0, launch.outputs[0].data, launch.outputs[0].bytes());
+    start(Direction::receive, 0, launch.outputs[0].data, launch.outputs[0].bytes());
   } else {
     fail("{} is not a collective", op.name());
   }
   finish_transfers();
 }
 
-void TcpCommunicator::all_to_all(const Operand& sent, const Operand& received) {
+void HostCommunicator::all_to_all(const Operand& sent, const Operand& received) {
   if (sent.rows % size_ != 0) fail("all_to_all needs one equal block for each member");
   const int64_t block = sent.bytes() / size_;
   std::copy_n(sent.data + index_ * block, block, received.data + index_ * block);
   for (int step = 1; step < size_; ++step) {
     const int peer = (index_ + step) % size_;
-    start(/*is_send=*/false, peer, received.data + peer * block, block);
-    start(/*is_send=*/true, peer, sent.data + peer * block, block);
+    start(Direction::receive, peer, received.data + peer * block, block);
+    start(Direction::send, peer, sent.data + peer * block, block);
   }
 }
 
-Range TcpCommunicator::bytes_of(const Partitioned& whole, int member) const {
+Range HostCommunicator::bytes_of(const Partitioned& whole, int member) const {
   return split_evenly(whole.units, size_, member).scaled(whole.unit * size_of(whole.type));
 }
 
-void TcpCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_sum) {
+void HostCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_sum) {
   const int64_t chunk = kReceiveBufferBytes / size_ / 64 * 64;
   for (int64_t done = 0; done < bytes_of(whole, 0).size(); done += chunk) {
     const auto chunk_of = [&](int member) {
@@ -144,9 +139,9 @@ void TcpCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_su
     const Range own = chunk_of(index_);
     for (int step = 1; step < size_; ++step) {
       const int peer = (index_ + step) % size_;
-      start(/*is_send=*/false, peer, receive_buffer_.data() + peer * chunk, own.size());
+      start(Direction::receive, peer, receive_buffer_.data() + peer * chunk, own.size());
       const Range theirs = chunk_of(peer);
-      if (!theirs.empty()) start(/*is_send=*/true, peer, whole.data + theirs.begin, theirs.size());
+      if (!theirs.empty()) start(Direction::send, peer, whole.data + theirs.begin, theirs.size());
     }
     finish_transfers();
     if (own.empty()) continue;
@@ -159,27 +154,27 @@ void TcpCommunicator::reduce_scatter(const Partitioned& whole, std::byte* own_su
   }
 }
 
-void TcpCommunicator::all_gather(const std::byte* own, const Partitioned& whole) {
+void HostCommunicator::all_gather(const std::byte* own, const Partitioned& whole) {
   const Range own_range = bytes_of(whole, index_);
   std::byte* own_slice = whole.data + own_range.begin;
   if (own != own_slice) std::copy_n(own, own_range.size(), own_slice);
   for (int step = 1; step < size_; ++step) {
     const int peer = (index_ + step) % size_;
-    start(/*is_send=*/false, peer, whole.data + bytes_of(whole, peer).begin,
+    start(Direction::receive, peer, whole.data + bytes_of(whole, peer).begin,
           bytes_of(whole, peer).size());
-    start(/*is_send=*/true, peer, own_slice, own_range.size());
+    start(Direction::send, peer, own_slice, own_range.size());
   }
   finish_transfers();
 }
 
-void TcpCommunicator::start(bool is_send, int peer, std::byte* data, int64_t bytes) {
+void HostCommunicator::start(Direction direction, int peer, std::byte* data, int64_t bytes) {
   if (bytes > 0) {
     transfers_.push_back(
-        {.peer = peer, .remaining = {data, static_cast<size_t>(bytes)}, .is_send = is_send});
+        {.peer = peer, .remaining = {data, static_cast<size_t>(bytes)}, .direction = direction});
   }
 }
 
-void TcpCommunicator::finish_transfers() {
+void HostCommunicator::finish_transfers() {
   while (true) {
     if (is_aborted_) throw_peer_error("was aborted");
     for (Transfer& transfer : transfers_) advance(transfer);
@@ -189,31 +184,31 @@ void TcpCommunicator::finish_transfers() {
   }
 }
 
-void TcpCommunicator::advance(Transfer& transfer) const {
-  const int socket = sockets_.at(transfer.peer).descriptor();
-  std::span<std::byte>& remaining = transfer.remaining;
-  const ssize_t count = transfer.is_send
-                            ? ::send(socket, remaining.data(), remaining.size(), MSG_NOSIGNAL)
-                            : ::recv(socket, remaining.data(), remaining.size(), 0);
-  if (count > 0) {
-    remaining = remaining.subspan(count);
-  } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
-    throw_peer_error(fmt::format("lost its member {}: {}", transfer.peer,
-                                 std::generic_category().message(count == 0 ? ECONNRESET : errno)));
+void HostCommunicator::advance(Transfer& transfer) const {
+  Connection& connection = *connections_.at(transfer.peer);
+  try {
+    transfer.remaining =
+        transfer.remaining.subspan(connection.transfer(transfer.direction, transfer.remaining));
+  } catch (const std::system_error& error) {
+    throw_peer_error(fmt::format("lost its member {}: {}", transfer.peer, error.code().message()));
   }
 }
 
-void TcpCommunicator::await_any() {
+void HostCommunicator::await_any() {
   watched_.assign({{abort_signal_.descriptor(), POLLIN, 0}});
   for (const Transfer& transfer : transfers_) {
-    watched_.push_back({sockets_.at(transfer.peer).descriptor(),
-                        transfer.is_send ? short{POLLOUT} : short{POLLIN}, 0});
+    const std::optional<pollfd> wait = connections_.at(transfer.peer)->begin_wait(transfer.direction);
+    if (!wait) return;
+    watched_.push_back(*wait);
   }
   if (::poll(watched_.data(), watched_.size(), static_cast<int>(deadline_.count())) == 0)
     throw_peer_error(fmt::format("has waited too long for its member {}", transfers_.front().peer));
+  for (size_t i = 0; i < transfers_.size(); ++i) {
+    if (watched_[i + 1].revents != 0) connections_.at(transfers_[i].peer)->end_wait();
+  }
 }
 
-void TcpCommunicator::throw_peer_error(const std::string& why) const {
+void HostCommunicator::throw_peer_error(const std::string& why) const {
   throw PeerError(fmt::format("the group {} {}", name_, why));
 }
 
