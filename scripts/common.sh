@@ -159,6 +159,29 @@ need_server() {
   export PATH=$folder/usr/bin:$PATH
 }
 
+# Sets $sysroot to a folder with the arm64 builds of the libraries. apt keeps its lists for them in
+# that folder too, so the system's own packages are left alone.
+need_arm_sysroot() {
+  need_packages "${build_packages[@]}" g++-aarch64-linux-gnu qemu-user
+  sysroot=$cache_folder/arm64-$(cksum <<<"${build_packages[*]}" | cut -d ' ' -f 1)
+  [[ ! -e $sysroot/ready ]] || return 0
+  say "Unpacking Debian's arm64 libraries into $sysroot"
+  local state=$sysroot/apt libraries package
+  mkdir -p "$state/lists/partial" "$state/archives/partial"
+  touch "$state/status"
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "APT::Sandbox::User=$(id -un)"
+    -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o Debug::NoLocking=1)
+  mapfile -t libraries < <(printf '%s\n' "${build_packages[@]}" | grep -e '-dev$')
+  "${apt[@]}" update >&2
+  "${apt[@]}" install --yes --download-only --no-install-recommends "${libraries[@]}" libgomp1 >&2
+  for package in "$state"/archives/*.deb; do dpkg-deb -x "$package" "$sysroot"; done
+  rm -r "$state"
+  # Links to absolute paths would lead out of the folder.
+  find "$sysroot" -type l -lname '/*' -printf '%l\0%p\0' |
+    while IFS= read -r -d '' target && IFS= read -r -d '' link; do ln -sfn "$sysroot$target" "$link"; done
+  touch "$sysroot/ready"
+}
+
 # What scripts/testbed needs.
 need_testbed() {
   ((EUID == 0)) || die "this makes network namespaces, and so needs root. Run it through sudo"

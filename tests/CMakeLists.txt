@@ -29,6 +29,12 @@ target_compile_options(unit_tests PRIVATE -O0) # which halves the time to compil
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES LABELS unit)
 
+# The CPU back end's tests alone, for `scripts/test arm`.
+glob_sources(sources backend backend/ops)
+add_executable(cpu_tests EXCLUDE_FROM_ALL ${sources} support/bf16_emulator.cc)
+target_include_directories(cpu_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(cpu_tests PRIVATE grappe_backend_cpu grappe_health GTest::gmock_main PkgConfig::highway)
+
 foreach(name write_faults slow_disk bad_locks bad_mount)
   add_library(${name} MODULE e2e/preload/${name}.cc)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})

@@ -23,21 +23,17 @@ class Bf16Processor : public Project {
   const ProcessOptions with_bf16{{"LD_PRELOAD=" GRAPPE_BF16_PROCESSOR}};
 };
 
-TEST_F(Bf16Processor, TrainsInBf16ByDefaultToTheSameLoss) {
+TEST_F(Bf16Processor, TrainsInBf16ByDefaultToTheSameLossAndAResumedRunKeepsItsOwn) {
   const Json start = start_of("bf16", 4, with_bf16);
   EXPECT_EQ(start.at("precision"), "bf16");
   EXPECT_THAT(start.at("device").get<std::string>(), testing::HasSubstr("AVX-512 and BF16"));
   EXPECT_EQ(start_of("fp32", 4, {}).at("precision"), "fp32");
   EXPECT_NE(losses("bf16"), losses("fp32"));
   EXPECT_THAT(losses("bf16"), testing::Pointwise(testing::DoubleNear(0.01), losses("fp32")));
-}
 
-TEST_F(Bf16Processor, AResumedRunKeepsItsPrecisionUnlessTold) {
-  start_of("began-in-fp32", 1, {});
-  EXPECT_EQ(start_of("began-in-fp32", 2, with_bf16).at("precision"), "fp32");
-  EXPECT_EQ(start_of("began-in-fp32", 3, with_bf16, {"train.precision=bf16"}).at("precision"), "bf16");
-  start_of("began-in-bf16", 1, with_bf16);
-  EXPECT_EQ(start_of("began-in-bf16", 2, {}).at("precision"), "bf16");
+  EXPECT_EQ(start_of("fp32", 5, with_bf16).at("precision"), "fp32");
+  EXPECT_EQ(start_of("bf16", 5, {}).at("precision"), "bf16");
+  EXPECT_EQ(start_of("bf16", 6, {}, {"train.precision=fp32"}).at("precision"), "fp32");
 }
 
 }  // namespace

@@ -59,6 +59,7 @@ Result take_step(const Workload& work, const Layout& layout,
     Trajectory unused;
     start_step(worker, work, 1);
     finish_step(worker, work, 1, unused);
+    worker.gather_weights();
     environment.exit_barrier();
     lock.lock();
     download_weights(worker, work, result.after);

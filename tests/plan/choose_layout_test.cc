@@ -15,11 +15,11 @@ namespace {
 Plan choose(const LayoutConstraints& constraints, int64_t process_bytes = kPlenty) {
   return choose_layout(
       sizeable_work(), constraints,
-      plan_target(*make_cpu_backend(1), {kPlenty, process_bytes}, constraints.workers));
+      plan_target(*make_cpu_backend(1, cpu::Bf16Instructions::none), {kPlenty, process_bytes}, constraints.workers));
 }
 
 TEST(ChooseLayout, GivesUpSpeedForMemoryUntilNothingFits) {
-  const int64_t reserved = make_cpu_backend(1)->traits().reserved_bytes;
+  const int64_t reserved = make_cpu_backend(1, cpu::Bf16Instructions::none)->traits().reserved_bytes;
   Plan plan = choose({.workers = 4});
   EXPECT_EQ(plan.layout.describe(),
             "data 4, tensor 1, pipeline 1, shard optimizer over 4, micro-batch 2");
@@ -60,7 +60,7 @@ TEST(ChooseLayout, IsAsFastAsTheBestOfAllLayouts) {
 TEST(ChooseLayout, AnExactRunTakesTheSmallestTensorDegreeThatFits) {
   // With one sequence, a second tensor-parallel rank is the only way to be faster.
   const Workload work = sizeable_work(1);
-  const auto backend = make_cpu_backend(1);
+  const auto backend = make_cpu_backend(1, cpu::Bf16Instructions::none);
   const auto plan_with = [&](bool exact, int64_t bytes) {
     const LayoutConstraints constraints{
         .workers = 2,
@@ -103,7 +103,7 @@ TEST(ChooseLayout, AnImpossibleLayoutNamesTheNearestThatWork) {
   Workload diloco = sizeable_work();
   diloco.optimizer = make_optimizer(kOptimizer, /*sync_every=*/5);
   EXPECT_REJECTED(candidate_layouts(diloco, {.workers = 4, .parallel = {.shard = Shard::all}},
-                                    make_cpu_backend(1)->traits()),
+                                    make_cpu_backend(1, cpu::Bf16Instructions::none)->traits()),
                   "Set parallel.shard_group");
 }
 

@@ -144,6 +144,7 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
       finish_step(worker, work, step, trajectory);
       if (after_step) after_step(worker, environment);
     }
+    worker.gather_weights();
     environment.exit_barrier();
     const std::scoped_lock lock(mutex);
     collect_state(worker, work, trajectory);

@@ -214,6 +214,7 @@ Trajectory train_scrambled(const Workload& work, const Layout& layout, uint64_t 
     trajectory.norms.push_back(gradients[0].is_finite ? gradients[0].norm : -1);
   }
   if (skipped >= 0) return trajectory;
+  for (Worker& worker : workers) worker.gather_weights();
   for (Worker& worker : workers) collect_state(worker, work, trajectory);
   return trajectory;
 }

@@ -11,12 +11,13 @@ void CoreLending::begin_work(int thread) {
   const std::scoped_lock lock(own.mutex);
   own.handle = ::pthread_self();
   own.core = ::sched_getcpu();
+  own.is_working = true;
 }
 
 void CoreLending::end_work(int thread) {
   Thread& own = threads_[thread];
   const std::scoped_lock lock(own.mutex);
-  own.core = kNoCore;
+  own.is_working = false;
 }
 
 CoreLending::Sample CoreLending::sample_other_than(int thread) {
@@ -24,9 +25,9 @@ CoreLending::Sample CoreLending::sample_other_than(int thread) {
   for (int step = 1; step < count; ++step) {
     const int index = (thread + step) % count;
     Thread& other = threads_[index];
-    if (other.core == kNoCore) continue;
+    if (!other.is_working) continue;
     const std::unique_lock lock(other.mutex, std::try_to_lock);
-    if (lock && other.core != kNoCore) return {index, cpu_nanoseconds(other)};
+    if (lock && other.is_working) return {index, cpu_nanoseconds(other)};
   }
   return {};
 }
@@ -35,19 +36,15 @@ void CoreLending::lend_if_descheduled(const Sample& sample, int thread) {
   if (sample.thread < 0) return;
   Thread& borrower = threads_[sample.thread];
   const int own_core = ::sched_getcpu();
-  int taken_core = kNoCore;
   {
     const std::unique_lock lock(borrower.mutex, std::try_to_lock);
-    taken_core = borrower.core;
-    if (!lock || taken_core == kNoCore || taken_core == own_core ||
-        cpu_nanoseconds(borrower) != sample.nanoseconds)
-      return;
-    if (sample.thread != 0) borrower.core_to_return_to = taken_core;
-    borrower.core = own_core;
+    if (!lock || !borrower.is_working || cpu_nanoseconds(borrower) != sample.nanoseconds) return;
+    const int taken_core = borrower.core.exchange(own_core);
+    threads_[thread].core = own_core;
+    Thread& leaver = sample.thread == 0 ? threads_[thread] : borrower;
+    leaver.core_to_return_to = taken_core == own_core ? unused_core() : taken_core;
     move(borrower.handle, own_core);
   }
-  if (sample.thread != 0) return;
-  threads_[thread].core_to_return_to = taken_core;
   return_core(thread);
 }
 
@@ -55,9 +52,21 @@ void CoreLending::return_core(int thread) {
   Thread& own = threads_[thread];
   if (own.core_to_return_to == kNoCore) return;
   const std::scoped_lock lock(own.mutex);
-  const int core = own.core_to_return_to.exchange(kNoCore);
-  if (own.core != kNoCore) own.core = core;
-  move(::pthread_self(), core);
+  own.core = own.core_to_return_to.exchange(kNoCore);
+  move(::pthread_self(), own.core);
+}
+
+// The next one after the caller's, so that several teams do not all pick the same.
+int CoreLending::unused_core() const {
+  cpu_set_t unused{};
+  if (::sched_getaffinity(0, sizeof unused, &unused) != 0) return kNoCore;
+  for (const Thread& each : threads_) CPU_CLR(each.core, &unused);
+  const int own_core = ::sched_getcpu();
+  for (int step = 1; step < CPU_SETSIZE; ++step) {
+    const int core = (own_core + step) % CPU_SETSIZE;
+    if (CPU_ISSET(core, &unused)) return core;
+  }
+  return kNoCore;
 }
 
 int64_t CoreLending::cpu_nanoseconds(const Thread& thread) {

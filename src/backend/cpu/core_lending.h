@@ -16,7 +16,8 @@ namespace grappe::cpu {
 // that would idle moves it to its own core. Each thread's affinity is restored at once.
 //
 // Thread 0 starts all kernels, so it keeps the free core: a thread that borrows from it goes back,
-// and one that lends to it takes its place.
+// and one that lends to it takes its place. Where the two share a core, which Linux is content
+// with, the other one leaves for a core that the team does not use.
 class CoreLending {
  public:
   // The CPU time that a working thread has had.
@@ -42,10 +43,12 @@ class CoreLending {
   struct alignas(64) Thread {
     std::mutex mutex;  // keeps two from moving it at once, and keeps it from exiting meanwhile
     pthread_t handle{};
-    std::atomic<int> core = kNoCore;  // while it works
+    std::atomic<bool> is_working = false;
+    std::atomic<int> core = kNoCore;  // where it was last seen
     std::atomic<int> core_to_return_to = kNoCore;
   };
 
+  int unused_core() const;
   static int64_t cpu_nanoseconds(const Thread& thread);
   static void move(pthread_t thread, int core);
 

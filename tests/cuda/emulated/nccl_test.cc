@@ -62,7 +62,7 @@ class EmulatedNccl : public EmulatedGpu {
 };
 
 // An odd token count gives the tensor-parallel ranks unequal parts, which needs NCCL's group calls.
-TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTcp) {
+TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTheHost) {
   const Workload work{.model = tiny_model({{"tie_word_embeddings", true}}),
                       .seq_len = 5,
                       .batch = 6,
