@@ -56,4 +56,6 @@ def survey(job: Job, pythons: dict[str, str]) -> dict[Baseline, float]:
 
 
 def fastest(speeds: dict[Baseline, float], precision: str | None = None) -> Baseline:
-    return max((each for each in speeds if precision in (None, each.precision)), key=speeds.__getitem__)
+    return max(
+        (each for each in speeds if precision in (None, each.precision)), key=speeds.__getitem__
+    )

@@ -42,7 +42,9 @@ def packed(args: argparse.Namespace) -> None:
 def busy(args: argparse.Namespace) -> None:
     """Two threads against one, beside processes that keep the cores busy."""
     names = args.shapes or ["tiny", "small"]
-    print_table([one_process.busy_row(name, count, args.rounds) for name in names for count in (1, 8)])
+    print_table(
+        [one_process.busy_row(name, count, args.rounds) for name in names for count in (1, 8)]
+    )
 
 
 def ops(args: argparse.Namespace) -> None:
@@ -119,8 +121,14 @@ def gpu(args: argparse.Namespace) -> None:
     print_table([gpu_speed.row(name, "cuda", args.threads, args.rounds) for name in shapes])
 
 
-def loopback_bytes() -> int:
-    return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+def bytes_sent(trace: Path) -> int:
+    """By two workers in one traced step. Each sends half an operand, and twice in an all-reduce."""
+    events = json.loads(trace.read_text())["traceEvents"]
+    return sum(
+        event["args"]["bytes"] * (2 if event["name"].startswith("all_reduce") else 1)
+        for event in events
+        if event.get("cat") == "collective" and event["pid"] == 1
+    )
 
 
 def diloco(_: argparse.Namespace) -> None:
@@ -133,11 +141,13 @@ def diloco(_: argparse.Namespace) -> None:
                 f"run.dir={json.dumps(folder)}",
                 "run.device=cpu",
                 f"parallel.sync_every={every}",
+                "observe.trace_steps=[49, 50]",
             ):
                 command += ["--set", setting]
-            before = loopback_bytes()
             subprocess.run(command, check=True)
-            sent = loopback_bytes() - before
+            inner, outer = map(bytes_sent, sorted(Path(folder).glob("traces/*")))
+            steps = len(read_json_lines(Path(folder) / "metrics.jsonl"))
+            sent = steps * inner + steps // 50 * (outer - inner)
             events = read_json_lines(Path(folder) / "events.jsonl")
         loss = [event["loss"] for event in events if event["kind"] == "eval"][-1]
         rows.append(

@@ -90,7 +90,9 @@ def write_data(folder: Path, job: Job, vocabulary: int, length: int) -> str:
     if job.record_tokens is None:
         np.save(folder / "tokens.npy", ids)
         return "tokens.npy"
-    sizes = random.lognormal(np.log(job.record_tokens) - 0.8**2 / 2, 0.8, size=count // 2).clip(2, length)
+    sizes = random.lognormal(np.log(job.record_tokens) - 0.8**2 / 2, 0.8, size=count // 2).clip(
+        2, length
+    )
     ends = np.cumsum(sizes.astype(int))
     with (folder / "records.jsonl").open("w") as file:
         for record in np.split(ids, ends[ends < count - 1]):

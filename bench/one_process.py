@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import baselines
 from contenders import GRAPPE, Job, run_grappe
-from racing import race
+from racing import Runner, race
 from shapes import SHAPES
 
 Row = dict[str, str]
@@ -19,7 +19,7 @@ def fma_peak(threads: int) -> float:
 
 
 def against_pytorch(names: list[str], threads: int, rounds: int) -> list[list[Row]]:
-    """Three tables: all baselines; fp32 against fp32; and the defaults against the fastest of all."""
+    """Tables of all baselines, of fp32 on both sides, and of the defaults against the best."""
     pythons = baselines.installations()
     default_precision = run_grappe(Job("fine", 1, threads, precision="auto")).precision
     surveyed: dict[str, Row] = {}
@@ -33,7 +33,10 @@ def against_pytorch(names: list[str], threads: int, rounds: int) -> list[list[Ro
 
         best_in_fp32, best = baselines.fastest(speeds, "fp32"), baselines.fastest(speeds)
         contenders = {
-            **{f"Grappe, {each}": (run_grappe, replace(job, precision=each)) for each in ("fp32", default_precision)},
+            **{
+                f"Grappe, {each}": (run_grappe, replace(job, precision=each))
+                for each in ("fp32", default_precision)
+            },
             **{each.name(): each.contender(job) for each in (best_in_fp32, best)},
         }
         peak_before = fma_peak(threads)
@@ -51,7 +54,7 @@ def against_pytorch(names: list[str], threads: int, rounds: int) -> list[list[Ro
                     "fastest PyTorch": rival.name(),
                     "its speed": f"{theirs.tokens_per_s:,.0f}",
                     "speed-up": f"{ours.tokens_per_s / theirs.tokens_per_s:.2f}",
-                    "peak GB: Grappe / PyTorch": f"{ours.peak_bytes / 1e9:.2f} / {theirs.peak_bytes / 1e9:.2f}",
+                    "peak GB": " / ".join(f"{r.peak_bytes / 1e9:.2f}" for r in (ours, theirs)),
                     "start-up time": f"{ours.start_seconds:.2f} s",
                 }
             )
@@ -62,7 +65,15 @@ def against_pytorch(names: list[str], threads: int, rounds: int) -> list[list[Ro
 
 def packed_row(name: str, threads: int, rounds: int) -> Row:
     """Both take 2,048 positions a step."""
-    text = Job(name, SHAPES[name].timed_steps, threads, warmup_steps=1, precision="auto", length=128, sequences=16)
+    text = Job(
+        name,
+        SHAPES[name].timed_steps,
+        threads,
+        warmup_steps=1,
+        precision="auto",
+        length=128,
+        sequences=16,
+    )
     records = replace(text, length=2048, sequences=1, record_tokens=100)
     results = race({"text": (run_grappe, text), "records": (run_grappe, records)}, rounds)
     return {
@@ -85,15 +96,18 @@ def busy_processes(count: int) -> Iterator[None]:
 
 
 def busy_row(name: str, neighbours: int, rounds: int) -> Row:
-    one = Job(name, SHAPES[name].timed_steps, threads=1, warmup_steps=1, precision="auto")
-    contenders = {"one": (run_grappe, one), "two": (run_grappe, replace(one, threads=2))}
+    job = Job(name, SHAPES[name].timed_steps, threads=1, warmup_steps=1, precision="auto")
+    contenders: dict[str, tuple[Runner, Job]] = {
+        "one thread": (run_grappe, job),
+        "two threads": (run_grappe, replace(job, threads=2)),
+    }
     with busy_processes(neighbours):
-        results = race(contenders, rounds)
+        one, two = race(contenders, rounds).values()
     return {
         "shape": name,
         "busy processes": str(neighbours),
-        "one thread": f"{results['one'].tokens_per_s:,.0f}",
-        "two threads": f"{results['two'].tokens_per_s:,.0f}",
-        "speed of two, over one": f"{results['two'].tokens_per_s / results['one'].tokens_per_s:.2f}",
-        "CPU time of two, over one": f"{results['two'].cpu_seconds / results['one'].cpu_seconds:.2f}",
+        "one thread": f"{one.tokens_per_s:,.0f}",
+        "two threads": f"{two.tokens_per_s:,.0f}",
+        "speed of two, over one": f"{two.tokens_per_s / one.tokens_per_s:.2f}",
+        "CPU time of two, over one": f"{two.cpu_seconds / one.cpu_seconds:.2f}",
     }

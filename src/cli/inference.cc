@@ -57,6 +57,12 @@ ExitCode Inference::with_workers(const Workload& work, const std::function<void(
   const WorkerSetup hardware = choose_hardware(
       {.dir = {}, .device = arguments_.device, .threads = arguments_.threads}, workers);
   LayoutConstraints constraints{.workers = workers, .precision = arguments_.precision};
+  // On a CPU, the loss of a run in fp32 is then the one that its own evaluations gave.
+  if (!constraints.precision && run_ && !hardware.backend->traits().gpu) {
+    const std::optional<Manifest> newest = run_->newest_manifest();
+    if (newest && newest->run.numerics.precision == Precision::fp32)
+      constraints.precision = Precision::fp32;
+  }
   constraints.parallel.tensor = arguments_.tensor;
   constraints.parallel.pipeline = arguments_.pipeline;
   const Layout layout =

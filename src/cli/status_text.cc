@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/text.h"
-#include "health/sensors/links.h"
 #include "cli/display.h"
+#include "health/sensors/links.h"
 
 namespace grappe::cli {
 namespace {
@@ -65,7 +65,8 @@ std::string power_and_network(const RunStatus& status) {
   text += "\n";
   if (!status.network) return text;
   const NetworkMetrics& network = *status.network;
-  text += fmt::format("network  {}, measured at {}/s\n", describe_route(network.transport, network.interface),
+  text += fmt::format("network  {}, measured at {}/s\n",
+                      describe_route(network.transport, network.interface),
                       format_bytes(network.bytes_per_s));
   if (network.warning) text += "warning  " + *network.warning + "\n";
   return text;

@@ -39,7 +39,8 @@ void check_memory(const Submission& submission, const RunConfig& config, const W
   const double bytes = std::ldexp(static_cast<double>(count) * submission.max_nodes, unit_bits);
   const int workers =
       suitable_workers(config, submission.max_nodes * submission.workers_per_machine());
-  const auto backend = make_cpu_backend(1);
+  // The nodes' processors may differ from this one.
+  const auto backend = make_cpu_backend(1, cpu::Bf16Instructions::none);
   try {
     choose_layout(work, layout_constraints(config, workers),
                   plan_target(*backend, {std::llround(std::min(bytes, 1e18)), INT64_MAX},

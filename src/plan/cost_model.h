@@ -13,7 +13,8 @@ namespace grappe {
 // Typical rates for the device. They are the same at every start, so "auto" always chooses alike.
 Rates nominal_rates(const DeviceTraits& device, int workers_per_machine);
 
-// One device's peak FLOP/s in that type, measured or looked up by its name. 0 if neither is possible.
+// One device's peak FLOP/s in that type, measured or looked up by its name. 0 if neither is
+// possible.
 double peak_flops_of(const Backend& backend, DType type);
 
 // Gives the time of an instruction, in seconds.

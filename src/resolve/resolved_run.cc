@@ -125,10 +125,11 @@ void fetch_ahead(RunResolver& inputs) {
     open_pretrained(*model.folder, model.tensors());
 }
 
-LayoutConstraints constraints_at_next_start(const RunConfig& config, int workers) {
+LayoutConstraints constraints_at_next_start(const RunConfig& config, const Backend& backend,
+                                            int workers) {
   LayoutConstraints constraints = layout_constraints(config, workers);
   if (const std::optional<Manifest> newest = RunDirectory(config.run.dir).newest_manifest())
-    keep_earlier_choices(newest->run.numerics, constraints);
+    keep_earlier_choices(newest->run.numerics, backend.traits(), constraints);
   return constraints;
 }
 

@@ -47,7 +47,8 @@ void check_ahead(const RunResolver& inputs);
 void fetch_ahead(RunResolver& inputs);
 
 // The layout constraints, including the choices that an exact run keeps from its newest checkpoint.
-LayoutConstraints constraints_at_next_start(const RunConfig& config, int workers);
+LayoutConstraints constraints_at_next_start(const RunConfig& config, const Backend& backend,
+                                            int workers);
 
 // Prints the model, the data, the "auto" decisions and any warnings on standard error.
 void announce(const ResolvedRun& run, const RunResolver& inputs);

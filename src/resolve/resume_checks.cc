@@ -69,10 +69,13 @@ void require_same_data(const RunDirectory& directory, int64_t step, const RunSpe
       checkpoint.parent_path().parent_path().string());
 }
 
-void keep_earlier_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints) {
-  const bool has_started = !numerics.device.empty();
-  if (has_started && !constraints.precision) constraints.precision = numerics.precision;
-  if (!constraints.exact || !numerics.exact) return;
+void keep_earlier_choices(const ExactModeSettings& numerics, const DeviceTraits& device,
+                          LayoutConstraints& constraints) {
+  if (numerics.device.empty()) return;  // it has not started
+  const bool stays_exact = constraints.exact && numerics.exact;
+  const bool moves = numerics.device.starts_with("CPU") != device.model.starts_with("CPU");
+  if (!constraints.precision && (stays_exact || !moves)) constraints.precision = numerics.precision;
+  if (!stays_exact) return;
   if (!constraints.micro_batch) constraints.micro_batch = numerics.micro_batch;
   const int64_t model_parallel =
       int64_t{numerics.tensor} * constraints.parallel.pipeline.value_or(1);

@@ -22,8 +22,9 @@ void require_same_model(const RunDirectory& directory, int64_t step, const RunSp
 void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,
                        const DataSpec& now);
 
-// A run keeps the precision that "auto" once chose for it. An exact run also keeps the other choices
-// that its bits depend on, as far as the workers allow.
-void keep_earlier_choices(const ExactModeSettings& numerics, LayoutConstraints& constraints);
+// A run keeps the precision that "auto" once chose for it, unless it moves between CPUs and GPUs.
+// An exact run keeps all choices that its bits depend on, as far as the workers allow.
+void keep_earlier_choices(const ExactModeSettings& numerics, const DeviceTraits& device,
+                          LayoutConstraints& constraints);
 
 }  // namespace grappe

@@ -138,7 +138,6 @@ AuditResult Auditor::self_test() {
 }
 
 AuditResult Auditor::compare(const Batch& sample) {
-  worker_.gather_weights();
   const bool has_replicas = worker_.layout().mesh.dp_replicate > 1;
   const RankDigests own{.device_kind = worker_.device_kind(),
                         .weights = checksum(true),

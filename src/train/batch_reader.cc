@@ -51,7 +51,8 @@ TargetCounts BatchReader::count_targets() {
   TargetCounts own;
   if (at.tensor == 0 && at.pipeline == 0) {
     own.of_batch = batch_.target_count();
-    own.earlier_keys = std::accumulate(batch_.positions.begin(), batch_.positions.end(), int64_t{0});
+    own.earlier_keys =
+        std::accumulate(batch_.positions.begin(), batch_.positions.end(), int64_t{0});
   }
   const std::vector<TargetCounts> counts = worker_.gather(own);
   TargetCounts targets;

@@ -11,7 +11,8 @@ namespace grappe {
 struct TargetCounts {
   int64_t of_replica = 0;  // of this DiLoCo replica; without DiLoCo, of the whole batch
   int64_t of_batch = 0;
-  int64_t earlier_keys = 0;  // for MFU: the sum over the batch of each token's position in its document
+  int64_t earlier_keys =
+      0;  // for MFU: the sum over the batch of each token's position in its document
 };
 
 struct GradientStats {

@@ -160,6 +160,7 @@ bool StepGuard::wants_audit(int64_t step) const {
 bool StepGuard::audit(int64_t step) {
   if (!auditor_.can_compare()) return false;
   since_audit_ = {};
+  worker_.gather_weights();
   throw_on_corruption(
       step,
       auditor_.compare(environment_.heartbeat->waiting([&] { return reader_.sample(step); })));

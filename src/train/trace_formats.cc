@@ -44,7 +44,8 @@ std::string trace_events(std::span<const StepTrace::Span> spans, int rank,
                          const std::string& name) {
   constexpr std::array kCategories = {"compute", "collective", "wait", "data", "wait"};
   constexpr std::array<const char*, kStreamCount> kTracks = {
-      "compute", "data parallel", "forward out", "forward in", "backward out", "backward in", "tensor parallel"};
+      "compute",      "data parallel", "forward out",    "forward in",
+      "backward out", "backward in",   "tensor parallel"};
   std::string text;
   // Perfetto keeps the ids 0 for the kernel's idle task.
   const auto add = [&](Json event, StreamId stream) {

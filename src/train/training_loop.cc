@@ -437,7 +437,7 @@ class TrainingLoop {
   PowerMeter meter_;
   ModelFlops model_flops_;
   double step_flops_ = 0;  // of the step under way
-  double peak_flops_;  // of one worker; 0 where it is unknown
+  double peak_flops_;      // of one worker; 0 where it is unknown
   int64_t step_;
   bool wants_trace_ = false;
   bool are_logs_behind_ = false;

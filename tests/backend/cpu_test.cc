@@ -109,7 +109,8 @@ TEST(CpuDevice, AWeightGradientOfManyStripsHasTheSameBitsOnAnyNumberOfThreads) {
   };
   const Matrix alone = on_threads(1);
   EXPECT_EQ(reference::difference(
-                alone, reference::answer(ops::LinearWeightGradient{}, inputs, {alone})[0]), "");
+                alone, reference::answer(ops::LinearWeightGradient{}, inputs, {alone})[0]),
+            "");
   for (const int threads : {2, 2, 2, 3, 5}) EXPECT_TRUE(on_threads(threads).raw == alone.raw);
 }
 
@@ -130,7 +131,10 @@ TEST(CpuDevice, TheHeadDoesNoWorkForTokensWithoutATarget) {
   device->launch({ops::Linear{}, {column(x), column(weight), ids}, {column(y)}, workspace.get()});
   EXPECT_EQ(std::ranges::count(y, 6.0F), 10);
   EXPECT_EQ(std::ranges::count(y, -1.0F), kTokens - 10);
-  device->launch({ops::LinearWeightGradient{}, {column(x), column(x), ids}, {column(weight)}, workspace.get()});
+  device->launch({ops::LinearWeightGradient{},
+                  {column(x), column(x), ids},
+                  {column(weight)},
+                  workspace.get()});
   EXPECT_EQ(weight[0], 90);
 }
 

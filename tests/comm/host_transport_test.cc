@@ -1,4 +1,5 @@
-// Tests the host transport's collectives, through shared memory and TCP, and how it handles late, lost and unknown peers.
+// Tests the host transport's collectives, through shared memory and TCP, and how it handles late,
+// lost and unknown peers.
 #include <gtest/gtest.h>
 
 #include <thread>
@@ -34,7 +35,8 @@ void on_ranks(const Addresses& addresses, const RankBody& body) {
 }
 
 class HostTransport : public testing::TestWithParam<Addresses> {};
-INSTANTIATE_TEST_SUITE_P(Machines, HostTransport, testing::Values(kOneMachine, kTwoMachines, kThreeMachines));
+INSTANTIATE_TEST_SUITE_P(Machines, HostTransport,
+                         testing::Values(kOneMachine, kTwoMachines, kThreeMachines));
 
 TEST_P(HostTransport, CollectivesDealUnevenRows) {
   on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
@@ -64,7 +66,8 @@ TEST_P(HostTransport, CollectivesDealUnevenRows) {
       group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, rows}, columns)}}, stream);
       EXPECT_TRUE(values == sums);
     }
-    EXPECT_EQ(environment.host_transport.describe(), GetParam() == kOneMachine ? "shared memory" : "TCP sockets");
+    EXPECT_EQ(environment.host_transport.describe(),
+              GetParam() == kOneMachine ? "shared memory" : "TCP sockets");
     environment.exit_barrier();
   });
 }
@@ -108,12 +111,13 @@ TEST_P(HostTransport, HostsGatherTextsOfAnyLength) {
 
 // Rank 1 never joins the collective that rank 0 waits in.
 void expect_to_fail(
-const Addresses& addresses,
-    std::chrono::milliseconds deadline,
+    const Addresses& addresses, std::chrono::milliseconds deadline,
     const std::function<void(Communicator&, std::unique_ptr<Communicator>&)>& meanwhile) {
   SharedMemoryRendezvous rendezvous(1 << 16);
-  const auto first_transport = make_host_transport(rendezvous, {.address = addresses[0], .deadline = deadline});
-  const auto second_transport = make_host_transport(rendezvous, {.address = addresses[1], .deadline = deadline});
+  const auto first_transport =
+      make_host_transport(rendezvous, {.address = addresses[0], .deadline = deadline});
+  const auto second_transport =
+      make_host_transport(rendezvous, {.address = addresses[1], .deadline = deadline});
   std::unique_ptr<Communicator> second;
   std::jthread joiner([&] { second = second_transport->connect({"pair", {0, 1}, 1}); });
   const auto first = first_transport->connect({"pair", {0, 1}, 0});
@@ -148,13 +152,14 @@ TEST(HostGroup, APeerThatComesLateOrLoadsSlowlyIsNoFailure) {
   EXPECT_EQ(slow.get(), 3);
 }
 
-// Strangers connect before the real peer: one is silent, one hangs up, and on each listener one claims
-// to be that peer.
+// Strangers connect before the real peer: one is silent, one hangs up, and on each listener one
+// claims to be that peer.
 TEST_P(HostTransport, StrangersDoNotDisturbAGroupThatForms) {
   SharedMemoryRendezvous rendezvous(1 << 16);
   const auto take_part = [&](int rank) {
     std::vector<float> values = {static_cast<float>(rank + 1)};
-    const auto group = make_host_transport(rendezvous, {.address = GetParam()[rank]})->connect({"pair", {0, 1}, rank});
+    const auto group = make_host_transport(rendezvous, {.address = GetParam()[rank]})
+                           ->connect({"pair", {0, 1}, rank});
     InlineStream stream;
     group->launch({ops::AllReduce{}, {}, {rows_of(values, {0, 1}, 1)}}, stream);
     return values[0];
@@ -167,7 +172,9 @@ TEST_P(HostTransport, StrangersDoNotDisturbAGroupThatForms) {
   File local_impostor("socket", ::socket(AF_UNIX, SOCK_SEQPACKET, 0));
   sockaddr_un local{AF_UNIX, {}};
   name.copy(&local.sun_path[1], name.size());
-  EXPECT_EQ(::connect(local_impostor.descriptor(), reinterpret_cast<const sockaddr*>(&local), sizeof local), 0);
+  EXPECT_EQ(::connect(local_impostor.descriptor(), reinterpret_cast<const sockaddr*>(&local),
+                      sizeof local),
+            0);
   local_impostor.write(std::string(39, '0') + "1");
   const auto call = [&] {
     File socket("socket", ::socket(AF_INET, SOCK_STREAM, 0));
@@ -196,7 +203,8 @@ TEST_P(HostTransport, ALostPeerEndsAWait) {
 }
 
 TEST_P(HostTransport, TheDeadlineEndsAWait) {
-  expect_to_fail(GetParam(), std::chrono::milliseconds(300), [](Communicator& /*first*/, auto& /*second*/) {});
+  expect_to_fail(GetParam(), std::chrono::milliseconds(300),
+                 [](Communicator& /*first*/, auto& /*second*/) {});
 }
 
 }  // namespace

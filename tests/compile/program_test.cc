@@ -88,7 +88,9 @@ TEST(Program, UpdatedWeightsAreGatheredDuringTheOptimizerAndTheNextForwardPass) 
   EXPECT_EQ(std::count_if(all.begin(), first_attention, is<ops::AllGather>), 5);  // 4 layers, norms
   EXPECT_EQ(std::count_if(all.begin(), first_attention, is<ops::Wait>), 2);
   ASSERT_EQ(std::count_if(commit, all.end(), is<ops::AllGather>), 1);  // the embedding
-  EXPECT_GT(std::count_if(std::find_if(commit, all.end(), is<ops::AllGather>), all.end(), is<ops::AdamW>), 4);
+  EXPECT_GT(
+      std::count_if(std::find_if(commit, all.end(), is<ops::AllGather>), all.end(), is<ops::AdamW>),
+      4);
 }
 
 TEST(Program, NeverHoldsAllLogits) {

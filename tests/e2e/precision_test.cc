@@ -15,7 +15,8 @@ class Bf16Processor : public Project {
   Json start_of(const std::string& run, int steps, const ProcessOptions& options,
                 const Words& more = {}) const {
     succeed(train(run, Words{"train.batch=2", "data.eval=[]", "model.config.num_hidden_layers=1",
-                             fmt::format("train.steps={}", steps)} + more),
+                             fmt::format("train.steps={}", steps)} +
+                           more),
             options);
     return events(run, "start").back();
   }
@@ -32,6 +33,8 @@ TEST_F(Bf16Processor, TrainsInBf16ByDefaultToTheSameLossAndAResumedRunKeepsItsOw
   EXPECT_THAT(losses("bf16"), testing::Pointwise(testing::DoubleNear(0.01), losses("fp32")));
 
   EXPECT_EQ(start_of("fp32", 5, with_bf16).at("precision"), "fp32");
+  const Words evaluation = {"eval", "fp32", "--data", "eval.npy", "--json"};
+  EXPECT_EQ(succeed(evaluation, with_bf16).out, succeed(evaluation).out);
   EXPECT_EQ(start_of("bf16", 5, {}).at("precision"), "bf16");
   EXPECT_EQ(start_of("bf16", 6, {}, {"train.precision=fp32"}).at("precision"), "fp32");
 }

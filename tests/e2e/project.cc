@@ -39,9 +39,13 @@ Process::Process(const Path& folder, const Words& arguments, const ProcessOption
   if (pid_ > 0) return;
   // No test may reach the real hub, or the user's caches. The default precision is fp32 on any
   // processor.
-  Words words =
-      Words{"env", "GRAPPE_CACHE=cache", "HF_HOME=hf", "HF_HUB_CACHE=hf", "HF_HUB_OFFLINE=1", "ONEDNN_MAX_CPU_ISA=AVX512_CORE"} +
-      options.environment + options.program + arguments;
+  Words words = Words{"env",
+                      "GRAPPE_CACHE=cache",
+                      "HF_HOME=hf",
+                      "HF_HUB_CACHE=hf",
+                      "HF_HUB_OFFLINE=1",
+                      "ONEDNN_MAX_CPU_ISA=AVX512_CORE"} +
+                options.environment + options.program + arguments;
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);

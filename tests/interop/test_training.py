@@ -127,7 +127,9 @@ def test_diloco_matches(tmp_path, workers, layout):
 
 @pytest.mark.parametrize(("workers", "layout"), [(1, {}), (8, MIXED)])
 def test_bf16_follows_autocast(tmp_path, monkeypatch, workers, layout):
-    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA")  # uses the processor's bf16 instructions, if it has any
+    monkeypatch.delenv(
+        "ONEDNN_MAX_CPU_ISA"
+    )  # uses the processor's bf16 instructions, if it has any
     random_model("qwen3", head_dim=16, tie_word_embeddings=True).save_pretrained(tmp_path / "base")
     bf16 = {"train.precision": "bf16", "train.steps": 200, "data.seq_len": 48, "optimizer.lr": 1e-3}
     actual, expected, _ = train_both(tmp_path, SETTINGS | bf16 | layout, workers)

@@ -13,13 +13,14 @@ namespace grappe::test {
 namespace {
 
 Plan choose(const LayoutConstraints& constraints, int64_t process_bytes = kPlenty) {
-  return choose_layout(
-      sizeable_work(), constraints,
-      plan_target(*make_cpu_backend(1, cpu::Bf16Instructions::none), {kPlenty, process_bytes}, constraints.workers));
+  return choose_layout(sizeable_work(), constraints,
+                       plan_target(*make_cpu_backend(1, cpu::Bf16Instructions::none),
+                                   {kPlenty, process_bytes}, constraints.workers));
 }
 
 TEST(ChooseLayout, GivesUpSpeedForMemoryUntilNothingFits) {
-  const int64_t reserved = make_cpu_backend(1, cpu::Bf16Instructions::none)->traits().reserved_bytes;
+  const int64_t reserved =
+      make_cpu_backend(1, cpu::Bf16Instructions::none)->traits().reserved_bytes;
   Plan plan = choose({.workers = 4});
   EXPECT_EQ(plan.layout.describe(),
             "data 4, tensor 1, pipeline 1, shard optimizer over 4, micro-batch 2");

@@ -79,7 +79,8 @@ TEST(StepTime, MostTensorParallelTransfersAreHiddenBehindMatmuls) {
     if (instruction.op.is_collective()) transfers_s += costs.seconds(instruction, layout);
   }
   // One of each collective's four chunks is exposed, but none of the backward pass's sums.
-  EXPECT_NEAR(layout_cost(work, layout, cluster.gpu, costs).time.exposed_s / transfers_s, 0.2, 0.06);
+  EXPECT_NEAR(layout_cost(work, layout, cluster.gpu, costs).time.exposed_s / transfers_s, 0.2,
+              0.06);
 }
 
 TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
@@ -94,9 +95,13 @@ TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
 }
 
 TEST(ModelFlops, FollowTheUsualFormulaForEachPart) {
-  const Workload work{.model = tiny_model({{"vocab_size", 100}, {"hidden_size", 16}, {"intermediate_size", 24},
-                                           {"num_hidden_layers", 3}, {"num_attention_heads", 2},
-                                           {"num_key_value_heads", 2}, {"head_dim", 8}}),
+  const Workload work{.model = tiny_model({{"vocab_size", 100},
+                                           {"hidden_size", 16},
+                                           {"intermediate_size", 24},
+                                           {"num_hidden_layers", 3},
+                                           {"num_attention_heads", 2},
+                                           {"num_key_value_heads", 2},
+                                           {"head_dim", 8}}),
                       .seq_len = 32};
   const ModelFlops flops(work);
   EXPECT_DOUBLE_EQ(flops.per_token, 6 * 3 * (4 * 16 * 16 + 3 * 16 * 24));

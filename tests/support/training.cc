@@ -108,14 +108,17 @@ void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory)
 }
 
 void on_each_rank(int workers, const Backend& backend,
-                  const std::function<void(const WorkerEnvironment&)>& body, std::span<const char* const> addresses) {
+                  const std::function<void(const WorkerEnvironment&)>& body,
+                  std::span<const char* const> addresses) {
   SharedMemoryRendezvous rendezvous(1 << 20);
   std::barrier leaving(workers);
   std::vector<std::jthread> threads;
   threads.reserve(workers);
   for (int rank = 0; rank < workers; ++rank) {
     threads.emplace_back([&, rank] {
-      const auto transport = make_host_transport(rendezvous, {.address = addresses.empty() ? "127.0.0.1" : addresses[rank], .deadline = std::chrono::minutes(2)});
+      const auto transport = make_host_transport(
+          rendezvous, {.address = addresses.empty() ? "127.0.0.1" : addresses[rank],
+                       .deadline = std::chrono::minutes(2)});
       body({rank, backend, *transport, *transport, [] { return false; },
             [&] { leaving.arrive_and_wait(); }});
     });

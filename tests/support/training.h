@@ -28,7 +28,8 @@ void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory)
 
 // Runs `body` on a thread for each rank. Without `addresses`, one for each, the ranks share memory.
 void on_each_rank(int workers, const Backend& backend,
-                  const std::function<void(const WorkerEnvironment&)>& body, std::span<const char* const> addresses = {});
+                  const std::function<void(const WorkerEnvironment&)>& body,
+                  std::span<const char* const> addresses = {});
 // Checks an all-to-all whose blocks are one row each. Every rank must call it.
 void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_t columns);
 

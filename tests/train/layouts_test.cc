@@ -11,6 +11,7 @@
 #include "io/system.h"
 #include "models/family.h"
 #include "support/draws.h"
+#include "support/expect.h"
 #include "support/training.h"
 #include "train/audit.h"
 
@@ -76,6 +77,7 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyMicroBatchCounts) {
   const Trajectory actual = train_steps(
       work, layout, *backend, 2, [&](Worker& worker, const WorkerEnvironment& environment) {
         const Batch sample = uneven_batch(work, 1, {0, 1}, layout.micro_batch);
+        worker.gather_weights();
         EXPECT_EQ(Auditor(worker, environment).compare(sample).finding, "");
         worker.set_micro_batch_counts(balancer.micro_batch_counts());
       });
@@ -91,6 +93,23 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyMicroBatchCounts) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, DrawnLayout, testing::Range(0, draw_count()));
 
+// The audit of a step that looks wrong must not gather the weights, or they would agree again.
+TEST(Layouts, AnAuditWithinAStepFindsAWeightThatChangedInItsOwnersShard) {
+  const Workload work{
+      .model = tiny_model(), .seq_len = 4, .batch = 2, .optimizer = adamw(), .audits = true};
+  const Layout layout{.mesh = {.dp_shard = 2}, .shard = Shard::optimizer};
+  on_each_rank(2, *make_cpu_backend(1), [&](const WorkerEnvironment& environment) {
+    Worker worker(work, layout, environment);
+    load_random_weights(worker, work);
+    start_step(worker, work, 1);
+    if (environment.rank == 0)
+      worker.memory(worker.plan().state.master_region(0))[2] ^= std::byte{1};
+    EXPECT_THAT(Auditor(worker, environment).compare(uneven_batch(work, 1, {0, 1}, 1)).finding,
+                testing::HasSubstr("the weights differ"));
+    environment.exit_barrier();
+  });
+}
+
 TEST(Layouts, TensorParallelChunksMatchOneWorker) {
   const Workload work{.model = tiny_model({{"attention_bias", true}, {"mlp_bias", true}}),
                       .seq_len = 12,
@@ -103,10 +122,10 @@ TEST(Layouts, TensorParallelChunksMatchOneWorker) {
   for (const Layout& layout :
        {Layout{.mesh = {.tensor = 2, .dp_shard = 2}, .shard = Shard::all, .head_rows = 8},
         Layout{.mesh = {.tensor = 2, .pipeline = 2},
-               .recompute = Recompute::block,
-               .schedule = PipelineSchedule::zero_bubble,
-               .micro_batch = 2,
-               .head_rows = 8}}) {
+        .recompute = Recompute::block,
+        .schedule = PipelineSchedule::zero_bubble,
+        .micro_batch = 2,
+        .head_rows = 8}}) {
     SCOPED_TRACE(layout.describe());
     expect_alike(train_steps(work, layout, *backend, 2), expected);
   }

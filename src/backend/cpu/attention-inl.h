@@ -123,7 +123,7 @@ class QueryTile {
       float* row = scores.row(key - keys.begin);
       for (int64_t lane = 0; lane < kQueries; lane += kLanes) {
         const auto is_hidden =
-            hn::Or(at < load(key_bounds_.row(0) + lane), at > load(key_bounds_.row(1) + lane));
+            hn::Or(at<load(key_bounds_.row(0) + lane), at> load(key_bounds_.row(1) + lane));
         store(hn::IfThenElse(is_hidden, splat(-INFINITY), load(row + lane)), row + lane);
       }
     }

@@ -47,8 +47,8 @@ class ForwardItem {
  private:
   struct Queries {
     QueryTile tile;
-    Tile columns{};  // [words of a head, kQueries]
-    Tile sums{};     // [padded size, kQueries]: the outputs, not yet divided by the totals
+    Tile columns{};           // [words of a head, kQueries]
+    Tile sums{};              // [padded size, kQueries]: the outputs, not yet divided by the totals
     float* shifts = nullptr;  // subtracted from the scores, so that no weight overflows
     float* totals = nullptr;
   };

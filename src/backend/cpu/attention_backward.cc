@@ -64,11 +64,11 @@ class BackwardItem {
 
   struct Queries {
     QueryTile tile;
-    Tile q_columns{};   // [words of a head, kQueries]
-    Tile dy_columns{};  // the same
-    Tile q_rows{};      // [kQueryWords, padded size]
-    Tile dy_rows{};     // the same
-    Tile sums{};        // [padded size, kQueries]: the gradients of the queries
+    Tile q_columns{};                   // [words of a head, kQueries]
+    Tile dy_columns{};                  // the same
+    Tile q_rows{};                      // [kQueryWords, padded size]
+    Tile dy_rows{};                     // the same
+    Tile sums{};                        // [padded size, kQueries]: the gradients of the queries
     float* exponent_offsets = nullptr;  // the log-sum-exps, negated and to base 2
     float* means = nullptr;             // dy . y, which is the mean of the weights' gradients
   };
@@ -87,16 +87,17 @@ class BackwardItem {
             .keys = by_key,
             .values = pack_by_key<T, Words>(tiles_.values_in(qkv_, item_.group, range),
                                             key_rooms_.from(kKeys, 0)),
-            .keys_by_dimension =
-                Words::kTerms == 1 ? by_key.transposed()
-                                   : pack_by_dimension<T, Words>(keys, key_rooms_.from(2 * kKeys, 0))};
+            .keys_by_dimension = Words::kTerms == 1 ? by_key.transposed()
+                                                    : pack_by_dimension<T, Words>(
+                                                          keys, key_rooms_.from(2 * kKeys, 0))};
   }
 
   void plan_prefetches(Range key_tile, Range keys) {
     const int64_t group = item_.group;
     const Range next = key_tile_from(key_tile.end, keys);
     lookahead_.clear();
-    for (int64_t i = 1; key_tile.begin == keys.begin && i < AttentionTiles::query_tiles(item_); ++i) {
+    for (int64_t i = 1; key_tile.begin == keys.begin && i < AttentionTiles::query_tiles(item_);
+         ++i) {
       for (const Operand* matrix : {&qkv_, &dy_, &y_})
         lookahead_.add(tiles_.queries_in(*matrix, group, AttentionTiles::query_tile(item_, i)));
     }
@@ -117,7 +118,8 @@ class BackwardItem {
       columns = scratch_.take(padded_size, kQueries);
       rows = scratch_.take(kQueries, padded_size);
       for (int64_t word = 0; word < kQueryWords; ++word)
-        pack_down<Words>(from[word], from[word + kQueries - kQueryWords], tiles_.size, rows.row(word));
+        pack_down<Words>(from[word], from[word + kQueries - kQueryWords], tiles_.size,
+                         rows.row(word));
       tile.pack_columns<Words>(from, columns);
     };
     pack(qkv_, queries.q_columns, queries.q_rows);
@@ -213,7 +215,8 @@ class BackwardItem {
     }
     if constexpr (Words::kTerms == 2) {
       for (int64_t key = 0; key < keys; key += 2)
-        pack_down<Words>(dscores_.row(key), dscores_.row(key + 1), kQueries, dscore_words_.row(key / 2));
+        pack_down<Words>(dscores_.row(key), dscores_.row(key + 1), kQueries,
+                         dscore_words_.row(key / 2));
       for (int64_t key = 0; key < keys; ++key) {
         for (float* row : {scores_.row(key), dscores_.row(key)})
           pack_down<Words>(row, row + kQueryWords, kQueryWords, row);

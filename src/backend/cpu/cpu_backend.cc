@@ -55,19 +55,19 @@ class CpuBackend : public Backend {
   CpuBackend(int threads, cpu::Bf16Instructions bf16) : threads_(threads), bf16_(bf16) {}
 
   DeviceTraits traits() const override {
-    return {.model = fmt::format("CPU with {}", instructions()),
-            .description =
-                fmt::format("CPU ({}, {})", instructions(), count_of(threads_, "thread")),
-            .threads = threads_,
-            .overhead_bytes = 21'000'000 + int64_t{4'000'000} * threads_,
-            .group_bytes = 2 << 20,
-            .link_bytes = 2 << 20,
-            .host_group_bytes = 2 << 20,
-            .reserved_bytes = 40'000'000 + int64_t{20'000'000} * threads_,
-            .preferred_type = bf16_ == cpu::Bf16Instructions::none ? DType::f32 : DType::bf16,
-            .micro_batch_tokens = 2048,
-            .head_rows = 512,
-            .recomputes_elementwise = true};
+    return {
+        .model = fmt::format("CPU with {}", instructions()),
+        .description = fmt::format("CPU ({}, {})", instructions(), count_of(threads_, "thread")),
+        .threads = threads_,
+        .overhead_bytes = 21'000'000 + int64_t{4'000'000} * threads_,
+        .group_bytes = 2 << 20,
+        .link_bytes = 2 << 20,
+        .host_group_bytes = 2 << 20,
+        .reserved_bytes = 40'000'000 + int64_t{20'000'000} * threads_,
+        .preferred_type = bf16_ == cpu::Bf16Instructions::none ? DType::f32 : DType::bf16,
+        .micro_batch_tokens = 2048,
+        .head_rows = 512,
+        .recomputes_elementwise = true};
   }
 
   int64_t workspace_bytes(const Launch& launch) const override {
@@ -81,7 +81,8 @@ class CpuBackend : public Backend {
 
   // Measures one thread and scales up, since other workers on the machine disturb that the least.
   double measure_peak_flops(DType type) const override {
-    return threads_ * cpu::peak_flops(cpu::ThreadTeam(1), 50'000, type == DType::bf16 ? bf16_ : cpu::Bf16Instructions::none);
+    return threads_ * cpu::peak_flops(cpu::ThreadTeam(1), 50'000,
+                                      type == DType::bf16 ? bf16_ : cpu::Bf16Instructions::none);
   }
 
  private:

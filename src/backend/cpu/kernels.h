@@ -33,7 +33,9 @@ int64_t cached_attention_workspace(const Launch& launch, int threads);
 void cast_to_bf16(const float* from, int64_t count, uint16_t* to);
 
 const char* instruction_set();
-// The FLOP/s of multiply-adds on registers alone, in fp32 or with these instructions, as the best of 20 trials. A round takes about 4 ns.
-double peak_flops(const ThreadTeam& team, int rounds, Bf16Instructions bf16 = Bf16Instructions::none);
+// The FLOP/s of multiply-adds on registers alone, in fp32 or with these instructions, as the best
+// of 20 trials. A round takes about 4 ns.
+double peak_flops(const ThreadTeam& team, int rounds,
+                  Bf16Instructions bf16 = Bf16Instructions::none);
 
 }  // namespace grappe::cpu

@@ -88,7 +88,8 @@ MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
 
 int64_t MatmulTiles::workspace_bytes() const {
   return threads_ * static_cast<int64_t>(sizeof(Progress)) +
-         (threads_ * thread_floats() + regions() * tile_sum_floats()) * size_of(DType::f32) + (has_transposed_a_ ? k_ * size_of(DType::i32) : 0);
+         (threads_ * thread_floats() + regions() * tile_sum_floats()) * size_of(DType::f32) +
+         (has_transposed_a_ ? k_ * size_of(DType::i32) : 0);
 }
 
 }  // namespace grappe::cpu

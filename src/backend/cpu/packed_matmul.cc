@@ -44,7 +44,8 @@ class Terms {
   int64_t count_;
 };
 
-// The first run of rows that need a result. It takes in gaps that are too short to be worth skipping.
+// The first run of rows that need a result. It takes in gaps that are too short to be worth
+// skipping.
 Range first_needed_rows(const MatmulOperands& matmul, Range rows) {
   if (matmul.a_transposed || matmul.targets == nullptr) return rows;
   while (!rows.empty() && matmul.targets[rows.begin] == kNoTarget) ++rows.begin;
@@ -161,7 +162,8 @@ class Multiplier {
     // Prefetching the next panels any earlier would evict those in use.
     const bool ends_soon = tiles_.strips() - piece.strip <= 4;
     if (matmul_.a_transposed) {
-      advance_next_strip(round_up(ceil_div(next_.piece.terms.size(), ceil_div(piece.rows.size(), kBlockRows)), 2));
+      advance_next_strip(
+          round_up(ceil_div(next_.piece.terms.size(), ceil_div(piece.rows.size(), kBlockRows)), 2));
     } else {
       prefetch_rows_after(piece, rows);
     }
@@ -210,7 +212,8 @@ class Multiplier {
   void advance_next_strip(int64_t terms) {
     pack_next_strip(next_.prefetched);
     Piece ahead = next_.piece;
-    ahead.terms = ahead.terms.intersect(Range{0, terms}.shifted(ahead.terms.begin + next_.prefetched));
+    ahead.terms =
+        ahead.terms.intersect(Range{0, terms}.shifted(ahead.terms.begin + next_.prefetched));
     next_.prefetched += ahead.terms.size();
     lookahead_.clear();
     lookahead_.add(a_of(ahead));
@@ -314,7 +317,7 @@ class Multiplier {
   int64_t packed_round_ = -1;
   NextPiece next_;
   int64_t buffer_ = 0;  // of the current strip of a transposed a
-  Block next_b_;  // what has not been prefetched of the next round's
+  Block next_b_;        // what has not been prefetched of the next round's
   Lookahead lookahead_;
 };
 
@@ -343,10 +346,9 @@ GRAPPE_EXPORT_KERNEL(packed_matmul)
 GRAPPE_EXPORT_KERNEL(packed_matmul_in_pairs)
 
 int64_t packed_matmul_workspace(const Launch& launch, int threads) {
-  return std::max(MatmulTiles(launch, threads, 1).workspace_bytes(),
-                  launch.inputs[0].type == DType::bf16
-                      ? MatmulTiles(launch, threads, 2).workspace_bytes()
-                      : 0);
+  return std::max(
+      MatmulTiles(launch, threads, 1).workspace_bytes(),
+      launch.inputs[0].type == DType::bf16 ? MatmulTiles(launch, threads, 2).workspace_bytes() : 0);
 }
 
 }  // namespace grappe::cpu

@@ -55,8 +55,8 @@ struct Bf16PairWords {
   static HWY_INLINE Floats join(Floats first, Floats second) {
     const auto low = hn::BitCast(kWords, first) + hn::Set(kWords, 0x8000);
     const auto high = hn::BitCast(kWords, second) + hn::Set(kWords, 0x8000);
-    return hn::BitCast(kFloats, hn::OrAnd(hn::ShiftRight<16>(low), high,
-                                          hn::Set(kWords, 0xffff0000)));
+    return hn::BitCast(kFloats,
+                       hn::OrAnd(hn::ShiftRight<16>(low), high, hn::Set(kWords, 0xffff0000)));
   }
   static HWY_INLINE void multiply_add(Floats a, Floats b, Floats& sum) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
@@ -129,9 +129,9 @@ HWY_NOINLINE void pack_transposed(const T* const* rows, int64_t terms, Tile to) 
   int64_t term = 0;
   if (rows[kLanes - 1] != nullptr) {
     for (; term + kSquareTerms <= terms; term += kSquareTerms, to = to.from(kLanes, 0)) {
-      transpose_square(
-          [=](int i) HWY_ATTR { return Words::load_terms(rows[i] + term, kSquareTerms); },
-          [=](int i, Floats column) HWY_ATTR { store(column, to.row(i)); });
+      transpose_square([=](int i)
+                           HWY_ATTR { return Words::load_terms(rows[i] + term, kSquareTerms); },
+                       [=](int i, Floats column) HWY_ATTR { store(column, to.row(i)); });
     }
   }
   for (; term < terms; term += kSquareTerms, to = to.from(kLanes, 0)) {

@@ -24,7 +24,8 @@ class Cursor {
         b_(b) {}
 
   HWY_INLINE float a(int row) const {
-    return *reinterpret_cast<const float*>((row < 3 ? top_ : bottom_) + (row % 3 == 2 ? two_rows_bytes_ : row % 3 * row_bytes_));
+    return *reinterpret_cast<const float*>((row < 3 ? top_ : bottom_) +
+                                           (row % 3 == 2 ? two_rows_bytes_ : row % 3 * row_bytes_));
   }
   HWY_INLINE const float* b() const { return b_.data; }
 
@@ -37,7 +38,7 @@ class Cursor {
   }
 
  private:
-  const std::byte* top_;  // rows 0 to 2
+  const std::byte* top_;     // rows 0 to 2
   const std::byte* bottom_;  // rows 3 to 5
   int64_t row_bytes_;
   int64_t two_rows_bytes_;

@@ -181,7 +181,8 @@ Json plan_for_cluster(const RunConfig& config, const Workload& work, ClusterDesc
       .limits = {.machine_bytes = host_bytes * ceil_div(workers, workers_per_machine),
                  .process_bytes = host_bytes},
       .costs = {cluster.rates}};
-  LayoutConstraints constraints = constraints_at_next_start(config, static_cast<int>(workers));
+  const LayoutConstraints constraints =
+      constraints_at_next_start(config, backend, static_cast<int>(workers));
   if (constraints.precision == Precision::fp32)
     reject(
         "this run began in fp32 and keeps that, but a described cluster's rates are those of bf16. "
@@ -199,8 +200,8 @@ Json plan_for_this_machine(const RunConfig& config, const Workload& work,
   const WorkerSetup hardware =
       offered.resized(static_cast<int>(usable_workers(config, offered.workers)));
   PlanTarget target = plan_target(*hardware.backend, memory_limits(), hardware.workers);
-  std::vector<Plan> plans =
-      survey_layouts(work, constraints_at_next_start(config, hardware.workers), target);
+  std::vector<Plan> plans = survey_layouts(
+      work, constraints_at_next_start(config, *hardware.backend, hardware.workers), target);
   target.costs = measure_costs(hardware, work, plans, target.costs.rates);
   for (Plan& plan : plans)
     plan.time = layout_cost(work, plan.layout, target.backend, target.costs).time;

@@ -36,7 +36,9 @@ ExitCode print_program(const ProgramArguments& arguments) {
   const Workload work = inputs.workload();
   const PlanTarget target = plan_target(*hardware.backend, memory_limits(), hardware.workers);
   const Layout layout =
-      choose_layout(work, constraints_at_next_start(config, hardware.workers), target).layout;
+      choose_layout(work, constraints_at_next_start(config, *hardware.backend, hardware.workers),
+                    target)
+          .layout;
   const RankPlan plan = plan_rank(work, layout, rank);
   write_result(fmt::format("# rank {} of {}: {}\n", rank, hardware.workers, layout.describe()));
   write_result(to_text(plan.programs.at(ProgramKind::train)));

@@ -33,7 +33,7 @@ Planner::Planner(const RunConfig& config, Workload work, const WorkerSetup& hard
   }
   LayoutConstraints constraints = layout_constraints(
       config, std::min(hardware.workers, cluster.max_workers.value_or(hardware.workers)));
-  keep_earlier_choices(initial_numerics_, constraints);
+  keep_earlier_choices(initial_numerics_, hardware.backend->traits(), constraints);
   const PlanTarget target = plan_target(*hardware.backend, limits_, constraints.workers);
   const Layout layout = choose_layout(work_, constraints, target).layout;
   initial_numerics_ = numerics_of(layout, hardware.backend->traits());
@@ -69,7 +69,7 @@ LeaderIo::Planned Planner::plan(int workers, int64_t bytes_per_worker, const std
   LayoutConstraints constraints = layout_constraints(config_, workers);
   ParallelSection& parallel = constraints.parallel;
   const ExactModeSettings numerics = choices.empty() ? initial_numerics_ : decode_numerics(choices);
-  keep_earlier_choices(numerics, constraints);
+  keep_earlier_choices(numerics, hardware_.backend->traits(), constraints);
   // In exact mode the bits depend on the tensor degree. Missing machines may come back, so it is
   // not changed for their sake.
   if (constraints.exact && numerics.exact && !parallel.tensor) parallel.tensor = numerics.tensor;

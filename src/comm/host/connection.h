@@ -20,7 +20,8 @@ enum class Direction : uint8_t { send, receive };
 // Nothing here blocks. Only one thread may use a connection at a time.
 class Connection : public Interface<Connection> {
  public:
-  // Moves what it can, and returns the number of bytes. Throws std::system_error if the peer is lost.
+  // Moves what it can, and returns the number of bytes. Throws std::system_error if the peer is
+  // lost.
   virtual size_t transfer(Direction direction, std::span<std::byte> bytes) = 0;
   // What to poll until transfer() can go on, or nullopt if it can now.
   virtual std::optional<pollfd> begin_wait(Direction direction) = 0;

@@ -60,7 +60,7 @@ void add_terms(DType type, const Terms& terms, int64_t bytes, std::byte* out) {
 }  // namespace
 
 HostCommunicator::HostCommunicator(const ProcessGroupInfo& group, Connections connections,
-                                 std::chrono::milliseconds deadline)
+                                   std::chrono::milliseconds deadline)
     : name_(group.key),
       index_(group.index),
       size_(static_cast<int>(group.ranks.size())),
@@ -197,7 +197,8 @@ void HostCommunicator::advance(Transfer& transfer) const {
 void HostCommunicator::await_any() {
   watched_.assign({{abort_signal_.descriptor(), POLLIN, 0}});
   for (const Transfer& transfer : transfers_) {
-    const std::optional<pollfd> wait = connections_.at(transfer.peer)->begin_wait(transfer.direction);
+    const std::optional<pollfd> wait =
+        connections_.at(transfer.peer)->begin_wait(transfer.direction);
     if (!wait) return;
     watched_.push_back(*wait);
   }

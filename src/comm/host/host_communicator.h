@@ -17,9 +17,10 @@ namespace grappe {
 // headers.
 class HostCommunicator : public Communicator {
  public:
-  // Takes a connection for each other member. A collective fails if no byte moves within `deadline`.
+  // Takes a connection for each other member. A collective fails if no byte moves within
+  // `deadline`.
   HostCommunicator(const ProcessGroupInfo& group, Connections connections,
-                  std::chrono::milliseconds deadline);
+                   std::chrono::milliseconds deadline);
 
   void launch(const Launch& launch, Stream& stream) override;
   void abort() override;

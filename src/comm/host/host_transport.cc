@@ -5,9 +5,9 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "comm/host/host_communicator.h"
 #include "comm/host/shared_memory_connection.h"
 #include "comm/host/socket_mesh.h"
-#include "comm/host/host_communicator.h"
 
 namespace grappe {
 namespace {
@@ -34,15 +34,17 @@ class HostTransport : public Transport {
   void free_device() override {}  // its transfers run on the host
 
  private:
-  std::unique_ptr<Connection> share_memory(const ProcessGroupInfo& group, int peer, File socket) const {
+  std::unique_ptr<Connection> share_memory(const ProcessGroupInfo& group, int peer,
+                                           File socket) const {
     constexpr int64_t kBytesOfAllRings = 512 << 10;  // that a member writes to; they fit the cache
     const int64_t ring_bytes = round_up(kBytesOfAllRings / (std::ssize(group.ranks) - 1), 16 << 10);
     try {
       return connect_by_shared_memory(std::move(socket), group.index < peer, ring_bytes,
                                       options_.connect_deadline);
     } catch (const std::system_error& error) {
-      throw PeerError(fmt::format("cannot form the group {}: no memory shared with its member {}: {}",
-                                  group.key, peer, error.code().message()));
+      throw PeerError(
+          fmt::format("cannot form the group {}: no memory shared with its member {}: {}",
+                      group.key, peer, error.code().message()));
     }
   }
 
@@ -53,7 +55,8 @@ class HostTransport : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_host_transport(Rendezvous& rendezvous, HostTransportOptions options) {
+std::unique_ptr<Transport> make_host_transport(Rendezvous& rendezvous,
+                                               HostTransportOptions options) {
   return std::make_unique<HostTransport>(rendezvous, std::move(options));
 }
 

@@ -14,6 +14,7 @@ struct HostTransportOptions {
 };
 
 // Its communicators take HostStreams.
-std::unique_ptr<Transport> make_host_transport(Rendezvous& rendezvous, HostTransportOptions options = {});
+std::unique_ptr<Transport> make_host_transport(Rendezvous& rendezvous,
+                                               HostTransportOptions options = {});
 
 }  // namespace grappe

@@ -130,7 +130,8 @@ File exchange_memory(Channel& channel, bool allocates, int64_t bytes,
 
 }  // namespace
 
-std::unique_ptr<Connection> connect_by_shared_memory(File socket, bool allocates, int64_t ring_bytes,
+std::unique_ptr<Connection> connect_by_shared_memory(File socket, bool allocates,
+                                                     int64_t ring_bytes,
                                                      std::chrono::milliseconds timeout) {
   Channel channel(std::move(socket));
   const File memory = exchange_memory(channel, allocates, memory_bytes(ring_bytes), timeout);

@@ -58,8 +58,7 @@ std::string hello_message(const Endpoint& server, int client) {
   return fmt::format("{}{:08}", server.client_secret, client);
 }
 
-// Each member connects to those with a lower index, whose operating system completes the connection
-// at once, and then accepts those with a higher index.
+// Each member connects to those with a lower index, and accepts those with a higher index.
 class MeshBuilder {
  public:
   MeshBuilder(const ProcessGroupInfo& group, const std::string& ip)
@@ -82,26 +81,29 @@ class MeshBuilder {
                   NI_NUMERICSERV);
     own_.port = port.data();
     const sockaddr_un local = local_address_of(own_);
-    if (::bind(local_listener_.descriptor(), reinterpret_cast<const sockaddr*>(&local), sizeof local) != 0 ||
+    if (::bind(local_listener_.descriptor(), reinterpret_cast<const sockaddr*>(&local),
+               sizeof local) != 0 ||
         ::listen(local_listener_.descriptor(), SOMAXCONN) != 0)
       throw_peer_error("cannot listen on a Unix socket", errno);
   }
 
   void exchange_endpoints(Rendezvous& rendezvous) {
     const auto key = [&](int index) { return fmt::format("{}.{}", group_.key, index); };
-    rendezvous.put(key(group_.index), fmt::format("{} {} {} {} {}", own_.ip, own_.port, own_.local_name,
-                                                  own_.client_secret, own_.server_secret));
+    rendezvous.put(key(group_.index),
+                   fmt::format("{} {} {} {} {}", own_.ip, own_.port, own_.local_name,
+                               own_.client_secret, own_.server_secret));
     for (int index = 0; index < std::ssize(group_.ranks); ++index) {
       Endpoint& endpoint = endpoints_.emplace_back();
-      std::istringstream(rendezvous.get(key(index))) >> endpoint.ip >> endpoint.port >> endpoint.local_name >>
-          endpoint.client_secret >> endpoint.server_secret;
+      std::istringstream(rendezvous.get(key(index))) >> endpoint.ip >> endpoint.port >>
+          endpoint.local_name >> endpoint.client_secret >> endpoint.server_secret;
     }
   }
 
   std::map<int, PeerSocket> connect(std::chrono::milliseconds timeout) {
-    for (int index = 0; index < group_.index; ++index) start_connecting(index);
+    int next = 0;
     const double wait_s = std::chrono::duration<double>(timeout).count();
     for (const Stopwatch waited; connected_.size() + 1 < endpoints_.size(); poll_once()) {
+      while (next < group_.index && start_connecting(next)) ++next;
       if (waited.seconds() < wait_s) continue;
       int missing = 0;
       while (missing == group_.index || connected_.contains(missing)) ++missing;
@@ -123,17 +125,22 @@ class MeshBuilder {
                                 std::generic_category().message(code)));
   }
 
-  void start_connecting(int index) {
+  // Returns false while the backlog of a Unix socket is full.
+  bool start_connecting(int index) {
     const Endpoint& server = endpoints_[index];
     const bool is_local = server.ip == own_.ip;
     const SocketAddress address = address_of(server);
     const sockaddr_un local = local_address_of(server);
     File socket = make_socket(is_local ? AF_UNIX : address->ai_family);
-    const int result =
-        is_local ? ::connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&local), sizeof local)
-                 : ::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen);
-    if (result != 0 && errno != EINPROGRESS) throw_peer_error("no connection with " + server.ip, errno);
+    const int result = is_local
+                           ? ::connect(socket.descriptor(),
+                                       reinterpret_cast<const sockaddr*>(&local), sizeof local)
+                           : ::connect(socket.descriptor(), address->ai_addr, address->ai_addrlen);
+    if (result != 0 && errno == EAGAIN) return false;
+    if (result != 0 && errno != EINPROGRESS)
+      throw_peer_error("no connection with " + server.ip, errno);
     pending_.push_back({{std::move(socket), is_local}, index});
+    return true;
   }
 
   void poll_once() {
@@ -152,7 +159,8 @@ class MeshBuilder {
       return each.server ? advance_as_client(each) : advance_as_server(each);
     });
     for (const File* listener : {&listener_, &local_listener_}) {
-      const int client = ::accept4(listener->descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+      const int client =
+          ::accept4(listener->descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
       if (client >= 0) pending_.push_back({{File("socket", client), listener == &local_listener_}});
     }
   }
@@ -212,7 +220,7 @@ class MeshBuilder {
 }  // namespace
 
 std::map<int, PeerSocket> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
-                                 const std::string& ip, std::chrono::milliseconds timeout) {
+                                       const std::string& ip, std::chrono::milliseconds timeout) {
   MeshBuilder builder(group, ip);
   builder.exchange_endpoints(rendezvous);
   return builder.connect(timeout);

@@ -19,6 +19,6 @@ struct PeerSocket {
 // a secret from the rendezvous store, and other connections are dropped. The timeout starts once
 // all members have published their addresses. Throws PeerError.
 std::map<int, PeerSocket> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
-                                 const std::string& ip, std::chrono::milliseconds timeout);
+                                       const std::string& ip, std::chrono::milliseconds timeout);
 
 }  // namespace grappe

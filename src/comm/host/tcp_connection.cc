@@ -19,16 +19,18 @@ class TcpConnection : public Connection {
   }
 
   size_t transfer(Direction direction, std::span<std::byte> bytes) override {
-    const ssize_t count = direction == Direction::send
-                              ? ::send(socket_.descriptor(), bytes.data(), bytes.size(), MSG_NOSIGNAL)
-                              : ::recv(socket_.descriptor(), bytes.data(), bytes.size(), 0);
+    const ssize_t count =
+        direction == Direction::send
+            ? ::send(socket_.descriptor(), bytes.data(), bytes.size(), MSG_NOSIGNAL)
+            : ::recv(socket_.descriptor(), bytes.data(), bytes.size(), 0);
     if (count > 0) return count;
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
     throw std::system_error(count == 0 ? ECONNRESET : errno, std::generic_category());
   }
 
   std::optional<pollfd> begin_wait(Direction direction) override {
-    return pollfd{socket_.descriptor(), direction == Direction::send ? short{POLLOUT} : short{POLLIN}, 0};
+    return pollfd{socket_.descriptor(),
+                  direction == Direction::send ? short{POLLOUT} : short{POLLIN}, 0};
   }
 
  private:

@@ -121,7 +121,8 @@ void defer_weight_gathers(Program& program) {
 
 Program weight_gathers(const Layout& layout, const StateLayout& state) {
   Program program;
-  for (const Bucket& bucket : state.buckets()) gather_updated_weights(program, layout, state, bucket);
+  for (const Bucket& bucket : state.buckets())
+    gather_updated_weights(program, layout, state, bucket);
   return program;
 }
 

@@ -1,5 +1,5 @@
-// Splits each tensor-parallel collective, and the matmul beside it, into chunks of tokens. One chunk
-// is then multiplied while another is sent.
+// Splits each tensor-parallel collective, and the matmul beside it, into chunks of tokens. One
+// chunk is then multiplied while another is sent.
 //
 // Each chunk is divided among the ranks, so a rank's rows are not consecutive tokens. That changes
 // nothing, since the ops between a reduce-scatter and an all-gather treat every row alike.
@@ -22,13 +22,15 @@ bool moves_tokens(const Instruction& instruction) {
 // Each row of the output depends only on the same row of the first input. The head's matmuls are
 // in chunks of their own.
 bool is_rowwise_matmul(const Instruction& instruction) {
-  return instruction.op.is<ops::Linear, ops::LinearInputGradient>() && instruction.inputs.size() == 2;
+  return instruction.op.is<ops::Linear, ops::LinearInputGradient>() &&
+         instruction.inputs.size() == 2;
 }
 
 // Half as many tokens as the head takes still multiply at about full speed.
 int chunk_count(int64_t tokens, const Layout& layout) {
   for (const int chunks : {4, 2}) {
-    if (tokens % (int64_t{chunks} * layout.mesh.tensor) == 0 && tokens / chunks >= layout.head_rows / 2)
+    if (tokens % (int64_t{chunks} * layout.mesh.tensor) == 0 &&
+        tokens / chunks >= layout.head_rows / 2)
       return chunks;
   }
   return 1;
@@ -52,7 +54,8 @@ void start_sums_early(std::vector<Instruction>& instructions) {
     const auto is_same_kernel_run = [&](const Instruction& between) {
       return between.task == sum->task && between.op.has_kernel();
     };
-    if (std::all_of(writer.base(), sum, is_same_kernel_run)) std::rotate(writer.base(), sum, sum + 1);
+    if (std::all_of(writer.base(), sum, is_same_kernel_run))
+      std::rotate(writer.base(), sum, sum + 1);
   }
 }
 

@@ -162,7 +162,8 @@ class Unroller {
       if (head.gives_input_gradient)
         emit(ops::LinearInputGradient{}, {logits, weight, targets}, {gradients.front().rows(rows)});
       if (head.gives_weight_gradient)
-        emit(ops::LinearWeightGradient{.accumulate = first > 0}, {logits, x, targets}, {gradients.back()});
+        emit(ops::LinearWeightGradient{.accumulate = first > 0}, {logits, x, targets},
+             {gradients.back()});
     }
   }
 

@@ -113,7 +113,7 @@ TEST_P(OpTest, LinearMatmuls) {
                                               {64, 32, 48},
                                               {261, 9, 263},
                                               {5, 531, 6},
-{7, 701, 19},
+                                              {7, 701, 19},
                                               {3, 4, 4099},
                                               {2100, 3, 34},
                                               {50, 270, 40}}) {
@@ -131,10 +131,11 @@ TEST_P(OpTest, LinearMatmuls) {
 TEST_P(OpTest, TheHeadsMatmulsAreRightForAnyRunsOfTargets) {
   constexpr int64_t kTokens = 301;
   // Each pattern alternates runs without targets and runs with them.
-  for (const std::vector<int>& runs : {std::vector{0, 301}, {301}, {3, 1, 2, 9, 60, 101, 7, 110, 8},
-                                       {290, 11}}) {
+  for (const std::vector<int>& runs :
+       {std::vector{0, 301}, {301}, {3, 1, 2, 9, 60, 101, 7, 110, 8}, {290, 11}}) {
     std::vector<int32_t> ids;
-    for (size_t i = 0; i < runs.size(); ++i) ids.insert(ids.end(), runs[i], i % 2 == 0 ? kNoTarget : 1);
+    for (size_t i = 0; i < runs.size(); ++i)
+      ids.insert(ids.end(), runs[i], i % 2 == 0 ? kNoTarget : 1);
     const Matrix targets = Matrix::of(ids, DType::i32);
     const auto without_untrained_rows = [&](Matrix matrix) {
       for (int64_t i = 0; i < std::ssize(matrix.values); ++i) {

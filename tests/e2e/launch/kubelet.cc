@@ -45,7 +45,7 @@ Words as_in_pod(const Json& pod, const Json& command) {
                  "env",
                  "-i",
                  "PATH=/mnt/bin",
-"ONEDNN_MAX_CPU_ISA=AVX512_CORE",
+                 "ONEDNN_MAX_CPU_ISA=AVX512_CORE",
                  "LD_PRELOAD=/mnt/bin/libslow_disk.so"};
   for (const Json& variable : member(spec.at("containers").at(0), "env"))
     words.push_back(
