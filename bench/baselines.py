@@ -36,7 +36,7 @@ def installations() -> dict[str, str]:
     return {blas_of(python): python for python in (os.environ["OPENBLAS_PYTHON"], sys.executable)}
 
 
-def survey(job: Job, pythons: dict[str, str]) -> dict[Baseline, float]:
+def survey(job: Job, pythons: dict[str, str], only: list[str] | None) -> dict[Baseline, float]:
     """Returns each baseline's tokens a second, from one short run."""
     short = replace(job, timed_steps=max(1, job.timed_steps // 3), warmup_steps=1)
 
@@ -44,9 +44,13 @@ def survey(job: Job, pythons: dict[str, str]) -> dict[Baseline, float]:
         results = race({each.name(): each.contender(short) for each in baselines}, rounds=1)
         return {each: results[each.name()].tokens_per_s for each in baselines}
 
-    found = speeds(
-        [Baseline(*entry, precision) for entry in pythons.items() for precision in ("fp32", "bf16")]
-    )
+    eager = [
+        Baseline(*entry, precision) for entry in pythons.items() for precision in ("fp32", "bf16")
+    ]
+    if only:
+        compiled = [replace(each, mode="compiled") for each in eager]
+        return speeds([each for each in eager + compiled if each.name() in only])
+    found = speeds(eager)
 
     def could_win(baseline: Baseline) -> bool:
         rivals = [each for each in found if baseline.precision in (each.precision, "bf16")]

@@ -28,7 +28,8 @@ from shapes import CPU_SHAPES, SHAPES
 
 def single(args: argparse.Namespace) -> None:
     """One process against the fastest PyTorch: eager or compiled, MKL or OpenBLAS, fp32 or bf16."""
-    for rows in one_process.against_pytorch(args.shapes or CPU_SHAPES, args.threads, args.rounds):
+    names = args.shapes or CPU_SHAPES
+    for rows in one_process.against_pytorch(names, args.threads, args.rounds, args.baselines):
         print_table(rows)
         print()
 
@@ -234,6 +235,7 @@ def main() -> None:
     )
     parser.add_argument("benchmark", nargs="?", default="single", choices=benchmarks)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES)
+    parser.add_argument("--baselines", nargs="+", help='only these, such as "eager, MKL, fp32"')
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--faults", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0)

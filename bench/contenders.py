@@ -16,6 +16,13 @@ from shapes import SHAPES
 
 ROOT = Path(__file__).resolve().parent.parent
 GRAPPE = Path(os.environ.get("GRAPPE", ROOT / "build/release/grappe"))
+# A child's peak memory starts at its parent's size, so a small process runs the program.
+REPORT_PEAK = """import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(usage.ru_maxrss, file=file)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -120,11 +127,13 @@ def run_grappe(job: Job) -> Measurement:
         }
         (folder / "run.toml").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
         command = [str(GRAPPE), "train", str(folder / "run.toml"), "--workers", str(job.workers)]
+        command = [sys.executable, "-S", "-c", REPORT_PEAK, str(folder / "peak"), *command]
         with (folder / "log").open("w") as log:
             launched = time.time()
             environment = os.environ | {"GRAPPE_CACHE": str(folder / "cache")}
             process = subprocess.Popen(command, stderr=log, env=environment)
             usage = await_exit(process, folder / "log")
+        peak = 1024 * int((folder / "peak").read_text())
         for line in (folder / "log").read_text().splitlines():
             if "slow path" in line:
                 print(line, file=sys.stderr)
@@ -136,7 +145,7 @@ def run_grappe(job: Job) -> Measurement:
     seconds = np.diff(ends).tolist()[job.warmup_steps - 1 :]
     return Measurement(
         seconds,
-        1024 * usage.ru_maxrss,
+        peak,
         start_seconds=ends[0] - metrics[0]["step_s"] - launched,
         cpu_seconds=usage.ru_utime + usage.ru_stime,
         precision=start["precision"],

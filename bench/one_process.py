@@ -18,7 +18,9 @@ def fma_peak(threads: int) -> float:
     return 1e9 * float(subprocess.check_output([GRAPPE.with_name("fma_peak"), str(threads)]))
 
 
-def against_pytorch(names: list[str], threads: int, rounds: int) -> list[list[Row]]:
+def against_pytorch(
+    names: list[str], threads: int, rounds: int, only: list[str] | None
+) -> list[list[Row]]:
     """Tables of all baselines, of fp32 on both sides, and of the defaults against the best."""
     pythons = baselines.installations()
     default_precision = run_grappe(Job("fine", 1, threads, precision="auto")).precision
@@ -26,7 +28,7 @@ def against_pytorch(names: list[str], threads: int, rounds: int) -> list[list[Ro
     in_fp32, by_default = [], []
     for name in names:
         job = Job(name, SHAPES[name].timed_steps, threads, warmup_steps=1)
-        speeds = baselines.survey(job, pythons)
+        speeds = baselines.survey(job, pythons, only)
         for baseline, speed in speeds.items():
             blank = {"PyTorch": baseline.name()} | dict.fromkeys(names, "")
             surveyed.setdefault(baseline.name(), blank)[name] = f"{speed:,.0f}"

@@ -16,6 +16,7 @@
 #include "config/run_file.h"
 #include "doctor/checks.h"
 #include "health/quarantine.h"
+#include "health/sensors/links.h"
 #include "io/console.h"
 #include "io/system.h"
 
@@ -67,10 +68,11 @@ std::string network_text(const Json& network) {
   if (network.is_null()) return "network  not measured: give --store to measure it\n";
   if (!network.contains("interface")) return "";
   const Json& speed = network["link_bytes_per_s"];
-  std::string text = fmt::format("network  {} on {}, whose link has {}\n",
-                                 member_or<std::string>(network, "transport", "no transport"),
-                                 network["interface"].get<std::string>(),
-                                 speed.is_null() ? "an unknown speed" : rate(speed));
+  const auto transport = member_or<std::string>(network, "transport", "no transport");
+  std::string text = "network  " + describe_route(transport, network["interface"]);
+  if (transport != kSharedMemory)
+    text += fmt::format(", whose link has {}", speed.is_null() ? "an unknown speed" : rate(speed));
+  text += "\n";
   for (const Json& link : network["links"]) {
     text += fmt::format("  {} to {}: {}\n", link["from"].get<std::string>(),
                         link["to"].get<std::string>(), rate(link["bytes_per_s"]));

@@ -30,7 +30,7 @@ std::optional<double> link_bytes_per_s(const Path& sysfs, const std::string& int
 }
 
 std::string describe_route(const std::string& transport, const std::string& interface) {
-  return transport == "shared memory" ? transport : fmt::format("{} on {}", transport, interface);
+  return transport == kSharedMemory ? transport : fmt::format("{} on {}", transport, interface);
 }
 
 std::string transport_warning(const Path& sysfs, const std::string& transport,

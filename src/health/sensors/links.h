@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "io/file.h"
 
@@ -15,6 +16,9 @@ std::optional<double> link_bytes_per_s(const Path& sysfs, const std::string& int
 // remedy. Empty if it is not.
 std::string transport_warning(const Path& sysfs, const std::string& transport,
                               const std::string& interface);
+
+// What the host transport calls itself within a machine.
+inline constexpr std::string_view kSharedMemory = "shared memory";
 
 // Such as "TCP sockets on eth0". Shared memory is on no interface.
 std::string describe_route(const std::string& transport, const std::string& interface);
