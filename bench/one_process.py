@@ -25,7 +25,8 @@ def against_pytorch(
     pythons = baselines.installations()
     default_precision = run_grappe(Job("fine", 1, threads, precision="auto")).precision
     surveyed: dict[str, Row] = {}
-    in_fp32, by_default = [], []
+    in_fp32: list[Row] = []
+    by_default: list[Row] = []
     for name in names:
         job = Job(name, SHAPES[name].timed_steps, threads, warmup_steps=1)
         speeds = baselines.survey(job, pythons, only)

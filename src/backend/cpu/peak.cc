@@ -30,8 +30,8 @@ double multiply_and_add(int rounds, float seed, float* result) {
 }
 
 double run_chains(int rounds, bool in_pairs, float* result) {
-  return in_pairs ? multiply_and_add<Bf16PairWords>(rounds, 0.5F, result)
-                  : multiply_and_add<Fp32Words>(rounds, 0.5F, result);
+  if (in_pairs) return multiply_and_add<Bf16PairWords>(rounds, 0.5F, result);
+  return multiply_and_add<Fp32Words>(rounds, 0.5F, result);
 }
 
 }  // namespace grappe::cpu::HWY_NAMESPACE

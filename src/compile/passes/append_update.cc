@@ -116,7 +116,7 @@ void defer_weight_gathers(Program& program) {
   if (kept == all.end()) return;
   // The buckets are in the order of their first use.
   const auto deferred = std::stable_partition(kept + 1, all.end(), std::not_fn(is_gather));
-  std::rotate(all.begin(), deferred, all.end());
+  std::ranges::rotate(all, deferred);
 }
 
 Program weight_gathers(const Layout& layout, const StateLayout& state) {
