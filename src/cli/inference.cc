@@ -38,7 +38,7 @@ void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
                          {{"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}},
                          "The device (default: a GPU if there is one)");
   add_precision(command, "--precision", arguments.precision,
-                "The precision (default: the device's)");
+                "The precision (default: the device's, but on a CPU an fp32 run stays in fp32)");
   add_overrides(command, arguments.overrides);
 }
 

@@ -28,6 +28,7 @@ std::vector<OpTarget> op_targets() {
                          EXPECT_EQ(variants[0]->traits().model, "CPU with " + model);
                          return variants;
                        }});
+    targets.back().differs_only_in_bf16 = bf16 != cpu::Bf16Instructions::none;
   };
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     const std::string name = hwy::TargetName(target);

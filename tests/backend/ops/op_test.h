@@ -17,6 +17,7 @@ struct OpTarget {
   std::string name;
   std::function<std::vector<std::unique_ptr<Backend>>()> make_variants;
   bool is_host_memory = true;
+  bool differs_only_in_bf16 = false;  // from another target
 };
 std::vector<OpTarget> op_targets();
 
@@ -31,6 +32,11 @@ using reference::zero_totals;
 class OpTest : public testing::TestWithParam<std::tuple<OpTarget, DType>> {
  protected:
   OpTest() : variants_(std::get<0>(GetParam()).make_variants()) {}
+
+  void SetUp() override {
+    if (std::get<0>(GetParam()).differs_only_in_bf16 && type() != DType::bf16)
+      GTEST_SKIP() << "another target runs the same code";
+  }
 
   static DType type() { return std::get<1>(GetParam()); }
   // Returns normally distributed values that the type represents exactly.
