@@ -122,8 +122,9 @@ class QueryTile {
       const Floats at = splat(static_cast<float>(key - keys_.end));
       float* row = scores.row(key - keys.begin);
       for (int64_t lane = 0; lane < kQueries; lane += kLanes) {
-        const auto is_hidden =
-            hn::Or(at<load(key_bounds_.row(0) + lane), at> load(key_bounds_.row(1) + lane));
+        const Floats first = load(key_bounds_.row(0) + lane);
+        const Floats last = load(key_bounds_.row(1) + lane);
+        const auto is_hidden = hn::Or(first > at, at > last);
         store(hn::IfThenElse(is_hidden, splat(-INFINITY), load(row + lane)), row + lane);
       }
     }
@@ -158,6 +159,33 @@ Strided pack_by_dimension(const Block& keys, Tile room) {
                      room.row(key / Words::kTerms));
   }
   return Strided::of(room).transposed();
+}
+
+// scores [rows, kQueries] = those rows of `by_key`, times columns [words of a head, kQueries].
+template <class Words>
+void multiply_over_head(Strided by_key, Range rows, int64_t size, Tile columns, Tile scores,
+                        Lookahead& lookahead) {
+  multiply_tiles<Words>({.a = by_key.from(rows.begin, 0),
+                         .b = columns,
+                         .c = scores,
+                         .rows = rows.size(),
+                         .columns = kQueries,
+                         .words = ceil_div(size, Words::kTerms)},
+                        lookahead);
+}
+
+// sums [size, kQueries] += those keys of `by_dimension`, times weights [words of keys, kQueries].
+template <class Words>
+void add_over_keys(Strided by_dimension, Range rows, int64_t size, Tile weights, Tile sums,
+                   Lookahead& lookahead) {
+  multiply_tiles<Words>({.a = by_dimension.from(0, rows.begin / Words::kTerms),
+                         .b = weights,
+                         .c = sums,
+                         .rows = size,
+                         .columns = kQueries,
+                         .words = rows.size() / Words::kTerms,
+                         .accumulate = true},
+                        lookahead);
 }
 
 // The tile that begins at `first`. It is empty past the last key.

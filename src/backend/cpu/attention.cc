@@ -83,24 +83,11 @@ class ForwardItem {
     const QueryTile& tile = queries.tile;
     const Range rows = tile.keys_in<Words>(key_tile);
     if (rows.empty()) return;
-    multiply_tiles<Words>({.a = keys.from(rows.begin, 0),
-                           .b = queries.columns,
-                           .c = scores_,
-                           .rows = rows.size(),
-                           .columns = kQueries,
-                           .words = ceil_div(tiles_.size, Words::kTerms)},
-                          lookahead_);
+    multiply_over_head<Words>(keys, rows, tiles_.size, queries.columns, scores_, lookahead_);
     tile.mask(scores_, rows.shifted(key_tile.begin));
     for (int64_t lane = 0; lane < kQueries; lane += kPanel)
       softmax_step(queries, lane, rows.size());
-    multiply_tiles<Words>({.a = values.from(0, rows.begin / Words::kTerms),
-                           .b = scores_,
-                           .c = queries.sums,
-                           .rows = tiles_.size,
-                           .columns = kQueries,
-                           .words = rows.size() / Words::kTerms,
-                           .accumulate = true},
-                          lookahead_);
+    add_over_keys<Words>(values, rows, tiles_.size, scores_, queries.sums, lookahead_);
   }
 
   // Turns a panel's scores into words of weights, and adds them to its totals.

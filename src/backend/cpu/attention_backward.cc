@@ -158,18 +158,10 @@ class BackwardItem {
     const QueryTile& tile = queries.tile;
     const Range rows = tile.keys_in<Words>(keys.range);
     if (rows.empty()) return;
-    const auto multiply_heads = [&](Strided a, Tile b, Tile c) HWY_ATTR {
-      multiply_tiles<Words>({.a = a.from(rows.begin, 0),
-                             .b = b,
-                             .c = c,
-                             .rows = rows.size(),
-                             .columns = kQueries,
-                             .words = ceil_div(tiles_.size, Words::kTerms)},
-                            lookahead_);
-    };
-    multiply_heads(keys.keys, queries.q_columns, scores_);
+    multiply_over_head<Words>(keys.keys, rows, tiles_.size, queries.q_columns, scores_, lookahead_);
     tile.mask(scores_, rows.shifted(keys.range.begin));
-    multiply_heads(keys.values, queries.dy_columns, dscores_);
+    multiply_over_head<Words>(keys.values, rows, tiles_.size, queries.dy_columns, dscores_,
+                              lookahead_);
     softmax_backward(queries, rows.size());
 
     const Range positions = rows.shifted(keys.range.begin).intersect(keys.range);
@@ -185,14 +177,8 @@ class BackwardItem {
     };
     add_to_keys(scores_, queries.dy_rows, dvalues_);
     add_to_keys(dscores_, queries.q_rows, dkeys_);
-    multiply_tiles<Words>({.a = keys.keys_by_dimension.from(0, rows.begin / Words::kTerms),
-                           .b = dscore_words_,
-                           .c = queries.sums,
-                           .rows = tiles_.size,
-                           .columns = kQueries,
-                           .words = rows.size() / Words::kTerms,
-                           .accumulate = true},
-                          lookahead_);
+    add_over_keys<Words>(keys.keys_by_dimension, rows, tiles_.size, dscore_words_, queries.sums,
+                         lookahead_);
   }
 
   // Turns scores into weights p, and their gradients dp into p (dp - dy . y). Both are left as

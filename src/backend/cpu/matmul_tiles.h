@@ -48,8 +48,7 @@ class MatmulTiles {
   float* panels(int thread) const {
     return reinterpret_cast<float*>(progress(threads_)) + thread * thread_floats();
   }
-  // One of two buffers for a: [kRowUnit, strip_stride()], or if a is transposed [words,
-  // kStripRows].
+  // One of two buffers for a: [kRowUnit, strip_stride()], or a whole strip if a is transposed.
   float* strip(int thread, int64_t buffer) const {
     return panels(thread) + words_ * tile_columns_ + buffer * kStripRows * strip_stride();
   }

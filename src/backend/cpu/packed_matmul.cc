@@ -177,7 +177,7 @@ class Multiplier {
                              .accumulate = matmul_.accumulate || piece.terms.begin > 0};
       if (ends_soon && lookahead_.is_done()) prefetch_next_b(block.words);
       if (is_f32 && block.columns % kLanes != 0) {
-        multiply_at_edge(block, lookahead_);
+        multiply_at_edge(block);
       } else {
         multiply_tiles<Words>(block, lookahead_);
       }
@@ -234,11 +234,11 @@ class Multiplier {
   }
 
   // For rows of c that end within a vector.
-  void multiply_at_edge(const TileMatmul& part, Lookahead& lookahead) const {
+  void multiply_at_edge(const TileMatmul& part) {
     TileMatmul padded = part;
     padded.c = {tiles_.block_sums(thread_), kPanel};
     padded.accumulate = false;
-    multiply_tiles<Words>(padded, lookahead);
+    multiply_tiles<Words>(padded, lookahead_);
     for (int64_t row = 0; row < part.rows; ++row) {
       float* out = part.c.row(row);
       for_lanes(0, part.columns, [&](int64_t i, auto n) HWY_ATTR {
