@@ -22,7 +22,9 @@ namespace grappe::cpu::HWY_NAMESPACE {
 // softmax needs no reduction across lanes, and keys and values need no transposing.
 
 constexpr int64_t kQueries = AttentionTiles::kQueries;
-constexpr int64_t kKeys = AttentionTiles::kKeys;
+// The keys in a tile. AMX is fast enough to need the scores in the L1 cache.
+template <class Words>
+constexpr int64_t kKeys = Words::kUsesAmx ? 64 : AttentionTiles::kMaxKeys;
 constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 template <class Body>
@@ -74,12 +76,13 @@ class QueryTile {
   int64_t count() const { return queries_.size(); }
   int64_t log_sum_exp_index(int64_t lane) const { return statistics_[lane]; }
 
-  // The keys of that tile which it attends to, counted from the tile's first, in whole words.
+  // The keys of that tile which it attends to, counted from the tile's first, padded as a sum is.
   template <class Words>
   Range keys_in(Range key_tile) const {
     const Range keys = keys_.intersect(key_tile).shifted(-key_tile.begin);
     if (keys.empty()) return {};
-    return {keys.begin / Words::kTerms * Words::kTerms, round_up(keys.end, Words::kTerms)};
+    constexpr int64_t kUnit = Words::kTermUnit;
+    return {keys.begin / kUnit * kUnit, round_up(keys.end, kUnit)};
   }
 
   // Each query's head in qkv, y or their gradients. Null past the last query.
@@ -146,13 +149,29 @@ template <class T, class Words>
 Strided pack_by_key(const Block& keys, Tile room) {
   for (int64_t key = 0; key < keys.rows; ++key)
     pack_along<Words>(keys.row<const T>(key), keys.columns, room.row(key));
-  if (keys.rows % Words::kTerms != 0) std::fill_n(room.row(keys.rows), room.stride, 0.0F);
+  std::fill(room.row(keys.rows), room.row(round_up(keys.rows, Words::kTermUnit)), 0.0F);
   return Strided::of(room);
 }
 
 // The same as the left operand [head size, words of keys].
 template <class T, class Words>
 Strided pack_by_dimension(const Block& keys, Tile room) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (Words::kUsesAmx) {
+    constexpr int64_t kSquare = AmxWords::kTermUnit;
+    const Tile by_dimension{room.data, kKeys<Words> / Words::kTerms};
+    for (int64_t key = 0; key < keys.rows; key += kSquare) {
+      std::array<const Bf16*, kSquare> rows{};
+      for (int64_t i = 0; i < std::min(kSquare, keys.rows - key); ++i)
+        rows[i] = keys.row<const Bf16>(key + i);
+      for (int64_t column = 0; column < keys.columns; column += kSquare) {
+        pack_down_transposed(rows.data(), {column, keys.columns},
+                             by_dimension.from(column, key / Words::kTerms));
+      }
+    }
+    return Strided::of(by_dimension);
+  }
+#endif
   for (int64_t key = 0; key < keys.rows; key += Words::kTerms) {
     pack_down<Words>(keys.row<const T>(key),
                      key + 1 < keys.rows ? keys.row<const T>(key + 1) : nullptr, keys.columns,
@@ -170,7 +189,7 @@ void multiply_over_head(Strided by_key, Range rows, int64_t size, Tile columns, 
                          .c = scores,
                          .rows = rows.size(),
                          .columns = kQueries,
-                         .words = ceil_div(size, Words::kTerms)},
+                         .words = words_for<Words>(size)},
                         lookahead);
 }
 
@@ -189,8 +208,9 @@ void add_over_keys(Strided by_dimension, Range rows, int64_t size, Tile weights,
 }
 
 // The tile that begins at `first`. It is empty past the last key.
+template <class Words>
 HWY_INLINE Range key_tile_from(int64_t first, Range keys) {
-  return {std::min(first, keys.end), std::min(first + kKeys, keys.end)};
+  return {std::min(first, keys.end), std::min(first + kKeys<Words>, keys.end)};
 }
 
 }  // namespace grappe::cpu::HWY_NAMESPACE

@@ -20,17 +20,17 @@ class ForwardItem {
         tiles_(tiles),
         item_(tiles.item(number)),
         scratch_(tiles.scratch(thread)),
-        scores_(scratch_.take(kKeys, kQueries)),
-        key_room_(scratch_.take(kKeys, tiles.padded_size)),
-        value_room_(scratch_.take(kKeys, tiles.padded_size)) {}
+        scores_(scratch_.take(kKeys<Words>, kQueries)),
+        key_room_(scratch_.take(kKeys<Words>, tiles.padded_size)),
+        value_room_(scratch_.take(kKeys<Words>, tiles.padded_size)) {}
 
   void run() {
     const Operand& qkv = launch_.inputs[0];
     std::array<Queries, AttentionTiles::kTilesPerItem> queries;
     const int64_t count = AttentionTiles::query_tiles(item_);
     const Range keys = tiles_.keys_of(item_.group, item_.queries);
-    for (int64_t first = keys.begin; first < keys.end; first += kKeys) {
-      const Range range = key_tile_from(first, keys);
+    for (int64_t first = keys.begin; first < keys.end; first += kKeys<Words>) {
+      const Range range = key_tile_from<Words>(first, keys);
       plan_prefetches(range, keys);
       const Strided packed_keys =
           pack_by_key<T, Words>(tiles_.keys_in(qkv, item_.group, range), key_room_);
@@ -55,7 +55,7 @@ class ForwardItem {
 
   void plan_prefetches(Range key_tile, Range keys) {
     const Operand& qkv = launch_.inputs[0];
-    const Range next = key_tile_from(key_tile.end, keys);
+    const Range next = key_tile_from<Words>(key_tile.end, keys);
     lookahead_.clear();
     if (key_tile.begin == keys.begin)
       lookahead_.add(tiles_.queries_in(qkv, item_.group, item_.queries));
@@ -162,6 +162,7 @@ class ForwardItem {
   Tile key_room_;
   Tile value_room_;
   Lookahead lookahead_;
+  typename Words::Registers registers_;
 };
 
 template <class T, class Words = Fp32Words>
@@ -174,6 +175,7 @@ void attention(const Launch& launch, const ThreadTeam& team) {
 
 GRAPPE_TYPED_KERNEL(attention, inputs[0])
 GRAPPE_BF16_PAIRS_KERNEL(attention)
+GRAPPE_AMX_KERNEL(attention)
 
 }  // namespace
 }  // namespace grappe::cpu::HWY_NAMESPACE
@@ -184,6 +186,7 @@ namespace grappe::cpu {
 
 GRAPPE_EXPORT_KERNEL(attention)
 GRAPPE_EXPORT_KERNEL(attention_in_pairs)
+GRAPPE_EXPORT_KERNEL(attention_on_amx)
 
 int64_t attention_workspace(const Launch& launch, int threads) {
   return AttentionTiles(launch).workspace_bytes(threads);

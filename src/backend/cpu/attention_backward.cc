@@ -29,10 +29,10 @@ class BackwardItem {
         dkeys_{tiles.key_gradients(item_.group), tiles.padded_size},
         dvalues_(dkeys_.from(tiles.length, 0)),
         scratch_(tiles.scratch(thread)),
-        scores_(scratch_.take(kKeys, kQueries)),
-        dscores_(scratch_.take(kKeys, kQueries)),
-        dscore_words_(Words::kTerms == 1 ? dscores_ : scratch_.take(kKeys, kQueries)),
-        key_rooms_(scratch_.take(3 * kKeys, tiles.padded_size)) {}
+        scores_(scratch_.take(kKeys<Words>, kQueries)),
+        dscores_(scratch_.take(kKeys<Words>, kQueries)),
+        dscore_words_(Words::kTerms == 1 ? dscores_ : scratch_.take(kKeys<Words>, kQueries)),
+        key_rooms_(scratch_.take(3 * kKeys<Words>, tiles.padded_size)) {}
 
   void run() {
     const Range keys = tiles_.keys_of(item_.group, item_.queries);
@@ -41,8 +41,8 @@ class BackwardItem {
 
     std::array<Queries, AttentionTiles::kTilesPerItem> queries;
     const int64_t count = AttentionTiles::query_tiles(item_);
-    for (int64_t first = keys.begin; first < keys.end; first += kKeys) {
-      const PackedKeys packed = pack_keys(key_tile_from(first, keys));
+    for (int64_t first = keys.begin; first < keys.end; first += kKeys<Words>) {
+      const PackedKeys packed = pack_keys(key_tile_from<Words>(first, keys));
       plan_prefetches(packed.range, keys);
       take_over(packed.range);
       for (int64_t i = 0; i < count; ++i) {
@@ -73,6 +73,11 @@ class BackwardItem {
     float* means = nullptr;             // dy . y, which is the mean of the weights' gradients
   };
 
+  struct WeightAndGradient {
+    Floats weight;
+    Floats gradient;
+  };
+
   struct PackedKeys {
     Range range;
     Strided keys;
@@ -86,15 +91,15 @@ class BackwardItem {
     return {.range = range,
             .keys = by_key,
             .values = pack_by_key<T, Words>(tiles_.values_in(qkv_, item_.group, range),
-                                            key_rooms_.from(kKeys, 0)),
+                                            key_rooms_.from(kKeys<Words>, 0)),
             .keys_by_dimension = Words::kTerms == 1 ? by_key.transposed()
                                                     : pack_by_dimension<T, Words>(
-                                                          keys, key_rooms_.from(2 * kKeys, 0))};
+                                                          keys, key_rooms_.from(2 * kKeys<Words>, 0))};
   }
 
   void plan_prefetches(Range key_tile, Range keys) {
     const int64_t group = item_.group;
-    const Range next = key_tile_from(key_tile.end, keys);
+    const Range next = key_tile_from<Words>(key_tile.end, keys);
     lookahead_.clear();
     for (int64_t i = 1; key_tile.begin == keys.begin && i < AttentionTiles::query_tiles(item_);
          ++i) {
@@ -171,7 +176,7 @@ class BackwardItem {
                              .c = sums.from(positions.begin, 0),
                              .rows = positions.size(),
                              .columns = tiles_.size,
-                             .words = std::min(tile.count(), kQueryWords),
+                             .words = Words::kUsesAmx ? kQueryWords : std::min(tile.count(), kQueryWords),
                              .accumulate = true},
                             lookahead_);
     };
@@ -189,23 +194,33 @@ class BackwardItem {
     const Floats factor = splat(tiles_.scale * kLog2E);
     const float* const offsets = queries.exponent_offsets;
     const float* const means = queries.means;
-    for (int64_t row = 0; row < keys * kQueries; row += kQueries) {
+    const auto at = [=](int64_t key, int64_t lane) HWY_ATTR __attribute__((always_inline)) {
+      const int64_t index = key * kQueries + lane;
+      const Floats weight =
+          power_of_two(hn::MulAdd(load(scores + index), factor, load(offsets + lane)));
+      return WeightAndGradient{weight, weight * (load(dscores + index) - load(means + lane))};
+    };
+    float* const dscore_words = dscore_words_.data;
+    for (int64_t key = 0; key < keys; key += Words::kTerms) {
 #pragma GCC unroll 4
-      for (int64_t lane = 0; lane < kQueries; lane += kLanes) {
-        const int64_t at = row + lane;
-        const Floats weight =
-            power_of_two(hn::MulAdd(load(scores + at), factor, load(offsets + lane)));
-        store(weight, scores + at);
-        store(weight * (load(dscores + at) - load(means + lane)), dscores + at);
-      }
-    }
-    if constexpr (Words::kTerms == 2) {
-      for (int64_t key = 0; key < keys; key += 2)
-        pack_down<Words>(dscores_.row(key), dscores_.row(key + 1), kQueries,
-                         dscore_words_.row(key / 2));
-      for (int64_t key = 0; key < keys; ++key) {
-        for (float* row : {scores_.row(key), dscores_.row(key)})
-          pack_down<Words>(row, row + kQueryWords, kQueryWords, row);
+      for (int64_t lane = 0; lane < kQueryWords; lane += kLanes) {
+        const int64_t index = key * kQueries + lane;
+        const WeightAndGradient first = at(key, lane);
+        if constexpr (Words::kTerms == 1) {
+          store(first.weight, scores + index);
+          store(first.gradient, dscores + index);
+        } else {
+          const WeightAndGradient right = at(key, lane + kQueryWords);
+          const WeightAndGradient below = at(key + 1, lane);
+          const WeightAndGradient last = at(key + 1, lane + kQueryWords);
+          store(Words::join(first.weight, right.weight), scores + index);
+          store(Words::join(below.weight, last.weight), scores + index + kQueries);
+          store(Words::join(first.gradient, right.gradient), dscores + index);
+          store(Words::join(below.gradient, last.gradient), dscores + index + kQueries);
+          float* const of_keys = dscore_words + key / 2 * kQueries + lane;
+          store(Words::join(first.gradient, below.gradient), of_keys);
+          store(Words::join(right.gradient, last.gradient), of_keys + kQueryWords);
+        }
       }
     }
   }
@@ -246,6 +261,7 @@ class BackwardItem {
   Tile dscore_words_;
   Tile key_rooms_;
   Lookahead lookahead_;
+  typename Words::Registers registers_;
 };
 
 template <class T, class Words = Fp32Words>
@@ -259,6 +275,7 @@ void attention_backward(const Launch& launch, const ThreadTeam& team) {
 
 GRAPPE_TYPED_KERNEL(attention_backward, inputs[0])
 GRAPPE_BF16_PAIRS_KERNEL(attention_backward)
+GRAPPE_AMX_KERNEL(attention_backward)
 
 }  // namespace
 }  // namespace grappe::cpu::HWY_NAMESPACE
@@ -269,6 +286,7 @@ namespace grappe::cpu {
 
 GRAPPE_EXPORT_KERNEL(attention_backward)
 GRAPPE_EXPORT_KERNEL(attention_backward_in_pairs)
+GRAPPE_EXPORT_KERNEL(attention_backward_on_amx)
 
 }  // namespace grappe::cpu
 #endif

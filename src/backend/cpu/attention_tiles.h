@@ -17,7 +17,7 @@ namespace grappe::cpu {
 class AttentionTiles {
  public:
   static constexpr int64_t kQueries = 64;  // a multiple of every instruction set's panel
-  static constexpr int64_t kKeys = 144;
+  static constexpr int64_t kMaxKeys = 144;
   static constexpr int64_t kTilesPerItem = 4;  // which read each tile of keys while it is cached
 
   struct Item {
@@ -124,7 +124,7 @@ class AttentionTiles {
   int64_t group_floats() const { return is_backward_ ? 2 * length * padded_size : 0; }
   // Enough for the backward pass in either word format.
   int64_t scratch_floats() const {
-    return kItemQueries * (5 * padded_size + 4) + kKeys * (3 * padded_size + 3 * kQueries);
+    return kItemQueries * (5 * padded_size + 4) + kMaxKeys * (3 * padded_size + 3 * kQueries);
   }
 
   bool is_backward_;

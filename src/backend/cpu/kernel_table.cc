@@ -4,11 +4,10 @@
 namespace grappe::cpu {
 namespace {
 
-// oneDNN uses AMX. It also does not pack b when a has few rows, which is the case in decoding.
-bool is_faster_by_onednn(const Launch& matmul, Bf16Instructions bf16) {
-  const bool has_few_rows = matmul.op.is<ops::Linear>() && matmul.outputs[0].rows <= 4;
-  if (matmul.inputs[0].type != DType::bf16) return has_few_rows;
-  return bf16 == Bf16Instructions::amx || (has_few_rows && onednn_multiplies_bf16());
+// oneDNN does not pack b when a has few rows, which is the case in decoding.
+bool is_faster_by_onednn(const Launch& matmul) {
+  return matmul.op.is<ops::Linear>() && matmul.outputs[0].rows <= 4 &&
+         (matmul.inputs[0].type != DType::bf16 || onednn_multiplies_bf16());
 }
 
 }  // namespace
@@ -16,11 +15,12 @@ bool is_faster_by_onednn(const Launch& matmul, Bf16Instructions bf16) {
 KernelEntry find_kernel(const Launch& launch, Bf16Instructions bf16) {
   auto entry = launch.op.visit_kernel<KernelEntry>(
       [](const auto& definition) { return kernel_for(definition); });
-  if (entry.run == packed_matmul && is_faster_by_onednn(launch, bf16))
-    return {onednn_matmul, onednn_matmul_workspace};
-  if (entry.run_in_pairs != nullptr && bf16 == Bf16Instructions::avx512 &&
-      launch.inputs[0].type == DType::bf16)
-    entry.run = entry.run_in_pairs;
+  const bool is_matmul = entry.run == packed_matmul;
+  if (is_matmul && is_faster_by_onednn(launch)) return {onednn_matmul, onednn_matmul_workspace};
+  if (entry.run_in_pairs == nullptr || launch.inputs[0].type != DType::bf16) return entry;
+  if (bf16 == Bf16Instructions::amx && is_matmul) return {amx_matmul, amx_matmul_workspace};
+  if (bf16 == Bf16Instructions::amx) entry.run = entry.run_on_amx;
+  if (bf16 == Bf16Instructions::avx512) entry.run = entry.run_in_pairs;
   return entry;
 }
 

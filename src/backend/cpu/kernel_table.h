@@ -11,6 +11,7 @@ struct KernelEntry {
   Kernel* run;
   int64_t (*workspace_bytes)(const Launch& launch, int threads) = nullptr;
   Kernel* run_in_pairs = nullptr;  // takes the place of `run` for bf16 with AVX512-BF16
+  Kernel* run_on_amx = nullptr;    // the same with AMX
 };
 
 inline constexpr KernelEntry kPackedMatmul{packed_matmul, packed_matmul_workspace,
@@ -33,8 +34,8 @@ inline KernelEntry kernel_for(const ops::LinearInputGradient& /*op*/) { return k
 inline KernelEntry kernel_for(const ops::LinearWeightGradient& /*op*/) { return kPackedMatmul; }
 inline KernelEntry kernel_for(const ops::Rope& /*op*/) { return {rope}; }
 inline KernelEntry kernel_for(const ops::RopeBackward& /*op*/) { return {rope}; }
-inline KernelEntry kernel_for(const ops::Attention& /*op*/) { return {attention, attention_workspace, attention_in_pairs}; }
-inline KernelEntry kernel_for(const ops::AttentionBackward& /*op*/) { return {attention_backward, attention_workspace, attention_backward_in_pairs}; }
+inline KernelEntry kernel_for(const ops::Attention& /*op*/) { return {attention, attention_workspace, attention_in_pairs, attention_on_amx}; }
+inline KernelEntry kernel_for(const ops::AttentionBackward& /*op*/) { return {attention_backward, attention_workspace, attention_backward_in_pairs, attention_backward_on_amx}; }
 inline KernelEntry kernel_for(const ops::CachedAttention& /*op*/) { return {cached_attention, cached_attention_workspace}; }
 inline KernelEntry kernel_for(const ops::SwiGlu& /*op*/) { return {swiglu}; }
 inline KernelEntry kernel_for(const ops::SwiGluBackward& /*op*/) { return {swiglu_backward}; }

@@ -22,9 +22,12 @@ Kernel softmax_stats, cross_entropy;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
 // These take bf16, and need AVX512-BF16. Each needs the same workspace as its namesake above.
 Kernel packed_matmul_in_pairs, attention_in_pairs, attention_backward_in_pairs;
+// These take bf16, and need AMX.
+Kernel amx_matmul, attention_on_amx, attention_backward_on_amx;
 
 int64_t norm_workspace(const Launch& launch, int threads);
 int64_t packed_matmul_workspace(const Launch& launch, int threads);
+int64_t amx_matmul_workspace(const Launch& launch, int threads);
 int64_t onednn_matmul_workspace(const Launch& launch, int threads);
 int64_t attention_workspace(const Launch& launch, int threads);
 int64_t cached_attention_workspace(const Launch& launch, int threads);

@@ -19,6 +19,7 @@ class Lookahead {
     fetched_ = 0;
     added_ = 0;
     begun_ = 0;
+    fetches_ = 0;
   }
 
   // Blocks are fetched in the order of these calls. Those that find no room are left out.
@@ -28,10 +29,14 @@ class Lookahead {
                     .bytes = block.columns * size_of(block.type),
                     .stride = block.stride * size_of(block.type),
                     .count = block.rows};
+    fetches_ += rows.count * ceil_div(rows.bytes, 2 * kLineBytes);
     (is_done() ? current_ : queue_[added_++]) = rows;
   }
 
   bool is_done() const { return current_.count == 0; }
+
+  // The calls of fetch_lines() that the blocks added since clear() take.
+  int64_t fetches_left() const { return fetches_; }
 
   void fetch_lines() {
     if (is_done()) return;
@@ -59,6 +64,7 @@ class Lookahead {
   std::array<Rows, 14> queue_{};
   size_t added_ = 0;
   size_t begun_ = 0;
+  int64_t fetches_ = 0;
 };
 
 }  // namespace grappe::cpu

@@ -15,14 +15,6 @@ int64_t max_panel_floats() {
   return cache_bytes / 2 / size_of(DType::f32);
 }
 
-// Deep rounds read the result less often. Shallow ones make wider tiles, which pack a transposed a
-// less often.
-int64_t max_depth(const MatmulOperands& matmul) {
-  constexpr int64_t kDeepestSingleRound = 640;
-  if (matmul.a_transposed) return 256;
-  return matmul.k <= kDeepestSingleRound ? kDeepestSingleRound : 384;
-}
-
 // Splits `whole` into the fewest equal parts of at most `limit`, and returns their size, which is a
 // multiple of `unit`.
 int64_t even_part(int64_t whole, int64_t limit, int64_t unit) {
@@ -35,20 +27,20 @@ Range part_of(Range whole, int64_t size, int64_t index) {
 
 }  // namespace
 
-MatmulTiles::MatmulTiles(const Launch& launch, int threads, int64_t terms_per_word)
-    : threads_(threads), base_(launch.workspace) {
+MatmulTiles::MatmulTiles(const Launch& launch, int threads, const MatmulBlocking& blocking)
+    : threads_(threads), blocking_(blocking), base_(launch.workspace) {
   const MatmulOperands matmul(launch);
   m_ = matmul.m;
   n_ = matmul.n;
   k_ = matmul.k;
   has_bf16_result_ = matmul.c.type != DType::f32;
-  has_transposed_a_ = matmul.a_transposed;
-  depth_ = even_part(k_, max_depth(matmul), 16);
-  words_ = depth_ / terms_per_word;
+  tokens_ = matmul.a.rows;
+  depth_ = even_part(k_, blocking.max_depth, blocking.term_unit);
+  words_ = depth_ / blocking.terms_per_word;
   cut_regions();
-  tile_rows_ = even_part(region_rows_, kMaxStrips * kStripRows, kRowUnit);
+  tile_rows_ = even_part(region_rows_, kMaxStrips * blocking_.strip_rows, blocking_.row_unit);
   tile_columns_ =
-      even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / words_), kColumnUnit);
+      even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / words_), blocking_.column_unit);
   pieces_ = ceil_div(region_rows_, tile_rows_) * ceil_div(region_columns_, tile_columns_) *
             ceil_div(k_, depth_) * strips();
 }
@@ -59,11 +51,11 @@ void MatmulTiles::cut_regions() {
   constexpr int64_t kCostOfB = 16;
   int64_t least_cost = std::numeric_limits<int64_t>::max();
   for (int regions_down = 1; regions_down <= threads_; ++regions_down) {
-    const int64_t rows = round_up(ceil_div(m_, regions_down), kRowUnit);
-    const int64_t columns = round_up(ceil_div(n_, threads_ / regions_down), kColumnUnit);
+    const int64_t rows = round_up(ceil_div(m_, regions_down), blocking_.row_unit);
+    const int64_t columns = round_up(ceil_div(n_, threads_ / regions_down), blocking_.column_unit);
     const int64_t cost = rows * columns +
                          kCostOfA * rows * ceil_div(columns * words_, max_panel_floats()) +
-                         kCostOfB * columns * ceil_div(rows, kMaxStrips * kStripRows);
+                         kCostOfB * columns * ceil_div(rows, kMaxStrips * blocking_.strip_rows);
     if (cost >= least_cost) continue;
     least_cost = cost;
     region_rows_ = rows;
@@ -72,6 +64,7 @@ void MatmulTiles::cut_regions() {
 }
 
 MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
+  if (index >= pieces_) return {};
   const int64_t round = index / strips();
   const int64_t strip = index % strips();
   const int64_t tile = round / ceil_div(k_, depth_);
@@ -81,7 +74,7 @@ MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
   const Range columns = part_of({0, n_}, region_columns_, region % regions_across);
   return {.round = round,
           .strip = strip,
-          .rows = part_of(part_of(rows, tile_rows_, tile / tiles_across), kStripRows, strip),
+          .rows = part_of(part_of(rows, tile_rows_, tile / tiles_across), blocking_.strip_rows, strip),
           .columns = part_of(columns, tile_columns_, tile % tiles_across),
           .terms = part_of({0, k_}, depth_, round % ceil_div(k_, depth_))};
 }
@@ -89,7 +82,7 @@ MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
 int64_t MatmulTiles::workspace_bytes() const {
   return threads_ * static_cast<int64_t>(sizeof(Progress)) +
          (threads_ * thread_floats() + regions() * tile_sum_floats()) * size_of(DType::f32) +
-         (has_transposed_a_ ? k_ * size_of(DType::i32) : 0);
+         tokens_ * size_of(DType::i32);
 }
 
 }  // namespace grappe::cpu

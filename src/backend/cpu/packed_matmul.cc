@@ -1,7 +1,6 @@
 // Grappe's own CPU matmul. In each round of a tile, b is packed into panels that stay in the L2
 // cache. Each strip of a is then multiplied with every panel, while the inner loop prefetches what
 // will be read next.
-#include <memory>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -9,6 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/matmul_tiles.h"
+#include "backend/cpu/needed_tokens.h"
 #include "backend/cpu/tile_matmul-inl.h"
 #include "ir/step_values.h"
 
@@ -16,33 +16,29 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kStripRows = MatmulTiles::kStripRows;
+constexpr int64_t kStripRows = 48;
 // As many blocks' rows as fit in a vector.
 constexpr int64_t kGroupRows = std::max<int64_t>(1, kLanes / kBlockRows) * kBlockRows;
 
-// The terms of the sums. A weight gradient leaves out the tokens that have no target.
-class Terms {
- public:
-  Terms(const MatmulOperands& matmul, int32_t* indices) : count_(matmul.k) {
-    if (!matmul.a_transposed || matmul.targets == nullptr) return;
-    indices_ = indices;
-    count_ = 0;
-    for (int32_t token = 0; token < matmul.k; ++token) {
-      if (matmul.targets[token] != kNoTarget) indices[count_++] = token;
-    }
-  }
+// Deep rounds read the result less often. Shallow ones make wider tiles, which pack a transposed a
+// less often.
+int64_t max_depth(const MatmulOperands& matmul) {
+  constexpr int64_t kDeepestSingleRound = 640;
+  if (matmul.a_transposed) return 256;
+  return matmul.k <= kDeepestSingleRound ? kDeepestSingleRound : 384;
+}
 
-  Range all() const { return {0, count_}; }
-  int64_t index(int64_t term) const { return indices_ == nullptr ? term : indices_[term]; }
-  // The indices that these terms span.
-  Range span(Range terms) const {
-    return terms.empty() ? Range{} : Range{index(terms.begin), index(terms.end - 1) + 1};
-  }
-
- private:
-  const int32_t* indices_ = nullptr;
-  int64_t count_;
-};
+// The same for every instruction set.
+MatmulTiles tiles_for(const Launch& launch, int threads, int64_t terms_per_word) {
+  return {launch,
+          threads,
+          {.terms_per_word = terms_per_word,
+           .term_unit = 16,
+           .row_unit = kBlockRows,
+           .column_unit = 64,
+           .strip_rows = kStripRows,
+           .max_depth = max_depth(MatmulOperands(launch))}};
+}
 
 // The first run of rows that need a result. It takes in gaps that are too short to be worth
 // skipping.
@@ -60,18 +56,20 @@ Range first_needed_rows(const MatmulOperands& matmul, Range rows) {
 template <class T, class Words>
 class Multiplier {
  public:
-  Multiplier(const MatmulOperands& matmul, const MatmulTiles& tiles, const Terms& terms,
-             const ThreadTeam& team, int thread)
-      : matmul_(matmul), tiles_(tiles), terms_(terms), team_(team), thread_(thread) {}
+  Multiplier(const MatmulOperands& matmul, const MatmulTiles& tiles, const NeededTokens& terms,
+             int thread)
+      : matmul_(matmul), tiles_(tiles), terms_(terms), thread_(thread) {}
 
-  // Does its own region, and then steals work from the others, since cores differ in speed.
-  void work_from(int64_t own_region) {
-    constexpr int64_t kWorthPacking = 3;  // pieces left in a region
-    for (int64_t i = 0; i < tiles_.regions(); ++i) {
-      const int64_t region = (own_region + i) % tiles_.regions();
-      if (i == 0 || tiles_.progress(region)->claimed + kWorthPacking <= tiles_.pieces())
-        work_on(region);
-    }
+  void begin(int64_t region) {
+    region_ = region;
+    packed_round_ = -1;
+    next_ = {};
+  }
+
+  void do_piece(int64_t index) {
+    const Piece piece = piece_at(region_, index);
+    const bool is_needed = !piece.terms.empty() || piece.terms.begin == 0;
+    if (!piece.rows.empty() && !piece.columns.empty() && is_needed) multiply_piece(piece, index);
   }
 
  private:
@@ -86,7 +84,6 @@ class Multiplier {
   };
 
   Piece piece_at(int64_t region, int64_t index) const {
-    if (index >= tiles_.pieces()) return {};
     Piece piece = tiles_.piece(region, index);
     piece.terms = piece.terms.intersect(terms_.all());
     return piece;
@@ -104,22 +101,7 @@ class Multiplier {
     return {tiles_.panels(thread_) + column * words_of(piece), kPanel};
   }
 
-  void work_on(int64_t region) {
-    MatmulTiles::Progress& progress = *tiles_.progress(region);
-    region_ = region;
-    packed_round_ = -1;
-    next_ = {};
-    for (int64_t index = 0; (index = progress.claimed++) < tiles_.pieces();) {
-      const Piece piece = piece_at(region, index);
-      std::atomic<int64_t>& rounds_done = progress.rounds_done[piece.strip];
-      team_.await(rounds_done, piece.round, thread_);
-      const bool is_needed = !piece.terms.empty() || piece.terms.begin == 0;
-      if (!piece.rows.empty() && !piece.columns.empty() && is_needed) do_piece(piece, index);
-      team_.publish(rounds_done, piece.round + 1, thread_);
-    }
-  }
-
-  void do_piece(const Piece& piece, int64_t index) {
+  void multiply_piece(const Piece& piece, int64_t index) {
     if (matmul_.a_transposed) {
       if (next_.index != index) next_ = {index, piece};  // another thread took the expected piece
       pack_next_strip(piece.terms.size());
@@ -256,7 +238,7 @@ class Multiplier {
     constexpr int64_t kVectorWidth = round_up(kWidth, kLanes);
     const T* const from = matrix.as<const T>() + column;
     const int64_t stride = matrix.columns;
-    const Terms order = terms_;
+    const NeededTokens order = terms_;
     const auto row = [&](int64_t term) { return from + order.index(term) * stride; };
     to += (terms.begin - all.begin) / Words::kTerms * kWidth;
     int64_t term = terms.begin;
@@ -266,7 +248,7 @@ class Multiplier {
         const T* second = row(term + Words::kTerms - 1);
 #pragma GCC unroll 4
         for (int64_t i = 0; i < kWidth; i += kLanes)
-          store(Words::join(load(first + i), load(second + i)), to + i);
+          store(Words::load_joined(first + i, second + i), to + i);
       }
     }
     for (; term < terms.end; term += Words::kTerms, to += kWidth) {
@@ -310,8 +292,7 @@ class Multiplier {
 
   const MatmulOperands& matmul_;
   const MatmulTiles& tiles_;
-  const Terms& terms_;
-  const ThreadTeam& team_;
+  const NeededTokens& terms_;
   int thread_;
   int64_t region_ = 0;
   int64_t packed_round_ = -1;
@@ -324,11 +305,12 @@ class Multiplier {
 template <class T, class Words = Fp32Words>
 void packed_matmul(const Launch& launch, const ThreadTeam& team) {
   const MatmulOperands matmul(launch);
-  const MatmulTiles tiles(launch, team.size(), Words::kTerms);
-  const Terms terms(matmul, tiles.term_indices());
-  std::uninitialized_value_construct_n(tiles.progress(0), tiles.regions());
-  team.for_each(tiles.regions(), [&](int64_t region, int thread) HWY_ATTR {
-    Multiplier<T, Words>(matmul, tiles, terms, team, thread).work_from(region);
+  const MatmulTiles tiles = tiles_for(launch, team.size(), Words::kTerms);
+  const NeededTokens terms =
+      matmul.a_transposed ? NeededTokens(matmul, tiles.token_indices()) : NeededTokens(matmul.k);
+  tiles.run(team, [&](int64_t region, int thread) HWY_ATTR {
+    Multiplier<T, Words> multiplier(matmul, tiles, terms, thread);
+    tiles.take_pieces(region, team, thread, multiplier);
   });
 }
 
@@ -346,9 +328,10 @@ GRAPPE_EXPORT_KERNEL(packed_matmul)
 GRAPPE_EXPORT_KERNEL(packed_matmul_in_pairs)
 
 int64_t packed_matmul_workspace(const Launch& launch, int threads) {
-  return std::max(
-      MatmulTiles(launch, threads, 1).workspace_bytes(),
-      launch.inputs[0].type == DType::bf16 ? MatmulTiles(launch, threads, 2).workspace_bytes() : 0);
+  const auto bytes = [&](int64_t terms_per_word) {
+    return HWY_NAMESPACE::tiles_for(launch, threads, terms_per_word).workspace_bytes();
+  };
+  return std::max(bytes(1), launch.inputs[0].type == DType::bf16 ? bytes(2) : 0);
 }
 
 }  // namespace grappe::cpu

@@ -1,4 +1,4 @@
-// The two formats in which the CPU's matmuls read their operands, and the copies into them. Highway
+// The formats in which the CPU's matmuls read their operands, and the copies into them. Highway
 // includes this file once for each instruction set.
 #if defined(GRAPPE_PACKING_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRAPPE_PACKING_INL_H_
@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backend/cpu/amx_tiles.h"
 #include "backend/cpu/simd-inl.h"
 #include "base/range.h"
 
@@ -17,10 +18,14 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 
 // A word is the 32 bits that one lane multiplies at once. It holds kTerms terms of a sum, and is
-// stored as a float whatever it holds.
+// stored as a float whatever it holds. A sum is padded with zeros to a multiple of kTermUnit terms.
+// A thread holds a Registers while it multiplies.
 
 struct Fp32Words {
   static constexpr int64_t kTerms = 1;
+  static constexpr int64_t kTermUnit = 1;
+  static constexpr bool kUsesAmx = false;
+  struct Registers {};
 
   // Consecutive terms of one row. Those from `count` on are zero.
   template <class T>
@@ -29,6 +34,10 @@ struct Fp32Words {
   }
   // Joins one term of each vector.
   static HWY_INLINE Floats join(Floats first, Floats /*second*/) { return first; }
+  template <class T>
+  static HWY_INLINE Floats load_joined(const T* first, const T* /*second*/) {
+    return load(first);
+  }
 
   // sum += a b, in place. With the intrinsic, GCC moves sums between registers until they spill.
   static HWY_INLINE void multiply_add(Floats a, Floats b, Floats& sum) {
@@ -44,6 +53,9 @@ struct Fp32Words {
 // For processors with AVX512-BF16, which multiply two terms in the time of one fp32 term.
 struct Bf16PairWords {
   static constexpr int64_t kTerms = 2;
+  static constexpr int64_t kTermUnit = 2;
+  static constexpr bool kUsesAmx = false;
+  struct Registers {};
 
   static HWY_INLINE Floats load_terms(const Bf16* from, int64_t count) {
     const hn::ScalableTag<uint16_t> halves;
@@ -55,16 +67,35 @@ struct Bf16PairWords {
   static HWY_INLINE Floats join(Floats first, Floats second) {
     const auto low = hn::BitCast(kWords, first) + hn::Set(kWords, 0x8000);
     const auto high = hn::BitCast(kWords, second) + hn::Set(kWords, 0x8000);
-    return hn::BitCast(kFloats,
-                       hn::OrAnd(hn::ShiftRight<16>(low), high, hn::Set(kWords, 0xffff0000)));
+    const __m512i upper_halves = _mm512_set4_epi32(0x0f0e, 0x0b0a, 0x0706, 0x0302);
+    return Floats{_mm512_castsi512_ps(
+        _mm512_mask_shuffle_epi8(high.raw, 0x3333'3333'3333'3333, low.raw, upper_halves))};
+  }
+  static HWY_INLINE Floats load_joined(const Bf16* first, const Bf16* second) {
+    const hn::Rebind<uint16_t, decltype(kWords)> halves;
+    const auto low = hn::PromoteTo(kWords, hn::LoadU(halves, &first->bits));
+    return hn::Or(hn::BitCast(kFloats, low), load(second));
   }
   static HWY_INLINE void multiply_add(Floats a, Floats b, Floats& sum) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   }
 };
+
+// For processors with AMX, which multiply squares of 16 by 16 pairs.
+struct AmxWords : Bf16PairWords {
+  static constexpr int64_t kTermUnit = kTerms * amx::kSide;
+  static constexpr bool kUsesAmx = true;
+  using Registers = amx::ConfiguredTiles;
+};
 #else
 using Bf16PairWords = Fp32Words;
+using AmxWords = Fp32Words;
 #endif
+
+template <class Words>
+constexpr int64_t words_for(int64_t terms) {
+  return round_up(terms, Words::kTermUnit) / Words::kTerms;
+}
 
 // Row-major words.
 struct Tile {
@@ -90,7 +121,12 @@ HWY_INLINE void pack_along(const T* from, int64_t terms, float* to) {
 // word has one term. A null row is zero.
 template <class Words, class T>
 HWY_INLINE void pack_down(const T* first, const T* second, int64_t columns, float* to) {
-  for_lanes(0, columns, [=](int64_t i, auto n) HWY_ATTR {
+  int64_t done = 0;
+  if (first != nullptr && second != nullptr) {
+    for (; done + kLanes <= columns; done += kLanes)
+      store(Words::load_joined(first + done, second + done), to + done);
+  }
+  for_lanes(done, columns, [=](int64_t i, auto n) HWY_ATTR {
     store(Words::join(first == nullptr ? splat(0) : load(first + i, n),
                       Words::kTerms == 1 || second == nullptr ? splat(0) : load(second + i, n)),
           to + i);
@@ -140,10 +176,39 @@ HWY_NOINLINE void pack_transposed(const T* const* rows, int64_t terms, Tile to) 
       store(Words::load_terms(rows[i] + term, terms - term), &padded[i * kLanes]);
     transpose_square([&](int i) HWY_ATTR { return load(&padded[i * kLanes]); },
                      [&](int i, Floats column) HWY_ATTR {
-                       if (term + i * Words::kTerms < terms) store(column, to.row(i));
+                       if (i < words_for<Words>(terms - term)) store(column, to.row(i));
                      });
   }
 }
+
+#if HWY_TARGET == HWY_AVX3
+// For AMX's left operand, if its terms lie down the columns: up to 32 columns of 32 rows become the
+// rows of to [32, 16]. A null row is zero.
+HWY_MAYBE_UNUSED static HWY_NOINLINE void pack_down_transposed(const Bf16* const* rows, Range columns, Tile to) {
+  const hn::ScalableTag<uint16_t> halves;
+  const auto pack = [&](const auto& row) HWY_ATTR __attribute__((always_inline)) {
+    // Each interleaving takes four of every eight columns.
+    transpose_square(
+        [&](int i) HWY_ATTR {
+          return hn::BitCast(kFloats, hn::InterleaveLower(halves, row(2 * i), row(2 * i + 1)));
+        },
+        [&](int i, Floats words) HWY_ATTR { store(words, to.row(i / 4 * 8 + i % 4)); });
+    transpose_square(
+        [&](int i) HWY_ATTR {
+          return hn::BitCast(kFloats, hn::InterleaveUpper(halves, row(2 * i), row(2 * i + 1)));
+        },
+        [&](int i, Floats words) HWY_ATTR { store(words, to.row(i / 4 * 8 + 4 + i % 4)); });
+  };
+  if (columns.size() >= 2 * kLanes && rows[2 * kLanes - 1] != nullptr) {
+    pack([&](int i) HWY_ATTR { return hn::LoadU(halves, &rows[i][columns.begin].bits); });
+    return;
+  }
+  pack([&](int i) HWY_ATTR {
+    if (rows[i] == nullptr) return hn::Zero(halves);
+    return hn::BitCast(halves, AmxWords::load_terms(rows[i] + columns.begin, columns.size()));
+  });
+}
+#endif
 
 }  // namespace grappe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

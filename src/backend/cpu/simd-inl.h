@@ -15,7 +15,8 @@
 #include "backend/cpu/kernels.h"
 
 // GRAPPE_TYPED_KERNEL picks name<float> or name<Bf16> by the type of an operand.
-// GRAPPE_BF16_PAIRS_KERNEL makes the kernel name_in_pairs, for AVX512-BF16.
+// GRAPPE_BF16_PAIRS_KERNEL makes the kernel name_in_pairs, for AVX512-BF16, and GRAPPE_AMX_KERNEL
+// makes name_on_amx.
 // GRAPPE_EXPORT_KERNEL defines `name`, which calls the build for the best instruction set.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define GRAPPE_TYPED_KERNEL(name, operand)                                   \
@@ -27,6 +28,10 @@
 #define GRAPPE_BF16_PAIRS_KERNEL(name)                                        \
   void name##_in_pairs_kernel(const Launch& launch, const ThreadTeam& team) { \
     name<Bf16, Bf16PairWords>(launch, team);                                  \
+  }
+#define GRAPPE_AMX_KERNEL(name)                                             \
+  void name##_on_amx_kernel(const Launch& launch, const ThreadTeam& team) { \
+    name<Bf16, AmxWords>(launch, team);                                     \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 #define GRAPPE_EXPORT_KERNEL(name)                          \

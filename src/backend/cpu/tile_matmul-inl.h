@@ -21,7 +21,8 @@ constexpr int kBlockRows = 6;
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr int64_t kPanel = kPanelVectors * kLanes;
 
-// The left operand is read one word at a time, so it may have either orientation.
+// The left operand is read one word at a time, so it may have either orientation. With AMX its
+// words must be consecutive.
 struct Strided {
   const float* data;
   int64_t row_stride;
@@ -35,7 +36,7 @@ struct Strided {
 };
 
 // c [rows, columns] = a [rows, words] b [words, columns], plus the old c if `accumulate` is set.
-// The rows of b and c are read and written in whole vectors.
+// The rows of b and c are read and written in whole vectors. With AMX, a is read in whole tiles.
 struct TileMatmul {
   Strided a;
   Tile b;
@@ -49,6 +50,10 @@ struct TileMatmul {
 // Meanwhile prefetches what `lookahead` covers.
 template <class Words>
 void multiply_tiles(const TileMatmul& matmul, Lookahead& lookahead);
+#if HWY_TARGET == HWY_AVX3
+template <>
+void multiply_tiles<AmxWords>(const TileMatmul& matmul, Lookahead& lookahead);
+#endif
 
 }  // namespace grappe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

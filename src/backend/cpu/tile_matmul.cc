@@ -123,6 +123,65 @@ HWY_INLINE void multiply_panel(const TileMatmul& matmul, int64_t column, Lookahe
     multiply_blocks<Words, 1, kVectors>(matmul, {in_fours, rows}, column, lookahead);
 }
 
+#if HWY_TARGET == HWY_AVX3
+// The block of kRows by kColumns AMX tiles, each 1 or 2, that begins at `row` and `column`.
+template <int kRows, int kColumns>
+HWY_INLINE void multiply_amx_block(const TileMatmul& matmul, int64_t row, int64_t column, Tile c) {
+  const auto for_each_tile = [&](const auto& body) HWY_ATTR __attribute__((always_inline)) {
+    body(std::integral_constant<int, 0>(), c.data);
+    if constexpr (kColumns > 1) body(std::integral_constant<int, 1>(), c.data + amx::kSide);
+    if constexpr (kRows > 1) body(std::integral_constant<int, 2>(), c.row(amx::kSide));
+    if constexpr (kRows > 1 && kColumns > 1)
+      body(std::integral_constant<int, 3>(), c.row(amx::kSide) + amx::kSide);
+  };
+  if (matmul.accumulate) {
+    for_each_tile([&](auto tile, float* sums) HWY_ATTR { amx::load<tile>(sums, c.stride); });
+  } else {
+    for_each_tile([](auto tile, float* /*sums*/) HWY_ATTR { amx::zero<tile>(); });
+  }
+  const int64_t a_stride = matmul.a.row_stride;
+  const int64_t words = matmul.words;
+  const float* a = matmul.a.data + row * a_stride;
+  Tile b = matmul.b.from(0, column);
+  for (int64_t word = 0; word < words; word += amx::kSide, b = b.from(amx::kSide, 0)) {
+    amx::load<4>(a + word, a_stride);
+    amx::load<6>(b.data, b.stride);
+    amx::multiply_add<0, 4, 6>();
+    if constexpr (kColumns > 1) {
+      amx::load<7>(b.data + amx::kSide, b.stride);
+      amx::multiply_add<1, 4, 7>();
+    }
+    if constexpr (kRows > 1) {
+      amx::load<5>(a + amx::kSide * a_stride + word, a_stride);
+      amx::multiply_add<2, 5, 6>();
+      if constexpr (kColumns > 1) amx::multiply_add<3, 5, 7>();
+    }
+  }
+  for_each_tile([&](auto tile, float* sums) HWY_ATTR { amx::store<tile>(sums, c.stride); });
+}
+
+// For columns of kColumns tiles.
+template <int kColumns>
+HWY_INLINE void multiply_amx_panel(const TileMatmul& matmul, int64_t column, Lookahead& lookahead) {
+  constexpr int64_t kWidth = kColumns * amx::kSide;
+  const Tile c = matmul.c.from(0, column);
+  int64_t row = 0;
+  for (; row + 2 * amx::kSide <= matmul.rows; row += 2 * amx::kSide) {
+    multiply_amx_block<2, kColumns>(matmul, row, column, c.from(row, 0));
+    for (int i = 0; i < 4; ++i) lookahead.fetch_lines();
+  }
+  // Other threads may be adding to the rows past the last, so the rest goes through a copy.
+  for (; row < matmul.rows; row += amx::kSide) {
+    alignas(64) std::array<float, amx::kSide * kWidth> room{};
+    const Tile copy{room.data(), kWidth};
+    const int64_t rows = std::min(amx::kSide, matmul.rows - row);
+    for (int64_t i = 0; i < rows; ++i) copy_converted(c.row(row + i), kWidth, copy.row(i));
+    multiply_amx_block<1, kColumns>(matmul, row, column, copy);
+    for (int64_t i = 0; i < rows; ++i) copy_converted(copy.row(i), kWidth, c.row(row + i));
+  }
+}
+#endif
+
 }  // namespace
 
 template <class Words>
@@ -144,6 +203,14 @@ void multiply_tiles(const TileMatmul& matmul, Lookahead& lookahead) {
 template void multiply_tiles<Fp32Words>(const TileMatmul&, Lookahead&);
 #if HWY_TARGET == HWY_AVX3
 template void multiply_tiles<Bf16PairWords>(const TileMatmul&, Lookahead&);
+
+template <>
+void multiply_tiles<AmxWords>(const TileMatmul& matmul, Lookahead& lookahead) {
+  int64_t column = 0;
+  for (; column + amx::kSide < matmul.columns; column += 2 * amx::kSide)
+    multiply_amx_panel<2>(matmul, column, lookahead);
+  if (column < matmul.columns) multiply_amx_panel<1>(matmul, column, lookahead);
+}
 #endif
 
 }  // namespace grappe::cpu::HWY_NAMESPACE
