@@ -29,9 +29,11 @@ target_compile_options(unit_tests PRIVATE -O0) # which halves the time to compil
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES LABELS unit)
 
+set(emulators support/amx_emulator.cc support/bf16_emulator.cc)
+
 # The CPU back end's tests alone, for `scripts/test arm`.
 glob_sources(sources backend backend/ops)
-add_executable(cpu_tests EXCLUDE_FROM_ALL ${sources} support/bf16_emulator.cc)
+add_executable(cpu_tests EXCLUDE_FROM_ALL ${sources} ${emulators})
 target_include_directories(cpu_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(cpu_tests PRIVATE grappe_backend_cpu grappe_health GTest::gmock_main PkgConfig::highway)
 
@@ -40,7 +42,7 @@ foreach(name write_faults slow_disk bad_locks bad_mount)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()
 
-add_library(bf16_processor MODULE e2e/preload/bf16_processor.cc support/bf16_emulator.cc)
+add_library(bf16_processor MODULE e2e/preload/bf16_processor.cc ${emulators})
 target_include_directories(bf16_processor PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${dnnl_INCLUDE_DIR})
 
 # GPUs that are really the CPU, and the NVML that reports on them. The benchmarks use them too.

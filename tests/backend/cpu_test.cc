@@ -11,17 +11,25 @@
 #include "support/bf16_emulator.h"
 
 namespace grappe::test {
+namespace {
+
+void enable_bf16_instructions() {
+  cpu::detect_bf16_instructions();  // which asks Linux for leave to use AMX
+  emulate_bf16_instructions();
+}
+
+}  // namespace
 
 // One target for each instruction set that was built and that this machine supports. With AVX-512
-// there are two more, for the kernels that AVX512-BF16 and AMX get. Both run without those: the
-// first is emulated here, and the second by oneDNN.
+// there are two more, for the kernels that AVX512-BF16 and AMX get. They are emulated where the
+// processor lacks those.
 std::vector<OpTarget> op_targets() {
   std::vector<OpTarget> targets;
   const auto add = [&](const std::string& name, int64_t target, cpu::Bf16Instructions bf16,
                        const std::string& model) {
     targets.push_back({name, [=] {
                          hwy::SetSupportedTargetsForTest(target);
-                         if (bf16 == cpu::Bf16Instructions::avx512) emulate_bf16_instructions();
+                         if (bf16 != cpu::Bf16Instructions::none) enable_bf16_instructions();
                          std::vector<std::unique_ptr<Backend>> variants;
                          for (const int threads : {1, 3})
                            variants.push_back(make_cpu_backend(threads, bf16));
@@ -41,6 +49,13 @@ std::vector<OpTarget> op_targets() {
 }
 
 namespace {
+
+void run_on(const Backend& backend, Launch launch) {
+  const auto device = backend.open(0);
+  const DeviceMemory workspace = device->allocate(backend.workspace_bytes(launch));
+  launch.workspace = workspace.get();
+  device->launch(launch);
+}
 
 // The operands are small integers, which are exact in bf16 and sum exactly in any order.
 TEST(CpuDevice, AMatmulOfManyTilesIsCompleteOnAnyNumberOfThreads) {
@@ -68,13 +83,10 @@ TEST(CpuDevice, AMatmulOfManyTilesIsCompleteOnAnyNumberOfThreads) {
       return Operand{reinterpret_cast<std::byte*>(values.data()), type,
                      std::ssize(values) / columns, columns};
     };
-    Launch launch{ops::LinearInputGradient{},
+    const Launch launch{ops::LinearInputGradient{},
                   {operand(a, kTerms), operand(b, kColumns)},
                   {operand(c, kColumns)}};
-    const DeviceMemory workspace =
-        make_cpu_backend(1)->open(0)->allocate(cpu::packed_matmul_workspace(launch, threads));
-    launch.workspace = workspace.get();
-    cpu::packed_matmul(launch, cpu::ThreadTeam(threads));
+    run_on(*make_cpu_backend(threads), launch);
     int64_t wrong = 0;
     for (int64_t i = 0; i < std::ssize(c); ++i)
       wrong += c[i] == stored(expected[i / kColumns % 37][i % kColumns % 7]) ? 0 : 1;
@@ -97,14 +109,10 @@ TEST(CpuDevice, AWeightGradientOfManyStripsHasTheSameBitsOnAnyNumberOfThreads) {
   const auto on_threads = [&](int threads) {
     Matrix result = filled(700, 70, DType::f32, NAN);
     std::vector<std::byte> bytes = result.encode();
-    Launch launch{ops::LinearWeightGradient{},
+    const Launch launch{ops::LinearWeightGradient{},
                   {{dy.data(), DType::f32, 600, 700}, {x.data(), DType::f32, 600, 70}},
                   {{bytes.data(), DType::f32, 700, 70}}};
-    const auto backend = make_cpu_backend(threads);
-    const auto device = backend->open(0);
-    const DeviceMemory workspace = device->allocate(backend->workspace_bytes(launch));
-    launch.workspace = workspace.get();
-    device->launch(launch);
+    run_on(*make_cpu_backend(threads), launch);
     result.decode(bytes);
     return result;
   };

@@ -12,6 +12,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "support/amx_emulator.h"
+
 namespace grappe::test {
 namespace {
 
@@ -79,42 +81,51 @@ class SavedRegisters {
   char* area_;
 };
 
-// The instruction takes subnormal inputs and results as zero.
-float flushed(float value) {
-  return std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
+// EVEX.512.0F38.W0 with this prefix and opcode, on three registers and without a mask.
+bool is_instruction(const uint8_t* code, uint8_t prefix, uint8_t opcode) {
+  return code[0] == 0x62 && (code[1] & 0x0f) == 0x02 && (code[2] & 0x87) == (0x04 | prefix) &&
+         (code[3] & 0xf7) == 0x40 && code[4] == opcode && code[5] >= 0xc0;
 }
+bool is_vdpbf16ps(const uint8_t* code) { return is_instruction(code, 2, 0x52); }
+bool is_vcvtne2ps2bf16(const uint8_t* code) { return is_instruction(code, 3, 0x72); }
 
-uint32_t dot(uint32_t sum_bits, uint32_t a, uint32_t b) {
-  const auto number = [](uint32_t bits) { return flushed(std::bit_cast<float>(bits)); };
-  float sum = number(sum_bits);
-  sum = flushed(std::fma(number(a & 0xffff0000), number(b & 0xffff0000), sum));
-  sum = flushed(std::fma(number(a << 16), number(b << 16), sum));
-  return std::bit_cast<uint32_t>(sum);
-}
-
-// EVEX.512.F3.0F38.W0 52, on three registers and without a mask.
-bool is_vdpbf16ps(const uint8_t* code) {
-  return code[0] == 0x62 && (code[1] & 0x0f) == 0x02 && (code[2] & 0x87) == 0x06 &&
-         (code[3] & 0xf7) == 0x40 && code[4] == 0x52 && code[5] >= 0xc0;
+Vector to_bf16(const Vector& low, const Vector& high) {
+  const auto rounded = [](uint32_t bits) -> uint16_t {
+    if (std::isnan(std::bit_cast<float>(bits))) return bits >> 16 | 0x40;
+    if ((bits & 0x7f800000) == 0) return bits >> 16 & 0x8000;
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  std::array<uint16_t, 32> halves{};
+  for (size_t i = 0; i < low.size(); ++i) {
+    halves[i] = rounded(low[i]);
+    halves[low.size() + i] = rounded(high[i]);
+  }
+  return std::bit_cast<Vector>(halves);
 }
 
 void on_illegal_instruction(int /*signal*/, siginfo_t* info, void* context) {
   constexpr int kInstructionBytes = 6;
+  mcontext_t& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
+  if (emulate_amx_instruction(machine)) return;
   const auto* code = static_cast<const uint8_t*>(info->si_addr);
-  if (!is_vdpbf16ps(code)) {
+  const auto is_known = [&] { return is_vdpbf16ps(code) || is_vcvtne2ps2bf16(code); };
+  if (!is_known()) {
     (void)std::signal(SIGILL, SIG_DFL);  // the instruction runs again, and ends the process
     return;
   }
-  mcontext_t& machine = static_cast<ucontext_t*>(context)->uc_mcontext;
   const SavedRegisters registers(machine.fpregs);
-  for (; is_vdpbf16ps(code); code += kInstructionBytes) {
+  for (; is_known(); code += kInstructionBytes) {
     const auto inverted = [&](int byte, int bit) { return (~unsigned{code[byte]} >> bit) & 1U; };
     const unsigned target = (code[5] >> 3 & 7U) | inverted(1, 7) << 3 | inverted(1, 4) << 4;
     const Vector a = registers.read((~unsigned{code[2]} >> 3 & 15U) | inverted(3, 3) << 4);
     const Vector b = registers.read((code[5] & 7U) | inverted(1, 5) << 3 | inverted(1, 6) << 4);
-    Vector sums = registers.read(target);
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] = dot(sums[i], a[i], b[i]);
-    registers.write(target, sums);
+    Vector result = registers.read(target);
+    if (is_vdpbf16ps(code)) {
+      for (size_t i = 0; i < result.size(); ++i) result[i] = add_bf16_dot(result[i], a[i], b[i]);
+    } else {
+      result = to_bf16(b, a);
+    }
+    registers.write(target, result);
     machine.gregs[REG_RIP] += kInstructionBytes;
   }
 }

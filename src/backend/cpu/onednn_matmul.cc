@@ -1,6 +1,6 @@
-// Matmul through oneDNN. oneDNN's own threading splits the work by the thread count, sometimes
-// along k, which changes the bits. So this file tiles the output by shape alone, and each tile is
-// one single-threaded call.
+// The linear op on a few rows, through oneDNN. oneDNN's own threading splits the work by the thread
+// count, sometimes along k, which changes the bits. So this file splits the columns by shape alone,
+// and each part is one single-threaded call.
 #include <omp.h>
 
 #include <atomic>
@@ -14,58 +14,27 @@
 namespace grappe::cpu {
 namespace {
 
-struct Tiling {
-  // Large tiles spend least on packing; several of them let more threads take part.
-  explicit Tiling(const MatmulOperands& matmul) : rows(matmul.m), columns(matmul.n) {
-    constexpr int64_t kWantedTiles = 4;
-    constexpr int64_t kMaxElements = int64_t{1024} * 1024;
-    constexpr int64_t kMinSide = 128;
-    int64_t row_cuts = 1;
-    int64_t column_cuts = 1;
-    while (std::max(rows, columns) >= 2 * kMinSide &&
-           (row_cuts * column_cuts < kWantedTiles || rows * columns > kMaxElements)) {
-      if (rows >= columns) {
-        rows = round_up(ceil_div(matmul.m, row_cuts *= 2), 4);
-      } else {
-        columns = round_up(ceil_div(matmul.n, column_cuts *= 2), 8);
-      }
-    }
-  }
-
-  // For one thread: the sums of a result that is not fp32. A row is an odd number of cache lines,
-  // so that rows do not evict each other.
-  int64_t sum_stride() const { return round_up(columns, 32) + 16; }
-  int64_t sum_bytes() const { return rows * sum_stride() * size_of(DType::f32); }
-
-  int64_t rows;
-  int64_t columns;
-};
+// Each call has an overhead, but several let more threads take part.
+int64_t columns_per_call(int64_t columns) {
+  constexpr int64_t kWantedCalls = 4;
+  constexpr int64_t kFewestColumns = 128;
+  return std::max(kFewestColumns, round_up(ceil_div(columns, kWantedCalls), 8));
+}
 
 // oneDNN's matmul primitive takes bf16, but has more overhead for each call than sgemm.
-void multiply_by_primitive(const MatmulOperands& operands, const Block& a, const Block& b,
-                           const Block& c) {
+void multiply_by_primitive(const Block& x, const Block& weight, const Block& y) {
+  using Type = dnnl::memory::data_type;
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const auto wrap = [&](const Block& x, bool transposed) {
-    using Dims = dnnl::memory::dims;
-    const auto type =
-        x.type == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
-    return dnnl::memory({transposed ? Dims{x.columns, x.rows} : Dims{x.rows, x.columns}, type,
-                         transposed ? Dims{1, x.stride} : Dims{x.stride, 1}},
-                        engine, x.data);
-  };
-  const dnnl::memory left = wrap(a, operands.a_transposed);
-  const dnnl::memory right = wrap(b, operands.b_transposed);
-  const dnnl::memory out = wrap(c, false);
-  dnnl::post_ops afterwards;
-  if (operands.accumulate) afterwards.append_sum(1);
-  dnnl::primitive_attr attributes;
-  attributes.set_post_ops(afterwards);
+  const dnnl::memory left({{x.rows, x.columns}, Type::bf16, {x.stride, 1}}, engine, x.data);
+  const dnnl::memory right({{weight.columns, weight.rows}, Type::bf16, {1, weight.stride}}, engine,
+                           weight.data);
+  const dnnl::memory out({{y.rows, y.columns}, Type::f32, {y.stride, 1}}, engine, y.data);
 #if DNNL_VERSION_MAJOR < 3
   const dnnl::matmul::primitive_desc plan({left.get_desc(), right.get_desc(), out.get_desc()},
-                                          attributes, engine);
+                                          engine);
 #else
-  const dnnl::matmul::primitive_desc plan(engine, left.get_desc(), right.get_desc(), out.get_desc(),
-                                          attributes);
+  const dnnl::matmul::primitive_desc plan(engine, left.get_desc(), right.get_desc(),
+                                          out.get_desc());
 #endif
   dnnl::stream stream(engine);
   dnnl::matmul(plan).execute(
@@ -73,49 +42,37 @@ void multiply_by_primitive(const MatmulOperands& operands, const Block& a, const
   stream.wait();
 }
 
-void multiply_by_sgemm(const MatmulOperands& operands, const Block& a, const Block& b,
-                       const Block& c) {
-  const dnnl_status_t status = dnnl_sgemm(
-      operands.a_transposed ? 'T' : 'N', operands.b_transposed ? 'T' : 'N', c.rows, c.columns,
-      operands.a_transposed ? a.rows : a.columns, 1, a.row<float>(0), a.stride, b.row<float>(0),
-      b.stride, operands.accumulate ? 1 : 0, c.row<float>(0), c.stride);
-  dnnl::error::wrap_c_api(status, "sgemm");
-}
-
-void multiply_tile(const MatmulOperands& operands, const Box& tile, const Operand& scratch) {
-  const Block out(operands.c, tile.rows, tile.columns);
-  const Block sums = out.type == DType::f32 ? out : Block(scratch, {0, out.rows}, {0, out.columns});
-  (operands.a.type == DType::f32 ? multiply_by_sgemm : multiply_by_primitive)(
-      operands, {operands.a, tile.rows, {0, operands.k}, operands.a_transposed},
-      {operands.b, {0, operands.k}, tile.columns, operands.b_transposed}, sums);
-  if (out.type == DType::f32) return;
-  for (int64_t i = 0; i < out.rows; ++i)
-    cast_to_bf16(sums.row<float>(i), out.columns, out.row<uint16_t>(i));
+void multiply_columns(const MatmulOperands& matmul, Range columns, std::byte* workspace) {
+  const Block x(matmul.a, {0, matmul.m}, {0, matmul.k});
+  const Block weight(matmul.b, columns, {0, matmul.k});
+  const Block y(matmul.c, {0, matmul.m}, columns);
+  if (y.type == DType::f32) {
+    dnnl::error::wrap_c_api(
+        dnnl_sgemm('N', 'T', y.rows, y.columns, x.columns, 1, x.row<float>(0), x.stride,
+                   weight.row<float>(0), weight.stride, 0, y.row<float>(0), y.stride),
+        "sgemm");
+    return;
+  }
+  const Block sums({workspace, DType::f32, matmul.m, matmul.n}, {0, matmul.m}, columns);
+  multiply_by_primitive(x, weight, sums);
+  for (int64_t row = 0; row < y.rows; ++row)
+    cast_to_bf16(sums.row<float>(row), y.columns, y.row<uint16_t>(row));
 }
 
 }  // namespace
 
-int64_t onednn_matmul_workspace(const Launch& launch, int threads) {
-  return threads * Tiling(MatmulOperands(launch)).sum_bytes();
+int64_t onednn_matmul_workspace(const Launch& launch, int /*threads*/) {
+  const Operand& y = launch.outputs[0];
+  return y.type == DType::f32 ? 0 : y.size() * size_of(DType::f32);
 }
 
 void onednn_matmul(const Launch& launch, const ThreadTeam& team) {
-  const MatmulOperands operands(launch);
-  const Tiling tiling(operands);
-  const int64_t across = ceil_div(operands.n, tiling.columns);
+  const MatmulOperands matmul(launch);
   std::atomic<bool> failed = false;
-  team.for_each(ceil_div(operands.m, tiling.rows) * across, [&](int64_t item, int thread) {
-    const int64_t row = item / across * tiling.rows;
-    const int64_t column = item % across * tiling.columns;
-    const Box tile{{row, std::min(operands.m, row + tiling.rows)},
-                   {column, std::min(operands.n, column + tiling.columns)}};
+  team.for_tiles(matmul.n, columns_per_call(matmul.n), [&](int64_t begin, int64_t end) {
     omp_set_num_threads(1);  // or oneDNN would start threads of its own
     try {
-      multiply_tile(operands, tile,
-                    {.data = launch.workspace + thread * tiling.sum_bytes(),
-                     .type = DType::f32,
-                     .rows = tiling.rows,
-                     .columns = tiling.sum_stride()});
+      multiply_columns(matmul, {begin, end}, launch.workspace);
     } catch (const std::exception&) {
       failed = true;  // no exception may leave a thread of the team
     }

@@ -115,6 +115,8 @@ TEST_P(OpTest, LinearMatmuls) {
                                               {5, 531, 6},
                                               {7, 701, 19},
                                               {3, 4, 4099},
+ {70, 1601, 3},
+ {67, 2, 1570},
                                               {2100, 3, 34},
                                               {50, 270, 40}}) {
     const Matrix x = random(rows, inputs);
@@ -129,10 +131,10 @@ TEST_P(OpTest, LinearMatmuls) {
 }
 
 TEST_P(OpTest, TheHeadsMatmulsAreRightForAnyRunsOfTargets) {
-  constexpr int64_t kTokens = 301;
   // Each pattern alternates runs without targets and runs with them.
   for (const std::vector<int>& runs :
-       {std::vector{0, 301}, {301}, {3, 1, 2, 9, 60, 101, 7, 110, 8}, {290, 11}}) {
+       {std::vector{0, 301}, {301}, {3, 1, 2, 9, 60, 101, 7, 110, 8}, {290, 11},
+ {9, 1560, 30}, {1570, 20}}) {
     std::vector<int32_t> ids;
     for (size_t i = 0; i < runs.size(); ++i)
       ids.insert(ids.end(), runs[i], i % 2 == 0 ? kNoTarget : 1);
@@ -143,9 +145,9 @@ TEST_P(OpTest, TheHeadsMatmulsAreRightForAnyRunsOfTargets) {
       }
       return matrix;
     };
-    const Matrix x = random(kTokens, 5);
+    const Matrix x = random(std::ssize(ids), 5);
     const Matrix w = random(19, 5);
-    const Matrix dy = without_untrained_rows(random(kTokens, 19));
+    const Matrix dy = without_untrained_rows(random(std::ssize(ids), 19));
     const Matrix before = random(19, 5, DType::f32);
     expect_close(without_untrained_rows(run(ops::Linear{}, {x, w, targets}, {unwritten(dy)})[0]),
                  without_untrained_rows(reference::answer(ops::Linear{}, {x, w}, {dy})[0]));
