@@ -50,10 +50,11 @@ def busy(args: argparse.Namespace) -> None:
 
 def ops(args: argparse.Namespace) -> None:
     """Each op's time against its floor: operations over the peak, or bytes over the bandwidth."""
-    peak = one_process.fma_peak(args.threads)
-    for name in args.shapes or CPU_SHAPES:
-        print_table(per_op.table(name, "cpu", args.threads, peak))
-        print()
+    for precision in one_process.precisions():
+        peak = one_process.fma_peak(args.threads, precision)
+        for name in args.shapes or CPU_SHAPES:
+            print_table(per_op.table(name, "cpu", args.threads, precision, peak))
+            print()
 
 
 def memory(args: argparse.Namespace) -> None:

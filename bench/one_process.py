@@ -13,9 +13,15 @@ from shapes import SHAPES
 Row = dict[str, str]
 
 
-def fma_peak(threads: int) -> float:
-    """In fp32 FLOP/s."""
-    return 1e9 * float(subprocess.check_output([GRAPPE.with_name("fma_peak"), str(threads)]))
+def fma_peak(threads: int, precision: str) -> float:
+    """In FLOP/s."""
+    command = [str(GRAPPE.with_name("fma_peak")), str(threads), precision]
+    return 1e9 * float(subprocess.check_output(command))
+
+
+def precisions() -> list[str]:
+    """fp32, and then Grappe's default on this processor if that is another."""
+    return list(dict.fromkeys(["fp32", run_grappe(Job("fine", 1, 1, precision="auto")).precision]))
 
 
 def against_pytorch(
@@ -23,7 +29,7 @@ def against_pytorch(
 ) -> list[list[Row]]:
     """Tables of all baselines, of fp32 on both sides, and of the defaults against the best."""
     pythons = baselines.installations()
-    default_precision = run_grappe(Job("fine", 1, threads, precision="auto")).precision
+    default_precision = precisions()[-1]
     surveyed: dict[str, Row] = {}
     in_fp32: list[Row] = []
     by_default: list[Row] = []
@@ -42,14 +48,14 @@ def against_pytorch(
             },
             **{each.name(): each.contender(job) for each in (best_in_fp32, best)},
         }
-        peak_before = fma_peak(threads)
         results = race(contenders, rounds)
-        peak = (peak_before + fma_peak(threads)) / 2
         for rows, precision, rival in (
             (in_fp32, "fp32", best_in_fp32),
             (by_default, default_precision, best),
         ):
             ours, theirs = results[f"Grappe, {precision}"], results[rival.name()]
+            peak = fma_peak(threads, precision)
+            mfu = ours.tokens_per_s * SHAPES[name].flops_per_token() / peak
             rows.append(
                 {
                     "shape": name,
@@ -57,12 +63,11 @@ def against_pytorch(
                     "fastest PyTorch": rival.name(),
                     "its speed": f"{theirs.tokens_per_s:,.0f}",
                     "speed-up": f"{ours.tokens_per_s / theirs.tokens_per_s:.2f}",
+                    "MFU": f"{mfu:.0%} of {peak / 1e9:.0f} GFLOP/s",
                     "peak GB": " / ".join(f"{r.peak_bytes / 1e9:.2f}" for r in (ours, theirs)),
                     "start-up time": f"{ours.start_seconds:.2f} s",
                 }
             )
-        flops = results["Grappe, fp32"].tokens_per_s * SHAPES[name].flops_per_token()
-        in_fp32[-1]["MFU"] = f"{flops / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
     return [list(surveyed.values()), in_fp32, by_default]
 
 

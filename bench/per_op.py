@@ -10,15 +10,17 @@ from live_run import LiveRun
 from shapes import SHAPES
 
 
-def table(name: str, device: str, threads: int, peak: float | None = None) -> list[dict[str, str]]:
-    """`peak` is for fp32. Without it, the roofline uses the speed of `grappe doctor`'s matmul."""
+def table(
+    name: str, device: str, threads: int, precision: str = "auto", peak: float | None = None
+) -> list[dict[str, str]]:
+    """Without a `peak`, the roofline uses the speed of `grappe doctor`'s matmul."""
     shape = SHAPES[name]
     steps = list(range(2, 2 + shape.timed_steps))
     with tempfile.TemporaryDirectory() as folder:
         settings = {
             "run.device": device,
             "run.threads": threads,
-            "train.precision": "fp32" if peak else "auto",
+            "train.precision": precision,
             "train.batch": shape.micro_batch,
             "train.steps": steps[-1],
             "observe.trace_steps": steps,
@@ -39,7 +41,7 @@ def table(name: str, device: str, threads: int, peak: float | None = None) -> li
         for op in (same[0]["name"], "all"):
             seconds[op] += median(event["dur"] for event in same) / 1e6
             floors[op] += max(work.get("flops", 0) / peak, work["bytes"] / bandwidth)
-    print(f"{name}: {peak / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s")
+    print(f"{name}, {precision}: {peak / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s")
     return [
         {
             "op": op,
