@@ -38,7 +38,7 @@ def installations() -> dict[str, str]:
 
 def survey(job: Job, pythons: dict[str, str], only: list[str] | None) -> dict[Baseline, float]:
     """Returns each baseline's tokens a second, from one short run."""
-    short = replace(job, timed_steps=max(1, job.timed_steps // 3), warmup_steps=1)
+    short = replace(job, timed_steps=max(1, job.timed_steps // 3))
 
     def speeds(baselines: list[Baseline]) -> dict[Baseline, float]:
         results = race({each.name(): each.contender(short) for each in baselines}, rounds=1)

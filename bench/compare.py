@@ -74,7 +74,6 @@ def parallel(args: argparse.Namespace) -> None:
         two = Job(
             name,
             max(4, SHAPES[name].timed_steps // 2),
-            warmup_steps=1,
             threads=1,
             workers=2,
             micro_batches=2,

@@ -152,8 +152,16 @@ def run_grappe(job: Job) -> Measurement:
     )
 
 
+def torch_environment(threads: int, device: str = "cpu") -> dict[str, str]:
+    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": "lo"}
+    if device == "cpu":
+        # As PyTorch's tuning guide advises. With glibc's allocator, each step faults its pages in.
+        environment |= {"LD_PRELOAD": "libtcmalloc_minimal.so.4", "TCMALLOC_RELEASE_RATE": "0"}
+    return environment
+
+
 def run_torch(job: Job, mode: str, python: str = sys.executable) -> Measurement:
-    environment = {**os.environ, "OMP_NUM_THREADS": str(job.threads), "GLOO_SOCKET_IFNAME": "lo"}
+    environment = torch_environment(job.threads, job.device)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         processes = []

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from contenders import ROOT
+from contenders import ROOT, torch_environment
 from live_run import LiveRun, wait_until, whole_lines
 from shapes import SHAPES
 
@@ -73,7 +73,7 @@ def with_torchrun(kills: int) -> dict[str, str]:
             *(f"--nproc-per-node={WORKERS}", "--max-restarts=1000", "--monitor-interval=0.1"),
             *(str(ROOT / "bench/torch_restarting.py"), SHAPE, name),
         ]
-        environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        environment = torch_environment(threads=1)
         with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment) as process:
             try:
                 wait_until(lambda: whole_lines(folder / "steps.jsonl"), "first step")

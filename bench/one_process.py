@@ -34,7 +34,7 @@ def against_pytorch(
     in_fp32: list[Row] = []
     by_default: list[Row] = []
     for name in names:
-        job = Job(name, SHAPES[name].timed_steps, threads, warmup_steps=1)
+        job = Job(name, SHAPES[name].timed_steps, threads)
         speeds = baselines.survey(job, pythons, only)
         for baseline, speed in speeds.items():
             blank = {"PyTorch": baseline.name()} | dict.fromkeys(names, "")
@@ -48,13 +48,14 @@ def against_pytorch(
             },
             **{each.name(): each.contender(job) for each in (best_in_fp32, best)},
         }
+        peaks = {each: fma_peak(threads, each) for each in ("fp32", default_precision)}
         results = race(contenders, rounds)
         for rows, precision, rival in (
             (in_fp32, "fp32", best_in_fp32),
             (by_default, default_precision, best),
         ):
             ours, theirs = results[f"Grappe, {precision}"], results[rival.name()]
-            peak = fma_peak(threads, precision)
+            peak = max(peaks[precision], fma_peak(threads, precision))
             mfu = ours.tokens_per_s * SHAPES[name].flops_per_token() / peak
             rows.append(
                 {

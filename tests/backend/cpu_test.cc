@@ -84,8 +84,8 @@ TEST(CpuDevice, AMatmulOfManyTilesIsCompleteOnAnyNumberOfThreads) {
                      std::ssize(values) / columns, columns};
     };
     const Launch launch{ops::LinearInputGradient{},
-                  {operand(a, kTerms), operand(b, kColumns)},
-                  {operand(c, kColumns)}};
+                        {operand(a, kTerms), operand(b, kColumns)},
+                        {operand(c, kColumns)}};
     run_on(*make_cpu_backend(threads), launch);
     int64_t wrong = 0;
     for (int64_t i = 0; i < std::ssize(c); ++i)
@@ -110,8 +110,8 @@ TEST(CpuDevice, AWeightGradientOfManyStripsHasTheSameBitsOnAnyNumberOfThreads) {
     Matrix result = filled(700, 70, DType::f32, NAN);
     std::vector<std::byte> bytes = result.encode();
     const Launch launch{ops::LinearWeightGradient{},
-                  {{dy.data(), DType::f32, 600, 700}, {x.data(), DType::f32, 600, 70}},
-                  {{bytes.data(), DType::f32, 700, 70}}};
+                        {{dy.data(), DType::f32, 600, 700}, {x.data(), DType::f32, 600, 70}},
+                        {{bytes.data(), DType::f32, 700, 70}}};
     run_on(*make_cpu_backend(threads), launch);
     result.decode(bytes);
     return result;

@@ -137,16 +137,17 @@ class Multiplier {
     int64_t done = 0;
     for (int64_t row = 0; row < piece.rows.size(); row += kBlock) {
       for (int64_t column = 0; column < piece.columns.size(); column += kBlock) {
-        const Box block{piece.rows.intersect(Range{row, row + kBlock}.shifted(piece.rows.begin)),
-                        piece.columns.intersect(
-                            Range{column, column + kBlock}.shifted(piece.columns.begin))};
+        const Box block{
+            piece.rows.intersect(Range{row, row + kBlock}.shifted(piece.rows.begin)),
+            piece.columns.intersect(Range{column, column + kBlock}.shifted(piece.columns.begin))};
         const int64_t ready = next_.prefetched;
         lookahead_.clear();
         prefetch_result(piece, block);
         prefetch_next_strip(next_tokens * ++done / blocks);
         alignas(64) std::array<float, kBlock * kBlock> sums;
         multiply_block(block_of_a(piece, row, buffer_), panel(piece, column), steps, sums.data(),
-                       lookahead_, ceil_div(lookahead_.fetches_left(), std::max<int64_t>(1, steps)));
+                       lookahead_,
+                       ceil_div(lookahead_.fetches_left(), std::max<int64_t>(1, steps)));
         pack_next_strip(matmul_.a_transposed ? ready / kBlock * kBlock : ready);
         write_result(piece, block, {sums.data(), kBlock});
       }

@@ -92,9 +92,10 @@ class BackwardItem {
             .keys = by_key,
             .values = pack_by_key<T, Words>(tiles_.values_in(qkv_, item_.group, range),
                                             key_rooms_.from(kKeys<Words>, 0)),
-            .keys_by_dimension = Words::kTerms == 1 ? by_key.transposed()
-                                                    : pack_by_dimension<T, Words>(
-                                                          keys, key_rooms_.from(2 * kKeys<Words>, 0))};
+            .keys_by_dimension =
+                Words::kTerms == 1
+                    ? by_key.transposed()
+                    : pack_by_dimension<T, Words>(keys, key_rooms_.from(2 * kKeys<Words>, 0))};
   }
 
   void plan_prefetches(Range key_tile, Range keys) {
@@ -171,14 +172,15 @@ class BackwardItem {
 
     const Range positions = rows.shifted(keys.range.begin).intersect(keys.range);
     const auto add_to_keys = [&](Tile a, Tile b, Tile sums) HWY_ATTR {
-      multiply_tiles<Words>({.a = Strided::of(a),
-                             .b = b,
-                             .c = sums.from(positions.begin, 0),
-                             .rows = positions.size(),
-                             .columns = tiles_.size,
-                             .words = Words::kUsesAmx ? kQueryWords : std::min(tile.count(), kQueryWords),
-                             .accumulate = true},
-                            lookahead_);
+      multiply_tiles<Words>(
+          {.a = Strided::of(a),
+           .b = b,
+           .c = sums.from(positions.begin, 0),
+           .rows = positions.size(),
+           .columns = tiles_.size,
+           .words = Words::kUsesAmx ? kQueryWords : std::min(tile.count(), kQueryWords),
+           .accumulate = true},
+          lookahead_);
     };
     add_to_keys(scores_, queries.dy_rows, dvalues_);
     add_to_keys(dscores_, queries.q_rows, dkeys_);

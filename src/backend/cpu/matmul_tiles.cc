@@ -39,8 +39,8 @@ MatmulTiles::MatmulTiles(const Launch& launch, int threads, const MatmulBlocking
   words_ = depth_ / blocking.terms_per_word;
   cut_regions();
   tile_rows_ = even_part(region_rows_, kMaxStrips * blocking_.strip_rows, blocking_.row_unit);
-  tile_columns_ =
-      even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / words_), blocking_.column_unit);
+  tile_columns_ = even_part(region_columns_, std::min<int64_t>(1024, max_panel_floats() / words_),
+                            blocking_.column_unit);
   pieces_ = ceil_div(region_rows_, tile_rows_) * ceil_div(region_columns_, tile_columns_) *
             ceil_div(k_, depth_) * strips();
 }
@@ -72,11 +72,12 @@ MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
   const int64_t tiles_across = ceil_div(region_columns_, tile_columns_);
   const Range rows = part_of({0, m_}, region_rows_, region / regions_across);
   const Range columns = part_of({0, n_}, region_columns_, region % regions_across);
-  return {.round = round,
-          .strip = strip,
-          .rows = part_of(part_of(rows, tile_rows_, tile / tiles_across), blocking_.strip_rows, strip),
-          .columns = part_of(columns, tile_columns_, tile % tiles_across),
-          .terms = part_of({0, k_}, depth_, round % ceil_div(k_, depth_))};
+  return {
+      .round = round,
+      .strip = strip,
+      .rows = part_of(part_of(rows, tile_rows_, tile / tiles_across), blocking_.strip_rows, strip),
+      .columns = part_of(columns, tile_columns_, tile % tiles_across),
+      .terms = part_of({0, k_}, depth_, round % ceil_div(k_, depth_))};
 }
 
 int64_t MatmulTiles::workspace_bytes() const {

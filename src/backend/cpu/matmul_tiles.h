@@ -100,7 +100,8 @@ class MatmulTiles {
   int64_t regions() const { return ceil_div(m_, region_rows_) * ceil_div(n_, region_columns_); }
   Progress* progress(int64_t region) const { return reinterpret_cast<Progress*>(base_) + region; }
   int64_t thread_floats() const {
-    return words_ * tile_columns_ + 2 * blocking_.strip_rows * strip_stride() + blocking_.row_unit * sum_stride();
+    return words_ * tile_columns_ + 2 * blocking_.strip_rows * strip_stride() +
+           blocking_.row_unit * sum_stride();
   }
   int64_t tile_sum_floats() const { return has_tile_sums() ? tile_rows_ * sum_stride() : 0; }
 

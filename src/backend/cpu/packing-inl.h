@@ -184,7 +184,8 @@ HWY_NOINLINE void pack_transposed(const T* const* rows, int64_t terms, Tile to) 
 #if HWY_TARGET == HWY_AVX3
 // For AMX's left operand, if its terms lie down the columns: up to 32 columns of 32 rows become the
 // rows of to [32, 16]. A null row is zero.
-HWY_MAYBE_UNUSED static HWY_NOINLINE void pack_down_transposed(const Bf16* const* rows, Range columns, Tile to) {
+HWY_MAYBE_UNUSED static HWY_NOINLINE void pack_down_transposed(const Bf16* const* rows,
+                                                               Range columns, Tile to) {
   const hn::ScalableTag<uint16_t> halves;
   const auto pack = [&](const auto& row) HWY_ATTR __attribute__((always_inline)) {
     // Each interleaving takes four of every eight columns.

@@ -115,8 +115,8 @@ TEST_P(OpTest, LinearMatmuls) {
                                               {5, 531, 6},
                                               {7, 701, 19},
                                               {3, 4, 4099},
- {70, 1601, 3},
- {67, 2, 1570},
+                                              {70, 1601, 3},
+                                              {67, 2, 1570},
                                               {2100, 3, 34},
                                               {50, 270, 40}}) {
     const Matrix x = random(rows, inputs);
@@ -132,9 +132,12 @@ TEST_P(OpTest, LinearMatmuls) {
 
 TEST_P(OpTest, TheHeadsMatmulsAreRightForAnyRunsOfTargets) {
   // Each pattern alternates runs without targets and runs with them.
-  for (const std::vector<int>& runs :
-       {std::vector{0, 301}, {301}, {3, 1, 2, 9, 60, 101, 7, 110, 8}, {290, 11},
- {9, 1560, 30}, {1570, 20}}) {
+  for (const std::vector<int>& runs : {std::vector{0, 301},
+                                       {301},
+                                       {3, 1, 2, 9, 60, 101, 7, 110, 8},
+                                       {290, 11},
+                                       {9, 1560, 30},
+                                       {1570, 20}}) {
     std::vector<int32_t> ids;
     for (size_t i = 0; i < runs.size(); ++i)
       ids.insert(ids.end(), runs[i], i % 2 == 0 ? kNoTarget : 1);
