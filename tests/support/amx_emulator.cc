@@ -62,15 +62,22 @@ uint32_t add_bf16_dot(uint32_t sum, uint32_t a, uint32_t b) {
 
 bool emulate_amx_instruction(mcontext_t& machine) {
   thread_local std::array<Tile, 8> tiles;
+  thread_local bool is_configured = false;
   const auto* code = std::bit_cast<const uint8_t*>(machine.gregs[REG_RIP]);
   if (code[0] != 0xc4 || (code[1] & 0x1f) != 2) return false;
   const unsigned prefix = code[2] & 3U;
   const unsigned mode = code[4] >> 6U;
   const unsigned operand = code[4] & 7U;
   Tile& tile = tiles[code[4] >> 3U & 7U];
+  const bool sets_configuration = code[3] == kConfigure && prefix != kF2;
+  if (!is_configured && !sets_configuration) return false;
   switch (code[3]) {
     case kConfigure:
-      if (prefix == kF2) tile = {};  // TILEZERO. The others load or release the configuration
+      if (sets_configuration) {
+        is_configured = mode != 3;  // LDTILECFG reads memory, and TILERELEASE does not
+      } else {
+        tile = {};  // TILEZERO
+      }
       break;
     case kMove: move(machine, code, prefix == kF3, tile); break;
     case kMultiply: multiply_add(tiles[operand], tiles[~unsigned{code[2]} >> 3 & 7U], tile); break;
