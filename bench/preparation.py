@@ -33,7 +33,8 @@ def prepare(folder: Path) -> tuple[float, float, int]:
 def encode_in_batches(tokenizer_file: str, texts: list[str]) -> tuple[float, int]:
     """Only the encoding is timed: of texts in memory, by the call that skips offsets."""
     tokenizer = Tokenizer.from_file(tokenizer_file)
-    tokens = len(texts)  # Grappe appends an end token to each text
+    # Grappe appends the end token to each text that lacks it.
+    tokens = sum(not text.endswith("<|endoftext|>") for text in texts)
     start = time.perf_counter()
     for first in range(0, len(texts), 1000):
         tokens += sum(map(len, tokenizer.encode_batch_fast(texts[first : first + 1000])))

@@ -59,7 +59,7 @@ class CpuBackend : public Backend {
         .model = fmt::format("CPU with {}", instructions()),
         .description = fmt::format("CPU ({}, {})", instructions(), count_of(threads_, "thread")),
         .threads = threads_,
-        .overhead_bytes = 21'000'000 + int64_t{4'000'000} * threads_,
+        .overhead_bytes = 13'000'000 + int64_t{2'000'000} * threads_,
         .group_bytes = 2 << 20,
         .link_bytes = 2 << 20,
         .host_group_bytes = 2 << 20,
