@@ -23,6 +23,7 @@ LAYOUTS: dict[str, dict[str, object]] = {
     "pipelines": {"parallel.shard": "none", "parallel.pipeline": 2},
     "shards": {"parallel.shard": "all"},
 }
+Fault = tuple[str, float]  # its kind, and how many seconds it lasts
 CRASHES = [
     *12 * ["worker killed"],
     *2 * ["worker stopped", "machine killed", "machine frozen"],
@@ -128,9 +129,8 @@ def settle(bed: Testbed) -> int:
     return left
 
 
-def draw_faults(count: int, dice: random.Random) -> list[tuple[str, float]]:
+def draw_faults(kinds: list[str], count: int, dice: random.Random) -> list[Fault]:
     """Draws each kind in turn. Outages last up to 10 s, except two of 30 s and the longest."""
-    kinds = OUTAGES + CRASHES + OUTAGES
     faults = [kinds[i % len(kinds)] for i in range(count)]
     dice.shuffle(faults)
     lengths = [dice.uniform(1, 10) if fault in OUTAGES else 0 for fault in faults]
@@ -142,7 +142,9 @@ def draw_faults(count: int, dice: random.Random) -> list[tuple[str, float]]:
     return list(zip(faults, lengths, strict=True))
 
 
-def strike_all(bed: Testbed, layout: str, faults: int, dice: random.Random) -> list[Incident]:
+def strike_all(
+    bed: Testbed, layout: str, faults: list[Fault], dice: random.Random
+) -> list[Incident]:
     def steps_lost() -> int:
         return sum(
             event["steps_lost"] for event in bed.run.events("recovery") + bed.run.events("resize")
@@ -150,7 +152,7 @@ def strike_all(bed: Testbed, layout: str, faults: int, dice: random.Random) -> l
 
     incidents = []
     settle(bed)
-    for number, (fault, lasts) in enumerate(draw_faults(faults, dice), 1):
+    for number, (fault, lasts) in enumerate(faults, 1):
         print(
             f"  {layout} {number}: {fault}, for {lasts:.0f} s: ",
             end="",
@@ -167,7 +169,9 @@ def strike_all(bed: Testbed, layout: str, faults: int, dice: random.Random) -> l
     return incidents
 
 
-def disturb(layout: str, faults: int, dice: random.Random) -> tuple[list[Incident], dict[str, str]]:
+def disturb(
+    layout: str, faults: list[Fault], dice: random.Random
+) -> tuple[list[Incident], dict[str, str]]:
     """Disturbs one run.
 
     Exits if the run ends, hangs, leaves a process behind, has a wrong hash or misses a step.
@@ -199,7 +203,7 @@ def disturb(layout: str, faults: int, dice: random.Random) -> tuple[list[Inciden
             sys.exit("the weights differ from those of an undisturbed run")
     return incidents, {
         "layout": layout,
-        "faults": str(faults),
+        "faults": str(len(faults)),
         "steps, with the undisturbed hash": f"{len(steps):,}",
         "an agent's most descriptors": str(max(usage.descriptors for usage in usages)),
         "threads": str(max(usage.threads for usage in usages)),
@@ -226,9 +230,11 @@ def row_of(fault: str, incidents: list[Incident]) -> dict[str, str]:
     }
 
 
-def tables(faults: int, seed: int) -> list[list[dict[str, str]]]:
+def tables(faults: int, seed: int, crashes_only: bool) -> list[list[dict[str, str]]]:
     dice = random.Random(seed)
-    runs = [disturb(layout, -(-faults // len(LAYOUTS)), dice) for layout in LAYOUTS]
+    kinds = CRASHES if crashes_only else OUTAGES + CRASHES + OUTAGES
+    count = -(-faults // len(LAYOUTS))
+    runs = [disturb(layout, draw_faults(kinds, count, dice), dice) for layout in LAYOUTS]
     by_fault: dict[str, list[Incident]] = {fault: [] for fault in CRASHES + OUTAGES}
     for incidents, _ in runs:
         for incident in incidents:

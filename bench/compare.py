@@ -163,7 +163,7 @@ def diloco(_: argparse.Namespace) -> None:
 
 def chaos(args: argparse.Namespace) -> None:
     """Random faults and outages on three machines: time to recover, and the hash. Needs root."""
-    for rows in faults.tables(args.faults, args.seed):
+    for rows in faults.tables(args.faults, args.seed, args.crashes_only):
         print_table(rows)
         print()
 
@@ -238,6 +238,7 @@ def main() -> None:
     parser.add_argument("--baselines", nargs="+", help='only these, such as "eager, MKL, fp32"')
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--faults", type=int, default=150)
+    parser.add_argument("--crashes-only", action="store_true", help="chaos without outages")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kills", type=int, default=4)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

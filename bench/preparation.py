@@ -33,8 +33,7 @@ def prepare(folder: Path) -> tuple[float, float, int]:
 def encode_in_batches(tokenizer_file: str, texts: list[str]) -> tuple[float, int]:
     """Only the encoding is timed: of texts in memory, by the call that skips offsets."""
     tokenizer = Tokenizer.from_file(tokenizer_file)
-    # Grappe appends the end token to each text that lacks it.
-    tokens = sum(not text.endswith("<|endoftext|>") for text in texts)
+    tokens = len(texts)  # Grappe appends an end token to each text
     start = time.perf_counter()
     for first in range(0, len(texts), 1000):
         tokens += sum(map(len, tokenizer.encode_batch_fast(texts[first : first + 1000])))
@@ -43,7 +42,12 @@ def encode_in_batches(tokenizer_file: str, texts: list[str]) -> tuple[float, int
 
 def row(model: str, megabytes: int, rounds: int) -> dict[str, str]:
     tokenizer_file = hf_hub_download(model, "tokenizer.json")
-    texts = list(documents(megabytes * 1_000_000))
+    # Grappe gives a text one end token, also if it has its own. Then the counts would differ.
+    texts = [
+        text
+        for text in documents(megabytes * 1_000_000)
+        if not text.rstrip().endswith("<|endoftext|>")
+    ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "run.toml").write_text(RUN)
