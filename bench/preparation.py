@@ -42,12 +42,8 @@ def encode_in_batches(tokenizer_file: str, texts: list[str]) -> tuple[float, int
 
 def row(model: str, megabytes: int, rounds: int) -> dict[str, str]:
     tokenizer_file = hf_hub_download(model, "tokenizer.json")
-    # Grappe gives a text one end token, also if it has its own. Then the counts would differ.
-    texts = [
-        text
-        for text in documents(megabytes * 1_000_000)
-        if not text.rstrip().endswith("<|endoftext|>")
-    ]
+    # Grappe gives a text that ends in an end token no second one, so the counts would differ.
+    texts = [text for text in documents(megabytes * 1_000_000) if "<|endoftext|>" not in text[-64:]]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "run.toml").write_text(RUN)
