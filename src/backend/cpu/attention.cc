@@ -162,7 +162,7 @@ class ForwardItem {
   Tile key_room_;
   Tile value_room_;
   Lookahead lookahead_;
-  typename Words::Registers registers_;
+  Words::Registers registers_;
 };
 
 template <class T, class Words = Fp32Words>

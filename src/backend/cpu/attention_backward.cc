@@ -263,7 +263,7 @@ class BackwardItem {
   Tile dscore_words_;
   Tile key_rooms_;
   Lookahead lookahead_;
-  typename Words::Registers registers_;
+  Words::Registers registers_;
 };
 
 template <class T, class Words = Fp32Words>
