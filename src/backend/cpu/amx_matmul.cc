@@ -82,8 +82,7 @@ class Multiplier {
 
   void do_piece(int64_t index) {
     const Piece piece = piece_at(index);
-    if (piece.rows.empty() || piece.columns.empty()) return;
-    if (piece.terms.empty() && piece.terms.begin > 0) return;
+    if (!piece.has_work()) return;
     if (std::exchange(packed_round_, piece.round) != piece.round) pack_panels(piece);
     if (next_.index != index) next_ = {index, piece};  // another thread took the expected piece
     pack_next_strip(tokens_of(piece).size());
@@ -94,14 +93,6 @@ class Multiplier {
 
  private:
   using Piece = MatmulTiles::Piece;
-
-  // The piece that this thread expects to take next, and how many of its tokens are ready.
-  struct NextPiece {
-    int64_t index = -1;
-    Piece piece{};
-    int64_t prefetched = 0;
-    int64_t packed = 0;
-  };
 
   Piece piece_at(int64_t index) const {
     Piece piece = tiles_.piece(region_, index);
@@ -147,7 +138,7 @@ class Multiplier {
         alignas(64) std::array<float, kBlock * kBlock> sums;
         multiply_block(block_of_a(piece, row, buffer_), panel(piece, column), steps, sums.data(),
                        lookahead_,
-                       ceil_div(lookahead_.fetches_left(), std::max<int64_t>(1, steps)));
+                       ceil_div(lookahead_.fetches_needed(), std::max<int64_t>(1, steps)));
         pack_next_strip(matmul_.a_transposed ? ready / kBlock * kBlock : ready);
         write_result(piece, block, {sums.data(), kBlock});
       }
@@ -285,7 +276,7 @@ class Multiplier {
   amx::ConfiguredTiles registers_;
   int64_t region_ = 0;
   int64_t packed_round_ = -1;
-  NextPiece next_;
+  MatmulTiles::NextPiece next_;
   int64_t buffer_ = 0;  // of the current strip
   Lookahead lookahead_;
 };

@@ -36,7 +36,7 @@ class Lookahead {
   bool is_done() const { return current_.count == 0; }
 
   // The calls of fetch_lines() that the blocks added since clear() take.
-  int64_t fetches_left() const { return fetches_; }
+  int64_t fetches_needed() const { return fetches_; }
 
   void fetch_lines() {
     if (is_done()) return;

@@ -34,6 +34,19 @@ class MatmulTiles {
     Range rows;
     Range columns;
     Range terms;  // along k
+
+    // The first round writes the result even if it has no terms.
+    bool has_work() const {
+      return !rows.empty() && !columns.empty() && (!terms.empty() || terms.begin == 0);
+    }
+  };
+
+  // The piece that a thread expects to take next, and how many of a's stored rows are ready for it.
+  struct NextPiece {
+    int64_t index = -1;
+    Piece piece{};
+    int64_t prefetched = 0;
+    int64_t packed = 0;
   };
 
   MatmulTiles(const Launch& launch, int threads, const MatmulBlocking& blocking);

@@ -68,20 +68,11 @@ class Multiplier {
 
   void do_piece(int64_t index) {
     const Piece piece = piece_at(region_, index);
-    const bool is_needed = !piece.terms.empty() || piece.terms.begin == 0;
-    if (!piece.rows.empty() && !piece.columns.empty() && is_needed) multiply_piece(piece, index);
+    if (piece.has_work()) multiply_piece(piece, index);
   }
 
  private:
   using Piece = MatmulTiles::Piece;
-
-  // The piece that this thread expects to take next, and how many of its terms are ready.
-  struct NextPiece {
-    int64_t index = -1;
-    Piece piece{};
-    int64_t prefetched = 0;
-    int64_t packed = 0;
-  };
 
   Piece piece_at(int64_t region, int64_t index) const {
     Piece piece = tiles_.piece(region, index);
@@ -296,7 +287,7 @@ class Multiplier {
   int thread_;
   int64_t region_ = 0;
   int64_t packed_round_ = -1;
-  NextPiece next_;
+  MatmulTiles::NextPiece next_;
   int64_t buffer_ = 0;  // of the current strip of a transposed a
   Block next_b_;        // what has not been prefetched of the next round's
   Lookahead lookahead_;
