@@ -11,6 +11,7 @@ from pathlib import Path
 import audit_cost
 import chaos as faults
 import chat_data
+import fine_tuning
 import goodput as restarts
 import gpu_speed
 import held_worker
@@ -203,6 +204,26 @@ def defaults(_: argparse.Namespace) -> None:
     print_table(chat_data.quality_table())
 
 
+def lora(args: argparse.Namespace) -> None:
+    """LoRA on SmolLM2-360M-Instruct, against transformers with PEFT on the same records."""
+    print_table(fine_tuning.lora_table(args.threads, args.rounds))
+
+
+def dpo(args: argparse.Namespace) -> None:
+    """DPO on SmolLM2-135M-Instruct, against TRL on the same pairs."""
+    print_table(fine_tuning.dpo_table(args.threads, args.rounds))
+
+
+def narrow(_: argparse.Namespace) -> None:
+    """The held-out loss with NF4 weights and with narrow moments, against full precision."""
+    print_table(fine_tuning.quality_table())
+
+
+def frozen(_: argparse.Namespace) -> None:
+    """Planned memory against measured, for each way of fine-tuning and for QLoRA on 3B."""
+    print_table(fine_tuning.memory_table())
+
+
 def prepare(args: argparse.Namespace) -> None:
     """Tokenizing a corpus, and one of ten times its size: against Hugging Face's tokenizers."""
     print_table(preparation.table(args.rounds))
@@ -225,8 +246,9 @@ def watch(args: argparse.Namespace) -> None:
 def main() -> None:
     speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu)
     data = (prepare, chat, defaults, plan)
+    tuning = (lora, dpo, narrow, frozen)
     care = (chaos, goodput, straggler, audit, power, pool, watch)
-    benchmarks = {run.__name__: run for run in speed + data + care}
+    benchmarks = {run.__name__: run for run in speed + data + tuning + care}
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,

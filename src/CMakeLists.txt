@@ -63,6 +63,7 @@ set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS
 # below HWY_AVX3 are its variants, whose builds would lack the kernels for bf16.
 target_compile_definitions(grappe_backend_cpu PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_compile_options(grappe_interop PRIVATE -fopenmp-simd)
 target_compile_options(grappe_comm_host PRIVATE -ftree-vectorize)
 # Highway compiles each kernel file several times over, which a unity build would break.
 set_target_properties(grappe_backend_cpu PROPERTIES UNITY_BUILD OFF)

@@ -45,6 +45,12 @@ class HostStreamClock : public StreamClock {
 
 }  // namespace
 
+void Device::copy(const Launch& launch, Stream& stream) {
+  dynamic_cast<HostStream&>(stream).submit([from = launch.inputs[0], to = launch.outputs[0].data] {
+    std::copy_n(from.data, from.bytes(), to);
+  });
+}
+
 std::unique_ptr<WorkClock> Device::make_clock() { return std::make_unique<HostClock>(); }
 
 std::unique_ptr<StreamClock> Device::make_stream_clock() {

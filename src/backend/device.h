@@ -98,6 +98,10 @@ class Device : public Interface<Device> {
   // Zeroed, and aligned to at least 256 bytes.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
 
+  // For offloaded state: zeroed host memory that the device can copy asynchronously.
+  virtual DeviceMemory allocate_on_host(int64_t bytes) { return allocate(bytes); }
+  // Queues an ops::Copy. The default suits HostStreams.
+  virtual void copy(const Launch& launch, Stream& stream);
   // Ordered on the compute stream. The caller may reuse `from` on return.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
   // Waits for the compute stream.
@@ -108,6 +112,8 @@ class Device : public Interface<Device> {
   // Makes later calls of download_idle wait for the work queued on the compute stream so far,
   // but not for later work.
   virtual void mark_idle() {}
+  // Waits as download_idle would, for a caller that then reads offloaded state.
+  virtual void await_idle() {}
   // Lets download_idle copy straight into this memory. Null where that is no faster, or where
   // the driver refuses. The device must be idle, since the driver may wait for its kernels.
   virtual HostPin pin(std::span<std::byte> /*memory*/) { return nullptr; }

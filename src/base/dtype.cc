@@ -1,11 +1,35 @@
-// Converts 16-bit floats by bit manipulation, so no hardware support is needed.
+// Converts narrow floats by bit manipulation, so no hardware support is needed.
 #include "base/dtype.h"
 
 #include <cstring>
 
 #include "base/error.h"
+#include "base/narrow_floats.h"
+#include "base/nf4.h"
 
 namespace grappe {
+namespace {
+
+template <class Bits, class Decode>
+void decode_each(const std::byte* from, std::span<float> out, const Decode& decode) {
+  for (float& value : out) {
+    Bits bits{};
+    std::memcpy(&bits, from, sizeof bits);
+    from += sizeof bits;
+    value = decode(bits);
+  }
+}
+
+template <class Encode>
+void encode_each(std::span<const float> values, std::byte* to, const Encode& encode) {
+  for (const float value : values) {
+    const auto bits = encode(value);
+    std::memcpy(to, &bits, sizeof bits);
+    to += sizeof bits;
+  }
+}
+
+}  // namespace
 
 std::string_view name_of(DType type) {
   switch (type) {
@@ -15,6 +39,9 @@ std::string_view name_of(DType type) {
     case DType::i32: return "i32";
     case DType::i64: return "i64";
     case DType::u8: return "u8";
+    case DType::e5m2: return "e5m2";
+    case DType::ue6m2: return "ue6m2";
+    case DType::nf4: return "nf4";
   }
   return "?";
 }
@@ -29,16 +56,28 @@ float f16_to_float(uint16_t bits) {
 }
 
 void cast_to_f32(DType type, const std::byte* from, std::span<float> out) {
-  if (type == DType::f32) {
-    std::memcpy(out.data(), from, out.size_bytes());
-    return;
+  switch (type) {
+    case DType::f32: std::memcpy(out.data(), from, out.size_bytes()); return;
+    case DType::bf16:
+      return decode_each<uint16_t>(from, out, [](uint16_t bits) { return bf16_to_float(bits); });
+    case DType::f16: return decode_each<uint16_t>(from, out, f16_to_float);
+    case DType::e5m2: return decode_each<uint8_t>(from, out, E5m2::decode);
+    case DType::ue6m2: return decode_each<uint8_t>(from, out, Ue6m2::decode);
+    case DType::nf4: return dequantize_nf4(from, out);
+    default: fail("{} is not a floating-point type", name_of(type));
   }
-  if (size_of(type) != 2) fail("{} is not a floating-point type", name_of(type));
-  for (float& value : out) {
-    uint16_t bits = 0;
-    std::memcpy(&bits, from, sizeof bits);
-    from += sizeof bits;
-    value = type == DType::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
+}
+
+void cast_from_f32(DType type, std::span<const float> values, std::byte* to) {
+  switch (type) {
+    case DType::f32: std::memcpy(to, values.data(), values.size_bytes()); return;
+    case DType::bf16: return encode_each(values, to, [](float x) { return float_to_bf16(x); });
+    case DType::e5m2:
+      return encode_each(values, to, [](float x) { return E5m2::encode(x, kToNearest); });
+    case DType::ue6m2:
+      return encode_each(values, to, [](float x) { return Ue6m2::encode(x, kToNearest); });
+    case DType::nf4: return quantize_nf4(values, to);
+    default: fail("there is no cast to {}", name_of(type));
   }
 }
 

@@ -9,7 +9,9 @@
 
 namespace grappe {
 
-enum class DType : uint8_t { f32, bf16, f16, i32, i64, u8 };
+// The two 8-bit floats are for AdamW's moments: see narrow_floats.h. One element of nf4 is a whole
+// block of weights: see nf4.h.
+enum class DType : uint8_t { f32, bf16, f16, i32, i64, u8, e5m2, ue6m2, nf4 };
 
 constexpr int64_t size_of(DType type) {
   switch (type) {
@@ -18,10 +20,15 @@ constexpr int64_t size_of(DType type) {
     case DType::i32: return 4;
     case DType::bf16:
     case DType::f16: return 2;
-    case DType::u8: return 1;
+    case DType::u8:
+    case DType::e5m2:
+    case DType::ue6m2: return 1;
+    case DType::nf4: return 36;
   }
   return 0;
 }
+
+constexpr int64_t values_per_element(DType type) { return type == DType::nf4 ? 64 : 1; }
 
 std::string_view name_of(DType type);
 
@@ -36,8 +43,10 @@ constexpr uint16_t float_to_bf16(float value) {
 
 float f16_to_float(uint16_t bits);
 
-// Casts to fp32. `from` holds out.size() elements of a floating-point type, at any alignment.
+// Casts to fp32. `from` holds out.size() values of a floating-point type, at any alignment.
 void cast_to_f32(DType type, const std::byte* from, std::span<float> out);
+// Rounds each value to the nearest that the type holds. It does not take f16.
+void cast_from_f32(DType type, std::span<const float> values, std::byte* to);
 
 // The run file's spelling of the type that a run computes in.
 constexpr const char* precision_name(DType type) { return type == DType::bf16 ? "bf16" : "fp32"; }

@@ -14,6 +14,14 @@ constexpr int32_t kNoTarget = -1;
 constexpr std::string_view kTokensColumn = "tokens";
 constexpr std::string_view kTargetsColumn = "targets";
 constexpr std::string_view kPositionsColumn = "positions";  // within the token's document
+// These two are for preference pairs. The second is fp32, and is read at a pair's first token.
+constexpr std::string_view kSidesColumn = "sides";
+constexpr std::string_view kReferenceColumn = "reference_margins";
+
+// Which answer of a pair a token belongs to. A pair's tokens are consecutive, the chosen first.
+constexpr int32_t kNoSide = 0;
+constexpr int32_t kChosenSide = 1;
+constexpr int32_t kRejectedSide = 2;
 
 // Tells one body of tokenized data from another.
 struct DataFingerprint {

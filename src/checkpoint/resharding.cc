@@ -2,6 +2,7 @@
 #include "checkpoint/resharding.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <future>
 
@@ -38,20 +39,34 @@ void read_part(const StoredTensors::Slice& slice, const Box& part, const Box& bo
 struct Chunk {
   int64_t offset;
   std::vector<float> floats;
-  std::vector<uint16_t> bf16;
+  std::vector<std::byte> narrow;
 };
 
 Chunk read_chunk(const TensorSource& source, const TensorSlice& piece, DType type) {
-  Chunk chunk{.offset = piece.offset, .floats = std::vector<float>(piece.box.size()), .bf16 = {}};
+  Chunk chunk{.offset = piece.offset, .floats = std::vector<float>(piece.box.size()), .narrow = {}};
   source.read(piece.name, piece.box, chunk.floats);
-  if (type == DType::bf16) {
-    chunk.bf16.resize(chunk.floats.size());
-    std::ranges::transform(chunk.floats, chunk.bf16.begin(), float_to_bf16);
-  }
+  if (type == DType::f32) return chunk;
+  chunk.narrow.resize(piece.box.size() / values_per_element(type) * size_of(type));
+  cast_from_f32(type, chunk.floats, chunk.narrow.data());
   return chunk;
 }
 
+using Read = std::function<void(const std::string&, const Box&, std::span<float>)>;
+
+class ComputedTensors : public TensorSource {
+ public:
+  explicit ComputedTensors(Read read) : read_(std::move(read)) {}
+  void read(const std::string& name, const Box& box, std::span<float> out) const override {
+    read_(name, box, out);
+  }
+
+ private:
+  Read read_;
+};
+
 }  // namespace
+
+SharedTensors tensors_from(Read read) { return std::make_shared<ComputedTensors>(std::move(read)); }
 
 RandomTensors::RandomTensors(std::span<const NamedTensor> tensors, uint64_t seed, float deviation)
     : seed_(seed), deviation_(deviation) {
@@ -60,15 +75,22 @@ RandomTensors::RandomTensors(std::span<const NamedTensor> tensors, uint64_t seed
 
 void RandomTensors::read(const std::string& name, const Box& box, std::span<float> out) const {
   const NamedTensor& tensor = tensors_.at(name);
-  if (tensor.fill != Fill::normal) {
+  if (tensor.fill == Fill::zeros || tensor.fill == Fill::ones) {
     std::ranges::fill(out, tensor.fill == Fill::ones ? 1.0F : 0.0F);
     return;
   }
   const RandomStream random(seed_, name);
   const int64_t width = box.columns.size();
   for (int64_t i = 0; i < box.rows.size(); ++i) {
-    random.fill_normal((box.rows.begin + i) * tensor.shape.columns + box.columns.begin, deviation_,
-                       out.subspan(i * width, width));
+    const int64_t first = (box.rows.begin + i) * tensor.shape.columns + box.columns.begin;
+    const std::span row = out.subspan(i * width, width);
+    if (tensor.fill == Fill::normal) {
+      random.fill_normal(first, deviation_, row);
+      continue;
+    }
+    const double bound = 1 / std::sqrt(static_cast<double>(tensor.shape.columns));
+    for (int64_t j = 0; j < width; ++j)
+      row[j] = static_cast<float>(bound * (2 * random.uniform(first + j) - 1));
   }
 }
 
@@ -95,8 +117,8 @@ void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DT
   const auto deliver = [&] {
     const Chunk chunk = pending.front().get();
     pending.pop_front();
-    sink(chunk.offset, type == DType::bf16 ? std::as_bytes(std::span(chunk.bf16))
-                                           : std::as_bytes(std::span(chunk.floats)));
+    sink(chunk.offset,
+         type == DType::f32 ? std::as_bytes(std::span(chunk.floats)) : std::span(chunk.narrow));
   };
   for (const TensorSlice& piece : pieces) {
     const int64_t width = piece.box.columns.size();
@@ -105,7 +127,7 @@ void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DT
       const TensorSlice part{
           .name = piece.name,
           .box = {piece.box.rows.intersect({row, row + rows}), piece.box.columns},
-          .offset = piece.offset + (row - piece.box.rows.begin) * width};
+          .offset = piece.offset + (row - piece.box.rows.begin) * width / values_per_element(type)};
       if (pending.size() > max_pending) deliver();
       pending.push_back(std::async(policy, read_chunk, std::cref(source), part, type));
     }

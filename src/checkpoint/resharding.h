@@ -21,6 +21,12 @@ class TensorSource {
   virtual void read(const std::string& name, const Box& box, std::span<float> out) const = 0;
 };
 
+using SharedTensors = std::shared_ptr<const TensorSource>;
+
+// A source whose read() is that function.
+SharedTensors tensors_from(
+    std::function<void(const std::string&, const Box&, std::span<float>)> read);
+
 // Initial weights: each element is a function of the seed, the tensor's name and its index.
 class RandomTensors : public TensorSource {
  public:

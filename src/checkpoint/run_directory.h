@@ -24,6 +24,7 @@ class RunDirectory {
   Path events_file() const { return path_ / "events.jsonl"; }
   Path status_file() const { return path_ / "status.json"; }
   Path settings_file() const { return path_ / "settings.toml"; }
+  Path reference_file() const { return path_ / "reference-margins.bin"; }
   Path tensorboard_folder() const { return path_ / "tensorboard"; }
   Path trace_file(int64_t step) const;
   WriteFence fence(int64_t generation) const { return {path_, generation}; }

@@ -12,7 +12,15 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Schedule, {{Schedule::cosine, "cosine"},
                                         {Schedule::wsd, "wsd"},
                                         {Schedule::constant, "constant"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InitialWeights, pretrained_hash, seed, deviation)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSpec, architecture, initial_weights)
+NLOHMANN_JSON_SERIALIZE_ENUM(BaseType, {{BaseType::fp32, "fp32"},
+                                        {BaseType::bf16, "bf16"},
+                                        {BaseType::nf4, "nf4"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Range, begin, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LoraSpec, rank, alpha, targets, added_tokens, base)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSpec, architecture, initial_weights, lora,
+                                   initial_adapter_hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ObjectiveSpec, dpo_beta, teacher_hash)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightOrigins, model, adapter)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSpec, tokens, seq_len, batch, seed, shuffle, held_out,
                                    isolate, skips_overlong)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder::Source, tokens, weight, shuffle, drawn, credited,
@@ -83,6 +91,15 @@ std::vector<std::string> differences(const ModelSpec& before, const ModelSpec& n
   if (before.initial_weights != now.initial_weights)
     changes.add("the initial state of the weights", describe(before.initial_weights),
                 describe(now.initial_weights));
+  if (before.lora && now.lora) {
+    const Json lora = now.lora;
+    for (const Json old = before.lora; const auto& [key, value] : old.items())
+      changes.compare(key == "added_tokens" ? "the range of added tokens" : "lora." + key, value,
+                      lora[key]);
+    changes.compare("the hash of lora.from", before.initial_adapter_hash, now.initial_adapter_hash);
+  } else if (before.lora || now.lora) {
+    changes.add("[lora]", before.lora ? "there" : "absent", now.lora ? "there" : "absent");
+  }
   return changes.take();
 }
 
@@ -127,6 +144,8 @@ void from_json(const Json& json, DataFingerprint& tokens) {
 
 void to_json(Json& json, const RunSpec& spec) {
   json = {{"model", spec.model},
+          {"objective", spec.objective},
+          {"origins", spec.origins},
           {"data", spec.data},
           {"order", spec.order},
           {"schedule", spec.schedule},
@@ -139,6 +158,8 @@ void to_json(Json& json, const RunSpec& spec) {
 
 void from_json(const Json& json, RunSpec& spec) {
   json.at("model").get_to(spec.model);
+  json.at("objective").get_to(spec.objective);
+  json.at("origins").get_to(spec.origins);
   json.at("data").get_to(spec.data);
   json.at("order").get_to(spec.order);
   json.at("schedule").get_to(spec.schedule);

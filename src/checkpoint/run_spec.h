@@ -10,6 +10,7 @@
 #include "base/dtype.h"
 #include "base/json.h"
 #include "base/token.h"
+#include "compile/passes/add_lora.h"
 #include "config/run_config.h"
 
 namespace grappe {
@@ -25,7 +26,9 @@ struct InitialWeights {
 // A resume must not change any of these fields.
 struct ModelSpec {
   Json architecture = Json::object();  // see ModelConfig
-  InitialWeights initial_weights{};
+  InitialWeights initial_weights{};    // with LoRA, these are the frozen base
+  std::optional<LoraSpec> lora{};
+  std::string initial_adapter_hash{};  // of lora.from
 };
 
 // What decides the samples of each step. Only a new branch may change it.
@@ -91,8 +94,23 @@ struct ExactModeSettings {
   std::string build{};
 };
 
+// Only a new branch may change the teacher, and none may begin or end training on pairs.
+struct ObjectiveSpec {
+  std::optional<double> dpo_beta{};
+  std::string teacher_hash{};
+};
+
+// Where the weights that no checkpoint holds were last found: an absolute path, or a hub id with
+// its commit. Each is empty if there are no such weights.
+struct WeightOrigins {
+  std::string model{};
+  std::string adapter{};
+};
+
 struct RunSpec {
   ModelSpec model{};
+  ObjectiveSpec objective{};
+  WeightOrigins origins{};
   DataSpec data{};
   DataOrder order{};
   ScheduleSpec schedule{};

@@ -3,7 +3,9 @@
 
 #include "cli/find_run.h"
 #include "config/run_file.h"
+#include "interop/tokenizer_files.h"
 #include "plan/choose_layout.h"
+#include "resolve/lora_settings.h"
 #include "runtime/hardware.h"
 #include "runtime/local_workers.h"
 
@@ -19,15 +21,36 @@ InferenceArguments with_run_file_defaults(InferenceArguments arguments) {
   return arguments;
 }
 
+// A hub id is first taken for a whole model's, and that error is the one to show.
+std::optional<ModelFolder> adapter_folder(const std::string& name) {
+  if (std::filesystem::exists(name) || !looks_like_hub_id(name)) {
+    const bool is_adapter = std::filesystem::exists(Path(name) / kAdapterConfigFile) &&
+                            (std::filesystem::exists(Path(name) / kAdapterWeightsFile) ||
+                             !std::filesystem::exists(Path(name) / "config.json"));
+    return is_adapter ? std::optional(ModelFolder("", name, kAdapterConfigFile)) : std::nullopt;
+  }
+  try {
+    const ModelFolder model("", name, "config.json");
+    return std::nullopt;
+  } catch (const InputError& error) {
+    try {
+      return ModelFolder("", name, kAdapterConfigFile);
+    } catch (const InputError&) {
+      throw error;
+    }
+  }
+}
+
 }  // namespace
 
 void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
   command
       .add_option("MODEL", arguments.model,
-                  "A run directory, a run file, a Hugging Face folder or a hub id")
+                  "A run directory, a run file, or the folder or hub id of a model or an adapter")
       ->required()
       ->type_name("");
   add_step(command, arguments.step);
+  add_base(command, arguments.base);
   command.add_flag("--json", arguments.json, "Print the result as JSON");
   add_number(command, "--workers", arguments.workers, kMaxLocalWorkers,
              "Worker processes (default: tensor times pipeline)");
@@ -44,14 +67,60 @@ void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
 
 Inference::Inference(const InferenceArguments& arguments)
     : arguments_(with_run_file_defaults(arguments)),
-      run_(find_run(arguments.model, arguments.overrides)),
-      model_(describe_model(run_ ? run_->model_folder().string() : arguments.model)) {
-  if (run_) model_.name = run_->path();
+      run_(find_run(arguments.model, arguments.overrides)) {
   if (!run_ && (arguments.step.step || arguments.step.is_best))
     reject("--step needs a run directory, and {} is none", arguments.model);
+  if (run_) {
+    model_ = describe_model(run_->model_folder());
+    model_.name = run_->path();
+    checkpoint_ = run_->open_checkpoint(step_of(arguments_.step, *run_));
+    if (spec().model.lora) adapter_ = {*spec().model.lora, checkpoint_->weights()};
+  } else {
+    open_model();
+  }
+  if (arguments.base && !adapter_ && !(run_ && spec().objective.dpo_beta))
+    reject("--base is for an adapter, and {} has none", arguments.model);
 }
 
-ExitCode Inference::with_workers(const Workload& work, const std::function<void(Worker&)>& use) {
+void Inference::open_model() {
+  std::optional<ModelFolder> folder = adapter_folder(arguments_.model);
+  if (!folder) {
+    model_ = describe_model(arguments_.model);
+    return;
+  }
+  const PeftAdapter peft = open_adapter(*folder);
+  const std::string base = arguments_.base.value_or(peft.base);
+  if (base.empty()) reject("{} names no base model. Give it with --base", arguments_.model);
+  HubPins pins;
+  try {
+    model_ =
+        describe_model("", base, folder->has(kTokenizerFile) ? arguments_.model : "model", pins);
+  } catch (const InputError& error) {
+    reject("the adapter's base: {}. Give its folder or hub id with --base", error.what());
+  }
+  fit_to_adapter(model_, peft);
+  adapter_ = peft.adapter;
+}
+
+SharedTensors Inference::weights() {
+  if (run_ && !adapter_) return checkpoint_->weights();
+  const SharedTensors frozen =
+      run_ ? base() : open_pretrained(model_.folder.value(), model_.tensors()).source;
+  return adapter_ ? weights_to_infer(frozen, *adapter_, linear_modules(model_.config)) : frozen;
+}
+
+SharedTensors Inference::initial_weights() const {
+  SharedTensors frozen = base();
+  if (!adapter_) return frozen;
+  return weights_to_infer(frozen, open_initial_adapter(spec(), model_, frozen),
+                          linear_modules(model_.config));
+}
+
+ExitCode Inference::with_workers(Workload work, const std::function<void(Worker&)>& use) {
+  if (adapter_) {
+    work.lora = adapter_->lora;
+    work.lora->added_tokens = {};
+  }
   const int workers =
       arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1));
   const WorkerSetup hardware = choose_hardware(
@@ -68,14 +137,9 @@ ExitCode Inference::with_workers(const Workload& work, const std::function<void(
   const Layout layout =
       choose_layout(work, constraints, plan_target(*hardware.backend, memory_limits(), workers))
           .layout;
-  const std::shared_ptr<const TensorSource> weights =
-      run_ ? run_->open_checkpoint(step_of(arguments_.step, *run_)).weights()
-           : open_pretrained(model_.folder.value(), model_.tensors()).source;
-
   run_workers(hardware, [&](const WorkerEnvironment& environment) {
     Worker worker(work, layout, environment);
     try {
-      worker.load_state(*weights);
       use(worker);
       worker.device().synchronize();
     } catch (...) {

@@ -5,13 +5,16 @@
 #include "checkpoint/run_directory.h"
 #include "cli/run_options.h"
 #include "interop/model_description.h"
+#include "resolve/start_weights.h"
 #include "runtime/worker.h"
 
 namespace grappe::cli {
 
 // Which model to run, and on what hardware and layout.
 struct InferenceArguments {
-  std::string model;  // a run directory, a run file, a Hugging Face folder or a hub id
+  std::string
+      model;  // a run directory, a run file, or the folder or hub id of a model or an adapter
+  std::optional<std::string> base;
   std::vector<std::string> overrides;
   StepChoice step;
   std::optional<int> workers;
@@ -32,12 +35,23 @@ class Inference {
   const ModelDescription& model() const { return model_; }
   const std::optional<RunDirectory>& run() const { return run_; }
 
-  // Starts the workers, loads the weights, and calls `use` in each worker's process.
-  ExitCode with_workers(const Workload& work, const std::function<void(Worker&)>& use);
+  // Of a run's chosen checkpoint.
+  const RunSpec& spec() const { return checkpoint_.value().run(); }
+
+  SharedTensors weights();
+  SharedTensors initial_weights() const;  // of a run
+
+  // Starts the workers, and calls `use` in each worker's process. That loads the weights.
+  ExitCode with_workers(Workload work, const std::function<void(Worker&)>& use);
 
  private:
+  void open_model();
+  SharedTensors base() const { return open_base(spec(), model_, arguments_.base); }
+
   InferenceArguments arguments_;
   std::optional<RunDirectory> run_;
+  std::optional<Checkpoint> checkpoint_;
+  std::optional<Adapter> adapter_;
   ModelDescription model_;
 };
 

@@ -87,6 +87,11 @@ inline void add_text(CLI::App& command, const std::string& name, std::optional<s
       ->type_name(type);
 }
 
+inline void add_base(CLI::App& command, std::optional<std::string>& base) {
+  add_text(command, "--base", base, "MODEL",
+           "For an adapter: its base's folder or hub id (default: where it was in training)");
+}
+
 inline void add_store(CLI::App& command, std::optional<std::string>& store) {
   add_text(command, "--store", store, "URL",
            "The store that coordinates several machines: etcd://HOST:PORT,HOST:PORT");

@@ -37,6 +37,20 @@ std::string slow_path_rows(const Json& plans) {
   return text;
 }
 
+std::string remarks_on_method(const Json& plans) {
+  std::string text;
+  if (const int64_t bytes = plans["layouts"][0]["offloaded_bytes"]; bytes > 0)
+    text += fmt::format("Layout 1 offloads {} of each worker to the host.\n", format_bytes(bytes));
+  if (const std::vector<std::string> settings = plans["fits_without_offload"]; !settings.empty())
+    text += fmt::format("Without offloading, it fits with {}.\n", join(settings, ", or with "));
+  if (plans["has_pairs"] == true) {
+    text +=
+        "The step times are for pairs that all have the full length. Shorter ones are packed, and "
+        "take less.\n";
+  }
+  return text;
+}
+
 std::string remarks(const Json& layouts) {
   const int64_t snapshot_bytes = layouts[0]["copies_bytes"];
   std::string text = "Memory is the largest worker's. With layout 1, ";
@@ -120,19 +134,22 @@ std::string memory_and_run_rows(const Json& layouts) {
 std::string plan_table(const Json& plans) {
   const Json& chosen = plans["layouts"][0];
   return fmt::format(
-      "model    {} parameters in {}; {} steps of {} tokens\n"
+      "model    {} parameters{} in {}; {} steps of {} tokens\n"
       "cluster  {} on {}, in {}; {}\n"
       "failures one in {}\n"
       "chosen   1: {}\n\n{}\n{}\n{}",
-      format_count(plans["parameters"]), plans["precision"].get<std::string>(),
-      to_text(plans["steps"]), format_count(plans["tokens_per_step"]),
-      count_of(plans["workers"], "worker"), plans["device"].get<std::string>(),
-      count_of(plans["nodes"], "node"),
+      format_count(plans["parameters"]),
+      plans["trained_parameters"] == plans["parameters"]
+          ? ""
+          : fmt::format(" and an adapter of {}", format_count(plans["trained_parameters"])),
+      plans["precision"].get<std::string>(), to_text(plans["steps"]),
+      format_count(plans["tokens_per_step"]), count_of(plans["workers"], "worker"),
+      plans["device"].get<std::string>(), count_of(plans["nodes"], "node"),
       plans["measured"] == true ? "kernels and links were timed just now"
                                 : "times are best-case predictions from its rates",
       time_text(plans["failure_every_s"]), chosen["layout"].get<std::string>(),
       time_rows(plans["layouts"]), memory_and_run_rows(plans["layouts"]),
-      slow_path_rows(plans) + remarks(plans["layouts"]));
+      slow_path_rows(plans) + remarks_on_method(plans) + remarks(plans["layouts"]));
 }
 
 }  // namespace grappe::cli

@@ -122,8 +122,16 @@ void show_records(const RunResolver& inputs, const TrainingData& data, int64_t c
     for (int64_t begin = 0; printed < count && begin < part.stream->size();) {
       const int64_t end = end_of_record(part, begin);
       const LabelledTokens shown = record_in(part, {begin, end}, inputs.config.data);
-      if (!shown.ids.empty()) printer.print(shown, fmt::format("record {}", ++printed));
       begin = end;
+      if (!part.has_pairs) {
+        if (!shown.ids.empty()) printer.print(shown, fmt::format("record {}", ++printed));
+        continue;
+      }
+      begin = end_of_record(part, end);
+      const LabelledTokens rejected = record_in(part, {end, begin}, inputs.config.data);
+      if (shown.ids.empty() || rejected.ids.empty()) continue;
+      printer.print(shown, fmt::format("pair {}, chosen", ++printed));
+      printer.print(rejected, fmt::format("pair {}, rejected", printed));
     }
   }
 }

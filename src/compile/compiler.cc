@@ -26,8 +26,6 @@ void Compiler::check(const Ir& ir, std::string_view after_pass) const {
 
 Graph Compiler::shard(Graph graph) const {
   check(graph, "the builder");
-  fuse_head(graph);
-  check(graph, "fuse_head");
   if (layout_.mesh.tensor == 1) return graph;
   graph = shard_tensors(graph, layout_.mesh.tensor, at_.tensor);
   check(graph, "shard_tensors");
@@ -50,6 +48,8 @@ Graph Compiler::with_backward_pass(bool is_deterministic) const {
 }
 
 Program Compiler::lower(Graph graph, const TaskOrder& tasks) const {
+  fuse_matmul_add(graph);
+  check(graph, "fuse_matmul_add");
   fuse_add_norm(graph, stage_of_block_);
   check(graph, "fuse_add_norm");
   fuse_swiglu_backward(graph);
@@ -68,6 +68,10 @@ Program Compiler::lower(Graph graph, const TaskOrder& tasks) const {
 }
 
 Program Compiler::finish(Program program) const {
+  if (layout_.offload != Offload::none) {
+    copy_offloaded(program, layout_);
+    check(program, "copy_offloaded");
+  }
   place_waits(program, layout_);
   check(program, "place_waits");
   plan_memory(program);
@@ -83,9 +87,10 @@ Program Compiler::training(int micro_batches) const {
   append_update(program, gradients, layout_, state_);
   check(program, "append_update");
   if (layout_.shard == Shard::optimizer) {
-    defer_weight_gathers(program);
+    defer_weight_gathers(program, layout_);
     check(program, "defer_weight_gathers");
   }
+  if (layout_.offloads(kGradients)) move_gradients_out_of_arena(program, gradients);
   return finish(std::move(program));
 }
 

@@ -25,6 +25,7 @@ void DeadlockCheck::add(const Program& program) {
     const Op& op = instruction.op;
     if (!op.is<ops::Wait>() && !op.is_collective()) continue;
     const int32_t collective = op.is<ops::Wait>() ? op.as<ops::Wait>().instruction : i;
+    if (program.instructions[collective].op.is<ops::Copy>()) continue;  // it needs no peer
     rank.unissued.push_back({.index = i,
                              .op = op,
                              .stream = program.instructions[collective].stream(),

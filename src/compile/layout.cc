@@ -8,16 +8,28 @@
 
 namespace grappe {
 
+bool Layout::offloads(const Region& region) const {
+  switch (region.kind) {
+    case Region::Kind::master:
+    case Region::Kind::optimizer_state: return offload != Offload::none;
+    case Region::Kind::weights:
+    case Region::Kind::gradients: return offload == Offload::all;
+    default: return false;
+  }
+}
+
 Range Layout::step_sequences(int64_t batch, const Coordinates& at) const {
   return split_evenly(batch, mesh.diloco, at.diloco);
 }
 
 Range Layout::own_micro_batches(int64_t batch, const Coordinates& at) const {
+  const int64_t count = ceil_div(step_sequences(batch, at).size(), micro_batch);
   if (!micro_batch_counts.empty()) {
     const auto own = micro_batch_counts.begin() + data_rank(at);
-    return Range{0, *own}.shifted(std::reduce(micro_batch_counts.begin(), own));
+    const int64_t before = std::reduce(micro_batch_counts.begin(), own);
+    const int64_t total = std::reduce(micro_batch_counts.begin(), micro_batch_counts.end());
+    return {ceil_div(before * count, total), ceil_div((before + *own) * count, total)};
   }
-  const int64_t count = ceil_div(step_sequences(batch, at).size(), micro_batch);
   const int ranks_in_step = data() / mesh.diloco;
   return split_evenly(count, ranks_in_step, data_rank(at) % ranks_in_step);
 }
@@ -29,9 +41,15 @@ Range Layout::sequences(int64_t batch, const Coordinates& at) const {
 }
 
 int Layout::micro_batches(int64_t batch, const Coordinates& at) const {
-  Coordinates busiest = at;
-  if (shard == Shard::all) busiest.dp_shard = 0;
-  return static_cast<int>(std::max<int64_t>(1, own_micro_batches(batch, busiest).size()));
+  int64_t count = std::max<int64_t>(1, own_micro_batches(batch, at).size());
+  if (shard != Shard::all) return static_cast<int>(count);
+  // In an even split, the first rank of a shard group has the most.
+  const int peers = micro_batch_counts.empty() ? 1 : mesh.dp_shard;
+  Coordinates peer = at;
+  for (peer.dp_shard = 0; peer.dp_shard < peers; ++peer.dp_shard) {
+    count = std::max(count, own_micro_batches(batch, peer).size());
+  }
+  return static_cast<int>(count);
 }
 
 std::string Layout::describe() const {
@@ -41,6 +59,7 @@ std::string Layout::describe() const {
   if (shard != Shard::none)
     text += fmt::format(", shard {} over {}", name_of(shard), mesh.dp_shard);
   if (recompute != Recompute::none) text += fmt::format(", recompute {}", name_of(recompute));
+  if (offload != Offload::none) text += fmt::format(", offload {}", name_of(offload));
   if (mesh.diloco > 1) text += fmt::format(", DiLoCo over {} replicas", mesh.diloco);
   if (exact) text += ", exact";
   return text + fmt::format(", micro-batch {}", micro_batch);

@@ -9,6 +9,7 @@
 #include "base/range.h"
 #include "compile/mesh.h"
 #include "config/run_config.h"
+#include "ir/region.h"
 
 namespace grappe {
 
@@ -25,8 +26,9 @@ struct Layout {
   DType type = DType::f32;
   bool recomputes_elementwise = false;
   bool audits_deterministically = true;  // unless such kernels would cost too much memory
-  // Each data-parallel rank's micro-batch count after load balancing. Empty if the split is even.
-  // Under Shard::all, the first rank of a shard group has the group's largest count.
+  Offload offload = Offload::none;
+  // Each data-parallel rank's micro-batch count after load balancing. Empty if the split is even. A
+  // step with another total is divided in these proportions.
   std::vector<int> micro_batch_counts{};
 
   int workers() const { return world_size(mesh); }
@@ -37,6 +39,9 @@ struct Layout {
   }
   // The type in which gradients are summed.
   DType gradient_type() const { return exact ? DType::i64 : DType::f32; }
+
+  // Whether the region is in host memory. Weights in fp32 are their own master weights, and stay.
+  bool offloads(const Region& region) const;
 
   Coordinates coordinates(int rank) const { return coordinates_of(mesh, rank); }
   int rank(const Coordinates& at) const { return rank_at(mesh, at); }

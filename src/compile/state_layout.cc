@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
+
 namespace grappe {
 namespace {
 
@@ -50,10 +52,12 @@ void StateLayout::fill_buckets(const Graph& graph, std::span<const int> stage_of
 
     const bool unsplit = parameter.split == Placement::replicated;
     const bool is_duplicate = (unsplit && at_.tensor != 0) || at_.pipeline != first_rank;
-    const std::string name = unsplit ? fmt::format("stage{}", stage_of_block[use.first_block])
-                                     : fmt::format("block{}", use.first_block);
+    // What is used in two blocks may be tied, which a bucket is as a whole.
+    const bool joins_stage = unsplit && use.first_block == use.last_block;
+    const std::string name = joins_stage ? fmt::format("stage{}", stage_of_block[use.first_block])
+                                         : fmt::format("block{}", use.first_block);
     auto bucket = std::ranges::find_if(buckets_, [&](const Bucket& each) {
-      return each.name == name && each.group == parameter.group;
+      return each.name == name && each.group == parameter.group && each.unsplit == unsplit;
     });
     if (bucket == buckets_.end()) {
       bucket = buckets_.insert(buckets_.end(), {.name = name,
@@ -62,7 +66,8 @@ void StateLayout::fill_buckets(const Graph& graph, std::span<const int> stage_of
                                                 .tied = first_rank != last_rank,
                                                 .is_copy = is_duplicate});
     }
-    const int64_t size = parameter.local_shape(mesh_.tensor, at_.tensor).size();
+    const int64_t size = parameter.local_shape(mesh_.tensor, at_.tensor).size() /
+                         values_per_element(groups_.at(parameter.group).type);
     const Range range{bucket->size, bucket->size + size};
     bucket->slots.push_back({index, range});
     bucket->size = round_up(range.end, Bucket::kAlignment);
@@ -91,12 +96,14 @@ void StateLayout::lay_out_group(int32_t index, Shard shard) {
                       .bytes = held_size * size_of(group.type),
                       .is_frozen = !group.trains()});
   if (!group.trains()) return;
-  const int64_t bytes = shard_size * size_of(DType::f32);
   if (group.type != DType::f32)
-    regions_.push_back({.region = master_region(index), .bytes = bytes});
+    regions_.push_back({.region = master_region(index), .bytes = shard_size * size_of(DType::f32)});
   for (const OptimizerState& state : group.optimizer->state()) {
     const Region region{.kind = Region::Kind::optimizer_state, .index = index, .name = state.name};
-    regions_.push_back({.region = region, .bytes = bytes, .contents = state});
+    regions_.push_back({.region = region,
+                        .type = state.type,
+                        .bytes = shard_size * size_of(state.type),
+                        .contents = state});
   }
 }
 
@@ -125,11 +132,13 @@ Range StateLayout::counted_range(const Bucket& bucket) const {
 // start of a row.
 void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range range,
                              std::vector<TensorSlice>& out) const {
+  const int64_t values = values_per_element(group_of(bucket).type);
   for (const Bucket::Slot& slot : bucket.slots) {
     const Parameter& parameter = parameters_[slot.parameter];
     int64_t part_begin = slot.range.begin;
     for (const NamedTensor& part : parameter.parts) {
-      const Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
+      Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
+      box.columns = {box.columns.begin / values, box.columns.end / values};
       const int64_t width = box.columns.size();
       Range remaining = range.shifted(-part_begin).intersect({0, box.size()});
       while (!remaining.empty()) {
@@ -137,15 +146,35 @@ void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range r
         const int64_t column = remaining.begin % width;
         const int64_t rows = column == 0 ? std::max<int64_t>(1, remaining.size() / width) : 1;
         const int64_t columns = std::min(width - column, remaining.size());
-        out.push_back({.name = part.name,
-                       .box = {Range{row, row + rows}.shifted(box.rows.begin),
-                               Range{column, column + columns}.shifted(box.columns.begin)},
-                       .offset = offset(region, bucket, part_begin + remaining.begin)});
+        out.push_back(
+            {.name = part.name,
+             .box = {Range{row, row + rows}.shifted(box.rows.begin),
+                     Range{column, column + columns}.shifted(box.columns.begin).scaled(values)},
+             .offset = offset(region, bucket, part_begin + remaining.begin)});
         remaining.begin += rows * columns;
       }
       part_begin += box.size();
     }
   }
+}
+
+std::vector<std::pair<Range, ops::TensorPosition>> StateLayout::tensors_in(
+    const Bucket::Slot& slot) const {
+  std::vector<std::pair<Range, ops::TensorPosition>> tensors;
+  const Parameter& parameter = parameters_[slot.parameter];
+  int64_t begin = slot.range.begin;
+  for (const NamedTensor& part : parameter.parts) {
+    const Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
+    ops::TensorPosition position{.tensor_key = static_cast<uint32_t>(hash_of(part.name)),
+                                 .origin = box.rows.begin * part.shape.columns + box.columns.begin};
+    if (box.columns.size() < part.shape.columns) {
+      position.box_columns = box.columns.size();
+      position.tensor_columns = part.shape.columns;
+    }
+    tensors.emplace_back(Range{begin, begin + box.size()}, position);
+    begin += box.size();
+  }
+  return tensors;
 }
 
 std::vector<TensorSlice> StateLayout::held_slices(const Region& region) const {

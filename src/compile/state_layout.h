@@ -49,7 +49,9 @@ struct StateRegion {
   bool is_frozen = false;
 
   // bf16 weights are cast from their master weights, and frozen ones are reloaded from the model.
-  bool is_saved() const { return type == DType::f32 && !is_frozen; }
+  bool is_saved() const {
+    return !is_frozen && (region.kind != Region::Kind::weights || type == DType::f32);
+  }
 };
 
 class StateLayout {
@@ -75,6 +77,8 @@ class StateLayout {
   // tensor once, or with `in_each_replica` once in each replica. Outer state is covered once across
   // all ranks.
   std::vector<TensorSlice> saved_slices(const StateRegion& state, bool in_each_replica) const;
+  // The elements of each of a slot's named tensors, and where the first lies in its tensor.
+  std::vector<std::pair<Range, ops::TensorPosition>> tensors_in(const Bucket::Slot& slot) const;
   // The part of the bucket's shard that no other rank of the step accounts for.
   Range counted_range(const Bucket& bucket) const;
 

@@ -21,7 +21,8 @@ struct Rates {
   double matmul_flops = 0;
   double attention_flops = 0;
   double memory_bytes_per_s = 0;
-  double copy_bytes_per_s = 0;  // from the training state into a snapshot in host memory
+  double copy_bytes_per_s = 0;        // from the training state into a snapshot in host memory
+  double offload_bytes_per_s = 25e9;  // to or from pinned memory, as 16 lanes of PCIe 4 reach
   double launch_s = 0;
   Link within_machine{};
   Link between_machines{};

@@ -19,6 +19,9 @@ enum class Schedule { cosine, linear, wsd, constant };
 enum class Shard { none, optimizer, all };
 enum class Recompute { none, block };
 enum class PipelineSchedule { one_f_one_b, interleaved, zero_bubble };
+enum class Moments { fp32, bf16, eight_bit };
+enum class BaseType { fp32, bf16, nf4 };
+enum class Offload { none, optimizer, all };
 enum class StepPolicy { stop, skip, apply };
 
 struct RunSection {
@@ -35,6 +38,31 @@ struct ModelSection {
   std::string config_json = "{}";                         // [model.config]
   std::map<std::string, std::string> config_locations{};  // "run.toml:12", by key
   bool operator==(const ModelSection&) const = default;
+};
+
+// What the run file leaves out comes from the adapter in `from`, or else from the defaults.
+struct LoraSection {
+  std::optional<int> rank{};
+  std::optional<double> alpha{};
+  std::optional<std::vector<std::string>> targets{};  // an empty list stands for "all"
+  std::string from{};                                 // as written: a folder, or a hub id
+  std::optional<BaseType> base{};
+
+  bool operator==(const LoraSection&) const = default;
+};
+
+struct DpoSection {
+  double beta = 0.1;
+
+  bool operator==(const DpoSection&) const = default;
+};
+
+struct DistillSection {
+  std::string teacher{};  // as written: a folder, or a hub id
+  double weight = 0.5;
+  double temperature = 1;
+
+  bool operator==(const DistillSection&) const = default;
 };
 
 // An entry of data.train or data.eval.
@@ -117,6 +145,7 @@ struct OptimizerSection {
   double eps = 1e-8;
   double weight_decay = 0.1;
   double clip_norm = 1.0;  // 0: no clipping
+  Moments moments = Moments::fp32;
   // DiLoCo's outer optimizer.
   double outer_lr = 0.7;
   double outer_momentum = 0.9;
@@ -130,6 +159,7 @@ struct ParallelSection {
   std::optional<Shard> shard{};
   std::optional<int> shard_group{};
   std::optional<Recompute> recompute{};
+  std::optional<Offload> offload{};
   int64_t sync_every = 1;  // above 1, the number of steps between DiLoCo's outer steps
   bool operator==(const ParallelSection&) const = default;
 };
@@ -229,6 +259,10 @@ struct RunConfig {
   Path folder;  // the run file's folder, where its relative paths start
   RunSection run;
   ModelSection model;
+  // These three are set if the run file has their tables.
+  std::optional<LoraSection> lora;
+  std::optional<DpoSection> dpo;
+  std::optional<DistillSection> distill;
   DataSection data;
   TrainSection train;
   OptimizerSection optimizer;
@@ -250,7 +284,11 @@ std::string name_of(Shard shard);
 std::string name_of(Recompute recompute);
 std::string name_of(PipelineSchedule schedule);
 std::string name_of(StepPolicy policy);
+std::string name_of(Moments moments);
+std::string name_of(Offload offload);
 
 constexpr int kMaxSkips = 30;
+constexpr int kDefaultLoraRank = 16;
+constexpr int kMaxLoraRank = 4096;
 
 }  // namespace grappe

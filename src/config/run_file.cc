@@ -35,6 +35,23 @@ void read_warmup(const Setting& value, RunConfig& config) {
   if (!fraction) config.optimizer.warmup_steps = value.integer(0, kMaxSteps);
 }
 
+// Any key of an optional table turns that table on.
+template <class Section>
+Section& present(std::optional<Section>& section) {
+  if (!section) section.emplace();
+  return *section;
+}
+
+double read_up_to(const Setting& value, double most) {
+  if (value.positive() > most) value.expected(fmt::format("a number above 0, up to {}", most));
+  return value.positive();
+}
+
+std::vector<std::string> read_targets(const Setting& value) {
+  if (value.is("all") || value.is("all-linear")) return {};
+  return value.names(R"("all", or a list of modules such as ["q_proj", "v_proj"])");
+}
+
 struct Key {
   std::string_view name;
   void (*read)(const Setting& value, RunConfig& config);
@@ -50,6 +67,18 @@ constexpr std::array kKeys = {
     KEY("model.from", c.model.from = v.text()),
     KEY("model.init", c.model.random_init = v.choice<bool>(kInits)),
     KEY("model.config", c.model.config_json = v.table_as_json()),
+    KEY("lora.rank", present(c.lora).rank = static_cast<int>(v.integer(1, kMaxLoraRank))),
+    KEY("lora.alpha", present(c.lora).alpha = read_up_to(v, 1e6)),
+    KEY("lora.targets", present(c.lora).targets = read_targets(v)),
+    KEY("lora.from", present(c.lora).from = v.text()),
+    KEY("lora.base", present(c.lora).base = v.choice_or_auto<BaseType>(kBaseTypes)),
+
+    KEY("dpo.beta", present(c.dpo).beta = read_up_to(v, 100)),
+
+    KEY("distill.teacher", present(c.distill).teacher = v.text()),
+    KEY("distill.weight", present(c.distill).weight = read_up_to(v, 1)),
+    KEY("distill.temperature", present(c.distill).temperature = read_up_to(v, 100)),
+
     KEY("data.train", c.data.train = v.data_sources(true)),
     KEY("data.eval", c.data.eval = v.data_sources(false)),
     KEY("data.tokenizer", c.data.tokenizer = v.text()),
@@ -58,7 +87,7 @@ constexpr std::array kKeys = {
     KEY("data.seq_len", set_or_defer(c.data.seq_len, c.open.seq_len, v.count_or("auto", 1 << 24))),
     KEY("data.shuffle", c.data.shuffle = v.boolean()),
     KEY("data.field", c.data.field = v.is("auto") ? "" : v.text()),
-    KEY("data.prompt_field", c.data.prompt_field = v.names()),
+    KEY("data.prompt_field", c.data.prompt_field = v.names("a field's name in quotes, or a list of them")),
     KEY("data.completion_field", c.data.completion_field = v.text()),
     KEY("data.held_out", c.data.held_out = v.fraction()),
     KEY("data.isolate", c.data.isolate = v.boolean()),
@@ -82,6 +111,7 @@ constexpr std::array kKeys = {
     KEY("optimizer.eps", c.optimizer.eps = v.positive()),
     KEY("optimizer.weight_decay", c.optimizer.weight_decay = v.non_negative()),
     KEY("optimizer.clip_norm", c.optimizer.clip_norm = v.non_negative()),
+    KEY("optimizer.moments", c.optimizer.moments = v.choice<Moments>(kMoments)),
     KEY("optimizer.outer_lr", c.optimizer.outer_lr = v.positive()),
     KEY("optimizer.outer_momentum", c.optimizer.outer_momentum = v.fraction()),
     KEY("parallel.tensor", c.parallel.tensor = v.count_or("auto", kMaxWorkers)),
@@ -91,6 +121,7 @@ constexpr std::array kKeys = {
     KEY("parallel.shard", c.parallel.shard = v.choice_or_auto<Shard>(kShards)),
     KEY("parallel.shard_group", c.parallel.shard_group = v.count_or("auto", kMaxWorkers)),
     KEY("parallel.recompute", c.parallel.recompute = v.choice_or_auto<Recompute>(kRecomputes)),
+    KEY("parallel.offload", c.parallel.offload = v.choice_or_auto<Offload>(kOffloads)),
     KEY("parallel.sync_every", c.parallel.sync_every = v.integer(1, kMaxSteps)),
     KEY("eval.every", c.eval.every = v.integer(1, kMaxSteps)),
     KEY("eval.samples", c.eval.samples = v.count_or("all", 1'000'000'000)),
@@ -130,11 +161,12 @@ constexpr std::array kKeys = {
 
 // Keys that may differ between the machines of a run: local settings, and paths whose contents are
 // compared instead.
-constexpr Spellings<16> kPerMachineKeys = {
-    "data.chat_template", "run.dir",         "run.device",          "run.threads",
-    "model.from",         "model.config",    "data.train",          "data.eval",
-    "data.tokenizer",     "cluster.store",   "cluster.interface",   "cluster.tls_ca",
-    "cluster.tls_cert",   "cluster.tls_key", "cluster.credentials", "observe.listen"};
+constexpr Spellings<18> kPerMachineKeys = {
+    "lora.from",           "distill.teacher", "data.chat_template", "run.dir",
+    "run.device",          "run.threads",     "model.from",         "model.config",
+    "data.train",          "data.eval",       "data.tokenizer",     "cluster.store",
+    "cluster.interface",   "cluster.tls_ca",  "cluster.tls_cert",   "cluster.tls_key",
+    "cluster.credentials", "observe.listen"};
 
 toml::table parse_override(const std::string& argument) {
   const std::string line =
@@ -207,6 +239,8 @@ void check_combinations(const RunConfig& config, const toml::table& table,
   if (config.model.from.empty() && table["model"]["init"] && !config.model.random_init) {
     reject("{}: model.init = \"pretrained\" needs model.from", origin);
   }
+  if (config.distill && config.distill->teacher.empty())
+    reject("{}: [distill] needs a teacher. Set distill.teacher to a folder or hub id", origin);
   if (config.data.train.empty()) {
     reject("{}: no data. Under [data], set train = [\"corpus/*.txt\"] or the like", origin);
   }
@@ -242,6 +276,14 @@ std::string name_of(PipelineSchedule schedule) {
 
 std::string name_of(StepPolicy policy) {
   return std::string(kStepPolicies.at(static_cast<size_t>(policy)));
+}
+
+std::string name_of(Moments moments) {
+  return std::string(kMoments.at(static_cast<size_t>(moments)));
+}
+
+std::string name_of(Offload offload) {
+  return std::string(kOffloads.at(static_cast<size_t>(offload)));
 }
 
 std::vector<std::string> run_file_keys() {
@@ -292,6 +334,9 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
   config.folder = path.parent_path();
   config.run.dir = config.folder / "runs" / path.stem();
   read_table(table, "", config);
+  if (table["lora"]) present(config.lora);
+  if (table["dpo"]) present(config.dpo);
+  if (table["distill"]) present(config.distill);
   if (const toml::table* model = table["model"]["config"].as_table()) {
     for (const auto& [key, node] : *model)
       config.model.config_locations.emplace(key.str(), place_of(node));

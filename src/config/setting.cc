@@ -176,9 +176,8 @@ std::vector<std::string> Setting::texts() const {
   return values;
 }
 
-std::vector<std::string> Setting::names() const {
-  if (!node_.is_string() && (!node_.is_array() || node_.as_array()->empty()))
-    expected("a field's name in quotes, or a list of them");
+std::vector<std::string> Setting::names(std::string_view what) const {
+  if (!node_.is_string() && (!node_.is_array() || node_.as_array()->empty())) expected(what);
   return texts();
 }
 

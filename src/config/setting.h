@@ -35,7 +35,8 @@ class Setting {
   double fraction() const;  // in [0, 1)
   std::string text() const;
   std::vector<std::string> texts() const;  // also accepts a single string
-  std::vector<std::string> names() const;  // like texts(), but not empty
+  // Like texts(), but not empty. `what` says in an error what is expected.
+  std::vector<std::string> names(std::string_view what) const;
   std::vector<DataSource> data_sources(bool takes_weights) const;
   std::vector<Setting> list(size_t size) const;
   Interval interval() const;

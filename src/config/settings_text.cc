@@ -72,6 +72,27 @@ Json sources_value(const std::vector<DataSource>& sources) {
   return list;
 }
 
+Table lora_table(const LoraSection& lora) {
+  const bool has_all = lora.targets && lora.targets->empty();
+  return {{"rank", lora.rank},
+          {"alpha", lora.alpha},
+          {"targets", has_all ? Json("all") : Json(lora.targets)},
+          {"from", lora.from.empty() ? Json() : Json(lora.from)},
+          {"base", choice_value(lora.base, kBaseTypes)}};
+}
+
+std::string optional_tables(const RunConfig& config) {
+  std::string text;
+  if (config.lora) text += toml_table("lora", lora_table(*config.lora));
+  if (config.dpo) text += toml_table("dpo", {{"beta", config.dpo->beta}});
+  if (const auto& distill = config.distill) {
+    text += toml_table("distill", {{"teacher", distill->teacher},
+                                   {"weight", distill->weight},
+                                   {"temperature", distill->temperature}});
+  }
+  return text;
+}
+
 Table data_table(const DataSection& data) {
   return {{"train", sources_value(data.train)},
           {"eval", sources_value(data.eval)},
@@ -107,6 +128,7 @@ Table optimizer_table(const OptimizerSection& optimizer) {
           {"eps", optimizer.eps},
           {"weight_decay", optimizer.weight_decay},
           {"clip_norm", optimizer.clip_norm},
+          {"moments", choice_value(optimizer.moments, kMoments)},
           {"outer_lr", optimizer.outer_lr},
           {"outer_momentum", optimizer.outer_momentum}};
 }
@@ -118,6 +140,7 @@ Table parallel_table(const ParallelSection& parallel) {
           {"shard", choice_value(parallel.shard, kShards)},
           {"shard_group", count_or_word(parallel.shard_group, "auto")},
           {"recompute", choice_value(parallel.recompute, kRecomputes)},
+          {"offload", choice_value(parallel.offload, kOffloads)},
           {"sync_every", parallel.sync_every}};
 }
 
@@ -196,7 +219,7 @@ std::string settings_text(const RunConfig& config, const Json& provenance) {
          toml_table("model", {{"from", model.from.empty() ? Json() : Json(model.from)},
                               {"init", choice_value(model.random_init, kInits)}}) +
          toml_table("model.config", members_of(Json::parse(model.config_json))) +
-         toml_table("data", data_table(config.data)) +
+         optional_tables(config) + toml_table("data", data_table(config.data)) +
          toml_table("train", train_table(config.train)) +
          toml_table("optimizer", optimizer_table(config.optimizer)) +
          toml_table("parallel", parallel_table(config.parallel)) +

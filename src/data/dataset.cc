@@ -59,24 +59,31 @@ SharedSamples samples_in(const TokenizedPart& part, const RangeSet& positions,
                       data.isolate ? std::optional(part.delimiters) : std::nullopt);
   }
   return std::make_shared<PackedRecords>(part.stream, data.seq_len, data.skips_overlong,
-                                         [&](int64_t begin) {
+                                         part.has_pairs, [&](int64_t begin) {
                                            return positions.overlaps({begin, begin + 1});
                                          });
 }
 
-void report_packing(const SharedSamples& samples, const DataSection& data, std::string_view key) {
+void report_packing(const SharedSamples& samples, bool has_pairs, const DataSection& data,
+                    std::string_view key) {
   const auto* packed = dynamic_cast<const PackedRecords*>(samples.get());
   if (packed == nullptr) return;
   const PackedRecords::Report& report = packed->report();
   const int64_t capacity = std::max<int64_t>(1, packed->size() * data.seq_len);
-  note("{}: {} with answers in {}; {}% of their positions are filled, and {}% are trained", key,
-       count_of(report.packed, "record"), count_of(packed->size(), "sample"),
-       100 * report.positions / capacity, 100 * report.targets / capacity);
+  const char* unit = has_pairs ? "preference pair" : "record";
+  if (has_pairs) {
+    note("{}: {}; {}% of their tokens are in answers", key, count_of(report.packed, unit),
+         100 * report.targets / std::max<int64_t>(1, report.positions));
+  } else {
+    note("{}: {} with answers in {}; {}% of their positions are filled, and {}% are trained", key,
+         count_of(report.packed, unit), count_of(packed->size(), "sample"),
+         100 * report.positions / capacity, 100 * report.targets / capacity);
+  }
   if (report.truncated + report.overlong_skipped == 0) return;
   note(
       "warning: {}: {} longer than a sample: {} truncated, and {} left out{}. All fit with "
       "data.seq_len = {}",
-      key, count_of(report.truncated + report.overlong_skipped, "record"), report.truncated,
+      key, count_of(report.truncated + report.overlong_skipped, unit), report.truncated,
       report.overlong_skipped, data.skips_overlong ? "" : " as no answer was left",
       report.longest - 1);
 }
@@ -133,10 +140,10 @@ class SampleCutter {
       part.held_out =
           documents_to_hold_out(tokens, fraction_, tokens.has_answers() ? 1 : data_.seq_len + 1);
     part.samples = samples_in(tokens, part.held_out.complement(tokens.stream->size()), data_);
-    report_packing(part.samples, data_, key_);
+    report_packing(part.samples, tokens.has_pairs, data_, key_);
     if (part.held_out.size() > 0) {
       hold(samples_in(tokens, part.held_out, data_));
-      report_packing(held_out_.back(), data_, "data.held_out");
+      report_packing(held_out_.back(), tokens.has_pairs, data_, "data.held_out");
     } else if (holds_out) {
       hold(split_samples(part.samples, fraction_));
     }
@@ -191,6 +198,7 @@ SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSe
                               double held_out, std::string_view key) {
   SampleCutter cutter(data, held_out, key);
   Dataset all{.sources = {}, .seq_len = data.seq_len};
+  all.has_pairs = !parts.empty() && parts[0].has_pairs;
   while (!parts.empty()) {
     // A source ends where a part has a mixture weight, or belongs to another evaluation set.
     const auto end = std::find_if(parts.begin() + 1, parts.end(), [&](const TokenizedPart& next) {
@@ -215,13 +223,18 @@ SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSe
     all.sources.back().id = {tokens, to_hex(fingerprint)};
     parts = {end, parts.end()};
   }
-  if (cutter.held_out().empty()) return {all, {}};
   const SharedSamples held = joined(cutter.held_out());
+  all.tokens_per_sample = all.has_pairs
+                              ? all.tokens / std::max<int64_t>(1, all.samples() + held->size())
+                              : data.seq_len;
+  all.tokens_per_sample = std::min(all.tokens_per_sample, all.sequence_length());
+  if (cutter.held_out().empty()) return {all, {}};
   return {.rest = all,
           .held_out = {.sources = {{.samples = held}},
                        .seq_len = data.seq_len,
                        .tokens = held->size() * data.seq_len,
-                       .fingerprint = all.fingerprint}};
+                       .fingerprint = all.fingerprint,
+                       .has_pairs = all.has_pairs}};
 }
 
 SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> positions,

@@ -13,6 +13,11 @@
 
 namespace grappe {
 
+// Each record of a pair may take data.seq_len, and a sequence holds whole pairs.
+constexpr int64_t sequence_length_for(int64_t seq_len, bool has_pairs) {
+  return has_pairs ? 2 * seq_len : seq_len;
+}
+
 // The samples of data.train or data.eval.
 struct Dataset {
   struct Part {
@@ -34,7 +39,11 @@ struct Dataset {
   int64_t seq_len = 0;
   int64_t tokens = 0;
   uint64_t fingerprint = 0;
+  bool has_pairs = false;         // each sample is a preference pair: see packed_pairs.h
+  int64_t tokens_per_sample = 0;  // of pairs, the mean
 
+  // Of a batch's sequences.
+  int64_t sequence_length() const { return sequence_length_for(seq_len, has_pairs); }
   int64_t samples() const;
   std::vector<double> weights() const;
   std::vector<TokenizedPart> tokenized() const;

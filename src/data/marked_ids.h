@@ -15,7 +15,7 @@ namespace grappe {
 constexpr int32_t kTrainedMark = kMaxTokenId + 1;
 constexpr int32_t kFirstMark = 2 * kTrainedMark;
 // A record's first token is never a target. On it, both marks together mean that the record is a
-// further text of the preceding conversation.
+// further text of the preceding conversation, or the rejected one of a preference pair.
 constexpr int32_t kContinuedMarks = kFirstMark | kTrainedMark;
 
 constexpr int64_t kUntrainedLabel = -100;

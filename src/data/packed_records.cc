@@ -9,14 +9,18 @@
 namespace grappe {
 
 PackedRecords::PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t seq_len,
-                             bool skips_overlong, const std::function<bool(int64_t)>& includes)
-    : stream_(std::move(stream)), seq_len_(seq_len), skips_overlong_(skips_overlong) {
+                             bool skips_overlong, bool has_pairs,
+                             const std::function<bool(int64_t)>& includes)
+    : stream_(std::move(stream)),
+      seq_len_(seq_len),
+      skips_overlong_(skips_overlong),
+      has_pairs_(has_pairs) {
   std::vector<int32_t> block;
   std::vector<int32_t> record;
   int64_t at = 0;
   const auto end_record = [&] {
     const int64_t begin = at - std::ssize(record);
-    if (!record.empty() && includes(begin)) add(begin, record);
+    if (!record.empty() && includes(begin)) add(fit(begin, record));
     record.clear();
   };
   while (at < stream_->size()) {
@@ -31,22 +35,48 @@ PackedRecords::PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t 
   end_record();
 }
 
-void PackedRecords::add(int64_t begin, std::span<const int32_t> record) {
+PackedRecords::Fitted PackedRecords::fit(int64_t begin, std::span<const int32_t> record) {
   // Nothing after the last target has any effect.
   while (!record.empty() && !is_trained(record.back())) record = record.first(record.size() - 1);
   report_.longest = std::max(report_.longest, std::ssize(record));
   const bool is_overlong = std::ssize(record) > seq_len_ + 1;
   if (is_overlong) record = record.first(seq_len_ + 1);
-  const int64_t targets = std::ranges::count_if(record, is_trained);
-  if (targets == 0 || (is_overlong && skips_overlong_)) {
+  return {.piece = {begin, std::ssize(record) - 1},
+          .targets = std::ranges::count_if(record, is_trained),
+          .is_truncated = is_overlong};
+}
+
+// The records of a pair are kept or left out together. This also counts them in the report.
+bool PackedRecords::keeps(std::span<const Fitted> records) {
+  const bool is_truncated = std::ranges::any_of(records, &Fitted::is_truncated);
+  if (std::ranges::count(records, 0, &Fitted::targets) > 0 || (is_truncated && skips_overlong_)) {
     ++report_.overlong_skipped;
-    return;
+    return false;
   }
   ++report_.packed;
-  report_.truncated += is_overlong ? 1 : 0;
-  report_.targets += targets;
-  report_.positions += std::ssize(record) - 1;
-  pack(begin, std::ssize(record) - 1);
+  report_.truncated += is_truncated ? 1 : 0;
+  for (const Fitted& record : records) {
+    report_.targets += record.targets;
+    report_.positions += record.piece.length;
+  }
+  return true;
+}
+
+void PackedRecords::add(const Fitted& record) {
+  if (!has_pairs_) {
+    if (keeps({&record, 1})) pack(record.piece.begin, record.piece.length);
+    return;
+  }
+  if (!chosen_) {
+    chosen_ = record;
+    return;
+  }
+  std::array pair = {*chosen_, record};
+  chosen_.reset();
+  if (!keeps(pair)) return;
+  first_pieces_.push_back(std::ssize(pieces_));
+  pair[0].piece.next = std::ssize(pieces_) + 1;
+  for (const Fitted& each : pair) pieces_.push_back(each.piece);
 }
 
 // Puts the record in the oldest open sample that has room, or else starts a new sample.

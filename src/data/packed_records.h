@@ -8,13 +8,14 @@
 namespace grappe {
 
 // A record is never split across samples. A record of n tokens takes n - 1 positions, since its
-// last token is only a target.
+// last token is only a target. Of preference data, each sample is one pair of records, and so takes
+// up to twice the length.
 class PackedRecords : public Samples {
  public:
   static constexpr size_t kOpenSamples = 64;
 
   struct Report {
-    int64_t packed = 0;
+    int64_t packed = 0;  // records, or pairs
     int64_t truncated = 0;
     int64_t overlong_skipped = 0;  // on request, or because truncation left no target
     int64_t longest = 0;
@@ -25,7 +26,7 @@ class PackedRecords : public Samples {
   // Packs the records for which `includes` holds, given the position of their first token. The
   // stream's ids must carry the marks of marked_ids.h.
   PackedRecords(std::shared_ptr<const TokenStream> stream, int64_t seq_len, bool skips_overlong,
-                const std::function<bool(int64_t)>& includes);
+                bool has_pairs, const std::function<bool(int64_t)>& includes);
 
   const Report& report() const { return report_; }
   int64_t size() const override { return std::ssize(first_pieces_); }
@@ -43,12 +44,23 @@ class PackedRecords : public Samples {
     int64_t last_piece;
   };
 
-  void add(int64_t begin, std::span<const int32_t> record);
+  // What is left of a record within the length.
+  struct Fitted {
+    Piece piece;
+    int64_t targets = 0;
+    bool is_truncated = false;
+  };
+
+  Fitted fit(int64_t begin, std::span<const int32_t> record);
+  bool keeps(std::span<const Fitted> records);
+  void add(const Fitted& record);
   void pack(int64_t begin, int64_t length);
 
   std::shared_ptr<const TokenStream> stream_;
   int64_t seq_len_;
   bool skips_overlong_;
+  bool has_pairs_;
+  std::optional<Fitted> chosen_;  // that waits for its rejected record
   std::vector<Piece> pieces_;
   std::vector<int64_t> first_pieces_;
   std::vector<OpenSample> open_;

@@ -146,15 +146,19 @@ void RecordEncoder::encode_answers(const Record& record, const RecordFile& file,
   const RecordKind kind = kind_of(record, file.names, json_);
   Documents documents;
   bool loses_context = false;
-  if (kind == RecordKind::ids) {
+  if (rules_.has_pairs != (kind == RecordKind::preference)) {
+    reject_record("the first record {} \"chosen\" and \"rejected\", and this has: {}",
+                  rules_.has_pairs ? "had" : "was no pair of", record.all_fields);
+  }
+  if (rules_.has_pairs) {
+    documents = encode_pair(record, file.names, loses_context);
+  } else if (kind == RecordKind::ids) {
     documents = marked_documents(record, rules_.vocabulary, json_);
   } else {
     const bool has_template = !encoding_.chat.source.empty();
     const Example example = example_of(record, kind, file.names, has_template, json_);
     if (!tokenizer_) reject_record("the first record had input_ids, and this has none");
-    const auto* completion = std::get_if<Completion>(&example);
-    documents = completion ? encode_completion(*completion)
-                           : encode_conversation(std::get<Conversation>(example), loses_context);
+    documents = encode_example(example, loses_context);
   }
   if (loses_context)
     tally.add({.lost_context = 1, .first_lost_context = place_of(record, file.path)});
@@ -168,10 +172,38 @@ void RecordEncoder::encode_answers(const Record& record, const RecordFile& file,
     const std::ptrdiff_t size = reversed.end() - std::ranges::find_if(reversed, is_trained);
     if (size == 0) continue;
     tally.longest = std::max(tally.longest, size);
-    tally.continued += is_continued ? 1 : 0;
+    tally.continued += is_continued && !rules_.has_pairs ? 1 : 0;
     ids.insert(ids.end(), document.begin(), document.end());
   }
   tally.empty += ids.size() == before ? 1 : 0;
+}
+
+RecordEncoder::Documents RecordEncoder::encode_example(const Example& example,
+                                                       bool& loses_context) {
+  const auto* completion = std::get_if<Completion>(&example);
+  return completion ? encode_completion(*completion)
+                    : encode_conversation(std::get<Conversation>(example), loses_context);
+}
+
+// As in TRL, both answers begin at the same token, and take all that the template puts after it.
+// Returns nothing if an answer is empty.
+RecordEncoder::Documents RecordEncoder::encode_pair(const Record& record, const FieldNames& names,
+                                                    bool& loses_context) {
+  Documents both;
+  std::ptrdiff_t answer = PTRDIFF_MAX;
+  for (const Example& example : pair_of(record, names, !encoding_.chat.source.empty(), json_)) {
+    Documents texts = encode_example(example, loses_context);
+    if (texts.size() > 1)
+      reject_record("an answer has several turns, and the chat template shortens the earlier ones");
+    if (texts.empty()) return {};
+    const std::vector<int32_t>& ids = both.emplace_back(std::move(texts[0]));
+    if (ids.size() < 2 || std::ranges::none_of(ids, is_trained)) return {};
+    answer = std::min(answer, std::ranges::find_if(ids, is_trained) - ids.begin());
+  }
+  for (std::vector<int32_t>& ids : both) {
+    for (int32_t& id : std::span(ids).subspan(answer)) id |= kTrainedMark;
+  }
+  return both;
 }
 
 // The prompt and the answer are encoded as one text, as the model will see them. The answer begins

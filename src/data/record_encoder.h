@@ -45,6 +45,7 @@ struct TokenizerSetup {
 
 struct EncodingRules {
   bool has_answers = false;
+  bool has_pairs = false;
   bool skips_broken = false;
   int64_t vocabulary = 0;  // pre-tokenized ids must be below this
 };
@@ -82,6 +83,8 @@ class RecordEncoder {
                    RecordStats& tally);
   void encode_answers(const Record& record, const RecordFile& file, std::vector<int32_t>& ids,
                       RecordStats& tally);
+  Documents encode_example(const Example& example, bool& loses_context);
+  Documents encode_pair(const Record& record, const FieldNames& names, bool& loses_context);
   Documents encode_completion(const Completion& completion);
   Documents encode_conversation(const Conversation& conversation, bool& loses_context);
 

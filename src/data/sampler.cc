@@ -13,6 +13,8 @@ std::span<const std::byte> Batch::column(std::string_view name) const {
   if (name == kTokensColumn) return std::as_bytes(std::span(tokens));
   if (name == kTargetsColumn) return std::as_bytes(std::span(targets));
   if (name == kPositionsColumn) return std::as_bytes(std::span(positions));
+  if (name == kSidesColumn) return std::as_bytes(std::span(sides));
+  if (name == kReferenceColumn) return std::as_bytes(std::span(reference_margins));
   fail("a batch has no column {}", name);
 }
 
@@ -20,9 +22,18 @@ int64_t Batch::target_count() const {
   return std::ssize(targets) - std::ranges::count(targets, kNoTarget);
 }
 
+int64_t Batch::pair_count() const {
+  int64_t count = 0;
+  for (size_t i = 0; i < sides.size(); ++i)
+    count += sides[i] == kChosenSide && positions[i] == 0 ? 1 : 0;
+  return count;
+}
+
 void Batch::append(const Batch& more) {
-  for (const auto part : {&Batch::tokens, &Batch::targets, &Batch::positions})
+  for (const auto part : {&Batch::tokens, &Batch::targets, &Batch::positions, &Batch::sides})
     (this->*part).insert((this->*part).end(), (more.*part).begin(), (more.*part).end());
+  reference_margins.insert(reference_margins.end(), more.reference_margins.begin(),
+                           more.reference_margins.end());
 }
 
 MixtureSchedule::MixtureSchedule(std::span<const double> weights) {

@@ -16,10 +16,14 @@ struct Batch {
   std::vector<int32_t> tokens;
   std::vector<int32_t> targets;
   std::vector<int32_t> positions{};  // within each token's document
+  // These two are only for preference pairs.
+  std::vector<int32_t> sides{};
+  std::vector<float> reference_margins{};
 
   // Returns a column by its name in base/token.h, under which a graph asks for its inputs.
   std::span<const std::byte> column(std::string_view name) const;
   int64_t target_count() const;
+  int64_t pair_count() const;
   void append(const Batch& more);
 };
 

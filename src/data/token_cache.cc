@@ -102,6 +102,7 @@ uint64_t hash_of_rules(const TokenizerSetup& encoding, const EncodingRules& rule
   key.add_field(fmt::format("{} {} {}", kCacheVersion, encoding.end_id, rules.has_answers));
   key.add_field(encoding.tokenizer_json);
   if (!rules.has_answers) return key.digest();
+  if (rules.has_pairs) key.add_field("pairs");
   const ChatFormat& chat = encoding.chat;
   const bool uses_time =
       (chat.source + chat.tool_use_source).find("strftime_now") != std::string::npos;

@@ -54,6 +54,7 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
                                   : TokenizerSetup();
     encoding.chat.time = data.template_time;
     const EncodingRules rules{.has_answers = has_answers,
+                              .has_pairs = first.has_pairs(),
                               .skips_broken = data.skip_broken,
                               .vocabulary = space.vocabulary};
     const std::vector<CachedIds> cached = cached_ids(pending, encoding, rules, cache);
@@ -86,7 +87,8 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
           .label = name_of_files(first.files[0], first.files.size()),
           .set_name = first.name,
           .longest = tally.longest,
-          .largest_id = has_answers ? tally.largest_id : stream->largest_id()};
+          .largest_id = has_answers ? tally.largest_id : stream->largest_id(),
+          .has_pairs = first.has_pairs()};
 }
 
 }  // namespace

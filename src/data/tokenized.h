@@ -27,6 +27,7 @@ struct TokenizedPart {
   std::string set_name{};  // of an evaluation set
   int64_t longest = 0;     // tokens in the longest record with an answer
   int64_t largest_id = 0;
+  bool has_pairs = false;  // its records alternate between chosen and rejected
 
   bool has_answers() const { return delimiters.are_marked; }
 };

@@ -1,4 +1,4 @@
-// Splits each set's samples over the data-parallel ranks, and weights the sets by their tokens.
+// Splits each set's samples over the data-parallel ranks, and adds up their integer totals.
 #include "infer/evaluation.h"
 
 #include <cmath>
@@ -11,61 +11,74 @@ namespace grappe {
 
 namespace {
 
-std::optional<Evaluation> evaluate_set(Worker& worker, const Dataset& data, int64_t samples,
-                                       const std::function<bool()>& stop_requested) {
+std::optional<Score> evaluate_set(Worker& worker, const Dataset& data, int64_t samples,
+                                  const std::function<bool()>& stop_requested,
+                                  const MarginOf& reference) {
   const Sampler sampler(data, std::nullopt);
-  samples = std::min(samples, data.samples());
+  std::optional<PackedPairs> pairs;
+  if (data.has_pairs) pairs.emplace(pairs_at(sampler, {0, samples}), data.sequence_length());
+  const int64_t sequences = pairs ? pairs->sequences() : samples;
   const Layout& layout = worker.layout();
-  const int64_t samples_per_rank = evaluation_sequences(layout);
+  const int64_t per_rank = evaluation_sequences(layout);
   const int64_t data_rank = layout.data_rank(worker.coordinates());
+
   std::optional<StatusLine> status;
   if (worker.rank() == 0) status.emplace();
   Batch batch;
-  double loss_sum = 0;
+  Score score{.pairs = pairs ? samples : 0};
   int64_t own_targets = 0;
   // Every rank runs every round, with padding where it has no samples left.
-  for (int64_t first = 0; first < samples; first += samples_per_rank * layout.data()) {
+  for (int64_t first = 0; first < sequences; first += per_rank * layout.data()) {
     if (worker.anyone(stop_requested())) return std::nullopt;
     if (status && status->due())
-      status->show(fmt::format("evaluating: {} of {} samples", first, samples));
-    const Range positions = Range{0, samples_per_rank}
-                                .shifted(first + data_rank * samples_per_rank)
-                                .intersect({0, samples});
-    sampler.fill(positions, samples_per_rank, batch);
+      status->show(
+          fmt::format("evaluating: {} of {} samples", first * samples / sequences, samples));
+    const Range own =
+        Range{0, per_rank}.shifted(first + data_rank * per_rank).intersect({0, sequences});
+    if (pairs) {
+      pairs->fill(own, per_rank, reference, batch);
+    } else {
+      sampler.fill(own, per_rank, batch);
+    }
     own_targets += batch.target_count();
     worker.set_batch(batch);
     worker.clear_totals();
     worker.executor(ProgramKind::evaluate).run_to_commit();
     const StepTotals totals = worker.sum_over_everyone(worker.totals());
-    loss_sum += totals.invalid == 0 ? totals.loss_sum() : NAN;
+    score.add({.loss_sum = totals.invalid == 0 ? totals.loss_sum() : NAN,
+               .pairs_won = totals.pairs_won,
+               .reward_margin_sum = totals.reward_margin_sum()});
   }
-  int64_t tokens = 0;
-  for (const int64_t count : worker.gather(own_targets)) tokens += count;
-  tokens /= int64_t{layout.mesh.tensor} * layout.mesh.pipeline;
-  return Evaluation{.loss = loss_sum / static_cast<double>(std::max<int64_t>(tokens, 1)),
-                    .samples = samples,
-                    .tokens = tokens};
+  for (const int64_t count : worker.gather(own_targets)) score.tokens += count;
+  score.tokens /= int64_t{layout.mesh.tensor} * layout.mesh.pipeline;
+  return score;
 }
 
 }  // namespace
 
+std::map<std::string, Dataset> evaluation_sets(const Dataset& data) {
+  std::map<std::string, std::vector<SharedSamples>> parts;
+  for (const Dataset::Source& source : data.sources) parts[source.name].push_back(source.samples);
+  std::map<std::string, Dataset> sets;
+  for (const auto& [name, samples] : parts) {
+    sets[name] = {
+        .sources = {{joined(samples)}}, .seq_len = data.seq_len, .has_pairs = data.has_pairs};
+  }
+  return sets;
+}
+
 std::optional<Evaluation> evaluate(Worker& worker, const Dataset& data, int64_t samples,
-                                   const std::function<bool()>& stop_requested) {
+                                   const std::function<bool()>& stop_requested,
+                                   const MarginOf& reference) {
   worker.gather_weights();
-  std::map<std::string, std::vector<SharedSamples>> sets;
-  for (const Dataset::Source& source : data.sources) sets[source.name].push_back(source.samples);
   Evaluation all;
-  for (const auto& [name, parts] : sets) {
-    const std::optional<Evaluation> result =
-        evaluate_set(worker, {{{joined(parts)}}, data.seq_len}, samples, stop_requested);
-    if (!result) return std::nullopt;
-    all.samples += result->samples;
-    all.tokens += result->tokens;
-    const double weight =
-        static_cast<double>(result->tokens) / static_cast<double>(std::max<int64_t>(all.tokens, 1));
-    all.loss += (result->loss - all.loss) * weight;
-    if (!name.empty())
-      all.sets.push_back({.name = name, .loss = result->loss, .tokens = result->tokens});
+  for (const auto& [name, set] : evaluation_sets(data)) {
+    const int64_t count = std::min(samples, set.samples());
+    const std::optional<Score> score = evaluate_set(worker, set, count, stop_requested, reference);
+    if (!score) return std::nullopt;
+    all.add(*score);
+    all.samples += count;
+    if (!name.empty()) all.sets[name] = *score;
   }
   return all;
 }

@@ -46,6 +46,11 @@ void adopt_tokenizer(ModelDescription& model, ModelFiles files, const Json& over
     return;
   }
   Tokenizer::parse(files.at(kTokenizerFile), model.tokenizer_origin);
+  // Many models have more rows than their tokenizer has tokens.
+  Json own_config = model.config_json;
+  const int64_t own_size =
+      settle_special_tokens(model.files, own_config, false, model.name).tokenizer_size;
+  if (own_size > 0) model.pretrained_tokens = std::min(model.pretrained_tokens, own_size);
   model.files = std::move(files);
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (!overrides.contains(key)) model.config_json[key] = nullptr;
@@ -96,6 +101,10 @@ ModelDescription describe(const Path& base, const ModelSection& section,
     stored = read_json_object(path);
     origin = path.string() + (overrides.empty() ? "" : " with [model.config]");
   }
+  const Json& vocabulary = member(stored, "vocab_size");
+  model.pretrained_tokens = vocabulary.is_number_unsigned() ? vocabulary.get<int64_t>() : INT64_MAX;
+  model.is_stored_in_bf16 =
+      member(stored, stored.contains("dtype") ? "dtype" : "torch_dtype") == "bfloat16";
   for (const auto& [key, location] : section.config_locations)
     check_override_key(key, stored, location);
   model.config_json = merge_model_json(stored, overrides, origin);
@@ -209,7 +218,12 @@ ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPin
 
 ModelDescription describe_model(const std::string& folder_or_id) {
   HubPins pins;
-  return describe("", {.from = folder_or_id}, "model", "model", pins);
+  return describe_model("", folder_or_id, "model", pins);
+}
+
+ModelDescription describe_model(const Path& base, const std::string& folder_or_id,
+                                const std::string& tokenizer, HubPins& pins) {
+  return describe(base, {.from = folder_or_id}, tokenizer, "model", pins);
 }
 
 }  // namespace grappe

@@ -22,7 +22,10 @@ struct ModelDescription {
   std::string tokenizer_origin;
   std::string template_origin;
   SpecialTokens tokens;
-  bool has_other_tokenizer = false;   // it differs from the one in the model's folder
+  bool has_other_tokenizer = false;  // it differs from the one in the model's folder
+  // The ids below this are those that the folder's weights were trained with.
+  int64_t pretrained_tokens = 0;
+  bool is_stored_in_bf16 = false;     // as its config.json says
   std::optional<ModelFolder> folder;  // where its pretrained weights are, if anywhere
 
   std::vector<NamedTensor> tensors() const;
@@ -44,5 +47,8 @@ ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPin
 
 // The model, tokenizer and chat template of a folder or a hub id.
 ModelDescription describe_model(const std::string& folder_or_id);
+// The same for a path that starts at `base`, and with the tokenizer that data.tokenizer would name.
+ModelDescription describe_model(const Path& base, const std::string& folder_or_id,
+                                const std::string& tokenizer, HubPins& pins);
 
 }  // namespace grappe

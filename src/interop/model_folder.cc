@@ -97,6 +97,8 @@ void check_spare_head(NamedTensor embedding, const FoundTensor& head, StoredTens
 
 }  // namespace
 
+bool has_row_per_token(std::string_view tensor) { return tensor == kEmbedding || tensor == kHead; }
+
 ModelFolder::ModelFolder(const Path& base, const std::string& written, const std::string& probe,
                          HubPins* pins)
     : path_(resolve_path(base, written)) {
@@ -112,6 +114,10 @@ ModelFolder::ModelFolder(const Path& base, const std::string& written, const std
   }
   if (!has(probe) && std::filesystem::exists(path_ / "run.json")) {
     reject("{} is a run directory. `grappe export` makes a model's folder of it", path_.string());
+  }
+  if (!has(probe) && std::filesystem::exists(path_ / "adapter_config.json")) {
+    reject("{} is a LoRA adapter. Give it as lora.from, and its base as model.from",
+           path_.string());
   }
   if (!has(probe))
     reject("{} has no {}, so it is not a Hugging Face folder", path_.string(), probe);
@@ -139,8 +145,8 @@ PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTens
   std::vector<NamedTensor> as_stored(tensors.begin(), tensors.end());
   std::vector<NamedTensor> grown;
   for (NamedTensor& tensor : as_stored) {
-    const bool has_row_per_token = tensor.name == kEmbedding || tensor.name == kHead;
-    if (has_row_per_token && vocabulary.is_number_unsigned() && vocabulary < tensor.shape.rows) {
+    if (has_row_per_token(tensor.name) && vocabulary.is_number_unsigned() &&
+        vocabulary < tensor.shape.rows) {
       tensor.shape.rows = vocabulary;
       grown.push_back(tensor);
     }

@@ -28,6 +28,9 @@ class ModelFolder {
   Path path_;
 };
 
+// Whether it is the embedding or the head.
+bool has_row_per_token(std::string_view tensor);
+
 struct PretrainedWeights {
   std::shared_ptr<const TensorSource> source;
   uint64_t fingerprint = 0;  // of a sample of each tensor

@@ -1,25 +1,17 @@
 // Declares parameters and inputs, and appends the forward nodes.
 #include "ir/builder.h"
 
+#include <utility>
+
 #include "base/token.h"
 #include "ir/step_values.h"
 
 namespace grappe {
 
-ValueId Builder::declare(Parameter parameter) {
-  const Shape shape = parameter.local_shape(1, 0);
-  const auto index = static_cast<int32_t>(graph_.parameters.size());
-  graph_.parameters.push_back(std::move(parameter));
-  return graph_.add_value({.shape = shape,
-                           .type = request_.type,
-                           .region = {.kind = Region::Kind::weights},
-                           .parameter = index});
-}
-
 ValueId Builder::matrix(const std::vector<Rows>& parts, int64_t columns, Placement split) {
   Parameter parameter{.parts = {}, .split = split};
   for (const Rows& part : parts) parameter.parts.push_back({part.name, {part.count, columns}});
-  return declare(std::move(parameter));
+  return graph_.add_parameter(std::move(parameter), request_.type);
 }
 
 ValueId Builder::vector(const std::vector<Rows>& parts, Fill fill, Placement split) {
@@ -28,7 +20,7 @@ ValueId Builder::vector(const std::vector<Rows>& parts, Fill fill, Placement spl
     parameter.parts.push_back(
         {.name = part.name, .shape = {part.count, 1}, .is_vector = true, .fill = fill});
   }
-  return declare(std::move(parameter));
+  return graph_.add_parameter(std::move(parameter), request_.type);
 }
 
 ValueId Builder::constant(Shape shape, Constant compute) {
@@ -38,9 +30,9 @@ ValueId Builder::constant(Shape shape, Constant compute) {
   return graph_.add_value({.shape = shape, .type = DType::f32, .region = region});
 }
 
-ValueId Builder::column(std::string_view name) {
+ValueId Builder::column(std::string_view name, DType type) {
   return graph_.add_value({.shape = {request_.sequences * request_.seq_len, 1},
-                           .type = DType::i32,
+                           .type = type,
                            .region = column_region(name)});
 }
 
@@ -79,6 +71,31 @@ ValueId Builder::attention(ValueId qkv, Heads heads, float softmax_scale) {
                               .softmax_scale = softmax_scale,
                               .masks_documents = request_.masks_documents},
                inputs);
+}
+
+void Builder::end_with(const Op& loss, std::vector<ValueId> inputs) {
+  graph_.append(loss, std::move(inputs), block_);
+}
+
+ModelOutput Builder::add_beside(const std::function<ModelOutput()>& forward,
+                                const std::string& prefix, int32_t group) {
+  const size_t first_node = graph_.nodes.size();
+  const size_t first_parameter = graph_.parameters.size();
+  const int32_t head = std::exchange(block_, 0);
+  const ModelOutput output = forward();
+  const int32_t own_head = std::exchange(block_, head);
+  for (Node& node : std::span(graph_.nodes).subspan(first_node)) {
+    if (node.block == own_head) {
+      node.block = head;
+    } else if (node.block > 0) {
+      node.block = 1 + (node.block - 1) * (head - 1) / (own_head - 1);
+    }
+  }
+  for (Parameter& parameter : std::span(graph_.parameters).subspan(first_parameter)) {
+    parameter.group = group;
+    for (NamedTensor& part : parameter.parts) part.name.insert(0, prefix);
+  }
+  return output;
 }
 
 Graph Builder::finish() {

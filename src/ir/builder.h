@@ -24,6 +24,9 @@ struct GraphRequest {
 struct ModelOutput {
   ValueId hidden_states;
   ValueId head_weight;  // multiplies the hidden states into the logits
+  // Rows that train in a frozen head, which has zeros in their place.
+  ValueId added_rows = kNoValue;
+  int32_t first_added_id = -1;
 };
 
 class Builder {
@@ -40,13 +43,15 @@ class Builder {
   ValueId vector(const std::vector<Rows>& parts, Fill fill, Placement split);
   ValueId constant(Shape shape, Constant compute);
   // The batch column with this name.
-  ValueId column(std::string_view name);
+  ValueId column(std::string_view name, DType type = DType::i32);
   ValueId scalars();
 
   // Starts a unit of pipelining, sharding and activation checkpointing.
   void next_block() { ++block_; }
   // Returns the op's first output.
   ValueId apply(const Op& op, std::vector<ValueId> inputs);
+  // The graph's last node.
+  void end_with(const Op& loss, std::vector<ValueId> inputs);
   // Puts a result where it outlives the program.
   void store(ValueId value, Region region) { graph_.values.at(value).region = region; }
 
@@ -56,10 +61,16 @@ class Builder {
   // The number of positions that a RoPE table must cover.
   int64_t positions() const { return uses_cache() ? request_.cache_positions : request_.seq_len; }
 
+  // Adds a second model, whose layers are spread over the blocks of the first. Its parameters get
+  // the prefix and the group.
+  ModelOutput add_beside(const std::function<ModelOutput()>& forward, const std::string& prefix,
+                         int32_t group);
+
+  // For a pass that changes a model before its objective is added.
+  Graph& graph() { return graph_; }
   Graph finish();
 
  private:
-  ValueId declare(Parameter parameter);
   bool uses_cache() const { return request_.cache_positions > 0; }
 
   GraphRequest request_;

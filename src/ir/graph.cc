@@ -1,6 +1,8 @@
 // Shapes and costs come from each op's own definition.
 #include "ir/graph.h"
 
+#include <algorithm>
+
 namespace grappe {
 
 ValueId Graph::add_value(const Value& value) {
@@ -8,11 +10,24 @@ ValueId Graph::add_value(const Value& value) {
   return static_cast<ValueId>(values.size() - 1);
 }
 
+ValueId Graph::add_parameter(Parameter parameter, DType type) {
+  const Shape shape = parameter.local_shape(1, 0);
+  parameters.push_back(std::move(parameter));
+  return add_value({.shape = shape,
+                    .type = type,
+                    .region = {.kind = Region::Kind::weights},
+                    .parameter = static_cast<int32_t>(parameters.size() - 1)});
+}
+
 const Node& Graph::append(const Op& op, std::vector<ValueId> inputs, int32_t block) {
   Node node{.op = op, .inputs = std::move(inputs), .block = block};
-  for (const TensorType& output : op.infer_outputs(types_of(node.inputs)))
-    node.outputs.push_back(
-        add_value({.shape = {output.rows, output.columns}, .type = output.type}));
+  const bool reads_only_weights =
+      std::ranges::all_of(node.inputs, [&](ValueId id) { return values[id].parameter >= 0; });
+  for (const TensorType& output : op.infer_outputs(types_of(node.inputs))) {
+    node.outputs.push_back(add_value({.shape = {output.rows, output.columns},
+                                      .type = output.type,
+                                      .is_derived_weight = reads_only_weights}));
+  }
   return nodes.emplace_back(std::move(node));
 }
 

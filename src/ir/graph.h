@@ -19,11 +19,13 @@ struct Value {
   // In a weights region, the value is this parameter. In the arena, it is a part of its gradient.
   int32_t parameter = -1;
   Placements placements{};
+  bool is_derived_weight = false;  // it is computed from weights alone, or is the gradient of such
 
   TensorType tensor_type() const {
     return {.rows = shape.rows, .columns = shape.columns, .type = type};
   }
   bool is_activation() const { return region.is_arena() && parameter < 0; }
+  bool has_tokens() const { return is_activation() && !is_derived_weight; }
 };
 
 // The weight phase computes the parameter gradients that the backward pass need not wait for.
@@ -41,7 +43,7 @@ struct Node {
 using Constant = std::function<std::vector<float>()>;
 
 // The nodes are in an order that can run. Block 0 is the embedding and the last block is the head;
-// one value passes from each block to the next.
+// the residual stream passes from each block to the next.
 struct Graph {
   std::vector<Parameter> parameters{};
   std::vector<Constant> constants{};
@@ -51,6 +53,8 @@ struct Graph {
   Mesh mesh{};  // that the shapes are sharded over; all ones for the unsharded model
 
   ValueId add_value(const Value& value);
+  // Returns the value that stands for the parameter.
+  ValueId add_parameter(Parameter parameter, DType type);
   // Appends a forward node, checks its inputs and makes its outputs.
   const Node& append(const Op& op, std::vector<ValueId> inputs, int32_t block);
 

@@ -69,8 +69,10 @@ enum class StreamId : uint8_t {
   backward_out,
   backward_in,
   tensor,
+  to_device,  // these two copy offloaded state
+  to_host,
 };
-constexpr int kStreamCount = static_cast<int>(StreamId::tensor) + 1;
+constexpr int kStreamCount = static_cast<int>(StreamId::to_host) + 1;
 
 // A process group, as one of its members sees it. kGroups defines each.
 enum class Group : uint8_t {

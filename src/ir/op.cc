@@ -39,6 +39,11 @@ Group Op::group() const {
       op_);
 }
 
+StreamId Op::stream() const {
+  if (is<ops::Copy>()) return as<ops::Copy>().to_host ? StreamId::to_host : StreamId::to_device;
+  return is_collective() ? stream_of(group()) : StreamId::compute;
+}
+
 void Op::declare(Signature& signature) const {
   std::visit([&]<class Definition>(const Definition& op) { op.declare(signature); }, op_);
   signature.require(!signature.has_more_inputs() && !signature.has_more_outputs(),

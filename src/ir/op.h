@@ -9,17 +9,22 @@
 #include "ir/ops/adamw.h"
 #include "ir/ops/add.h"
 #include "ir/ops/add_bias.h"
+#include "ir/ops/added_rows.h"
 #include "ir/ops/attention.h"
+#include "ir/ops/block_diagonal.h"
 #include "ir/ops/cached_attention.h"
 #include "ir/ops/cast.h"
 #include "ir/ops/collectives.h"
 #include "ir/ops/control.h"
 #include "ir/ops/cross_entropy.h"
+#include "ir/ops/dequantize.h"
+#include "ir/ops/distillation_loss.h"
 #include "ir/ops/embedding.h"
 #include "ir/ops/gradient_sums.h"
 #include "ir/ops/linear.h"
-#include "ir/ops/linear_cross_entropy.h"
+#include "ir/ops/loss_head.h"
 #include "ir/ops/outer_update.h"
+#include "ir/ops/preference_loss.h"
 #include "ir/ops/qk_norm.h"
 #include "ir/ops/rms_norm.h"
 #include "ir/ops/rope.h"
@@ -44,13 +49,15 @@ using AnyOp = OpList<
     ops::Attention, ops::AttentionBackward,
     ops::CachedAttention,
     ops::SwiGlu, ops::SwiGluBackward,
-    ops::Cast,
-    ops::SoftmaxStats, ops::CrossEntropy, ops::LinearCrossEntropy,
+    ops::Cast, ops::Dequantize,
+    ops::BlockDiagonal, ops::BlockDiagonalBackward,
+    ops::AddColumns, ops::TakeColumns,
+    ops::SoftmaxStats, ops::CrossEntropy, ops::PreferenceLoss, ops::DistillationLoss, ops::LossHead,
     ops::Zero, ops::ToFixedPoint, ops::SumSquares,
     ops::AdamW,
     ops::OuterUpdate,
     ops::AllReduce, ops::AllGather, ops::ReduceScatter, ops::AllToAll, ops::Send, ops::Receive,
-    ops::Wait, ops::Commit>;
+    ops::Copy, ops::Wait, ops::Commit>;
 // clang-format on
 
 class Op {
@@ -91,6 +98,7 @@ class Op {
   bool has_kernel() const;
   bool is_collective() const;
   Group group() const;  // of a collective
+  StreamId stream() const;
   bool is_matmul() const {
     return is<ops::Linear, ops::LinearInputGradient, ops::LinearWeightGradient>();
   }

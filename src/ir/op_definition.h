@@ -110,7 +110,7 @@ concept HasKernels =
 // may also have:
 //   kOverwritableInput  the input whose memory its first output may take; kernels work either way
 //   kIsCheap            the backward pass may compute it again rather than keep its output
-//   accumulate          it adds to its outputs that are gradients of parameters
+//   accumulate          it adds to its result, or to its outputs that are gradients of parameters
 //   deterministic       it gives the same bits each time, even where that is slower
 template <class T>
 concept OpDefinition =

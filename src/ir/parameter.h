@@ -11,7 +11,8 @@
 
 namespace grappe {
 
-enum class Fill : uint8_t { normal, zeros, ones };
+// `uniform` lies within 1 / sqrt(columns), as in PyTorch's linear layers.
+enum class Fill : uint8_t { normal, uniform, zeros, ones };
 
 // A vector is one column.
 struct NamedTensor {

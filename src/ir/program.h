@@ -65,7 +65,7 @@ struct Instruction {
   std::vector<View> outputs{};
   int32_t task = -1;  // index into Program::tasks
 
-  StreamId stream() const { return op.is_collective() ? stream_of(op.group()) : StreamId::compute; }
+  StreamId stream() const { return op.stream(); }
   OperandTypes operand_types() const;
   Cost cost() const { return op.cost(operand_types()); }
   KernelKey kernel_key() const { return {op, operand_types()}; }

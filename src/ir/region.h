@@ -1,4 +1,5 @@
-// The separately allocated regions of a rank's device memory.
+// The separately allocated regions of a rank's memory. All but the offloaded ones are on its
+// device.
 #pragma once
 
 #include <compare>
@@ -14,10 +15,12 @@ struct Region {
     weights,          // of a parameter group, in the type that kernels read
     master,           // its fp32 master weights, if kernels read another type
     optimizer_state,  // one named tensor of its optimizer's state
+    gradients,        // their sums over the step, if they are offloaded and so not in the arena
     column,           // a named column of this rank's batch, with a value for each token
     constant,         // such as a RoPE table
     scalars,          // StepScalars
     totals,           // StepTotals
+    margins,          // for each token of the batch, its preference pair's margin
     kv_cache,
     logits,
   };
@@ -33,6 +36,8 @@ struct Region {
 inline constexpr Region kArena{};
 inline constexpr Region kScalars{.kind = Region::Kind::scalars};
 inline constexpr Region kTotals{.kind = Region::Kind::totals};
+inline constexpr Region kGradients{.kind = Region::Kind::gradients};
+inline constexpr Region kMargins{.kind = Region::Kind::margins};
 inline constexpr Region kKvCache{.kind = Region::Kind::kv_cache};
 inline constexpr Region kLogits{.kind = Region::Kind::logits};
 

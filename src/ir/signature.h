@@ -30,7 +30,8 @@ class DTypeSet {
 inline constexpr DTypeSet kFloatTypes = DTypeSet(DType::f32) | DType::bf16;
 // Exact mode sums gradients in fixed point.
 inline constexpr DTypeSet kGradientTypes = DTypeSet(DType::f32) | DType::i64;
-inline constexpr DTypeSet kAnyType = kFloatTypes | DType::i32 | DType::i64 | DType::u8;
+inline constexpr DTypeSet kAnyType =
+    kFloatTypes | DType::i32 | DType::i64 | DType::u8 | DType::e5m2 | DType::ue6m2 | DType::nf4;
 
 // What an operand must be. What is not given may be anything.
 struct OperandPattern {

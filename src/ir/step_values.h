@@ -11,7 +11,7 @@
 namespace grappe {
 
 struct StepScalars {
-  float loss_scale = 0;   // 1 / the step's target count
+  float loss_scale = 0;   // 1 / the step's count of targets, or of preference pairs
   float fixed_limit = 0;  // the largest magnitude that to_fixed can add without overflow
   int32_t position = 0;   // of the first row, when decoding
 
@@ -23,6 +23,7 @@ struct StepScalars {
   float one_minus_beta2 = 0;
   float root_scale = 1;  // 1 / sqrt(1 - beta2^t)
   float eps = 0;
+  uint32_t rounding_key = 0;  // of the seed and the step, for stochastic rounding
 
   float outer_lr = 0;
   float outer_momentum = 0;
@@ -40,10 +41,16 @@ constexpr int kSquareDigits = 6;
 struct StepTotals {
   int64_t loss = 0;
   int64_t invalid = 0;  // above 0 where a value was not finite, or beyond the fixed-point range
+  int64_t reward_margin = 0;  // of preference pairs, in the units of the loss
+  int64_t pairs_won = 0;      // those whose margin is above 0
   // The squared gradient norm in squared gradient units, base 2^32, carries not yet propagated.
   std::array<int64_t, kSquareDigits> squares{};
 
   constexpr double loss_sum() const { return static_cast<double>(loss) / kLossUnitsPerOne; }
+
+  constexpr double reward_margin_sum() const {
+    return static_cast<double>(reward_margin) / kLossUnitsPerOne;
+  }
 
   constexpr void carry() {
     for (int i = 0; i + 1 < kSquareDigits; ++i) {

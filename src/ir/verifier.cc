@@ -20,7 +20,7 @@ void check_placements(const Graph& graph, const Node& node) {
   const auto check = [&](std::span<const ValueId> ids, Placement wanted, const char* side) {
     for (size_t i = 0; i < ids.size(); ++i) {
       const Value& value = graph.values[ids[i]];
-      if (!value.is_activation() || value.placements.tensor == wanted) continue;
+      if (!value.has_tokens() || value.placements.tensor == wanted) continue;
       fail("{}: {} {} has the wrong placement: it is {}, and must be {}", node.op.name(), side, i,
            name_of(value.placements.tensor), name_of(wanted));
     }
@@ -37,7 +37,8 @@ void check_node(const Graph& graph, const Node& node, std::vector<bool>& is_writ
       fail("{} reads a value that nothing has written", node.op.name());
   }
   for (const ValueId output : node.outputs) {
-    if (is_written[output]) fail("{} writes a value a second time", node.op.name());
+    if (is_written[output] && !node.op.accumulates())
+      fail("{} writes a value a second time", node.op.name());
     is_written[output] = true;
   }
 }
@@ -55,7 +56,7 @@ void check_instruction(const Program& program, int32_t index, std::vector<bool>&
   op.check(instruction.operand_types());
   if (op.is<ops::Wait>()) {
     check_wait(program, index);
-  } else if (!op.has_kernel() && !op.is_collective() && !op.is<ops::Commit>()) {
+  } else if (!op.has_kernel() && !op.is_collective() && !op.is<ops::Copy, ops::Commit>()) {
     fail("{} has not been expanded", op.name());
   }
   instruction.for_each_view([&](const View& view) {

@@ -104,6 +104,8 @@ void RunLog::add_step(const StepMetrics& m) {
                       std::to_array<Scalar>({{"train/loss", m.loss},
                                              {"train/grad_norm", m.grad_norm},
                                              {"train/lr", m.lr},
+                                             {"train/reward_margin", m.reward_margin},
+                                             {"train/reward_accuracy", m.reward_accuracy},
                                              {"speed/step_s", m.step_s},
                                              {"speed/tokens_per_s", m.tokens_per_s},
                                              {"speed/mfu", m.mfu},
@@ -112,6 +114,10 @@ void RunLog::add_step(const StepMetrics& m) {
   }
   const auto or_null = [](double x) { return std::isfinite(x) ? fmt::format("{}", x) : "null"; };
   std::string optional_fields = m.is_skipped ? R"(,"skipped":true)" : "";
+  if (!std::isnan(m.reward_margin)) {
+    optional_fields += fmt::format(R"(,"reward_margin":{},"reward_accuracy":{})", m.reward_margin,
+                                   m.reward_accuracy);
+  }
   if (!std::isnan(m.mfu)) optional_fields += fmt::format(R"(,"mfu":{:.4g})", m.mfu);
   if (!std::isnan(m.watts)) {
     optional_fields += fmt::format(R"(,"watts":{:.1f},"joules_per_token":{:.5g})", m.watts,
@@ -126,26 +132,44 @@ void RunLog::add_step(const StepMetrics& m) {
   events_->add("");  // retries any buffered events
 }
 
+void Score::add(const Score& other) {
+  loss_sum += other.loss_sum;
+  tokens += other.tokens;
+  pairs += other.pairs;
+  pairs_won += other.pairs_won;
+  reward_margin_sum += other.reward_margin_sum;
+}
+
+std::vector<std::pair<std::string, double>> Score::figures() const {
+  if (pairs == 0) return {{"loss", loss()}, {"perplexity", std::exp(loss())}};
+  const auto count = static_cast<double>(pairs);
+  return {{"loss", loss()},
+          {"reward_margin", reward_margin_sum / count},
+          {"reward_accuracy", static_cast<double>(pairs_won) / count}};
+}
+
 Json to_json(const Evaluation& evaluation) {
-  const auto figures = [](double loss, int64_t tokens) {
-    return Json{{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}};
+  const auto json_of = [](const Score& score) {
+    Json json = {{"tokens", score.tokens}};
+    for (const auto& [name, value] : score.figures()) json[name] = value;
+    return json;
   };
-  Json json = figures(evaluation.loss, evaluation.tokens);
-  for (const auto& [name, loss, tokens] : evaluation.sets)
-    json["sets"][name] = figures(loss, tokens);
+  Json json = json_of(evaluation);
+  for (const auto& [name, score] : evaluation.sets) json["sets"][name] = json_of(score);
   return json;
 }
 
 void RunLog::add_evaluation(int64_t step, const Evaluation& evaluation) {
-  const auto add_scalars = [&](const std::string& prefix, double loss) {
-    const std::array tags = {prefix + "/loss", prefix + "/perplexity"};
-    tensorboard_->add(
-        step, unix_seconds(),
-        std::to_array<Scalar>({{tags[0].c_str(), loss}, {tags[1].c_str(), std::exp(loss)}}));
+  const auto add_scalars = [&](const std::string& prefix, const Score& score) {
+    std::vector<std::pair<std::string, double>> figures = score.figures();
+    std::vector<Scalar> scalars;
+    scalars.reserve(figures.size());
+    for (auto& [name, value] : figures) scalars.push_back({name.insert(0, prefix).c_str(), value});
+    tensorboard_->add(step, unix_seconds(), scalars);
   };
   if (tensorboard_) {
-    add_scalars("eval", evaluation.loss);
-    for (const Evaluation::Set& set : evaluation.sets) add_scalars("eval/" + set.name, set.loss);
+    add_scalars("eval/", evaluation);
+    for (const auto& [name, score] : evaluation.sets) add_scalars("eval/" + name + "/", score);
   }
   Json event = to_json(evaluation);
   event["step"] = step;

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include <algorithm>
+#include <map>
 #include "base/json.h"
 #include "io/file.h"
 #include "observe/line_file.h"
@@ -26,19 +28,30 @@ struct StepMetrics {
   bool is_skipped = false;
   double mfu = NAN;  // known only if the devices' peak FLOP/s is
   double epoch = 0;
+  double reward_margin = NAN;  // these two are only for preference pairs
+  double reward_accuracy = NAN;
 };
 
-struct Evaluation {
-  struct Set {
-    std::string name;
-    double loss = 0;
-    int64_t tokens = 0;
-  };
+// The sums over some held-out samples.
+struct Score {
+  double loss_sum = 0;  // NaN where the model's output is not finite
+  int64_t tokens = 0;   // target tokens only
+  // These three are only for preference pairs.
+  int64_t pairs = 0;
+  int64_t pairs_won = 0;
+  double reward_margin_sum = 0;
 
-  double loss = 0;  // NaN where the model's output is not finite
+  double loss() const {
+    return loss_sum / static_cast<double>(std::max<int64_t>(pairs > 0 ? pairs : tokens, 1));
+  }
+  // By their names in JSON: the loss, and then the perplexity or the rewards.
+  std::vector<std::pair<std::string, double>> figures() const;
+  void add(const Score& other);
+};
+
+struct Evaluation : Score {
   int64_t samples = 0;
-  int64_t tokens = 0;       // target tokens only
-  std::vector<Set> sets{};  // the evaluation sets that have a name
+  std::map<std::string, Score> sets{};  // the evaluation sets that have a name
 };
 
 // The result has "sets" only if there are named sets.

@@ -7,6 +7,17 @@
 
 namespace grappe {
 
+AdamW::AdamW(const OptimizerSection& settings, int64_t seed)
+    : settings_(settings), rounding_(seed, "rounding") {
+  if (settings.moments == Moments::bf16) {
+    first_moment_.type = DType::bf16;
+    second_moment_.type = DType::bf16;
+  } else if (settings.moments == Moments::eight_bit) {
+    first_moment_.type = DType::e5m2;
+    second_moment_.type = DType::ue6m2;
+  }
+}
+
 void AdamW::prepare(ParameterShard& shard, const Mesh& /*mesh*/, Program& program) const {
   const View gradient = shard.counted_gradient();
   if (gradient.shape.size() == 0) return;
@@ -15,12 +26,13 @@ void AdamW::prepare(ParameterShard& shard, const Mesh& /*mesh*/, Program& progra
 }
 
 void AdamW::apply(ParameterShard& shard, Program& program) const {
-  std::vector updated = {shard.master_weights(), shard.state(kFirstMoment),
-                         shard.state(kSecondMoment)};
+  std::vector updated = {shard.master_weights(), shard.state(first_moment_),
+                         shard.state(second_moment_)};
   if (const std::optional<View> weights = shard.cast_weights()) updated.push_back(*weights);
-  program.instructions.push_back({.op = ops::AdamW{.decays = shard.decays()},
-                                  .inputs = {shard.gradient(), program.scalars()},
-                                  .outputs = updated});
+  ops::AdamW op{.decays = shard.decays()};
+  if (settings_.moments != Moments::fp32) op.position = shard.position();
+  program.instructions.push_back(
+      {.op = op, .inputs = {shard.gradient(), program.scalars()}, .outputs = updated});
 }
 
 StepScalars AdamW::scalars(const UpdateInputs& inputs) const {
@@ -36,7 +48,8 @@ StepScalars AdamW::scalars(const UpdateInputs& inputs) const {
           .one_minus_beta1 = static_cast<float>(1 - settings_.beta1),
           .one_minus_beta2 = static_cast<float>(1 - settings_.beta2),
           .root_scale = static_cast<float>(1 / std::sqrt(bias_correction(settings_.beta2))),
-          .eps = static_cast<float>(settings_.eps)};
+          .eps = static_cast<float>(settings_.eps),
+          .rounding_key = static_cast<uint32_t>(rounding_.bits(inputs.step))};
 }
 
 }  // namespace grappe

@@ -13,10 +13,7 @@ class OuterNesterov : public Optimizer {
       : lr_(static_cast<float>(settings.outer_lr)),
         momentum_(static_cast<float>(settings.outer_momentum)) {}
 
-  std::vector<OptimizerState> state() const override {
-    return {{.name = kWeights, .starts_as_weights = true, .is_outer = true},
-            {.name = kMomentum, .is_outer = true}};
-  }
+  std::vector<OptimizerState> state() const override { return {kWeights, kMomentum}; }
 
   void prepare(ParameterShard& shard, const Mesh& mesh, Program& program) const override {
     if (mesh.diloco == 1) return;
@@ -38,8 +35,10 @@ class OuterNesterov : public Optimizer {
   }
 
  private:
-  static constexpr std::string_view kWeights = "outer_weights";  // as the last outer step left them
-  static constexpr std::string_view kMomentum = "outer_momentum";
+  // As the last outer step left them.
+  static constexpr OptimizerState kWeights{
+      .name = "outer_weights", .starts_as_weights = true, .is_outer = true};
+  static constexpr OptimizerState kMomentum{.name = "outer_momentum", .is_outer = true};
 
   float lr_;
   float momentum_;

@@ -13,12 +13,13 @@
 
 namespace grappe {
 
-// One fp32 tensor for each parameter, of the same shape. Checkpoints keep it under its name.
+// One tensor for each parameter, of the same shape. Checkpoints keep it under its name, in fp32.
 struct OptimizerState {
   std::string_view name;
   bool starts_as_weights = false;  // otherwise as zeros
   // Outer state is the same in all DiLoCo replicas. If a checkpoint lacks it, it is initialised.
   bool is_outer = false;
+  DType type = DType::f32;
 };
 
 // A contiguous range of elements that one rank updates, as flat views.
@@ -32,8 +33,10 @@ class ParameterShard {
   virtual View master_weights() = 0;
   // The weights that kernels read, if those are not fp32.
   virtual std::optional<View> cast_weights() = 0;
-  virtual View state(std::string_view name) = 0;
+  virtual View state(const OptimizerState& state) = 0;
   virtual bool decays() const = 0;
+  // Only for an optimizer whose state is narrower than fp32. Its shards each lie in one tensor.
+  virtual ops::TensorPosition position() const = 0;
 };
 
 // What an update depends on, beyond the gradients and the state.
@@ -63,8 +66,9 @@ class Optimizer {
   virtual bool takes_outer_step(int64_t /*step*/, int64_t /*steps*/) const { return false; }
 };
 
-// With `sync_every` above 1, the optimizer is wrapped in DiLoCo.
+// With `sync_every` above 1, the optimizer is wrapped in DiLoCo. The seed is for stochastic
+// rounding.
 std::shared_ptr<const Optimizer> make_optimizer(const OptimizerSection& settings,
-                                                int64_t sync_every = 1);
+                                                int64_t sync_every = 1, int64_t seed = 0);
 
 }  // namespace grappe

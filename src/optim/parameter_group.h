@@ -9,7 +9,7 @@
 namespace grappe {
 
 struct ParameterGroup {
-  DType type = DType::f32;  // in which kernels read the weights
+  DType type = DType::f32;  // of the weights; frozen ones are widened where a kernel needs that
   // Null for frozen parameters, which have no gradients, master weights or optimizer state, and are
   // not saved.
   std::shared_ptr<const Optimizer> optimizer{};

@@ -28,7 +28,7 @@ class CandidateLister {
         constraints_(constraints),
         requested_(constraints.parallel),
         device_(device),
-        graph_(loss_graph(work.model)) {}
+        graph_(loss_graph(work)) {}
 
   std::vector<Layout> candidates(const ConstraintCheck& fits) const {
     check_constraints();
@@ -77,11 +77,19 @@ class CandidateLister {
   // Why the degrees cannot work, or an empty string if they can.
   std::string why_impossible(Degrees d) const {
     if (!can_shard_tensors(graph_, d.tensor)) {
+      const auto heads_of = [](const ModelConfig& model) {
+        return count_of(model.attention().heads.key_value, "key-value head");
+      };
+      std::string heads = heads_of(work_.model);
+      if (work_.distillation)
+        heads += " and the teacher's " + heads_of(work_.distillation->teacher);
       return fmt::format(
           "tensor = {} must divide the model's {}, and leave each rank some of its MLP and "
           "vocabulary",
-          d.tensor, count_of(work_.model.attention().heads.key_value, "key-value head"));
+          d.tensor, heads);
     }
+    if (work_.lora && work_.lora->base == BaseType::nf4 && !fits_nf4_blocks(work_.model, d.tensor))
+      return fmt::format("tensor = {} would cut through NF4's blocks of 64 weights", d.tensor);
     const bool interleaves = d.pipeline > 1 && requested_.schedule == PipelineSchedule::interleaved;
     if (const int stages = d.pipeline * (interleaves ? 2 : 1); stages > max_stages(graph_)) {
       return fmt::format("pipeline = {} makes {} stages, and the model has only {} and a head",
@@ -160,7 +168,9 @@ class CandidateLister {
   std::vector<int> micro_batch_sizes(Degrees d) const {
     if (constraints_.micro_batch)
       return {static_cast<int>(std::min<int64_t>(*constraints_.micro_batch, work_.batch))};
-    const int64_t max_size = std::max<int64_t>(1, device_.micro_batch_tokens / work_.seq_len);
+    // Pairs fill a varying number of sequences, so a step's last micro-batch is mostly partial.
+    const int64_t tokens = device_.micro_batch_tokens / (work_.dpo_beta ? 4 : 1);
+    const int64_t max_size = std::max<int64_t>(1, tokens / work_.seq_len);
     // In exact mode the size must not depend on the worker count. It leaves enough micro-batches
     // for eight data-parallel ranks.
     const int count_per_rank = d.pipeline > 1 ? 4 * d.pipeline : 1;
@@ -208,6 +218,7 @@ class CandidateLister {
     layout.mesh.tensor = d.tensor;
     layout.mesh.pipeline = d.pipeline;
     layout.exact = constraints_.exact;
+    layout.offload = requested_.offload.value_or(Offload::none);
     layout.head_rows = device_.head_rows;
     layout.recomputes_elementwise = device_.recomputes_elementwise;
     layout.type = device_.preferred_type;

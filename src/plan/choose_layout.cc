@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "plan/estimate.h"
+#include "plan/leaner_work.h"
 
 namespace grappe {
 namespace {
@@ -22,6 +23,11 @@ constexpr int kLeanestTried = 8;
 
 // A smaller gain is within the cost model's error.
 bool is_clearly_faster(double step_s, double than_s) { return step_s * 1.02 + 0.005 < than_s; }
+
+class TooLargeError : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 class LayoutSearch {
  public:
@@ -74,6 +80,19 @@ class LayoutSearch {
       plans.push_back(plan_of(*other));
     }
     return plans;
+  }
+
+  // Returns the simplest layout that fits, or if that is too expensive to find, the fastest.
+  const Plan* likely_fit() {
+    for (Candidate& candidate : candidates_) {
+      if (work_.trains() && !candidate.layout.exact && effort_ > kEffortForSimplest) break;
+      if (fits(candidate)) return &plan_of(candidate);
+    }
+    for (Candidate* candidate : sorted_by(&Estimate::step_s)) {
+      if (effort_ > kEffortToChoose) break;
+      if (fits(*candidate)) return &plan_of(*candidate);
+    }
+    return nullptr;
   }
 
  private:
@@ -146,17 +165,9 @@ class LayoutSearch {
            plan_of(candidate).memory.fits(target_.limits, device_);
   }
 
-  // Returns the simplest layout that fits. If that is too expensive to find, it tries the fastest,
-  // and then those that need the least memory.
+  // Where no likely layout fits, it tries those that need the least memory.
   Plan first_that_fits() {
-    for (Candidate& candidate : candidates_) {
-      if (work_.trains() && !candidate.layout.exact && effort_ > kEffortForSimplest) break;
-      if (fits(candidate)) return plan_of(candidate);
-    }
-    for (Candidate* candidate : sorted_by(&Estimate::step_s)) {
-      if (effort_ > kEffortToChoose) break;
-      if (fits(*candidate)) return plan_of(*candidate);
-    }
+    if (const Plan* plan = likely_fit()) return *plan;
     const Plan* leanest = nullptr;
     int tried = 0;
     for (Candidate* candidate : sorted_by(&Estimate::peak_bytes)) {
@@ -174,14 +185,10 @@ class LayoutSearch {
   }
 
   [[noreturn]] void reject_size(const Plan& leanest) const {
-    reject(
-        "the model ({} parameters) does not fit in memory. The leanest layout allowed ({}) {}. "
-        "Use a smaller model, shorter sequences or more memory{}",
+    throw TooLargeError(fmt::format(
+        "the model ({} parameters) does not fit in memory. The leanest layout allowed ({}) {}",
         format_count(static_cast<double>(work_.model.parameter_count())), leanest.layout.describe(),
-        leanest.memory.describe_shortfall(target_.limits, device_),
-        work_.trains()
-            ? ", or leave train.micro_batch and [parallel] on \"auto\" with more --workers"
-            : "");
+        leanest.memory.describe_shortfall(target_.limits, device_)));
   }
 
   const Workload& work_;
@@ -191,6 +198,56 @@ class LayoutSearch {
   std::map<LayoutClass, Estimate> errors_;
   int64_t effort_ = 0;
 };
+
+// The offloads that can save memory beyond `least`, in the order of their cost.
+std::vector<Offload> offloads_beyond(Offload least, const Workload& work,
+                                     const PlanTarget& target) {
+  if (!work.trains() || target.backend.traits().memory_bytes == 0) return {};
+  std::vector offloads = {Offload::optimizer, Offload::all};
+  std::erase_if(offloads, [&](Offload offload) { return offload <= least; });
+  return offloads;
+}
+
+bool likely_fits(const Workload& work, const LayoutConstraints& constraints,
+                 const PlanTarget& target) {
+  try {
+    return LayoutSearch(work, constraints, target).likely_fit() != nullptr;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+// Calls `use` with a search, and offloads state only if nothing fits without.
+template <class Use>
+auto search_layouts(const Workload& work, const LayoutConstraints& constraints,
+                    const PlanTarget& target, const Use& use) {
+  std::vector offloads = {constraints.parallel.offload.value_or(Offload::none)};
+  if (!constraints.parallel.offload)
+    std::ranges::copy(offloads_beyond(Offload::none, work, target), std::back_inserter(offloads));
+  std::string shortfall;
+  for (LayoutConstraints fixed = constraints; const Offload offload : offloads) {
+    fixed.parallel.offload = offload;
+    try {
+      return use(LayoutSearch(work, fixed, target));
+    } catch (const TooLargeError& error) {
+      shortfall = error.what();
+    }
+  }
+  std::vector<std::string> remedies = leaner_settings_that_fit(work, constraints, target);
+  for (LayoutConstraints fixed = constraints;
+       const Offload offload : offloads_beyond(offloads.back(), work, target)) {
+    fixed.parallel.offload = offload;
+    if (!likely_fits(work, fixed, target)) continue;
+    remedies.push_back(fmt::format("parallel.offload = \"{}\"", name_of(offload)));
+    break;
+  }
+  if (!remedies.empty()) shortfall += ". It fits with " + join(remedies, ", or with ");
+  reject("{}. {} a smaller model, shorter sequences or more memory{}", shortfall,
+         remedies.empty() ? "Use" : "Or else use",
+         work.trains()
+             ? ", or leave train.micro_batch and [parallel] on \"auto\" with more --workers"
+             : "");
+}
 
 // A pipeline holds more activations with each further micro-batch, until it is full.
 bool fits_when_full(Workload work, const Layout& layout, const PlanTarget& target) {
@@ -213,7 +270,8 @@ PlanTarget plan_target(const Backend& backend, const MemoryLimits& limits,
 
 Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
                    const PlanTarget& target) {
-  Plan plan = LayoutSearch(work, constraints, target).choose();
+  Plan plan = search_layouts(work, constraints, target,
+                             [](LayoutSearch search) { return search.choose(); });
   check_for_deadlock(work, plan.layout);
   plan.has_room_for_more_work = fits_when_full(work, plan.layout, target);
   return plan;
@@ -221,7 +279,21 @@ Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
 
 std::vector<Plan> survey_layouts(const Workload& work, const LayoutConstraints& constraints,
                                  const PlanTarget& target) {
-  return LayoutSearch(work, constraints, target).survey();
+  return search_layouts(work, constraints, target,
+                        [](LayoutSearch search) { return search.survey(); });
+}
+
+std::vector<std::string> leaner_settings_that_fit(const Workload& work,
+                                                  const LayoutConstraints& constraints,
+                                                  const PlanTarget& target) {
+  std::vector<std::string> found;
+  for (const std::vector<LeanerWork>& kind : leaner_work(work)) {
+    const auto mildest = std::ranges::find_if(kind, [&](const LeanerWork& other) {
+      return likely_fits(other.work, constraints, target);
+    });
+    if (mildest != kind.end()) found.push_back(mildest->settings);
+  }
+  return found;
 }
 
 }  // namespace grappe

@@ -27,8 +27,9 @@ struct PlanTarget {
 // A target whose cost model has the nominal rates.
 PlanTarget plan_target(const Backend& backend, const MemoryLimits& limits, int workers_per_machine);
 
-// Returns the simplest layout that fits in memory, unless another is clearly faster. Rejects
-// constraints that cannot be met, and suggests the nearest that can.
+// Returns the simplest layout that fits in memory, unless another is clearly faster. It offloads
+// state only if no layout fits without. Rejects constraints that cannot be met, and suggests the
+// nearest that can.
 Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
                    const PlanTarget& target);
 
@@ -36,5 +37,10 @@ Plan choose_layout(const Workload& work, const LayoutConstraints& constraints,
 // budget allows.
 std::vector<Plan> survey_layouts(const Workload& work, const LayoutConstraints& constraints,
                                  const PlanTarget& target);
+
+// For a run that does not fit: the mildest setting of each kind with which it would.
+std::vector<std::string> leaner_settings_that_fit(const Workload& work,
+                                                  const LayoutConstraints& constraints,
+                                                  const PlanTarget& target);
 
 }  // namespace grappe

@@ -79,6 +79,9 @@ double CostModel::transfer_s(const Op& collective, double bytes, const Layout& l
 
 double CostModel::seconds(const Instruction& instruction, const Layout& layout) const {
   if (instruction.op.has_kernel()) return kernel_s(instruction);
+  if (instruction.op.is<ops::Copy>())
+    return rates.launch_s +
+           static_cast<double>(instruction.cost().bytes) / rates.offload_bytes_per_s;
   if (!instruction.op.is_collective()) return 0;
   return transfer_s(instruction.op, static_cast<double>(instruction.cost().bytes), layout);
 }

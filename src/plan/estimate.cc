@@ -42,15 +42,27 @@ Estimator::Part Estimator::measure(Layout layout, int layers) const {
   layout.mesh = {.tensor = layout.mesh.tensor};
   layout.schedule = PipelineSchedule::one_f_one_b;
   layout.shard = Shard::none;
+  layout.offload = Offload::none;
   Workload work{.model = work_.model,
                 .seq_len = work_.seq_len,
                 .batch = layout.micro_batch,
-                .optimizer = work_.optimizer};
+                .optimizer = work_.optimizer,
+                .lora = work_.lora,
+                .dpo_beta = work_.dpo_beta,
+                .distillation = work_.distillation};
+  if (work.distillation) {
+    std::vector<LayerSpec>& theirs = work.distillation->teacher.layers;
+    theirs.resize(theirs.size() / work.model.layers.size() * layers, LayerSpec(theirs.front()));
+  }
   work.model.layers.assign(layers, work_.model.layers.front());
   const RankPlan plan = plan_rank(work, layout, 0, Verify::never);
   const Program& program = plan.programs.at(ProgramKind::train);
   const int64_t parameters = plan.state.regions().front().bytes / size_of(layout.type);
   Part part{.parameters = static_cast<double>(parameters), .kept_bytes = activation_bytes(program)};
+  for (const StateRegion& state : plan.state.regions()) {
+    const bool is_weights = state.region.kind == Region::Kind::weights;
+    (is_weights ? part.weight_bytes : part.optimizer_bytes) += static_cast<double>(state.bytes);
+  }
   for (const Instruction& instruction : program.instructions) {
     const bool is_update = instruction.op.is<ops::AdamW, ops::SumSquares>();
     (is_update ? part.update_s : part.micro_batch_s) += costs_.seconds(instruction, layout);
@@ -65,8 +77,8 @@ const Estimator::Parts& Estimator::parts_of(const Layout& layout) {
   if (!is_new) return parts;
   const Part one = measure(layout, 1);
   const Part two = measure(layout, 2);
-  for (double Part::*field :
-       {&Part::micro_batch_s, &Part::update_s, &Part::parameters, &Part::kept_bytes}) {
+  for (double Part::*field : {&Part::micro_batch_s, &Part::update_s, &Part::parameters,
+                              &Part::weight_bytes, &Part::optimizer_bytes, &Part::kept_bytes}) {
     parts.layer.*field = two.*field - one.*field;
     parts.ends.*field = one.*field - parts.layer.*field;
   }
@@ -77,7 +89,7 @@ const std::vector<int>& Estimator::layers_of_stages(int stages) {
   const auto [entry, is_new] = layers_.try_emplace(stages, stages);
   if (is_new) {
     const std::vector<int> stage_of_block =
-        balance_stages(loss_graph(work_.model, {.seq_len = work_.seq_len}), stages);
+        balance_stages(loss_graph(work_, {.seq_len = work_.seq_len}), stages);
     for (int64_t layer = 1; layer <= std::ssize(work_.model.layers); ++layer)
       ++entry->second[stage_of_block[layer]];
   }
@@ -108,15 +120,18 @@ double Estimator::step_s(const Layout& layout) {
                latency_s - (count - 1) * slowest_s);
 
   const double buckets = layers / layout.mesh.pipeline;
-  const auto transfer_s = [&](const Op& collective, double element_bytes) {
-    const double bytes = element_bytes * whole(&Part::parameters) / layers;
-    return buckets * costs_.transfer_s(collective, bytes, layout);
+  const auto transfer_s = [&](const Op& collective, double bytes) {
+    return buckets * costs_.transfer_s(collective, bytes / layers, layout);
   };
+  // Under Shard::optimizer, frozen weights are never gathered.
+  const double trained_bytes = whole(&Part::parameters) * static_cast<double>(size_of(layout.type));
+  const double gradient_bytes = whole(&Part::parameters) * gradient_size(layout);
   const double gather_s =
-      transfer_s(ops::AllGather{Group::dp_shard}, static_cast<double>(size_of(layout.type)));
-  const double scatter_s = transfer_s(ops::ReduceScatter{Group::dp_shard}, gradient_size(layout));
+      transfer_s(ops::AllGather{Group::dp_shard},
+                 layout.shard == Shard::all ? whole(&Part::weight_bytes) : trained_bytes);
+  const double scatter_s = transfer_s(ops::ReduceScatter{Group::dp_shard}, gradient_bytes);
   const double all_reduce_s =
-      transfer_s(ops::AllReduce{Group::dp_replicate}, gradient_size(layout) / layout.mesh.dp_shard);
+      transfer_s(ops::AllReduce{Group::dp_replicate}, gradient_bytes / layout.mesh.dp_shard);
   const auto overlapped_s = [&](double compute_s, double other_s) {
     return costs_.rates.transfers_take_compute ? compute_s + other_s : std::max(compute_s, other_s);
   };
@@ -135,11 +150,11 @@ double Estimator::peak_bytes(const Layout& layout, int rank) {
   const std::vector<int>& layers = layers_of_stages(layout.stages());
   const bool interleaves = layout.stages() > layout.mesh.pipeline;
   const int own_layers = layers[rank] + (interleaves ? layers[rank + layout.mesh.pipeline] : 0);
-  const double parameters =
-      own_layers * parts.layer.parameters + (layout.mesh.pipeline == 1 ? parts.ends.parameters : 0);
-  const double shard = parameters / layout.mesh.dp_shard;
-  const double held = layout.shard == Shard::all ? shard : parameters;
-  const auto weight_size = static_cast<double>(size_of(layout.type));
+  const auto own = [&](double Part::*field) {
+    return own_layers * parts.layer.*field + (layout.mesh.pipeline == 1 ? parts.ends.*field : 0);
+  };
+  double held = layout.shard == Shard::all ? 1.0 / layout.mesh.dp_shard : 1;  // of the weights
+  if (layout.offload == Offload::all) held = 0;
 
   const int count = layout.micro_batches(work_.batch, {});
   const int in_flight = std::min(count, layout.mesh.pipeline - rank);
@@ -150,13 +165,13 @@ double Estimator::peak_bytes(const Layout& layout, int rank) {
     activations += parts_of(without_recompute).layer.kept_bytes - parts.layer.kept_bytes;
   }
   if (own_layers > 1 && layout.shard == Shard::all)  // two layers' weights, and one's gradient
-    activations += parts.layer.parameters * (2 * weight_size + gradient_size(layout));
-  const double gradients = held * gradient_size(layout);
-  // Two fp32 moments, and fp32 master weights unless the weights are fp32 themselves.
-  const int optimizer_size = layout.type == DType::f32 ? 8 : 12;
+    activations += 2 * parts.layer.weight_bytes + parts.layer.parameters * gradient_size(layout);
+  const double gradients = held * own(&Part::parameters) * gradient_size(layout);
+  const double optimizer =
+      layout.offload == Offload::none ? own(&Part::optimizer_bytes) / layout.mesh.dp_shard : 0;
   const double arena =
       count > layout.stages() ? gradients + activations : std::max(gradients, activations);
-  return held * weight_size + shard * optimizer_size + arena;
+  return held * own(&Part::weight_bytes) + optimizer + arena;
 }
 
 Estimate Estimator::estimate(const Layout& layout) {

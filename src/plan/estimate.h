@@ -28,8 +28,10 @@ class Estimator {
   struct Part {
     double micro_batch_s = 0;
     double update_s = 0;
-    double parameters = 0;
-    double kept_bytes = 0;  // of activations saved for the backward pass
+    double parameters = 0;  // that train
+    double weight_bytes = 0;
+    double optimizer_bytes = 0;  // with the master weights
+    double kept_bytes = 0;       // of activations saved for the backward pass
   };
   struct Parts {
     Part layer;

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "compile/passes/graph_passes.h"
+
 namespace grappe {
 namespace {
 
@@ -56,11 +58,12 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
 }
 
 ModelFlops::ModelFlops(const Workload& work) {
-  const Graph graph = loss_graph(work.model, {.sequences = 1, .seq_len = work.seq_len});
+  Graph graph = loss_graph(work, {.sequences = 1, .seq_len = work.seq_len});
+  differentiate(graph, parameter_groups(work, DType::f32));
   const auto length = static_cast<double>(work.seq_len);
   for (const Node& node : graph.nodes) {
-    const double flops = 3 * graph.flops(node);
-    if (node.op.is<ops::Attention>()) {
+    const double flops = graph.flops(node);
+    if (node.op.is_attention()) {
       per_attended_key += flops / (length * length / 2);
     } else {
       (node.block + 1 == graph.blocks ? per_target : per_token) += flops / length;

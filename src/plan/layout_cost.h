@@ -21,8 +21,9 @@ Workload shortened(Workload work, const Layout& layout);
 LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend& backend,
                        const CostModel& costs, int64_t max_bytes = INT64_MAX);
 
-// The model FLOPs of training, as MFU counts them: three times those of the forward pass. Attention
-// counts only the keys that the masks leave, and the head only the tokens that have a target.
+// The model FLOPs of training, as MFU counts them: those of the forward pass, and twice as many for
+// the backward pass, less those of frozen weights. Attention counts only the keys that the masks
+// leave, and the head only the tokens that have a target.
 struct ModelFlops {
   explicit ModelFlops(const Workload& work);
 

@@ -21,10 +21,12 @@ struct MemoryKinds {
 };
 
 struct MemoryNeed {
-  int64_t state_bytes = 0;    // of the largest worker: weights and the optimizer's state
-  int64_t peak_bytes = 0;     // of the largest worker, with gradients, activations and overhead
-  int64_t machine_bytes = 0;  // of all workers
-  MemoryKinds kinds{};        // of that peak
+  int64_t state_bytes = 0;      // of the largest worker: weights and the optimizer's state
+  int64_t saved_bytes = 0;      // at most, of one worker's snapshot
+  int64_t offloaded_bytes = 0;  // of one worker, in the host memory of a GPU's machine
+  int64_t peak_bytes = 0;       // of the largest worker, with gradients, activations and overhead
+  int64_t machine_bytes = 0;    // of all workers
+  MemoryKinds kinds{};          // of that peak
 
   // Adds the most loaded rank of a pipeline stage. Its real step is `repeats` times as long as the
   // one in `plan`.

@@ -6,7 +6,7 @@
 #include "backend/binding.h"
 #include "compile/compiler.h"
 #include "compile/deadlock_check.h"
-#include "objectives/next_token.h"
+#include "objectives/objectives.h"
 
 namespace grappe {
 namespace {
@@ -17,19 +17,40 @@ int evaluation_micro_batches(const Layout& layout) {
   return layout.mesh.pipeline == 1 ? 1 : 2 * layout.mesh.pipeline;
 }
 
+GraphRequest request_of(const Workload& work, const Layout& layout) {
+  return {.sequences = layout.micro_batch,
+          .seq_len = work.seq_len,
+          .type = layout.type,
+          .masks_documents = work.masks_documents};
+}
+
+Compiler compiler_for(const Workload& work, const Layout& layout, int rank, Verify verify) {
+  return {loss_graph(work, request_of(work, layout)), parameter_groups(work, layout.type), layout,
+          rank, verify};
+}
+
+// A student is evaluated by its own cross-entropy, without the teacher.
+Program evaluation(const Compiler& compiler, Workload work, const Layout& layout) {
+  const int micro_batches = evaluation_micro_batches(layout);
+  if (!work.distillation) return compiler.forward(micro_batches);
+  work.distillation.reset();
+  return compiler.forward(loss_graph(work, request_of(work, layout)), micro_batches);
+}
+
 RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank, Verify verify) {
   // The last chunk of a prompt may be padded.
   GraphRequest request{.cache_positions = work.seq_len + work.prefill_tokens, .type = layout.type};
   Builder decoding(request);
-  add_logits(decoding, work.model.forward(decoding, work.model));
-  const Compiler compiler(decoding.finish(), {{.type = layout.type}}, layout, rank, verify);
+  add_logits(decoding, add_model(decoding, work));
+  const Compiler compiler(decoding.finish(), parameter_groups(work, layout.type), layout, rank,
+                          verify);
   RankPlan plan{compiler.state(), {{ProgramKind::decode, compiler.forward(1)}}};
   if (work.prefill_tokens == 0) return plan;
 
   // Prefill only fills the KV cache, and needs no logits.
   request.seq_len = work.prefill_tokens;
   Builder prefill(request);
-  work.model.forward(prefill, work.model);
+  add_model(prefill, work);
   plan.programs[ProgramKind::prefill] = compiler.forward(prefill.finish(), 1);
   return plan;
 }
@@ -69,19 +90,18 @@ int64_t evaluation_sequences(const Layout& layout) {
 
 RankPlan plan_rank(const Workload& work, const Layout& layout, int rank, Verify verify) {
   if (work.decodes) return plan_decoding(work, layout, rank, verify);
-  const GraphRequest request{.sequences = layout.micro_batch,
-                             .seq_len = work.seq_len,
-                             .type = layout.type,
-                             .masks_documents = work.masks_documents};
-  const ParameterGroups groups = {{.type = layout.type, .optimizer = work.optimizer}};
-  return plan_rank(Compiler(loss_graph(work.model, request), groups, layout, rank, verify), work,
-                   layout, rank);
+  return plan_rank(compiler_for(work, layout, rank, verify), work, layout, rank);
+}
+
+Program training_program(const Workload& work, const Layout& layout, int rank, int micro_batches) {
+  return compiler_for(work, layout, rank, Verify::after_each_pass).training(micro_batches);
 }
 
 RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout& layout, int rank) {
   RankPlan plan{compiler.state()};
-  if (work.evaluates)
-    plan.programs[ProgramKind::evaluate] = compiler.forward(evaluation_micro_batches(layout));
+  // The same program gives the reference model's margins.
+  if (work.evaluates || work.dpo_beta)
+    plan.programs[ProgramKind::evaluate] = evaluation(compiler, work, layout);
   if (!work.trains()) return plan;
   plan.programs[ProgramKind::train] =
       compiler.training(layout.micro_batches(work.batch, layout.coordinates(rank)));

@@ -23,11 +23,13 @@ struct RankPlan {
   std::vector<Group> groups() const;
 };
 
-// All parameters are in one group, with the workload's optimizer.
 RankPlan plan_rank(const Workload& work, const Layout& layout, int rank,
                    Verify verify = Verify::after_each_pass);
 // For any graph with a loss, and any groups.
 RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout& layout, int rank);
+
+// The plan's training program, for another number of micro-batches.
+Program training_program(const Workload& work, const Layout& layout, int rank, int micro_batches);
 
 // The number of sequences that each data-parallel rank evaluates in one run of its program.
 int64_t evaluation_sequences(const Layout& layout);

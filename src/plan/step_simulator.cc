@@ -36,6 +36,7 @@ void StepSimulator::add(const Program& program) {
       continue;
     }
     if (instruction.op.is_collective()) span.group = instruction.op.group();
+    if (instruction.op.is<ops::Copy>()) span.copy_stream = instruction.stream();
     span.transfer_s = seconds;
     if (instruction.op.is<ops::Wait>())
       span.awaited = span_of_instruction[instruction.op.as<ops::Wait>().instruction];
@@ -60,6 +61,11 @@ bool StepSimulator::try_advance(size_t rank, Progress& progress, bool transfers_
   if (span.awaited && std::isnan(progress.ends[*span.awaited])) return false;
   progress.clock = std::max(progress.clock, progress.free_at[0]) + span.kernels_s;
   if (span.awaited) progress.clock = std::max(progress.clock, progress.ends[*span.awaited]);
+  if (span.copy_stream) {
+    double& free_at = progress.free_at.at(static_cast<size_t>(*span.copy_stream));
+    free_at = std::max(free_at, progress.clock) + (transfers_are_free ? 0 : span.transfer_s);
+    progress.ends[progress.next] = free_at;
+  }
   if (span.group) {
     progress.queues.at(static_cast<size_t>(stream_of(*span.group)))
         .push_back({progress.next, progress.clock});

@@ -24,10 +24,11 @@ class StepSimulator {
   StepTime simulate() const;
 
  private:
-  // Consecutive kernels, followed by a collective or a wait.
+  // Consecutive kernels, followed by a collective, a copy or a wait.
   struct Span {
     double kernels_s = 0;
     std::optional<Group> group{};  // of a collective
+    std::optional<StreamId> copy_stream{};
     double transfer_s = 0;
     std::optional<size_t> awaited{};  // the index of the span that a wait waits for
   };

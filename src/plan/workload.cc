@@ -1,14 +1,71 @@
-// Joins a model and an objective, neither of which knows the other.
+// Joins a model, an adapter and an objective, none of which knows the others.
 #include "plan/workload.h"
 
-#include "objectives/next_token.h"
+#include <algorithm>
+
+#include "objectives/objectives.h"
 
 namespace grappe {
 
-Graph loss_graph(const ModelConfig& model, const GraphRequest& request) {
+ModelOutput add_model(Builder& builder, const Workload& work) {
+  ModelOutput output = work.model.forward(builder, work.model);
+  if (work.lora) add_lora(builder.graph(), output, *work.lora);
+  return output;
+}
+
+Graph loss_graph(const Workload& work, const GraphRequest& request) {
   Builder builder(request);
-  add_next_token_loss(builder, model.forward(builder, model));
+  const ModelOutput output = add_model(builder, work);
+  if (work.dpo_beta) {
+    add_preference_loss(builder, output, *work.dpo_beta);
+  } else if (work.distillation) {
+    const Distillation& distillation = *work.distillation;
+    const ModelOutput teacher = builder.add_beside(
+        [&] { return distillation.teacher.forward(builder, distillation.teacher); },
+        std::string(kTeacherPrefix), kFrozenGroup);
+    add_distillation_loss(builder, output, teacher, distillation.weight, distillation.temperature);
+  } else {
+    add_next_token_loss(builder, output);
+  }
   return builder.finish();
+}
+
+ParameterGroups parameter_groups(const Workload& work, DType type) {
+  ParameterGroups groups = {{.type = type, .optimizer = work.optimizer}};
+  if (work.lora || work.distillation) groups.push_back({.type = type});
+  if (!work.lora) return groups;
+  // Widening bf16 for each use would take longer than decoding a token does.
+  if (work.lora->base == BaseType::bf16 && !work.decodes) type = DType::bf16;
+  if (work.lora->base == BaseType::nf4) type = DType::nf4;
+  groups.push_back({.type = type});
+  return groups;
+}
+
+std::vector<NamedTensor> trained_tensors(const Workload& work) {
+  Builder builder({});
+  add_model(builder, work);
+  std::erase_if(builder.graph().parameters,
+                [](const Parameter& parameter) { return parameter.group != kTrainedGroup; });
+  return builder.graph().named_tensors();
+}
+
+int64_t trained_parameter_count(const Workload& work) {
+  int64_t count = 0;
+  for (const NamedTensor& tensor : trained_tensors(work)) count += tensor.shape.size();
+  return count;
+}
+
+std::vector<std::string> linear_modules(const ModelConfig& model) {
+  return linear_modules(loss_graph({.model = model}));
+}
+
+bool fits_nf4_blocks(const ModelConfig& model, int tensor_degree) {
+  const Graph graph = loss_graph({.model = model, .lora = LoraSpec()});
+  return std::ranges::all_of(graph.parameters, [&](const Parameter& parameter) {
+    const int64_t parts = parameter.split == Placement::columns ? tensor_degree : 1;
+    return parameter.group != kBaseGroup ||
+           parameter.parts[0].shape.columns % (parts * values_per_element(DType::nf4)) == 0;
+  });
 }
 
 }  // namespace grappe

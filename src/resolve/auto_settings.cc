@@ -15,7 +15,6 @@ namespace {
 constexpr int64_t kTextLength = 1024;
 constexpr int64_t kMaxBatch = 32;
 constexpr int64_t kMinStepsPerEpoch = 16;
-constexpr double kFineTuningRate = 2e-5;
 constexpr double kWarmupFraction = 0.03;
 
 // 3e-4 at a width of 1024, and inversely proportional to the width below that. Wider models are
@@ -23,6 +22,12 @@ constexpr double kWarmupFraction = 0.03;
 double rate_for_width(int64_t hidden) {
   const double ratio = 1024 / static_cast<double>(hidden);
   return std::min(3e-3, 3e-4 * (ratio > 1 ? ratio : std::sqrt(ratio)));
+}
+
+// An adapter starts at zero and has few weights, so it takes ten times the rate.
+double fine_tuning_rate(const RunConfig& config) {
+  if (config.dpo) return config.lora ? 1e-5 : 1e-6;
+  return config.lora ? 2e-4 : 2e-5;
 }
 
 int64_t decide_steps(const StoredRun& stored, const DataProgress& data, const RunConfig& config) {
@@ -35,10 +40,11 @@ int64_t decide_steps(const StoredRun& stored, const DataProgress& data, const Ru
   };
   if (train.tokens > 0) {
     return steps_for(static_cast<double>(train.tokens - data.tokens_before) /
-                     static_cast<double>(config.data.seq_len));
+                     static_cast<double>(std::max<int64_t>(1, data.tokens_per_sample)));
   }
   if (train.epochs == 0 && stored.exists() && !data.is_changed) return stored.spec->schedule.steps;
-  const double default_epochs = !config.model.random_init && data.has_only_answers ? 3 : 1;
+  const double default_epochs =
+      !config.model.random_init && data.has_only_answers && !config.dpo ? 3 : 1;
   return steps_for((train.epochs > 0 ? train.epochs : default_epochs) *
                        static_cast<double>(data.samples) -
                    static_cast<double>(data.samples_before));
@@ -126,7 +132,7 @@ void decide_schedule(const StoredRun& stored, const DataProgress& data, const Mo
     } else if (config.model.random_init) {
       optimizer.lr = rate_for_width(model.hidden);
     } else {
-      optimizer.lr = kFineTuningRate;
+      optimizer.lr = fine_tuning_rate(config);
     }
     if (optimizer.min_lr > optimizer.lr) {
       reject(

@@ -19,6 +19,7 @@ void decide_batch(int64_t samples, RunConfig& config);
 // Where a run stands in its data.
 struct DataProgress {
   int64_t samples = 0;  // of an epoch
+  int64_t tokens_per_sample = 1;
   bool has_only_answers = false;
   // The counts at the start of its sample order, which in a branch may be after step 0.
   int64_t first_step = 0;

@@ -45,9 +45,10 @@ class Branching {
     parent_ = stored.spec->order;
     if (parent_.sources.empty() && before.tokens == data.id()) parent_ = first_order(data);
     if (parent_.sources.empty()) parent_.sources = {{.tokens = before.tokens}};
+    const int64_t tokens_per_sample = data.has_pairs ? data.tokens_per_sample : before.seq_len;
     order_ = {.step = stored.step,
               .position = parent_.position_after(stored.step, before.batch),
-              .tokens = parent_.tokens_after(stored.step, before.batch * before.seq_len)};
+              .tokens = parent_.tokens_after(stored.step, before.batch * tokens_per_sample)};
   }
 
   DataOrder with_same_samples() {

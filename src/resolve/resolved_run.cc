@@ -6,27 +6,20 @@
 #include "models/config_json.h"
 #include "resolve/auto_settings.h"
 #include "resolve/resume_checks.h"
+#include "resolve/start_weights.h"
 
 namespace grappe {
 namespace {
-
-// A branch always has a checkpoint, unless that was removed under it.
-class NoWeights : public TensorSource {
- public:
-  void read(const std::string& /*name*/, const Box& /*box*/,
-            std::span<float> /*out*/) const override {
-    reject("the branch's checkpoints are gone. Make it again with `grappe branch`");
-  }
-};
 
 void announce_data(const RunConfig& config, const TrainingData& all) {
   const Dataset& data = all.train;
   const int64_t steps = std::max<int64_t>(0, config.train.steps - all.order.step);
   const auto batch = static_cast<double>(config.train.batch);
   const double samples = static_cast<double>(steps) * batch;
-  note("data: {} tokens; {} of {} tokens: {:.2f} epochs",
-       format_count(static_cast<double>(data.tokens)), count_of(steps, "step"),
-       format_count(batch * static_cast<double>(data.seq_len)),
+  note("data: {} tokens; {} of {}: {:.2f} epochs", format_count(static_cast<double>(data.tokens)),
+       count_of(steps, "step"),
+       data.has_pairs ? count_of(config.train.batch, "pair")
+                      : format_count(batch * static_cast<double>(data.seq_len)) + " tokens",
        samples / static_cast<double>(data.samples()));
   if (data.sources.size() == 1) return;
   double total = 0;
@@ -37,16 +30,24 @@ void announce_data(const RunConfig& config, const TrainingData& all) {
   }
 }
 
-// A branch's weights come from its checkpoint, whatever model.from holds.
-ModelSpec checked_model_spec(const RunResolver& inputs,
-                             const std::optional<PretrainedWeights>& pretrained) {
-  const StoredRun& stored = inputs.stored;
-  ModelSpec spec = model_spec(inputs.config, inputs.model.config,
-                              pretrained ? std::optional(pretrained->fingerprint) : std::nullopt);
-  if (stored.is_branch) spec.initial_weights = stored.spec->model.initial_weights;
-  if (stored.exists())
-    require_same_model(RunDirectory(inputs.config.run.dir), stored.step, *stored.spec, spec);
-  return spec;
+void announce_frozen_parts(const Workload& work, const RunResolver& inputs) {
+  if (work.lora) {
+    const LoraSpec& lora = *work.lora;
+    note("lora: rank {} and alpha {:g} on {}; {} parameters train{}", lora.rank, lora.alpha,
+         lora.targets.size() > 8 ? count_of(std::ssize(lora.targets), "target")
+                                 : join(lora.targets, ", "),
+         format_count(static_cast<double>(trained_parameter_count(work))),
+         lora.added_tokens.empty()
+             ? ""
+             : ", with the rows of " + count_of(lora.added_tokens.size(), "added token"));
+  }
+  if (inputs.adapter && inputs.adapter->dropout > 0)
+    note("warning: lora.from has lora_dropout = {}, and Grappe trains without dropout",
+         inputs.adapter->dropout);
+  if (inputs.teacher) {
+    note("teacher: {}, {} parameters", inputs.teacher->name,
+         format_count(static_cast<double>(inputs.teacher->config.parameter_count())));
+  }
 }
 
 }  // namespace
@@ -67,31 +68,18 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   std::optional<File> lock;
   // A new directory is made only once all input has passed.
   if (directory.exists()) lock.emplace(directory.claim(cluster));
-  std::optional<PretrainedWeights> pretrained;
   RunSpec spec;
-  const auto open_model = [&] {
-    if (model.folder && !config.model.random_init && !inputs.stored.is_branch)
-      pretrained = open_pretrained(*model.folder, model.tensors());
-    spec.model = checked_model_spec(inputs, pretrained);
-  };
-  open_model();
+  SharedTensors weights = open_start_weights(inputs, spec);
   const int64_t vocabulary = model.config.vocabulary;
   TrainingData data = inputs.load_data();
   const bool has_grown = model.config.vocabulary != vocabulary;
-  if (has_grown) open_model();
+  if (has_grown) weights = open_start_weights(inputs, spec);
   if (has_grown || !was_decided) check(inputs.workload());
   spec.data = data_spec(config, data.train.id());
   spec.order = data.order;
   spec.commits = inputs.pins;
   store_decisions(config, spec);
 
-  std::shared_ptr<const TensorSource> weights = std::make_shared<NoWeights>();
-  if (pretrained) {
-    weights = pretrained->source;
-  } else if (!inputs.stored.is_branch) {
-    weights = std::make_shared<RandomTensors>(model.tensors(), config.run.seed,
-                                              model.config.init_deviation);
-  }
   if (!lock) lock.emplace(directory.claim(cluster));
   return {.config = config,
           .work = inputs.workload(),
@@ -112,17 +100,16 @@ void check_ahead(const RunResolver& inputs) {
   if (!stored.exists()) return;
   const RunDirectory directory(inputs.config.run.dir);
   const RunSpec& before = *stored.spec;
-  require_same_model(directory, stored.step, before,
-                     {.architecture = inputs.model.config.architecture,
-                      .initial_weights = before.model.initial_weights});
+  ModelSpec now = model_spec(inputs, std::nullopt);
+  now.initial_weights = before.model.initial_weights;
+  require_same_model(directory, stored.step, before, now);
   if (stored.is_new_branch) return;
   require_same_data(directory, stored.step, before, data_spec(inputs.config, before.data.tokens));
 }
 
 void fetch_ahead(RunResolver& inputs) {
-  ModelDescription& model = inputs.model;
-  if (model.folder && !inputs.config.model.random_init && !inputs.stored.is_branch)
-    open_pretrained(*model.folder, model.tensors());
+  RunSpec unused;
+  open_start_weights(inputs, unused);
 }
 
 LayoutConstraints constraints_at_next_start(const RunConfig& config, const Backend& backend,
@@ -145,6 +132,7 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
   }
   note("model: {}, {} parameters, {}", model.name, format_count(static_cast<double>(parameters)),
        origin);
+  announce_frozen_parts(run.work, inputs);
   if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())
     note("auto: {}", decided);
   announce_data(config, run.data);

@@ -10,13 +10,14 @@
 
 namespace grappe {
 
-ModelSpec model_spec(const RunConfig& config, const ModelConfig& model,
-                     std::optional<uint64_t> weights_fingerprint) {
-  ModelSpec spec{.architecture = model.architecture};
+ModelSpec model_spec(const RunResolver& inputs, std::optional<uint64_t> weights_fingerprint) {
+  const ModelConfig& model = inputs.model.config;
+  ModelSpec spec{.architecture = model.architecture, .lora = inputs.lora()};
+  if (inputs.adapter) spec.initial_adapter_hash = to_hex(inputs.adapter->fingerprint);
   if (weights_fingerprint) {
     spec.initial_weights = {.pretrained_hash = to_hex(*weights_fingerprint)};
   } else {
-    spec.initial_weights = {.seed = config.run.seed, .deviation = model.init_deviation};
+    spec.initial_weights = {.seed = inputs.config.run.seed, .deviation = model.init_deviation};
   }
   return spec;
 }
@@ -49,6 +50,28 @@ void require_same_model(const RunDirectory& directory, int64_t step, const RunSp
   reject(
       "cannot resume from {} with another model:\n  {}\nUndo the change, or choose another run.dir",
       directory.checkpoint_folder(step).string(), join(changes, "\n  "));
+}
+
+void require_same_objective(const RunDirectory& directory, const StoredRun& stored,
+                            const ObjectiveSpec& now) {
+  const ObjectiveSpec& before = stored.spec->objective;
+  const std::string checkpoint = directory.checkpoint_folder(stored.step);
+  // The reference model is the one that the run began with.
+  if (before.dpo_beta.has_value() != now.dpo_beta.has_value()) {
+    reject(
+        "cannot go on from {}, which was trained {} preference pairs. Export that run, and begin a "
+        "new one with the export as model.from, or its adapter as lora.from",
+        checkpoint, before.dpo_beta ? "on" : "without");
+  }
+  if (stored.is_new_branch || before.teacher_hash == now.teacher_hash) return;
+  const auto describe = [](const std::string& hash) {
+    return hash.empty() ? "absent" : "a model with the hash " + hash;
+  };
+  reject(
+      "cannot resume from {}: distill.teacher was {}, and is now {}. Undo the change, or go on in "
+      "a "
+      "copy that `grappe branch` makes",
+      checkpoint, describe(before.teacher_hash), describe(now.teacher_hash));
 }
 
 void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,

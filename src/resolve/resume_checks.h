@@ -7,18 +7,20 @@
 #include "checkpoint/run_directory.h"
 #include "models/model_config.h"
 #include "plan/candidates.h"
+#include "resolve/run_resolver.h"
 
 namespace grappe {
 
 // `weights_fingerprint` is absent for random initial weights.
-ModelSpec model_spec(const RunConfig& config, const ModelConfig& model,
-                     std::optional<uint64_t> weights_fingerprint);
+ModelSpec model_spec(const RunResolver& inputs, std::optional<uint64_t> weights_fingerprint);
 DataSpec data_spec(const RunConfig& config, const DataFingerprint& tokens);
 ExactModeSettings numerics_of(const Layout& layout, const DeviceTraits& device);
 
 // `stored` is the spec in the directory's checkpoint of `step`. These reject, naming each change.
 void require_same_model(const RunDirectory& directory, int64_t step, const RunSpec& stored,
                         const ModelSpec& now);
+void require_same_objective(const RunDirectory& directory, const StoredRun& stored,
+                            const ObjectiveSpec& now);
 void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,
                        const DataSpec& now);
 

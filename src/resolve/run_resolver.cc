@@ -13,6 +13,7 @@
 #include "io/console.h"
 #include "io/system.h"
 #include "resolve/auto_settings.h"
+#include "resolve/lora_settings.h"
 #include "resolve/resume_checks.h"
 
 namespace grappe {
@@ -46,6 +47,18 @@ bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts
   return stored.spec->data.tokens.count == tokens;
 }
 
+void require_same_tokens(const ModelDescription& student, const ModelDescription& teacher) {
+  if (!student.files.contains(kTokenizerFile) || !teacher.files.contains(kTokenizerFile)) return;
+  const auto tokens_of = [](const ModelDescription& model) {
+    return member(member(json_file(model.files, kTokenizerFile), "model"), "vocab");
+  };
+  if (tokens_of(student) == tokens_of(teacher)) return;
+  reject(
+      "distill.teacher: {} has another tokenizer than {}, and distillation needs the same "
+      "vocabulary. Take a teacher of the same family, or set data.tokenizer to the teacher",
+      teacher.name, student.name);
+}
+
 // The cache goes beside the run directory, the only place that all machines are known to share.
 CacheOptions cache_for(const RunConfig& config) {
   if (config.cluster.store.endpoints.empty() || !environment("GRAPPE_CACHE").empty()) return {};
@@ -66,6 +79,16 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
       pins(stored.exists() ? stored.spec->commits : HubPins()),
       corpora(find_corpora(data_locations(config.folder, pins), config.data)),
       model(describe_model(config, has_text(), pins)) {
+  check_objective();
+  if (corpora.has_pairs() && !config.dpo) config.dpo.emplace();
+  if (config.lora && !config.lora->from.empty()) {
+    ModelFolder folder(config.folder, config.lora->from, kAdapterConfigFile, &pins);
+    fit_to_adapter(model, adapter.emplace(open_adapter(folder)));
+  }
+  if (config.distill) {
+    teacher = describe_model(config.folder, config.distill->teacher, "model", pins);
+    require_same_tokens(model, *teacher);
+  }
   restore_data_settings(stored, config);
   if (!stored.is_new_branch) restore_batch_shape(stored, config);
   const int64_t grown =
@@ -74,6 +97,20 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
   if (model.tokens.end_id >= model.config.vocabulary &&
       model.tokens.end_id < largest_vocabulary() && has_text())
     model.set_vocabulary(largest_vocabulary());
+}
+
+void RunResolver::check_objective() const {
+  if (config.dpo && !corpora.has_pairs() && !corpora.train.empty()) {
+    reject(
+        "[dpo] is for records with \"chosen\" and \"rejected\", and {} is not read as such. Remove "
+        "the table, or data.field and data.completion_field",
+        corpora.train[0].files[0].string());
+  }
+  if (config.distill && corpora.has_pairs()) {
+    reject(
+        "[distill] cannot be combined with preference pairs. Remove it, or set "
+        "data.completion_field = \"chosen\"");
+  }
 }
 
 bool RunResolver::has_text() const {
@@ -91,15 +128,43 @@ void RunResolver::check_tokenizer() const {
   if (has_text()) model.text_encoding();
 }
 
+std::optional<LoraSpec> RunResolver::lora() const {
+  return config.lora ? std::optional(resolve_lora(config, model, adapter)) : std::nullopt;
+}
+
+std::optional<Distillation> RunResolver::distillation() const {
+  if (!teacher) return std::nullopt;
+  ModelConfig used = teacher->config;
+  // Models of one family pad their vocabularies differently. The teacher's padding is left out.
+  const int64_t tokens = teacher->tokens.tokenizer_size;
+  if (tokens > 0 && tokens <= model.config.vocabulary)
+    used.vocabulary = std::min(used.vocabulary, model.config.vocabulary);
+  if (used.vocabulary != model.config.vocabulary) {
+    reject("distill.teacher has a vocabulary of {}, and the model one of {}. They must be the same",
+           used.vocabulary, model.config.vocabulary);
+  }
+  return Distillation{used, config.distill->weight, config.distill->temperature};
+}
+
+std::string RunResolver::location_of(const std::string& written) const {
+  const Path path = resolve_path(config.folder, written);
+  return std::filesystem::exists(path) ? std::filesystem::absolute(path).lexically_normal().string()
+                                       : pinned_id(written, pins, written);
+}
+
 Workload RunResolver::workload() const {
-  return {.model = model.config,
-          .seq_len = config.data.seq_len,
-          .batch = config.train.batch,
-          .optimizer = make_optimizer(config.optimizer, config.parallel.sync_every),
-          .evaluates = config.data.evaluates(),
-          .masks_documents = needs_document_mask(corpora.train, config.data) ||
-                             needs_document_mask(corpora.eval, config.data),
-          .audits = config.health.audit > 0};
+  return {
+      .model = model.config,
+      .seq_len = sequence_length_for(config.data.seq_len, config.dpo.has_value()),
+      .batch = config.train.batch,
+      .optimizer = make_optimizer(config.optimizer, config.parallel.sync_every, config.run.seed),
+      .evaluates = config.data.evaluates(),
+      .masks_documents = config.dpo || needs_document_mask(corpora.train, config.data) ||
+                         needs_document_mask(corpora.eval, config.data),
+      .audits = config.health.audit > 0,
+      .lora = lora(),
+      .dpo_beta = config.dpo ? std::optional(config.dpo->beta) : std::nullopt,
+      .distillation = distillation()};
 }
 
 std::vector<TokenizedPart> RunResolver::tokenize(std::span<const Corpus> inputs,
@@ -184,6 +249,7 @@ TrainingData RunResolver::load_data(bool checks) {
   data.starts = starts_of(data.order, data.train, config.data, RunDirectory(config.run.dir));
   decide_schedule(stored,
                   {.samples = data.train.samples(),
+                   .tokens_per_sample = data.train.tokens_per_sample,
                    .has_only_answers = has_only_answers,
                    .first_step = data.order.step,
                    .samples_before = data.order.samples_after(data.order.step, 0),
@@ -202,6 +268,7 @@ void RunResolver::estimate_settings() {
   decide_batch(corpora.train.empty() ? INT32_MAX : samples, config);
   decide_schedule(stored,
                   {.samples = samples,
+                   .tokens_per_sample = config.data.seq_len,
                    .has_only_answers = std::ranges::all_of(corpora.train, &Corpus::has_answers)},
                   model.config, config);
 }
@@ -231,15 +298,14 @@ std::string RunResolver::settings() const {
   RunConfig all = config;
   all.data.train = as_sources(corpora.train);
   all.data.eval = as_sources(corpora.eval);
-  for (std::string* name : {&all.model.from, &all.data.tokenizer, &all.data.chat_template}) {
-    const Path path = resolve_path(config.folder, *name);
-    const bool is_keyword =
-        name != &all.model.from && (*name == "model" || *name == "bytes" || *name == "none");
-    if (name->empty() || is_keyword) continue;
-    *name = std::filesystem::exists(path)
-                ? std::filesystem::absolute(path).lexically_normal().string()
-                : pinned_id(*name, pins, *name);
+  for (std::string* name : {&all.data.tokenizer, &all.data.chat_template}) {
+    if (*name != "model" && *name != "bytes" && *name != "none") *name = location_of(*name);
   }
+  if (!all.model.from.empty()) all.model.from = location_of(all.model.from);
+  if (teacher) all.distill->teacher = location_of(all.distill->teacher);
+  if (adapter) all.lora->from = location_of(all.lora->from);
+  if (const std::optional<LoraSpec> spec = lora())
+    all.lora = {spec->rank, spec->alpha, spec->targets, all.lora->from, spec->base};
   Json provenance = {{"version", build_description()}};
   if (!pins.empty()) provenance["commits"] = pins;
   return settings_text(all, provenance);

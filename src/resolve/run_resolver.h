@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "interop/model_description.h"
+#include "interop/peft.h"
 #include "plan/choose_layout.h"
 #include "resolve/data_order.h"
 
@@ -38,7 +39,11 @@ class RunResolver {
   void decide_quickly();
 
   bool is_shape_decided() const { return !config.open.seq_len && !config.open.batch; }
+  // It follows the vocabulary, which may still grow.
+  std::optional<LoraSpec> lora() const;
   Workload workload() const;
+  // For a folder or a hub id in the run file: its absolute path, or the id with its commit.
+  std::string location_of(const std::string& written) const;
 
   // What `grappe eval` needs to find the same held-out samples.
   DataSection evaluation_defaults() const;
@@ -51,9 +56,13 @@ class RunResolver {
   HubPins pins;
   Corpora corpora;
   ModelDescription model;
+  std::optional<PeftAdapter> adapter;  // of lora.from
+  std::optional<ModelDescription> teacher;
 
  private:
   bool has_text() const;
+  void check_objective() const;
+  std::optional<Distillation> distillation() const;
   int64_t largest_vocabulary() const;
   std::vector<TokenizedPart> tokenize(std::span<const Corpus> inputs, const DataSection& section,
                                       std::string_view key) const;

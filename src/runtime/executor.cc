@@ -14,6 +14,7 @@ StepTrace::Activity activity_of(const Program& program, const Instruction& instr
   const Instruction& subject =
       waits ? program.instructions[instruction.op.as<ops::Wait>().instruction] : instruction;
   Kind kind = subject.op.has_kernel() ? Kind::kernels : Kind::collective;
+  if (subject.op.is<ops::Copy>()) kind = Kind::copy;
   if (waits) kind = Kind::wait;
   const Cost cost = subject.cost();
   return {.kind = kind,
@@ -52,12 +53,12 @@ Executor::Executor(const Program& program, const ExecutionResources& resources)
     } else if (launch.op.is<ops::Commit>()) {
       commit = steps_.size();
     } else if (launch.op.is<ops::Wait>()) {
-      Step& collective = steps_[step_of[launch.op.as<ops::Wait>().instruction]];
-      collective.done = device.make_event();
-      const Event* awaited = collective.done.get();
+      Step& transfer = steps_[step_of[launch.op.as<ops::Wait>().instruction]];
+      transfer.done = device.make_event();
+      const Event* awaited = transfer.done.get();
       steps_.push_back({.awaited = awaited, .activity = activity_of(program, instruction)});
     } else {
-      steps_.push_back({.collective = std::move(launch),
+      steps_.push_back({.transfer = std::move(launch),
                         .stream = resources.streams.at(static_cast<size_t>(instruction.stream())),
                         .activity = activity_of(program, instruction)});
     }
@@ -65,17 +66,23 @@ Executor::Executor(const Program& program, const ExecutionResources& resources)
   flush_kernels();
   commit_ = commit.value_or(steps_.size());
   closing_ = steps_.size();
-  while (closing_ > commit_ && steps_[closing_ - 1].awaited != nullptr) --closing_;
+  const auto waits_for_peer = [](const Step& step) {
+    return step.awaited != nullptr && step.activity.op.is_collective();
+  };
+  while (closing_ > commit_ && waits_for_peer(steps_[closing_ - 1])) --closing_;
 }
 
-void Executor::launch_collective(const Step& step, StepTrace* trace) {
+void Executor::launch_transfer(const Step& step, StepTrace* trace) {
   Stream& compute = resources_.device->compute_stream();
   if (step.stream != &compute) {
     compute.record(*inputs_ready_);
     step.stream->wait(*inputs_ready_);
   }
-  Communicator& group = *resources_.communicators[static_cast<size_t>(step.collective->op.group())];
-  traced(trace, step.activity, *step.stream, [&] { group.launch(*step.collective, *step.stream); });
+  const Launch& launch = *step.transfer;
+  traced(trace, step.activity, *step.stream, [&] {
+    if (launch.op.is<ops::Copy>()) return resources_.device->copy(launch, *step.stream);
+    resources_.communicators[static_cast<size_t>(launch.op.group())]->launch(launch, *step.stream);
+  });
   if (step.done) step.stream->record(*step.done);
 }
 
@@ -99,7 +106,7 @@ void Executor::run(size_t begin, size_t end) {
       resources_.heartbeat->waiting(
           [&] { traced(trace, step.activity, compute, [&] { compute.wait(*step.awaited); }); });
     } else {
-      resources_.heartbeat->waiting([&] { launch_collective(step, trace); });
+      resources_.heartbeat->waiting([&] { launch_transfer(step, trace); });
     }
   }
 }

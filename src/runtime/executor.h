@@ -39,17 +39,17 @@ class Executor {
   void run_closing_waits() { run(closing_, steps_.size()); }
 
  private:
-  // Consecutive kernels, a collective, or a wait.
+  // Consecutive kernels, a transfer (a collective or a copy), or a wait.
   struct Step {
     KernelRun kernels{};
-    std::optional<Launch> collective{};
+    std::optional<Launch> transfer{};
     Stream* stream = nullptr;
-    std::unique_ptr<Event> done{};  // recorded after a collective that is waited for
+    std::unique_ptr<Event> done{};  // recorded after a transfer that is waited for
     const Event* awaited = nullptr;
     StepTrace::Activity activity{};
   };
   void run(size_t begin, size_t end);
-  void launch_collective(const Step& step, StepTrace* trace);
+  void launch_transfer(const Step& step, StepTrace* trace);
 
   ExecutionResources resources_;
   std::vector<Step> steps_;

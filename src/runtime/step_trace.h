@@ -11,7 +11,7 @@ namespace grappe {
 class StepTrace {
  public:
   struct Activity {
-    enum class Kind : uint8_t { kernels, collective, wait, reading, vote };
+    enum class Kind : uint8_t { kernels, collective, wait, reading, vote, copy };
     Kind kind = Kind::kernels;
     Op op = ops::Wait{};  // the first kernel, or the collective that runs or is waited for
     StreamId stream = StreamId::compute;

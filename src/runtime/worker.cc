@@ -39,6 +39,10 @@ Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& env
   upload_constants();
   heartbeat_->waiting([&] { connect(); });
   make_executors();
+  if (!work_.trains()) return;
+  micro_batches_ = layout_.micro_batches(work_.batch, coordinates());
+  training_executors_.try_emplace(micro_batches_, plan_.programs.at(ProgramKind::train),
+                                  resources_);
 }
 
 // Runs before connecting, because loading a kernel can wait for a collective that is itself waiting
@@ -49,6 +53,7 @@ void Worker::check_device(const WorkerEnvironment& environment) {
     mismatch = heartbeat_->waiting(
         [&] { return try_each_kernel(plan_, resources_, environment.backend); });
     for (const auto& [region, bytes] : sizes_) {
+      if (layout_.offloads(region)) continue;  // no kernel has touched it
       const Operand whole{.data = memory(region), .type = DType::u8, .rows = 1, .columns = bytes};
       device_->launch({.op = ops::Zero{}, .outputs = {whole}});
     }
@@ -65,14 +70,21 @@ uint64_t Worker::device_kind() const {
 
 void Worker::make_executors() {
   executors_.clear();
-  for (const auto& [kind, program] : plan_.programs)
-    executors_.try_emplace(kind, program, resources_);
+  training_executors_.clear();
+  for (const auto& [kind, program] : plan_.programs) {
+    if (kind != ProgramKind::train) executors_.try_emplace(kind, program, resources_);
+  }
+}
+
+Executor& Worker::executor(ProgramKind kind) {
+  return kind == ProgramKind::train ? training_executors_.at(micro_batches_) : executors_.at(kind);
 }
 
 void Worker::run_kernels_singly(bool singly) {
   synchronize();
   resources_.kernels_per_run = singly ? 1 : traits_.kernels_per_run;
   make_executors();
+  if (work_.trains()) add_training_executor();
 }
 
 std::vector<StepTrace::Span> Worker::end_trace() {
@@ -81,14 +93,25 @@ std::vector<StepTrace::Span> Worker::end_trace() {
   return finished->spans();
 }
 
-// Other threads may be reading the state, so the state and its layout must not move.
 void Worker::set_micro_batch_counts(std::vector<int> counts) {
-  const int before = layout_.micro_batches(work_.batch, coordinates());
   layout_.micro_batch_counts = std::move(counts);
-  if (layout_.micro_batches(work_.batch, coordinates()) == before) return;
+  const int count = layout_.micro_batches(work_.batch, coordinates());
   synchronize();
-  Program& program = plan_.programs.at(ProgramKind::train);
-  program = std::move(plan_rank(work_, layout_, rank_).programs.at(ProgramKind::train));
+  std::erase_if(training_executors_, [&](const auto& entry) { return entry.first != count; });
+  set_step_size(work_.batch);
+}
+
+void Worker::set_step_size(int64_t sequences) {
+  micro_batches_ = layout_.micro_batches(sequences, coordinates());
+  if (!training_executors_.contains(micro_batches_)) add_training_executor();
+}
+
+// Other threads may be reading the state, so the state and its layout must not move.
+void Worker::add_training_executor() {
+  synchronize();
+  const Program program =
+      heartbeat_->waiting([&] { return training_program(work_, layout_, rank_, micro_batches_); });
+  bool has_moved = false;
   for (const auto& [region, bytes] : program.region_sizes()) {
     if (bytes <= sizes_.at(region)) continue;  // only the arena and the batch's columns can grow
     sizes_.at(region) = bytes;
@@ -96,8 +119,10 @@ void Worker::set_micro_batch_counts(std::vector<int> counts) {
     block.reset();
     block = device_->allocate(bytes);
     resources_.bases.at(region) = block.get();
+    has_moved = true;
   }
-  make_executors();
+  if (has_moved) make_executors();
+  training_executors_.try_emplace(micro_batches_, program, resources_);
 }
 
 // After a failure a stream may still be inside a collective, which would never end.
@@ -109,7 +134,10 @@ Worker::~Worker() {
 void Worker::allocate(const Backend& backend) {
   sizes_[kTotals] = sizeof(StepTotals);
   for (const auto& [region, bytes] : sizes_) {
-    memory_[region] = device_->allocate(bytes);
+    memory_[region] =
+        layout_.offloads(region)
+            ? heartbeat_->waiting([&, size = bytes] { return device_->allocate_on_host(size); })
+            : device_->allocate(bytes);
     resources_.bases[region] = memory_[region].get();
   }
   workspace_ = device_->allocate(plan_.workspace_bytes(backend));
@@ -130,6 +158,11 @@ void Worker::connect() {
   for (const Group group : plan_.groups())
     used[process_group_of(layout_.mesh, group, rank_).key] = group;
   resources_.streams[static_cast<size_t>(StreamId::compute)] = &device_->compute_stream();
+  if (layout_.offload != Offload::none) {
+    for (const StreamId id : {StreamId::to_device, StreamId::to_host})
+      resources_.streams[static_cast<size_t>(id)] =
+          streams_.emplace_back(device_->make_stream()).get();
+  }
   for (const auto& [key, group] : used) {
     communicators_.push_back(
         device_transport_.connect(process_group_of(layout_.mesh, group, rank_)));
@@ -145,7 +178,12 @@ void Worker::upload(const Region& region, std::span<const std::byte> bytes) {
 
 void Worker::load(const StateRegion& state, const TensorSource& source) {
   const auto upload_chunk = [&](int64_t offset, std::span<const std::byte> bytes) {
-    device_->upload(bytes, memory(state.region) + offset * size_of(state.type));
+    std::byte* to = memory(state.region) + offset * size_of(state.type);
+    if (layout_.offloads(state.region)) {
+      std::ranges::copy(bytes, to);
+    } else {
+      device_->upload(bytes, to);
+    }
   };
   reshard(source, plan_.state.held_slices(state.region), state.type, upload_chunk, traits_.threads);
 }
@@ -161,6 +199,7 @@ std::shared_ptr<const TensorSource> Worker::source_in(const ShardedState& saved,
 }
 
 void Worker::load_state(const TensorSource& initial_weights, const ShardedState* saved) {
+  if (layout_.offload != Offload::none) synchronize();  // a copy may still be reading the state
   for (const StateRegion& state : plan_.state.regions()) {
     if (saved == nullptr || state.is_frozen) {
       if (state.contents.starts_as_weights) load(state, initial_weights);
@@ -170,17 +209,32 @@ void Worker::load_state(const TensorSource& initial_weights, const ShardedState*
   }
 }
 
+StatePart Worker::state_part(const StateRegion& state, bool as_replica) {
+  const auto read = [this, base = memory(state.region), type = state.type,
+                     is_on_host = layout_.offloads(state.region)](int64_t offset,
+                                                                  std::span<float> out) {
+    const std::byte* from = base + offset * size_of(type);
+    if (is_on_host) {
+      device_->await_idle();
+      cast_to_f32(type, from, out);
+    } else if (type == DType::f32) {
+      device_->download_idle(from, std::as_writable_bytes(out));
+    } else {
+      std::vector<std::byte> narrow(out.size() * size_of(type));
+      device_->download_idle(from, narrow);
+      cast_to_f32(type, narrow.data(), out);
+    }
+  };
+  const int replica = state.contents.is_outer ? 0 : coordinates().diloco;
+  return {.set = tensor_set_name(state.contents.name, replica),
+          .slices = plan_.state.saved_slices(state, as_replica),
+          .read = read};
+}
+
 std::vector<StatePart> Worker::state_parts(bool as_replica) {
   std::vector<StatePart> parts;
   for (const StateRegion& state : plan_.state.regions()) {
-    if (!state.is_saved()) continue;
-    const auto read = [this, base = memory(state.region)](int64_t offset, std::span<float> out) {
-      device_->download_idle(base + offset * size_of(DType::f32), std::as_writable_bytes(out));
-    };
-    const int replica = state.contents.is_outer ? 0 : coordinates().diloco;
-    parts.push_back({.set = tensor_set_name(state.contents.name, replica),
-                     .slices = plan_.state.saved_slices(state, as_replica),
-                     .read = read});
+    if (state.is_saved()) parts.push_back(state_part(state, as_replica));
   }
   return parts;
 }

@@ -54,11 +54,15 @@ class Worker {
   Heartbeat& heartbeat() { return *heartbeat_; }
   DutyCycler& duty_cycler() { return duty_cycler_; }
   HostGroup& everyone() { return everyone_; }
-  Executor& executor(ProgramKind kind) { return executors_.at(kind); }
+  Executor& executor(ProgramKind kind);
   std::byte* memory(const Region& region) const { return resources_.bases.at(region); }
 
   // Call this between steps, with the same counts on all ranks. See Layout::micro_batch_counts.
   void set_micro_batch_counts(std::vector<int> counts);
+
+  // Chooses the training program for a step of that many sequences. Call it between steps.
+  void set_step_size(int64_t sequences);
+  int micro_batches() const { return micro_batches_; }
 
   // For tracing. Call these between steps.
   void run_kernels_singly(bool singly);
@@ -115,6 +119,8 @@ class Worker {
   std::shared_ptr<const TensorSource> source_in(const ShardedState& saved,
                                                 const OptimizerState& contents) const;
   void make_executors();
+  void add_training_executor();
+  StatePart state_part(const StateRegion& state, bool as_replica);
   std::vector<int64_t> gather_words(std::span<const int64_t> own);
   void connect();
   // Does nothing for a region that this rank's programs do not read.
@@ -137,7 +143,9 @@ class Worker {
   std::unique_ptr<StepTrace> trace_;
   ExecutionResources resources_;
   std::vector<std::unique_ptr<Communicator>> communicators_;
-  std::map<ProgramKind, Executor> executors_;
+  std::map<ProgramKind, Executor> executors_;     // but for training
+  std::map<int, Executor> training_executors_;    // by their count of micro-batches
+  int micro_batches_ = 0;                         // of the current step
   std::vector<std::unique_ptr<Stream>> streams_;  // last: their work uses all of the above
 };
 

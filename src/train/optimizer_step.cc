@@ -10,6 +10,7 @@ void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int
   // A gradient element sums one term for each micro-batch and tensor-parallel rank, or two if the
   // weight is tied.
   const int64_t terms = 2 * ceil_div(batch_size, layout.micro_batch) * layout.mesh.tensor;
+  worker.set_step_size(batch_size);
   worker.set_batch(batch);
   worker.set_scalars(
       {.loss_scale = static_cast<float>(1 / static_cast<double>(std::max<int64_t>(targets, 1))),
@@ -25,19 +26,17 @@ GradientStats await_gradients(Worker& worker) {
   if (layout.mesh.diloco == 1) {
     // A rank that has aborted its transfers may have sent garbage. It never reaches this barrier.
     if (worker.is_asynchronous()) worker.anyone(false);
-    return {.is_finite = totals.invalid == 0,
-            .loss_sum = totals.loss_sum(),
-            .norm = own_norm,
-            .own_norm = own_norm};
+  } else {
+    // Only the first rank of each DiLoCo replica contributes that replica's totals.
+    if (worker.rank() != layout.rank({.diloco = worker.coordinates().diloco})) totals = {};
+    totals = worker.sum_over_everyone(totals);
   }
-
-  // Only the first rank of each DiLoCo replica contributes that replica's totals.
-  if (worker.rank() != layout.rank({.diloco = worker.coordinates().diloco})) totals = {};
-  totals = worker.sum_over_everyone(totals);
   return {.is_finite = totals.invalid == 0,
           .loss_sum = totals.loss_sum(),
           .norm = std::sqrt(totals.squared_norm() / layout.mesh.diloco),
-          .own_norm = own_norm};
+          .own_norm = own_norm,
+          .reward_margin_sum = totals.reward_margin_sum(),
+          .pairs_won = totals.pairs_won};
 }
 
 void start_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,

@@ -7,25 +7,30 @@
 
 namespace grappe {
 
-// Counts of a step's target tokens.
+// What a step's batch holds.
 struct TargetCounts {
+  // What the loss is a mean over: target tokens, or preference pairs.
   int64_t of_replica = 0;  // of this DiLoCo replica; without DiLoCo, of the whole batch
   int64_t of_batch = 0;
-  int64_t earlier_keys =
-      0;  // for MFU: the sum over the batch of each token's position in its document
+  // These three are for the speed and the MFU.
+  int64_t tokens = 0;
+  int64_t target_tokens = 0;
+  int64_t earlier_keys = 0;  // the sum of each token's position in its document
 };
 
 struct GradientStats {
   bool is_finite = true;
-  double loss_sum = 0;  // over the whole batch
-  double norm = 0;      // with DiLoCo, the root mean square of the replicas' norms
-  double own_norm = 0;  // this replica's
+  double loss_sum = 0;           // over the whole batch
+  double norm = 0;               // with DiLoCo, the root mean square of the replicas' norms
+  double own_norm = 0;           // this replica's
+  double reward_margin_sum = 0;  // these two are for preference pairs
+  int64_t pairs_won = 0;
 };
 
 // A step is a transaction. The first two calls change no state, and all ranks get the same answer
 // from them; only the update commits.
 
-// `targets` counts the target tokens of all ranks that share the step; `batch_size` is train.batch.
+// `targets` is TargetCounts::of_replica, and `batch_size` counts the sequences of the whole step.
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets);
 GradientStats await_gradients(Worker& worker);
 // Updates this rank's shard of the state; finish_update waits for the gather that overlaps it.

@@ -88,7 +88,7 @@ GradientStats StepGuard::recompute(int64_t step, GradientStats first) {
   GradientStats before = first;
   for (int attempt = 1; attempt <= kMaxRecomputations; ++attempt) {
     environment_.heartbeat->waiting([&] { reader_.read(step, attempt % 2 == 1); });
-    start_gradients(worker_, reader_.last(), batch_, targets_.of_replica);
+    start_gradients(worker_, reader_.last(), reader_.sequences(), targets_.of_replica);
     const GradientStats again = await_gradients(worker_);
     const bool repeats = are_alike(again, before);
     before = again;

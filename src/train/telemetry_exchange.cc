@@ -65,6 +65,7 @@ void TelemetryExchange::add(const StepTimes& times) {
                                   &StepTimes::rest_s, &StepTimes::data_s})
     times_.*part += times.*part;
   duties_ += environment_.telemetry->duty;
+  micro_batches_ += worker_.micro_batches();
   ++steps_;
 }
 
@@ -87,8 +88,7 @@ TelemetryExchange::RankTelemetry TelemetryExchange::own_telemetry() {
                     .busy_s = sum.busy_s / steps,
                     .rest_s = sum.rest_s / steps,
                     .data_s = sum.data_s / steps},
-          .micro_batches =
-              static_cast<double>(worker_.layout().micro_batches(batch_, worker_.coordinates())),
+          .micro_batches = std::exchange(micro_batches_, 0) / steps,
           .micro_batch_flops = micro_batch_flops_,
           .duty = duty_sum / steps,
           .device = static_cast<double>(environment_.device_index.value_or(worker_.rank())),

@@ -53,6 +53,7 @@ class TelemetryExchange {
   bool is_warm_ = false;
   int64_t steps_ = 0;  // since the last exchange
   StepTimes times_;    // their sums
+  double micro_batches_ = 0;
   double duties_ = 0;  // likewise
   Stopwatch interval_;
   std::optional<Stopwatch> since_report_;

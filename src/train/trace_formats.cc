@@ -17,6 +17,7 @@ std::string title_of(const Activity& activity) {
   if (activity.op.is_collective()) name += fmt::format("<{}>", name_of(activity.op.group()));
   switch (activity.kind) {
     case Activity::Kind::kernels:
+    case Activity::Kind::copy:
     case Activity::Kind::collective: return name;
     case Activity::Kind::wait: return "wait for " + name;
     case Activity::Kind::reading: return "read the next batch";
@@ -42,10 +43,10 @@ char letter_of(const Activity& activity) {
 
 std::string trace_events(std::span<const StepTrace::Span> spans, int rank,
                          const std::string& name) {
-  constexpr std::array kCategories = {"compute", "collective", "wait", "data", "wait"};
+  constexpr std::array kCategories = {"compute", "collective", "wait", "data", "wait", "copy"};
   constexpr std::array<const char*, kStreamCount> kTracks = {
-      "compute",      "data parallel", "forward out",    "forward in",
-      "backward out", "backward in",   "tensor parallel"};
+      "compute",     "data parallel",   "forward out",   "forward in", "backward out",
+      "backward in", "tensor parallel", "to the device", "to the host"};
   std::string text;
   // Perfetto keeps the ids 0 for the kernel's idle task.
   const auto add = [&](Json event, StreamId stream) {

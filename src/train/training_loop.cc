@@ -43,6 +43,14 @@ struct Votes {
 
 using VoteArray = std::array<int64_t, sizeof(Votes) / sizeof(int64_t)>;
 
+std::string describe(const Score& score) {
+  std::vector<std::string> figures;
+  for (const auto& [name, value] : score.figures())
+    figures.push_back(
+        fmt::format("{} {:.{}f}", replaced(name, "_", " "), value, name == "loss" ? 4 : 2));
+  return join(figures, ", ");
+}
+
 class TrainingLoop {
  public:
   TrainingLoop(const ResolvedRun& run, const WorkerTask& task, const WorkerEnvironment& environment,
@@ -72,12 +80,13 @@ class TrainingLoop {
 
   // Returns whether the run is finished.
   bool run(std::shared_ptr<const ShardedState> state) {
-    heartbeat_.waiting([&] { start(std::move(state)); });
+    load(std::move(state));
+    heartbeat_.waiting([&] { start(); });
     // The generation before may have ended in this step's checkpoint or evaluation.
     poll_storage(step_);
     const bool lacks_evaluation =
         is_rank_zero() && !heartbeat_.waiting([&] { return log_->has_event("eval", step_); });
-    Votes votes = vote(step_, lacks_evaluation);
+    Votes votes = vote(step_, lacks_evaluation && !lacks_margins_);
     while (between_steps(votes)) {
       if (votes.trace + votes.timeline > 0) tracer_.begin(votes.trace > 0);
       votes = take_step();
@@ -143,9 +152,23 @@ class TrainingLoop {
     agent_.report_outage(Outage::logs, problem);
   }
 
-  void start(std::shared_ptr<const ShardedState> state) {
-    worker_.load_state(*run_.initial_weights, state.get());
-    state.reset();  // NFS cannot prune a checkpoint that is open
+  // NFS cannot prune a checkpoint that is open, so this takes the state and drops it.
+  void load(std::shared_ptr<const ShardedState> state) {
+    bool holds_initial_weights = false;
+    const auto load_initial_weights = [&] {
+      worker_.load_state(*run_.initial_weights);
+      holds_initial_weights = true;
+    };
+    const auto must_end = [&] {
+      return environment_.stop_requested() || agent_.request() != PauseRequest::none;
+    };
+    lacks_margins_ = run_.work.dpo_beta && !reader_.prepare_pairs(load_initial_weights, must_end);
+    if (state || !holds_initial_weights)
+      heartbeat_.waiting([&] { worker_.load_state(*run_.initial_weights, state.get()); });
+    state.reset();
+  }
+
+  void start() {
     reader_.read(step_ + 1);
     worker_.anyone(false);  // a barrier: nobody needs the source after it
     snapshotter_.on_loaded();
@@ -181,11 +204,9 @@ class TrainingLoop {
   // Changes no state.
   StepGuard::StepDecision compute_gradients(int64_t step, StepTimes& times) {
     const TargetCounts targets = reader_.count_targets();
-    const auto tokens = static_cast<double>(config_.train.batch * config_.data.seq_len);
-    step_flops_ = model_flops_.of(tokens, static_cast<double>(targets.of_batch),
-                                  static_cast<double>(targets.earlier_keys) + tokens / 2);
+    counts_ = targets;
     const double busy_before_s = worker_.duty_cycler().busy_s();
-    start_gradients(worker_, reader_.last(), config_.train.batch, targets.of_replica);
+    start_gradients(worker_, reader_.last(), reader_.sequences(), targets.of_replica);
     const Stopwatch reading;
     on_host(StepTrace::Activity::Kind::reading,
             [&] { reader_.read(step + 1); });  // while the device works
@@ -199,24 +220,30 @@ class TrainingLoop {
 
   StepMetrics metrics_of(int64_t step, const StepGuard::StepDecision& decision, const Votes& votes,
                          double seconds) const {
-    const int64_t tokens_per_step = config_.train.batch * config_.data.seq_len;
-    const auto tokens = static_cast<double>(tokens_per_step);
+    const auto tokens = static_cast<double>(counts_.tokens);
+    const double flops = model_flops_.of(tokens, static_cast<double>(counts_.target_tokens),
+                                         static_cast<double>(counts_.earlier_keys) + tokens / 2);
+    const bool has_rewards = run_.work.dpo_beta && decision.gradients.is_finite;
+    const double pairs = has_rewards ? static_cast<double>(counts_.of_batch) : NAN;
     const GradientStats& gradients = decision.gradients;
     const int workers = worker_.layout().workers();
     return {.step = step,
             .loss = gradients.is_finite ? guard_.loss_of(gradients) : NAN,
             .grad_norm = gradients.is_finite ? gradients.norm : NAN,
             .lr = learning_rate(config_.optimizer, step, config_.train.steps),
-            .tokens = run_.data.order.tokens_after(step, tokens_per_step),
+            .tokens = run_.data.order.tokens_after(
+                step, config_.train.batch * run_.data.train.tokens_per_sample),
             .step_s = seconds,
             .tokens_per_s = tokens / seconds,
             .workers = workers,
             .time = unix_seconds(),
             .watts = votes.meters == workers ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN,
             .is_skipped = decision.action == StepPolicy::skip,
-            .mfu = peak_flops_ > 0 ? step_flops_ / seconds / workers / peak_flops_ : NAN,
+            .mfu = peak_flops_ > 0 ? flops / seconds / workers / peak_flops_ : NAN,
             .epoch = static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
-                     static_cast<double>(run_.data.train.samples())};
+                     static_cast<double>(run_.data.train.samples()),
+            .reward_margin = gradients.reward_margin_sum / pairs,
+            .reward_accuracy = static_cast<double>(gradients.pairs_won) / pairs};
   }
 
   Votes take_step() {
@@ -323,7 +350,7 @@ class TrainingLoop {
         (step > task_.step || step + 1 == config_.train.last_step()) && worker_.trace() == nullptr;
     const double watts = meter_.take_watts();
     const auto count = [](bool is_yes) { return int64_t{is_yes ? 1 : 0}; };
-    const Votes own{.pause = count(request != PauseRequest::none),
+    const Votes own{.pause = count(request != PauseRequest::none || lacks_margins_),
                     .save = count((is_due && !guard_.is_skipping()) || is_last || needs_disk),
                     .no_snapshot = count(!snapshotter_.is_ready_for_snapshot()),
                     .evaluate = count(evaluates),
@@ -394,27 +421,25 @@ class TrainingLoop {
   // names the steps to save.
   bool evaluate_held_out(bool more_steps_follow) {
     const int64_t samples = config_.eval.samples ? *config_.eval.samples : INT64_MAX;
-    const std::optional<Evaluation> result =
-        evaluate(worker_, run_.data.eval, samples, environment_.stop_requested);
+    const std::optional<Evaluation> result = evaluate(
+        worker_, run_.data.eval, samples, environment_.stop_requested, reader_.reference());
     if (!result && is_rank_zero()) note("the evaluation of step {} is cut short", step_);
     if (!result) return false;
     if (is_rank_zero()) {
-      note("step {}: held-out loss {:.4f}, perplexity {:.2f}", step_, result->loss,
-           std::exp(result->loss));
-      for (const Evaluation::Set& set : result->sets)
-        note("  {}: loss {:.4f}, perplexity {:.2f}", set.name, set.loss, std::exp(set.loss));
+      note("step {}: held-out {}", step_, describe(*result));
+      for (const auto& [name, score] : result->sets) note("  {}: {}", name, describe(score));
       heartbeat_.waiting([&] {
         log_->add_evaluation(step_, *result);
         if (!heartbeat_.is_saving) read_best_loss();
       });
     }
     const bool may_save = saved_step_ == step_ || config_.checkpoint.every.steps == 0;
-    const bool is_new_best = is_rank_zero() && step_ > 0 && may_save && result->loss < best_loss_;
+    const bool is_new_best = is_rank_zero() && step_ > 0 && may_save && result->loss() < best_loss_;
     if (!worker_.anyone(is_new_best)) return true;
-    best_loss_ = result->loss;
+    best_loss_ = result->loss();
     save(more_steps_follow);
     if (is_rank_zero())
-      saver_.add_score({.step = step_, .loss = result->loss, .data = evaluation_key()});
+      saver_.add_score({.step = step_, .loss = result->loss(), .data = evaluation_key()});
     return true;
   }
 
@@ -436,9 +461,10 @@ class TrainingLoop {
   Tracer tracer_;
   PowerMeter meter_;
   ModelFlops model_flops_;
-  double step_flops_ = 0;  // of the step under way
-  double peak_flops_;      // of one worker; 0 where it is unknown
+  TargetCounts counts_;  // of the step under way
+  double peak_flops_;    // of one worker; 0 where it is unknown
   int64_t step_;
+  bool lacks_margins_ = false;  // the reference model was stopped, so no step can be taken
   bool wants_trace_ = false;
   bool are_logs_behind_ = false;
   std::optional<int64_t> verified_step_;

@@ -148,12 +148,12 @@ TEST(StateLayout, OffsetsHoldPastTwoToThe31) {
 
 TEST(Stages, AHeavyHeadGetsFewerLayers) {
   EXPECT_THAT(
-      balance_stages(loss_graph(tiny_model({{"num_hidden_layers", 6}, {"vocab_size", 2}}), {}), 2),
+      balance_stages(loss_graph({tiny_model({{"num_hidden_layers", 6}, {"vocab_size", 2}})}), 2),
       testing::ElementsAre(0, 0, 0, 0, 1, 1, 1, 1));
   // This head costs about two layers.
-  EXPECT_THAT(balance_stages(
-                  loss_graph(tiny_model({{"num_hidden_layers", 6}, {"vocab_size", 370}}), {}), 2),
-              testing::ElementsAre(0, 0, 0, 0, 0, 1, 1, 1));
+  EXPECT_THAT(
+      balance_stages(loss_graph({tiny_model({{"num_hidden_layers", 6}, {"vocab_size", 370}})}), 2),
+      testing::ElementsAre(0, 0, 0, 0, 0, 1, 1, 1));
 }
 
 // Returns the step time if each task takes 1 unit, and a backward task that includes its weight

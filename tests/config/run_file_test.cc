@@ -117,7 +117,8 @@ TEST(RunFile, UnknownKeysNameTheirLineAndTheNearestKey) {
 }
 
 TEST(RunFile, AbsentFeaturesAndOtherTrainersKeysAreCalledSo) {
-  EXPECT_REJECTED(parse("[lora]\nr = 8"), "unknown key lora.r. This Grappe has no LoRA");
+  EXPECT_REJECTED(parse("[lora]\nr = 8"), "unknown key lora.r. Did you mean lora.rank?");
+  EXPECT_REJECTED(parse("[lora]\nlora_dropout = 0.1"), "This Grappe has no dropout");
   EXPECT_REJECTED(parse("[train]\nnum_train_epochs = 3"), "Did you mean train.epochs?");
   EXPECT_REJECTED(parse("cutoff_len = 3"), "Did you mean data.seq_len?");
   EXPECT_REJECTED(parse("[colour]\nof_sky = 3"), "docs/run-file.md lists the keys");

@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/ops/op_test.h"
 #include "infer/generate.h"
+#include "support/draws.h"
 #include "support/training.h"
 
 namespace grappe::test {
@@ -25,6 +26,34 @@ TEST_P(OpTest, ATinyModelTrainsAsOnTheCpu) {
     expect_alike(train_steps(work, layout, backend(), 3),
                  train_steps(work, layout, *make_cpu_backend(1), 3),
                  type() == DType::bf16 ? 1e-2 : 1e-4);
+  }
+}
+
+TEST_P(OpTest, EachWayOfFineTuningTrainsAsOnTheCpu) {
+  for (int method = 0; method < kFineTuningMethods; ++method) {
+    SCOPED_TRACE(method);
+    Workload work = draw_fine_tuning(method).work;
+    work.batch = 2;
+    work.optimizer = adamw();
+    const Layout layout{.head_rows = 8, .type = type()};
+    expect_alike(train_steps(work, layout, backend(), 1),
+                 train_steps(work, layout, *make_cpu_backend(1), 1),
+                 type() == DType::bf16 ? 2e-2 : 1e-4);
+  }
+}
+
+// The emulator runs a stream only as far as something waits for it, so a missing wait shows.
+TEST_P(OpTest, OffloadingChangesNoBit) {
+  Workload work = qwen3_workload();
+  work.optimizer = make_optimizer({.lr = 3e-3, .moments = Moments::eight_bit});
+  Layout layout{.micro_batch = 2, .head_rows = 8, .type = type()};
+  const Trajectory expected = train_steps(work, layout, backend(), 2);
+  for (const Offload offload : {Offload::optimizer, Offload::all}) {
+    layout.offload = offload;
+    const Trajectory actual = train_steps(work, layout, backend(), 2);
+    EXPECT_EQ(actual.losses, expected.losses);
+    EXPECT_TRUE(actual.weights == expected.weights);
+    EXPECT_TRUE(actual.first_moment == expected.first_moment);
   }
 }
 

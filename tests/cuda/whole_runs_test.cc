@@ -174,6 +174,15 @@ TEST_F(EmulatedGpus, ARankDiesInsideACollectiveAndTheRunEndsWithTheSameBits) {
             read_weights(at("alone/model.safetensors")));
 }
 
+// The second start reads offloaded state from a checkpoint that the first wrote from the host.
+TEST_F(EmulatedGpus, OffloadedStateIsSavedAndResumedWithTheSameBits) {
+  const Words settings = small + Words{"optimizer.moments=bf16", "train.precision=bf16"};
+  succeed(train("plain", settings), on_gpus());
+  succeed(train("r", settings + Words{"parallel.offload=all", "train.stop_at=2"}), on_gpus());
+  succeed(train("r", settings + Words{"parallel.offload=optimizer"}), on_gpus());
+  EXPECT_EQ(hash("r"), hash("plain"));
+}
+
 // No machine has a second worker, and the double still insists that kernels are loaded eagerly.
 TEST_F(Cluster, MachinesWithOneEmulatedGpuEachTrainThroughNccl) {
   settings = {"run.device=cuda", "train.steps=3",         "data.seq_len=4",

@@ -103,8 +103,44 @@ TEST_F(Conversations, WhatDecidesTheTrainingIsHonouredOrRefused) {
   EXPECT_REJECTED(shown(R"({"messages": "[{'role': 'user', 'content': 'q'}]"})"), "json.dumps");
   EXPECT_REJECTED(shown(R"({"prompt": "q", "completion": "a", "label": 0})"),
                   "may mark a bad answer");
-  EXPECT_REJECTED(shown(R"({"prompt": "q", "chosen": "a", "rejected": "b"})"),
-                  "completion_field = \"chosen\"");
+}
+
+TEST_F(Conversations, EveryFormOfAPairGivesTheSameTexts) {
+  const auto turn = [](const char* role, const char* text) {
+    return Json{{"role", role}, {"content", text}};
+  };
+  const Json question = turn("user", "q");
+  const Json good = turn("assistant", "a");
+  const Json bad = turn("assistant", "b");
+  const auto list = [](const auto&... turns) { return Json::array({turns...}); };
+  for (const Json& record : std::vector<Json>{
+           {{"prompt", list(question)}, {"chosen", list(good)}, {"rejected", list(bad)}},
+           {{"prompt", list(question)}, {"chosen", "a"}, {"rejected", "b"}},
+           {{"chosen", list(question, good)}, {"rejected", list(question, bad)}},
+           {{"prompt", "q"},
+            {"chosen", list(question, good)},
+            {"rejected", list(question, bad)},
+            {"messages", list(question, good)}},
+           {{"instruction", "q"}, {"input", ""}, {"chosen", "a"}, {"rejected", "b"}},
+           {{"conversations", list(question)}, {"chosen", good}, {"rejected", bad}}}) {
+    EXPECT_EQ(shown(record.dump()), "<user>q$ <assistant>[a$ ]\n<user>q$ <assistant>[b$ ]")
+        << record;
+  }
+  // Turns that both have are the prompt.
+  EXPECT_EQ(shown(Json{{"chosen", list(question, bad, question, good)},
+                       {"rejected", list(question, bad, question, bad)}}
+                      .dump()),
+            "<user>q$ <assistant>b$ <user>q$ <assistant>[a$ ]\n"
+            "<user>q$ <assistant>b$ <user>q$ <assistant>[b$ ]");
+  for (const char* record : {R"({"prompt": "Q:", "chosen": " é", "rejected": " è"})",
+                             R"({"chosen": "Q: é", "rejected": "Q: è"})"})
+    EXPECT_EQ(shown(record), "Q:[ é$]\nQ:[ è$]") << record;
+  const char* other_name = R"({"question": "Q:", "chosen": "a", "rejected": "b"})";
+  EXPECT_REJECTED(shown(other_name), "Name its prompt in data.prompt_field");
+  EXPECT_EQ(shown(other_name, "prompt_field = 'question'"), "Q:[a$]\nQ:[b$]");
+  EXPECT_EQ(
+      shown(R"({"prompt": "q", "chosen": "a", "rejected": "b"})", "completion_field = 'chosen'"),
+      "q[a$]");
 }
 
 TEST_F(Conversations, TextThatTheTemplateDropsIsTrainedApartOrRefused) {

@@ -115,7 +115,9 @@ TEST_F(Defaults, InitGivesABaseModelATemplateThatItsExportCarries) {
   const Words init = {"init", "--model", "base", "--data", "chats", "work/run.toml"};
   succeed(init);
   expect_refusal(init, "work/run.toml exists");
-  expect_refusal({"init", "--model", "base", "--data", "chats", "--lora"}, "has no LoRA");
+  succeed({"init", "--model", "base", "--data", "chats", "--lora", "lora.toml"});
+  EXPECT_THAT(read_file(at("lora.toml"), 10'000),
+              testing::ContainsRegex("\n.lora.\n.*lr = 0.0002\n"));
   EXPECT_THAT(succeed({"prepare", "work/run.toml", "--show", "1"}).out,
               HasSubstr("### User\nq\n\n### Assistant\n⟦a<|endoftext|>⟧"));
   write_file_atomically(at("table.csv"), "q,a\n2+2?, 4\n");

@@ -111,6 +111,32 @@ TEST_F(Planning, OnlyLayoutsThatCanRunAreOfferedAndIdleWorkersAreNamed) {
   EXPECT_THAT(succeed(Words{"plan"} + few).out, testing::HasSubstr("leaves 4 workers idle"));
 }
 
+TEST_F(Planning, LargeModelsFitOneGpuWithQLoRAOrOffloading) {
+  write_file_atomically(at("12gb.toml"), "preset = 'rtx4090'\nmemory_gb = 12\n");
+  const auto on_one = [&](const char* model, const char* cluster, const Words& settings) {
+    return Words{example(model), "--cluster", cluster, "--workers", "1"} +
+           set(Words{"data.seq_len=2048", "train.batch=16"} + settings);
+  };
+  const Words alone = {"parallel.tensor=1",       "parallel.pipeline=1",
+                       "parallel.shard=none",     "parallel.shard_group=auto",
+                       "parallel.recompute=auto", "cluster.min_workers=1"};
+  const Words qlora = alone + Words{"lora.base=nf4"};
+  const auto offload_of = [](const Json& plans) {
+    return plans["layouts"][0]["settings"]["parallel.offload"];
+  };
+  EXPECT_EQ(offload_of(plan(on_one("llama-8b.toml", "12gb.toml", qlora))), "none");
+  EXPECT_EQ(offload_of(plan(on_one("llama-70b.toml", "h100", qlora))), "none");
+  const Json full = plan(on_one("llama-8b.toml", "h100", alone));
+  EXPECT_EQ(offload_of(full), "optimizer");
+  EXPECT_EQ(full["fits_without_offload"], Json::array({"a [lora] table"}));
+  expect_refusal(
+      Words{"plan"} + on_one("llama-8b.toml", "12gb.toml", alone + Words{"parallel.offload=none"}),
+      "It fits with lora.base = \"nf4\" (QLoRA)");
+  expect_refusal(
+      Words{"plan"} + on_one("llama-8b.toml", "l40s", alone + Words{"parallel.offload=none"}),
+      "It fits with a [lora] table, or with parallel.offload = \"all\"");
+}
+
 TEST_F(Planning, WhatCannotBePlannedIsRefused) {
   expect_refusal({"plan", example("llama-405b.toml"), "--cluster", "h100"},
                  "does not fit in memory");

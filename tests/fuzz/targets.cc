@@ -105,20 +105,28 @@ void read_corpus(std::string_view bytes, const Path& name) {
                    [](std::string_view text) { return Tokenizer(kBytes).find_cut(text); });
   const TokenizerSetup encoding{.end_id = 256,
                                 .chat = {"{% for m in messages %}{{ m }}{% endfor %}"}};
-  RecordEncoder texts(kBytes, encoding, {false, true, 257});
-  RecordEncoder answers(kBytes, encoding, {true, true, 257});
+  RecordEncoder texts(kBytes, encoding, {.skips_broken = true, .vocabulary = 257});
+  RecordEncoder answers(kBytes, encoding,
+                        {.has_answers = true, .skips_broken = true, .vocabulary = 257});
+  RecordEncoder pairs(
+      kBytes, encoding,
+      {.has_answers = true, .has_pairs = true, .skips_broken = true, .vocabulary = 257});
   RecordStats tally;
   RecordStats of_answers;
+  RecordStats of_pairs;
   std::vector<int32_t> ids;
   // A few compressed bytes can expand to gigabytes.
   for (int count = 0; count < 1000 && ids.size() < 1'000'000; ++count) {
     std::optional<Record> record = reader->next();
     if (!record || record->bytes() > 1'000'000) break;
     Record copy = *record;
+    Record as_pair = *record;
     texts.encode(*record, source, ids, tally);
     answers.encode(copy, source, ids, of_answers);
+    pairs.encode(as_pair, source, ids, of_pairs);
   }
-  if (tally.broken > 0 && of_answers.broken > 0) reject_broken(tally.first_broken);
+  if (tally.broken > 0 && of_answers.broken > 0 && of_pairs.broken > 0)
+    reject_broken(tally.first_broken);
 }
 
 void read_template(std::string_view bytes) {
@@ -140,7 +148,7 @@ void read_config(std::string_view bytes) {
   if (!json.is_object()) return;
   const ModelConfig config =
       read_model_config(merge_model_json(json, Json::object(), "config.json"), "config.json");
-  loss_graph(config);
+  loss_graph({config});
   rope_table(config.attention().rope, config.attention().heads.size, 2);
 }
 
@@ -181,6 +189,11 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"conversation", [](std::string_view bytes) { read_corpus(bytes, "a.jsonl"); },
        R"({"tools":"[{}]","messages":[{"role":"user","content":[{"text":"q"}]},{"from":"gpt","weight":1,)"
        R"("tool_calls":[{"name":"f","arguments":"{\"a\":NaN}"}]}]})"},
+      {"pairs", [](std::string_view bytes) { read_corpus(bytes, "a.jsonl"); },
+       R"({"chosen":"é a","rejected":"é è"})"
+       "\n"
+       R"({"prompt":"q","chosen":[{"role":"user","content":"q"},{"role":"assistant","content":"a"}],)"
+       R"("rejected":{"from":"gpt","value":"b"}})"},
       {"template", read_template,
        "{% set ns = namespace(a=[1.5, {'k': none}]) %}{% macro f(x, y=2) %}{{ x | tojson(indent=y) "
        "}}{% endmacro %}"

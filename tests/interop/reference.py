@@ -23,12 +23,21 @@ DEVICE = os.environ.get("GRAPPE_TEST_DEVICE", "cpu")  # of both trainers
 Ids = npt.NDArray[np.int64]
 Model = Any
 Settings = Mapping[str, Any]
+Metrics = list[dict[str, float]]
+Tensors = Mapping[str, torch.Tensor]
 
 TINY = {
     "model.config.hidden_size": 16,
     "model.config.intermediate_size": 16,
     "model.config.num_hidden_layers": 1,
     "model.config.num_attention_heads": 2,
+}
+MIXED = {
+    "parallel.tensor": 2,
+    "parallel.pipeline": 2,
+    "parallel.shard": "all",
+    "parallel.schedule": "zero-bubble",
+    "parallel.recompute": "block",
 }
 GRANITE = {
     "embedding_multiplier": 12.0,
@@ -71,6 +80,22 @@ def train_with_grappe(folder: Path, settings: Settings, workers: int = 1) -> lis
     grappe("train", write_run_file(folder, settings), "--workers", workers)
     grappe("export", folder / "run", folder / "export")
     return [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
+
+
+def column(metrics: Metrics, key: str) -> npt.NDArray[np.float64]:
+    return np.array([line[key] for line in metrics])
+
+
+def assert_same_metrics(actual: Metrics, expected: Metrics) -> None:
+    for key, tolerance in (("loss", 1e-4), ("grad_norm", 1e-3)):
+        np.testing.assert_allclose(column(actual, key), column(expected, key), rtol=tolerance)
+
+
+def assert_same_weights(actual: Tensors, expected: Tensors, start: Tensors) -> None:
+    """The tolerance is relative to how far a tensor moved, which is far less than its norm."""
+    for name, before in start.items():
+        end = expected[name]
+        assert (actual[name] - end).norm() < 2e-3 * (end - before).norm(), name
 
 
 def random_model(model_type: str, **changes: object) -> Model:

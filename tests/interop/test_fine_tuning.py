@@ -7,6 +7,8 @@ import pytest
 import torch
 from reference import (
     DEVICE,
+    MIXED,
+    assert_same_weights,
     Replica,
     grappe,
     learnable_ids,
@@ -28,13 +30,6 @@ SETTINGS = {
     "train.steps": 4,
     "train.micro_batch": 2,
     "optimizer.lr": 3e-3,
-}
-MIXED = {
-    "parallel.tensor": 2,
-    "parallel.pipeline": 2,
-    "parallel.shard": "all",
-    "parallel.schedule": "zero-bubble",
-    "parallel.recompute": "block",
 }
 
 
@@ -65,10 +60,8 @@ def assert_trains_as_unpacked(folder, settings, records, workers=1):
         loss, norm = replica.descend(step, unpacked_loss(replica.model, records))
         assert ours["loss"] == pytest.approx(loss, rel=1e-4)
         assert ours["grad_norm"] == pytest.approx(norm, rel=1e-3)
-    start = load_model(folder / "base").state_dict()
-    exported = load_model(folder / "export").state_dict()
-    for name, end in replica.model.state_dict().items():
-        assert (exported[name] - end).norm() < 2e-3 * (end - start[name]).norm(), name
+    exported, start = (load_model(folder / name).state_dict() for name in ("export", "base"))
+    assert_same_weights(exported, replica.model.state_dict(), start)
     return samples
 
 

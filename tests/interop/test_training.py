@@ -8,6 +8,10 @@ import pytest
 import torch
 from reference import (
     GRANITE,
+    MIXED,
+    assert_same_metrics,
+    assert_same_weights,
+    column,
     batch_of,
     grappe,
     learnable_ids,
@@ -39,13 +43,6 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 512,
 }
-MIXED = {
-    "parallel.tensor": 2,
-    "parallel.pipeline": 2,
-    "parallel.shard": "all",
-    "parallel.schedule": "zero-bubble",
-    "parallel.recompute": "block",
-}
 
 
 def train_both(folder, settings, workers=1, replicas=1):
@@ -57,21 +54,11 @@ def train_both(folder, settings, workers=1, replicas=1):
     return train_with_grappe(folder, settings, workers), expected, model
 
 
-def column(metrics, key):
-    return np.array([line[key] for line in metrics])
-
-
 def assert_same_training(folder, settings, workers=1, replicas=1):
     actual, expected, model = train_both(folder, settings, workers, replicas)
-    np.testing.assert_allclose(column(actual, "loss"), column(expected, "loss"), rtol=1e-4)
-    np.testing.assert_allclose(
-        column(actual, "grad_norm"), column(expected, "grad_norm"), rtol=1e-3
-    )
-    start = load_model(folder / "base").state_dict()
-    exported = load_model(folder / "export").state_dict()
-    for name, end in model.state_dict().items():
-        # The tolerance is relative to how far the tensor moved, which is far less than its norm.
-        assert (exported[name] - end).norm() < 2e-3 * (end - start[name]).norm(), name
+    assert_same_metrics(actual, expected)
+    exported, start = (load_model(folder / name).state_dict() for name in ("export", "base"))
+    assert_same_weights(exported, model.state_dict(), start)
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,7 @@ auto is_refused_with(const std::string& text) {
 
 // Returns the graph of one of two tensor-parallel ranks, with its backward pass.
 Graph sound_graph() {
-  Graph graph = loss_graph(tiny_model(), {.sequences = 2, .seq_len = 6});
-  fuse_head(graph);
+  Graph graph = loss_graph({tiny_model()}, {.sequences = 2, .seq_len = 6});
   graph = shard_tensors(graph, 2, 1);
   differentiate(graph, {{.optimizer = adamw()}});
   verify(graph, "nothing");
@@ -68,8 +67,7 @@ TEST(Verifier, CatchesAWrongPlacement) {
       is_refused_with("after a pass, in block 1: swiglu: output 0 has the wrong placement"));
 
   // A missing sum over the ranks. With zero tokens, the shapes do not reveal it.
-  graph = loss_graph(tiny_model(), {.sequences = 0});
-  fuse_head(graph);
+  graph = loss_graph({tiny_model()}, {.sequences = 0});
   graph = shard_tensors(graph, 2, 0);
   first<ops::RmsNorm>(graph).inputs[0] = first<ops::ReduceScatter>(graph).inputs[0];
   EXPECT_THAT([&] { verify(graph, "a pass"); },
@@ -107,7 +105,8 @@ TEST(Verifier, CatchesFaultsInAProgram) {
 // Every test that trains or plans a rank goes through this default.
 TEST(Verifier, TheCompilerRunsItAfterItsPasses) {
   // The weights get their parameter group's type only once the graph is unrolled.
-  const Compiler compiler(loss_graph(tiny_model()), {{.type = DType::bf16}}, {}, 0);
+  const Compiler compiler(loss_graph({tiny_model()}, {.type = DType::bf16}), {{.type = DType::f32}},
+                          {}, 0);
   EXPECT_THAT([&] { compiler.forward(1); }, is_refused_with("the program is invalid after unroll"));
 }
 

@@ -69,9 +69,7 @@ TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
 }
 
 TEST(Decoder, HasThePublishedParameterCounts) {
-  const auto count = [](const char* json) {
-    return loss_graph(stored(Json::parse(json)), {}).parameter_count();
-  };
+  const auto count = [](const char* json) { return stored(Json::parse(json)).parameter_count(); };
   EXPECT_EQ(
       count(
           R"({"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,

@@ -71,7 +71,7 @@ TEST_F(Logs, AHistoryWaitsForTheRestOfALine) {
 TEST_F(Logs, ADigestStaysSmallAndDropsEvaluationsThatWereRolledBack) {
   EventDigest digest(events_);
   for (int64_t step = 1; step <= 3000; ++step) {
-    log_.add_evaluation(step, {.loss = 1, .tokens = 1});
+    log_.add_evaluation(step, {Score{.loss_sum = 1, .tokens = 1}});
     log_.add_event("failure", {{"reason", "the " + std::to_string(step)}});
     if (step % 700 == 0) digest.refresh();
   }

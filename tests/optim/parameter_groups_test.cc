@@ -41,9 +41,9 @@ void download_weights(Worker& worker, const Workload& work, Tensors& tensors) {
 // Takes one step with some parameters frozen.
 Result take_step(const Workload& work, const Layout& layout,
                  const std::function<bool(const std::string&)>& is_frozen) {
-  Graph graph = loss_graph(work.model, {.sequences = layout.micro_batch,
-                                        .seq_len = work.seq_len,
-                                        .masks_documents = work.masks_documents});
+  Graph graph = loss_graph(work, {.sequences = layout.micro_batch,
+                                  .seq_len = work.seq_len,
+                                  .masks_documents = work.masks_documents});
   for (Parameter& parameter : graph.parameters)
     parameter.group = is_frozen(parameter.parts[0].name) ? 1 : 0;
   const ParameterGroups groups = {{.optimizer = work.optimizer}, {}};

@@ -76,8 +76,7 @@ TEST(ChooseLayout, AnExactRunTakesTheSmallestTensorDegreeThatFits) {
 }
 
 TEST(ChooseLayout, ShardingDividesTheStateEvenly) {
-  const auto whole =
-      static_cast<double>(12 * loss_graph(sizeable_work().model, {}).parameter_count());
+  const auto whole = static_cast<double>(12 * sizeable_work().model.parameter_count());
   for (const int workers : {2, 3, 8}) {
     const Plan plan = choose({.workers = workers, .parallel = {.shard = Shard::all}});
     EXPECT_NEAR(static_cast<double>(plan.memory.state_bytes) * workers / whole, 1, 0.001);

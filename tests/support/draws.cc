@@ -60,6 +60,46 @@ DrawnRun draw_run(uint64_t seed) {
           dice.flip()};
 }
 
+DrawnRun draw_fine_tuning(uint64_t seed) {
+  const uint64_t method = seed % kFineTuningMethods;
+  const bool is_nf4 = method == 1;
+  DrawnRun run = draw_run(seed + 5000);
+  Workload& work = run.work;
+  Dice dice(seed);
+  const int tensor = run.layout.mesh.tensor;
+  const auto model_with = [&](int layers, int hidden, int width, int head_size) {
+    return tiny_model({{"vocab_size", work.model.vocabulary},
+                       {"num_hidden_layers", layers},
+                       {"hidden_size", hidden * tensor},
+                       {"intermediate_size", width * tensor},
+                       {"num_attention_heads", tensor},
+                       {"num_key_value_heads", tensor},
+                       {"head_dim", head_size},
+                       {"tie_word_embeddings", dice.flip()}});
+  };
+  if (is_nf4) work.model = model_with(run.layout.stages(), 64, 64, 64);
+  if (method <= 1 || method >= 4) {
+    work.lora = LoraSpec{.rank = dice.between(1, 5), .alpha = 7, .targets = {"v_proj"}};
+    for (const char* other : {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj"}) {
+      if (dice.flip()) work.lora->targets.emplace_back(other);
+    }
+    // Wide enough to lie on several tensor ranks.
+    if (method == 0 || dice.flip()) work.lora->added_tokens = {dice.between(5, 20), 30};
+    work.lora->base = is_nf4 ? BaseType::nf4 : dice.one_of({BaseType::fp32, BaseType::bf16});
+  }
+  if (method == 2 || method == 4) {
+    work.dpo_beta = 0.3;
+    work.masks_documents = true;
+    work.seq_len += 4;
+  }
+  if (method == 3 || method == 5)
+    work.distillation = {model_with(dice.one_of({1, 2, 7}), 6, 5, 4), 0.6, dice.one_of({1.0, 2.0})};
+  OptimizerSection optimizer = kOptimizer;
+  optimizer.moments = dice.one_of({Moments::fp32, Moments::bf16, Moments::eight_bit});
+  work.optimizer = make_optimizer(optimizer);
+  return run;
+}
+
 std::map<std::string, std::string> options_of(const DrawnRun& run) {
   const Layout& layout = run.layout;
   const auto flag = [](bool value) { return value ? "yes" : "no"; };

@@ -18,6 +18,11 @@ struct DrawnRun {
 // parallelism.
 DrawnRun draw_run(uint64_t seed);
 
+// The same with one of the ways of fine-tuning, which `seed` takes in turn: LoRA with added tokens,
+// QLoRA, DPO, distillation, and LoRA with each of the last two. The moments are drawn too.
+constexpr int kFineTuningMethods = 6;
+DrawnRun draw_fine_tuning(uint64_t seed);
+
 // The value of each option that changes a run's programs, by the option's name.
 std::map<std::string, std::string> options_of(const DrawnRun& run);
 

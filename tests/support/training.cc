@@ -17,15 +17,24 @@ namespace grappe::test {
 namespace {
 
 void collect(Worker& worker, const Workload& work, const Region& region, Tensors& tensors) {
+  const DType type =
+      std::ranges::find(worker.plan().state.regions(), region, &StateRegion::region)->type;
   std::map<std::string, Shape> shapes;
-  for (const NamedTensor& tensor : work.model.tensors()) {
+  for (const NamedTensor& tensor : trained_tensors(work)) {
     shapes[tensor.name] = tensor.shape;
     tensors.try_emplace(tensor.name, tensor.shape.size(), NAN);
   }
   for (const auto& [name, box, offset] : worker.plan().state.held_slices(region)) {
     std::vector<float> values(box.size());
-    worker.device().download(worker.memory(region) + offset * size_of(DType::f32),
-                             std::as_writable_bytes(std::span(values)));
+    std::vector<std::byte> stored(box.size() * size_of(type));
+    const std::byte* from = worker.memory(region) + offset * size_of(type);
+    if (worker.layout().offloads(region)) {
+      worker.synchronize();
+      std::copy_n(from, stored.size(), stored.begin());
+    } else {
+      worker.device().download(from, stored);
+    }
+    cast_to_f32(type, stored.data(), values);
     int64_t differing = 0;
     for (int64_t i = 0; i < box.size(); ++i) {
       const int64_t row = box.rows.begin + i / box.columns.size();
@@ -49,6 +58,22 @@ double distance(const std::vector<float>& actual, const std::vector<float>& expe
   return std::sqrt(error / (length + 1e-20));
 }
 
+// Each two documents of a sequence become a pair, and a last one on its own becomes padding.
+void make_pairs(int64_t seq_len, Batch& batch) {
+  batch.sides.assign(batch.tokens.size(), kNoSide);
+  batch.reference_margins.assign(batch.tokens.size(), 0.5F);
+  for (int64_t first = 0; first < std::ssize(batch.tokens); first += seq_len) {
+    const std::span positions = std::span(batch.positions).subspan(first, seq_len);
+    const bool is_padding = std::ranges::count(positions, 0) == seq_len;
+    const int64_t paired = is_padding ? 0 : std::ranges::count(positions, 0) / 2 * 2;
+    for (int64_t i = 0, documents = 0; i < seq_len; ++i) {
+      documents += positions[i] == 0 ? 1 : 0;
+      if (documents <= paired)
+        batch.sides[first + i] = documents % 2 == 1 ? kChosenSide : kRejectedSide;
+    }
+  }
+}
+
 }  // namespace
 
 Batch uneven_batch(const Workload& work, int64_t step, Range sequences, int64_t padded_count) {
@@ -66,6 +91,7 @@ Batch uneven_batch(const Workload& work, int64_t step, Range sequences, int64_t 
     for (int64_t at = 0; at < work.seq_len; ++at)
       batch.positions[i * work.seq_len + at] = static_cast<int32_t>(at % (2 + sequence % 5));
   }
+  if (work.dpo_beta) make_pairs(work.seq_len, batch);
   return batch;
 }
 
@@ -75,7 +101,7 @@ int64_t target_count(const Workload& work, int64_t step) {
 }
 
 void load_random_weights(Worker& worker, const Workload& work) {
-  std::vector<NamedTensor> tensors = work.model.tensors();
+  std::vector<NamedTensor> tensors = loss_graph(work).named_tensors();
   for (NamedTensor& tensor : tensors) {
     if (tensor.fill == Fill::zeros) tensor.fill = Fill::normal;
   }

@@ -166,7 +166,7 @@ TEST(Layouts, EachSampleIsEvaluatedOnceEvenWhereRanksHaveNone) {
     on_each_rank(layout.workers(), *make_cpu_backend(1), [&](const WorkerEnvironment& environment) {
       Worker worker(work, layout, environment);
       load_random_weights(worker, work);
-      result = evaluate(worker, data, samples, environment.stop_requested).value().loss;
+      result = evaluate(worker, data, samples, environment.stop_requested).value().loss();
       environment.exit_barrier();
     });
     return result.load();

@@ -127,6 +127,12 @@ struct LazyDevice : Device {
   explicit LazyDevice(Cluster& cluster) : cluster(cluster) { cluster.add(compute); }
 
   DeviceMemory allocate(int64_t bytes) override { return cpu->allocate(bytes); }
+  void copy(const Launch& launch, Stream& stream) override {
+    dynamic_cast<LazyStream&>(stream).queue.emplace_back([&launch] {
+      return std::copy_n(launch.inputs[0].data, launch.inputs[0].bytes(), launch.outputs[0].data),
+             true;
+    });
+  }
   void upload(std::span<const std::byte> from, std::byte* to) override {
     compute.queue.emplace_back([copy = std::vector(from.begin(), from.end()), to] {
       return std::ranges::copy(copy, to), true;
@@ -210,7 +216,7 @@ Trajectory train_scrambled(const Workload& work, const Layout& layout, uint64_t 
     gradients.reserve(workers.size());
     for (Worker& worker : workers) gradients.push_back(await_gradients(worker));
     for (Worker& worker : workers)
-      apply_update(worker, *adamw(), gradients[worker.rank()], step, kOptimizer.lr);
+      apply_update(worker, *work.optimizer, gradients[worker.rank()], step, kOptimizer.lr);
     trajectory.norms.push_back(gradients[0].is_finite ? gradients[0].norm : -1);
   }
   if (skipped >= 0) return trajectory;
@@ -229,6 +235,20 @@ TEST(StreamOrder, AnyLegalOrderGivesTheSameBits) {
       const Trajectory actual = train_scrambled(work, layout, order);
       EXPECT_EQ(actual.norms, expected.norms) << layout.describe();
       EXPECT_TRUE(actual.weights == expected.weights) << layout.describe();
+    }
+  }
+}
+
+TEST(StreamOrder, OffloadingGivesTheSameBitsInAnyLegalOrder) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    DrawnRun run = seed % 2 == 0 ? draw_run(seed) : draw_fine_tuning(seed / 2);
+    const Trajectory expected = train_steps(run.work, run.layout, *make_cpu_backend(1), 2);
+    for (const Offload offload : {Offload::optimizer, Offload::all}) {
+      run.layout.offload = offload;
+      const Trajectory actual = train_scrambled(run.work, run.layout, seed);
+      EXPECT_EQ(actual.norms, expected.norms) << run.layout.describe();
+      EXPECT_TRUE(actual.weights == expected.weights) << run.layout.describe();
+      EXPECT_TRUE(actual.first_moment == expected.first_moment) << run.layout.describe();
     }
   }
 }

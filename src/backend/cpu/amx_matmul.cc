@@ -169,7 +169,7 @@ class Multiplier {
     const auto at = [&](int64_t row) {
       return rows.index(block.rows.begin + row) * c.columns + block.columns.begin;
     };
-    const bool adds = matmul_.accumulate || piece.terms.begin > 0;
+    const bool adds = (c.type == DType::f32 && matmul_.accumulate) || piece.terms.begin > 0;
     if (c.type == DType::f32) {
       for (int64_t row = 0; row < block.rows.size(); ++row)
         write_floats(sums.row(row), lanes, adds, c.as<float>() + at(row));
@@ -188,6 +188,12 @@ class Multiplier {
       if (adds) {
         low = low + load(earlier.row(row));
         high = high + load(earlier.row(row) + kLanes);
+      }
+      if (matmul_.accumulate) {
+        alignas(64) std::array<Bf16, kBlock> before;
+        _mm512_store_si512(before.data(), _mm512_maskz_loadu_epi16(lanes, c.as<Bf16>() + at(row)));
+        low = low + load(before.data());
+        high = high + load(before.data() + kLanes);
       }
       __m512i halves;
       asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(halves) : "v"(high.raw), "v"(low.raw));
@@ -283,7 +289,8 @@ class Multiplier {
 
 // An input gradient is zero for a token without a target.
 void clear_skipped_rows(const MatmulOperands& matmul) {
-  if (matmul.targets == nullptr || matmul.a_transposed || matmul.b_transposed) return;
+  if (matmul.targets == nullptr || matmul.a_transposed || matmul.b_transposed || matmul.accumulate)
+    return;
   for (int64_t row = 0; row < matmul.m; ++row) {
     if (matmul.targets[row] == kNoTarget)
       std::fill_n(matmul.c.as<Bf16>() + row * matmul.n, matmul.n, Bf16{});

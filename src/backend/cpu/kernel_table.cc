@@ -6,7 +6,7 @@ namespace {
 
 // oneDNN does not pack b when a has few rows, which is the case in decoding.
 bool is_faster_by_onednn(const Launch& matmul) {
-  return matmul.op.is<ops::Linear>() && matmul.outputs[0].rows <= 4 &&
+  return matmul.op.is<ops::Linear>() && matmul.outputs[0].rows <= 4 && !matmul.op.accumulates() &&
          (matmul.inputs[0].type != DType::bf16 || onednn_multiplies_bf16());
 }
 

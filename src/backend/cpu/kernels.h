@@ -18,7 +18,8 @@ Kernel add, scale, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
-Kernel softmax_stats, cross_entropy;
+Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_columns;
+Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
 // These take bf16, and need AVX512-BF16. Each needs the same workspace as its namesake above.
 Kernel packed_matmul_in_pairs, attention_in_pairs, attention_backward_in_pairs;

@@ -23,8 +23,7 @@ struct MatmulBlocking {
 
 // The result has one region for each thread, and a region consists of tiles. A tile sums over k in
 // rounds, and each round goes down the tile in strips of rows. Only the depth of a round affects
-// the result's bits, and it depends on the op and k alone. No dimension may be 0, and only an fp32
-// result can accumulate.
+// the result's bits, and it depends on the op and k alone. No dimension may be 0.
 class MatmulTiles {
  public:
   // One strip in one round. Those past a region's edge are empty.

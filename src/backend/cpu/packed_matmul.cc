@@ -102,7 +102,7 @@ class Multiplier {
     if (piece.round != packed_round_) next_b_ = b_of(piece_at(region_, index + tiles_.strips()));
     for (Range rest = piece.rows; !rest.empty();) {
       const Range needed = first_needed_rows(matmul_, rest);
-      if (piece.terms.begin == 0 && !matmul_.b_transposed)
+      if (piece.terms.begin == 0 && !matmul_.b_transposed && !matmul_.accumulate)
         clear(Block(matmul_.c, {rest.begin, needed.begin}, piece.columns));
       for (int64_t row = needed.begin; row < needed.end; row += kBlockRows)
         multiply_rows(piece, needed.intersect({row, row + kBlockRows}));
@@ -147,7 +147,7 @@ class Multiplier {
                              .rows = rows.size(),
                              .columns = std::min(kPanel, piece.columns.size() - column),
                              .words = words_of(piece),
-                             .accumulate = matmul_.accumulate || piece.terms.begin > 0};
+                             .accumulate = (is_f32 && matmul_.accumulate) || piece.terms.begin > 0};
       if (ends_soon && lookahead_.is_done()) prefetch_next_b(block.words);
       if (is_f32 && block.columns % kLanes != 0) {
         multiply_at_edge(block);
@@ -156,9 +156,21 @@ class Multiplier {
       }
     }
     if (is_f32 || piece.terms.end < matmul_.k) return;
-    const Block out(matmul_.c, rows, piece.columns);
-    for (int64_t row = 0; row < out.rows; ++row)
-      copy_converted(sums.row(row), out.columns, out.row<Bf16>(row));
+    write_bf16(sums, Block(matmul_.c, rows, piece.columns));
+  }
+
+  void write_bf16(Tile sums, const Block& out) const {
+    for (int64_t row = 0; row < out.rows; ++row) {
+      const float* from = sums.row(row);
+      Bf16* to = out.row<Bf16>(row);
+      if (matmul_.accumulate) {
+        for_lanes(0, out.columns, [=](int64_t i, auto n) HWY_ATTR {
+          store(load(from + i, n) + load(to + i, n), to + i, n);
+        });
+      } else {
+        copy_converted(from, out.columns, to);
+      }
+    }
   }
 
   void prefetch_rows_after(const Piece& piece, Range rows) {

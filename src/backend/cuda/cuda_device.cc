@@ -89,6 +89,25 @@ DeviceMemory CudaDevice::allocate(int64_t bytes) {
   return memory;
 }
 
+DeviceMemory CudaDevice::allocate_on_host(int64_t bytes) {
+  void* address = nullptr;
+  const cudaError_t result = cudaMallocHost(&address, std::max<int64_t>(bytes, 1));
+  // The device is not at fault.
+  if (result == cudaErrorMemoryAllocation)
+    fail("out of memory: the host cannot pin {} for offloaded state", format_bytes(bytes));
+  check(result, "pin host memory");
+  std::fill_n(static_cast<std::byte*>(address), bytes, std::byte{0});
+  return {static_cast<std::byte*>(address), Destroyer<cudaFreeHost>()};
+}
+
+void CudaDevice::copy(const Launch& launch, Stream& stream) {
+  const bool to_host = launch.op.as<ops::Copy>().to_host;
+  check(cudaMemcpyAsync(launch.outputs[0].data, launch.inputs[0].data, launch.inputs[0].bytes(),
+                        to_host ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice,
+                        dynamic_cast<CudaStream&>(stream).admit()),
+        "copy offloaded state");
+}
+
 void CudaDevice::upload(std::span<const std::byte> from, std::byte* to) {
   while (!from.empty()) {
     const size_t size = std::min(from.size(), Pinned::kBytes);
@@ -124,6 +143,13 @@ void CudaDevice::download_idle(const std::byte* from, std::span<std::byte> to) {
   check(cudaSetDevice(index_), "select its GPU");
   copy_.wait(idle_);
   is_pinned(to) ? copy_to_host(copy_, from, to) : download_through(copies_, copy_, from, to);
+}
+
+void CudaDevice::await_idle() {
+  const std::scoped_lock lock(copy_mutex_);
+  check(cudaSetDevice(index_), "select its GPU");
+  copy_.wait(idle_);
+  copy_.finish();
 }
 
 bool CudaDevice::is_pinned(std::span<const std::byte> memory) const {

@@ -16,10 +16,13 @@ class CudaDevice : public Device {
   CudaDevice(int index, const GpuKind& kind, std::string numerics, HostWait wait);
 
   DeviceMemory allocate(int64_t bytes) override;
+  DeviceMemory allocate_on_host(int64_t bytes) override;
+  void copy(const Launch& launch, Stream& stream) override;
   void upload(std::span<const std::byte> from, std::byte* to) override;
   void download(const std::byte* from, std::span<std::byte> to) override;
   void download_idle(const std::byte* from, std::span<std::byte> to) override;
   void mark_idle() override { compute_.record(idle_); }
+  void await_idle() override;
   HostPin pin(std::span<std::byte> memory) override;
   void synchronize() override;
 

@@ -39,6 +39,13 @@ inline KernelEntry kernel_for(const ops::SwiGluBackward& /*op*/) { return {swigl
 inline KernelEntry kernel_for(const ops::Cast& /*op*/) { return {cast}; }
 inline KernelEntry kernel_for(const ops::SoftmaxStats& /*op*/) { return {softmax_stats}; }
 inline KernelEntry kernel_for(const ops::CrossEntropy& /*op*/) { return {cross_entropy}; }
+inline KernelEntry kernel_for(const ops::Dequantize& /*op*/) { return {dequantize}; }
+inline KernelEntry kernel_for(const ops::BlockDiagonal& /*op*/) { return {block_diagonal}; }
+inline KernelEntry kernel_for(const ops::BlockDiagonalBackward& /*op*/) { return {block_diagonal_backward}; }
+inline KernelEntry kernel_for(const ops::AddColumns& /*op*/) { return {add_columns}; }
+inline KernelEntry kernel_for(const ops::TakeColumns& /*op*/) { return {take_columns}; }
+inline KernelEntry kernel_for(const ops::PreferenceLoss& /*op*/) { return {preference_loss}; }
+inline KernelEntry kernel_for(const ops::DistillationLoss& /*op*/) { return {distillation_loss}; }
 inline KernelEntry kernel_for(const ops::Zero& /*op*/) { return {zero}; }
 inline KernelEntry kernel_for(const ops::ToFixedPoint& /*op*/) { return {to_fixed}; }
 inline KernelEntry kernel_for(const ops::SumSquares& /*op*/) { return {sum_squares}; }

@@ -28,7 +28,8 @@ Kernel norm, norm_backward, bias_gradient;
 Kernel zero, add, scale, swiglu, swiglu_backward, cast, rope;
 Kernel unfused_attention, cached_attention;
 Kernel short_attention;  // only for documents shorter than kShortestRagged
-Kernel softmax_stats, cross_entropy;
+Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_columns;
+Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel to_fixed, sum_squares, adamw, outer_update;
 
 void fill_with_zeros(const Operand& x, const Queue& queue);

@@ -1,6 +1,7 @@
 // The GPU kernels of the optimizer step: fixed-point gradient accumulation, the squared gradient
 // norm, AdamW, and DiLoCo's outer step.
 #include "backend/cuda/kernel_tools.cuh"
+#include "base/narrow_floats.h"
 
 namespace grappe::cuda {
 namespace {
@@ -89,73 +90,96 @@ void add_squares(const Launch& launch, const Queue& queue) {
   start(queue, float_squares_kernel<N>, blocks, x.as<float>(), x.size(), totals);
 }
 
-// The three fp32 arrays that an update changes, and the bf16 weights if there are any. `second` and
-// `third` are AdamW's two moments, or the outer weights and their momentum.
-struct OptimizerState {
-  explicit OptimizerState(const Launch& launch)
-      : weights(launch.outputs[0].as<float>()),
-        second(launch.outputs[1].as<float>()),
-        third(launch.outputs[2].as<float>()),
+// The fp32 weights that an update changes, and their copy in bf16 if there is one.
+struct UpdatedWeights {
+  explicit UpdatedWeights(const Launch& launch)
+      : master(launch.outputs[0].as<float>()),
         bf16(launch.outputs.size() > 3 ? launch.outputs[3].as<Bf16>() : nullptr) {}
 
   template <int N>
-  __device__ void store_all(int64_t at, const Floats<N>& w, const Floats<N>& a,
-                            const Floats<N>& b) const {
-    store(w, weights + at);
-    store(a, second + at);
-    store(b, third + at);
-    if (bf16 != nullptr) store(w, bf16 + at);
+  __device__ void store_both(const Floats<N>& values, int64_t at) const {
+    store(values, master + at);
+    if (bf16 != nullptr) store(values, bf16 + at);
   }
 
-  float* weights;
-  float* second;
-  float* third;
+  float* master;
   Bf16* bf16;
 };
 
-template <class Gradient, int N>
-void adamw_from(const Launch& launch, const Queue& queue) {
+// Has the form of the formats in base/narrow_floats.h.
+struct Fp32 {
+  using Bits = float;
+  __device__ static float decode(float value) { return value; }
+  __device__ static float encode(float value, uint32_t /*random*/) { return value; }
+};
+
+template <class Gradient, int N, class First, class Second>
+void adamw_in(const Launch& launch, const Queue& queue) {
   const Gradient* gradients = launch.inputs[0].as<Gradient>();
   const auto* scalars = launch.inputs[1].as<StepScalars>();
-  const OptimizerState state(launch);
-  const bool decays = launch.op.as<ops::AdamW>().decays;
+  const UpdatedWeights weights(launch);
+  auto* means = launch.outputs[1].as<Pack<typename First::Bits, N>>();
+  auto* mean_squares = launch.outputs[2].as<Pack<typename Second::Bits, N>>();
+  const auto op = launch.op.as<ops::AdamW>();
   const float unit = std::is_integral_v<Gradient> ? 1 / kGradientUnitsPerOne : 1;
   for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
     const StepScalars& s = *scalars;
     const int64_t at = pack * N;
     const Floats<N> gradient = load<N>(gradients + at);
-    Floats<N> weight = load<N>(state.weights + at);
-    Floats<N> mean = load<N>(state.second + at);
-    Floats<N> mean_square = load<N>(state.third + at);
+    Floats<N> weight = load<N>(weights.master + at);
+    auto first = means[pack];
+    auto second = mean_squares[pack];
+    const uint32_t key = rounding_bits(s.rounding_key, op.position.tensor_key);
     for (int i = 0; i < N; ++i) {
       const float g = gradient[i] * unit * s.clip_scale;
-      mean[i] = fmaf(g - mean[i], s.one_minus_beta1, mean[i]);
-      mean_square[i] = fmaf(g * s.one_minus_beta2, g, mean_square[i] * s.beta2);
-      const float denominator = fmaf(sqrtf(mean_square[i]), s.root_scale, s.eps);
+      const float old_mean = First::decode(first[i]);
+      const float mean = fmaf(g - old_mean, s.one_minus_beta1, old_mean);
+      const float mean_square = fmaf(g * s.one_minus_beta2, g, Second::decode(second[i]) * s.beta2);
+      const float denominator = fmaf(sqrtf(mean_square), s.root_scale, s.eps);
       weight[i] =
-          fmaf(-mean[i] / denominator, s.step_size, weight[i] * (decays ? s.weight_keep : 1));
+          fmaf(-mean / denominator, s.step_size, weight[i] * (op.decays ? s.weight_keep : 1));
+      const uint32_t random =
+          rounding_bits(key, static_cast<uint32_t>(op.position.global_index(at + i)));
+      first[i] = First::encode(mean, random & 0xffffU);
+      second[i] = Second::encode(mean_square, random >> 16U);
     }
-    state.store_all(at, weight, mean, mean_square);
+    weights.store_both(weight, at);
+    means[pack] = first;
+    mean_squares[pack] = second;
   });
+}
+
+template <class Gradient, int N>
+void adamw_from(const Launch& launch, const Queue& queue) {
+  switch (launch.outputs[1].type) {
+    case DType::f32: return adamw_in<Gradient, N, Fp32, Fp32>(launch, queue);
+    case DType::bf16: return adamw_in<Gradient, N, StochasticBf16, StochasticBf16>(launch, queue);
+    case DType::e5m2: return adamw_in<Gradient, N, E5m2, Ue6m2>(launch, queue);
+    default: fail_on_type(launch, launch.outputs[1].type);
+  }
 }
 
 template <int N>
 void outer_step(const Launch& launch, const Queue& queue) {
   const auto* scalars = launch.inputs[0].as<StepScalars>();
-  const OptimizerState state(launch);
+  const UpdatedWeights weights(launch);
+  auto* outer = launch.outputs[1].as<float>();
+  auto* momentum = launch.outputs[2].as<float>();
   for_each(queue, launch.outputs[0].size() / N, [=] __device__(int64_t pack) {
     const StepScalars& s = *scalars;
     const int64_t at = pack * N;
-    const Floats<N> sum = load<N>(state.weights + at);
-    Floats<N> outer_weights = load<N>(state.second + at);
-    Floats<N> velocity = load<N>(state.third + at);
+    const Floats<N> sum = load<N>(weights.master + at);
+    Floats<N> outer_weights = load<N>(outer + at);
+    Floats<N> velocity = load<N>(momentum + at);
     for (int i = 0; i < N; ++i) {
       const float g = fmaf(-sum[i], s.replica_weight, outer_weights[i]);
       velocity[i] = fmaf(velocity[i], s.outer_momentum, g);
       outer_weights[i] =
           fmaf(-fmaf(velocity[i], s.outer_momentum, g), s.outer_lr, outer_weights[i]);
     }
-    state.store_all(at, outer_weights, outer_weights, velocity);
+    weights.store_both(outer_weights, at);
+    store(outer_weights, outer + at);
+    store(velocity, momentum + at);
   });
 }
 

@@ -12,6 +12,11 @@ namespace {
 
 std::string totals_difference(const StepTotals& actual, const StepTotals& expected) {
   const auto is_near = [](double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); };
+  // Margins of both signs cancel, so their sum is measured against the loss.
+  if (std::abs(actual.reward_margin_sum() - expected.reward_margin_sum()) >
+          1e-5 * expected.loss_sum() ||
+      actual.pairs_won != expected.pairs_won)
+    return "other rewards";
   if (is_near(actual.loss_sum(), expected.loss_sum()) &&
       is_near(actual.squared_norm(), expected.squared_norm()) && actual.invalid == 0)
     return "";

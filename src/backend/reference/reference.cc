@@ -4,6 +4,8 @@
 #include "backend/reference/ops/attention.h"
 #include "backend/reference/ops/elementwise.h"
 #include "backend/reference/ops/linear.h"
+#include "backend/reference/ops/lora.h"
+#include "backend/reference/ops/losses.h"
 #include "backend/reference/ops/norms.h"
 #include "backend/reference/ops/step.h"
 

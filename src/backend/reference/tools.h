@@ -22,6 +22,13 @@ void set_each(Matrix& output, const Value& value) {
     output.values[i] = value(i / output.columns, i % output.columns);
 }
 
+template <class Change>
+void change_totals(Matrix& matrix, const Change& change) {
+  std::vector<StepTotals> totals = matrix.as<StepTotals>();
+  change(totals.at(0));
+  matrix = Matrix::of(totals, DType::i64);
+}
+
 // Makes the operands of examples.
 class Draws {
  public:

@@ -10,6 +10,7 @@
 #include "cli/inference.h"
 #include "cli/run_options.h"
 #include "infer/evaluation.h"
+#include "infer/reference_margins.h"
 #include "interop/hub/datasets.h"
 #include "io/console.h"
 #include "io/system.h"
@@ -45,6 +46,22 @@ void add_eval_options(CLI::App& command, EvalArguments& arguments) {
   add_inference_options(command, arguments.inference);
 }
 
+void print(const Evaluation& result, bool as_json) {
+  if (as_json) {
+    Json json = to_json(result);
+    json["samples"] = result.samples;
+    return write_result(to_text(json) + "\n");
+  }
+  const auto line = [](const Score& score) {
+    std::string text;
+    for (const auto& [name, value] : score.figures())
+      text += fmt::format("{} {:.{}f}  ", name, value, name == "loss" ? 6 : 4);
+    return fmt::format("{}tokens {}\n", text, score.tokens);
+  };
+  write_result(line(result));
+  for (const auto& [name, score] : result.sets) write_result("  " + name + ": " + line(score));
+}
+
 ExitCode eval(const EvalArguments& arguments) {
   HubPins pins;
   const DataLocations locations = data_locations("", pins);
@@ -76,6 +93,14 @@ ExitCode eval(const EvalArguments& arguments) {
   data.completion_field = arguments.completion_field.value_or(data.completion_field);
   data.encoding = arguments.encoding.value_or(data.encoding);
   const std::vector<Corpus> corpora = find_corpora(locations, data).eval;
+  const bool has_pairs = corpora[0].has_pairs();
+  if (has_pairs && !(inference.run() && inference.spec().objective.dpo_beta)) {
+    reject(
+        "the data is preference pairs, whose loss needs the reference model of a DPO run, and {} "
+        "is "
+        "no such run. For the loss of the chosen answers, add --completion-field chosen",
+        model.name);
+  }
   const std::vector<TokenizedPart> parts =
       tokenize(corpora, data, model.token_space(), {}, "the data");
   if (!inference.run() && !arguments.seq_len) {
@@ -87,27 +112,28 @@ ExitCode eval(const EvalArguments& arguments) {
   dataset.require_samples("the data");
   const int64_t samples = std::min(dataset.samples(), arguments.samples.value_or(INT64_MAX));
   const Workload work{.model = model.config,
-                      .seq_len = data.seq_len,
+                      .seq_len = dataset.sequence_length(),
                       .batch = samples,
                       .evaluates = true,
-                      .masks_documents = needs_document_mask(corpora, data)};
+                      .masks_documents = needs_document_mask(corpora, data),
+                      .dpo_beta = has_pairs ? inference.spec().objective.dpo_beta : std::nullopt};
+  const SharedTensors weights = inference.weights();
+  const SharedTensors reference = has_pairs ? inference.initial_weights() : nullptr;
   return inference.with_workers(work, [&](Worker& worker) {
-    const Evaluation result = evaluate(worker, dataset, samples, [] { return false; }).value();
-    if (std::isnan(result.loss))
-      reject("the model's output is not finite: its weights are damaged");
-    if (worker.rank() != 0) return;
-    if (arguments.inference.json) {
-      Json json = to_json(result);
-      json["samples"] = result.samples;
-      return write_result(to_text(json) + "\n");
+    const auto never = [] { return false; };
+    std::optional<ReferenceMargins> margins;
+    if (has_pairs) {
+      margins.emplace(worker, inference.spec().model, inference.run()->reference_file());
+      margins->request_held_out(dataset, samples);
+      if (margins->has_requests()) worker.load_state(*reference);
+      margins->compute(never, false);
     }
-    const auto line = [](double loss, int64_t tokens) {
-      return fmt::format("loss {:.6f}  perplexity {:.4f}  tokens {}\n", loss, std::exp(loss),
-                         tokens);
-    };
-    write_result(line(result.loss, result.tokens));
-    for (const auto& [name, loss, tokens] : result.sets)
-      write_result("  " + name + ": " + line(loss, tokens));
+    worker.load_state(*weights);
+    const auto margin_of = [&](const PreferencePair& pair) { return margins->of(pair); };
+    const Evaluation result = evaluate(worker, dataset, samples, never, margin_of).value();
+    if (std::isnan(result.loss()))
+      reject("the model's output is not finite: its weights are damaged");
+    if (worker.rank() == 0) print(result, arguments.inference.json);
   });
 }
 

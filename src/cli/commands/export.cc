@@ -12,6 +12,7 @@
 #include "interop/export/gguf.h"
 #include "interop/export/hugging_face.h"
 #include "io/console.h"
+#include "resolve/start_weights.h"
 
 namespace grappe::cli {
 namespace {
@@ -23,6 +24,8 @@ struct ExportArguments {
   std::optional<bool> is_gguf;
   int64_t max_shard_mb = 5000;
   StepChoice step;
+  std::optional<std::string> base;
+  bool is_adapter = false;
   bool force = false;
 };
 
@@ -42,6 +45,9 @@ void add_export_options(CLI::App& command, ExportArguments& arguments) {
       ->transform(whole_number(1, 1'000'000'000))
       ->type_name("N");
   add_step(command, arguments.step);
+  command.add_flag("--adapter", arguments.is_adapter,
+                   "For a LoRA run: write PEFT's folder, and not the merged model");
+  add_base(command, arguments.base);
   command.add_flag("--force", arguments.force, "Replace another run's export");
 }
 
@@ -57,6 +63,32 @@ bool holds_initial_weights(const std::string& out, const ModelDescription& model
   }
 }
 
+// With LoRA the checkpoint has only the adapter, which is merged into its base.
+SharedTensors whole_weights(const ExportArguments& arguments, const ModelDescription& model,
+                            const Checkpoint& checkpoint) {
+  const std::optional<LoraSpec>& lora = checkpoint.run().model.lora;
+  if (!lora) return checkpoint.weights();
+  return merged_weights(open_base(checkpoint.run(), model, arguments.base),
+                        {*lora, checkpoint.weights()}, linear_modules(model.config));
+}
+
+void write_adapter(const ExportArguments& arguments, const ModelDescription& model,
+                   const Checkpoint& checkpoint, DType type, const ExportDestination& destination) {
+  const RunSpec& spec = checkpoint.run();
+  if (spec.origins.model.empty())
+    reject("--adapter: the run's base is random, and no folder holds it. Export it merged");
+  std::error_code absent;
+  if (std::filesystem::equivalent(destination.path, spec.origins.adapter, absent)) {
+    reject(
+        "{} holds the adapter that this run started from, and a resume needs it. Give another "
+        "folder",
+        arguments.out);
+  }
+  export_adapter(model, {*spec.model.lora, checkpoint.weights()},
+                 trained_tensors({.model = model.config, .lora = spec.model.lora}),
+                 arguments.base.value_or(spec.origins.model), checkpoint.step(), type, destination);
+}
+
 ExitCode export_run(const ExportArguments& arguments) {
   const RunDirectory run = find_run(arguments.run.run_dir, arguments.run.overrides)
                                .value_or(RunDirectory(arguments.run.run_dir));
@@ -66,9 +98,18 @@ ExitCode export_run(const ExportArguments& arguments) {
   reject_url(arguments.out);
   const DType type = arguments.precision == Precision::bf16 ? DType::bf16 : DType::f32;
   Path out = arguments.out;
-  if (arguments.is_gguf.value_or(to_lower(out.extension()) == ".gguf")) {
+  const bool is_gguf = arguments.is_gguf.value_or(to_lower(out.extension()) == ".gguf");
+  if ((arguments.is_adapter || arguments.base) && !checkpoint.run().model.lora)
+    reject("--adapter and --base are for a run with [lora], and {} trains all its weights",
+           run.path().string());
+  if (arguments.is_adapter && is_gguf)
+    reject("--adapter writes PEFT's folder. For GGUF, leave it out: the adapter is then merged");
+  if (arguments.is_adapter) {
+    write_adapter(arguments, model, checkpoint, type,
+                  {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
+  } else if (is_gguf) {
     if (std::filesystem::is_directory(out) || !out.has_filename()) out /= "model.gguf";
-    export_gguf(model, *checkpoint.weights(), type,
+    export_gguf(model, *whole_weights(arguments, model, checkpoint), type,
                 {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
   } else if (holds_initial_weights(out, model, checkpoint)) {
     reject(
@@ -76,7 +117,7 @@ ExitCode export_run(const ExportArguments& arguments) {
         "folder",
         arguments.out);
   } else {
-    export_folder(model, *checkpoint.weights(), checkpoint.step(), type,
+    export_folder(model, *whole_weights(arguments, model, checkpoint), checkpoint.step(), type,
                   arguments.max_shard_mb * 1'000'000,
                   {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
     if (std::filesystem::exists(out / "model.gguf"))

@@ -82,7 +82,9 @@ ExitCode run_generate(const GenerateArguments& arguments) {
                                 .sampling = arguments.sampling};
   const Workload work = decoding_workload(model.config, request);
 
+  const SharedTensors weights = inference.weights();
   return inference.with_workers(work, [&](Worker& worker) {
+    worker.load_state(*weights);
     std::vector<int32_t> ids;
     std::string text;
     std::string unfinished;  // the bytes of an incomplete UTF-8 character

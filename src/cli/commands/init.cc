@@ -35,7 +35,7 @@ void add_init_options(CLI::App& command, InitArguments& arguments) {
   command.get_option("--data")->required();
   add_repeated(command, "--set", arguments.settings, "data.KEY=VALUE",
                "One more key that says how the data is read");
-  command.add_flag("--lora", arguments.lora)->group("");
+  command.add_flag("--lora", arguments.lora, "Train a LoRA adapter, and not all weights");
 }
 
 // The chat template for a model that has none. It uses no token that a base model has not been
@@ -52,6 +52,13 @@ constexpr std::string_view kPlainTemplate = R"({{- bos_token }}
   {{- eos_token if message.role == 'assistant' else '\n\n' }}
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '### Assistant\n' }}{% endif %}
+)";
+
+constexpr std::string_view kLoraTable = R"(
+[lora]
+rank = 16
+# targets = ["q_proj", "v_proj"]  # the default is every linear layer of the blocks
+# base = "nf4"  # QLoRA: holds the frozen weights in 4 bits
 )";
 
 // Rewrites a path from the command line, which is relative to the working directory, for a run file
@@ -80,6 +87,7 @@ std::string_view describe_kind(RecordKind kind) {
     case RecordKind::text: return "Text: every token is trained.";
     case RecordKind::ids: return "Token ids: their labels and masks say what is trained.";
     case RecordKind::conversation: return "Conversations: only the assistant's turns are trained.";
+    case RecordKind::preference: return "Preference pairs, for DPO: a batch counts pairs.";
     default: return "Prompts and answers: only the answers are trained.";
   }
 }
@@ -98,8 +106,6 @@ std::vector<std::string> with_evaluation_split(const RunResolver& inputs) {
 }
 
 ExitCode init(const InitArguments& arguments) {
-  if (arguments.lora)
-    reject("--lora: this Grappe has no LoRA. Without it, all weights are trained");
   reject_url(arguments.file);
   const Path file = arguments.file;
   if (std::filesystem::exists(file))
@@ -111,7 +117,8 @@ ExitCode init(const InitArguments& arguments) {
   for (const std::string& path : arguments.data)
     paths.push_back(toml_string(path_for_run_file(folder, path, false)));
   const std::string model = fmt::format(
-      "[model]\nfrom = {}\n", toml_string(path_for_run_file(folder, arguments.model, true)));
+      "[model]\nfrom = {}\n{}", toml_string(path_for_run_file(folder, arguments.model, true)),
+      arguments.lora ? kLoraTable : "");
   std::string data = fmt::format("train = [{}]\n", join(paths, ", "));
   for (const std::string& setting : arguments.settings) data += data_line(setting);
   const auto inputs_of = [&] {
@@ -119,7 +126,9 @@ ExitCode init(const InitArguments& arguments) {
   };
 
   const RunResolver first = inputs_of();
-  const auto is_chat = [](const Corpus& corpus) { return corpus.kind == RecordKind::conversation; };
+  const auto is_chat = [](const Corpus& corpus) {
+    return corpus.kind == RecordKind::conversation || (corpus.has_pairs() && !corpus.is_plain);
+  };
   const bool needs_template = std::ranges::any_of(first.corpora.train, is_chat) &&
                               chat_format_in(first.model.files).source.empty();
   const Path template_file = Path(file).replace_extension(".jinja");

@@ -96,6 +96,7 @@ Json settings_of(const Layout& layout) {
           {"parallel.shard", name_of(layout.shard)},
           {"parallel.shard_group", layout.mesh.dp_shard},
           {"parallel.recompute", name_of(layout.recompute)},
+          {"parallel.offload", name_of(layout.offload)},
           {"train.micro_batch", layout.micro_batch}};
 }
 
@@ -112,6 +113,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
                            [](const Plan& plan) { return plan.time.step_s(); });
   const Rates& rates = target.costs.rates;
   const int64_t parameters = work.model.parameter_count();
+  const int64_t trained = trained_parameter_count(work);
   const int workers = plans[0].layout.workers();
   const auto batch = static_cast<double>(work.batch);
   const double step_flops = batch * ModelFlops(work).of_whole_sequence(work.seq_len);
@@ -119,8 +121,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
   double failure_every_s = 0;
   for (const Plan& plan : plans) {
     const Layout& layout = plan.layout;
-    const int64_t saved_bytes =
-        parameters * saved_bytes_per_parameter(*work.optimizer, layout.mesh);
+    const int64_t saved_bytes = trained * saved_bytes_per_parameter(*work.optimizer, layout.mesh);
     const Forecast run = forecast(plan, config, saved_bytes, rates, reliability);
     const MemoryKinds& kinds = plan.memory.kinds;
     const double step_s = plan.time.step_s();
@@ -138,6 +139,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
            {"gradients", kinds.gradients},
            {"activations", kinds.activations},
            {"other", kinds.other}}},
+         {"offloaded_bytes", plan.memory.offloaded_bytes},
          {"copies_bytes", run.copies_bytes},
          {"step_s", step_s},
          {"compute_s", plan.time.compute_s},
@@ -151,7 +153,16 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
          {"checkpoint_every_s", run.checkpoint_every_s},
          {"days", run.days}});
   }
+  LayoutConstraints without_offload = layout_constraints(config, workers);
+  const bool must_offload =
+      !without_offload.parallel.offload && plans[0].layout.offload != Offload::none;
+  without_offload.parallel.offload = Offload::none;
+  std::vector<std::string> alternatives;
+  if (must_offload) alternatives = leaner_settings_that_fit(work, without_offload, target);
   return {{"parameters", parameters},
+          {"trained_parameters", trained},
+          {"has_pairs", work.dpo_beta.has_value()},
+          {"fits_without_offload", alternatives},
           {"workers", workers},
           {"nodes", ceil_div(workers, rates.workers_per_machine)},
           {"device", target.backend.traits().description},

@@ -76,6 +76,9 @@ Json identity_of(const ResolvedRun& run, const WorkerSetup& hardware,
   for (const auto& [key, value] : run.spec.model.architecture.items())
     identity["the model's " + key] = value;
   identity["the model's initial weights"] = spec["model"]["initial_weights"];
+  identity["the run's LoRA"] = spec["model"]["lora"];
+  identity["lora.from"] = run.spec.model.initial_adapter_hash;
+  identity["distill.teacher"] = run.spec.objective.teacher_hash;
   identity["data.train"] = describe(run.spec.data.tokens);
   identity["the run's seq_len"] = run.spec.data.seq_len;
   identity["the run's batch"] = run.spec.data.batch;

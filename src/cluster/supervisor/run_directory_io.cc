@@ -140,6 +140,7 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
                             {"device", device},
                             {"precision", precision},
                             {"parameters", run_.work.model.parameter_count()},
+                            {"trained_parameters", trained_parameter_count(run_.work)},
                             {"state_bytes", plan.memory.state_bytes},
                             {"peak_bytes", plan.memory.peak_bytes}});
   if (assignment.step == 0) return;

@@ -54,6 +54,14 @@ ncclDataType_t nccl_type(DType type) {
   }
 }
 
+// NF4 blocks are only gathered, so any type of the same bytes will do.
+Operand in_nccl_type(Operand operand) {
+  if (operand.type != DType::nf4) return operand;
+  operand.columns *= size_of(DType::nf4) / size_of(DType::f32);
+  operand.type = DType::f32;
+  return operand;
+}
+
 // A non-blocking communicator, the only kind that can be aborted safely at any time. An NCCL call
 // may return before its work is queued; wait_until_queued() waits for that, up to the deadline.
 class NcclCommunicator : public Communicator {
@@ -148,8 +156,8 @@ class NcclCommunicator : public Communicator {
 
   void enqueue(const Launch& launch, cudaStream_t stream) {
     ncclComm_t comm = handle();
-    const Operand& in = launch.inputs.empty() ? launch.outputs[0] : launch.inputs[0];
-    const Operand& out = launch.outputs.empty() ? in : launch.outputs[0];
+    const Operand in = in_nccl_type(launch.inputs.empty() ? launch.outputs[0] : launch.inputs[0]);
+    const Operand out = launch.outputs.empty() ? in : in_nccl_type(launch.outputs[0]);
     const ncclDataType_t type = nccl_type(in.type);
     const Op& op = launch.op;
     if (op.is<ops::Send>()) {

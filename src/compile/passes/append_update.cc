@@ -16,13 +16,14 @@ class BucketShard : public ParameterShard {
  public:
   // `gradient` is that of the bucket's whole shard.
   BucketShard(Program& program, const StateLayout& state, const Bucket& bucket, Range range,
-              const View& gradient, bool decays)
+              const View& gradient, bool decays, const ops::TensorPosition& position = {})
       : program_(program),
         state_(state),
         bucket_(bucket),
         range_(range),
         gradient_(gradient),
-        decays_(decays) {}
+        decays_(decays),
+        position_(position) {}
 
   View gradient() override { return gradient_of(range_); }
   View counted_gradient() override {
@@ -36,11 +37,13 @@ class BucketShard : public ParameterShard {
     if (type == DType::f32) return std::nullopt;
     return view_in(bucket_.weights(), type);
   }
-  View state(std::string_view name) override {
-    return view_in({.kind = Region::Kind::optimizer_state, .index = bucket_.group, .name = name},
-                   DType::f32);
+  View state(const OptimizerState& state) override {
+    return view_in(
+        {.kind = Region::Kind::optimizer_state, .index = bucket_.group, .name = state.name},
+        state.type);
   }
   bool decays() const override { return decays_; }
+  ops::TensorPosition position() const override { return position_; }
 
  private:
   View gradient_of(Range range) const {
@@ -57,19 +60,33 @@ class BucketShard : public ParameterShard {
   Range range_;
   View gradient_;
   bool decays_;
+  ops::TensorPosition position_;
 };
 
-// One shard for each slot, since the padding between slots holds no gradient. A frozen bucket has
-// none.
+// One shard for each slot, since the padding between slots holds no gradient, or for each of its
+// tensors if the state is rounded. Those above `max_size` are cut. A frozen bucket has none.
 std::vector<BucketShard> shards_of(Program& program, const StateLayout& state, const Bucket& bucket,
-                                   const View& gradient) {
+                                   const View& gradient, int64_t max_size = INT64_MAX) {
   std::vector<BucketShard> shards;
-  if (!state.group_of(bucket).trains()) return shards;
+  const ParameterGroup& group = state.group_of(bucket);
+  if (!group.trains()) return shards;
+  const bool is_rounded = std::ranges::any_of(
+      group.optimizer->state(), [](const OptimizerState& each) { return each.type != DType::f32; });
   for (const Bucket::Slot& slot : bucket.slots) {
-    const Range range = slot.range.intersect(bucket.shard);
-    if (range.empty()) continue;
-    shards.emplace_back(program, state, bucket, range, gradient,
-                        state.parameter(slot.parameter).decays());
+    const auto add = [&](Range whole, ops::TensorPosition position) {
+      for (Range rest = whole.intersect(bucket.shard); !rest.empty();) {
+        const Range range{rest.begin, rest.begin + std::min(rest.size(), max_size)};
+        position.first = range.begin - whole.begin;
+        shards.emplace_back(program, state, bucket, range, gradient,
+                            state.parameter(slot.parameter).decays(), position);
+        rest.begin = range.end;
+      }
+    };
+    if (!is_rounded) {
+      add(slot.range, {});
+      continue;
+    }
+    for (const auto& [range, position] : state.tensors_in(slot)) add(range, position);
   }
   return shards;
 }
@@ -101,21 +118,26 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
     program.instructions.push_back(
         {.op = ops::AllReduce{Group::step}, .outputs = {program.totals()}});
   program.instructions.push_back({ops::Commit{}});
+  // Offloaded state passes through the device in pieces. The update is elementwise, so its bits
+  // stay.
+  const int64_t max_size = layout.offload == Offload::none ? INT64_MAX : int64_t{1} << 24;
   for (size_t i = 0; i < buckets.size(); ++i) {
-    for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i]))
+    for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i], max_size))
       state.group_of(buckets[i]).optimizer->apply(shard, program);
     gather_updated_weights(program, layout, state, buckets[i]);
   }
 }
 
-void defer_weight_gathers(Program& program) {
+void defer_weight_gathers(Program& program, const Layout& layout) {
   std::vector<Instruction>& all = program.instructions;
   const auto is_commit = [](const Instruction& each) { return each.op.is<ops::Commit>(); };
   const auto is_gather = [](const Instruction& each) { return each.op.is<ops::AllGather>(); };
-  const auto kept = std::find_if(std::ranges::find_if(all, is_commit), all.end(), is_gather);
-  if (kept == all.end()) return;
+  auto first = std::find_if(std::ranges::find_if(all, is_commit), all.end(), is_gather);
+  if (first == all.end()) return;
+  // Offloaded weights are copied back after their gather, so the update would wait for peers.
+  if (layout.offload != Offload::all) ++first;
   // The buckets are in the order of their first use.
-  const auto deferred = std::stable_partition(kept + 1, all.end(), std::not_fn(is_gather));
+  const auto deferred = std::stable_partition(first, all.end(), std::not_fn(is_gather));
   std::ranges::rotate(all, deferred);
 }
 

@@ -84,9 +84,10 @@ class Differentiator : public BackwardContext {
     const Value& value = graph_.values[of];
     return graph_.add_value(
         {.shape = value.shape,
-         .type = value.parameter >= 0 ? DType::f32 : value.type,
+         .type = value.has_tokens() ? value.type : DType::f32,
          .parameter = needs_gradient_[of] ? value.parameter : -1,
-         .placements = {.tensor = placement_of_gradient(value.placements.tensor)}});
+         .placements = {.tensor = placement_of_gradient(value.placements.tensor)},
+         .is_derived_weight = value.is_derived_weight});
   }
 
   std::vector<ValueId> new_gradients(const std::vector<int>& targets) {
@@ -100,7 +101,7 @@ class Differentiator : public BackwardContext {
                const std::vector<int>& targets) override {
     if (std::ranges::none_of(targets, [&](int target) { return needs_gradient(target); })) return;
     const std::vector<ValueId> gradients = new_gradients(targets);
-    const bool is_for_activation = graph_.values[input(targets[0])].is_activation();
+    const bool is_for_activation = graph_.values[input(targets[0])].has_tokens();
     graph_.nodes.push_back({.op = op,
                             .inputs = std::move(inputs),
                             .outputs = gradients,

@@ -14,9 +14,6 @@ namespace grappe {
 std::vector<int> balance_stages(const Graph& graph, int stages);
 int max_stages(const Graph& graph);
 
-// Where the graph ends in a matmul and the cross-entropy of its result, makes one op of the two.
-void fuse_head(Graph& graph);
-
 // Returns one tensor rank's graph: local shapes, with collectives wherever an op needs another
 // placement of its input. Between the matmuls, tokens are split among the ranks (sequence
 // parallelism).
@@ -33,6 +30,10 @@ void recompute_blocks(Graph& graph);
 // Selective activation checkpointing: recomputes only cheap ops, such as norms and SwiGLU. That
 // saves a third of the activations and repeats no matmul.
 void recompute_elementwise(Graph& graph);
+
+// Where a matmul's result is added to a value that nothing else reads, has the matmul add to that
+// value in place. Such a value is the one exception to being written once.
+void fuse_matmul_add(Graph& graph);
 
 // Joins each residual sum with the norm that follows it in the same stage.
 void fuse_add_norm(Graph& graph, std::span<const int> stage_of_block);

@@ -74,10 +74,14 @@ class WaitPlacer {
     pending.erase(pending.begin(), pending.begin() + static_cast<std::ptrdiff_t>(count));
   }
 
+  // Copies come first: an update must be able to wait for them, and not for a peer.
   void drain() {
-    for (Pending& pending : pending_) {
+    const auto wait_for_all = [&](Pending& pending) {
       if (!pending.empty()) wait_for_first(pending.size(), pending);
-    }
+    };
+    for (const StreamId stream : {StreamId::to_device, StreamId::to_host})
+      wait_for_all(pending_.at(static_cast<size_t>(stream)));
+    std::ranges::for_each(pending_, wait_for_all);
   }
 
   Program& program_;

@@ -11,9 +11,12 @@ namespace grappe {
 
 // Emits the ops of each task, with separate buffers for each micro-batch. It expands the head into
 // chunks, and adds a send and a receive where a value crosses stages. Each part of a parameter's
-// gradient gets its own buffer.
+// gradient gets its own buffer. Frozen weights of a narrower type are widened for each use.
 Program unroll(const Graph& graph, std::span<const int> stage_of_block, const TaskOrder& tasks,
                const Layout& layout, const StateLayout& state, int rank);
+
+// For unroll: appends what an ops::LossHead stands for.
+void expand_head(const Instruction& head, const Layout& layout, int tensor_rank, Program& program);
 
 // Lets tensor-parallel collectives run beside the matmuls that feed them or that they feed.
 void overlap_tensor_collectives(Program& program, const Layout& layout);
@@ -39,12 +42,19 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
 // Under Shard::optimizer (ZeRO-1): moves the all-gathers of the updated weights to the start of the
 // next step, where they overlap the forward pass. The first one stays, and overlaps the optimizer.
 // So between steps only a rank's own shard of the weights is current.
-void defer_weight_gathers(Program& program);
+void defer_weight_gathers(Program& program, const Layout& layout);
 // Gathers all updated weights, for what reads them between steps.
 Program weight_gathers(const Layout& layout, const StateLayout& state);
 
 // DiLoCo's outer step, as a program of its own.
 Program outer_step(const Layout& layout, const StateLayout& state);
+
+// Gives the buffers of these sums places in the region kGradients.
+void move_gradients_out_of_arena(Program& program, std::span<const View> gradients);
+
+// Points each use of an offloaded region at a temporary on the device. Adds a copy into that ahead
+// of its use, and a copy back after it is written.
+void copy_offloaded(Program& program, const Layout& layout);
 
 // Inserts waits on the compute stream: before it touches memory that another stream is using,
 // before too many sends are pending, and for all streams before the commit point and the end.

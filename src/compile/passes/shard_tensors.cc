@@ -56,7 +56,7 @@ class TensorSharder {
 
   ValueId input_as(ValueId id, Placement wanted, const Node& node) {
     const ValueId local = local_value(id);
-    if (!global_.values[id].is_activation() || placement_of(local) == wanted) return local;
+    if (!global_.values[id].has_tokens() || placement_of(local) == wanted) return local;
     if (placement_of(local) != Placement::rows || wanted != Placement::replicated) {
       fail("{} in block {}: its input is {}, and must be {}", node.op.name(), node.block,
            name_of(placement_of(local)), name_of(wanted));

@@ -33,15 +33,16 @@ std::map<SegmentKey, Segment> split_into_segments(const Graph& graph,
       const auto found = producer_of.find(input);
       if (found == producer_of.end() || found->second.first == stage) continue;
       const auto [source, phase] = found->second;
-      const int next_stage = phase == Phase::forward ? source + 1 : source - 1;
-      if (stage != next_stage) {
-        fail("{} in block {} reads a value from a stage that is not its neighbour", node.op.name(),
-             node.block);
+      // A teacher with fewer layers than there are stages passes its values through some.
+      const int direction = phase == Phase::forward ? 1 : -1;
+      if ((stage - source) * direction < 0)
+        fail("{} in block {} reads a value from a later stage", node.op.name(), node.block);
+      for (int from = source; from != stage; from += direction) {
+        Segment& sender = segments[{from, phase}];
+        if (std::ranges::count(sender.sent, input) > 0) continue;
+        sender.sent.push_back(input);
+        segments[{from + direction, phase}].received.push_back(input);
       }
-      Segment& sender = segments[found->second];
-      if (std::ranges::count(sender.sent, input) > 0) continue;
-      sender.sent.push_back(input);
-      segments[{stage, phase}].received.push_back(input);
     }
     for (const ValueId output : node.outputs) producer_of[output] = key;
   }
@@ -96,6 +97,7 @@ class Unroller {
       const Bucket& bucket = state_.buckets()[state_.bucket_of(value.parameter)];
       value.region = bucket.weights();
       value.type = state_.group_of(bucket).type;
+      value.shape.columns /= values_per_element(value.type);
       offset = StateLayout::offset(value.region, bucket, state_.slot_of(value.parameter).begin);
     }
     const View view = program_.stored(value.region, offset, value.shape, value.type);
@@ -120,12 +122,16 @@ class Unroller {
   void emit_segment(const Segment& segment, const Task& task) {
     const Group link = task.phase == Phase::forward ? Group::forward_out : Group::backward_out;
     for (const Node* node : segment.nodes) {
-      const std::vector<View> inputs = views_of(node->inputs, task.micro_batch);
-      const std::vector<View> outputs = views_of(node->outputs, task.micro_batch);
-      if (node->op.is<ops::LinearCrossEntropy>()) {
-        emit_head(node->op.as<ops::LinearCrossEntropy>(), inputs, outputs);
+      std::vector<View> inputs = views_of(node->inputs, task.micro_batch);
+      for (size_t i = 0; i < inputs.size(); ++i) widen(inputs[i], graph_.values[node->inputs[i]]);
+      const Instruction instruction{.op = node->op,
+                                    .inputs = std::move(inputs),
+                                    .outputs = views_of(node->outputs, task.micro_batch),
+                                    .task = task_};
+      if (node->op.is<ops::LossHead>()) {
+        expand_head(instruction, layout_, at_.tensor, program_);
       } else {
-        emit(node->op, inputs, outputs);
+        program_.instructions.push_back(instruction);
       }
     }
     for (const ValueId value : segment.sent) {
@@ -133,38 +139,12 @@ class Unroller {
     }
   }
 
-  // Expands the fused head into chunks of tokens. Each chunk's logits are overwritten by their
-  // gradient.
-  void emit_head(const ops::LinearCrossEntropy& head, const std::vector<View>& inputs,
-                 const std::vector<View>& gradients) {
-    const View& weight = inputs[1];
-    const int64_t tokens = inputs[0].shape.rows;
-    const int64_t chunk = round_up(ceil_div(tokens, ceil_div(tokens, layout_.head_rows)), 8);
-    for (int64_t first = 0; first < tokens; first += chunk) {
-      const Range rows{first, std::min(tokens, first + chunk)};
-      const View x = inputs[0].rows(rows);
-      const View targets = inputs[2].rows(rows);
-      const View logits = program_.temporary({rows.size(), weight.shape.rows}, x.type);
-      emit(ops::Linear{}, {x, weight, targets}, {logits});
-
-      std::vector loss_inputs = {logits, targets, program_.scalars()};
-      if (layout_.mesh.tensor > 1) {
-        const View stats =
-            program_.temporary({layout_.mesh.tensor, rows.size() * kRowStatsFloats}, DType::f32);
-        const View own = stats.rows({at_.tensor, at_.tensor + 1});
-        emit(ops::SoftmaxStats{.first_id = head.loss.first_id}, {logits, targets}, {own});
-        emit(ops::AllGather{Group::tensor}, {own}, {stats});
-        loss_inputs.push_back(stats);
-      }
-      std::vector loss_outputs = {program_.totals()};
-      if (!gradients.empty()) loss_outputs.push_back(logits);
-      emit(head.loss, loss_inputs, loss_outputs);
-      if (head.gives_input_gradient)
-        emit(ops::LinearInputGradient{}, {logits, weight, targets}, {gradients.front().rows(rows)});
-      if (head.gives_weight_gradient)
-        emit(ops::LinearWeightGradient{.accumulate = first > 0}, {logits, x, targets},
-             {gradients.back()});
-    }
+  // The wide copy lives for one use.
+  void widen(View& view, const Value& value) {
+    if (view.type == value.type) return;
+    const View wide = program_.temporary(value.shape, value.type);
+    emit(view.type == DType::nf4 ? Op(ops::Dequantize{}) : Op(ops::Cast{}), {view}, {wide});
+    view = wide;
   }
 
   const Graph& graph_;

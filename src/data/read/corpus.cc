@@ -20,7 +20,7 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
   std::vector<std::string> suspects = {"system_prompt", "inputs"};
   if (corpus.kind == RecordKind::text) suspects = {"answer", "completion", "output", "response"};
   if (corpus.kind == RecordKind::text && !names.text.empty()) return;
-  if (corpus.kind == RecordKind::completion && corpus.is_plain) suspects.emplace_back("system");
+  if (corpus.is_plain) suspects.emplace_back("system");
   if (corpus.kind == RecordKind::completion &&
       names.prompt != std::vector<std::string>{"instruction"})
     suspects.insert(suspects.end(), {"input", "context"});
@@ -66,6 +66,9 @@ void detect_kind_from_record(Record& record, JsonParser& json, Corpus& corpus, c
   corpus.needs_tokenizer = corpus.kind != RecordKind::ids;
   if (corpus.kind == RecordKind::text) {
     take_text(record, corpus.names);
+  } else if (corpus.has_pairs()) {
+    corpus.is_plain =
+        std::holds_alternative<Completion>(pair_of(record, corpus.names, true, json)[0]);
   } else if (corpus.kind != RecordKind::ids) {
     corpus.is_plain = std::holds_alternative<Completion>(
         example_of(record, corpus.kind, corpus.names, true, json));
@@ -96,10 +99,9 @@ void detect_kind_from_file(const Path& path, const DataSection& data, Corpus& co
     try {
       return detect_kind_from_record(*record, json, corpus, path);
     } catch (const RecordError& error) {
-      const bool is_preference = corpus.kind == RecordKind::preference;
-      if (data.skip_broken && !is_preference) continue;
+      if (data.skip_broken) continue;
       reject("{}: {}{}", place_of(*record, path), error.what(),
-             corpus.has_answers() && !is_preference ? kSkipBrokenHint : "");
+             corpus.has_answers() ? kSkipBrokenHint : "");
     }
   }
 }
@@ -187,6 +189,14 @@ Corpora find_corpora(const DataLocations& locations, const DataSection& data) {
   leave_out_evaluation(corpora);
   find_kinds(corpora.train, data, Purpose::training);
   find_kinds(corpora.eval, data, Purpose::evaluation);
+  for (const std::vector<Corpus>* list : {&corpora.train, &corpora.eval}) {
+    const auto other = std::ranges::find(*list, !corpora.has_pairs(), &Corpus::has_pairs);
+    if (other == list->end()) continue;
+    reject(
+        "some of the data is preference pairs, and {} is not. A run takes only one of the two. To "
+        "fine-tune on the chosen answers, set data.completion_field = \"chosen\"",
+        other->files[0].string());
+  }
   return corpora;
 }
 

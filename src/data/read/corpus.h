@@ -1,6 +1,7 @@
 // Resolves data.train and data.eval into lists of files, and detects the kind of record in each.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,11 +22,18 @@ struct Corpus {
   bool is_plain = false;  // prompts and completions that no chat template renders
 
   bool has_answers() const { return kind != RecordKind::text; }
+  bool has_pairs() const { return kind == RecordKind::preference; }
 };
 
 struct Corpora {
   std::vector<Corpus> train;
   std::vector<Corpus> eval;
+
+  // Either all of them have preference pairs, or none has.
+  bool has_pairs() const {
+    return std::ranges::any_of(train, &Corpus::has_pairs) ||
+           std::ranges::any_of(eval, &Corpus::has_pairs);
+  }
 };
 
 // A file that is in data.eval is left out of data.train.

@@ -74,6 +74,12 @@ RecordKind kind_of(const Record& record, const FieldNames& names, JsonParser& js
   if (!names.text.empty())
     return messages_field(record, names, json) ? RecordKind::conversation : RecordKind::text;
   if (record.has("input_ids")) return RecordKind::ids;
+  // Preference data often repeats the chosen conversation under "messages".
+  const bool has_other_answer = names.completion != FieldNames().completion ||
+                                record.has(names.completion) || record.has(names.text_field());
+  if (has_key(record, kChosenField) && has_key(record, kRejectedField) && !has_other_answer &&
+      (record.has(kChosenField) || record.has(kRejectedField)))
+    return RecordKind::preference;
   const bool is_completion = has_completion(record, names);
   if (is_completion && (names.names_answers() || record.has(names.completion)))
     return RecordKind::completion;
@@ -82,8 +88,6 @@ RecordKind kind_of(const Record& record, const FieldNames& names, JsonParser& js
   if (record.has("instruction") && (has_key(record, "output") || has_key(record, "response")))
     return RecordKind::instruction;
   if (is_completion) return RecordKind::completion;
-  if (record.has("chosen") && record.has("rejected") && !record.has(names.text_field()))
-    return RecordKind::preference;
   return messages ? RecordKind::conversation : RecordKind::text;
 }
 
@@ -120,12 +124,7 @@ bool is_marked_bad(const Record& record, const FieldNames& names) {
       "that must not be trained on, or else rename the field");
 }
 
-void reject_as_unanswered(const Record& record, const FieldNames& names, RecordKind kind) {
-  if (kind == RecordKind::preference) {
-    reject_record(
-        "\"chosen\" and \"rejected\" are preference data, and Grappe has no preference training. "
-        "To fine-tune on the better answers, set data.completion_field = \"chosen\"");
-  }
+void reject_as_unanswered(const Record& record, const FieldNames& names) {
   reject_record(
       "for fine-tuning a record needs strings under \"{}\" and \"{}\", a list of messages, or a "
       "list of input_ids. This has: {}",

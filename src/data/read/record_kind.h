@@ -12,6 +12,9 @@ namespace grappe {
 
 enum class RecordKind { text, ids, completion, conversation, instruction, preference };
 
+constexpr std::string_view kChosenField = "chosen";
+constexpr std::string_view kRejectedField = "rejected";
+
 // Lists the fields to read: only the text, or all that can affect an answer.
 ReadOptions read_options(const FieldNames& names, bool has_answers, const std::string& encoding);
 
@@ -29,7 +32,6 @@ std::string text_in(const Record& record, std::string_view field);
 std::string take_text(Record& record, const FieldNames& names);
 // Whether its `label` marks it as a bad answer, as in data for KTO.
 bool is_marked_bad(const Record& record, const FieldNames& names);
-[[noreturn]] void reject_as_unanswered(const Record& record, const FieldNames& names,
-                                       RecordKind kind);
+[[noreturn]] void reject_as_unanswered(const Record& record, const FieldNames& names);
 
 }  // namespace grappe

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "checkpoint/safetensors.h"
+#include "interop/peft.h"
 #include "io/json_file.h"
 
 namespace grappe {
@@ -76,19 +77,14 @@ void write_safetensors(const TensorSource& weights, std::span<const NamedTensor>
           [&](int64_t /*offset*/, std::span<const std::byte> bytes) { file.write(bytes); });
 }
 
-}  // namespace
-
-void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
-                   DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
+void write_folder(const WeightFiles& shards, const TensorSource& weights, DType type,
+                  const ModelFiles& files, int64_t step, const ExportDestination& destination) {
   const Path& out = destination.path;
   if (std::filesystem::exists(out) && !std::filesystem::is_directory(out))
     reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
   make_folders(out);
   const ExportLock lock(out / kExportLockFile);
   const std::vector<std::string> earlier = files_of_earlier_export(destination);
-  const WeightFiles shards = split_into_files(model.tensors(), type, max_shard_bytes);
-  ModelFiles files = model.folder_files(type);
-  if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
   std::set<std::string> names;
   for (const auto& [name, tensors] : shards) names.insert(name);
   for (const auto& [name, contents] : files) names.insert(name);
@@ -111,6 +107,29 @@ void export_folder(const ModelDescription& model, const TensorSource& weights, i
   }
   write_json_file(out / kMarkerFile,
                   {{"run_id", destination.run_id}, {"step", step}, {"files", names}});
+}
+
+}  // namespace
+
+void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
+                   DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
+  const WeightFiles shards = split_into_files(model.tensors(), type, max_shard_bytes);
+  ModelFiles files = model.folder_files(type);
+  if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
+  write_folder(shards, weights, type, files, step, destination);
+}
+
+void export_adapter(const ModelDescription& model, const Adapter& adapter,
+                    std::vector<NamedTensor> tensors, const std::string& base, int64_t step,
+                    DType type, const ExportDestination& destination) {
+  for (NamedTensor& tensor : tensors) tensor.name.insert(0, kPeftPrefix);
+  const SharedTensors renamed =
+      tensors_from([&](const std::string& name, const Box& box, std::span<float> out) {
+        adapter.tensors->read(name.substr(kPeftPrefix.size()), box, out);
+      });
+  ModelFiles files = model.files;
+  files[kAdapterConfigFile] = adapter_config_text(adapter.lora, base, model.config.tied_embeddings);
+  write_folder({{kAdapterWeightsFile, tensors}}, *renamed, type, files, step, destination);
 }
 
 }  // namespace grappe

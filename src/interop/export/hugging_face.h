@@ -1,7 +1,8 @@
-// Exports a model as a Hugging Face folder with safetensors weights.
+// Exports a model, or its adapter alone, as a Hugging Face folder with safetensors weights.
 #pragma once
 
 #include "interop/export/destination.h"
+#include "interop/lora_weights.h"
 #include "interop/model_description.h"
 
 namespace grappe {
@@ -10,5 +11,10 @@ namespace grappe {
 // earlier export, which is replaced.
 void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
                    DType type, int64_t max_shard_bytes, const ExportDestination& destination);
+
+// PEFT's folder, with the model's tokenizer. `tensors` are the adapter's.
+void export_adapter(const ModelDescription& model, const Adapter& adapter,
+                    std::vector<NamedTensor> tensors, const std::string& base, int64_t step,
+                    DType type, const ExportDestination& destination);
 
 }  // namespace grappe

@@ -1,4 +1,4 @@
-// The instructions that order the work of a program, and compute nothing.
+// The instructions that order the work of a program or move its state, and compute nothing.
 #pragma once
 
 #include <compare>
@@ -8,6 +8,21 @@
 #include "ir/op_definition.h"
 
 namespace grappe::ops {
+
+// Copies offloaded state between the host and the device, on the stream of that direction.
+struct Copy {
+  static constexpr std::string_view kName = "copy";
+  static constexpr OpRole kRole = OpRole::control;
+
+  bool to_host = false;
+
+  static void declare(Signature& s) {
+    const TensorType from = s.input("from", {.type = kAnyType});
+    s.output("to", like(from));
+  }
+  static Cost cost(const OperandTypes& operands) { return {.bytes = operands.inputs[0].bytes()}; }
+  auto operator<=>(const Copy&) const = default;
+};
 
 // The compute stream waits for an instruction on another stream. Before place_waits has run, a pass
 // asks for one by naming a buffer.

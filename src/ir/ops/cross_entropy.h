@@ -10,12 +10,13 @@
 
 namespace grappe::ops {
 
-// One RowStats for each row of this rank's logits.
+// One RowStats for each row of this rank's logits that has a target. The others are undefined.
 struct SoftmaxStats {
   static constexpr std::string_view kName = "softmax_stats";
   static constexpr OpRole kRole = OpRole::kernel;
 
-  int32_t first_id = 0;  // of this rank's part of the vocabulary
+  int32_t first_id = 0;   // of this rank's part of the vocabulary
+  float temperature = 1;  // divides the logits
 
   static void declare(Signature& s) {
     const TensorType logits = s.input("logits");
@@ -32,12 +33,17 @@ struct CrossEntropy {
   static constexpr OpRole kRole = OpRole::kernel;
 
   int32_t first_id = 0;
-  bool counts_loss = true;  // one rank of a tensor group reports the loss
+  bool counts_loss = true;     // one rank of a tensor group reports the loss
+  bool weighs_tokens = false;  // each row's gradient has its own scale, in place of the step's
 
-  static void declare(Signature& s) {
+  void declare(Signature& s) const {
     const TensorType logits = s.input("logits");
     s.token_input("targets", logits.rows);
-    s.scalars_input();
+    if (weighs_tokens) {
+      s.input("token weights", {.rows = logits.rows, .columns = 1, .type = DType::f32});
+    } else {
+      s.scalars_input();
+    }
     if (s.has_more_inputs())
       s.input("stats of each tensor rank",
               {.columns = logits.rows * kRowStatsFloats, .type = DType::f32});

@@ -29,7 +29,11 @@ struct Embedding {
     return {.bytes = 2 * operands.outputs[0].bytes()};
   }
   ShardingRule shard(ShardingContext& context) {
-    first_id = context.first_row(1);
+    if (context.placements[1] != Placement::replicated) {
+      first_id = context.first_row(1);
+    } else if (context.rank > 0) {
+      first_id = INT32_MAX;  // the first rank's lookup is the whole sum
+    }
     return {.inputs = Placement::replicated, .outputs = Placement::partial};
   }
   void backward(BackwardContext& pass) const;

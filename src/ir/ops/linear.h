@@ -25,14 +25,17 @@ struct LinearInputGradient {
   static constexpr std::string_view kName = "linear_input_gradient";
   static constexpr OpRole kRole = OpRole::kernel;
 
+  bool accumulate = false;
+
   static void declare(Signature& s) {
     const TensorType dy = s.input("dy");
     const TensorType weight = s.input("weight", {.rows = dy.columns, .type = dy.type});
     declare_optional_targets(s, dy.rows);
     s.output("dx", {.rows = dy.rows, .columns = weight.columns, .type = dy.type});
   }
-  static Cost cost(const OperandTypes& operands) {
-    return matmul_cost(operands.inputs[0].rows, operands.inputs[1], operands.bytes());
+  Cost cost(const OperandTypes& operands) const {
+    return matmul_cost(operands.inputs[0].rows, operands.inputs[1],
+                       streaming_cost(operands, accumulate).bytes);
   }
   auto operator<=>(const LinearInputGradient&) const = default;
 };
@@ -60,14 +63,17 @@ struct Linear {
   static constexpr std::string_view kName = "linear";
   static constexpr OpRole kRole = OpRole::layer;
 
+  bool accumulate = false;
+
   static void declare(Signature& s) {
     const TensorType x = s.input("x");
     const TensorType weight = s.input("weight", {.columns = x.columns, .type = x.type});
     declare_optional_targets(s, x.rows);
     s.output("y", {.rows = x.rows, .columns = weight.rows, .type = x.type});
   }
-  static Cost cost(const OperandTypes& operands) {
-    return matmul_cost(operands.inputs[0].rows, operands.inputs[1], operands.bytes());
+  Cost cost(const OperandTypes& operands) const {
+    return matmul_cost(operands.inputs[0].rows, operands.inputs[1],
+                       streaming_cost(operands, accumulate).bytes);
   }
   static ShardingRule shard(ShardingContext& context) {
     const Placement weight = context.placements[1];

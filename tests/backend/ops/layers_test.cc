@@ -125,6 +125,8 @@ TEST_P(OpTest, LinearMatmuls) {
     const Matrix before = random(outputs, inputs, DType::f32);
     expect_reference(ops::Linear{}, {x, w}, {unwritten(dy)});
     expect_reference(ops::LinearInputGradient{}, {dy, w}, {unwritten(x)});
+    expect_reference(ops::Linear{.accumulate = true}, {x, w}, {dy});
+    expect_reference(ops::LinearInputGradient{.accumulate = true}, {dy, w}, {x});
     expect_reference(ops::LinearWeightGradient{}, {dy, x}, {unwritten(before)});
     expect_reference(ops::LinearWeightGradient{.accumulate = true}, {dy, x}, {before});
   }
@@ -155,6 +157,7 @@ TEST_P(OpTest, TheHeadsMatmulsAreRightForAnyRunsOfTargets) {
     expect_close(without_untrained_rows(run(ops::Linear{}, {x, w, targets}, {unwritten(dy)})[0]),
                  without_untrained_rows(reference::answer(ops::Linear{}, {x, w}, {dy})[0]));
     expect_reference(ops::LinearInputGradient{}, {dy, w, targets}, {unwritten(x)});
+    expect_reference(ops::LinearInputGradient{.accumulate = true}, {dy, w, targets}, {x});
     expect_reference(ops::LinearWeightGradient{}, {dy, x, targets}, {unwritten(before)});
     expect_reference(ops::LinearWeightGradient{.accumulate = true}, {dy, x, targets}, {before});
   }

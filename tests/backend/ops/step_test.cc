@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <numeric>
+#include <set>
 #include "backend/ops/op_test.h"
 #include "base/range.h"
 
@@ -141,6 +143,44 @@ TEST_P(OpTest, AdamW) {
     for (const Matrix& given : {gradient, Matrix::of(units, DType::i64)})
       expect_reference(ops::AdamW{.decays = decays}, {given, scalars(s)}, state);
   }
+}
+
+// All elements have the same moments, so the mean of those stored shows any bias of the rounding.
+TEST_P(OpTest, NarrowMomentsAreRoundedWithoutBias) {
+  constexpr int64_t kSize = 40'003;
+  const bool is_bf16 = type() == DType::bf16;
+  const auto zeros = [&](DType of_type) {
+    Matrix moments = Matrix::of(std::vector<uint8_t>(kSize * size_of(of_type)), of_type);
+    return is_bf16 ? filled(kSize, 1, of_type, 0) : moments;
+  };
+  const auto update = [&](const ops::TensorPosition& position, uint32_t key) {
+    const StepScalars s{
+        .step_size = 1, .one_minus_beta1 = 0.1F, .one_minus_beta2 = 0.05F, .rounding_key = key};
+    return run(ops::AdamW{.position = position},
+               {filled(kSize, 1, DType::f32, -0.0123), scalars(s)},
+               {filled(kSize, 1, DType::f32, 0), zeros(is_bf16 ? DType::bf16 : DType::e5m2),
+                zeros(is_bf16 ? DType::bf16 : DType::ue6m2)});
+  };
+  const auto values_of = [](const Matrix& moments) {
+    std::vector<float> values(kSize);
+    cast_to_f32(moments.type, moments.raw.data(), values);
+    return values;
+  };
+  const Matrices out = update({}, 1);
+  EXPECT_NEAR(out[0].values.back(), 0.1 / std::sqrt(0.05), 1e-6);  // by the unrounded moments
+  for (const auto& [index, exact] : {std::pair(1, -0.00123), {2, 0.05 * 0.0123 * 0.0123}}) {
+    const std::vector<float> values = values_of(out[index]);
+    EXPECT_EQ(std::set(values.begin(), values.end()).size(), 2);
+    EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / kSize / exact, 1,
+                is_bf16 ? 1e-4 : 3e-3);
+  }
+  EXPECT_TRUE(update({}, 2)[1].raw != out[1].raw);
+
+  // Columns 7 to 36 of a tensor that is 100 wide, from the box's element 5 on.
+  const std::vector<float> whole = values_of(out[1]);
+  const std::vector<float> part =
+      values_of(update({.origin = 7, .first = 5, .box_columns = 30, .tensor_columns = 100}, 1)[1]);
+  for (int64_t i = 5; i < 3000; ++i) ASSERT_EQ(part[i - 5], whole[i / 30 * 100 + 7 + i % 30]) << i;
 }
 
 TEST_P(OpTest, OuterUpdate) {

@@ -81,6 +81,19 @@ TEST_F(EmulatedNccl, MixedLayoutsTrainAsOnTheHost) {
   }
 }
 
+TEST_F(EmulatedNccl, OffloadedNf4ShardsAreGatheredAsOnTheHost) {
+  const Workload work{
+      .model = tiny_model({{"hidden_size", 64}, {"intermediate_size", 64}, {"head_dim", 16}}),
+      .seq_len = 3,
+      .batch = 2,
+      .optimizer = adamw(),
+      .lora = LoraSpec{.rank = 2, .alpha = 4, .targets = {"v_proj"}, .base = BaseType::nf4}};
+  const Layout layout{.mesh = {.dp_shard = 2}, .shard = Shard::all, .offload = Offload::all};
+  const auto on_ranks = [&](const RankBody& body) { on_gpus(layout.workers(), body); };
+  expect_alike(train_steps(work, layout, on_ranks, 2),
+               train_steps(work, {}, *make_cpu_backend(1), 2));
+}
+
 TEST_F(EmulatedNccl, ALostPeerShowsAtTheWaitAndNeverInALaunch) {
   on_gpus(2, [](const WorkerEnvironment& environment) {
     const Pair pair(environment);

@@ -9,8 +9,8 @@
 
 namespace grappe::reference {
 
-inline void compute(const ops::Linear& /*op*/, const Matrices& in, Matrices& out) {
-  sums(out[0]);
+inline void compute(const ops::Linear& op, const Matrices& in, Matrices& out) {
+  sums(out[0], op.accumulate);
   for (int64_t row = 0; row < in[0].rows; ++row) {
     for (int64_t i = 0; i < in[0].columns; ++i) {
       for (int64_t j = 0; j < in[1].rows; ++j) out[0](row, j) += in[0](row, i) * in[1](j, i);
@@ -24,8 +24,8 @@ inline Example example(const ops::Linear& /*op*/, Draws& draw) {
           {filled(draw.rows, 2 * draw.width, draw.type, NAN)}};
 }
 
-inline void compute(const ops::LinearInputGradient& /*op*/, const Matrices& in, Matrices& out) {
-  sums(out[0]);
+inline void compute(const ops::LinearInputGradient& op, const Matrices& in, Matrices& out) {
+  sums(out[0], op.accumulate);
   for (int64_t row = 0; row < in[0].rows; ++row) {
     for (int64_t i = 0; i < in[0].columns; ++i) {
       for (int64_t j = 0; j < in[1].columns; ++j) out[0](row, j) += in[0](row, i) * in[1](i, j);

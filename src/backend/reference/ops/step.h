@@ -1,14 +1,12 @@
-// The reference of the loss, of the sums of gradients, and of the optimizers.
+// The reference of the sums of gradients, and of the optimizers.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "backend/reference/tools.h"
-#include "base/token.h"
 
 namespace grappe::reference {
 
@@ -18,62 +16,6 @@ inline std::vector<double> gradient_in(const Matrix& matrix) {
   for (const int64_t units : matrix.as<int64_t>())
     values.push_back(static_cast<double>(units) / kGradientUnitsPerOne);
   return values;
-}
-
-template <class Change>
-void change_totals(Matrix& matrix, const Change& change) {
-  std::vector<StepTotals> totals = matrix.as<StepTotals>();
-  change(totals.at(0));
-  matrix = Matrix::of(totals, DType::i64);
-}
-
-inline void compute(const ops::SoftmaxStats& op, const Matrices& in, Matrices& out) {
-  const Matrix& logits = in[0];
-  const std::vector<int32_t> targets = in[1].as<int32_t>();
-  Matrix& stats = out[0];
-  stats.values.clear();
-  for (int64_t row = 0; row < logits.rows; ++row) {
-    const auto values = std::span(logits.values).subspan(row * logits.columns, logits.columns);
-    const double row_max = std::ranges::max(values);
-    double sum = 0;
-    for (const double value : values) sum += std::exp(value - row_max);
-    const int64_t at = targets[row] - op.first_id;
-    stats.values.insert(stats.values.end(),
-                        {row_max, sum, at >= 0 && at < logits.columns ? values[at] : 0});
-  }
-}
-
-inline Example example(const ops::SoftmaxStats& /*op*/, Draws& draw) {
-  return {ops::SoftmaxStats{},
-          {draw.activation(), draw.ids()},
-          {filled(1, draw.rows * kRowStatsFloats, DType::f32, NAN)}};
-}
-
-// Over the whole vocabulary.
-inline void compute(const ops::CrossEntropy& /*op*/, const Matrices& in, Matrices& out) {
-  const Matrix& logits = in[0];
-  const std::vector<int32_t> targets = in[1].as<int32_t>();
-  const double scale = in[2].as<StepScalars>().at(0).loss_scale;
-  Matrix dlogits = filled(logits.rows, logits.columns, logits.type, 0);
-  double loss = 0;
-  for (int64_t row = 0; row < logits.rows; ++row) {
-    if (targets[row] == kNoTarget) continue;
-    double total = 0;
-    for (int64_t i = 0; i < logits.columns; ++i) total += std::exp(logits(row, i));
-    loss += std::log(total) - logits(row, targets[row]);
-    for (int64_t i = 0; i < logits.columns; ++i)
-      dlogits(row, i) = (std::exp(logits(row, i)) / total - (i == targets[row] ? 1 : 0)) * scale;
-  }
-  change_totals(out[0],
-                [&](StepTotals& totals) { totals.loss += std::llrint(loss * kLossUnitsPerOne); });
-  if (out.size() > 1) out[1] = dlogits;
-}
-
-inline Example example(const ops::CrossEntropy& /*op*/, Draws& draw) {
-  const Matrix logits = draw.activation();
-  return {ops::CrossEntropy{},
-          {logits, draw.ids(), scalars({.loss_scale = 0.25F})},
-          {zero_totals(), unwritten(logits)}};
 }
 
 inline Matrix flat_floats(Draws& draw) {
