@@ -97,6 +97,7 @@ def train_with_trl(folder, model, tokenizer, pairs):
 def test_dpo_matches_trl(tmp_path, form, has_adapter, workers, layout):
     need_devices(workers)
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer = tokenizer.train_new_from_iterator(WORDS, vocab_size=290)  # keeps the chat template
     sizes = {"vocab_size": len(tokenizer), "hidden_size": 16, "tie_word_embeddings": True}
     random_model("llama", **sizes).save_pretrained(tmp_path / "base")
     tokenizer.save_pretrained(tmp_path / "base")
