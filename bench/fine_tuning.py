@@ -73,7 +73,9 @@ def race(contenders: dict[str, Callable[[], Timing]], tokens: int, rounds: int) 
     for _ in range(rounds):
         for name in names:
             runs[name].append(contenders[name]())
-            print(f"  {name}: {tokens / runs[name][-1][0]:.1f} tokens/s", file=sys.stderr, flush=True)
+            print(
+                f"  {name}: {tokens / runs[name][-1][0]:.1f} tokens/s", file=sys.stderr, flush=True
+            )
         names = ["Grappe", min(names[1:], key=lambda name: runs[name][0][0])]
     seconds = {name: median(run[0] for run in each) for name, each in runs.items()}
     return [

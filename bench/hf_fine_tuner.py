@@ -42,8 +42,12 @@ def lora_seconds(args: argparse.Namespace, steps: list[list[Row]]) -> list[float
         start = time.perf_counter()
         count = sum(label != -100 for row in rows for label in row["labels"])
         for row in rows if args.batching == "packed" else one_by_one(rows):
-            ids, labels, at = (torch.tensor([row[k]]) for k in ("input_ids", "labels", "position_ids"))
-            kept = (labels[0, 1:] != -100).nonzero()[:, 0]  # the head skips the prompts, as Grappe's
+            ids, labels, at = (
+                torch.tensor([row[k]]) for k in ("input_ids", "labels", "position_ids")
+            )
+            kept = (labels[0, 1:] != -100).nonzero()[
+                :, 0
+            ]  # the head skips the prompts, as Grappe's
             with torch.autocast("cpu", torch.bfloat16, args.precision == "bf16"):
                 logits = model(ids, position_ids=at, logits_to_keep=kept, use_cache=False).logits
             loss = torch.nn.functional.cross_entropy(

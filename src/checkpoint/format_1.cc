@@ -185,6 +185,9 @@ std::string read_last_assignment(const Path& generation_folder) {
                       {"dp_replicate", is_diloco ? 1 : replicas},
                       {"diloco", is_diloco ? replicas : 1}};
     layout["audits_deterministically"] = false;
+    layout["offload"] = Offload::none;
+    plan["memory"].update(
+        {{"saved_bytes", plan.at("memory").at("state_bytes")}, {"offloaded_bytes", 0}});
     return to_text({{"generation", stored.at("generation")},
                     {"machines", stored.at("seats")},
                     {"plan", to_text(plan)},

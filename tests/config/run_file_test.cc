@@ -22,6 +22,8 @@ TEST(RunFile, TheReferenceHasEveryKeyAndNoOtherWithItsTrueDefault) {
   const std::regex row(R"(\| `(\w+\.\w+)` \| (?:(?:`([^`]+)`|([\d.e-]+)) \|)?.*)");
   std::istringstream page(read_file(GRAPPE_SOURCE "/docs/run-file.md", 1e6));
   std::vector<std::string> keys;
+  const std::string tables = "[lora]\n[dpo]\n[distill]\nteacher = 't'";
+  const RunConfig unset = parse(tables);
   int defaults = 0;
   std::smatch match;
   for (std::string line; std::getline(page, line) && line != "## What auto means";) {
@@ -29,13 +31,16 @@ TEST(RunFile, TheReferenceHasEveryKeyAndNoOtherWithItsTrueDefault) {
     keys.push_back(match[1]);
     const std::string value = match.str(2) + match.str(3);
     if (value.empty()) continue;
-    RunConfig config = parse("", {keys.back() + "=" + value});
-    config.common.clear();
-    EXPECT_TRUE(config == parse("")) << line;
+    RunConfig config = parse(tables, {keys.back() + "=" + value});
+    config.common = unset.common;
+    // These two stay open until lora.from has been read.
+    if (config.lora->rank == kDefaultLoraRank) config.lora->rank.reset();
+    if (config.lora->targets == std::vector<std::string>()) config.lora->targets.reset();
+    EXPECT_TRUE(config == unset) << line;
     ++defaults;
   }
   EXPECT_THAT(keys, testing::UnorderedElementsAreArray(run_file_keys()));
-  EXPECT_EQ(std::ssize(keys) - defaults, 10);  // keys whose default is a path, or that have none
+  EXPECT_EQ(std::ssize(keys) - defaults, 13);  // keys whose default is a path, or that have none
 }
 
 TEST(RunFile, TheRunDirectoryIsNamedAfterTheFile) {
@@ -131,6 +136,14 @@ seq_len = 9
 dir = "/out"
 [model.config]
 rope_scaling = {factor = 2.0, "odd key" = 1}
+[lora]
+rank = 3
+alpha = 0.5
+targets = ["q_proj"]
+from = "/adapter"
+[dpo]
+[distill]
+teacher = "/teacher"
 [train]
 steps = 7
 batch = 3
@@ -149,8 +162,8 @@ credentials = "/d"
 listen = "[::1]:80")");
   RunConfig again =
       parse_run_file(settings_text(config, {{"version", "v"}}), "jobs/first.toml", {});
-  // Not in `common`: 16 keys that are compared as paths, and the run length in its two other units.
-  EXPECT_EQ(again.common.size() + 16 + 2, run_file_keys().size());
+  // Not in `common`: 18 keys that are compared as paths, and the run length in its two other units.
+  EXPECT_EQ(again.common.size() + 18 + 2, run_file_keys().size());
   again.common = config.common;
   again.model.config_locations = config.model.config_locations;
   EXPECT_TRUE(again == config);

@@ -126,7 +126,8 @@ TEST_F(Planning, LargeModelsFitOneGpuWithQLoRAOrOffloading) {
   };
   EXPECT_EQ(offload_of(plan(on_one("llama-8b.toml", "12gb.toml", qlora))), "none");
   EXPECT_EQ(offload_of(plan(on_one("llama-70b.toml", "h100", qlora))), "none");
-  const Json full = plan(on_one("llama-8b.toml", "h100", alone));
+  const Json full = plan({example("offload.toml"), "--cluster", "h100", "--workers", "1", "--set",
+                          "parallel.offload=auto"});
   EXPECT_EQ(offload_of(full), "optimizer");
   EXPECT_EQ(full["fits_without_offload"], Json::array({"a [lora] table"}));
   expect_refusal(

@@ -8,8 +8,8 @@ import torch
 from reference import (
     DEVICE,
     MIXED,
-    assert_same_weights,
     Replica,
+    assert_same_weights,
     grappe,
     learnable_ids,
     load_model,

@@ -123,7 +123,9 @@ def test_nf4_weights_equal_those_of_bitsandbytes_and_train_as_in_peft(tmp_path):
     model = saved_adapter(tmp_path, target_modules="all-linear")
     for name, weight in model.named_parameters():
         if "base_layer" in name:
-            weight.data = dequantize_4bit(*quantize_4bit(weight.data, quant_type="nf4", blocksize=64))
+            weight.data = dequantize_4bit(
+                *quantize_4bit(weight.data, quant_type="nf4", blocksize=64)
+            )
     np.save(tmp_path / "ids.npy", IDS)
     settings = SETTINGS | {"lora.from": "start", "lora.base": "nf4"}
     train_with_grappe(tmp_path, settings | {"optimizer.lr": 0, "train.steps": 1})

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
 from reference import (
@@ -33,7 +32,7 @@ SETTINGS = {
     "train.batch": 5,
     "optimizer.lr": 1e-3,
 }
-WORDS = "the sea is wide and a ship sails far over it at night".split()
+WORDS = ["the", "sea", "is", "wide", "and", "a", "ship", "sails", "far", "over", "it", "at", "night"]
 
 
 def preference_pairs(form):
@@ -152,7 +151,9 @@ def test_distillation_matches_pytorch(tmp_path, weight, temperature, workers, la
         student = (logits / temperature).log_softmax(1)
         divergence = kl_div(student, (theirs / temperature).softmax(1), reduction="batchmean")
         hard = cross_entropy(logits, tokens[:, 1:].flatten())
-        loss, norm = replica.descend(step, (1 - weight) * hard + weight * temperature**2 * divergence)
+        loss, norm = replica.descend(
+            step, (1 - weight) * hard + weight * temperature**2 * divergence
+        )
         expected.append({"loss": loss, "grad_norm": norm})
     assert_same_metrics(actual, expected)
     ours, start = (load_model(tmp_path / name).state_dict() for name in ("export", "base"))

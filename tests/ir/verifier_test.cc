@@ -93,8 +93,8 @@ TEST(Verifier, CatchesFaultsInAProgram) {
   };
   expect_refused("linear", "linear: y has the wrong shape",
                  [](Instruction& x) { --x.outputs[0].shape.rows; });
-  expect_refused("adamw", "first moment has the wrong type",
-                 [](Instruction& x) { x.outputs[1].type = DType::bf16; });
+  expect_refused("adamw", "second moment has the wrong type",
+                 [](Instruction& x) { x.outputs[2].type = DType::bf16; });
   expect_refused("swiglu", "too many operands",
                  [](Instruction& x) { x.inputs.push_back(x.inputs[0]); });
   expect_refused("rope", "beyond a buffer", [](Instruction& x) { ++x.outputs[0].offset; });

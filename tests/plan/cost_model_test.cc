@@ -95,18 +95,21 @@ TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
 }
 
 TEST(ModelFlops, FollowTheUsualFormulaForEachPart) {
-  const Workload work{.model = tiny_model({{"vocab_size", 100},
-                                           {"hidden_size", 16},
-                                           {"intermediate_size", 24},
-                                           {"num_hidden_layers", 3},
-                                           {"num_attention_heads", 2},
-                                           {"num_key_value_heads", 2},
-                                           {"head_dim", 8}}),
-                      .seq_len = 32};
+  Workload work{.model = tiny_model({{"vocab_size", 100},
+                                     {"hidden_size", 16},
+                                     {"intermediate_size", 24},
+                                     {"num_hidden_layers", 3},
+                                     {"num_attention_heads", 2},
+                                     {"num_key_value_heads", 2},
+                                     {"head_dim", 8}}),
+                .seq_len = 32,
+                .optimizer = adamw()};
   const ModelFlops flops(work);
   EXPECT_DOUBLE_EQ(flops.per_token, 6 * 3 * (4 * 16 * 16 + 3 * 16 * 24));
   EXPECT_DOUBLE_EQ(flops.per_target, 6 * 100 * 16);
   EXPECT_DOUBLE_EQ(flops.per_attended_key, 12 * 3 * 16);
+  work.lora = {.rank = 2, .alpha = 1, .targets = {"q_proj"}};
+  EXPECT_DOUBLE_EQ(ModelFlops(work).per_target, 4 * 100 * 16);  // a frozen head has no gradient
 }
 
 TEST(CostModel, OnlyAGpuThatIsKnownHasAPeak) {

@@ -10,12 +10,18 @@ bool is_faster_by_onednn(const Launch& matmul) {
          (matmul.inputs[0].type != DType::bf16 || onednn_multiplies_bf16());
 }
 
+// A tensor-parallel rank's part of the tokens may be empty, and an adapter multiplies that part.
+void matmul_of_no_tokens(const Launch& launch, const ThreadTeam& team) {
+  if (!launch.op.accumulates()) zero(launch, team);
+}
+
 }  // namespace
 
 KernelEntry find_kernel(const Launch& launch, Bf16Instructions bf16) {
   auto entry = launch.op.visit_kernel<KernelEntry>(
       [](const auto& definition) { return kernel_for(definition); });
   const bool is_matmul = entry.run == packed_matmul;
+  if (is_matmul && launch.inputs[0].size() == 0) return {matmul_of_no_tokens};
   if (is_matmul && is_faster_by_onednn(launch)) return {onednn_matmul, onednn_matmul_workspace};
   if (entry.run_in_pairs == nullptr || launch.inputs[0].type != DType::bf16) return entry;
   if (bf16 == Bf16Instructions::amx && is_matmul) return {amx_matmul, amx_matmul_workspace};

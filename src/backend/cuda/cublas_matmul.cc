@@ -145,6 +145,11 @@ void CublasMatmul::multiply(const BatchedMatmul& matmul, const Queue& queue) {
 
 void matmul(const Launch& launch, const Queue& queue) {
   const MatmulOperands p(launch);
+  // cuBLASLt takes no empty matrices, and a tensor-parallel rank may have no tokens.
+  if (p.a.size() == 0) {
+    if (!p.accumulate) fill_with_zeros(p.c, queue);
+    return;
+  }
   const auto whole = [](const Operand& x, bool is_transposed) {
     return MatrixBatch{.data = x.data,
                        .type = x.type,

@@ -109,6 +109,7 @@ TEST_P(OpTest, Embedding) {
 
 TEST_P(OpTest, LinearMatmuls) {
   for (const auto& [rows, inputs, outputs] : {std::array<int64_t, 3>{1, 5, 300},
+                                              {0, 5, 3},
                                               {7, 13, 11},
                                               {64, 32, 48},
                                               {261, 9, 263},
