@@ -19,7 +19,7 @@ from one_process import precisions
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LORA_STEPS = 4  # of which the first is not timed
-PAIRS = 48
+PAIRS = 16
 PAIRS_IN_A_STEP = 8
 LLAMA_3B = {
     "hidden_size": 3072,
@@ -93,7 +93,8 @@ def lora_table(threads: int, rounds: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         settings = {"model.from": MEDIUM, "lora.rank": 16, "run.threads": threads}
-        settings |= {"train.steps": LORA_STEPS, "train.batch": 4}
+        settings |= {"train.steps": LORA_STEPS, "train.batch": 2}
+        settings |= {"data.seq_len": 1024, "data.overlong": "skip"}
         file = write_run(folder, settings, ({"messages": chat} for chat in chats(100_000)))
         steps = []
         for step in range(1, LORA_STEPS + 1):
@@ -139,7 +140,6 @@ def dpo_table(threads: int, rounds: int) -> list[Row]:
         contenders: dict[str, Callable[[], Timing]] = {"Grappe": ours}
         for batching in ("single", "padded"):
             contenders[f"TRL, {precision}, {batching}"] = partial(theirs, precision, batching)
-        contenders["TRL, fp32, single"] = partial(theirs, "fp32", "single")
         return race(contenders, int(measure_grappe("prepare", file).output.split()[1]), rounds)
 
 
@@ -156,7 +156,7 @@ def quality_table() -> list[Row]:
     for group in groups:
         losses: list[float] = []
         for settings in group:
-            _, events, peak = train(ROOT / "examples/chat.toml", *settings)
+            _, events, peak = train(ROOT / "examples/chat.toml", "data.eval=pirate", *settings)
             first, *_, last = (event["loss"] for event in events if event["kind"] == "eval")
             losses.append(last)
             rows.append(
@@ -200,13 +200,14 @@ def memory_table() -> list[Row]:
         {"prompt": a["messages"][:1], "chosen": a["messages"][1:2], "rejected": b["messages"][1:2]}
         for a, b in pairwise(talks)
     ]
-    small = {"model.from": SMALL, "train.batch": 4}
+    short = {"data.seq_len": 1024, "data.overlong": "skip"}
+    small = short | {"model.from": SMALL, "train.batch": 2}
     large = {f"model.config.{key}": value for key, value in LLAMA_3B.items()}
-    large |= {"data.tokenizer": SMALL, "data.seq_len": 1024, "train.batch": 1, "lora.base": "nf4"}
+    large |= short | {"data.tokenizer": SMALL, "train.batch": 1, "lora.base": "nf4"}
     return [
         memory_row("135M, LoRA", small | {"lora.rank": 16}, talks),
         memory_row("135M, 8-bit moments", small | {"optimizer.moments": "8bit"}, talks),
-        memory_row("135M, DPO", small, pairs),
+        memory_row("135M, DPO", small | {"train.batch": 8}, pairs),
         memory_row("135M, distilled from 360M", small | {"distill.teacher": MEDIUM}, talks),
         memory_row("3B, QLoRA, within 4 GB", large, talks, limit=4 * 10**9),
     ]

@@ -63,7 +63,7 @@ def lora_seconds(args: argparse.Namespace, steps: list[list[Row]]) -> list[float
 
 def dpo_seconds(args: argparse.Namespace, pairs: list[dict[str, Any]]) -> list[float]:
     """One epoch, with the reference model's forward passes."""
-    at_once = args.batch if args.batching == "padded" else 1
+    at_once = 2 if args.batching == "padded" else 1  # eight would need over 24 GB
     with tempfile.TemporaryDirectory() as folder:
         config = DPOConfig(
             output_dir=folder,

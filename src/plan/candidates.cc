@@ -168,8 +168,11 @@ class CandidateLister {
   std::vector<int> micro_batch_sizes(Degrees d) const {
     if (constraints_.micro_batch)
       return {static_cast<int>(std::min<int64_t>(*constraints_.micro_batch, work_.batch))};
+    int64_t tokens = device_.micro_batch_tokens;
+    // Frozen weights have no gradient to add up in each micro-batch, so small ones cost little.
+    if (work_.lora) tokens = device_.micro_batch_tokens / 2;
     // Pairs fill a varying number of sequences, so a step's last micro-batch is mostly partial.
-    const int64_t tokens = device_.micro_batch_tokens / (work_.dpo_beta ? 4 : 1);
+    if (work_.dpo_beta) tokens = device_.micro_batch_tokens / 4;
     const int64_t max_size = std::max<int64_t>(1, tokens / work_.seq_len);
     // In exact mode the size must not depend on the worker count. It leaves enough micro-batches
     // for eight data-parallel ranks.
