@@ -196,7 +196,7 @@ def pool(_: argparse.Namespace) -> None:
 
 def chat(args: argparse.Namespace) -> None:
     """Rendering and tokenizing conversations, against transformers."""
-    print_table(chat_data.speed_table(Path(os.environ["TRL_TEMPLATES"]), args.rounds))
+    print_table(chat_data.speed_table(Path(trl.__file__).parent / "chat_templates", args.rounds))
 
 
 def defaults(_: argparse.Namespace) -> None:

@@ -148,8 +148,9 @@ def quality_table() -> list[Row]:
     groups = [
         [("optimizer.lr=1e-4", f"optimizer.moments={kind}") for kind in ("fp32", "bf16", "8bit")],
         *(
-            [(f"model.from={model}", f"lora.base={kind}") for kind in ("bf16", "nf4")]
+            [(f"model.from={model}", rate, f"lora.base={kind}") for kind in ("bf16", "nf4")]
             for model in (SMALL, MEDIUM)
+            for rate in ("optimizer.lr=2e-4", "optimizer.lr=1e-3")
         ),
     ]
     rows = []

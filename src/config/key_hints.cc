@@ -72,7 +72,7 @@ constexpr std::array kAbsentFeatures = std::to_array<Hint>({
     {" context cp context_parallel_size context_parallel_degree ", "context parallelism"},
     {" wandb wandb_project mlflow report_to ",
      "reporting to a tracking service, only TensorBoard files"},
-    {" optim ", "optimizer but AdamW"},
+    {" optim ", "optimizer but AdamW. For 8-bit AdamW, set optimizer.moments = \"8bit\""},
 });
 
 constexpr std::array kUnneededKeys = std::to_array<Hint>({
@@ -81,6 +81,8 @@ constexpr std::array kUnneededKeys = std::to_array<Hint>({
      "train.micro_batch"},
     {" packing sample_packing ", "Records are always packed, so remove it"},
     {" assistant_only_loss completion_only_loss ", "Only answers are trained, so remove it"},
+    {" chosen_field rejected_field ",
+     R"(The answers' fields must be called "chosen" and "rejected")"},
     {" resume_from_checkpoint ", "The same command resumes, so remove it"},
 });
 
@@ -101,6 +103,7 @@ std::string hint_for_key(const std::string& name, std::span<const std::string> k
   }
   if (name == "optimizer.name") return "This Grappe has no optimizer but AdamW";
   if (const Hint* unneeded = find_hint(kUnneededKeys, last)) return std::string(unneeded->meaning);
+  if (name == "distill.alpha") return "Did you mean distill.weight?";
   if (name == "parallel.data") return "The data-parallel degree follows from --workers";
   if (const Hint* other = find_hint(kOtherNames, last))
     return fmt::format("Did you mean {}?", other->meaning);

@@ -48,8 +48,10 @@ double read_up_to(const Setting& value, double most) {
 }
 
 std::vector<std::string> read_targets(const Setting& value) {
-  if (value.is("all") || value.is("all-linear")) return {};
-  return value.names(R"("all", or a list of modules such as ["q_proj", "v_proj"])");
+  std::vector<std::string> names =
+      value.names(R"("all", or a list of modules such as ["q_proj", "v_proj"])");
+  if (names.size() == 1 && (names[0] == "all" || names[0] == "all-linear")) names.clear();
+  return names;
 }
 
 struct Key {

@@ -186,7 +186,7 @@ RecordEncoder::Documents RecordEncoder::encode_example(const Example& example,
 }
 
 // As in TRL, both answers begin at the same token, and take all that the template puts after it.
-// Returns nothing if an answer is empty.
+// Returns nothing if an answer is empty, or both are the same.
 RecordEncoder::Documents RecordEncoder::encode_pair(const Record& record, const FieldNames& names,
                                                     bool& loses_context) {
   Documents both;
@@ -203,7 +203,7 @@ RecordEncoder::Documents RecordEncoder::encode_pair(const Record& record, const 
   for (std::vector<int32_t>& ids : both) {
     for (int32_t& id : std::span(ids).subspan(answer)) id |= kTrainedMark;
   }
-  return both;
+  return both[0] == both[1] ? Documents() : both;
 }
 
 // The prompt and the answer are encoded as one text, as the model will see them. The answer begins

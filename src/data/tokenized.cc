@@ -15,12 +15,16 @@ std::string name_of_files(const Path& first, size_t count) {
   return first.string() + (count > 1 ? " and the files after it" : "");
 }
 
-void report_stats(const RecordStats& tally, bool has_answers, std::string_view key) {
+void report_stats(const RecordStats& tally, const Corpus& corpus, std::string_view key) {
+  const bool has_answers = corpus.has_answers();
   if (tally.broken > 0) {
     note("warning: {}: skipped {}. The first: {}", key, count_of(tally.broken, "broken record"),
          tally.first_broken);
   }
-  if (tally.empty > 0) {
+  if (tally.empty > 0 && corpus.has_pairs()) {
+    note("warning: {}: left out {} of {}, for an empty answer or two equal ones", key,
+         count_of(tally.empty, "pair"), tally.records);
+  } else if (tally.empty > 0) {
     note("warning: {}: {} {} of {}", key, has_answers ? "left out" : "found",
          count_of(tally.empty, has_answers ? "empty answer" : "empty text"), tally.records);
   }
@@ -74,7 +78,7 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
     }
   }
   add_pending();
-  report_stats(tally, has_answers, key);
+  report_stats(tally, first, key);
   if (tally.largest_id >= space.vocabulary) {
     reject(
         "{}: the token id {} is outside the model's vocabulary (vocab_size = {}). Use the model's "

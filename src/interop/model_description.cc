@@ -46,6 +46,8 @@ void adopt_tokenizer(ModelDescription& model, ModelFiles files, const Json& over
     return;
   }
   Tokenizer::parse(files.at(kTokenizerFile), model.tokenizer_origin);
+  model.has_other_vocabulary =
+      !model.files.contains(kTokenizerFile) || !have_same_vocabulary(model.files, files);
   // Many models have more rows than their tokenizer has tokens.
   Json own_config = model.config_json;
   const int64_t own_size =
@@ -134,6 +136,13 @@ ModelDescription describe(const Path& base, const ModelSection& section,
 }
 
 }  // namespace
+
+bool have_same_vocabulary(const ModelFiles& a, const ModelFiles& b) {
+  const auto vocabulary_of = [](const ModelFiles& files) {
+    return member(member(json_file(files, kTokenizerFile), "model"), "vocab");
+  };
+  return vocabulary_of(a) == vocabulary_of(b);
+}
 
 std::vector<NamedTensor> ModelDescription::tensors() const { return config.tensors(); }
 

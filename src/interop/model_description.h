@@ -22,7 +22,8 @@ struct ModelDescription {
   std::string tokenizer_origin;
   std::string template_origin;
   SpecialTokens tokens;
-  bool has_other_tokenizer = false;  // it differs from the one in the model's folder
+  bool has_other_tokenizer = false;   // it differs from the one in the model's folder
+  bool has_other_vocabulary = false;  // and not only in its added tokens or settings
   // The ids below this are those that the folder's weights were trained with.
   int64_t pretrained_tokens = 0;
   bool is_stored_in_bf16 = false;     // as its config.json says
@@ -41,6 +42,9 @@ struct ModelDescription {
   // config.json and the rest, for a folder whose weights have this type.
   ModelFiles folder_files(DType type) const;
 };
+
+// Of two models that have a tokenizer. Added tokens do not count.
+bool have_same_vocabulary(const ModelFiles& a, const ModelFiles& b);
 
 // The model, tokenizer and chat template that a run file asks for.
 ModelDescription describe_model(const RunConfig& config, bool reads_text, HubPins& pins);

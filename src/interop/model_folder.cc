@@ -112,15 +112,18 @@ ModelFolder::ModelFolder(const Path& base, const std::string& written, const std
     path_ = hub_.emplace(id, probe, HubSettings::from_environment()).folder();
     if (pins) (*pins)[written] = hub_->commit();
   }
+  const bool is_adapter = probe == "adapter_config.json";
   if (!has(probe) && std::filesystem::exists(path_ / "run.json")) {
-    reject("{} is a run directory. `grappe export` makes a model's folder of it", path_.string());
+    reject("{} is a run directory. `grappe export{}` makes a folder of it", path_.string(),
+           is_adapter ? " --adapter" : "");
   }
   if (!has(probe) && std::filesystem::exists(path_ / "adapter_config.json")) {
     reject("{} is a LoRA adapter. Give it as lora.from, and its base as model.from",
            path_.string());
   }
   if (!has(probe))
-    reject("{} has no {}, so it is not a Hugging Face folder", path_.string(), probe);
+    reject("{} has no {}, so it is not {}", path_.string(), probe,
+           is_adapter ? "a PEFT adapter" : "a Hugging Face folder");
 }
 
 bool ModelFolder::has(const std::string& name) {

@@ -147,7 +147,7 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
     note("warning: data.seq_len is above the {} positions that the model was made for",
          model.config.max_positions);
   }
-  if (!config.model.random_init && model.has_other_tokenizer) {
+  if (!config.model.random_init && model.has_other_vocabulary) {
     note("warning: pretrained weights suit only their own tokenizer, and data.tokenizer names {}",
          config.data.tokenizer);
   }

@@ -47,14 +47,20 @@ bool has_tokens_of(const StoredRun& stored, std::span<const TokenizedPart> parts
   return stored.spec->data.tokens.count == tokens;
 }
 
+template <class Read>
+void for_key(std::string_view key, const Read& read) {
+  try {
+    read();
+  } catch (const InputError& error) {
+    reject("{}: {}", key, error.what());
+  }
+}
+
 void require_same_tokens(const ModelDescription& student, const ModelDescription& teacher) {
   if (!student.files.contains(kTokenizerFile) || !teacher.files.contains(kTokenizerFile)) return;
-  const auto tokens_of = [](const ModelDescription& model) {
-    return member(member(json_file(model.files, kTokenizerFile), "model"), "vocab");
-  };
-  if (tokens_of(student) == tokens_of(teacher)) return;
+  if (have_same_vocabulary(student.files, teacher.files)) return;
   reject(
-      "distill.teacher: {} has another tokenizer than {}, and distillation needs the same "
+      "{} has another tokenizer than {}, and distillation needs the same "
       "vocabulary. Take a teacher of the same family, or set data.tokenizer to the teacher",
       teacher.name, student.name);
 }
@@ -81,13 +87,13 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
       model(describe_model(config, has_text(), pins)) {
   check_objective();
   if (corpora.has_pairs() && !config.dpo) config.dpo.emplace();
-  if (config.lora && !config.lora->from.empty()) {
-    ModelFolder folder(config.folder, config.lora->from, kAdapterConfigFile, &pins);
-    fit_to_adapter(model, adapter.emplace(open_adapter(folder)));
-  }
+  if (config.lora && !config.lora->from.empty())
+    for_key("lora.from", [&] { open_earlier_adapter(); });
   if (config.distill) {
-    teacher = describe_model(config.folder, config.distill->teacher, "model", pins);
-    require_same_tokens(model, *teacher);
+    for_key("distill.teacher", [&] {
+      teacher = describe_model(config.folder, config.distill->teacher, "model", pins);
+      require_same_tokens(model, *teacher);
+    });
   }
   restore_data_settings(stored, config);
   if (!stored.is_new_branch) restore_batch_shape(stored, config);
@@ -99,11 +105,26 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
     model.set_vocabulary(largest_vocabulary());
 }
 
+void RunResolver::open_earlier_adapter() {
+  ModelFolder folder(config.folder, config.lora->from, kAdapterConfigFile, &pins);
+  // It was trained with that tokenizer's added tokens and chat template.
+  if (config.data.tokenizer == "model" && folder.has(kTokenizerFile)) {
+    config.data.tokenizer = config.lora->from;
+    model = describe_model(config, has_text(), pins);
+  }
+  fit_to_adapter(model, adapter.emplace(open_adapter(folder)));
+  if (has_text() && adapter->adapter.lora.added_tokens.end > model.tokens.tokenizer_size) {
+    reject("the adapter has added tokens that {} lacks. Name its tokenizer in data.tokenizer",
+           model.tokenizer_origin);
+  }
+}
+
 void RunResolver::check_objective() const {
   if (config.dpo && !corpora.has_pairs() && !corpora.train.empty()) {
     reject(
         "[dpo] is for records with \"chosen\" and \"rejected\", and {} is not read as such. Remove "
-        "the table, or data.field and data.completion_field",
+        "the table. Or for DPO, leave out data.field and data.completion_field, and any field "
+        "\"text\" or \"completion\"",
         corpora.train[0].files[0].string());
   }
   if (config.distill && corpora.has_pairs()) {
@@ -140,8 +161,10 @@ std::optional<Distillation> RunResolver::distillation() const {
   if (tokens > 0 && tokens <= model.config.vocabulary)
     used.vocabulary = std::min(used.vocabulary, model.config.vocabulary);
   if (used.vocabulary != model.config.vocabulary) {
-    reject("distill.teacher has a vocabulary of {}, and the model one of {}. They must be the same",
-           used.vocabulary, model.config.vocabulary);
+    reject(
+        "distill.teacher has a vocabulary of {}, and the model one of {}. They must be the same, "
+        "so add tokens to neither or to both",
+        used.vocabulary, model.config.vocabulary);
   }
   return Distillation{used, config.distill->weight, config.distill->temperature};
 }
@@ -213,9 +236,11 @@ TrainingData RunResolver::load_data(bool checks) {
       plain != corpora.train.end() && !chat_format_in(model.files).source.empty()) {
     note(
         "warning: {} has plain prompts, and the chat template is not used for them. To train them "
-        "as a user's and an assistant's turns, call the fields \"instruction\" and \"output\", and "
-        "leave out data.prompt_field and data.completion_field",
-        plain->files[0].string());
+        "as a user's and an assistant's turns, call {}",
+        plain->files[0].string(),
+        plain->has_pairs() ? R"(the prompt's field "instruction", and leave out data.prompt_field)"
+                           : R"(the fields "instruction" and "output", and leave out )"
+                             "data.prompt_field and data.completion_field");
   }
   int64_t longest = 0;
   for (const std::vector<TokenizedPart>* parts : {&train, &eval}) {

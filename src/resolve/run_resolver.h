@@ -62,6 +62,7 @@ class RunResolver {
  private:
   bool has_text() const;
   void check_objective() const;
+  void open_earlier_adapter();
   std::optional<Distillation> distillation() const;
   int64_t largest_vocabulary() const;
   std::vector<TokenizedPart> tokenize(std::span<const Corpus> inputs, const DataSection& section,

@@ -98,6 +98,9 @@ SharedTensors open_base(const RunSpec& spec, const ModelDescription& model,
 Adapter open_initial_adapter(const RunSpec& spec, const ModelDescription& model,
                              const SharedTensors& base) {
   std::optional<PeftAdapter> earlier;
+  if (Path(spec.origins.adapter).is_absolute() && !std::filesystem::exists(spec.origins.adapter))
+    reject("this needs the adapter in the run's lora.from. Put it back at {}",
+           spec.origins.adapter);
   if (!spec.origins.adapter.empty()) {
     ModelFolder folder("", spec.origins.adapter, kAdapterConfigFile);
     earlier = open_adapter(folder);

@@ -113,6 +113,18 @@ TEST_F(FrozenWeights, WhatCannotGoOnIsRefusedByName) {
   succeed(train("branched", lora + Words{"train.steps=14", "distill.teacher=base"}));
 }
 
+TEST_F(FrozenWeights, PairsThatTeachNothingOrAreNotReadAsPairsAreReported) {
+  const auto messages_for = [&](const std::string& more) {
+    write_file_atomically(at("pairs.jsonl"),
+                          R"({"prompt": "p", "chosen": "a", "rejected": "b")" + more + "}\n" +
+                              R"({"prompt": "q", "chosen": "c", "rejected": "c")" + more + "}\n");
+    return succeed(Words{"prepare", "run.toml"} + set(pairs + Words{"data.seq_len=4"})).err;
+  };
+  EXPECT_THAT(messages_for(""), HasSubstr("left out 1 pair of 2"));
+  EXPECT_THAT(messages_for(R"(, "text": "some words")"), HasSubstr("is not trained by DPO"));
+  EXPECT_THAT(messages_for(R"(, "input": "i")"), HasSubstr("\"input\", which is not read"));
+}
+
 TEST_F(FrozenWeights, DpoScoresItsReferenceOnceAndAgainIfThatIsLost) {
   const Words settings =
       pairs + Words{"train.exact=true", "data.held_out=0.2", "optimizer.lr=1e-3"};

@@ -111,6 +111,11 @@ def test_the_rows_of_added_tokens_train_as_in_peft(tmp_path, tied, workers, layo
     a = tensors["base_model.model.model.layers.0.mlp.down_proj.lora_A.weight"] * 77**0.5
     assert -1 <= a.min() < -0.9 and 0.9 < a.max() <= 1
 
+    # The adapter brings its tokenizer along.
+    again = SETTINGS | {"lora.from": "start", "train.steps": 1, "run.dir": "again"}
+    grappe("train", write_run_file(tmp_path, again))
+    assert "<new4>" in (tmp_path / "again/model/tokenizer.json").read_text()
+
     base = load_model(tmp_path / "base")
     base.resize_token_embeddings(214, mean_resizing=False)
     model = PeftModel.from_pretrained(base, tmp_path / "start", is_trainable=True)

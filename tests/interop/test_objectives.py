@@ -32,7 +32,21 @@ SETTINGS = {
     "train.batch": 5,
     "optimizer.lr": 1e-3,
 }
-WORDS = ["the", "sea", "is", "wide", "and", "a", "ship", "sails", "far", "over", "it", "at", "night"]
+WORDS = [
+    "the",
+    "sea",
+    "is",
+    "wide",
+    "and",
+    "a",
+    "ship",
+    "sails",
+    "far",
+    "over",
+    "it",
+    "at",
+    "night",
+]
 
 
 def preference_pairs(form):

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+import trl
 from conversations import CONVERSATIONS, FIRST_CALL, SYSTEM, TOOLS, assistant, result, user
 from reference import GRAPPE, TINY, write_run_file
 from tokenizer_styles import byte_tokenizer
 from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
 
-pytestmark = pytest.mark.needs("TRL's templates", found="TRL_TEMPLATES" in os.environ)
-TEMPLATES = sorted(Path(os.environ.get("TRL_TEMPLATES", "absent")).glob("*.jinja"))
+TEMPLATES = sorted((Path(trl.__file__).parent / "chat_templates").glob("*.jinja"))
 NOW = datetime(2031, 2, 3, 4, 5, 6, tzinfo=UTC)
 
 

@@ -99,7 +99,7 @@ ExitCode eval(const EvalArguments& arguments) {
         "the data is preference pairs, whose loss needs the reference model of a DPO run, and {} "
         "is "
         "no such run. For the loss of the chosen answers, add --completion-field chosen",
-        model.name);
+        arguments.inference.model);
   }
   const std::vector<TokenizedPart> parts =
       tokenize(corpora, data, model.token_space(), {}, "the data");

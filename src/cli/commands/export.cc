@@ -84,9 +84,11 @@ void write_adapter(const ExportArguments& arguments, const ModelDescription& mod
         "folder",
         arguments.out);
   }
+  std::string base = arguments.base.value_or(spec.origins.model);
+  if (std::filesystem::exists(base)) base = std::filesystem::absolute(base).lexically_normal();
   export_adapter(model, {*spec.model.lora, checkpoint.weights()},
-                 trained_tensors({.model = model.config, .lora = spec.model.lora}),
-                 arguments.base.value_or(spec.origins.model), checkpoint.step(), type, destination);
+                 trained_tensors({.model = model.config, .lora = spec.model.lora}), base,
+                 checkpoint.step(), type, destination);
 }
 
 ExitCode export_run(const ExportArguments& arguments) {

@@ -21,8 +21,9 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
   if (corpus.kind == RecordKind::text) suspects = {"answer", "completion", "output", "response"};
   if (corpus.kind == RecordKind::text && !names.text.empty()) return;
   if (corpus.is_plain) suspects.emplace_back("system");
-  if (corpus.kind == RecordKind::completion &&
-      names.prompt != std::vector<std::string>{"instruction"})
+  if ((corpus.kind == RecordKind::completion &&
+       names.prompt != std::vector<std::string>{"instruction"}) ||
+      (corpus.has_pairs() && record.has(names.prompt[0])))
     suspects.insert(suspects.end(), {"input", "context"});
   std::erase_if(suspects, [&](const std::string& name) {
     const bool is_read = (name == names.completion && corpus.has_answers()) ||
@@ -35,8 +36,9 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
   if (suspects.empty()) return;
   note(
       "warning: {} has \"{}\", which is not read. To use it, list the fields of the prompt in "
-      "data.prompt_field, and name the answer in data.completion_field",
-      path.string(), join(suspects, "\", \""));
+      "data.prompt_field{}",
+      path.string(), join(suspects, "\", \""),
+      corpus.has_pairs() ? "" : ", and name the answer in data.completion_field");
 }
 
 // Spreadsheets save tables as .txt.
@@ -74,6 +76,15 @@ void detect_kind_from_record(Record& record, JsonParser& json, Corpus& corpus, c
         example_of(record, corpus.kind, corpus.names, true, json));
   }
   if (corpus.needs_tokenizer) warn_of_unread_fields(record, corpus, path);
+  const bool names_no_field =
+      corpus.names.text.empty() && corpus.names.completion == FieldNames().completion;
+  if (names_no_field && !corpus.has_pairs() && record.has(kChosenField) &&
+      record.has(kRejectedField)) {
+    note(
+        "warning: {} has \"chosen\" and \"rejected\", and is not trained by DPO, since it also has "
+        "\"text\", \"completion\" or \"input_ids\". For DPO, remove or rename that field",
+        path.string());
+  }
   const bool is_chat =
       corpus.kind == RecordKind::conversation || corpus.kind == RecordKind::instruction;
   if (is_chat && corpus.names.text.empty() && record.has("text")) {

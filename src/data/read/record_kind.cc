@@ -102,10 +102,14 @@ std::string text_in(const Record& record, std::string_view field) {
 std::string take_text(Record& record, const FieldNames& names) {
   if (record.document) return std::move(*record.document);
   if (!has_key(record, names.text_field())) {
+    const bool looks_like_pair = std::ranges::any_of(
+        std::array{"chosen", "reject", "preferred"},
+        [&](const char* part) { return record.all_fields.find(part) != std::string::npos; });
     reject_record(
         "the record has no string under \"{}\". It has: {}. Name the text in data.field, or a "
-        "question and its answer in data.prompt_field and data.completion_field",
-        names.text_field(), record.all_fields);
+        "question and its answer in data.prompt_field and data.completion_field{}",
+        names.text_field(), record.all_fields,
+        looks_like_pair ? R"(. For DPO, the answers must be called "chosen" and "rejected")" : "");
   }
   return text_in(record, names.text_field());
 }
