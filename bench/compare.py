@@ -21,6 +21,7 @@ import planner
 import preparation
 import shared_pool
 import thermal_plant
+import trl
 import watching
 from contenders import GRAPPE, ROOT, Job, read_json_lines, run_grappe
 from racing import print_table, race, torch_in

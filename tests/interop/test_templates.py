@@ -1,7 +1,6 @@
 """Compares the template language and the chat templates of trl with jinja2 and transformers."""
 
 import json
-import os
 import re
 import subprocess
 from datetime import UTC, datetime
