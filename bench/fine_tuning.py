@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
@@ -145,7 +145,7 @@ def dpo_table(threads: int, rounds: int) -> list[Row]:
 
 def quality_table() -> list[Row]:
     """The README's fine-tuning run. Each group's first row is at full precision."""
-    groups = [
+    groups: list[Sequence[tuple[str, ...]]] = [
         [("optimizer.lr=1e-4", f"optimizer.moments={kind}") for kind in ("fp32", "bf16", "8bit")],
         *(
             [(f"model.from={model}", rate, f"lora.base={kind}") for kind in ("bf16", "nf4")]
@@ -203,7 +203,7 @@ def memory_table() -> list[Row]:
     ]
     short = {"data.seq_len": 1024, "data.overlong": "skip"}
     small = short | {"model.from": SMALL, "train.batch": 2}
-    large = {f"model.config.{key}": value for key, value in LLAMA_3B.items()}
+    large: dict[str, Any] = {f"model.config.{key}": value for key, value in LLAMA_3B.items()}
     large |= short | {"data.tokenizer": SMALL, "train.batch": 1, "lora.base": "nf4"}
     return [
         memory_row("135M, LoRA", small | {"lora.rank": 16}, talks),

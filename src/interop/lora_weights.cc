@@ -108,7 +108,7 @@ SharedTensors weights_to_infer(const SharedTensors& base, const Adapter& adapter
 }
 
 SharedTensors merged_weights(const SharedTensors& base, const Adapter& adapter,
-                             std::vector<std::string> linear_modules) {
+                             const std::vector<std::string>& linear_modules) {
   std::set<std::string> adapted;
   for (const std::string& module : linear_modules) {
     if (adapter.lora.adapts(module)) adapted.insert(module + std::string(kWeight));

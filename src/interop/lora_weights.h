@@ -32,6 +32,6 @@ SharedTensors weights_to_infer(const SharedTensors& base, const Adapter& adapter
 
 // For a graph without an adapter: the model that was trained, in fp32. It takes only whole rows.
 SharedTensors merged_weights(const SharedTensors& base, const Adapter& adapter,
-                             std::vector<std::string> linear_modules);
+                             const std::vector<std::string>& linear_modules);
 
 }  // namespace grappe

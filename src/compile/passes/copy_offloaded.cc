@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "compile/passes/program_passes.h"
@@ -108,8 +109,8 @@ class OffloadCopier {
     size_t earliest = prefetch_at_;
     bool was_used = false;
     std::vector<size_t>& known = by_region_[region];
-    for (auto each = known.rbegin(); each != known.rend(); ++each) {
-      Resident& other = residents_[*each];
+    for (const size_t each : std::views::reverse(known)) {
+      Resident& other = residents_[each];
       const Range shared = other.bytes.intersect(bytes);
       if (shared.empty()) continue;
       const bool is_near =
