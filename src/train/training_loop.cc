@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/stopwatch.h"
+#include "base/text.h"
 #include "comm/bandwidth.h"
 #include "infer/evaluation.h"
 #include "observe/progress.h"

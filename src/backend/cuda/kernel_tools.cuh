@@ -23,6 +23,10 @@
   } else {                                                                                     \
     fail_on_type(launch, launch.operand.type);                                                 \
   }
+// Calls function<T>(launch, queue), for a kernel that takes one element at a time.
+#define GRAPPE_DISPATCH_TYPE(function, operand)                                              \
+  if (!kFloatTypes.contains(launch.operand.type)) fail_on_type(launch, launch.operand.type); \
+  (launch.operand.type == DType::bf16 ? function<Bf16> : function<float>)(launch, queue);
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Device code cannot use std::array, and each file needs its own kernels and shared memory.

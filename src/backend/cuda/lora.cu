@@ -59,7 +59,7 @@ void spread_blocks(const Launch& launch, const Queue& queue) {
   });
 }
 
-template <class T, int N>
+template <class T>
 void add_to_wide(const Launch& launch, const Queue& queue) {
   const T* narrow = launch.inputs[0].as<T>();
   T* wide = launch.outputs[0].as<T>();
@@ -74,7 +74,7 @@ void add_to_wide(const Launch& launch, const Queue& queue) {
   });
 }
 
-template <class T, int N>
+template <class T>
 void take_from_wide(const Launch& launch, const Queue& queue) {
   const T* wide = launch.inputs[0].as<T>();
   T* narrow = launch.outputs[0].as<T>();
@@ -114,11 +114,11 @@ void block_diagonal_backward(const Launch& launch, const Queue& queue) {
 }
 
 void add_columns(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(add_to_wide, inputs[0], 1)
+  GRAPPE_DISPATCH_TYPE(add_to_wide, inputs[0])
 }
 
 void take_columns(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(take_from_wide, inputs[0], 1)
+  GRAPPE_DISPATCH_TYPE(take_from_wide, inputs[0])
 }
 
 }  // namespace grappe::cuda
