@@ -47,6 +47,8 @@ TEST_P(DrawnFineTuning, IsExactWithAnyOffload) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, DrawnFineTuning, testing::Range(0, fine_tuning_draws()));
+// In these, a shallow teacher's activations pass through both stages of an interleaved rank.
+INSTANTIATE_TEST_SUITE_P(ShallowTeacher, DrawnFineTuning, testing::Values(51, 149));
 
 // The gradients differ in their last bits, so nearly all moments round alike only if each element
 // draws the same random number.

@@ -66,7 +66,7 @@ class Unroller {
     const auto receive_for = [&](const Task& task) {
       const Group link = task.phase == Phase::forward ? Group::forward_in : Group::backward_in;
       for (const ValueId value : segments[{task.stage, task.phase}].received) {
-        emit(ops::Receive{link}, {}, {view_of(value, task.micro_batch)});
+        emit(ops::Receive{link}, {}, {view_of(value, task)});
       }
     };
 
@@ -105,28 +105,31 @@ class Unroller {
     return view;
   }
 
-  View view_of(ValueId id, int micro_batch) {
-    const int64_t key = micro_batch * std::ssize(graph_.values) + id;
+  // A value that comes back to this rank in a later stage gets another buffer, since its receive
+  // may be posted before the value is computed.
+  View view_of(ValueId id, const Task& task) {
+    const int64_t stage_and_batch = int64_t{task.micro_batch} * layout_.stages() + task.stage;
+    const int64_t key = stage_and_batch * std::ssize(graph_.values) + id;
     const auto [entry, is_new] = views_.try_emplace(key);
-    if (is_new) entry->second = make_view(graph_.values[id], micro_batch);
+    if (is_new) entry->second = make_view(graph_.values[id], task.micro_batch);
     return entry->second;
   }
 
-  std::vector<View> views_of(const std::vector<ValueId>& ids, int micro_batch) {
+  std::vector<View> views_of(const std::vector<ValueId>& ids, const Task& task) {
     std::vector<View> views;
     views.reserve(ids.size());
-    for (const ValueId id : ids) views.push_back(view_of(id, micro_batch));
+    for (const ValueId id : ids) views.push_back(view_of(id, task));
     return views;
   }
 
   void emit_segment(const Segment& segment, const Task& task) {
     const Group link = task.phase == Phase::forward ? Group::forward_out : Group::backward_out;
     for (const Node* node : segment.nodes) {
-      std::vector<View> inputs = views_of(node->inputs, task.micro_batch);
+      std::vector<View> inputs = views_of(node->inputs, task);
       for (size_t i = 0; i < inputs.size(); ++i) widen(inputs[i], graph_.values[node->inputs[i]]);
       const Instruction instruction{.op = node->op,
                                     .inputs = std::move(inputs),
-                                    .outputs = views_of(node->outputs, task.micro_batch),
+                                    .outputs = views_of(node->outputs, task),
                                     .task = task_};
       if (node->op.is<ops::LossHead>()) {
         expand_head(instruction, layout_, at_.tensor, program_);
@@ -135,7 +138,7 @@ class Unroller {
       }
     }
     for (const ValueId value : segment.sent) {
-      emit(ops::Send{link}, {view_of(value, task.micro_batch)}, {});
+      emit(ops::Send{link}, {view_of(value, task)}, {});
     }
   }
 
