@@ -9,10 +9,6 @@
 namespace grappe {
 namespace {
 
-bool is_of_adapter(std::string_view name) {
-  return name.ends_with(kLoraA) || name.ends_with(kLoraB) || name.ends_with(kAddedRows);
-}
-
 std::string with_suffix(const std::string& name, std::string_view old, std::string_view suffix) {
   return name.substr(0, name.size() - old.size()) + std::string(suffix);
 }
@@ -78,6 +74,10 @@ void add_product(const Adapter& adapter, const std::string& weight, const Box& b
 }
 
 }  // namespace
+
+bool is_of_adapter(std::string_view name) {
+  return name.ends_with(kLoraA) || name.ends_with(kLoraB) || name.ends_with(kAddedRows);
+}
 
 Adapter initial_adapter(const SharedTensors& base, const LoraSpec& lora,
                         std::span<const NamedTensor> tensors, uint64_t seed,

@@ -17,6 +17,9 @@ struct Adapter {
   SharedTensors tensors;  // under the names that add_lora gives them
 };
 
+// Whether a tensor of that name belongs to an adapter, and not to its base.
+bool is_of_adapter(std::string_view name);
+
 // What a run starts from: the matrices of `earlier`, or else new ones. The rows of added tokens are
 // those that the base has, with `earlier`.
 Adapter initial_adapter(const SharedTensors& base, const LoraSpec& lora,

@@ -112,12 +112,12 @@ ModelFolder::ModelFolder(const Path& base, const std::string& written, const std
     path_ = hub_.emplace(id, probe, HubSettings::from_environment()).folder();
     if (pins) (*pins)[written] = hub_->commit();
   }
-  const bool is_adapter = probe == "adapter_config.json";
+  const bool is_adapter = probe == kAdapterConfigFile;
   if (!has(probe) && std::filesystem::exists(path_ / "run.json")) {
     reject("{} is a run directory. `grappe export{}` makes a folder of it", path_.string(),
            is_adapter ? " --adapter" : "");
   }
-  if (!has(probe) && std::filesystem::exists(path_ / "adapter_config.json")) {
+  if (!has(probe) && std::filesystem::exists(path_ / kAdapterConfigFile)) {
     reject("{} is a LoRA adapter. Give it as lora.from, and its base as model.from",
            path_.string());
   }

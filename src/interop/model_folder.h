@@ -12,6 +12,8 @@
 
 namespace grappe {
 
+constexpr const char* kAdapterConfigFile = "adapter_config.json";  // marks a PEFT adapter
+
 class ModelFolder {
  public:
   // `written` is a path relative to `base`, or else a hub id. `probe` is a file that must exist.

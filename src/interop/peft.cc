@@ -70,8 +70,7 @@ Range added_tokens_in(const Json& config, const std::string& origin) {
   if (ids.empty() || !are_alike || !std::ranges::equal(ids, consecutive)) {
     reject(
         "{}: Grappe supports trainable_token_indices only as one ascending run of ids, for both "
-        "the "
-        "embedding and the head",
+        "the embedding and the head",
         origin);
   }
   return {consecutive.front(), consecutive.back() + 1};
@@ -95,13 +94,11 @@ void read_tensors(PeftAdapter& peft) {
   for (const TensorEntry& entry : read_safetensors_header(*file)) {
     const std::string name =
         entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
-    const bool is_known =
-        name.ends_with(kLoraA) || name.ends_with(kLoraB) || name.ends_with(kAddedRows);
-    if (!is_known || entry.shape.size() != 2) {
+    if (!is_of_adapter(name) || entry.shape.size() != 2) {
       reject(
           "{} has the tensor {}. Grappe supports LoRA's matrices for linear layers, and the rows "
-          "of "
-          "trainable_token_indices. Merge the adapter with PEFT's merge_and_unload(), and use the "
+          "of trainable_token_indices. Merge the adapter with PEFT's merge_and_unload(), and use "
+          "the "
           "result as the model",
           peft.file.string(), name);
     }
@@ -128,8 +125,7 @@ void PeftAdapter::require_tensors(std::span<const NamedTensor> tensors) const {
     if (found->second == tensor.shape) continue;
     reject(
         "{}: the tensor {} has the shape [{}, {}], and this model needs [{}, {}]. Use the model "
-        "that "
-        "the adapter was trained on",
+        "that the adapter was trained on",
         file.string(), tensor.name, found->second.rows, found->second.columns, tensor.shape.rows,
         tensor.shape.columns);
   }

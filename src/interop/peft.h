@@ -11,7 +11,6 @@
 
 namespace grappe {
 
-constexpr const char* kAdapterConfigFile = "adapter_config.json";
 constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 constexpr std::string_view kPeftPrefix = "base_model.model.";  // of its tensors' names
 

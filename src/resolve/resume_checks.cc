@@ -69,8 +69,7 @@ void require_same_objective(const RunDirectory& directory, const StoredRun& stor
   };
   reject(
       "cannot resume from {}: distill.teacher was {}, and is now {}. Undo the change, or go on in "
-      "a "
-      "copy that `grappe branch` makes",
+      "a copy that `grappe branch` makes",
       checkpoint, describe(before.teacher_hash), describe(now.teacher_hash));
 }
 

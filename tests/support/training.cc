@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 
+#include "backend/cpu/cpu_backend.h"
 #include "comm/host/host_transport.h"
 #include "optim/adamw.h"
 #include "runtime/shared_memory_rendezvous.h"
@@ -220,6 +221,22 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
               10 * tolerance)
         << name;
   }
+}
+
+void expect_exact(const Workload& work, const Layout& layout, int steps) {
+  SCOPED_TRACE(layout.describe());
+  const Layout plain{.mesh = {.tensor = layout.mesh.tensor},
+                     .exact = true,
+                     .micro_batch = layout.micro_batch,
+                     .head_rows = layout.head_rows,
+                     .type = layout.type};
+  const Trajectory actual = train_steps(work, layout, *make_cpu_backend(1), steps);
+  const Trajectory expected = train_steps(work, plain, *make_cpu_backend(2), steps);
+  EXPECT_EQ(actual.losses, expected.losses);
+  EXPECT_EQ(actual.norms, expected.norms);
+  EXPECT_TRUE(actual.weights == expected.weights);
+  EXPECT_TRUE(actual.first_moment == expected.first_moment);
+  EXPECT_GT(expected.norms.back(), 0);
 }
 
 void apply_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,

@@ -46,6 +46,9 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
 // within ten times that.
 void expect_alike(const Trajectory& actual, const Trajectory& expected, double tolerance = 1e-4);
 
+// Expects the bits that the layout's tensor group gives alone, with another number of threads.
+void expect_exact(const Workload& work, const Layout& layout, int steps);
+
 void apply_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr);
 

@@ -32,18 +32,7 @@ TEST_P(DrawnFineTuning, IsExactWithAnyOffload) {
   layout.exact = true;
   layout.type = is_bf16 ? DType::bf16 : DType::f32;
   layout.offload = Dice(GetParam() + 99).one_of({Offload::none, Offload::optimizer, Offload::all});
-  SCOPED_TRACE(layout.describe());
-  const Layout plain{.mesh = {.tensor = layout.mesh.tensor},
-                     .exact = true,
-                     .micro_batch = layout.micro_batch,
-                     .head_rows = layout.head_rows,
-                     .type = layout.type};
-  const Trajectory actual = train_steps(work, layout, *make_cpu_backend(1), 3);
-  const Trajectory expected = train_steps(work, plain, *make_cpu_backend(2), 3);
-  EXPECT_EQ(actual.losses, expected.losses);
-  EXPECT_TRUE(actual.weights == expected.weights);
-  EXPECT_TRUE(actual.first_moment == expected.first_moment);
-  EXPECT_GT(expected.norms.back(), 0);
+  expect_exact(work, layout, 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, DrawnFineTuning, testing::Range(0, fine_tuning_draws()));

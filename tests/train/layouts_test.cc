@@ -40,17 +40,7 @@ TEST_P(DrawnLayout, IsExactInEitherPrecision) {
   auto [work, layout, is_bf16] = pairwise_run(GetParam());
   layout.exact = true;
   layout.type = is_bf16 ? DType::bf16 : DType::f32;
-  SCOPED_TRACE(layout.describe());
-  const Layout plain{.mesh = {.tensor = layout.mesh.tensor},
-                     .exact = true,
-                     .micro_batch = layout.micro_batch,
-                     .head_rows = layout.head_rows,
-                     .type = layout.type};
-  const Trajectory actual = train_steps(work, layout, *make_cpu_backend(1), 2);
-  const Trajectory expected = train_steps(work, plain, *make_cpu_backend(2), 2);
-  EXPECT_EQ(actual.losses, expected.losses);
-  EXPECT_EQ(actual.norms, expected.norms);
-  EXPECT_TRUE(actual.weights == expected.weights);
+  expect_exact(work, layout, 2);
 }
 
 // An audit runs between the steps, and then the micro-batches are redistributed by random speeds.

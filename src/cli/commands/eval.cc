@@ -97,8 +97,7 @@ ExitCode eval(const EvalArguments& arguments) {
   if (has_pairs && !(inference.run() && inference.spec().objective.dpo_beta)) {
     reject(
         "the data is preference pairs, whose loss needs the reference model of a DPO run, and {} "
-        "is "
-        "no such run. For the loss of the chosen answers, add --completion-field chosen",
+        "is no such run. For the loss of the chosen answers, add --completion-field chosen",
         arguments.inference.model);
   }
   const std::vector<TokenizedPart> parts =

@@ -155,8 +155,7 @@ Example completion_example(const Record& record, const FieldNames& names, JsonPa
 std::vector<Message> answer_in(const Record& record, std::string_view field, JsonParser& json) {
   if (record.has(field) && record.find(field)->dict())
     return read_messages(jinja::Items(1, *record.find(field)), field, json);
-  if (record.has(field) && holds_messages(*record.find(field), json))
-    return messages_in(record, field, json);
+  if (is_chat(record, field, json)) return messages_in(record, field, json);
   return {answer_message(text_in(record, field))};
 }
 
@@ -174,9 +173,7 @@ std::array<Example, 2> split_at_difference(const std::string& chosen, const std:
 // Without this, answers whose prompt is under another name would be trained without it.
 void require_no_unread_prompt(const Record& record, const FieldNames& names) {
   for (const std::string name : {"question", "query", "input", "problem", "context"}) {
-    const bool is_there =
-        (", " + record.all_fields + ",").find(", " + name + ",") != std::string::npos;
-    if (is_there || names.prompt != FieldNames().prompt)
+    if (record.lists_field(name) || names.prompt != FieldNames().prompt)
       reject_record("the pair has no \"{}\". Name its prompt in data.prompt_field. It has: {}",
                     join(names.prompt, "\", \""), record.all_fields);
   }

@@ -28,10 +28,7 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
   std::erase_if(suspects, [&](const std::string& name) {
     const bool is_read = (name == names.completion && corpus.has_answers()) ||
                          std::ranges::count(names.prompt, name) > 0;
-    if (is_read) return true;
-    const bool is_absent =
-        (", " + record.all_fields + ",").find(", " + name + ",") == std::string::npos;
-    return is_absent;
+    return is_read || !record.lists_field(name);
   });
   if (suspects.empty()) return;
   note(

@@ -50,6 +50,10 @@ struct Record {
   bool starts_text = true;
   bool ends_text = true;
 
+  // Whether the file has the field, even if it was not read.
+  bool lists_field(const std::string& name) const {
+    return (", " + all_fields + ",").find(", " + name + ",") != std::string::npos;
+  }
   // Returns null if the field is absent. A dotted name that is not a field is a path into nested
   // values.
   const jinja::Value* find(std::string_view name) const;
