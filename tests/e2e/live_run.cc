@@ -76,7 +76,8 @@ void LiveRun::release_disk() const {
 }
 
 void LiveRun::expect_undisturbed(const Words& settings, int workers) const {
-  const int64_t steps = RunDirectory(at("r")).checkpoints().steps().back();
+  const int64_t steps = RunDirectory(at("r")).checkpoints().newest_step();
+  ASSERT_GT(steps, 0) << "no step is saved";
   succeed(train("calm", exact_settings() + settings + Words{fmt::format("train.steps={}", steps)},
                 workers));
   EXPECT_EQ(hash("r"), hash("calm"));

@@ -28,7 +28,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Directive, generation, phase, term, last_load
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MachineRanks, member, host, address, first_rank, workers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SnapshotHolders, bytes, addresses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankAssignment, generation, machines, plan, step,
-                                                source, holders, is_first, has_emergency_checkpoint,
+                                                source, holders, is_first, is_saved_in_emergency,
                                                 directive)
 
 namespace {

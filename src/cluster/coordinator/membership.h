@@ -161,7 +161,8 @@ struct RankAssignment {
   SnapshotId source{};
   std::vector<SnapshotHolders> holders{};  // of each part of the source
   bool is_first = false;                   // the first of this live run
-  bool has_emergency_checkpoint = false;   // a machine has since saved the complete state
+  // A machine has since saved the newest complete state, or found that it is saved already.
+  bool is_saved_in_emergency = false;
   Directive directive{};                   // this generation's, in case the store loses it
 
   int workers() const {

@@ -107,20 +107,30 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::run(const Member& self, Directi
   if (assignment.directive.last_loaded > lineage.last_loaded) lineage = assignment.directive;
 
   const std::vector<SnapshotId> snapshots = complete_snapshots(holders, lineage);
+  const auto tell_the_others = [&](const WriteFence& fence) {
+    assignment.is_saved_in_emergency = true;
+    write_assignment(fence, assignment);
+  };
   if (snapshots.empty() || snapshots[0].step <= saved_step) {
+    if (assignment.is_saved_in_emergency) return {};
+    if (found.is_complete) {
+      // Once this machine has left, the others could not find this out for themselves.
+      in_directory(
+          [&](const RunDirectory& directory) { tell_the_others(directory.fence(fence_holder)); });
+      return {};
+    }
     const bool holds_newer =
         std::ranges::any_of(found.holders[0].snapshots, [&](const HeldSnapshot& held) {
           return lineage.trusts(held.name.set) && held.name.set.step > saved_step;
         });
-    if (found.is_complete || assignment.has_emergency_checkpoint || !holds_newer) return {};
+    if (!holds_newer) return {};
     return {Result::Kind::lost, "it holds only a part of the state, and cannot reach the others"};
   }
   in_directory([&](const RunDirectory& directory) {
     const int64_t generation = fence_holder + 1;
     leader_io_.claim(generation);
     write(directory, generation, lineage, snapshots[0], holders);
-    assignment.has_emergency_checkpoint = true;
-    write_assignment(directory.fence(generation), assignment);
+    tell_the_others(directory.fence(generation));
   });
   return refusal.empty() ? Result() : write_elsewhere(lineage, snapshots[0], holders, refusal);
 }

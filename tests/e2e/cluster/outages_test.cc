@@ -73,7 +73,11 @@ TEST_F(Cluster, AWipedStoreLosesNoStepAndNoRequest) {
 TEST_F(Cluster, AFullStoreIsNamedAndASignalStillSaves) {
   settings = {"checkpoint.every=1h", "parallel.shard=all", "cluster.timeout_s=3"};
   start_etcd({"--quota-backend-bytes", "1000000"});
-  for (const char* host : {"m1", "m2", "m3"}) start(host, 1);
+  // A generation takes a snapshot of its first step. Later ones come by the clock.
+  start("m1", 1);
+  await_training(1);
+  const int64_t snapshot_at_least = step();
+  for (const char* host : {"m2", "m3"}) start(host, 1);
   await_training(3);
   const pid_t worker = pid_of(1);
   await([&] {
@@ -83,11 +87,27 @@ TEST_F(Cluster, AFullStoreIsNamedAndASignalStillSaves) {
   ::kill(worker, SIGKILL);
   await([&] { return status()["reason"] == "the store is full"; });
   EXPECT_THAT(succeed({"status", "r"}).out, HasSubstr("etcdctl alarm disarm"));
-  const int64_t reached = step();
   for (const char* host : {"m1", "m2", "m3"}) signal_machine(host, SIGTERM);
   for (const char* host : {"m1", "m2", "m3"}) EXPECT_EQ(await_exit(host).code, 75);
-  EXPECT_GT(RunDirectory(at("r")).checkpoints().newest_step(), std::max<int64_t>(0, reached - 100));
+  EXPECT_GE(RunDirectory(at("r")).checkpoints().newest_step(), snapshot_at_least);
   expect_undisturbed();
+}
+
+// The killed worker's shard of the last step is gone, and no snapshot is newer than the start.
+TEST_F(Cluster, MachinesThatLeaveOneByOneAgreeThatNothingCanBeSaved) {
+  settings = {"checkpoint.every=1h", "parallel.shard=all", "cluster.min_workers=3"};
+  write_file_atomically(at("rare"), "");
+  start_run({1, 1, 1});
+  await_training(3);
+  const pid_t worker = pid_of(1);
+  for (const int member : {1, 2, 3}) kill_etcd_member(member);
+  ::kill(worker, SIGKILL);
+  for (const char* host : {"m1", "m3"}) {
+    signal_machine(host, SIGTERM);
+    const Outcome outcome = await_exit(host);
+    EXPECT_EQ(outcome.code, 75);
+    EXPECT_THAT(outcome.err, HasSubstr("no step is saved"));
+  }
 }
 
 TEST_F(Cluster, TheFirstProcessOfAContainerEndsOnASignalWhileItStarts) {

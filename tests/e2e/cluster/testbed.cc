@@ -15,6 +15,7 @@ Cluster::Cluster() {
 
 void Cluster::TearDown() {
   if (!HasFailure()) return;
+  std::cerr << output_of_exited_;
   for (const auto& [host, process] : agents_)
     std::cerr << "== " << host << "\n" << process->errors();
   std::cerr << "== status\n" << status() << "\n";
@@ -91,6 +92,7 @@ void Cluster::lose_machine(const std::string& host) {
 
 Outcome Cluster::await_exit(const std::string& host) {
   Outcome outcome = agent(host).wait();
+  output_of_exited_ += fmt::format("== {}, exit code {}\n{}", host, outcome.code, outcome.err);
   agents_.erase(host);
   return outcome;
 }

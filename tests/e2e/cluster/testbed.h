@@ -46,6 +46,7 @@ class Cluster : public LiveRun {
   std::unique_ptr<Process> network_;
   std::map<int, std::unique_ptr<Process>> etcd_;
   std::map<std::string, std::unique_ptr<Process>> agents_;
+  std::string output_of_exited_;  // shown if the test fails
 };
 
 }  // namespace grappe::test

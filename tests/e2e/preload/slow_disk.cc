@@ -4,9 +4,11 @@
 //   hold    every sync blocks, and the file "held" appears
 //   crawl   a line takes 100 ms
 //   creep   a line takes 250 ms
+//   rare    replicating a snapshot takes a second, so that none is due after a generation's first
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <string_view>
@@ -25,6 +27,12 @@ extern "C" ssize_t write(int descriptor, const void* bytes, size_t size) {
   if (std::string_view(static_cast<const char*>(bytes), size).starts_with(R"({"step":)"))
     ::usleep(line_microseconds());
   return reinterpret_cast<decltype(write)*>(::dlsym(RTLD_NEXT, "write"))(descriptor, bytes, size);
+}
+
+extern "C" ssize_t send(int socket, const void* bytes, size_t size, int flags) {
+  const std::string_view text(static_cast<const char*>(bytes), size);
+  if (text.starts_with("POST /copy?") && ::access("rare", F_OK) == 0) ::sleep(1);
+  return reinterpret_cast<decltype(send)*>(::dlsym(RTLD_NEXT, "send"))(socket, bytes, size, flags);
 }
 
 extern "C" int fsync(int descriptor) {
