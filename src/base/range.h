@@ -28,6 +28,11 @@ struct Range {
     const int64_t first = std::max(begin, other.begin);
     return {first, std::max(first, std::min(end, other.end))};
   }
+  // The smallest range that contains both.
+  constexpr Range hull(Range other) const {
+    if (empty() || other.empty()) return empty() ? other : *this;
+    return {std::min(begin, other.begin), std::max(end, other.end)};
+  }
   bool operator==(const Range&) const = default;
 };
 

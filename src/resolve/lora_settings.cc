@@ -48,11 +48,6 @@ Range added_tokens(const RunConfig& config, const ModelDescription& model) {
   return added.empty() ? Range() : added;
 }
 
-Range hull_of(Range a, Range b) {
-  if (a.empty() || b.empty()) return a.empty() ? b : a;
-  return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
-}
-
 template <class Value>
 void require_as_in_adapter(const char* key, const Value& written, const Value& stored) {
   if (written == stored) return;
@@ -98,7 +93,7 @@ LoraSpec resolve_lora(const RunConfig& config, const ModelDescription& model,
   if (section.rank) require_as_in_adapter("rank", lora.rank, stored.rank);
   if (section.alpha) require_as_in_adapter("alpha", lora.alpha, stored.alpha);
   if (section.targets) require_as_in_adapter("targets", lora.targets, stored.targets);
-  stored.added_tokens = hull_of(stored.added_tokens, lora.added_tokens);
+  stored.added_tokens = stored.added_tokens.hull(lora.added_tokens);
   stored.base = lora.base;
   return stored;
 }

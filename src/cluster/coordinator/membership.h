@@ -163,7 +163,7 @@ struct RankAssignment {
   bool is_first = false;                   // the first of this live run
   // A machine has since saved the newest complete state, or found that it is saved already.
   bool is_saved_in_emergency = false;
-  Directive directive{};                   // this generation's, in case the store loses it
+  Directive directive{};  // this generation's, in case the store loses it
 
   int workers() const {
     return machines.empty() ? 0 : machines.back().first_rank + machines.back().workers;

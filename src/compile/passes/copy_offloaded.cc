@@ -79,9 +79,7 @@ class OffloadCopier {
     std::map<BufferId, Range> hulls;
     instruction.for_each_view([&](const View& view) {
       if (!is_offloaded(view)) return;
-      const Range bytes = bytes_of(view);
-      Range& hull = hulls.try_emplace(view.buffer, bytes).first->second;
-      hull = {std::min(hull.begin, bytes.begin), std::max(hull.end, bytes.end)};
+      hulls[view.buffer] = hulls[view.buffer].hull(bytes_of(view));
     });
     const size_t residents_before = residents_.size();
     const auto redirect_view = [&](View& view, bool is_output) {
