@@ -44,12 +44,16 @@ grappe_module(cli USES dashboard doctor launch HIDES backend_cpu SUBFOLDERS comm
   PRIVATE CLI11::CLI11 PROGRAM grappe)
 
 # No step spends its time in these, and they take the longest to compile.
-if(CMAKE_BUILD_TYPE STREQUAL "Release")
-  foreach(module interop resolve cluster_coordinator cluster_store cluster_snapshots cluster_devices
-          cluster_control cluster_worker cluster_supervisor dashboard doctor launch cli)
+foreach(module interop resolve cluster_coordinator cluster_store cluster_snapshots cluster_devices
+        cluster_control cluster_worker cluster_supervisor dashboard doctor launch cli)
+  if(CMAKE_BUILD_TYPE STREQUAL "Release")
     target_compile_options(grappe_${module} PRIVATE -O1)
-  endforeach()
-else()
+  elseif(CMAKE_BUILD_TYPE STREQUAL "Sanitize" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # The same checks, as calls, compile a fifth faster.
+    target_compile_options(grappe_${module} PRIVATE --param=asan-instrumentation-with-call-threshold=0)
+  endif()
+endforeach()
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Release")
   target_compile_options(grappe_launch PRIVATE -O0)
 endif()
 if(CMAKE_BUILD_TYPE STREQUAL "Threads") # or it would watch every vector on its way through the stack
