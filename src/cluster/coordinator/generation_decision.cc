@@ -15,6 +15,8 @@ constexpr size_t kMaxCauses = 8;
 constexpr int kResizeAttempts = 2;
 // After this many failures in a row, the state in memory is saved before the next attempt.
 constexpr int kUnsavedAttempts = 3;
+// Workers that end without order, with every machine still there and none at fault.
+constexpr const char* kLeaseEnded = "a lease in the store ended";
 
 std::vector<std::string> describe_arrivals(const std::vector<MachineRanks>& machines,
                                            const RankAssignment& previous) {
@@ -57,6 +59,7 @@ GenerationDecision::GenerationDecision(LeaderContext leader, const Directive& ha
   next_.trusts_only_verified |= diagnosis_.worst.kind == ExitReason::Kind::corrupt;
   next_.is_lone_failure = diagnosis_.failures.size() == 1 && previous_.workers() > 1;
   next_.has_failed |= !diagnosis_.failures.empty();
+  next_.reached_step = std::max(next_.reached_step, claim.last_step);
   next_.blamed = diagnosis_.blamed;
   count_attempt();
 }
@@ -162,6 +165,12 @@ void GenerationDecision::choose_phase() {
                                leader_.leader_io.needs_last_evaluation();
   if (saved >= rules.steps && !evaluates_again && !has_bad_input) return end_with({});
 
+  // After a save or a wait, the next decision no longer sees how the training ended.
+  if (!can_load && !stops && !previous_.plan.empty() && next_.causes.empty() &&
+      !worst.is_orderly()) {
+    next_.has_failed = true;
+    next_.causes.emplace_back(kLeaseEnded);
+  }
   if (can_load) {
     begin_loading(proposal);
   } else if (step_in_memory > saved) {
@@ -203,7 +212,7 @@ void GenerationDecision::begin_loading(const ProposedRanks& proposal) {
   add_causes(describe_arrivals(proposal.machines, previous_));
   if (!next_.causes.empty()) return;
   next_.has_failed = !diagnosis_.worst.is_orderly();
-  next_.causes.emplace_back(next_.has_failed ? "a lease in the store ended"
+  next_.causes.emplace_back(next_.has_failed ? kLeaseEnded
                                              : "`grappe resize` asked for another size");
 }
 

@@ -102,6 +102,7 @@ void Leader::tick(double now_s) {
     next.has_trained = true;
     next.causes.clear();
     next.has_failed = false;
+    next.reached_step = 0;
     return publish(std::move(next));
   }
   if (current_.phase == RunPhase::train || current_.phase == RunPhase::wait) consider_change();

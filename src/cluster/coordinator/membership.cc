@@ -20,11 +20,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Member, id, host, address, workers, most_work
                                    page, problems, cut_from, is_isolated)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, code, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailedResize, workers, reason)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Directive, generation, phase, term, last_loaded, ancestors,
-                                   choices, workers, stops, drained, causes, has_failed, blamed,
-                                   furthest_step, outcome, trusts_only_verified, budget_w, eviction,
-                                   is_lone_failure, readmissions, saved_step, has_trained,
-                                   proven_workers, failed_resize, unfit, attempts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Directive, generation, phase, term, last_loaded,
+                                                ancestors, choices, workers, stops, drained, causes,
+                                                has_failed, blamed, furthest_step, outcome,
+                                                trusts_only_verified, budget_w, eviction,
+                                                is_lone_failure, readmissions, saved_step,
+                                                has_trained, proven_workers, failed_resize, unfit,
+                                                attempts, reached_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MachineRanks, member, host, address, first_rank, workers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SnapshotHolders, bytes, addresses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankAssignment, generation, machines, plan, step,

@@ -125,6 +125,7 @@ struct Directive {
   // What has happened since the run last trained.
   std::vector<std::string> causes{};
   bool has_failed = false;
+  int64_t reached_step = 0;      // the last in the metrics, which a save may since have rolled back
   std::string blamed{};          // the member whose failure began this generation
   bool is_lone_failure = false;  // that failure was the only one, among several workers
   int64_t furthest_step = 0;     // the highest step ever committed
