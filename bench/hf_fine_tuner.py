@@ -45,9 +45,8 @@ def lora_seconds(args: argparse.Namespace, steps: list[list[Row]]) -> list[float
             ids, labels, at = (
                 torch.tensor([row[k]]) for k in ("input_ids", "labels", "position_ids")
             )
-            kept = (labels[0, 1:] != -100).nonzero()[
-                :, 0
-            ]  # the head skips the prompts, as Grappe's
+            # The head skips the prompts, as Grappe's does.
+            kept = (labels[0, 1:] != -100).nonzero()[:, 0]
             with torch.autocast("cpu", torch.bfloat16, args.precision == "bf16"):
                 logits = model(ids, position_ids=at, logits_to_keep=kept, use_cache=False).logits
             loss = torch.nn.functional.cross_entropy(

@@ -98,8 +98,7 @@ void read_tensors(PeftAdapter& peft) {
       reject(
           "{} has the tensor {}. Grappe supports LoRA's matrices for linear layers, and the rows "
           "of trainable_token_indices. Merge the adapter with PEFT's merge_and_unload(), and use "
-          "the "
-          "result as the model",
+          "the result as the model",
           peft.file.string(), name);
     }
     const Shape shape{entry.shape[0], entry.shape[1]};

@@ -126,9 +126,8 @@ class TrainingWorker : public AgentClient {
   void on_loaded(RunLog& log, const Json& last_line) override {
     link_.send(messages::StateLoaded{});
     if (assignment_.is_first) return;
-    const int64_t reached =
-        std::max(member_or<int64_t>(last_line, "step", 0), assignment_.directive.reached_step);
-    const int64_t steps_lost = std::max<int64_t>(0, reached - assignment_.step);
+    const int64_t steps_lost =
+        std::max<int64_t>(0, assignment_.directive.reached_step - assignment_.step);
     const double last_progress = std::max(member_or(last_line, "time", 0.0), session().began);
     const double seconds = std::max(0.0, unix_seconds() - last_progress);
     const std::string cause = join(assignment_.directive.causes, "; ");
