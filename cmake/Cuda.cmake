@@ -1,4 +1,4 @@
-# Sets GRAPPE_HAS_CUDA where the toolkit, cuDNN, its frontend's headers and NCCL are all found.
+# Sets GRAPPE_HAS_CUDA where the toolkit, cuDNN, its frontend's headers, CUTLASS and NCCL are all found.
 
 set(GRAPPE_CUDA AUTO CACHE STRING "Build libgrappe-cuda.so: AUTO, ON or OFF")
 set(GRAPPE_HAS_CUDA FALSE)
@@ -33,6 +33,10 @@ if(CUDAToolkit_FOUND)
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
     list(APPEND cuda_missing "cudnn_frontend.h (set CUDNN_FRONTEND_INCLUDE_DIR)")
+  endif()
+  find_path(CUTLASS_INCLUDE_DIR cutlass/gemm/device/gemm_grouped.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(NOT CUTLASS_INCLUDE_DIR)
+    list(APPEND cuda_missing "CUTLASS's headers (set CUTLASS_INCLUDE_DIR)")
   endif()
 else()
   set(cuda_missing "the CUDA toolkit, 12.8 or later")

@@ -92,7 +92,9 @@ configure() {
   if command -v nvcc >/dev/null; then
     need_packages libboost-context-dev
     need_wheel nvidia-cudnn-frontend 1.18.0 # which the toolkit lacks
-    options+=("-DCMAKE_INCLUDE_PATH=$wheel/include")
+    local includes=$wheel/include
+    need_wheel nvidia-cutlass 4.2.0.0
+    options+=("-DCMAKE_INCLUDE_PATH=$includes;$wheel/cutlass_library/source/include")
     [[ -z ${CI:-} ]] || options+=(-DGRAPPE_CUDA=ON)
   fi
   cmake --preset "$1" --log-level=WARNING "${options[@]}" >/dev/null

@@ -9,7 +9,7 @@ grappe_module(models USES ir SUBFOLDERS families)
 grappe_module(objectives USES ir)
 grappe_module(optim USES ir config)
 grappe_module(compile USES optim SUBFOLDERS passes)
-grappe_module(backend USES ir io)
+grappe_module(backend USES ir io SUBFOLDERS rows)
 grappe_module(backend/reference USES backend SUBFOLDERS ops)
 grappe_module(backend/cpu USES backend PRIVATE PkgConfig::highway external::dnnl OpenMP::OpenMP_CXX)
 grappe_module(comm USES backend compile)
@@ -87,6 +87,10 @@ if(CMAKE_CUDA_COMPILER)
   # The frontend only describes work, and takes half the time to compile this way.
   set_source_files_properties(backend/cuda/cudnn.cc PROPERTIES
     COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
+  # The emulated GPU of the tests is built without it.
+  target_sources(grappe_backend_cuda PRIVATE backend/cuda/cutlass/grouped_matmul.cu)
+  target_include_directories(grappe_backend_cuda SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+  target_compile_definitions(grappe_backend_cuda PRIVATE GRAPPE_HAS_CUTLASS)
   grappe_module(comm/nccl USES comm backend_cuda PRIVATE external::nccl)
 
   add_library(grappe_cuda_plugin MODULE runtime/cuda/plugin.cc)

@@ -20,6 +20,8 @@ struct AttentionShape {
   bool is_deterministic = false;  // the forward pass always is, and leaves this unset
   bool masks_documents = false;
   float softmax_scale = heads.usual_softmax_scale();
+  int32_t window = 0;
+  bool skips_queries = false;
 
   auto operator<=>(const AttentionShape&) const = default;
 };

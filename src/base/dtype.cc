@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/narrow_floats.h"
 #include "base/nf4.h"
+#include <cmath>
 
 namespace grappe {
 namespace {
@@ -29,6 +30,12 @@ void encode_each(std::span<const float> values, std::byte* to, const Encode& enc
   }
 }
 
+// It has no infinities. As the upper bits of an f16, it is 2^8 times too small.
+float e4m3_to_float(uint8_t bits) {
+  if ((bits & 0x7fU) == 0x7fU) return NAN;
+  return 256 * f16_to_float(static_cast<uint16_t>((bits & 0x80U) << 8 | (bits & 0x7fU) << 7));
+}
+
 }  // namespace
 
 std::string_view name_of(DType type) {
@@ -42,6 +49,7 @@ std::string_view name_of(DType type) {
     case DType::e5m2: return "e5m2";
     case DType::ue6m2: return "ue6m2";
     case DType::nf4: return "nf4";
+    case DType::e4m3: return "e4m3";
   }
   return "?";
 }
@@ -63,6 +71,8 @@ void cast_to_f32(DType type, const std::byte* from, std::span<float> out) {
     case DType::f16: return decode_each<uint16_t>(from, out, f16_to_float);
     case DType::e5m2: return decode_each<uint8_t>(from, out, E5m2::decode);
     case DType::ue6m2: return decode_each<uint8_t>(from, out, Ue6m2::decode);
+    case DType::e4m3: return decode_each<uint8_t>(from, out, e4m3_to_float);
+    case DType::u8: return decode_each<uint8_t>(from, out, [](uint8_t byte) { return static_cast<float>(byte); });
     case DType::nf4: return dequantize_nf4(from, out);
     default: fail("{} is not a floating-point type", name_of(type));
   }

@@ -10,8 +10,8 @@
 namespace grappe {
 
 // The two 8-bit floats are for AdamW's moments: see narrow_floats.h. One element of nf4 is a whole
-// block of weights: see nf4.h.
-enum class DType : uint8_t { f32, bf16, f16, i32, i64, u8, e5m2, ue6m2, nf4 };
+// block of weights: see nf4.h. e4m3 and f16 are only read from files.
+enum class DType : uint8_t { f32, bf16, f16, i32, i64, u8, e5m2, ue6m2, nf4, e4m3 };
 
 constexpr int64_t size_of(DType type) {
   switch (type) {
@@ -21,6 +21,7 @@ constexpr int64_t size_of(DType type) {
     case DType::bf16:
     case DType::f16: return 2;
     case DType::u8:
+    case DType::e4m3:
     case DType::e5m2:
     case DType::ue6m2: return 1;
     case DType::nf4: return 36;

@@ -14,6 +14,9 @@ constexpr int32_t kNoTarget = -1;
 constexpr std::string_view kTokensColumn = "tokens";
 constexpr std::string_view kTargetsColumn = "targets";
 constexpr std::string_view kPositionsColumn = "positions";  // within the token's document
+// In fp32: the token's share in the routers' balance loss. It is 0 for a token that no target
+// depends on, such as padding, and those go to no expert.
+constexpr std::string_view kBalanceColumn = "balance_shares";
 // These two are for preference pairs. The second is fp32, and is read at a pair's first token.
 constexpr std::string_view kSidesColumn = "sides";
 constexpr std::string_view kReferenceColumn = "reference_margins";

@@ -29,7 +29,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder, step, position, tokens, sources)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExtensionRamp, step, rate)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleSpec, steps, lr, min_lr, schedule, warmup_steps,
                                    warmup_fraction, ramp, origin)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExactModeSettings, exact, micro_batch, precision, tensor, device,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExactModeSettings, exact, micro_batch, precision, tensor, context, device,
                                    libraries, build)
 
 namespace {
@@ -123,6 +123,7 @@ std::vector<std::string> differences(const DataSpec& before, const DataSpec& now
 std::vector<std::string> differences(const ExactModeSettings& before,
                                      const ExactModeSettings& now) {
   Changes changes;
+  changes.compare("parallel.context", before.context, now.context);
   changes.compare("parallel.tensor", before.tensor, now.tensor);
   changes.compare("the build", before.build, now.build);
   changes.compare("the device", before.device, now.device);

@@ -89,6 +89,7 @@ struct ExactModeSettings {
   int micro_batch = 1;
   Precision precision = Precision::fp32;
   int tensor = 1;
+  int context = 1;
   std::string device{};
   std::string libraries{};
   std::string build{};

@@ -21,7 +21,7 @@ struct TensorEntry {
   int64_t file_offset = 0;  // set only when a header is read
 };
 
-// Checks that each tensor is fp32, fp16 or bf16, and lies whole within the file.
+// Checks that each tensor has a type that Grappe reads, and lies whole within the file.
 std::vector<TensorEntry> read_safetensors_header(const Readable& file);
 std::vector<TensorEntry> parse_safetensors_header(std::string_view header, int64_t file_bytes,
                                                   std::string_view origin);

@@ -88,7 +88,7 @@ void Inference::open_model() {
     model_ = describe_model(arguments_.model);
     return;
   }
-  const PeftAdapter peft = open_adapter(*folder);
+  PeftAdapter peft = open_adapter(*folder);
   const std::string base = arguments_.base.value_or(peft.base);
   if (base.empty()) reject("{} names no base model. Give it with --base", arguments_.model);
   HubPins pins;
@@ -105,7 +105,7 @@ void Inference::open_model() {
 SharedTensors Inference::weights() {
   if (run_ && !adapter_) return checkpoint_->weights();
   const SharedTensors frozen =
-      run_ ? base() : open_pretrained(model_.folder.value(), model_.tensors()).source;
+      run_ ? base() : open_pretrained(model_.folder.value(), model_.config).source;
   return adapter_ ? weights_to_infer(frozen, *adapter_, linear_modules(model_.config)) : frozen;
 }
 

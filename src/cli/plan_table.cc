@@ -1,4 +1,4 @@
-// There is one table of step times, and one of memory and run length, with a row for each layout.
+// The table has a row for each layout. The lines after it say more about the chosen one.
 #include "cli/plan_table.h"
 
 #include <map>
@@ -53,9 +53,9 @@ std::string remarks_on_method(const Json& plans) {
 
 std::string remarks(const Json& layouts) {
   const int64_t snapshot_bytes = layouts[0]["copies_bytes"];
-  std::string text = "Memory is the largest worker's. With layout 1, ";
+  std::string text = "With layout 1, ";
   text += snapshot_bytes > 0
-              ? fmt::format("snapshots take up to {} more for each, on the host.\n",
+              ? fmt::format("snapshots take up to {} more for each worker, on the host.\n",
                             format_bytes(snapshot_bytes))
               : "the host has no room for snapshots, so a failure costs the steps since "
                 "the last checkpoint.\n";
@@ -88,44 +88,72 @@ std::string sharding_of(const Json& settings) {
                          : fmt::format("{}/{}", shard, to_text(settings["parallel.shard_group"]));
 }
 
-std::string time_rows(const Json& layouts) {
-  constexpr auto kRow =
-      "{:>2} {:>5} {:>6} {:<15} {:<15} {:<9} {:>5} {:>9} {:>7} {:>6} {:>6} {:>9}\n";
-  std::string text =
-      fmt::format(kRow, "#", "data", "tensor", "pipeline", "shard/group", "recompute", "micro",
-                  "step", "exposed", "bubble", "MFU", "tokens/s");
-  int number = 0;
-  for (const Json& layout : layouts) {
-    const Json& settings = layout["settings"];
-    const int depth = settings["parallel.pipeline"];
-    const double step_s = layout["step_s"];
-    text += fmt::format(
-        kRow, ++number, to_text(layout["data"]), to_text(settings["parallel.tensor"]),
-        depth == 1 ? "1"
-                   : fmt::format("{} {}", depth, settings["parallel.schedule"].get<std::string>()),
-        sharding_of(settings), settings["parallel.recompute"].get<std::string>(),
-        to_text(settings["train.micro_batch"]), time_text(step_s),
-        percent(layout["exposed_s"].get<double>() / step_s),
-        percent(layout["bubble_s"].get<double>() / step_s),
-        layout["mfu"].is_null() ? "-" : percent(layout["mfu"]),
-        format_count(layout["tokens_per_s"]));
-  }
-  return text;
+std::string step_text(const Json& layout) {
+  const Json& range = layout["step_s_range"];
+  const std::string likely = time_text(layout["step_s"]);
+  if (range.is_null()) return likely;
+  const double unit_s = layout["step_s"] < 1 ? 1e-3 : 1;
+  if (range[1].get<double>() >= 1000) return fmt::format("{} ({} to {})", likely, time_text(range[0]), time_text(range[1]));
+  return fmt::format("{} ({:.3g} to {:.3g})", likely, range[0].get<double>() / unit_s, range[1].get<double>() / unit_s);
 }
 
-std::string memory_and_run_rows(const Json& layouts) {
-  constexpr auto kRow = "{:>2} {:>9} {:>9} {:>9} {:>9} {:>11} {:>9}   {:>7} {:>10} {:>10}\n";
-  std::string text = fmt::format(kRow, "#", "peak", "weights", "optimizer", "gradients",
-                                 "activations", "other", "goodput", "save every", "to finish");
-  int number = 0;
-  for (const Json& layout : layouts) {
-    const auto bytes = [&](const char* kind) { return format_bytes(layout["memory"][kind]); };
-    text +=
-        fmt::format(kRow, ++number, format_bytes(layout["peak_bytes"]), bytes("weights"),
-                    bytes("optimizer"), bytes("gradients"), bytes("activations"), bytes("other"),
-                    percent(layout["goodput"]), format_duration(layout["checkpoint_every_s"]),
-                    time_text(86400 * layout["days"].get<double>()));
+using Cells = std::vector<std::pair<std::string_view, std::string>>;  // with their headings
+
+Cells cells_of(const Json& layout, size_t number) {
+  const Json& settings = layout["settings"];
+  const auto degree = [&](const char* key) { return to_text(settings[key]); };
+  std::string pipeline = degree("parallel.pipeline");
+  if (pipeline != "1") pipeline += " " + settings["parallel.schedule"].get<std::string>();
+  return {{"#", std::to_string(number)},
+          {"data", to_text(layout["data"])},
+          {"tensor", degree("parallel.tensor")},
+          {"pipeline", pipeline},
+          {"context", degree("parallel.context")},
+          {"expert", degree("parallel.expert")},
+          {"shard/group", sharding_of(settings)},
+          {"recompute", settings["parallel.recompute"]},
+          {"micro", degree("train.micro_batch")},
+          {"memory", format_bytes(layout["peak_bytes"])},
+          {"step", step_text(layout)},
+          {"MFU", layout["mfu"].is_null() ? "-" : percent(layout["mfu"])},
+          {"to finish", time_text(86400 * layout["days"].get<double>())}};
+}
+
+// Leaves out the kinds of parallelism that no layout has.
+std::string layout_rows(const Json& layouts) {
+  std::vector<Cells> rows;
+  for (const Json& layout : layouts) rows.push_back(cells_of(layout, rows.size() + 1));
+  std::vector<std::string> lines(rows.size() + 1);
+  for (size_t column = 0; column < rows[0].size(); ++column) {
+    const std::string_view heading = rows[0][column].first;
+    size_t width = heading.size();
+    bool is_shown = heading != "context" && heading != "expert";
+    for (const Cells& row : rows) {
+      width = std::max(width, row[column].second.size());
+      is_shown = is_shown || row[column].second != "1";
+    }
+    for (size_t line = 0; is_shown && line < lines.size(); ++line)
+      lines[line] += fmt::format("{}{:>{}}", column == 0 ? "" : "  ", line == 0 ? heading : rows[line - 1][column].second, width);
   }
+  return join(lines, "\n") + "\n";
+}
+
+std::string details_of(const Json& layout) {
+  const auto bytes = [&](const char* kind) { return format_bytes(layout["memory"][kind]); };
+  const auto share = [&](const char* part) { return percent(layout[part].get<double>() / layout["step_s"].get<double>()); };
+  return fmt::format(
+      "Layout 1 trains {} tokens a second. Exposed communication is {} of its step, and the pipeline bubble {}.\n"
+      "Its largest worker holds: weights {}, optimizer {}, gradients {}, activations {}, other {}.\n"
+      "Its goodput is {}, with a save every {}.\n",
+      format_count(layout["tokens_per_s"]), share("exposed_s"), share("bubble_s"), bytes("weights"), bytes("optimizer"),
+      bytes("gradients"), bytes("activations"), bytes("other"), percent(layout["goodput"]), format_duration(layout["checkpoint_every_s"]));
+}
+
+std::string parameters_text(const Json& plans) {
+  const Json& all = plans["parameters"];
+  std::string text = format_count(all) + " parameters";
+  if (plans["active_parameters"] != all) text += fmt::format(" ({} active)", format_count(plans["active_parameters"]));
+  if (plans["trained_parameters"] != all) text += " and an adapter of " + format_count(plans["trained_parameters"]);
   return text;
 }
 
@@ -134,21 +162,18 @@ std::string memory_and_run_rows(const Json& layouts) {
 std::string plan_table(const Json& plans) {
   const Json& chosen = plans["layouts"][0];
   return fmt::format(
-      "model    {} parameters{} in {}; {} steps of {} tokens\n"
+      "model    {} in {}; {} steps of {} tokens\n"
       "cluster  {} on {}, in {}; {}\n"
       "failures one in {}\n"
-      "chosen   1: {}\n\n{}\n{}\n{}",
-      format_count(plans["parameters"]),
-      plans["trained_parameters"] == plans["parameters"]
-          ? ""
-          : fmt::format(" and an adapter of {}", format_count(plans["trained_parameters"])),
+      "chosen   1: {}\n\n{}\n{}{}",
+      parameters_text(plans),
       plans["precision"].get<std::string>(), to_text(plans["steps"]),
       format_count(plans["tokens_per_step"]), count_of(plans["workers"], "worker"),
       plans["device"].get<std::string>(), count_of(plans["nodes"], "node"),
       plans["measured"] == true ? "kernels and links were timed just now"
-                                : "times are best-case predictions from its rates",
+                                : "times are predictions from its rates",
       time_text(plans["failure_every_s"]), chosen["layout"].get<std::string>(),
-      time_rows(plans["layouts"]), memory_and_run_rows(plans["layouts"]),
+      layout_rows(plans["layouts"]), details_of(chosen),
       slow_path_rows(plans) + remarks_on_method(plans) + remarks(plans["layouts"]));
 }
 

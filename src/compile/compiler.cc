@@ -26,9 +26,19 @@ void Compiler::check(const Ir& ir, std::string_view after_pass) const {
 
 Graph Compiler::shard(Graph graph) const {
   check(graph, "the builder");
-  if (layout_.mesh.tensor == 1) return graph;
-  graph = shard_tensors(graph, layout_.mesh.tensor, at_.tensor);
-  check(graph, "shard_tensors");
+  const Mesh& mesh = layout_.mesh;
+  if (mesh.tensor > 1) {
+    graph = shard_tensors(graph, mesh.tensor, at_.tensor);
+    check(graph, "shard_tensors");
+  }
+  if (mesh.context > 1) {
+    graph = shard_context(graph, layout_, at_);
+    check(graph, "shard_context");
+  }
+  if (mesh.expert > 1 || mesh.context > 1) {
+    graph = shard_experts(graph, layout_, at_);
+    check(graph, "shard_experts");
+  }
   return graph;
 }
 
@@ -36,6 +46,7 @@ Graph Compiler::with_backward_pass(bool is_deterministic) const {
   Graph graph = shard(graph_);
   differentiate(graph, groups_);
   for (Node& node : graph.nodes) node.op.set_deterministic(is_deterministic);
+  if (layout_.mesh.expert > 1) finish_expert_gradients(graph, layout_.exact);
   check(graph, "differentiate");
   if (layout_.recompute == Recompute::block) {
     recompute_blocks(graph);
@@ -43,11 +54,18 @@ Graph Compiler::with_backward_pass(bool is_deterministic) const {
   } else if (layout_.recomputes_elementwise) {
     recompute_elementwise(graph);
     check(graph, "recompute_elementwise");
+  } else {
+    recompute_marked(graph);
+    check(graph, "recompute_marked");
   }
   return graph;
 }
 
 Program Compiler::lower(Graph graph, const TaskOrder& tasks) const {
+  if (layout_.mesh.expert > 1) {
+    overlap_expert_exchanges(graph);
+    check(graph, "overlap_expert_exchanges");
+  }
   fuse_matmul_add(graph);
   check(graph, "fuse_matmul_add");
   fuse_add_norm(graph, stage_of_block_);
@@ -98,7 +116,7 @@ Program Compiler::audit() const {
   const bool compares_bits = layout_.gradients_agree_bitwise();
   Program program =
       lower(with_backward_pass(compares_bits), training_order(layout_, at_.pipeline, 1));
-  digest_gradients(program, compares_bits);
+  digest_gradients(program, compares_bits, layout_, state_);
   check(program, "digest_gradients");
   return finish(std::move(program));
 }
@@ -107,7 +125,7 @@ Program Compiler::forward(const Graph& graph, int micro_batches) const {
   return finish(lower(shard(graph), forward_order(layout_, at_.pipeline, micro_batches)));
 }
 
-Program Compiler::gather() const { return finish(weight_gathers(layout_, state_)); }
+Program Compiler::gather() const { return finish(weight_gathers(state_)); }
 
 Program Compiler::outer() const {
   Program program = outer_step(layout_, state_);

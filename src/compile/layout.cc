@@ -41,14 +41,14 @@ Range Layout::sequences(int64_t batch, const Coordinates& at) const {
 }
 
 int Layout::micro_batches(int64_t batch, const Coordinates& at) const {
-  int64_t count = std::max<int64_t>(1, own_micro_batches(batch, at).size());
-  if (shard != Shard::all) return static_cast<int>(count);
-  // In an even split, the first rank of a shard group has the most.
-  const int peers = micro_batch_counts.empty() ? 1 : mesh.dp_shard;
+  int64_t count = 1;
+  const int neighbours = lock_step() * mesh.context;
+  const int first = at.dp_shard / neighbours * neighbours;
+  // In an even split, the first of them has the most.
+  const int end = first + (micro_batch_counts.empty() ? 1 : neighbours);
   Coordinates peer = at;
-  for (peer.dp_shard = 0; peer.dp_shard < peers; ++peer.dp_shard) {
+  for (peer.dp_shard = first; peer.dp_shard < end; peer.dp_shard += mesh.context)
     count = std::max(count, own_micro_batches(batch, peer).size());
-  }
   return static_cast<int>(count);
 }
 
@@ -56,6 +56,8 @@ std::string Layout::describe() const {
   std::string text =
       fmt::format("data {}, tensor {}, pipeline {}", data(), mesh.tensor, mesh.pipeline);
   if (mesh.pipeline > 1) text += fmt::format(" ({})", name_of(schedule));
+  if (mesh.context > 1) text += fmt::format(", context {}", mesh.context);
+  if (mesh.expert > 1) text += fmt::format(", expert {}", mesh.expert);
   if (shard != Shard::none)
     text += fmt::format(", shard {} over {}", name_of(shard), mesh.dp_shard);
   if (recompute != Recompute::none) text += fmt::format(", recompute {}", name_of(recompute));

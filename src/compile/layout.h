@@ -10,11 +10,12 @@
 #include "compile/mesh.h"
 #include "config/run_config.h"
 #include "ir/region.h"
+#include <numeric>
 
 namespace grappe {
 
 // A data-parallel rank is all the workers that work on the same micro-batches: one for each
-// coordinate along the tensor and pipeline axes.
+// coordinate along the tensor and pipeline axes, and for each part of the context.
 struct Layout {
   Mesh mesh{};
   Shard shard = Shard::none;  // along dp_shard
@@ -27,12 +28,21 @@ struct Layout {
   bool recomputes_elementwise = false;
   bool audits_deterministically = true;  // unless such kernels would cost too much memory
   Offload offload = Offload::none;
+  // Under expert parallelism, a micro-batch passes through the experts in this many parts. One is
+  // sent while another is computed, and the buffers for the worst routing shrink with the parts.
+  int expert_chunks = 1;
   // Each data-parallel rank's micro-batch count after load balancing. Empty if the split is even. A
   // step with another total is divided in these proportions.
   std::vector<int> micro_batch_counts{};
 
   int workers() const { return world_size(mesh); }
-  int data() const { return mesh.dp_shard * mesh.dp_replicate * mesh.diloco; }
+  int data() const { return mesh.dp_shard / mesh.context * mesh.dp_replicate * mesh.diloco; }
+  // This many neighbours along dp_shard exchange activations in each layer.
+  int exchanging_ranks() const { return std::lcm(mesh.context, mesh.expert); }
+  // This many neighbouring data-parallel ranks must run equally many micro-batches.
+  int lock_step() const {
+    return (shard == Shard::all ? mesh.dp_shard : exchanging_ranks()) / mesh.context;
+  }
   // Stage s runs on pipeline rank s % pipeline.
   int stages() const {
     return schedule == PipelineSchedule::interleaved ? 2 * mesh.pipeline : mesh.pipeline;
@@ -46,8 +56,11 @@ struct Layout {
   Coordinates coordinates(int rank) const { return coordinates_of(mesh, rank); }
   int rank(const Coordinates& at) const { return rank_at(mesh, at); }
   int data_rank(const Coordinates& at) const {
-    return (at.diloco * mesh.dp_replicate + at.dp_replicate) * mesh.dp_shard + at.dp_shard;
+    const int replica = at.diloco * mesh.dp_replicate + at.dp_replicate;
+    return (replica * mesh.dp_shard + at.dp_shard) / mesh.context;
   }
+  int context_rank(const Coordinates& at) const { return index_in(mesh, Group::context, at); }
+  int expert_rank(const Coordinates& at) const { return index_in(mesh, Group::expert, at); }
 
   // The sequences of a batch that make up the rank's optimizer step: all, or its DiLoCo replica's.
   Range step_sequences(int64_t batch, const Coordinates& at) const;
@@ -66,6 +79,10 @@ struct Layout {
   }
   // An audit compares ranks that hold the same weights.
   bool can_audit() const { return data() > 1 && mesh.diloco == 1; }
+  // Otherwise each expert runs on only one device, and its results cannot be compared.
+  bool can_audit_experts() const {
+    return mesh.dp_shard * mesh.dp_replicate > exchanging_ranks();
+  }
 
   std::string describe() const;
 };

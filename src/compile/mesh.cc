@@ -14,20 +14,37 @@ int axis_stride(const Mesh& mesh, Axis axis) {
   return rank_at(mesh, unit);
 }
 
-Axis first_axis_of(Group group) {
-  return *std::ranges::find_if(kAxes, [&](Axis axis) { return definition_of(group).axes[axis]; });
+// The coordinates that a group's members have along one axis are `count`, and `step` apart.
+struct Extent {
+  int count = 1;
+  int step = 1;
+
+  int index_of(int coordinate) const { return coordinate / step % count; }
+};
+
+Extent extent_of(const Mesh& mesh, Group group, Axis axis) {
+  using Cut = GroupDefinition::Cut;
+  if (!definition_of(group).axes[axis]) return {};
+  switch (definition_of(group).cut) {
+    case Cut::context: return {.count = mesh.context};
+    case Cut::expert: return {.count = mesh.expert};
+    case Cut::across_experts: return {.count = mesh.dp_shard / mesh.expert, .step = mesh.expert};
+    case Cut::whole: break;
+  }
+  return {.count = mesh[axis]};
 }
 
-std::vector<int> ranks_along(const Mesh& mesh, const AxisSet& axes, Coordinates first) {
+std::vector<int> ranks_along(const Mesh& mesh, Group group, Coordinates first) {
   for (const Axis axis : kAxes) {
-    if (axes[axis]) first[axis] = 0;
+    const Extent extent = extent_of(mesh, group, axis);
+    first[axis] -= extent.index_of(first[axis]) * extent.step;
   }
   std::vector ranks = {rank_at(mesh, first)};
   for (const Axis axis : kAxes) {
-    if (!axes[axis]) continue;
+    const Extent extent = extent_of(mesh, group, axis);
     const size_t count = ranks.size();
-    const int stride = axis_stride(mesh, axis);
-    for (size_t i = count; i < count * mesh[axis]; ++i) ranks.push_back(ranks[i - count] + stride);
+    const int stride = axis_stride(mesh, axis) * extent.step;
+    for (size_t i = count; i < count * extent.count; ++i) ranks.push_back(ranks[i - count] + stride);
   }
   return ranks;
 }
@@ -61,21 +78,23 @@ int rank_at(const Mesh& mesh, const Coordinates& coordinates) {
 
 int span_of(const Mesh& mesh, Group group) {
   int span = 1;
-  for (const Axis axis : kAxes) {
-    if (definition_of(group).axes[axis]) span *= mesh[axis];
-  }
+  for (const Axis axis : kAxes) span *= extent_of(mesh, group, axis).count;
   return span;
 }
 
-int stride_of(const Mesh& mesh, Group group) { return axis_stride(mesh, first_axis_of(group)); }
+int stride_of(const Mesh& mesh, Group group) {
+  const Axis first =
+      *std::ranges::find_if(kAxes, [&](Axis axis) { return definition_of(group).axes[axis]; });
+  return axis_stride(mesh, first) * extent_of(mesh, group, first).step;
+}
 
 int index_in(const Mesh& mesh, Group group, const Coordinates& coordinates) {
   int index = 0;
   int stride = 1;
   for (const Axis axis : kAxes) {
-    if (!definition_of(group).axes[axis]) continue;
-    index += coordinates[axis] * stride;
-    stride *= mesh[axis];
+    const Extent extent = extent_of(mesh, group, axis);
+    index += extent.index_of(coordinates[axis]) * stride;
+    stride *= extent.count;
   }
   return index;
 }
@@ -84,7 +103,7 @@ std::vector<int> members_of(const Mesh& mesh, Group group, int rank) {
   using Members = GroupDefinition::Members;
   const GroupDefinition& definition = definition_of(group);
   const Coordinates own = coordinates_of(mesh, rank);
-  std::vector<int> along = ranks_along(mesh, definition.axes, own);
+  std::vector<int> along = ranks_along(mesh, group, own);
   if (definition.members == Members::all) return along;
   if (definition.members == Members::ends) return {along.front(), along.back()};
 

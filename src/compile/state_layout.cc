@@ -28,6 +28,15 @@ std::vector<Use> find_uses(const Graph& graph) {
   return uses;
 }
 
+std::vector<std::pair<const NamedTensor*, Box>> boxes_of(const Parameter& parameter,
+                                                         const WeightSplit& split) {
+  std::vector<std::pair<const NamedTensor*, Box>> all;
+  for (const NamedTensor& part : parameter.parts) {
+    for (const Box& box : parameter.local_boxes(part, split)) all.emplace_back(&part, box);
+  }
+  return all;
+}
+
 }  // namespace
 
 StateLayout::StateLayout(const Graph& graph, ParameterGroups groups,
@@ -36,6 +45,7 @@ StateLayout::StateLayout(const Graph& graph, ParameterGroups groups,
       groups_(std::move(groups)),
       mesh_(layout.mesh),
       at_(layout.coordinates(rank)),
+      split_{.tensor_degree = mesh_.tensor, .tensor_rank = at_.tensor, .expert_degree = mesh_.expert, .expert_rank = layout.expert_rank(at_)},
       locations_(graph.parameters.size()) {
   fill_buckets(graph, stage_of_block);
   for (int32_t index = 0; index < std::ssize(groups_); ++index) lay_out_group(index, layout.shard);
@@ -56,17 +66,22 @@ void StateLayout::fill_buckets(const Graph& graph, std::span<const int> stage_of
     const bool joins_stage = unsplit && use.first_block == use.last_block;
     const std::string name = joins_stage ? fmt::format("stage{}", stage_of_block[use.first_block])
                                          : fmt::format("block{}", use.first_block);
+    const bool is_of_own_experts = parameter.is_of_experts() && mesh_.expert > 1;
     auto bucket = std::ranges::find_if(buckets_, [&](const Bucket& each) {
-      return each.name == name && each.group == parameter.group && each.unsplit == unsplit;
+      return each.name == name && each.group == parameter.group && each.unsplit == unsplit &&
+             each.is_of_own_experts == is_of_own_experts;
     });
     if (bucket == buckets_.end()) {
+      const Group sharded_over =
+          is_of_own_experts ? Group::expert_shard : groups_.at(parameter.group).sharded_over;
       bucket = buckets_.insert(buckets_.end(), {.name = name,
                                                 .group = parameter.group,
+ .is_of_own_experts = is_of_own_experts, .sharded_over = sharded_over,
                                                 .unsplit = unsplit,
                                                 .tied = first_rank != last_rank,
                                                 .is_copy = is_duplicate});
     }
-    const int64_t size = parameter.local_shape(mesh_.tensor, at_.tensor).size() /
+    const int64_t size = parameter.local_shape(split_).size() /
                          values_per_element(groups_.at(parameter.group).type);
     const Range range{bucket->size, bucket->size + size};
     bucket->slots.push_back({index, range});
@@ -82,9 +97,12 @@ void StateLayout::lay_out_group(int32_t index, Shard shard) {
   for (Bucket& bucket : buckets_) {
     if (bucket.group != index) continue;
     // NCCL gathers and scatters equal shards in one ring, and unequal ones one by one.
-    bucket.size = round_up(bucket.size, Bucket::kAlignment * span_of(mesh_, group.sharded_over));
-    bucket.shard = own_part({0, bucket.size}, group.sharded_over);
-    bucket.held = shard == Shard::all ? bucket.shard : Range{0, bucket.size};
+    const int ranks = span_of(mesh_, bucket.sharded_over);
+    bucket.size = round_up(bucket.size, Bucket::kAlignment * ranks);
+    bucket.mode = ranks > 1 ? shard : Shard::none;
+    const Range whole{0, bucket.size};
+    bucket.shard = bucket.mode == Shard::none ? whole : part_in_replica(bucket);
+    bucket.held = bucket.mode == Shard::all ? bucket.shard : whole;
     bucket.weights_begin = held_size;
     bucket.shard_begin = shard_size;
     held_size += bucket.held.size();
@@ -124,8 +142,13 @@ Range StateLayout::own_part(Range whole, Group among) const {
       .shifted(whole.begin);
 }
 
+Range StateLayout::part_in_replica(const Bucket& bucket) const {
+  return own_part({0, bucket.size}, bucket.sharded_over);
+}
+
 Range StateLayout::counted_range(const Bucket& bucket) const {
-  return bucket.is_copy ? Range() : own_part(bucket.shard, group_of(bucket).replicated_over);
+  if (bucket.is_copy) return {};
+  return own_part(part_in_replica(bucket), group_of(bucket).replicated_over);
 }
 
 // A flat range covers at most three rectangles of a tensor: the end of a row, whole rows, and the
@@ -134,26 +157,24 @@ void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range r
                              std::vector<TensorSlice>& out) const {
   const int64_t values = values_per_element(group_of(bucket).type);
   for (const Bucket::Slot& slot : bucket.slots) {
-    const Parameter& parameter = parameters_[slot.parameter];
-    int64_t part_begin = slot.range.begin;
-    for (const NamedTensor& part : parameter.parts) {
-      Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
+    int64_t box_begin = slot.range.begin;
+    for (auto [part, box] : boxes_of(parameters_[slot.parameter], split_)) {
       box.columns = {box.columns.begin / values, box.columns.end / values};
       const int64_t width = box.columns.size();
-      Range remaining = range.shifted(-part_begin).intersect({0, box.size()});
+      Range remaining = range.shifted(-box_begin).intersect({0, box.size()});
       while (!remaining.empty()) {
         const int64_t row = remaining.begin / width;
         const int64_t column = remaining.begin % width;
         const int64_t rows = column == 0 ? std::max<int64_t>(1, remaining.size() / width) : 1;
         const int64_t columns = std::min(width - column, remaining.size());
         out.push_back(
-            {.name = part.name,
+            {.name = part->name,
              .box = {Range{row, row + rows}.shifted(box.rows.begin),
                      Range{column, column + columns}.shifted(box.columns.begin).scaled(values)},
-             .offset = offset(region, bucket, part_begin + remaining.begin)});
+             .offset = offset(region, bucket, box_begin + remaining.begin)});
         remaining.begin += rows * columns;
       }
-      part_begin += box.size();
+      box_begin += box.size();
     }
   }
 }
@@ -161,15 +182,13 @@ void StateLayout::add_slices(const Region& region, const Bucket& bucket, Range r
 std::vector<std::pair<Range, ops::TensorPosition>> StateLayout::tensors_in(
     const Bucket::Slot& slot) const {
   std::vector<std::pair<Range, ops::TensorPosition>> tensors;
-  const Parameter& parameter = parameters_[slot.parameter];
   int64_t begin = slot.range.begin;
-  for (const NamedTensor& part : parameter.parts) {
-    const Box box = parameter.local_box(part, mesh_.tensor, at_.tensor);
-    ops::TensorPosition position{.tensor_key = static_cast<uint32_t>(hash_of(part.name)),
-                                 .origin = box.rows.begin * part.shape.columns + box.columns.begin};
-    if (box.columns.size() < part.shape.columns) {
+  for (const auto& [part, box] : boxes_of(parameters_[slot.parameter], split_)) {
+    ops::TensorPosition position{.tensor_key = static_cast<uint32_t>(hash_of(part->name)),
+                                 .origin = box.rows.begin * part->shape.columns + box.columns.begin};
+    if (box.columns.size() < part->shape.columns) {
       position.box_columns = box.columns.size();
-      position.tensor_columns = part.shape.columns;
+      position.tensor_columns = part->shape.columns;
     }
     tensors.emplace_back(Range{begin, begin + box.size()}, position);
     begin += box.size();
@@ -192,7 +211,7 @@ std::vector<TensorSlice> StateLayout::saved_slices(const StateRegion& state,
   std::vector<TensorSlice> slices;
   for (const Bucket& bucket : buckets_) {
     if (bucket.group != state.region.index || bucket.is_copy) continue;
-    Range range = in_each_replica ? bucket.shard : counted_range(bucket);
+    Range range = in_each_replica ? part_in_replica(bucket) : counted_range(bucket);
     if (state.contents.is_outer) range = own_part(range, Group::diloco);
     add_slices(state.region, bucket, range, slices);
   }

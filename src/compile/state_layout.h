@@ -24,6 +24,9 @@ struct Bucket {
 
   std::string name{};
   int32_t group = 0;
+  bool is_of_own_experts = false;  // under expert parallelism, where other ranks have others
+  Group sharded_over = Group::dp_shard;
+  Shard mode = Shard::none;  // with this, the ranks of `sharded_over` each hold all of it
   std::vector<Slot> slots{};
   int64_t size = 0;
   Range shard{};              // what this rank updates
@@ -91,6 +94,7 @@ class StateLayout {
   void fill_buckets(const Graph& graph, std::span<const int> stage_of_block);
   void lay_out_group(int32_t index, Shard shard);
   Range own_part(Range whole, Group among) const;
+  Range part_in_replica(const Bucket& bucket) const;
   void add_slices(const Region& region, const Bucket& bucket, Range range,
                   std::vector<TensorSlice>& out) const;
 
@@ -98,6 +102,7 @@ class StateLayout {
   ParameterGroups groups_;
   Mesh mesh_;
   Coordinates at_;
+  WeightSplit split_;
   std::vector<Bucket> buckets_;
   std::vector<Location> locations_;  // by parameter
   std::vector<StateRegion> regions_;

@@ -60,6 +60,12 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kPresetsO
 // The fraction of a data sheet's bandwidth that memory and collective benchmarks typically reach.
 constexpr double kMemoryEfficiency = 0.85;
 constexpr double kLinkEfficiency = 0.8;
+// Rates says what these are, and docs/planning.md where they come from.
+constexpr double kComputeLostToTransfers = 0.15;
+constexpr double kSustained = 0.8;
+constexpr double kGroupedMatmulFraction = 0.75;
+constexpr double kUnfusedAttentionFraction = 0.125;
+constexpr double kSpeedDeviation = 0.01;
 
 struct ClusterKey {
   std::string_view name;
@@ -90,6 +96,8 @@ constexpr std::array kClusterKeys = {
     KEY("memory_gb_per_s", c.rates.memory_bytes_per_s = amount(v) * 1e9),
     KEY("node_link_gb_per_s", c.rates.within_machine.bytes_per_s = amount(v) * 1e9),
     KEY("network_gb_per_s", c.rates.between_machines.bytes_per_s = amount(v) * 1e9),
+    KEY("nodes_per_pod", c.rates.machines_per_pod = static_cast<int>(v.integer(1, 1'000'000))),
+    KEY("oversubscription", c.rates.oversubscription = std::max(1.0, amount(v))),
     KEY("disk_gb_per_s", c.reliability.disk_bytes_per_s = amount(v) * 1e9),
     KEY("node_mtbf_hours", c.reliability.node_mtbf_hours = amount(v)),
     KEY("restart_s", c.reliability.restart_s = v.non_negative() > 0 ? amount(v) : 0),
@@ -127,7 +135,8 @@ std::optional<ClusterDescription> cluster_preset(std::string_view name) {
                 .copy_bytes_per_s = 4e9,
                 .launch_s = 3e-6,
                 .within_machine = {kLinkEfficiency * preset->node_link_gb_per_s * 1e9, 5e-6},
-                .between_machines = {kLinkEfficiency * preset->network_gb_per_s * 1e9, 15e-6}}};
+                .between_machines = {kLinkEfficiency * preset->network_gb_per_s * 1e9, 15e-6},
+ .compute_lost_to_transfers = kComputeLostToTransfers, .sustained = kSustained, .grouped_matmul_fraction = kGroupedMatmulFraction, .unfused_attention_fraction = kUnfusedAttentionFraction, .speed_deviation = kSpeedDeviation}};
 }
 
 std::optional<ClusterDescription> preset_of_gpu(std::string_view model) {

@@ -27,7 +27,18 @@ struct Rates {
   Link within_machine{};
   Link between_machines{};
   int workers_per_machine = 8;
-  bool transfers_take_compute = false;  // true where the same cores compute and communicate
+  // Machines in one pod reach each other at the full rate. Beyond it, that is divided by this.
+  int machines_per_pod = 1'000'000;
+  double oversubscription = 1;
+  // How long kernels are held up for each second of a transfer beside them. It is 1 where the same
+  // cores compute and communicate.
+  double compute_lost_to_transfers = 0;
+  // The part of the rates for matmuls and attention, which are those of a benchmark's best shape,
+  // that a device keeps up over a whole step.
+  double sustained = 1;
+  double grouped_matmul_fraction = 1;  // of matmul_flops
+  double unfused_attention_fraction = 1;  // of attention_flops
+  double speed_deviation = 0;  // between devices, as a fraction
 };
 
 struct Reliability {

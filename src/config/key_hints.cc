@@ -59,6 +59,9 @@ constexpr std::array kOtherNames = std::to_array<Hint>({
      "parallel.tensor"},
     {" pipeline_parallel_size pipeline_parallel_degree pipeline_model_parallel_size pp ",
      "parallel.pipeline"},
+    {" context_parallel_size context_parallel_degree sequence_parallel_degree cp ", "parallel.context"},
+    {" expert_parallel_size expert_parallel_degree expert_model_parallel_size ep ", "parallel.expert"},
+    {" router_aux_loss_coef moe_aux_loss_coeff aux_loss_coef ", "moe.balance_weight"},
 });
 
 constexpr std::array kAbsentFeatures = std::to_array<Hint>({
@@ -68,8 +71,7 @@ constexpr std::array kAbsentFeatures = std::to_array<Hint>({
     {" load_in_8bit ", "8-bit weights, only lora.base = \"nf4\""},
     {" kto orpo grpo ppo rl loss_type label_smoothing ",
      "preference training but DPO with the sigmoid loss, and no reinforcement learning"},
-    {" moe expert ", "mixtures of experts"},
-    {" context cp context_parallel_size context_parallel_degree ", "context parallelism"},
+    {" capacity_factor moe_expert_capacity_factor ", "capacity factor: no token is dropped"},
     {" wandb wandb_project mlflow report_to ",
      "reporting to a tracking service, only TensorBoard files"},
     {" optim ", "optimizer but AdamW. For 8-bit AdamW, set optimizer.moments = \"8bit\""},

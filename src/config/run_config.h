@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "io/file.h"
+#include <numeric>
+#include <algorithm>
 
 namespace grappe {
 
@@ -22,6 +24,7 @@ enum class PipelineSchedule { one_f_one_b, interleaved, zero_bubble };
 enum class Moments { fp32, bf16, eight_bit };
 enum class BaseType { fp32, bf16, nf4 };
 enum class Offload { none, optimizer, all };
+enum class Balance { loss, bias, none };
 enum class StepPolicy { stop, skip, apply };
 
 struct RunSection {
@@ -49,6 +52,13 @@ struct LoraSection {
   std::optional<BaseType> base{};
 
   bool operator==(const LoraSection&) const = default;
+};
+
+struct MoeSection {
+  std::optional<Balance> balance{};
+  std::optional<double> balance_weight{};
+
+  bool operator==(const MoeSection&) const = default;
 };
 
 struct DpoSection {
@@ -155,12 +165,20 @@ struct OptimizerSection {
 struct ParallelSection {
   std::optional<int> tensor{};
   std::optional<int> pipeline{};
+  std::optional<int> context{};
+  std::optional<int> expert{};
   std::optional<PipelineSchedule> schedule{};
   std::optional<Shard> shard{};
   std::optional<int> shard_group{};
   std::optional<Recompute> recompute{};
   std::optional<Offload> offload{};
   int64_t sync_every = 1;  // above 1, the number of steps between DiLoCo's outer steps
+  // The run can have only multiples of this many workers.
+  int64_t worker_unit() const {
+    const int64_t exchanging = std::lcm<int64_t>(context.value_or(1), expert.value_or(1));
+    return int64_t{tensor.value_or(1)} * pipeline.value_or(1) * std::min<int64_t>(std::lcm(exchanging, shard_group.value_or(1)), 1 << 20);
+  }
+
   bool operator==(const ParallelSection&) const = default;
 };
 
@@ -259,6 +277,7 @@ struct RunConfig {
   Path folder;  // the run file's folder, where its relative paths start
   RunSection run;
   ModelSection model;
+  MoeSection moe;
   // These three are set if the run file has their tables.
   std::optional<LoraSection> lora;
   std::optional<DpoSection> dpo;

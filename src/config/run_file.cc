@@ -77,6 +77,9 @@ constexpr std::array kKeys = {
 
     KEY("dpo.beta", present(c.dpo).beta = read_up_to(v, 100)),
 
+    KEY("moe.balance", c.moe.balance = v.choice_or_auto<Balance>(kBalances)),
+    KEY("moe.balance_weight", c.moe.balance_weight = v.is("auto") ? std::nullopt : std::optional(v.non_negative())),
+
     KEY("distill.teacher", present(c.distill).teacher = v.text()),
     KEY("distill.weight", present(c.distill).weight = read_up_to(v, 1)),
     KEY("distill.temperature", present(c.distill).temperature = read_up_to(v, 100)),
@@ -118,6 +121,8 @@ constexpr std::array kKeys = {
     KEY("optimizer.outer_momentum", c.optimizer.outer_momentum = v.fraction()),
     KEY("parallel.tensor", c.parallel.tensor = v.count_or("auto", kMaxWorkers)),
     KEY("parallel.pipeline", c.parallel.pipeline = v.count_or("auto", kMaxWorkers)),
+    KEY("parallel.context", c.parallel.context = v.count_or("auto", kMaxWorkers)),
+    KEY("parallel.expert", c.parallel.expert = v.count_or("auto", kMaxWorkers)),
     KEY("parallel.schedule",
         c.parallel.schedule = v.choice_or_auto<PipelineSchedule>(kPipelineSchedules)),
     KEY("parallel.shard", c.parallel.shard = v.choice_or_auto<Shard>(kShards)),

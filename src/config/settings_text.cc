@@ -84,6 +84,9 @@ Table lora_table(const LoraSection& lora) {
 std::string optional_tables(const RunConfig& config) {
   std::string text;
   if (config.lora) text += toml_table("lora", lora_table(*config.lora));
+  if (const MoeSection& moe = config.moe; moe.balance) {
+    text += toml_table("moe", {{"balance", choice_value(moe.balance, kBalances)}, {"balance_weight", moe.balance_weight ? Json(*moe.balance_weight) : Json("auto")}});
+  }
   if (config.dpo) text += toml_table("dpo", {{"beta", config.dpo->beta}});
   if (const auto& distill = config.distill) {
     text += toml_table("distill", {{"teacher", distill->teacher},
@@ -136,6 +139,8 @@ Table optimizer_table(const OptimizerSection& optimizer) {
 Table parallel_table(const ParallelSection& parallel) {
   return {{"tensor", count_or_word(parallel.tensor, "auto")},
           {"pipeline", count_or_word(parallel.pipeline, "auto")},
+          {"context", count_or_word(parallel.context, "auto")},
+          {"expert", count_or_word(parallel.expert, "auto")},
           {"schedule", choice_value(parallel.schedule, kPipelineSchedules)},
           {"shard", choice_value(parallel.shard, kShards)},
           {"shard_group", count_or_word(parallel.shard_group, "auto")},

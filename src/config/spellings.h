@@ -19,6 +19,7 @@ inline constexpr Spellings<3> kPipelineSchedules = {"1f1b", "interleaved", "zero
 inline constexpr Spellings<3> kMoments = {"fp32", "bf16", "8bit"};
 inline constexpr Spellings<3> kBaseTypes = {"fp32", "bf16", "nf4"};
 inline constexpr Spellings<3> kOffloads = {"none", "optimizer", "all"};
+inline constexpr Spellings<3> kBalances = {"loss", "bias", "none"};
 inline constexpr Spellings<3> kStepPolicies = {"stop", "skip", "apply"};
 
 }  // namespace grappe

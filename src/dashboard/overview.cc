@@ -33,7 +33,7 @@ Json machine_map(const WriteFence& fence, const Json& status) {
       worker.update({{"rank", rank},
                      {"data", layout.data_rank(at)},
                      {"stage", at.pipeline},
-                     {"tensor", at.tensor}});
+                     {"tensor", at.tensor}, {"context", layout.context_rank(at)}, {"expert", layout.expert_rank(at)}});
       machine["workers"].push_back(std::move(worker));
     }
     machines.push_back(std::move(machine));
@@ -45,7 +45,7 @@ Json machine_map(const WriteFence& fence, const Json& status) {
   return {
       {"layout", assignment.plan.empty() ? "" : layout.describe()},
       {"degrees",
-       {{"data", layout.data()}, {"stage", layout.mesh.pipeline}, {"tensor", layout.mesh.tensor}}},
+       {{"data", layout.data()}, {"stage", layout.mesh.pipeline}, {"tensor", layout.mesh.tensor}, {"context", layout.mesh.context}, {"expert", layout.mesh.expert}}},
       {"machines", std::move(machines)}};
 }
 

@@ -24,6 +24,9 @@ struct Batch {
   std::span<const std::byte> column(std::string_view name) const;
   int64_t target_count() const;
   int64_t pair_count() const;
+  // The column kBalanceColumn. A sequence's targets, or its pairs, are divided among the tokens on
+  // which any target depends.
+  std::vector<float> balance_shares(int64_t seq_len, bool masks_documents) const;
   void append(const Batch& more);
 };
 

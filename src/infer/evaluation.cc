@@ -50,7 +50,7 @@ std::optional<Score> evaluate_set(Worker& worker, const Dataset& data, int64_t s
                .reward_margin_sum = totals.reward_margin_sum()});
   }
   for (const int64_t count : worker.gather(own_targets)) score.tokens += count;
-  score.tokens /= int64_t{layout.mesh.tensor} * layout.mesh.pipeline;
+  score.tokens /= layout.workers() / layout.data();
   return score;
 }
 

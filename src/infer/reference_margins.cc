@@ -99,7 +99,7 @@ std::vector<float> ReferenceMargins::margins_of(std::span<const Part> round) {
   worker_.executor(ProgramKind::evaluate).run_to_commit();
 
   std::vector<float> by_token(batch.tokens.size());
-  if (at.tensor == 0 && at.pipeline == layout.mesh.pipeline - 1) {
+  if (at.tensor == 0 && layout.context_rank(at) == 0 && at.pipeline == layout.mesh.pipeline - 1) {
     worker_.heartbeat().waiting([&] {
       worker_.device().download(worker_.memory(kMargins),
                                 std::as_writable_bytes(std::span(by_token)));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "interop/model_folder.h"
+#include <map>
 
 namespace grappe {
 namespace {
@@ -50,14 +51,14 @@ SharedTensors rounded(const SharedTensors& base, DType type, std::vector<std::st
   });
 }
 
-// out += scale B A
-void add_product(const Adapter& adapter, const std::string& weight, const Box& box,
+// out += scale B A, for rows of one expert, or of a module that has none.
+void add_product(const Adapter& adapter, const std::string& weight, int64_t expert, const Box& box,
                  std::span<float> out) {
   const int64_t rank = adapter.lora.rank;
   const int64_t width = box.columns.size();
   std::vector<float> a(rank * width);
   std::vector<float> b(box.rows.size() * rank);
-  adapter.tensors->read(with_suffix(weight, kWeight, kLoraA), {{0, rank}, box.columns}, a);
+  adapter.tensors->read(with_suffix(weight, kWeight, kLoraA), {Range{expert, expert + 1}.scaled(rank), box.columns}, a);
   adapter.tensors->read(with_suffix(weight, kWeight, kLoraB), {box.rows, {0, rank}}, b);
   const auto scale = static_cast<float>(adapter.lora.scale());
   std::vector<float> sums(width);
@@ -108,17 +109,24 @@ SharedTensors weights_to_infer(const SharedTensors& base, const Adapter& adapter
 }
 
 SharedTensors merged_weights(const SharedTensors& base, const Adapter& adapter,
-                             const std::vector<std::string>& linear_modules) {
-  std::set<std::string> adapted;
-  for (const std::string& module : linear_modules) {
-    if (adapter.lora.adapts(module)) adapted.insert(module + std::string(kWeight));
+                             const std::vector<std::string>& linear_modules, std::span<const NamedTensor> tensors) {
+  std::map<std::string, int64_t> adapted;  // with the rows of each expert, or else all
+  for (const NamedTensor& tensor : tensors) {
+    const std::string module = tensor.name.substr(0, tensor.name.rfind(kWeight));
+    if (adapter.lora.adapts(module) && std::ranges::count(linear_modules, module) > 0)
+      adapted[tensor.name] = tensor.shape.rows / std::max(tensor.experts, 1);
   }
   const SharedTensors frozen = weights_to_infer(
       adapter.lora.base == BaseType::nf4 ? rounded(base, DType::nf4, linear_modules) : base,
       adapter, linear_modules);
   return tensors_from([=](const std::string& name, const Box& box, std::span<float> out) {
     frozen->read(name, box, out);
-    if (adapted.contains(name)) add_product(adapter, name, box, out);
+    if (!adapted.contains(name)) return;
+    const int64_t each = adapted.at(name);
+    for (int64_t expert = box.rows.begin / each; expert * each < box.rows.end; ++expert) {
+      const Range rows = box.rows.intersect(Range{expert, expert + 1}.scaled(each));
+      add_product(adapter, name, expert, {rows, box.columns}, out.subspan((rows.begin - box.rows.begin) * box.columns.size()));
+    }
   });
 }
 

@@ -213,6 +213,10 @@ ModelFiles ModelDescription::folder_files(DType type) const {
   Json json = config_json;
   // Transformers 5 reads the first, and 4 the second.
   json["dtype"] = json["torch_dtype"] = type == DType::bf16 ? "bfloat16" : "float32";
+  // The weights are no longer quantized, and have no layers for multi-token prediction.
+  json.erase("quantization_config");
+  json.erase("auto_map");
+  if (config.published.has_prediction_layers) json["num_nextn_predict_layers"] = 0;
   ModelFiles all = files;
   all["config.json"] = json.dump(2) + "\n";
   return all;

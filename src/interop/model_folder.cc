@@ -12,6 +12,7 @@
 #include "config/run_file.h"
 #include "interop/grown_tensors.h"
 #include "io/json_file.h"
+#include "interop/published_tensors.h"
 
 namespace grappe {
 namespace {
@@ -21,7 +22,7 @@ constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 constexpr const char* kHead = "lm_head.weight";
 
-std::set<std::string> weight_files(ModelFolder& folder) {
+std::vector<std::string> weight_files(ModelFolder& folder) {
   if (folder.has(kSingleFile)) return {kSingleFile};
   if (!folder.has(kIndexFile)) {
     reject("{} has no {} and no {}. Save the model as safetensors, or set model.init = \"random\"",
@@ -38,44 +39,23 @@ std::set<std::string> weight_files(ModelFolder& folder) {
       reject("{} lists {}, which is not in its folder", index.string(), name);
     }
   }
-  return names;
+  return {names.begin(), names.end()};
 }
 
-struct FoundTensor {
-  TensorEntry entry;
-  std::shared_ptr<const File> file;
-};
-
-std::map<std::string, FoundTensor> find_tensors(ModelFolder& folder) {
-  std::map<std::string, FoundTensor> found;
-  for (const std::string& name : weight_files(folder)) {
-    const auto file = std::make_shared<const File>(folder.path() / name, File::Mode::read);
-    for (const TensorEntry& entry : read_safetensors_header(*file)) {
-      // Old exports carry RoPE's frequencies, which follow from the config.
-      if (entry.name.ends_with(".rotary_emb.inv_freq")) continue;
-      if (!found.emplace(entry.name, FoundTensor{entry, file}).second) {
-        reject("{}: the tensor {} is in two files", folder.path().string(), entry.name);
-      }
-    }
-  }
-  return found;
+// Empty unless the folder's config describes block-wise fp8.
+Shape fp8_block_of(const Json& config) {
+  const Json& size = member(member(config, "quantization_config"), "weight_block_size");
+  const auto is_extent = [](const Json& x) { return x.is_number_unsigned() && x > 0 && x < kMaxWidth; };
+  if (!size.is_array() || size.size() != 2 || !std::ranges::all_of(size, is_extent)) return {};
+  return {size[0], size[1]};
 }
 
-void add_checked(const NamedTensor& tensor, const std::string& stored_name,
-                 const FoundTensor& found, StoredTensors& stored) {
-  std::vector shape = {tensor.shape.rows, tensor.shape.columns};
-  if (tensor.is_vector) shape.pop_back();
-  if (found.entry.shape != shape) {
-    reject(
-        "{}: the tensor {} has the shape [{}], and the model's config needs [{}]. Fix the "
-        "config, or set model.init = \"random\"",
-        found.file->path().string(), found.entry.name, fmt::join(found.entry.shape, ", "),
-        fmt::join(shape, ", "));
-  }
-  stored.add(stored_name, {.box = {{0, tensor.shape.rows}, {0, tensor.shape.columns}},
-                           .type = found.entry.type,
-                           .file = found.file,
-                           .file_offset = found.entry.file_offset});
+// Old exports carry RoPE's frequencies, which follow from the config. Layers for multi-token
+// prediction follow the last one of the folder's own config.
+bool is_unused(const std::string& name, const ModelConfig& model, const Json& stored_config) {
+  if (name.ends_with(".rotary_emb.inv_freq")) return true;
+  return model.published.has_prediction_layers &&
+         name.starts_with(fmt::format("model.layers.{}.", to_text(member(stored_config, "num_hidden_layers"))));
 }
 
 uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pieces) {
@@ -86,13 +66,13 @@ uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pi
 }
 
 // Some tied models store the head as well. That is harmless only if it is the same matrix.
-void check_spare_head(NamedTensor embedding, const FoundTensor& head, StoredTensors& stored) {
-  const uint64_t embedding_hash = hash_slices(stored, whole_slices({&embedding, 1}));
-  embedding.name = kHead;
-  add_checked(embedding, kHead, head, stored);
-  if (hash_slices(stored, whole_slices({&embedding, 1})) == embedding_hash) return;
-  reject("{}: {} differs from {}, though the config ties them. Set tie_word_embeddings = false",
-         head.file->path().string(), kHead, kEmbedding);
+void check_spare_head(const NamedTensor& embedding, const MatrixReader& stored, WeightFiles& files, const Path& folder) {
+  const auto hash_of_matrix = [&](const MatrixReader& matrix) {
+    return hash_slices(*tensors_of({{embedding.name, matrix}}), whole_slices({&embedding, 1}));
+  };
+  const Shape shape = embedding.shape;
+  if (hash_of_matrix(files.take(kHead, {shape.rows, shape.columns}, shape.columns)) == hash_of_matrix(stored)) return;
+  reject("{}: {} differs from {}, though the config ties them. Set tie_word_embeddings = false", folder.string(), kHead, kEmbedding);
 }
 
 }  // namespace
@@ -140,12 +120,12 @@ ModelFiles ModelFolder::companion_files() {
   return files;
 }
 
-PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTensor> tensors) {
-  std::map<std::string, FoundTensor> found = find_tensors(folder);
-  const bool is_tied = std::ranges::count(tensors, kHead, &NamedTensor::name) == 0;
-  auto stored = std::make_shared<StoredTensors>();
-  const Json vocabulary = member(read_json_object(folder.path() / "config.json"), "vocab_size");
-  std::vector<NamedTensor> as_stored(tensors.begin(), tensors.end());
+PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model) {
+  const Json stored_config = read_json_object(folder.path() / "config.json");
+  WeightFiles files(folder.path(), weight_files(folder), fp8_block_of(stored_config));
+  const Json& vocabulary = member(stored_config, "vocab_size");
+  std::map<std::string, MatrixReader> matrices;
+  std::vector<NamedTensor> as_stored = model.tensors();
   std::vector<NamedTensor> grown;
   for (NamedTensor& tensor : as_stored) {
     if (has_row_per_token(tensor.name) && vocabulary.is_number_unsigned() &&
@@ -153,21 +133,17 @@ PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTens
       tensor.shape.rows = vocabulary;
       grown.push_back(tensor);
     }
-    const bool is_tied_embedding = is_tied && tensor.name == kEmbedding;
-    auto extracted = found.extract(tensor.name);
-    if (!extracted && is_tied_embedding) extracted = found.extract(kHead);
-    if (!extracted) {
-      reject("{}: the weights lack the tensor {}, which the model's config calls for",
-             folder.path().string(), tensor.name);
-    }
-    add_checked(tensor, tensor.name, extracted.mapped(), *stored);
-    if (is_tied_embedding && found.contains(kHead))
-      check_spare_head(tensor, found.extract(kHead).mapped(), *stored);
+    const bool is_tied_embedding = model.tied_embeddings && tensor.name == kEmbedding;
+    NamedTensor in_files = tensor;
+    if (is_tied_embedding && !files.has(kEmbedding) && files.has(kHead)) in_files.name = kHead;
+    matrices[tensor.name] = take_published(files, in_files, model.published);
+    if (is_tied_embedding && files.has(kHead)) check_spare_head(tensor, matrices[tensor.name], files, folder.path());
   }
-  if (!found.empty()) {
-    reject("{}: the weights have the tensor {}, for which the model's config has no place",
-           folder.path().string(), found.begin()->first);
+  for (const std::string& name : files.names()) {
+    if (is_unused(name, model, stored_config)) continue;
+    reject("{}: the weights have the tensor {}, for which the model's config has no place", folder.path().string(), name);
   }
+  const SharedTensors stored = tensors_of(std::move(matrices));
   std::vector<TensorSlice> sample = whole_slices(as_stored);
   for (TensorSlice& piece : sample)
     piece.box.rows = piece.box.rows.intersect({0, 1 + 4096 / piece.box.columns.size()});

@@ -9,6 +9,7 @@
 #include "checkpoint/resharding.h"
 #include "checkpoint/run_directory.h"
 #include "interop/hub/repository.h"
+#include "models/model_config.h"
 
 namespace grappe {
 
@@ -40,6 +41,6 @@ struct PretrainedWeights {
 
 // Rejects a missing, unknown or misshapen tensor, and a truncated file. Where the vocabulary has
 // grown beyond that of the folder's config, each new row is the mean of the stored ones.
-PretrainedWeights open_pretrained(ModelFolder& folder, std::span<const NamedTensor> tensors);
+PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model);
 
 }  // namespace grappe

@@ -16,7 +16,7 @@ namespace {
 
 // Keys that are read, or that do not change what a stored adapter computes. Any other key must be
 // unset, so an option of a later PEFT is refused too.
-constexpr std::array<std::string_view, 22> kHandledKeys = {"auto_mapping",
+constexpr std::array<std::string_view, 23> kHandledKeys = {"auto_mapping",
                                                            "base_model_name_or_path",
                                                            "ensure_weight_tying",
                                                            "eva_config",
@@ -35,6 +35,7 @@ constexpr std::array<std::string_view, 22> kHandledKeys = {"auto_mapping",
                                                            "revision",
                                                            "runtime_config",
                                                            "target_modules",
+"target_parameters",
                                                            "task_type",
                                                            "trainable_token_indices",
                                                            "use_rslora"};
@@ -88,13 +89,56 @@ LoraSpec spec_in(const Json& config, const std::string& origin) {
           .added_tokens = added_tokens_in(config, origin)};
 }
 
-void read_tensors(PeftAdapter& peft) {
+// PEFT wraps a layer's experts once for each parameter that it adapts, gate_up_proj first. Its A is
+// as Grappe's. Its B is [outputs, rank, experts], where Grappe's is [experts, outputs, rank].
+constexpr std::string_view kExperts = ".experts";
+constexpr std::string_view kInnerWrapper = ".experts.base_layer";
+constexpr std::string_view kGateUp = ".experts.gate_up_proj";
+constexpr std::string_view kDown = ".experts.down_proj";
+
+std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind(".lora_")); }
+
+MatrixReader b_from_peft(const MatrixReader& stored, Shape shape, int64_t rank) {
+  return [=, experts = shape.columns / rank](const Box& box, std::span<float> out) {
+    std::vector<float> all(shape.size());
+    stored({{0, shape.rows}, {0, shape.columns}}, all);
+    auto to = out.begin();
+    for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
+      for (int64_t k = box.columns.begin; k < box.columns.end; ++k)
+        *to++ = all[row % shape.rows * shape.columns + k * experts + row / shape.rows];
+    }
+  };
+}
+
+MatrixReader b_to_peft(const MatrixReader& own, const NamedTensor& tensor) {
+  return [own, shape = tensor.shape, experts = tensor.experts](const Box& box, std::span<float> out) {
+    std::vector<float> all(shape.size());
+    own({{0, shape.rows}, {0, shape.columns}}, all);
+    auto to = out.begin();
+    for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
+      for (int64_t i = box.columns.begin; i < box.columns.end; ++i)
+        *to++ = all[(i % experts * (shape.rows / experts) + row) * shape.columns + i / experts];
+    }
+  };
+}
+
+// Grappe's name for a tensor. `adapts_down` is for the outer wrapper of experts.
+std::string own_name(const std::string& name, bool adapts_down) {
+  const std::string module = module_of(name);
+  if (module.ends_with(kInnerWrapper)) return replaced(name, kInnerWrapper, kGateUp);
+  return module.ends_with(kExperts) ? replaced(name, kExperts, adapts_down ? kDown : kGateUp) : name;
+}
+
+void read_tensors(PeftAdapter& peft, const Json& config) {
+  const auto adapts_down = [&](const Json& target) { return target.get<std::string>().ends_with("down_proj"); };
+  const bool has_down = std::ranges::any_of(member(config, "target_parameters"), adapts_down);
+  std::map<std::string, MatrixReader> matrices;
   const auto file = std::make_shared<const File>(peft.file, File::Mode::read);
   const auto stored = std::make_shared<StoredTensors>();
   for (const TensorEntry& entry : read_safetensors_header(*file)) {
-    const std::string name =
-        entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
-    if (!is_of_adapter(name) || entry.shape.size() != 2) {
+    const std::string stored_name = entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
+    const std::string name = own_name(stored_name, has_down);
+    if (!is_of_adapter(name) || entry.shape.size() != 2 || size_of(entry.type) == 1) {
       reject(
           "{} has the tensor {}. Grappe supports LoRA's matrices for linear layers, and the rows "
           "of trainable_token_indices. Merge the adapter with PEFT's merge_and_unload(), and use "
@@ -107,11 +151,16 @@ void read_tensors(PeftAdapter& peft) {
                        .type = entry.type,
                        .file = file,
                        .file_offset = entry.file_offset});
+    matrices[name] = [stored, name](const Box& box, std::span<float> out) { stored->read(name, box, out); };
+    if (const int64_t rank = peft.adapter.lora.rank; name != stored_name && name.ends_with(kLoraB)) {
+      matrices[name] = b_from_peft(matrices[name], shape, rank);
+      peft.shapes[name] = {shape.size() / rank, rank};
+    }
     if (name.ends_with(kLoraA))
       peft.adapter.lora.targets.push_back(name.substr(0, name.size() - kLoraA.size()));
   }
   if (peft.adapter.lora.targets.empty()) reject("{} has no LoRA matrices", peft.file.string());
-  peft.adapter.tensors = stored;
+  peft.adapter.tensors = tensors_of(std::move(matrices));
   peft.fingerprint = hash_of(*file);
 }
 
@@ -135,6 +184,34 @@ void PeftAdapter::require_tensors(std::span<const NamedTensor> tensors) const {
   }
 }
 
+void PeftAdapter::reorder_for(const ModelConfig& model) {
+  if (model.published.experts != PublishedForm::Experts::transposed) return;
+  adapter.tensors = tensors_from([stored = adapter.tensors, outputs = 2 * model.experts()->width](const std::string& name, const Box& box, std::span<float> out) {
+    const MatrixReader matrix = reader_of(*stored, name);
+    const bool alternates = module_of(name).ends_with(kGateUp) && name.ends_with(kLoraB);
+    (alternates ? with_halves_apart(matrix, outputs) : matrix)(box, out);
+  });
+}
+
+std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model, std::span<const NamedTensor> tensors) {
+  std::vector<FileTensor> all;
+  for (const NamedTensor& tensor : tensors) {
+    FileTensor& file = all.emplace_back(FileTensor::of(tensor, *adapter.tensors));
+    file.name.insert(0, kPeftPrefix);
+    if (tensor.experts == 0) continue;
+    const bool is_inner = adapter.lora.adapts(replaced(module_of(tensor.name), kGateUp, kDown));
+    file.name = replaced(replaced(file.name, kDown, kExperts), kGateUp, is_inner ? kInnerWrapper : kExperts);
+    if (!tensor.name.ends_with(kLoraB)) continue;
+    const int64_t outputs = tensor.shape.rows / tensor.experts;
+    if (model.published.experts == PublishedForm::Experts::transposed && tensor.projections == 2)
+      file.read = with_halves_interleaved(file.read, outputs);
+    file.read = b_to_peft(file.read, tensor);
+    file.matrix = {outputs, tensor.shape.size() / outputs};
+    file.shape = {file.matrix.rows, file.matrix.columns};
+  }
+  return all;
+}
+
 PeftAdapter open_adapter(ModelFolder& folder) {
   const std::string origin = folder.path() / kAdapterConfigFile;
   const Json config = read_json_object(origin);
@@ -151,11 +228,11 @@ PeftAdapter open_adapter(ModelFolder& folder) {
     reject("{} has no {}. Save the adapter as safetensors", folder.path().string(),
            kAdapterWeightsFile);
   peft.file = folder.path() / kAdapterWeightsFile;
-  read_tensors(peft);
+  reading_json(origin, [&] { read_tensors(peft, config); });
   return peft;
 }
 
-std::string adapter_config_text(const LoraSpec& lora, const std::string& base, bool is_tied) {
+std::string adapter_config_text(const LoraSpec& lora, const std::string& base, const ModelConfig& model, std::span<const NamedTensor> tensors) {
   const size_t at = base.starts_with('/') ? std::string::npos : base.find('@');
   const bool is_whole = lora.alpha == std::floor(lora.alpha);
   Json config = {{"peft_type", "LORA"},
@@ -168,11 +245,19 @@ std::string adapter_config_text(const LoraSpec& lora, const std::string& base, b
                  {"bias", "none"},
                  {"target_modules", lora.targets},
                  {"inference_mode", true}};
+  // PEFT would take short names such as "down_proj" for those of the experts too.
+  if (model.experts() != nullptr) {
+    config["target_modules"] = config["target_parameters"] = Json::array();
+    for (const NamedTensor& tensor : tensors) {
+      if (tensor.name.ends_with(kLoraA))
+        config[tensor.experts > 0 ? "target_parameters" : "target_modules"].push_back(module_of(tensor.name));
+    }
+  }
   if (!lora.added_tokens.empty()) {
     std::vector<int64_t> ids(lora.added_tokens.size());
     std::iota(ids.begin(), ids.end(), lora.added_tokens.begin);
     config["trainable_token_indices"] = {{"embed_tokens", ids}};
-    if (!is_tied) config["trainable_token_indices"]["lm_head"] = ids;
+    if (!model.tied_embeddings) config["trainable_token_indices"]["lm_head"] = ids;
   }
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -8,6 +8,8 @@
 
 #include "interop/lora_weights.h"
 #include "interop/model_folder.h"
+#include "interop/tensor_views.h"
+#include <vector>
 
 namespace grappe {
 
@@ -24,12 +26,17 @@ struct PeftAdapter {
 
   // Rejects an adapter that has other tensors than these, or other shapes.
   void require_tensors(std::span<const NamedTensor> tensors) const;
+  // Call it once the model is known, since PEFT's rows follow those of the model's own files.
+  void reorder_for(const ModelConfig& model);
 };
 
 // Rejects, by name, each option and each kind of tensor that Grappe does not compute.
 PeftAdapter open_adapter(ModelFolder& folder);
 
 // The text of adapter_config.json. `base` is a path, or a hub id that may have a revision.
-std::string adapter_config_text(const LoraSpec& lora, const std::string& base, bool is_tied);
+std::string adapter_config_text(const LoraSpec& lora, const std::string& base, const ModelConfig& model, std::span<const NamedTensor> tensors);
+
+// The adapter's tensors as PEFT's file has them. The result refers to the adapter.
+std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model, std::span<const NamedTensor> tensors);
 
 }  // namespace grappe

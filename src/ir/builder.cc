@@ -23,6 +23,11 @@ ValueId Builder::vector(const std::vector<Rows>& parts, Fill fill, Placement spl
   return graph_.add_parameter(std::move(parameter), request_.type);
 }
 
+ValueId Builder::parameter(Parameter parameter) {
+  const DType type = parameter.use == Parameter::Use::routing_bias ? DType::f32 : request_.type;
+  return graph_.add_parameter(std::move(parameter), type);
+}
+
 ValueId Builder::constant(Shape shape, Constant compute) {
   const Region region{.kind = Region::Kind::constant,
                       .index = static_cast<int32_t>(graph_.constants.size())};
@@ -55,22 +60,72 @@ ValueId Builder::rope(ValueId qkv, Heads heads, ValueId table) {
                inputs);
 }
 
-ValueId Builder::attention(ValueId qkv, Heads heads, float softmax_scale) {
+ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
+  std::vector inputs = {qkv};
+  if (uses_cache()) inputs.push_back(scalars());
+  if (sinks != kNoValue) inputs.push_back(sinks);
   if (uses_cache()) {
-    const ops::CachedAttention op{.heads = heads,
-                                  .cache_positions = request_.cache_positions,
-                                  .softmax_scale = softmax_scale};
-    const Node& node = graph_.append(op, {qkv, scalars()}, block_);
+    const ops::CachedAttention cached{.heads = op.heads,
+                                      .cache_positions = request_.cache_positions,
+                                      .softmax_scale = op.softmax_scale,
+                                      .window = op.window};
+    const Node& node = graph_.append(cached, inputs, block_);
     store(node.outputs[1], kKvCache);
     return node.outputs[0];
   }
-  std::vector inputs = {qkv};
   if (request_.masks_documents) inputs.push_back(column(kPositionsColumn));
-  return apply(ops::Attention{.heads = heads,
-                              .seq_len = static_cast<int32_t>(request_.seq_len),
-                              .softmax_scale = softmax_scale,
-                              .masks_documents = request_.masks_documents},
-               inputs);
+  op.seq_len = static_cast<int32_t>(request_.seq_len);
+  op.masks_documents = request_.masks_documents;
+  op.has_sinks = sinks != kNoValue;
+  if (op.window >= op.seq_len) op.window = 0;
+  return apply(op, inputs);
+}
+
+std::pair<ValueId, ValueId> Builder::route(const ops::Router& router, ValueId logits, ValueId bias,
+                                           int layers) {
+  std::vector inputs = {logits};
+  if (router.has_bias) inputs.push_back(bias);
+  if (!uses_cache()) inputs.push_back(column(kBalanceColumn, DType::f32));
+  const ValueId shares = inputs.back();
+  const std::vector<ValueId> routing = graph_.append(ops::Route{router}, inputs, block_).outputs;
+  if (uses_cache() || is_beside_) return {routing[0], routing[1]};
+
+  const ops::TokenRun run{.sequences = static_cast<int32_t>(request_.sequences),
+                          .seq_len = static_cast<int32_t>(request_.seq_len)};
+  const ValueId counts = apply(ops::CountChoices{.experts = router.experts, .run = run}, {routing[1]});
+  inputs = {logits, counts, shares, scalars()};
+  if (router.has_bias) inputs.push_back(bias);
+  const ops::BalanceLoss loss{.router = router,
+                              .run = run,
+                              .scale = 1 / static_cast<float>(layers),
+                              .weight = request_.balance_weight};
+  const std::vector<ValueId> sums = graph_.append(loss, inputs, block_).outputs;
+  store(sums[0], kTotals);
+  store(sums[1], kExpertLoads);
+  graph_.values[sums[1]].first_row = graph_.expert_loads.rows;
+  graph_.expert_loads = {graph_.expert_loads.rows + 1, router.experts};
+  return {routing[0], routing[1]};
+}
+
+ValueId Builder::through_experts(ValueId x, int32_t count, std::pair<ValueId, ValueId> routing,
+                                 const std::function<ValueId(const ExpertRows&)>& experts) {
+  const auto [weights, choices] = routing;
+  const auto rows = static_cast<int32_t>(graph_.values[choices].shape.size());
+  const size_t first_node = graph_.nodes.size();
+  const std::vector<ValueId> sorted =
+      graph_.append(ops::SortByExpert{.experts = count}, {choices}, block_).outputs;
+  const ValueId results = experts(
+      {.groups = {.experts = count, .even_rows = rows},
+       .x = apply(ops::Permute{.rows = rows}, {x, sorted[0]}),
+       .weights = apply(ops::Permute{.rows = rows, .by_choice = true}, {weights, sorted[0]}),
+       .offsets = sorted[1],
+       .is_decoding = uses_cache()});
+  const ValueId y = apply(ops::Unpermute{.rows = rows}, {results, sorted[0]});
+  for (Node& node : std::span(graph_.nodes).subspan(first_node)) {
+    node.expert_chunk = 0;
+    node.is_recomputed = node.op.is<ops::Permute>();
+  }
+  return y;
 }
 
 void Builder::end_with(const Op& loss, std::vector<ValueId> inputs) {
@@ -82,7 +137,9 @@ ModelOutput Builder::add_beside(const std::function<ModelOutput()>& forward,
   const size_t first_node = graph_.nodes.size();
   const size_t first_parameter = graph_.parameters.size();
   const int32_t head = std::exchange(block_, 0);
+  is_beside_ = true;
   const ModelOutput output = forward();
+  is_beside_ = false;
   const int32_t own_head = std::exchange(block_, head);
   for (Node& node : std::span(graph_.nodes).subspan(first_node)) {
     if (node.block == own_head) {
@@ -100,6 +157,7 @@ ModelOutput Builder::add_beside(const std::function<ModelOutput()>& forward,
 
 Graph Builder::finish() {
   graph_.blocks = block_ + 1;
+  graph_.tokens = request_.sequences * request_.seq_len;
   return std::move(graph_);
 }
 

@@ -18,6 +18,7 @@ struct GraphRequest {
   int64_t cache_positions = 0;  // above 0, attention goes through a KV cache
   DType type = DType::f32;
   bool masks_documents = false;
+  float balance_weight = 0;  // of the routers' balance loss
 };
 
 // What a model returns, and an objective computes its loss from.
@@ -41,6 +42,7 @@ class Builder {
 
   ValueId matrix(const std::vector<Rows>& parts, int64_t columns, Placement split);
   ValueId vector(const std::vector<Rows>& parts, Fill fill, Placement split);
+  ValueId parameter(Parameter parameter);
   ValueId constant(Shape shape, Constant compute);
   // The batch column with this name.
   ValueId column(std::string_view name, DType type = DType::i32);
@@ -57,7 +59,21 @@ class Builder {
 
   // These two follow the request: with document masking, or through the KV cache.
   ValueId rope(ValueId qkv, Heads heads, ValueId table);
-  ValueId attention(ValueId qkv, Heads heads, float softmax_scale);
+  ValueId attention(ValueId qkv, ops::Attention op, ValueId sinks = kNoValue);
+  // Returns the weights and the experts of each token. Where the model trains, it also adds the
+  // balance loss, of which the model has `layers`. `bias` is only for a router that has one.
+  std::pair<ValueId, ValueId> route(const ops::Router& router, ValueId logits, ValueId bias, int layers);
+  // What is applied to the tokens, once they are sorted by expert.
+  struct ExpertRows {
+    ops::ExpertGroups groups;
+    ValueId x;
+    ValueId weights;
+    ValueId offsets;
+    bool is_decoding;
+  };
+  // Routes the tokens through `experts`, and sums what it returns for each.
+  ValueId through_experts(ValueId x, int32_t count, std::pair<ValueId, ValueId> routing,
+                          const std::function<ValueId(const ExpertRows&)>& experts);
   // The number of positions that a RoPE table must cover.
   int64_t positions() const { return uses_cache() ? request_.cache_positions : request_.seq_len; }
 
@@ -76,6 +92,7 @@ class Builder {
   GraphRequest request_;
   Graph graph_;
   int32_t block_ = 0;
+  bool is_beside_ = false;
 };
 
 }  // namespace grappe

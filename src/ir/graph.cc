@@ -11,7 +11,7 @@ ValueId Graph::add_value(const Value& value) {
 }
 
 ValueId Graph::add_parameter(Parameter parameter, DType type) {
-  const Shape shape = parameter.local_shape(1, 0);
+  const Shape shape = parameter.local_shape();
   parameters.push_back(std::move(parameter));
   return add_value({.shape = shape,
                     .type = type,
@@ -19,7 +19,7 @@ ValueId Graph::add_parameter(Parameter parameter, DType type) {
                     .parameter = static_cast<int32_t>(parameters.size() - 1)});
 }
 
-const Node& Graph::append(const Op& op, std::vector<ValueId> inputs, int32_t block) {
+Node& Graph::append(const Op& op, std::vector<ValueId> inputs, int32_t block) {
   Node node{.op = op, .inputs = std::move(inputs), .block = block};
   const bool reads_only_weights =
       std::ranges::all_of(node.inputs, [&](ValueId id) { return values[id].parameter >= 0; });
@@ -29,6 +29,17 @@ const Node& Graph::append(const Op& op, std::vector<ValueId> inputs, int32_t blo
                                       .is_derived_weight = reads_only_weights}));
   }
   return nodes.emplace_back(std::move(node));
+}
+
+Node& Graph::append_like(const Node& other, const Op& op, std::vector<ValueId> inputs) {
+  Node& node = append(op, std::move(inputs), other.block);
+  node.expert_chunk = other.expert_chunk;
+  node.is_recomputed = other.is_recomputed;
+  return node;
+}
+
+Graph Graph::without_nodes() const {
+  return {.parameters = parameters, .constants = constants, .blocks = blocks, .tokens = tokens, .expert_loads = expert_loads, .mesh = mesh};
 }
 
 TensorTypes Graph::types_of(std::span<const ValueId> ids) const {
@@ -53,7 +64,7 @@ std::vector<NamedTensor> Graph::named_tensors() const {
 
 int64_t Graph::parameter_count() const {
   int64_t count = 0;
-  for (const Parameter& parameter : parameters) count += parameter.local_shape(1, 0).size();
+  for (const Parameter& parameter : parameters) count += parameter.local_shape().size();
   return count;
 }
 

@@ -41,9 +41,25 @@ struct PerAxis {  // NOLINTBEGIN(modernize-avoid-c-style-cast): it takes kDefaul
   }
 };
 
-using Mesh = PerAxis<int, 1>;         // the number of ranks along each axis
 using Coordinates = PerAxis<int, 0>;  // of one rank
 using AxisSet = PerAxis<bool, false>;
+
+// The number of ranks along each axis. Context and expert parallelism add no ranks: each cuts
+// dp_shard into groups of neighbours in its own way, so one worker can take part in both.
+struct Mesh {
+  int tensor = 1;
+  int dp_shard = 1;
+  int pipeline = 1;
+  int dp_replicate = 1;
+  int diloco = 1;
+  int context = 1;  // these two divide dp_shard
+  int expert = 1;
+
+  constexpr int operator[](Axis axis) const {
+    return Coordinates{tensor, dp_shard, pipeline, dp_replicate, diloco}[axis];
+  }
+  bool operator==(const Mesh&) const = default;
+};
 
 // How the ranks along one axis hold a tensor, as in PyTorch's DTensor.
 enum class Placement : uint8_t {
@@ -69,6 +85,8 @@ enum class StreamId : uint8_t {
   backward_out,
   backward_in,
   tensor,
+  context,
+  expert,
   to_device,  // these two copy offloaded state
   to_host,
 };
@@ -80,6 +98,9 @@ enum class Group : uint8_t {
   dp_shard,
   dp_replicate,
   diloco,
+  context,       // the ranks that divide the tokens of a micro-batch
+  expert,        // the ranks that divide the experts
+  expert_shard,  // the ranks along dp_shard that have the same experts
   tied,  // the two ends of a pipeline, which both hold a tied embedding
   step,  // all ranks that take the same optimizer step
   forward_out,
@@ -91,9 +112,12 @@ enum class Group : uint8_t {
 struct GroupDefinition {
   // Which of the ranks along the axes take part.
   enum class Members : uint8_t { all, ends, self_and_next, self_and_previous };
+  // How much of the axis dp_shard it spans.
+  enum class Cut : uint8_t { whole, context, expert, across_experts };
 
   std::string_view name;
   AxisSet axes;
+  Cut cut = Cut::whole;
   // Each group has one stream, so that all its members issue its collectives in the same order.
   StreamId stream = StreamId::compute;
   Members members = Members::all;
@@ -108,6 +132,9 @@ inline constexpr std::array kGroups = {
     GroupDefinition{
         .name = "dp_replicate", .axes = {.dp_replicate = true}, .stream = StreamId::data},
     GroupDefinition{.name = "diloco", .axes = {.diloco = true}, .stream = StreamId::data},
+    GroupDefinition{.name = "context", .axes = {.dp_shard = true}, .cut = GroupDefinition::Cut::context, .stream = StreamId::context},
+    GroupDefinition{.name = "expert", .axes = {.dp_shard = true}, .cut = GroupDefinition::Cut::expert, .stream = StreamId::expert},
+    GroupDefinition{.name = "expert_shard", .axes = {.dp_shard = true}, .cut = GroupDefinition::Cut::across_experts, .stream = StreamId::data},
     GroupDefinition{
         .name = "tied", .axes = {.pipeline = true}, .members = GroupDefinition::Members::ends},
     GroupDefinition{

@@ -115,6 +115,34 @@ bool Op::is_cheap() const {
       op_);
 }
 
+bool Op::is_auxiliary_loss() const {
+  return std::visit(
+      []<class Definition>(const Definition& /*op*/) -> bool {
+        return requires { Definition::kIsAuxiliaryLoss; };
+      },
+      op_);
+}
+
+std::optional<ops::ExpertGroups> Op::expert_groups() const {
+  return std::visit(
+      []<class Definition>(const Definition& op) -> std::optional<ops::ExpertGroups> {
+        if constexpr (requires { op.groups.experts; }) {
+          return op.groups;
+        } else {
+          return std::nullopt;
+        }
+      },
+      op_);
+}
+
+void Op::set_expert_groups(const ops::ExpertGroups& groups) {
+  std::visit(
+      [&]<class Definition>(Definition& op) {
+        if constexpr (requires { op.groups.experts; }) op.groups = groups;
+      },
+      op_);
+}
+
 bool Op::accumulates() const {
   return std::visit(
       []<class Definition>(const Definition& op) -> bool {

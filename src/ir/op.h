@@ -30,6 +30,17 @@
 #include "ir/ops/rope.h"
 #include "ir/ops/scale.h"
 #include "ir/ops/swiglu.h"
+#include "ir/ops/balance_loss.h"
+#include "ir/ops/expert_bias.h"
+#include "ir/ops/expert_glu.h"
+#include "ir/ops/grouped_linear.h"
+#include "ir/ops/latent_heads.h"
+#include "ir/ops/permute.h"
+#include "ir/ops/route.h"
+#include "ir/ops/select_columns.h"
+#include "ir/ops/sign_update.h"
+#include "ir/ops/split_heads.h"
+#include "ir/ops/whole_qk_norm.h"
 
 namespace grappe {
 
@@ -41,22 +52,32 @@ using AnyOp = OpList<
     ops::Embedding, ops::EmbeddingBackward,
     ops::RmsNorm, ops::RmsNormBackward, ops::AddRmsNorm,
     ops::QkNorm, ops::QkNormBackward,
+    ops::QkSquares, ops::QkSquaresBackward, ops::ScaleQk, ops::ScaleQkBackward, ops::ScaleQkWeightGradient,
     ops::Add,
     ops::Scale,
     ops::AddBias, ops::BiasGradient,
     ops::Linear, ops::LinearInputGradient, ops::LinearWeightGradient,
     ops::Rope, ops::RopeBackward,
-    ops::Attention, ops::AttentionBackward,
+    ops::Attention, ops::AttentionBackward, ops::SinkGradient,
     ops::CachedAttention,
+    ops::SelectColumns, ops::SelectColumnsBackward,
+    ops::JoinLatentHeads, ops::JoinLatentHeadsBackward,
+    ops::SplitHeads, ops::MergeHeads,
+    ops::Route, ops::RouteBackward,
+    ops::CountChoices, ops::BalanceLoss, ops::BalanceLossBackward, ops::LoadGradient,
+    ops::SortByExpert, ops::ExpertOffsets, ops::Permute, ops::Unpermute,
+    ops::GroupedLinear, ops::GroupedInputGradient, ops::GroupedWeightGradient,
+    ops::ExpertGlu, ops::ExpertGluBackward,
+    ops::AddExpertBias, ops::ExpertBiasGradient, ops::ExpertBiasRowGradient,
     ops::SwiGlu, ops::SwiGluBackward,
     ops::Cast, ops::Dequantize,
     ops::BlockDiagonal, ops::BlockDiagonalBackward,
     ops::AddColumns, ops::TakeColumns,
     ops::SoftmaxStats, ops::CrossEntropy, ops::PreferenceLoss, ops::DistillationLoss, ops::LossHead,
     ops::Zero, ops::ToFixedPoint, ops::SumSquares,
-    ops::AdamW,
+    ops::AdamW, ops::SignUpdate,
     ops::OuterUpdate,
-    ops::AllReduce, ops::AllGather, ops::ReduceScatter, ops::AllToAll, ops::Send, ops::Receive,
+    ops::AllReduce, ops::AllGather, ops::ReduceScatter, ops::AllToAll, ops::ExpertAllToAll, ops::Send, ops::Receive,
     ops::Copy, ops::Wait, ops::Commit>;
 // clang-format on
 
@@ -71,6 +92,10 @@ class Op {
   }
   template <class Definition>
   const Definition& as() const {
+    return std::get<Definition>(op_);
+  }
+  template <class Definition>
+  Definition& as() {
     return std::get<Definition>(op_);
   }
   // For a kernel that serves an op and its gradient: the forward op's attributes, from either.
@@ -102,6 +127,9 @@ class Op {
   bool is_matmul() const {
     return is<ops::Linear, ops::LinearInputGradient, ops::LinearWeightGradient>();
   }
+  bool is_grouped_matmul() const {
+    return is<ops::GroupedLinear, ops::GroupedInputGradient, ops::GroupedWeightGradient>();
+  }
   bool is_attention() const { return is<ops::Attention, ops::AttentionBackward>(); }
 
   // Throws, naming the operand that does not fit.
@@ -115,6 +143,9 @@ class Op {
   // The optional parts of a definition.
   std::optional<int> overwritable_input() const;
   bool is_cheap() const;
+  bool is_auxiliary_loss() const;
+  std::optional<ops::ExpertGroups> expert_groups() const;
+  void set_expert_groups(const ops::ExpertGroups& groups);  // ops without them stay as they are
   bool accumulates() const;
   void set_accumulate(bool accumulate);
   void set_deterministic(bool deterministic);  // ops without that attribute always are

@@ -10,6 +10,7 @@
 #include "base/range.h"
 #include "ir/mesh_axes.h"
 #include "ir/signature.h"
+#include <optional>
 
 namespace grappe {
 
@@ -33,6 +34,7 @@ struct Cost {
   double repeated_flops = 0;  // extra flops for what the op recomputes
   int64_t bytes = 0;          // minimum memory traffic; for a collective, the whole operand
   bool is_attention = false;  // the cost model has a separate rate for attention
+  bool is_of_experts = false;  // it is for evenly loaded experts, and grows with their load
 };
 
 // The cost of an op that reads or writes each operand once.
@@ -71,8 +73,13 @@ class BackwardContext {
 
 // How an op's activations must be placed along the tensor axis, and how its results then are.
 struct ShardingRule {
-  Placement inputs;
+  std::optional<Placement> inputs;  // if unset, they stay as they are
   Placement outputs;
+  std::optional<int> replicated_input{};  // an exception to `inputs`
+
+  std::optional<Placement> of_input(int index) const {
+    return index == replicated_input ? Placement::replicated : inputs;
+  }
 };
 
 // What a sharding rule works with. The rule also turns the op's attributes into one rank's.
@@ -111,6 +118,8 @@ concept HasKernels =
 //   kOverwritableInput  the input whose memory its first output may take; kernels work either way
 //   kIsCheap            the backward pass may compute it again rather than keep its output
 //   accumulate          it adds to its result, or to its outputs that are gradients of parameters
+//   kIsAuxiliaryLoss    it is differentiated although nothing reads its outputs
+//   groups              the ExpertGroups of an op over rows that are sorted by expert
 //   deterministic       it gives the same bits each time, even where that is slower
 template <class T>
 concept OpDefinition =

@@ -20,6 +20,18 @@ struct NamedTensor {
   Shape shape;
   bool is_vector = false;
   Fill fill = Fill::normal;
+  // Above 0, the rows are those of this many experts, one after another. Each expert's rows hold
+  // `projections` matrices, such as gate and up, which tensor parallelism splits each on its own.
+  int32_t experts = 0;
+  int32_t projections = 1;
+};
+
+// A rank's place among those that divide the parameters.
+struct WeightSplit {
+  int tensor_degree = 1;
+  int tensor_rank = 0;
+  int expert_degree = 1;
+  int expert_rank = 0;
 };
 
 // A rectangle of a named tensor, stored densely from an element offset.
@@ -32,27 +44,20 @@ struct TensorSlice {
 // One operand of an op: named tensors stacked by rows, so that query, key and value take a single
 // matmul. Tensor parallelism splits each on its own.
 struct Parameter {
+  // A router is neither adapted nor quantized. Its bias stays in fp32, and is trained by the load.
+  enum class Use : uint8_t { ordinary, router, routing_bias };
+
   std::vector<NamedTensor> parts;
   Placement split = Placement::replicated;  // along the tensor axis
   int32_t group = 0;                        // the index of its ParameterGroup
+  Use use = Use::ordinary;
 
   bool decays() const { return !parts.front().is_vector; }
+  bool is_of_experts() const { return parts.front().experts > 0; }
 
-  Box local_box(const NamedTensor& part, int degree, int rank) const {
-    Box box{{0, part.shape.rows}, {0, part.shape.columns}};
-    if (split == Placement::rows) box.rows = split_evenly(part.shape.rows, degree, rank);
-    if (split == Placement::columns) box.columns = split_evenly(part.shape.columns, degree, rank);
-    return box;
-  }
-
-  Shape local_shape(int degree, int rank) const {
-    Shape shape;
-    for (const NamedTensor& part : parts) {
-      const Box box = local_box(part, degree, rank);
-      shape = {shape.rows + box.rows.size(), box.columns.size()};
-    }
-    return shape;
-  }
+  // The rectangles of a part that a rank holds, in the order in which it stores them.
+  std::vector<Box> local_boxes(const NamedTensor& part, const WeightSplit& at) const;
+  Shape local_shape(const WeightSplit& at = {}) const;
 };
 
 }  // namespace grappe

@@ -83,6 +83,7 @@ struct Program {
   TaskOrder tasks;
   std::vector<Constant> constants;
   std::vector<std::string> parameter_names;
+  Shape expert_loads{};  // as in Graph
 
   // Each of these makes a new buffer. `offset` counts elements from the start of the region.
   View temporary(Shape shape, DType type);

@@ -21,6 +21,7 @@ struct Region {
     scalars,          // StepScalars
     totals,           // StepTotals
     margins,          // for each token of the batch, its preference pair's margin
+    expert_loads,     // [sparse layers, experts]: how many of the step's tokens each expert got
     kv_cache,
     logits,
   };
@@ -38,6 +39,7 @@ inline constexpr Region kScalars{.kind = Region::Kind::scalars};
 inline constexpr Region kTotals{.kind = Region::Kind::totals};
 inline constexpr Region kGradients{.kind = Region::Kind::gradients};
 inline constexpr Region kMargins{.kind = Region::Kind::margins};
+inline constexpr Region kExpertLoads{.kind = Region::Kind::expert_loads};
 inline constexpr Region kKvCache{.kind = Region::Kind::kv_cache};
 inline constexpr Region kLogits{.kind = Region::Kind::logits};
 

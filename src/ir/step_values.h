@@ -43,6 +43,7 @@ struct StepTotals {
   int64_t invalid = 0;  // above 0 where a value was not finite, or beyond the fixed-point range
   int64_t reward_margin = 0;  // of preference pairs, in the units of the loss
   int64_t pairs_won = 0;      // those whose margin is above 0
+  int64_t balance_loss = 0;   // of routers, in the units of the loss and without its weight
   // The squared gradient norm in squared gradient units, base 2^32, carries not yet propagated.
   std::array<int64_t, kSquareDigits> squares{};
 

@@ -17,21 +17,24 @@ void check_placements(const Graph& graph, const Node& node) {
   const std::optional<ShardingRule> rule = Op(node.op).shard(context);
   if (!rule) return;
 
-  const auto check = [&](std::span<const ValueId> ids, Placement wanted, const char* side) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const Value& value = graph.values[ids[i]];
-      if (!value.has_tokens() || value.placements.tensor == wanted) continue;
-      fail("{}: {} {} has the wrong placement: it is {}, and must be {}", node.op.name(), side, i,
-           name_of(value.placements.tensor), name_of(wanted));
-    }
+  const auto check = [&](ValueId id, Placement wanted, const char* side, int index) {
+    const Value& value = graph.values[id];
+    if (!value.has_tokens() || value.placements.tensor == wanted) return;
+    fail("{}: {} {} has the wrong placement: it is {}, and must be {}", node.op.name(), side, index,
+         name_of(value.placements.tensor), name_of(wanted));
   };
-  check(node.inputs, rule->inputs, "input");
-  check(node.outputs, rule->outputs, "output");
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    if (const auto wanted = rule->of_input(i)) check(node.inputs[i], *wanted, "input", i);
+  }
+  for (int i = 0; i < std::ssize(node.outputs); ++i) check(node.outputs[i], rule->outputs, "output", i);
 }
 
 void check_node(const Graph& graph, const Node& node, std::vector<bool>& is_written) {
   node.op.check(graph.operand_types(node));
-  if (graph.mesh.tensor > 1) check_placements(graph, node);
+  // These ops also serve as gradients, or on other groups, and their rules are not meant for that.
+  const bool has_other_use = (node.expert_chunk && node.phase != Phase::forward) ||
+                             (node.op.is_collective() && node.op.group() != Group::tensor);
+  if (graph.mesh.tensor > 1 && !has_other_use) check_placements(graph, node);
   for (const ValueId input : node.inputs) {
     if (graph.values[input].region.is_arena() && !is_written[input])
       fail("{} reads a value that nothing has written", node.op.name());

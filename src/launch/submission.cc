@@ -10,11 +10,6 @@
 namespace grappe {
 namespace {
 
-int64_t workers_per_replica(const ParallelSection& parallel) {
-  return int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1) *
-         parallel.shard_group.value_or(1);
-}
-
 void check_size(const Submission& submission, const RunConfig& config) {
   const int workers = submission.max_nodes * submission.workers_per_machine();
   if (suitable_workers(config, workers) >= config.cluster.min_workers) return;
@@ -22,7 +17,7 @@ void check_size(const Submission& submission, const RunConfig& config) {
       "{} can run {}, and the run needs a multiple of {} for [parallel], and at least {} for "
       "cluster.min_workers. Raise --nodes, --gpus or --workers, or lower those",
       count_of(submission.max_nodes, "node"), count_of(workers, "worker"),
-      workers_per_replica(config.parallel), config.cluster.min_workers);
+      config.parallel.worker_unit(), config.cluster.min_workers);
 }
 
 // Slurm's --mem is in megabytes, or has the suffix K, M, G or T. GPU runs are not checked, since a
@@ -55,7 +50,7 @@ void check_memory(const Submission& submission, const RunConfig& config, const W
 
 int suitable_workers(const RunConfig& config, int limit) {
   limit = std::min(limit, config.cluster.max_workers.value_or(limit));
-  return static_cast<int>(limit - limit % workers_per_replica(config.parallel));
+  return static_cast<int>(limit - limit % config.parallel.worker_unit());
 }
 
 std::string name_of(Scheduler scheduler) { return scheduler == Scheduler::slurm ? "slurm" : "k8s"; }

@@ -33,11 +33,11 @@ ValueId Blocks::vocabulary_matrix(const std::string& name) {
 
 ValueId Blocks::rope_table(const AttentionSpec& spec) {
   for (const auto& [other, table] : rope_tables_) {
-    if (other->rope == spec.rope && other->heads.size == spec.heads.size) return table;
+    if (other->rope == spec.rope && other->rotated() == spec.rotated()) return table;
   }
   const int64_t positions = builder_.positions();
-  const ValueId table = builder_.constant({positions, spec.heads.size}, [spec, positions] {
-    return grappe::rope_table(spec.rope, spec.heads.size, positions);
+  const ValueId table = builder_.constant({positions, spec.rotated()}, [spec, positions] {
+    return grappe::rope_table(spec.rope, spec.rotated(), positions);
   });
   rope_tables_.emplace_back(&spec, table);
   return table;
@@ -59,22 +59,64 @@ ValueId Blocks::norm(const std::string& name, ValueId x) {
                         {x, norm_weight(name, config_.hidden)});
 }
 
-ValueId Blocks::attention(const std::string& name, const AttentionSpec& spec, ValueId x) {
+ValueId Blocks::project_heads(const std::string& name, const AttentionSpec& spec, ValueId x) {
   const Heads heads = spec.heads;
   const Parts projections = {{name + ".q_proj", heads.query_columns()},
                              {name + ".k_proj", heads.key_columns()},
                              {name + ".v_proj", heads.key_columns()}};
-  ValueId qkv = linear(x, config_.hidden, projections, Placement::rows, spec.has_qkv_bias);
-  if (spec.has_qk_norm) {
-    const ValueId query_weight = norm_weight(name + ".q_norm", heads.size);
-    const ValueId key_weight = norm_weight(name + ".k_norm", heads.size);
-    qkv = builder_.apply(ops::QkNorm{.heads = heads, .eps = config_.norm_eps},
-                         {qkv, query_weight, key_weight});
+  const ValueId qkv = linear(x, config_.hidden, projections, Placement::rows, spec.has_qkv_bias);
+  if (!spec.has_qk_norm) return qkv;
+  if (spec.norms_all_heads_together) {
+    const ValueId weight = builder_.vector({{name + ".q_norm.weight", heads.query_columns()}, {name + ".k_norm.weight", heads.key_columns()}}, Fill::ones, Placement::rows);
+    const ValueId squares = builder_.apply(ops::QkSquares{heads}, {qkv});
+    return builder_.apply(ops::ScaleQk{.heads = heads, .all_heads = heads, .eps = config_.norm_eps}, {qkv, squares, weight});
   }
+  const ValueId query_weight = norm_weight(name + ".q_norm", heads.size);
+  const ValueId key_weight = norm_weight(name + ".k_norm", heads.size);
+  return builder_.apply(ops::QkNorm{.heads = heads, .eps = config_.norm_eps}, {qkv, query_weight, key_weight});
+}
+
+ValueId Blocks::project_latent_heads(const std::string& name, const AttentionSpec& spec, ValueId x) {
+  const auto& [query_rank, rank, head] = spec.latent.value();
+  const auto narrowed = [&](const char* module, int64_t width) {
+    return linear(x, config_.hidden, {{name + module, width}}, Placement::replicated, spec.has_qkv_bias);
+  };
+  const auto normed = [&](const char* module, int64_t width, ValueId narrow) {
+    // Transformers does not give these norms the config's epsilon.
+    return builder_.apply(ops::RmsNorm{.eps = 1e-6F}, {narrow, norm_weight(name + module, width)});
+  };
+  const auto as_heads = [&](const char* module, int64_t inputs, int64_t size, ValueId from) {
+    return linear(from, inputs, {{name + module, spec.heads.query * size}}, Placement::rows, false);
+  };
+
+  ValueId q = kNoValue;
+  if (query_rank > 0) {
+    q = normed(".q_a_layernorm", query_rank, narrowed(".q_a_proj", query_rank));
+    q = as_heads(".q_b_proj", query_rank, head.plain + head.rotary, q);
+  } else {
+    q = as_heads(".q_proj", config_.hidden, head.plain + head.rotary, x);
+  }
+  const auto width = static_cast<int32_t>(rank + head.rotary);
+  const ValueId both = narrowed(".kv_a_proj_with_mqa", width);
+  const auto part = [&](int32_t first, int32_t count) {
+    return builder_.apply(ops::SelectColumns{.stride = width, .first = first, .count = count}, {both});
+  };
+  const ValueId latent = normed(".kv_a_layernorm", rank, part(0, width - head.rotary));
+  const ValueId kv = as_heads(".kv_b_proj", rank, head.plain + head.value, latent);
+  return builder_.apply(head, {q, kv, part(width - head.rotary, head.rotary)});
+}
+
+ValueId Blocks::attention(const std::string& name, const AttentionSpec& spec, ValueId x) {
+  const Heads heads = spec.heads;
+  ValueId qkv = spec.latent ? project_latent_heads(name, spec, x) : project_heads(name, spec, x);
   qkv = builder_.rope(qkv, heads, rope_table(spec));
-  const ValueId attended = builder_.attention(qkv, heads, spec.softmax_scale);
-  return linear(attended, heads.query_columns(), {{name + ".o_proj", config_.hidden}},
-                Placement::columns, spec.has_output_bias);
+  ValueId sinks = kNoValue;
+  if (spec.has_sinks) sinks = builder_.vector({{name + ".sinks", heads.query}}, Fill::normal, Placement::rows);
+  ValueId attended = builder_.attention(qkv, {.heads = heads, .softmax_scale = spec.softmax_scale, .window = spec.window}, sinks);
+  const int32_t value_size = spec.latent ? spec.latent->head.value : heads.size;
+  if (value_size < heads.size)
+    attended = builder_.apply(ops::SelectColumns{.stride = heads.size, .count = value_size}, {attended});
+  return linear(attended, int64_t{heads.query} * value_size, {{name + ".o_proj", config_.hidden}}, Placement::columns, spec.has_output_bias);
 }
 
 ValueId Blocks::mlp(const std::string& name, const MlpSpec& spec, ValueId x) {
@@ -83,6 +125,49 @@ ValueId Blocks::mlp(const std::string& name, const MlpSpec& spec, ValueId x) {
   const ValueId gated = builder_.apply(ops::SwiGlu{}, {gate_up});
   return linear(gated, spec.width, {{name + ".down_proj", config_.hidden}}, Placement::columns,
                 spec.has_bias);
+}
+
+std::pair<ValueId, ValueId> Blocks::route(const std::string& name, const ExpertsSpec& spec, ValueId x) {
+  const int64_t count = spec.router.experts;
+  const ValueId weight = builder_.parameter({.parts = {{name + ".weight", {count, config_.hidden}}}, .use = Parameter::Use::router});
+  ValueId logits = builder_.apply(ops::Linear{}, {x, weight});
+  if (spec.has_bias)
+    logits = builder_.apply(ops::AddBias{}, {logits, builder_.vector({{name + ".bias", count}}, Fill::zeros, Placement::replicated)});
+  ValueId bias = kNoValue;
+  if (spec.router.has_bias) {
+    const NamedTensor tensor{.name = name + std::string(kRoutingBias), .shape = {count, 1}, .is_vector = true, .fill = Fill::zeros};
+    bias = builder_.parameter({.parts = {tensor}, .use = Parameter::Use::routing_bias});
+  }
+  return builder_.route(spec.router, logits, bias, config_.sparse_layers());
+}
+
+ValueId Blocks::experts(const std::string& name, const ExpertsSpec& spec, ValueId x) {
+  const int32_t count = spec.router.experts;
+  const auto in_experts = [&](const Builder::ExpertRows& rows) {
+    // The gate and the up projection are split by rows, and the down projection by columns.
+    const auto project = [&](const char* module, Shape each, int32_t projections, ValueId from) {
+      const bool is_down = projections == 1;
+      NamedTensor tensor{.name = name + module + ".weight", .shape = {each.rows * count * projections, each.columns}, .experts = count, .projections = projections};
+      const ValueId weight = builder_.parameter({.parts = {tensor}, .split = is_down ? Placement::columns : Placement::rows});
+      const ValueId y = builder_.apply(ops::GroupedLinear{.groups = rows.groups, .is_decoding = rows.is_decoding}, {from, weight, rows.offsets});
+      if (!spec.has_bias) return y;
+      tensor.name = name + module + ".bias";
+      tensor.shape.columns = 1;
+      tensor.is_vector = true;
+      tensor.fill = Fill::zeros;
+      std::vector inputs = {y, builder_.parameter({.parts = {tensor}, .split = is_down ? Placement::replicated : Placement::rows})};
+      if (is_down) inputs.push_back(rows.weights);
+      inputs.push_back(rows.offsets);
+      return builder_.apply(ops::AddExpertBias{.groups = rows.groups, .is_weighted = is_down}, inputs);
+    };
+    const ValueId gate_up = project(".experts.gate_up_proj", {spec.width, config_.hidden}, 2, rows.x);
+    const ValueId gated = builder_.apply(ops::ExpertGlu{.groups = rows.groups, .glu = spec.glu}, {gate_up, rows.weights, rows.offsets});
+    return project(".experts.down_proj", {config_.hidden, spec.width}, 1, gated);
+  };
+  const auto routing = route(fmt::format("{}.{}", name, spec.router_name), spec, x);
+  const ValueId routed = builder_.through_experts(x, count, routing, in_experts);
+  if (spec.shared_width == 0) return routed;
+  return add(routed, mlp(name + ".shared_experts", {.width = spec.shared_width}, x));
 }
 
 ModelOutput Blocks::output(ValueId x) {
@@ -98,12 +183,12 @@ ModelOutput llama_forward(Builder& builder, const ModelConfig& config) {
     const LayerSpec& layer = config.layers[index];
     const std::string at = b.begin_layer(index);
     x = b.add(x, b.attention(at + "self_attn", layer.attention, b.norm(at + "input_layernorm", x)));
-    x = b.add(x, b.mlp(at + "mlp", layer.mlp, b.norm(at + "post_attention_layernorm", x)));
+    x = b.add(x, b.mlp_or_experts(at + "mlp", layer, b.norm(at + "post_attention_layernorm", x)));
   }
   return b.output(x);
 }
 
-std::vector<std::pair<std::string, std::string>> gguf_tensor_names() {
+Renamings gguf_tensor_names() {
   return {{"model.embed_tokens.", "token_embd."},
           {"model.norm.", "output_norm."},
           {"lm_head.", "output."},
@@ -116,6 +201,23 @@ std::vector<std::pair<std::string, std::string>> gguf_tensor_names() {
           {"self_attn.o_proj", "attn_output"},
           {"self_attn.q_norm", "attn_q_norm"},
           {"self_attn.k_norm", "attn_k_norm"},
+          {"self_attn.q_a_proj", "attn_q_a"},
+          {"self_attn.q_a_layernorm", "attn_q_a_norm"},
+          {"self_attn.q_b_proj", "attn_q_b"},
+          {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+          {"self_attn.kv_a_layernorm", "attn_kv_a_norm"},
+          {"self_attn.kv_b_proj", "attn_kv_b"},
+          {"self_attn.sinks", "attn_sinks.weight"},
+          {"block_sparse_moe", "mlp"},
+          {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
+          {"mlp.gate.", "ffn_gate_inp."},
+          {"mlp.router.", "ffn_gate_inp."},
+          {"mlp.experts.gate_proj", "ffn_gate_exps"},
+          {"mlp.experts.up_proj", "ffn_up_exps"},
+          {"mlp.experts.down_proj", "ffn_down_exps"},
+          {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
+          {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
+          {"mlp.shared_experts.down_proj", "ffn_down_shexp"},
           {"mlp.gate_proj", "ffn_gate"},
           {"mlp.up_proj", "ffn_up"},
           {"mlp.down_proj", "ffn_down"}};

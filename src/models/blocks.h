@@ -21,6 +21,10 @@ class Blocks {
   ValueId norm(const std::string& name, ValueId x);
   ValueId attention(const std::string& name, const AttentionSpec& spec, ValueId x);
   ValueId mlp(const std::string& name, const MlpSpec& spec, ValueId x);
+  ValueId experts(const std::string& name, const ExpertsSpec& spec, ValueId x);
+  ValueId mlp_or_experts(const std::string& name, const LayerSpec& layer, ValueId x) {
+    return layer.experts ? experts(name, *layer.experts, x) : mlp(name, layer.mlp, x);
+  }
   ValueId add(ValueId a, ValueId b) { return builder_.apply(ops::Add{}, {a, b}); }
   // Starts the last block, with the final norm and the head's weight.
   ModelOutput output(ValueId x);
@@ -29,6 +33,9 @@ class Blocks {
   using Parts = std::vector<Builder::Rows>;
 
   ValueId linear(ValueId x, int64_t inputs, const Parts& outputs, Placement split, bool has_bias);
+  ValueId project_heads(const std::string& name, const AttentionSpec& spec, ValueId x);
+  ValueId project_latent_heads(const std::string& name, const AttentionSpec& spec, ValueId x);
+  std::pair<ValueId, ValueId> route(const std::string& name, const ExpertsSpec& spec, ValueId x);
   ValueId norm_weight(const std::string& name, int64_t size);
   ValueId vocabulary_matrix(const std::string& name);
   ValueId rope_table(const AttentionSpec& spec);
@@ -36,7 +43,7 @@ class Blocks {
   Builder& builder_;
   const ModelConfig& config_;
   ValueId embedding_table_ = kNoValue;
-  // Layers with the same RoPE settings and head size share a table.
+  // Layers with the same RoPE settings and rotated size share a table.
   std::vector<std::pair<const AttentionSpec*, ValueId>> rope_tables_;
 };
 
@@ -44,6 +51,6 @@ class Blocks {
 ModelOutput llama_forward(Builder& builder, const ModelConfig& config);
 
 // What llama.cpp calls the tensors of these blocks.
-std::vector<std::pair<std::string, std::string>> gguf_tensor_names();
+Renamings gguf_tensor_names();
 
 }  // namespace grappe

@@ -7,13 +7,12 @@
 #include "models/blocks.h"
 #include "models/family.h"
 #include "models/rope_config.h"
+#include <array>
 
 namespace grappe {
 namespace {
 
-constexpr int64_t kMaxWidth = 1 << 20;
 constexpr int64_t kMaxVocabulary = 1 << 24;
-constexpr int64_t kMaxLayers = 1024;
 
 Family family_of(const ConfigReader& json) {
   const std::string type = json.text("model_type", "");
@@ -32,20 +31,33 @@ Json with_classic_rope(Json config) {
   config.erase("rope_parameters");
   if (rope.is_null()) return config;
   if (rope.is_object()) {
-    if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
+    for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+      if (rope.contains(key)) config[key] = rope[key];
+      rope.erase(key);
+    }
     if (!rope.contains("rope_type") && rope.contains("type")) rope["rope_type"] = rope["type"];
-    rope.erase("rope_theta");
     if (rope.empty() || rope == Json{{"rope_type", "default"}}) rope = nullptr;
   }
   config["rope_scaling"] = rope;
   return config;
 }
 
-void apply_overrides(const Json& overrides, Json& config) {
-  const Json changes = with_classic_rope(overrides);
+constexpr std::array kExpertCountKeys = {"n_routed_experts", "num_experts", "num_local_experts"};
+
+Json with_expert_count_key(Json config, const Family& family) {
+  for (const char* key : kExpertCountKeys) {
+    if (family.expert_count_key.empty() || key == family.expert_count_key || !config.contains(key)) continue;
+    const Json count = config[key];
+    config.erase(key);
+    config[family.expert_count_key] = count;
+  }
+  return config;
+}
+
+void apply_overrides(const Json& changes, Json& config) {
   for (const auto& [key, value] : changes.items()) {
     // TOML has no null, so `false` stands for it.
-    const bool nullable = key == "sliding_window" || key == "rope_scaling" || key == "pad_token_id";
+    const bool nullable = key == "sliding_window" || key == "rope_scaling" || key == "pad_token_id" || key == "q_lora_rank";
     config[key] = nullable && value == false ? Json() : value;
   }
 }
@@ -97,8 +109,12 @@ void refuse_unsupported(const ConfigReader& json, const Family& family) {
   json.require("is_causal", true);
   json.require("rope_interleaved", false);
   json.require("architectures", Json::array({family.architecture}));
-  json.refuse_if_set("quantization_config", "start from the model's fp32, fp16 or bf16 weights");
-  json.refuse_if_set("auto_map", "the model is defined by Python code of its own");
+  const Json& method = member(json.value("quantization_config"), "quant_method");
+  if (method != "fp8" && method != "mxfp4")
+    json.refuse_if_set("quantization_config", "Grappe reads weights in fp32, fp16, bf16, block-wise fp8 and MXFP4");
+  if (!family.ignores_own_code) json.refuse_if_set("auto_map", "the model is defined by Python code of its own");
+  if (!family.reads_partial_rope) json.require("partial_rotary_factor", 1);
+  if (family.reads_windows) return;
   for (const Json& type : json.value("layer_types")) {
     if (type != "full_attention") json.refuse("layer_types", "all must be \"full_attention\"");
   }
@@ -142,7 +158,7 @@ std::vector<std::string> known_keys() {
                                  "rope_parameters", "torch_dtype", "transformers_version",
                                  "use_cache"}};
   for (const Family& family : all_families()) {
-    const Json smallest = {{"model_type", family.model_type}, {"hidden_size", 2},
+    const Json smallest = {{"model_type", family.model_type}, {"hidden_size", 4},
                            {"intermediate_size", 1},          {"num_hidden_layers", 1},
                            {"num_attention_heads", 1},        {"vocab_size", 1}};
     read_logged(merge_model_json(nullptr, smallest, ""), "", log);
@@ -160,19 +176,22 @@ void check_override_key(const std::string& key, const Json& base, const std::str
 
 Json merge_model_json(const Json& base, const Json& overrides, const std::string& origin) {
   Json config = base.is_null() ? Json{{"model_type", "llama"}} : with_classic_rope(base);
-  apply_overrides(overrides, config);
+  if (overrides.contains("model_type")) config["model_type"] = overrides["model_type"];
   const Family family = family_of(ConfigReader(config, origin));
+  config = with_expert_count_key(std::move(config), family);
+  apply_overrides(with_expert_count_key(with_classic_rope(overrides), family), config);
+  const Json defaults = Json::parse(family.defaults_json);
   if (base.is_null()) {
     config.emplace("num_key_value_heads", member(config, "num_attention_heads"));
-    for (const char* key : {"bos_token_id", "eos_token_id", "sliding_window"})
-      config.emplace(key, nullptr);
+    for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
+    if (defaults.contains("pad_token_id")) config.emplace("pad_token_id", nullptr);
+    if (!family.reads_windows) config.emplace("sliding_window", nullptr);
   }
   if (overrides.contains("num_hidden_layers") && !overrides.contains("layer_types")) {
     refuse_unsupported(ConfigReader(config, origin), family);
     config.erase("layer_types");
   }
   if (member(config, "architectures").is_null()) config["architectures"] = {family.architecture};
-  const Json defaults = Json::parse(family.defaults_json);
   for (const auto& [key, value] : defaults.items()) config.emplace(key, value);
   return config;
 }

@@ -51,6 +51,15 @@ int64_t ConfigReader::count(std::string_view key, int64_t most,
   return recorded(key, given.get<int64_t>());
 }
 
+int64_t ConfigReader::count_from_zero(std::string_view key, int64_t most) const {
+  return has(key) && value(key) != 0 ? count(key, most) : recorded(key, int64_t{0});
+}
+
+Json ConfigReader::list(std::string_view key) const {
+  if (has(key) && !value(key).is_array()) refuse(key, "it must be a list");
+  return recorded(key, has(key) ? value(key) : Json::array());
+}
+
 double ConfigReader::positive(std::string_view key, std::optional<double> fallback) const {
   if (!has(key) && fallback) return recorded(key, *fallback);
   const Json& given = value(key);

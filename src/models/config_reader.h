@@ -16,7 +16,7 @@ class ConfigReader {
   // Records what has been read, so that a family need not list its keys anywhere else.
   struct Log {
     std::set<std::string> keys{};
-    // The results of count(), positive() and flag(), with their fallbacks applied.
+    // The results of the getters below but for text(), with their fallbacks applied.
     Json values = Json::object();
   };
 
@@ -31,6 +31,8 @@ class ConfigReader {
   bool has(std::string_view key) const { return !value(key).is_null(); }
   // Without a fallback the key is required.
   int64_t count(std::string_view key, int64_t most, std::optional<int64_t> fallback = {}) const;
+  int64_t count_from_zero(std::string_view key, int64_t most) const;  // 0 if it is absent
+  Json list(std::string_view key) const;  // empty if it is absent
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, const std::string& fallback) const;

@@ -18,15 +18,28 @@ struct Family {
   // key that it reads becomes valid in [model.config], and each value becomes one that a resume
   // must keep. So it must read all its keys on every call, and refuse what it does not compute.
   void (*configure)(const ConfigReader& json, ModelConfig& config);
+  // For a sparse family: which of transformers' three names for the number of experts it reads.
+  std::string_view expert_count_key{};
+  // It reads these itself. Other families refuse a config that needs them.
+  bool reads_windows = false;
+  bool reads_partial_rope = false;
+  bool ignores_own_code = false;  // auto_map names code that transformers has since taken in
 };
 
 // clang-format off
 #define GRAPPE_FOR_EACH_FAMILY(FAMILY) \
+  FAMILY(deepseek_v3) \
+  FAMILY(glm4_moe) \
+  FAMILY(gpt_oss) \
   FAMILY(granite) \
+  FAMILY(granitemoe) \
   FAMILY(llama) \
   FAMILY(mistral) \
+  FAMILY(mixtral) \
+  FAMILY(olmoe) \
   FAMILY(qwen2) \
-  FAMILY(qwen3)
+  FAMILY(qwen3) \
+  FAMILY(qwen3_moe)
 // clang-format on
 
 namespace families {

@@ -11,8 +11,21 @@
 #include "base/json.h"
 #include "ir/builder.h"
 #include "models/rope.h"
+#include <optional>
 
 namespace grappe {
+
+constexpr int64_t kMaxWidth = 1 << 20;
+constexpr int64_t kMaxLayers = 1024;
+
+// Multi-head latent attention (MLA) projects queries, keys and values through narrow vectors.
+struct LatentSpec {
+  int64_t query_rank = 0;  // 0 if the queries are projected directly
+  int64_t key_value_rank = 0;
+  ops::JoinLatentHeads head{};
+
+  bool operator==(const LatentSpec&) const = default;
+};
 
 struct AttentionSpec {
   Heads heads{};
@@ -21,26 +34,72 @@ struct AttentionSpec {
   bool has_qkv_bias = false;
   bool has_output_bias = false;
   bool has_qk_norm = false;
+  bool norms_all_heads_together = false;  // and not each on its own
+  bool has_sinks = false;
+  int32_t window = 0;
+  int32_t unrotated = 0;  // dimensions at the end of each head that RoPE leaves as they are
+  std::optional<LatentSpec> latent{};
+
+  int32_t rotated() const { return heads.size - unrotated; }
+  bool operator==(const AttentionSpec&) const = default;
 };
 
 struct MlpSpec {
   int64_t width = 0;
   bool has_bias = false;
+
+  bool operator==(const MlpSpec&) const = default;
+};
+
+struct ExpertsSpec {
+  ops::Router router{};
+  int64_t width = 0;
+  int64_t shared_width = 0;  // of an MLP that all tokens pass through besides
+  ops::Glu glu{};
+  bool has_bias = false;  // in the router's linear layer and in the experts'
+  std::string_view router_name = "gate";
+
+  bool operator==(const ExpertsSpec&) const = default;
 };
 
 struct LayerSpec {
   AttentionSpec attention{};
   MlpSpec mlp{};
+  std::optional<ExpertsSpec> experts{};  // they take the place of the MLP
+
+  bool operator==(const LayerSpec&) const = default;
+};
+
+// The end of the name of a router's bias, which files hold in fp32.
+constexpr std::string_view kRoutingBias = ".e_score_correction_bias";
+
+// Each part of a tensor's name, with what takes its place. They apply in order.
+using Renamings = std::vector<std::pair<std::string, std::string>>;
+
+// How a family's published files hold their tensors, where Grappe holds them otherwise.
+struct PublishedForm {
+  enum class Experts : uint8_t {
+    one_by_one,
+    stacked,     // [experts, outputs, inputs]
+    transposed,  // [experts, inputs, outputs], with gate and up alternating
+  };
+
+  Experts experts = Experts::one_by_one;
+  Renamings names{};
+  bool has_prediction_layers = false;  // after the last layer, for multi-token prediction
 };
 
 // How a model is described in GGUF, for llama.cpp.
 struct GgufSpec {
   std::string architecture{};
-  // Each part of a Hugging Face tensor name, with what takes its place.
-  std::vector<std::pair<std::string, std::string>> tensor_names{};
-  std::map<std::string, double> numbers{};  // further keys, without the architecture's prefix
+  Renamings tensor_names{};
+  // These three are further keys, without the architecture's prefix.
+  std::map<std::string, double> numbers{};
+  std::map<std::string, int64_t> counts{};
+  std::map<std::string, bool> flags{};
   bool interleaves_rope_pairs = false;      // it rotates neighbouring dimensions together
   bool takes_rope_factors = false;          // as a tensor, which can express any RoPE scaling
+  bool may_round_yarn = false;  // its published GGUF files ignore YaRN's truncate = false
   std::string unsupported{};                // a setting that llama.cpp lacks for this family
 };
 
@@ -59,6 +118,8 @@ struct ModelConfig {
 
   // The values that a run must keep from start to end, under their config.json names.
   Json architecture{};
+  double balance_weight = 0.001;  // router_aux_loss_coef
+  PublishedForm published{};
   GgufSpec gguf{};
   std::function<ModelOutput(Builder&, const ModelConfig&)> forward{};
 
@@ -66,6 +127,13 @@ struct ModelConfig {
   const AttentionSpec& attention() const { return layers.front().attention; }
   std::vector<NamedTensor> tensors() const;
   int64_t parameter_count() const;
+  // Those that one token uses.
+  int64_t active_parameter_count() const;
+
+  // Null for a dense model. All sparse layers have the same.
+  const ExpertsSpec* experts() const;
+  int sparse_layers() const;
+  bool has_routing_bias() const { return experts() != nullptr && experts()->router.has_bias; }
 };
 
 }  // namespace grappe

@@ -25,8 +25,6 @@ RopeConfig read_rope(const ConfigReader& json, int64_t max_positions) {
   RopeConfig config;
   config.theta = json.positive("rope_theta", 10000);
   const ConfigReader rope = json.table("rope_scaling");
-  json.require("partial_rotary_factor", 1);
-  rope.require("partial_rotary_factor", 1);
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   const bool has_outer_original = json.has(kOriginal);
   if (!json.has("rope_scaling")) return config;

@@ -32,6 +32,7 @@ History::Span span_of(std::string_view line, int64_t end) {
           .loss_sum = has_loss ? loss : 0,
           .least_loss = loss,
           .most_loss = loss,
+          .expert_load_max = number_after(line, R"("expert_load_max":)", NAN),
           .seconds = seconds,
           .tokens = seconds * number_after(line, R"("tokens_per_s":)", 0),
           .time = number_after(line, R"("time":)", 0),
@@ -55,6 +56,7 @@ void History::Span::append(const Span& later) {
   loss_sum += later.loss_sum;
   least_loss = std::fmin(least_loss, later.least_loss);
   most_loss = std::fmax(most_loss, later.most_loss);
+  expert_load_max = std::fmax(expert_load_max, later.expert_load_max);
   seconds += later.seconds;
   tokens += later.tokens;
   time = later.time;
@@ -124,6 +126,7 @@ Json History::columns() const {
           {"loss", column(&Span::loss)},
           {"least_loss", column(&Span::least_loss)},
           {"most_loss", column(&Span::most_loss)},
+          {"expert_load_max", column(&Span::expert_load_max)},
           {"tokens_per_s", column([](const Span& span) { return span.tokens / span.seconds; })}};
 }
 

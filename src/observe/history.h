@@ -19,6 +19,7 @@ class History {
     double loss_sum = 0;
     double least_loss = NAN;
     double most_loss = NAN;
+    double expert_load_max = NAN;
     double seconds = 0;
     double tokens = 0;
     double time = 0;  // Unix seconds, at the end of its last step
@@ -38,7 +39,8 @@ class History {
   double seconds_after(int64_t step) const;
   // The last step of the first span that ends after that time, or of the last span.
   int64_t step_near(double time) const;
-  // Returns one array each for step, loss, least_loss, most_loss and tokens_per_s.
+  // Returns one array each for step, loss, least_loss, most_loss, tokens_per_s and
+  // expert_load_max.
   Json columns() const;
 
  private:

@@ -30,6 +30,8 @@ struct StepMetrics {
   double epoch = 0;
   double reward_margin = NAN;  // these two are only for preference pairs
   double reward_accuracy = NAN;
+  double balance_loss = NAN;  // these two are only for models with experts
+  double expert_load_max = NAN;
 };
 
 // The sums over some held-out samples.

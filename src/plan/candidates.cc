@@ -1,4 +1,4 @@
-// Enumerates the tensor and pipeline degrees, and then the variants of each pair.
+// Enumerates the tensor, pipeline and context degrees, and then the variants of each triple.
 #include "plan/candidates.h"
 
 #include <algorithm>
@@ -8,6 +8,9 @@
 #include "base/text.h"
 #include "compile/passes/graph_passes.h"
 #include "plan/slow_paths.h"
+#include <map>
+#include <numeric>
+#include <ranges>
 
 namespace grappe {
 namespace {
@@ -18,7 +21,25 @@ constexpr int64_t kMaxMicroBatchTokens = int64_t{1} << 30;
 struct Degrees {
   int tensor;
   int pipeline;
+  int context;
+
+  int64_t workers() const { return int64_t{tensor} * pipeline * context; }
+  std::string text(const char* separator) const {
+    const std::string more = context > 1 ? fmt::format("{}context = {}", separator, context) : "";
+    return fmt::format("tensor = {}{}pipeline = {}{}", tensor, separator, pipeline, more);
+  }
 };
+
+std::vector<int> divisors_of(int number) {
+  std::vector<int> divisors;
+  for (int divisor = 1; divisor <= number / divisor; ++divisor) {
+    if (number % divisor != 0) continue;
+    divisors.push_back(divisor);
+    if (divisor != number / divisor) divisors.push_back(number / divisor);
+  }
+  std::ranges::sort(divisors);
+  return divisors;
+}
 
 class CandidateLister {
  public:
@@ -35,28 +56,46 @@ class CandidateLister {
     std::vector<Degrees> matching = possible_degrees();
     std::erase_if(matching, [&](Degrees d) {
       return requested_.tensor.value_or(d.tensor) != d.tensor ||
-             requested_.pipeline.value_or(d.pipeline) != d.pipeline;
+             requested_.pipeline.value_or(d.pipeline) != d.pipeline ||
+             requested_.context.value_or(d.context) != d.context;
     });
     if (matching.empty()) reject_degrees(fits);
     std::ranges::sort(matching, {}, [&](Degrees d) {
       const bool leaves_some_idle = data_degree(d) > work_.batch;
-      return std::tuple(leaves_some_idle, d.tensor * d.pipeline, d.tensor);
+      return std::tuple(leaves_some_idle, d.workers(), d.tensor, d.context);
     });
     std::vector<Layout> layouts;
     for (const Degrees degrees : matching) add_variants(degrees, layouts);
-    // Exact results depend on the tensor degree and the micro-batch size, so those change last.
+    // Exact results depend on the tensor and context degrees and the micro-batch size, so those change last.
     if (constraints_.exact) {
       std::ranges::stable_sort(layouts, {}, [](const Layout& layout) {
-        return std::pair(layout.mesh.tensor, -layout.micro_batch);
+        return std::tuple(layout.mesh.tensor, layout.mesh.context, -layout.micro_batch);
       });
     }
     return layouts;
   }
 
  private:
-  int data_degree(Degrees d) const { return constraints_.workers / (d.tensor * d.pipeline); }
+  int data_degree(Degrees d) const { return static_cast<int>(constraints_.workers / d.workers()); }
+  // The workers of a stage and a tensor rank, which have different tokens.
+  int token_ranks(Degrees d) const { return data_degree(d) * d.context; }
+  // What the groups that exchange activations must divide. 0 if it is free.
+  int fixed_shard_group() const {
+    if (requested_.shard_group > 1) return *requested_.shard_group;
+    // Other groups would change the number of DiLoCo's replicas.
+    return work_.has_outer_step() ? std::lcm(requested_.context.value_or(1), requested_.expert.value_or(1)) : 0;
+  }
 
   void check_constraints() const {
+    const int expert = requested_.expert.value_or(1);
+    if (expert > 1 && work_.model.experts() == nullptr)
+      reject("parallel.expert is for models with experts, and this {} has none", work_.model.family);
+    if (!divides_experts(expert)) {
+      reject("parallel.expert = {} must divide the model's {}{}", expert, count_of(work_.model.experts()->router.experts, "expert"), work_.distillation ? ", and the teacher's if it has any" : "");
+    }
+    if (const int group = fixed_shard_group(); group % expert != 0 || group % requested_.context.value_or(1) != 0) {
+      reject("parallel.shard_group = {} must be a multiple of parallel.context and of parallel.expert, whose groups lie within it", group);
+    }
     if (requested_.shard == Shard::none && requested_.shard_group.value_or(1) > 1) {
       reject("parallel.shard_group needs parallel.shard = \"optimizer\" or \"all\"");
     }
@@ -74,9 +113,15 @@ class CandidateLister {
     }
   }
 
+  bool divides_experts(int degree) const {
+    return std::ranges::all_of(graph_.parameters, [&](const Parameter& parameter) { return parameter.parts[0].experts % degree == 0; });
+  }
+
   // Why the degrees cannot work, or an empty string if they can.
   std::string why_impossible(Degrees d) const {
-    if (!can_shard_tensors(graph_, d.tensor)) {
+    const auto [can_shard, is_new] = can_shard_tensors_.try_emplace(d.tensor);
+    if (is_new) can_shard->second = can_shard_tensors(graph_, d.tensor);
+    if (!can_shard->second) {
       const auto heads_of = [](const ModelConfig& model) {
         return count_of(model.attention().heads.key_value, "key-value head");
       };
@@ -95,30 +140,37 @@ class CandidateLister {
       return fmt::format("pipeline = {} makes {} stages, and the model has only {} and a head",
                          d.pipeline, stages, count_of(std::ssize(work_.model.layers), "layer"));
     }
-    const int64_t workers_per_replica = int64_t{d.tensor} * d.pipeline;
-    if (constraints_.workers % workers_per_replica != 0 ||
-        (work_.decodes && constraints_.workers != workers_per_replica)) {
-      return fmt::format("tensor = {} and pipeline = {} need {}{} workers", d.tensor, d.pipeline,
-                         work_.decodes ? "" : "a multiple of ", workers_per_replica);
-    }
-    const int group = requested_.shard_group.value_or(1);
-    if (data_degree(d) % group != 0) {
-      return fmt::format("shard_group = {} must divide the data degree, {}", group, data_degree(d));
-    }
-    if (work_.has_outer_step() && data_degree(d) / group > work_.batch) {
+    if (d.context > work_.seq_len)
+      return fmt::format("context = {} is more than the {} tokens of a sequence", d.context, work_.seq_len);
+    if (constraints_.workers % d.workers() != 0 || (work_.decodes && constraints_.workers != d.workers()))
+      return fmt::format("{} need {}{} workers", d.text(" and "), work_.decodes ? "" : "a multiple of ", d.workers());
+    const char* degree = d.context > 1 ? "the data degree times context" : "the data degree";
+    if (const int expert = requested_.expert.value_or(1); token_ranks(d) % expert != 0)
+      return fmt::format("expert = {} must divide {}, {}", expert, degree, token_ranks(d));
+    const int group = fixed_shard_group();
+    if (group > 0 && token_ranks(d) % group != 0)
+      return fmt::format("shard_group = {} must divide {}, {}", group, degree, token_ranks(d));
+    if (work_.has_outer_step() && token_ranks(d) / group > work_.batch) {
       return fmt::format("each of {} DiLoCo replicas needs a sequence, and train.batch is {}",
-                         data_degree(d) / group, work_.batch);
+                         token_ranks(d) / group, work_.batch);
     }
     return "";
   }
 
+  // Short sequences are not worth dividing, unless the run file asks for it.
+  bool is_worth_trying(int context) const {
+    if (context == 1 || context == requested_.context) return true;
+    return !work_.decodes && fixed_shard_group() % context == 0 && work_.seq_len / context >= device_.micro_batch_tokens / 4;
+  }
+
   std::vector<Degrees> possible_degrees() const {
     std::vector<Degrees> possible;
-    for (int tensor = 1; tensor <= constraints_.workers; ++tensor) {
-      if (constraints_.workers % tensor != 0) continue;
-      for (int pipeline = 1; tensor * pipeline <= constraints_.workers; ++pipeline) {
-        if (constraints_.workers % (tensor * pipeline) != 0) continue;
-        if (why_impossible({tensor, pipeline}).empty()) possible.push_back({tensor, pipeline});
+    for (const int tensor : divisors_of(constraints_.workers)) {
+      for (const int pipeline : divisors_of(constraints_.workers / tensor)) {
+        for (const int context : divisors_of(constraints_.workers / tensor / pipeline)) {
+          const Degrees degrees{.tensor = tensor, .pipeline = pipeline, .context = context};
+          if (is_worth_trying(context) && why_impossible(degrees).empty()) possible.push_back(degrees);
+        }
       }
     }
     return possible;
@@ -127,10 +179,10 @@ class CandidateLister {
   [[noreturn]] void reject_degrees(const ConstraintCheck& fits) const {
     constexpr size_t kMaxTried = 12;
     constexpr int kMaxSuggested = 4;
-    const Degrees requested{requested_.tensor.value_or(1), requested_.pipeline.value_or(1)};
+    const Degrees requested{requested_.tensor.value_or(1), requested_.pipeline.value_or(1), requested_.context.value_or(1)};
     std::vector<Degrees> possible = possible_degrees();
     std::ranges::stable_sort(possible, {}, [&](Degrees d) {
-      return std::abs(d.tensor - requested.tensor) + std::abs(d.pipeline - requested.pipeline);
+      return std::abs(d.tensor - requested.tensor) + std::abs(d.pipeline - requested.pipeline) + std::abs(d.context - requested.context);
     });
     const auto leaves_some_idle = [&](Degrees d) { return data_degree(d) > work_.batch; };
     if (!std::ranges::all_of(possible, leaves_some_idle)) std::erase_if(possible, leaves_some_idle);
@@ -138,26 +190,23 @@ class CandidateLister {
     const auto can_run = [&](LayoutConstraints constraints, Degrees d) {
       constraints.parallel.tensor = d.tensor;
       constraints.parallel.pipeline = d.pipeline;
+      constraints.parallel.context = d.context;
       return !fits || fits(constraints);
     };
     std::string suggestions;
     for (int suggested = 0; const Degrees d : possible) {
       if (suggested == kMaxSuggested || !can_run(constraints_, d)) continue;
       ++suggested;
-      suggestions +=
-          fmt::format("\n  tensor = {}, pipeline = {} (data {}{})", d.tensor, d.pipeline,
-                      data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
+      suggestions += fmt::format("\n  {}{} (data {}{})", d.text(", "), d.context == 1 && requested.context > 1 ? ", context = 1" : "", data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
     }
     LayoutConstraints resized = constraints_;
-    const int64_t unit =
-        int64_t{requested.tensor} * requested.pipeline * requested_.shard_group.value_or(1);
+    const int64_t unit = requested_.worker_unit();
     const bool suggests_one_unit = work_.decodes || work_.has_outer_step();
     const int64_t workers = suggests_one_unit ? unit : round_up(constraints_.workers, unit);
     resized.workers = static_cast<int>(std::min<int64_t>(1 << 30, workers));
     if (CandidateLister(work_, resized, device_).why_impossible(requested).empty() &&
         can_run(resized, requested)) {
-      suggestions += fmt::format("\n  tensor = {}, pipeline = {} with --workers {}",
-                                 requested.tensor, requested.pipeline, resized.workers);
+      suggestions += fmt::format("\n  {} with --workers {}", requested.text(", "), resized.workers);
     }
     reject("this layout cannot run on {}: {}. {}", count_of(constraints_.workers, "worker"),
            why_impossible(requested),
@@ -165,7 +214,7 @@ class CandidateLister {
                                : "The nearest that work:" + suggestions);
   }
 
-  std::vector<int> micro_batch_sizes(Degrees d) const {
+  std::vector<int> micro_batch_sizes(Degrees d, int expert) const {
     if (constraints_.micro_batch)
       return {static_cast<int>(std::min<int64_t>(*constraints_.micro_batch, work_.batch))};
     int64_t tokens = device_.micro_batch_tokens;
@@ -173,7 +222,12 @@ class CandidateLister {
     if (work_.lora) tokens = device_.micro_batch_tokens / 2;
     // Pairs fill a varying number of sequences, so a step's last micro-batch is mostly partial.
     if (work_.dpo_beta) tokens = device_.micro_batch_tokens / 4;
-    const int64_t max_size = std::max<int64_t>(1, tokens / work_.seq_len);
+    // Each expert gets only some of the tokens, and needs enough to make up for reading its weights.
+    if (const ExpertsSpec* experts = work_.model.experts()) {
+      const int sources = constraints_.exact ? 1 : expert;
+      tokens *= std::clamp(experts->router.experts / experts->router.choices / sources, 1, 4);
+    }
+    const int64_t max_size = std::max<int64_t>(1, tokens * d.context / work_.seq_len);
     // In exact mode the size must not depend on the worker count. It leaves enough micro-batches
     // for eight data-parallel ranks.
     const int count_per_rank = d.pipeline > 1 ? 4 * d.pipeline : 1;
@@ -190,19 +244,38 @@ class CandidateLister {
     return sizes;
   }
 
-  // The sharding modes to try, each with the size of its shard groups.
-  std::vector<std::pair<Shard, int>> shardings(int data) const {
-    const int group = requested_.shard_group.value_or(work_.has_outer_step() ? 1 : data);
-    if (group == 1 || !work_.trains() || requested_.shard == Shard::none) return {{Shard::none, 1}};
+  // The sharding modes to try, each with the size of its shard groups, which are multiples of `unit`.
+  std::vector<std::pair<Shard, int>> shardings(int ranks, int unit) const {
+    const int group = fixed_shard_group() > 0 ? fixed_shard_group() : ranks;
+    if (group == 1 || requested_.shard_group == 1 || !work_.trains() || requested_.shard == Shard::none) return {{Shard::none, unit}};
     if (requested_.shard) return {{*requested_.shard, group}};
     std::vector<std::pair<Shard, int>> options = {{Shard::optimizer, group}, {Shard::all, group}};
-    if (requested_.shard_group) return options;
-    for (int smaller = data / 2; smaller > 1; --smaller) {
-      if (data % smaller == 0)
+    if (fixed_shard_group() > 0) return options;
+    const std::vector<int> sizes = divisors_of(ranks);
+    for (const int smaller : sizes | std::views::reverse) {
+      if (smaller > 1 && smaller < ranks && smaller % unit == 0)
         options.insert(options.end(), {{Shard::optimizer, smaller}, {Shard::all, smaller}});
     }
-    options.emplace_back(Shard::none, 1);
+    options.emplace_back(Shard::none, unit);
     return options;
+  }
+
+  std::vector<int> expert_degrees(Degrees d) const {
+    if (requested_.expert || work_.model.experts() == nullptr) return {requested_.expert.value_or(1)};
+    std::vector<int> degrees = divisors_of(std::gcd(token_ranks(d), fixed_shard_group()));
+    std::erase_if(degrees, [&](int degree) { return !divides_experts(degree); });
+    return degrees;
+  }
+
+  // Two chunks overlap with each other, and more make the buffers for the worst routing smaller.
+  // The bits of exact mode would depend on them.
+  int expert_chunks(const Layout& layout) const {
+    if (layout.mesh.expert == 1 || layout.exact) return 1;
+    const ops::Router& router = work_.model.experts()->router;
+    const int64_t tokens = ceil_div(layout.micro_batch * work_.seq_len, layout.mesh.context);
+    const int64_t worst_rows = tokens * std::min(layout.mesh.expert * router.choices, router.experts);
+    const int64_t budget = device_.memory_bytes > 0 ? device_.memory_bytes / 32 : 32 << 20;
+    return static_cast<int>(std::clamp<int64_t>(ceil_div(worst_rows * work_.model.hidden * size_of(layout.type), budget), 2, 8));
   }
 
   std::vector<PipelineSchedule> schedules(int pipeline, Recompute recompute) const {
@@ -220,6 +293,7 @@ class CandidateLister {
     Layout layout;
     layout.mesh.tensor = d.tensor;
     layout.mesh.pipeline = d.pipeline;
+    layout.mesh.context = d.context;
     layout.exact = constraints_.exact;
     layout.offload = requested_.offload.value_or(Offload::none);
     layout.head_rows = device_.head_rows;
@@ -232,19 +306,26 @@ class CandidateLister {
     if (!requested_.recompute && work_.trains()) recomputes.push_back(Recompute::block);
     for (const Recompute recompute : recomputes) {
       layout.recompute = recompute;
-      for (const auto& [shard, group] : shardings(data_degree(d))) {
-        layout.shard = shard;
-        layout.mesh.dp_shard = group;
-        const Axis replica_axis = work_.has_outer_step() ? Axis::diloco : Axis::dp_replicate;
-        layout.mesh[replica_axis] = data_degree(d) / group;
-        for (const int micro_batch : micro_batch_sizes(d)) {
-          layout.micro_batch = micro_batch;
-          layout.audits_deterministically =
-              !device_.gpu || !is_determinism_costly(attention_shape(work_, layout), *device_.gpu);
-          for (const PipelineSchedule schedule : schedules(d.pipeline, recompute)) {
-            layout.schedule = schedule;
-            layouts.push_back(layout);
-          }
+      for (const int expert : expert_degrees(d)) {
+        layout.mesh.expert = expert;
+        add_shardings(d, layout, layouts);
+      }
+    }
+  }
+
+  void add_shardings(Degrees d, Layout layout, std::vector<Layout>& layouts) const {
+    for (const auto& [shard, group] : shardings(token_ranks(d), layout.exchanging_ranks())) {
+      layout.shard = shard;
+      layout.mesh.dp_shard = group;
+      (work_.has_outer_step() ? layout.mesh.diloco : layout.mesh.dp_replicate) = token_ranks(d) / group;
+      for (const int micro_batch : micro_batch_sizes(d, layout.mesh.expert)) {
+        layout.micro_batch = micro_batch;
+        layout.expert_chunks = expert_chunks(layout);
+        layout.audits_deterministically =
+            !device_.gpu || !is_determinism_costly(attention_shape(work_, layout), *device_.gpu);
+        for (const PipelineSchedule schedule : schedules(d.pipeline, layout.recompute)) {
+          layout.schedule = schedule;
+          layouts.push_back(layout);
         }
       }
     }
@@ -255,6 +336,7 @@ class CandidateLister {
   const ParallelSection& requested_;
   const DeviceTraits& device_;
   Graph graph_;
+  mutable std::map<int, bool> can_shard_tensors_;  // by degree
 };
 
 }  // namespace
@@ -267,7 +349,7 @@ std::vector<Layout> candidate_layouts(const Workload& work, const LayoutConstrai
 int idle_workers(const Layout& layout, int64_t batch) {
   const int64_t idle_ranks =
       std::max<int64_t>(0, layout.data() - ceil_div(batch, layout.micro_batch));
-  return static_cast<int>(idle_ranks) * layout.mesh.tensor * layout.mesh.pipeline;
+  return static_cast<int>(idle_ranks) * (layout.workers() / layout.data());
 }
 
 }  // namespace grappe

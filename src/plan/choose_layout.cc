@@ -66,7 +66,7 @@ class LayoutSearch {
 
   std::vector<Plan> survey() {
     const auto kind_of = [](const Layout& layout) {
-      return std::tuple(layout.mesh.tensor, layout.mesh.pipeline, layout.schedule, layout.shard,
+      return std::tuple(layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert, layout.schedule, layout.shard,
                         layout.recompute);
     };
     std::vector plans = {choose()};
@@ -104,9 +104,9 @@ class LayoutSearch {
 
   // Layouts that differ only in the size of their shard groups have about the same estimation
   // error.
-  using LayoutClass = std::tuple<int, int, PipelineSchedule, Recompute, int, bool>;
+  using LayoutClass = std::tuple<int, int, int, int, PipelineSchedule, Recompute, int, bool>;
   static LayoutClass class_of(const Layout& layout) {
-    return {layout.mesh.tensor, layout.mesh.pipeline, layout.schedule,
+    return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert, layout.schedule,
             layout.recompute,   layout.micro_batch,   layout.shard == Shard::all};
   }
 
@@ -121,7 +121,7 @@ class LayoutSearch {
   }
 
   static bool gives_same_result(const Layout& a, const Layout& b) {
-    const bool has_same_bits = a.mesh.tensor == b.mesh.tensor && a.micro_batch == b.micro_batch;
+    const bool has_same_bits = a.mesh.tensor == b.mesh.tensor && a.mesh.context == b.mesh.context && a.micro_batch == b.micro_batch;
     return (!a.exact || has_same_bits) && a.mesh.diloco == b.mesh.diloco;
   }
 
@@ -160,7 +160,7 @@ class LayoutSearch {
     const int64_t bytes = std::min(corrected(candidate).peak_bytes, INT64_MAX / layout.workers());
     // The other ranks of its pipeline may need far less.
     const MemoryNeed lower_bound{.peak_bytes = bytes,
-                                 .machine_bytes = bytes * layout.mesh.tensor * layout.data()};
+                                 .machine_bytes = bytes * (layout.workers() / layout.mesh.pipeline)};
     return (candidate.plan || lower_bound.fits(target_.limits, device_)) &&
            plan_of(candidate).memory.fits(target_.limits, device_);
   }

@@ -30,7 +30,7 @@ Rates nominal_rates(const DeviceTraits& device, int workers_per_machine) {
                             .launch_s = 3e-6,
                             .within_machine = {1.5e9, 50e-6},
                             .between_machines = {1e9 / workers_per_machine, 100e-6},
-                            .transfers_take_compute = true};
+                            .compute_lost_to_transfers = 1};
   rates.workers_per_machine = workers_per_machine;
   return rates;
 }
@@ -50,8 +50,16 @@ double CostModel::kernel_s(const Instruction& instruction) const {
   const Cost cost = instruction.cost();
   const double fixed_s =
       rates.launch_s + static_cast<double>(cost.bytes) / rates.memory_bytes_per_s;
-  return fixed_s + (cost.flops + cost.repeated_flops) /
-                       (cost.is_attention ? rates.attention_flops : rates.matmul_flops);
+  const Op& op = instruction.op;
+  double flops_per_s = rates.sustained * (cost.is_attention ? rates.attention_flops : rates.matmul_flops);
+  if (op.is_grouped_matmul()) flops_per_s *= rates.grouped_matmul_fraction;
+  if (op.is_attention() && op.forward<ops::Attention>().query_parts > 1) flops_per_s *= rates.unfused_attention_fraction;
+  return fixed_s + (cost.flops + cost.repeated_flops) / flops_per_s;
+}
+
+// The expected slowest of that many normally distributed devices, which all others wait for.
+double CostModel::straggler_factor(const Layout& layout) const {
+  return 1 + rates.speed_deviation * std::sqrt(2 * std::log(layout.workers()));
 }
 
 double CostModel::transfer_s(const Op& collective, double bytes, const Layout& layout) const {
@@ -65,11 +73,19 @@ double CostModel::transfer_s(const Op& collective, double bytes, const Layout& l
   const bool crosses_machines =
       layout.workers() > rates.workers_per_machine && rates.workers_per_machine % span != 0;
   Link link = crosses_machines ? rates.between_machines : rates.within_machine;
-  if (crosses_machines && !is_pair) {
-    // A ring enters each machine through the network adapters of all its members there.
-    const int on_machine = std::clamp(rates.workers_per_machine / stride, 1, members);
-    link.bytes_per_s = std::min(rates.within_machine.bytes_per_s, on_machine * link.bytes_per_s);
+  if (crosses_machines && (is_pair ? 2 * stride : span) > int64_t{rates.machines_per_pod} * rates.workers_per_machine)
+    link.bytes_per_s /= rates.oversubscription;
+  const int on_machine = std::clamp(rates.workers_per_machine / stride, 1, members);
+  if (collective.is<ops::AllToAll, ops::ExpertAllToAll>()) {
+    // Each member sends to each other, and to other machines only through its own adapter.
+    const double each = bytes / members;
+    const int remote = crosses_machines ? members - on_machine : 0;
+    return std::ceil(std::log2(members)) * link.latency_s +
+           std::max(each * remote / link.bytes_per_s, each * (members - 1 - remote) / rates.within_machine.bytes_per_s);
   }
+  // A ring enters each machine through the network adapters of all its members there.
+  if (crosses_machines && !is_pair)
+    link.bytes_per_s = std::min(rates.within_machine.bytes_per_s, on_machine * link.bytes_per_s);
   if (is_send) return link.latency_s + bytes / link.bytes_per_s;
   const double count = is_pair ? 2 : members;
   const int passes = collective.is<ops::AllReduce>() ? 2 : 1;

@@ -23,6 +23,8 @@ struct CostModel {
   std::map<KernelKey, double> measured_s{};  // other kernels are predicted from the rates
 
   double kernel_s(const Instruction& instruction) const;
+  // What a step takes longer because devices differ in speed.
+  double straggler_factor(const Layout& layout) const;
   // `bytes` is the size of the whole operand.
   double transfer_s(const Op& collective, double bytes, const Layout& layout) const;
   double seconds(const Instruction& instruction, const Layout& layout) const;

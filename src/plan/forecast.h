@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/choose_layout.h"
+#include <array>
 
 namespace grappe {
 
@@ -13,6 +14,9 @@ struct Forecast {
   double days = 0;
   int64_t copies_bytes = 0;  // the most host memory that one worker's snapshots take
 };
+
+// The least and the most that a step will likely take on GPUs, around its predicted time.
+std::array<double, 2> likely_range(const Plan& plan);
 
 // `saved_bytes` is the size of a checkpoint.
 Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes,

@@ -52,7 +52,7 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
   cost.effort += longer.effort;
   const double extrapolation =
       static_cast<double>(extra_micro_batches) / std::min(extra_micro_batches, layout.stages());
-  for (double StepTime::*part : {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s})
+  for (double StepTime::*part : {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s, &StepTime::experts_s})
     cost.time.*part = std::max(0.0, std::lerp(cost.time.*part, longer.time.*part, extrapolation));
   return cost;
 }

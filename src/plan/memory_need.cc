@@ -117,7 +117,7 @@ void MemoryNeed::add_stage(const RankPlan& plan, const Layout& layout, const Bac
   state_bytes = std::max(state_bytes, state);
   saved_bytes = std::max(saved_bytes, saved);
   offloaded_bytes = std::max(offloaded_bytes, offloaded);
-  machine_bytes += peak * layout.mesh.tensor * layout.data();
+  machine_bytes += peak * (layout.workers() / layout.mesh.pipeline);
   if (peak <= peak_bytes) return;
   peak_bytes = peak;
   const int64_t arena = sizes[kArena];

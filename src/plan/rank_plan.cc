@@ -21,7 +21,8 @@ GraphRequest request_of(const Workload& work, const Layout& layout) {
   return {.sequences = layout.micro_batch,
           .seq_len = work.seq_len,
           .type = layout.type,
-          .masks_documents = work.masks_documents};
+          .masks_documents = work.masks_documents,
+ .balance_weight = static_cast<float>(work.balance_weight)};
 }
 
 Compiler compiler_for(const Workload& work, const Layout& layout, int rank, Verify verify) {
@@ -116,8 +117,13 @@ void check_for_deadlock(Workload work, Layout layout) {
   if (layout.workers() > kMaxSimulatedRanks) {
     const int64_t micro_batches = layout.micro_batches(work.batch, {});
     if (layout.mesh.tensor % 2 == 0) layout.mesh.tensor = 2;
-    for (const Axis axis : {Axis::dp_shard, Axis::dp_replicate, Axis::diloco})
-      layout.mesh[axis] = std::min(layout.mesh[axis], 2);
+    Mesh& mesh = layout.mesh;
+    const bool has_wider_shards = mesh.dp_shard > layout.exchanging_ranks();
+    mesh.context = std::min(mesh.context, 2);
+    if (mesh.expert % 2 == 0) mesh.expert = 2;
+    mesh.dp_shard = layout.exchanging_ranks() * (has_wider_shards ? 2 : 1);
+    mesh.dp_replicate = std::min(mesh.dp_replicate, 2);
+    mesh.diloco = std::min(mesh.diloco, 2);
     work.batch = std::min(work.batch, micro_batches * layout.data() * layout.micro_batch);
   }
   std::map<ProgramKind, DeadlockCheck> checks;

@@ -25,14 +25,17 @@ struct StepSimulator::Progress {
 void StepSimulator::add(const Program& program) {
   std::vector<Span>& spans = ranks_.emplace_back(1);
   std::vector<size_t> span_of_instruction;
+  const double straggler_factor = costs_.straggler_factor(layout_);
   double compute_s = 0;
+  double experts_s = 0;
   for (const Instruction& instruction : program.instructions) {
     span_of_instruction.push_back(spans.size() - 1);
-    const double seconds = costs_.seconds(instruction, layout_);
+    const double seconds = costs_.seconds(instruction, layout_) * straggler_factor;
     Span& span = spans.back();
     if (instruction.op.has_kernel()) {
       span.kernels_s += seconds;
       compute_s += seconds;
+      if (instruction.op.expert_groups()) experts_s += seconds;
       continue;
     }
     if (instruction.op.is_collective()) span.group = instruction.op.group();
@@ -43,6 +46,7 @@ void StepSimulator::add(const Program& program) {
     spans.emplace_back();
   }
   compute_s_ = std::max(compute_s_, compute_s);
+  experts_s_ = std::max(experts_s_, experts_s);
 }
 
 // The simulated ranks in a collective, each with the group as that rank sees it.
@@ -70,8 +74,8 @@ bool StepSimulator::try_advance(size_t rank, Progress& progress, bool transfers_
     progress.queues.at(static_cast<size_t>(stream_of(*span.group)))
         .push_back({progress.next, progress.clock});
     // Each end of a link does half of its copying.
-    if (costs_.rates.transfers_take_compute && !transfers_are_free)
-      progress.clock += span.transfer_s / (is_link(*span.group) ? 2 : 1);
+    if (!transfers_are_free)
+      progress.clock += costs_.rates.compute_lost_to_transfers * span.transfer_s / (is_link(*span.group) ? 2 : 1);
   }
   ++progress.next;
   return true;
@@ -130,7 +134,8 @@ StepTime StepSimulator::simulate() const {
   const double vote_s = costs_.transfer_s(ops::AllReduce{Group::step}, 0, layout_);
   return {.compute_s = compute_s_,
           .bubble_s = ideal_s - compute_s_,
-          .exposed_s = std::max(0.0, finish_time(false) + vote_s - ideal_s)};
+          .exposed_s = std::max(0.0, finish_time(false) + vote_s - ideal_s),
+ .experts_s = experts_s_};
 }
 
 }  // namespace grappe

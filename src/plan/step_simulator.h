@@ -9,6 +9,7 @@ struct StepTime {
   double compute_s = 0;  // the kernel time of the busiest rank
   double bubble_s = 0;   // how long that rank would idle even if transfers took no time
   double exposed_s = 0;  // communication that does not overlap with compute
+  double experts_s = 0;  // the part of compute_s that grows with the load of a rank's experts
 
   double step_s() const { return compute_s + bubble_s + exposed_s; }
 };
@@ -44,6 +45,7 @@ class StepSimulator {
   const CostModel& costs_;
   std::vector<std::vector<Span>> ranks_;
   double compute_s_ = 0;
+  double experts_s_ = 0;
 };
 
 }  // namespace grappe

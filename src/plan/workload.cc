@@ -4,12 +4,35 @@
 #include <algorithm>
 
 #include "objectives/objectives.h"
+#include "optim/diloco.h"
+#include "optim/sign_descent.h"
 
 namespace grappe {
+
+namespace {
+
+// Call it last, since an adapter and a teacher regroup all their model's parameters.
+void group_routing_biases(Graph& graph) {
+  for (Parameter& parameter : graph.parameters) {
+    if (parameter.use != Parameter::Use::routing_bias || parameter.group == kRoutingBiasGroup) continue;
+    parameter.group = parameter.group == kTrainedGroup ? kRoutingBiasGroup : kFrozenRoutingBiasGroup;
+  }
+}
+
+std::shared_ptr<const Optimizer> bias_optimizer(const Workload& work) {
+  if (!work.trains()) return nullptr;
+  auto inner = std::make_shared<SignDescent>(work.bias_step);
+  if (!work.has_outer_step()) return inner;
+  // The main optimizer decides when the outer step comes, and gives its scalars.
+  return std::make_shared<DiLoCo>(std::move(inner), OptimizerSection(), 1);
+}
+
+}  // namespace
 
 ModelOutput add_model(Builder& builder, const Workload& work) {
   ModelOutput output = work.model.forward(builder, work.model);
   if (work.lora) add_lora(builder.graph(), output, *work.lora);
+  group_routing_biases(builder.graph());
   return output;
 }
 
@@ -23,6 +46,7 @@ Graph loss_graph(const Workload& work, const GraphRequest& request) {
     const ModelOutput teacher = builder.add_beside(
         [&] { return distillation.teacher.forward(builder, distillation.teacher); },
         std::string(kTeacherPrefix), kFrozenGroup);
+    group_routing_biases(builder.graph());
     add_distillation_loss(builder, output, teacher, distillation.weight, distillation.temperature);
   } else {
     add_next_token_loss(builder, output);
@@ -33,11 +57,16 @@ Graph loss_graph(const Workload& work, const GraphRequest& request) {
 ParameterGroups parameter_groups(const Workload& work, DType type) {
   ParameterGroups groups = {{.type = type, .optimizer = work.optimizer}};
   if (work.lora || work.distillation) groups.push_back({.type = type});
-  if (!work.lora) return groups;
-  // Widening bf16 for each use would take longer than decoding a token does.
-  if (work.lora->base == BaseType::bf16 && !work.decodes) type = DType::bf16;
-  if (work.lora->base == BaseType::nf4) type = DType::nf4;
-  groups.push_back({.type = type});
+  if (work.lora) {
+    // Widening bf16 for each use would take longer than decoding a token does.
+    if (work.lora->base == BaseType::bf16 && !work.decodes) type = DType::bf16;
+    if (work.lora->base == BaseType::nf4) type = DType::nf4;
+    groups.push_back({.type = type});
+  }
+  if (work.model.has_routing_bias() || (work.distillation && work.distillation->teacher.has_routing_bias())) {
+    groups.resize(kFrozenRoutingBiasGroup + 1);
+    if (work.model.has_routing_bias() && !work.lora) groups[kRoutingBiasGroup].optimizer = bias_optimizer(work);
+  }
   return groups;
 }
 
@@ -45,7 +74,7 @@ std::vector<NamedTensor> trained_tensors(const Workload& work) {
   Builder builder({});
   add_model(builder, work);
   std::erase_if(builder.graph().parameters,
-                [](const Parameter& parameter) { return parameter.group != kTrainedGroup; });
+                [](const Parameter& parameter) { return parameter.group != kTrainedGroup && parameter.group != kRoutingBiasGroup; });
   return builder.graph().named_tensors();
 }
 

@@ -57,7 +57,7 @@ void require_as_in_adapter(const char* key, const Value& written, const Value& s
 
 }  // namespace
 
-void fit_to_adapter(ModelDescription& model, const PeftAdapter& peft) {
+void fit_to_adapter(ModelDescription& model, PeftAdapter& peft) {
   const Range added = peft.adapter.lora.added_tokens;
   // This comes first, so that a wrong id cannot make the vocabulary huge.
   if (added.begin > model.config.vocabulary) {
@@ -66,6 +66,7 @@ void fit_to_adapter(ModelDescription& model, const PeftAdapter& peft) {
   }
   if (added.end > model.config.vocabulary) model.set_vocabulary(added.end);
   peft.require_tensors(trained_tensors({.model = model.config, .lora = peft.adapter.lora}));
+  peft.reorder_for(model.config);
 }
 
 LoraSpec resolve_lora(const RunConfig& config, const ModelDescription& model,

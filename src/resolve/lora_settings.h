@@ -10,7 +10,7 @@ namespace grappe {
 
 // Adds any rows that the adapter has to the model's vocabulary, and rejects an adapter that is for
 // another model.
-void fit_to_adapter(ModelDescription& model, const PeftAdapter& peft);
+void fit_to_adapter(ModelDescription& model, PeftAdapter& peft);
 
 // `earlier` is the adapter of lora.from.
 LoraSpec resolve_lora(const RunConfig& config, const ModelDescription& model,

@@ -15,6 +15,7 @@
 #include "resolve/auto_settings.h"
 #include "resolve/lora_settings.h"
 #include "resolve/resume_checks.h"
+#include "resolve/balancing.h"
 
 namespace grappe {
 namespace {
@@ -95,6 +96,7 @@ RunResolver::RunResolver(RunConfig written, bool resumes)
       require_same_tokens(model, *teacher);
     });
   }
+  config.moe = resolve_balancing(config, model.config);
   restore_data_settings(stored, config);
   if (!stored.is_new_branch) restore_batch_shape(stored, config);
   const int64_t grown =
@@ -185,6 +187,8 @@ Workload RunResolver::workload() const {
       .masks_documents = config.dpo || needs_document_mask(corpora.train, config.data) ||
                          needs_document_mask(corpora.eval, config.data),
       .audits = config.health.audit > 0,
+      .balance_weight = config.moe.balance_weight.value_or(0),
+      .bias_step = config.moe.balance == Balance::bias ? kRoutingBiasStep : 0,
       .lora = lora(),
       .dpo_beta = config.dpo ? std::optional(config.dpo->beta) : std::nullopt,
       .distillation = distillation()};
@@ -349,11 +353,7 @@ LayoutConstraints layout_constraints(const RunConfig& config, int workers) {
 }
 
 void check_for_any_size(const RunConfig& config, const Workload& work) {
-  const ParallelSection& parallel = config.parallel;
-  const int64_t model_parallel =
-      int64_t{parallel.tensor.value_or(1)} * parallel.pipeline.value_or(1);
-  const int64_t min_workers =
-      std::min<int64_t>(model_parallel * parallel.shard_group.value_or(1), 1 << 20);
+  const int64_t min_workers = std::min<int64_t>(config.parallel.worker_unit(), 1 << 20);
   candidate_layouts(work, layout_constraints(config, static_cast<int>(min_workers)), {});
 }
 

@@ -45,7 +45,7 @@ SharedTensors open_start_weights(RunResolver& inputs, RunSpec& spec) {
   const bool needs_model = !stored.is_branch || work.lora || work.dpo_beta;
   std::optional<PretrainedWeights> pretrained;
   if (needs_model && model.folder && !config.model.random_init)
-    pretrained = open_pretrained(*model.folder, model.tensors());
+    pretrained = open_pretrained(*model.folder, model.config);
 
   spec.model =
       model_spec(inputs, pretrained ? std::optional(pretrained->fingerprint) : std::nullopt);
@@ -65,7 +65,7 @@ SharedTensors open_start_weights(RunResolver& inputs, RunSpec& spec) {
   }
   if (inputs.teacher) {
     const PretrainedWeights teacher =
-        open_pretrained(inputs.teacher->folder.value(), inputs.teacher->tensors());
+        open_pretrained(inputs.teacher->folder.value(), inputs.teacher->config);
     spec.objective.teacher_hash = to_hex(teacher.fingerprint);
     weights = with_teacher(weights, teacher.source);
   }
@@ -84,7 +84,7 @@ SharedTensors open_base(const RunSpec& spec, const ModelDescription& model,
   const std::string name = location.value_or(spec.origins.model);
   try {
     ModelFolder folder("", name, "config.json");
-    const PretrainedWeights base = open_pretrained(folder, model.tensors());
+    const PretrainedWeights base = open_pretrained(folder, model.config);
     if (to_hex(base.fingerprint) == initial.pretrained_hash) return base.source;
     reject("{} has the hash {}", name, to_hex(base.fingerprint));
   } catch (const InputError& error) {
@@ -104,6 +104,7 @@ Adapter open_initial_adapter(const RunSpec& spec, const ModelDescription& model,
   if (!spec.origins.adapter.empty()) {
     ModelFolder folder("", spec.origins.adapter, kAdapterConfigFile);
     earlier = open_adapter(folder);
+    earlier->reorder_for(model.config);
     if (to_hex(earlier->fingerprint) != spec.model.initial_adapter_hash)
       reject("{} is no longer the adapter that the run started from", spec.origins.adapter);
   }

@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "health/checks/fast_paths.h"
 #include "plan/cost_model.h"
+#include "backend/even_routing.h"
 
 namespace grappe {
 namespace {
@@ -39,7 +40,8 @@ Cause find_cause(std::span<const CheckResult> results, const Worker& worker, boo
   Cause cause = Cause::software;
   for (int rank = 0; rank < std::ssize(results); ++rank) {
     const Coordinates at = worker.layout().coordinates(rank);
-    const bool has_same_shapes = at.tensor == own.tensor && at.pipeline == own.pipeline;
+    const bool has_same_shapes = at.tensor == own.tensor && at.pipeline == own.pipeline &&
+                                 worker.layout().context_rank(at) == worker.layout().context_rank(own);
     const bool ran_same_check = is_self_test || has_same_shapes;
     if (results[rank].has_failed != 0 || !ran_same_check) continue;
     if (results[rank].device_kind == results[worker.rank()].device_kind) return Cause::device;
@@ -62,6 +64,8 @@ std::string try_each_kernel(const RankPlan& plan, const ExecutionResources& reso
       const bool is_new = tried[instruction.kernel_key()].insert(alignments_of(launch)).second;
       if (!is_new) continue;
       if (!has_fast_path(launch.op)) {
+        if (const std::vector<int32_t> indices = even_routing(launch); !indices.empty())
+          device.upload(std::as_bytes(std::span(indices)), launch.inputs.back().data);
         device.prepare({launch})();
         continue;
       }

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "io/system.h"
 #include "runtime/startup_checks.h"
+#include <numeric>
 
 namespace grappe {
 
@@ -173,7 +174,8 @@ void Worker::connect() {
 }
 
 void Worker::upload(const Region& region, std::span<const std::byte> bytes) {
-  if (sizes_.contains(region)) device_->upload(bytes, memory(region));
+  if (!sizes_.contains(region)) return;
+  device_->upload(bytes.first(std::min<size_t>(bytes.size(), sizes_.at(region))), memory(region));
 }
 
 void Worker::load(const StateRegion& state, const TensorSource& source) {
@@ -245,7 +247,12 @@ void Worker::gather_weights() {
 
 void Worker::set_batch(const Batch& batch) {
   for (const auto& [region, bytes] : sizes_) {
-    if (region.kind == Region::Kind::column) upload(region, batch.column(region.name));
+    if (region == column_region(kBalanceColumn)) {
+      const std::vector<float> shares = batch.balance_shares(work_.seq_len, work_.masks_documents);
+      upload(region, std::as_bytes(std::span(shares)));
+    } else if (region.kind == Region::Kind::column) {
+      upload(region, batch.column(region.name));
+    }
   }
 }
 
@@ -256,6 +263,22 @@ void Worker::set_scalars(const StepScalars& scalars) {
 void Worker::clear_totals() {
   const StepTotals zeros;
   upload(kTotals, std::as_bytes(std::span(&zeros, 1)));
+  if (sizes_.contains(kExpertLoads)) upload(kExpertLoads, std::vector<std::byte>(sizes_.at(kExpertLoads)));
+}
+
+ExpertLoads Worker::expert_loads() {
+  const Shape shape = plan_.programs.at(ProgramKind::train).expert_loads;
+  if (shape.size() == 0) return {};
+  std::vector<int64_t> counts(shape.size());
+  heartbeat_->waiting([&] { device_->download(memory(kExpertLoads), std::as_writable_bytes(std::span(counts))); });
+  const auto total = static_cast<double>(std::max<int64_t>(1, std::reduce(counts.begin(), counts.end())));
+  const Range own = split_evenly(shape.columns, layout_.mesh.expert, layout_.expert_rank(coordinates()));
+  // All layers have the same tokens, and so the same mean.
+  ExpertLoads loads{.max = static_cast<double>(std::ranges::max(counts) * shape.size()) / total, .own = 0};
+  for (int64_t i = 0; i < shape.size(); ++i) {
+    if (own.contains(i % shape.columns)) loads.own += static_cast<double>(counts[i] * layout_.mesh.expert) / total;
+  }
+  return loads;
 }
 
 StepTotals Worker::totals() {

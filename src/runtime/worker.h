@@ -10,6 +10,7 @@
 #include "ir/step_values.h"
 #include "plan/rank_plan.h"
 #include "runtime/executor.h"
+#include <cmath>
 
 namespace grappe {
 
@@ -31,6 +32,12 @@ struct WorkerEnvironment {
   std::string self_test_error{};  // set if its device has just failed the self-test
   // Reports the device as faulty, which gets it quarantined.
   std::function<void(const std::string& reason)> report_faulty_device = [](const std::string&) {};
+};
+
+// How many tokens experts got in a step, over the mean.
+struct ExpertLoads {
+  double max = NAN;  // of any one in any layer; NaN for a dense model
+  double own = 1;    // of this rank's experts together
 };
 
 class Worker {
@@ -86,6 +93,7 @@ class Worker {
   void clear_totals();
   // These wait for the device.
   StepTotals totals();
+  ExpertLoads expert_loads();  // once a training step has reached its commit point
   void synchronize();
 
   // Collectives over all workers, on the host.
@@ -123,7 +131,7 @@ class Worker {
   StatePart state_part(const StateRegion& state, bool as_replica);
   std::vector<int64_t> gather_words(std::span<const int64_t> own);
   void connect();
-  // Does nothing for a region that this rank's programs do not read.
+  // Leaves out what this rank's programs do not read, which may be the whole region.
   void upload(const Region& region, std::span<const std::byte> bytes);
 
   int rank_;

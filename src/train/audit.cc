@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "health/checks/digest_mismatch.h"
 #include "health/checks/self_test.h"
+#include <set>
 
 namespace grappe {
 namespace {
@@ -39,10 +40,16 @@ struct Digests {
   std::vector<Digest> gradient;
 };
 
+// The same for all ranks that work on each other's micro-batches.
+int exchange_group_of(const Layout& layout, int rank) {
+  return layout.data_rank(layout.coordinates(rank)) / (layout.exchanging_ranks() / layout.mesh.context);
+}
+
 Digests group_digests(std::span<const RankDigests> all_digests, const Layout& layout) {
-  std::vector<uint64_t> data_rank_kinds(layout.data());
+  // A gradient's bits depend on all devices that take part in its micro-batch.
+  std::vector<uint64_t> kinds(layout.data());
   for (int rank = 0; rank < layout.workers(); ++rank) {
-    uint64_t& kind = data_rank_kinds[layout.data_rank(layout.coordinates(rank))];
+    uint64_t& kind = kinds[exchange_group_of(layout, rank)];
     kind = hash_values(kind, all_digests[rank].device_kind);
   }
   Digests all;
@@ -52,10 +59,12 @@ Digests group_digests(std::span<const RankDigests> all_digests, const Layout& la
     const auto group = [&](int shard, uint64_t kind) {
       return static_cast<int64_t>(hash_values(at.tensor, at.pipeline, shard, kind));
     };
-    const int weights_shard = layout.shard == Shard::all ? at.dp_shard : 0;
+    const int experts = layout.can_audit_experts() ? layout.expert_rank(at) : 0;
+    const int weights_shard = layout.shard == Shard::all ? at.dp_shard : experts;
+    const int tokens_and_experts = experts * layout.mesh.context + layout.context_rank(at);
     all.weights.push_back({group(weights_shard, digests.device_kind), digests.weights});
     all.optimizer.push_back({group(at.dp_shard, digests.device_kind), digests.optimizer});
-    all.gradient.push_back({group(0, data_rank_kinds[layout.data_rank(at)]), digests.gradient});
+    all.gradient.push_back({group(tokens_and_experts, kinds[exchange_group_of(layout, rank)]), digests.gradient});
   }
   return all;
 }
@@ -80,12 +89,18 @@ Auditor::Auditor(Worker& worker, const WorkerEnvironment& environment)
 // memory bandwidth.
 double Auditor::checksum(bool of_weights) {
   worker_.clear_totals();
-  for (const StateRegion& state : worker_.plan().state.regions()) {
+  const StateLayout& layout = worker_.plan().state;
+  for (const StateRegion& state : layout.regions()) {
     if ((state.region.kind == Region::Kind::weights) != of_weights) continue;
-    const int64_t words = state.bytes / size_of(DType::i64);
-    worker_.device().launch({ops::SumSquares{},
-                             {{worker_.memory(state.region), DType::i64, 1, words}},
-                             {{worker_.memory(kTotals), DType::i64, 1, kTotalsWords}}});
+    for (const Bucket& bucket : layout.buckets()) {
+      if (bucket.group != state.region.index || (bucket.is_of_own_experts && !worker_.layout().can_audit_experts())) continue;
+      const Range held = of_weights ? bucket.held : bucket.shard;
+      std::byte* first = worker_.memory(state.region) + StateLayout::offset(state.region, bucket, held.begin) * size_of(state.type);
+      const int64_t words = held.size() * size_of(state.type) / size_of(DType::i64);
+      worker_.device().launch({ops::SumSquares{},
+                               {{first, DType::i64, 1, words}},
+                               {{worker_.memory(kTotals), DType::i64, 1, kTotalsWords}}});
+    }
   }
   return digest_of(worker_.totals());
 }
@@ -137,6 +152,20 @@ AuditResult Auditor::self_test() {
   return attribute_fault("ops with known answers give wrong ones", culprits);
 }
 
+// A wrong gradient may come from any rank whose experts its tokens passed through, so no vote tells.
+AuditResult Auditor::blame_expert_groups(const std::string& finding, std::span<const int> ranks) {
+  const Layout& layout = worker_.layout();
+  std::set<int> groups;
+  for (const int rank : ranks) groups.insert(exchange_group_of(layout, rank));
+  std::vector<int> suspects;
+  for (int rank = 0; rank < layout.workers(); ++rank) {
+    if (groups.contains(exchange_group_of(layout, rank))) suspects.push_back(rank);
+  }
+  const std::vector<int> culprits = ranks_failing_self_test(suspects);
+  if (culprits.empty()) return {.finding = finding, .suspects = suspects, .is_proven = false};
+  return attribute_fault(finding + ", and ops with known answers give wrong ones", culprits);
+}
+
 AuditResult Auditor::compare(const Batch& sample) {
   const bool has_replicas = worker_.layout().mesh.dp_replicate > 1;
   const RankDigests own{.device_kind = worker_.device_kind(),
@@ -156,8 +185,10 @@ AuditResult Auditor::compare(const Batch& sample) {
   if (mismatch.ranks.empty()) {
     finding = "the gradients of one micro-batch differ";
     mismatch = find_mismatch(digests.gradient, tolerance_);
+    if (worker_.layout().mesh.expert > 1 && !mismatch.ranks.empty()) return blame_expert_groups(finding, mismatch.ranks);
   }
-  if (mismatch.ranks.empty()) return {};
+  // Experts that only one device has can be compared only with known answers.
+  if (mismatch.ranks.empty()) return worker_.layout().can_audit_experts() ? AuditResult() : self_test();
 
   if (mismatch.is_outvoted && mismatch.ranks.size() == 1) {
     return {.finding = finding + ", and the others outvote it",

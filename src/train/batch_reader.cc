@@ -118,7 +118,7 @@ TargetCounts BatchReader::count_targets() {
   }
   // No rank reads the others' samples.
   TargetCounts own;
-  if (at.tensor == 0 && at.pipeline == 0) {
+  if (at.tensor == 0 && at.pipeline == 0 && layout.context_rank(at) == 0) {
     own.target_tokens = batch_.target_count();
     own.of_batch = work.dpo_beta ? batch_.pair_count() : own.target_tokens;
     own.tokens = std::ssize(batch_.sides) - std::ranges::count(batch_.sides, kNoSide);

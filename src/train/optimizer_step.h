@@ -25,6 +25,8 @@ struct GradientStats {
   double own_norm = 0;           // this replica's
   double reward_margin_sum = 0;  // these two are for preference pairs
   int64_t pairs_won = 0;
+  double balance_loss_sum = 0;
+  ExpertLoads expert_loads{};
 };
 
 // A step is a transaction. The first two calls change no state, and all ranks get the same answer

@@ -46,12 +46,14 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
       worker_(worker),
       environment_(environment),
       reporter_(reporter),
-      micro_batch_flops_(worker.plan().programs.at(ProgramKind::train).flops() /
-                         worker.layout().micro_batches(batch_, worker.coordinates())),
       limits_(config.power.max_temperature_c) {
   const Layout& layout = worker.layout();
   const auto count = static_cast<int>(ceil_div(batch_, layout.micro_batch));
-  const int in_lock_step = layout.shard == Shard::all ? layout.mesh.dp_shard : 1;
+  for (const Instruction& instruction : worker.plan().programs.at(ProgramKind::train).instructions) {
+    const Cost cost = instruction.cost();
+    (cost.is_of_experts ? expert_flops_ : other_flops_) += cost.flops / layout.micro_batches(batch_, worker.coordinates());
+  }
+  const int in_lock_step = layout.lock_step();
   // What DiLoCo replicas learn depends on their micro-batch counts, so they are not rebalanced.
   if (config.health.balance && layout.mesh.diloco == 1 && layout.data() > in_lock_step &&
       count > layout.data() && task.plan.has_room_for_more_work)
@@ -60,7 +62,8 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
     stragglers_.emplace(config.health.replace_after_s, layout.micro_batches(batch_, {}));
 }
 
-void TelemetryExchange::add(const StepTimes& times) {
+void TelemetryExchange::add(const StepTimes& times, double expert_load) {
+  expert_loads_ += expert_load;
   for (double StepTimes::*part : {&StepTimes::whole_s, &StepTimes::gradient_s, &StepTimes::busy_s,
                                   &StepTimes::rest_s, &StepTimes::data_s})
     times_.*part += times.*part;
@@ -89,7 +92,8 @@ TelemetryExchange::RankTelemetry TelemetryExchange::own_telemetry() {
                     .rest_s = sum.rest_s / steps,
                     .data_s = sum.data_s / steps},
           .micro_batches = std::exchange(micro_batches_, 0) / steps,
-          .micro_batch_flops = micro_batch_flops_,
+          // A rank whose experts are popular has more work, and is no straggler for that.
+ .micro_batch_flops = other_flops_ + expert_flops_ * std::exchange(expert_loads_, 0) / steps,
           .duty = duty_sum / steps,
           .device = static_cast<double>(environment_.device_index.value_or(worker_.rank())),
           .watts = telemetry.watts,

@@ -25,7 +25,7 @@ class TelemetryExchange {
   TelemetryExchange(const RunConfig& config, const WorkerTask& task, Worker& worker,
                     const WorkerEnvironment& environment, HealthReporter& reporter);
 
-  void add(const StepTimes& times);
+  void add(const StepTimes& times, double expert_load);
   // Depends on this rank's clock, so the ranks vote on it.
   bool is_due() const;
   // A collective. Returns whether the micro-batch counts have changed. Only rank 0 passes a log.
@@ -45,7 +45,8 @@ class TelemetryExchange {
   Worker& worker_;
   const WorkerEnvironment& environment_;
   HealthReporter& reporter_;
-  double micro_batch_flops_;
+  double expert_flops_ = 0;  // these two are of one micro-batch, at even loads
+  double other_flops_ = 0;
   std::optional<LoadBalancer> balancer_;
   std::optional<StragglerDetector> stragglers_;
   PowerThermalMonitor limits_;
@@ -55,6 +56,7 @@ class TelemetryExchange {
   StepTimes times_;    // their sums
   double micro_batches_ = 0;
   double duties_ = 0;  // likewise
+  double expert_loads_ = 0;
   Stopwatch interval_;
   std::optional<Stopwatch> since_report_;
 };

@@ -227,6 +227,7 @@ class TrainingLoop {
     const bool has_rewards = run_.work.dpo_beta && decision.gradients.is_finite;
     const double pairs = has_rewards ? static_cast<double>(counts_.of_batch) : NAN;
     const GradientStats& gradients = decision.gradients;
+    const bool has_loads = gradients.is_finite && !std::isnan(gradients.expert_loads.max);
     const int workers = worker_.layout().workers();
     return {.step = step,
             .loss = gradients.is_finite ? guard_.loss_of(gradients) : NAN,
@@ -244,7 +245,9 @@ class TrainingLoop {
             .epoch = static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
                      static_cast<double>(run_.data.train.samples()),
             .reward_margin = gradients.reward_margin_sum / pairs,
-            .reward_accuracy = static_cast<double>(gradients.pairs_won) / pairs};
+            .reward_accuracy = static_cast<double>(gradients.pairs_won) / pairs,
+            .balance_loss = has_loads ? gradients.balance_loss_sum / static_cast<double>(std::max<int64_t>(1, counts_.of_batch)) : NAN,
+            .expert_load_max = has_loads ? gradients.expert_loads.max : NAN};
   }
 
   Votes take_step() {
@@ -285,7 +288,7 @@ class TrainingLoop {
     times.whole_s = stopwatch.seconds();
     times.rest_s = duty_cycler.rest_s() - rest_before_s;
     times.busy_s = duty_cycler.busy_s() - busy_before_s;
-    telemetry_exchange_.add(times);
+    telemetry_exchange_.add(times, decision.gradients.expert_loads.own);
     if (is_rank_zero()) heartbeat_.waiting([&] { record(metrics()); });
     heartbeat_.step = 0;
     ++heartbeat_.finished_steps;

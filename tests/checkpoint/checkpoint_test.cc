@@ -32,7 +32,12 @@ class Stored : public testing::Test {
   PretrainedWeights open(const std::vector<NamedTensor>& wanted) const {
     write_json_file(at("config.json"), Json::object());
     ModelFolder folder(at(""), ".", "config.json");
-    return open_pretrained(folder, wanted);
+    const auto declare = [&](Builder& builder, const ModelConfig& /*config*/) {
+      builder.parameter({.parts = wanted});
+      return ModelOutput();
+    };
+    const bool has_head = std::ranges::count(wanted, "lm_head.weight", &NamedTensor::name) > 0;
+    return open_pretrained(folder, {.tied_embeddings = !has_head, .forward = declare});
   }
 
   // Saves a 4 x 3 matrix whose values count up from `step`, sharded over two ranks.

@@ -33,12 +33,24 @@ TEST_P(OpTest, EachWayOfFineTuningTrainsAsOnTheCpu) {
   for (int method = 0; method < kFineTuningMethods; ++method) {
     SCOPED_TRACE(method);
     Workload work = draw_fine_tuning(method).work;
+    if (work.model.experts() != nullptr && type() == DType::bf16) continue;  // as below
     work.batch = 2;
     work.optimizer = adamw();
     const Layout layout{.head_rows = 8, .type = type()};
     expect_alike(train_steps(work, layout, backend(), 1),
                  train_steps(work, layout, *make_cpu_backend(1), 1),
                  type() == DType::bf16 ? 2e-2 : 1e-4);
+  }
+}
+
+// In fp32, because in bf16 near ties between experts may fall either way.
+TEST(Cuda, SparseModelsTrainAsOnTheCpu) {
+  for (const char* family : {"deepseek_v3", "gpt_oss", "olmoe"}) {
+    SCOPED_TRACE(family);
+    const Workload work = draw_run_where(0, [&](const DrawnRun& run) {
+      return run.work.model.family == family && run.work.model.layers.size() <= 2 && run.work.batch == 2 && run.work.balance_weight > 0;
+    }).work;
+    expect_alike(train_steps(work, {}, *op_targets().at(0).make_variants().at(0), 2), train_steps(work, {}, *make_cpu_backend(1), 2));
   }
 }
 

@@ -45,6 +45,35 @@ GRANITE = {
     "residual_multiplier": 0.22,
     "logits_scaling": 3.0,
 }
+DEEPSEEK_EXPERTS = {
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 19,
+    "n_group": 3,
+    "topk_group": 2,
+    "routed_scaling_factor": 2.5,
+    "first_k_dense_replace": 1,
+    "num_hidden_layers": 3,
+}
+# What random_model gives each sparse family.
+SPARSE: dict[str, dict[str, Any]] = {
+    "qwen3_moe": {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 23},
+    "mixtral": {"num_local_experts": 6, "num_experts_per_tok": 2},
+    "olmoe": {"num_experts": 6, "num_experts_per_tok": 3, "eos_token_id": 2},
+    "granitemoe": GRANITE | {"num_local_experts": 6, "num_experts_per_tok": 3},
+    "glm4_moe": DEEPSEEK_EXPERTS | {"head_dim": 12, "attention_bias": True, "use_qk_norm": True},
+    "deepseek_v3": DEEPSEEK_EXPERTS
+    | {
+        "num_key_value_heads": 4,
+        "n_shared_experts": 2,
+        "q_lora_rank": 13,
+        "kv_lora_rank": 11,
+        "qk_nope_head_dim": 7,
+        "qk_rope_head_dim": 6,
+        "v_head_dim": 9,
+    },
+    "gpt_oss": {"num_local_experts": 6, "num_experts_per_tok": 2, "head_dim": 14, "sliding_window": 20},
+}
 
 
 def grappe(*arguments: object) -> str:
@@ -110,17 +139,18 @@ def random_model(model_type: str, **changes: object) -> Model:
         "initializer_range": 0.1,
     }
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **sizes | changes))
+    config = AutoConfig.for_model(model_type, **sizes | SPARSE.get(model_type, {}) | changes)
+    model = AutoModelForCausalLM.from_config(config, experts_implementation="eager")
     with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.dim() == 1:
-                parameter += 0.2 * torch.randn_like(parameter)
+        for name, tensor in model.state_dict().items():
+            if tensor.dim() == 1 or name.endswith("bias"):
+                tensor += 0.2 * torch.randn_like(tensor)
     return model
 
 
 def load_model(folder: Path | str) -> Model:
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
     )
     assert not any(report.values()), report
     return model
@@ -149,9 +179,11 @@ class Replica:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
         self.settings = settings
+        named = list(model.named_parameters())
+        matrices = {name for name, p in named if p.dim() > 1 and not name.endswith("bias")}
         groups = [
-            {"params": [p for p in model.parameters() if p.dim() == 2], "weight_decay": 0.1},
-            {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
+            {"params": [p for name, p in named if name in matrices], "weight_decay": 0.1},
+            {"params": [p for name, p in named if name not in matrices], "weight_decay": 0.0},
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), eps=1e-8)
 

@@ -136,6 +136,14 @@ def rope(kind, **settings):
         ("mistral", "mistral", {"sliding_window": None, "head_dim": 32}),
         ("qwen2", "qwen", {"tie_word_embeddings": True}),
         ("qwen3", "qwen", rope("yarn") | {"head_dim": 32}),
+        ("qwen3_moe", "qwen", {"head_dim": 32, "norm_topk_prob": True}),
+        ("mixtral", "mistral", {}),
+        ("olmoe", "qwen", {"num_key_value_heads": 4}),
+        ("granitemoe", "qwen", {"tie_word_embeddings": True}),
+        ("glm4_moe", "qwen", {"head_dim": 32}),
+        ("deepseek_v3", "qwen", {}),
+        ("deepseek_v3", "qwen", rope("yarn", mscale=1.0, mscale_all_dim=1.0) | {"q_lora_rank": None}),
+        ("gpt_oss", "qwen", rope("yarn") | {"head_dim": 32}),
     ],
 )
 def test_each_family_in_llama_server(tmp_path, family, style, changes):

@@ -2,6 +2,7 @@
 #include "support/draws.h"
 
 #include "support/samples.h"
+#include "models/family.h"
 
 namespace grappe::test {
 namespace {
@@ -11,7 +12,7 @@ Layout draw_layout(Dice& dice) {
   do {
     layout.mesh.tensor = dice.one_of({1, 1, 2, 2, 3, 4});
     layout.mesh.pipeline = dice.one_of({1, 1, 2, 2, 3, 4});
-    layout.mesh.dp_shard = dice.one_of({1, 2, 2, 3, 5});
+    layout.mesh.dp_shard = dice.one_of({1, 2, 2, 3, 4, 5});
     layout.mesh.dp_replicate = dice.one_of({1, 1, 2, 3});
   } while (layout.workers() > 8);
   if (layout.mesh.dp_shard > 1) layout.shard = dice.one_of({Shard::optimizer, Shard::all});
@@ -27,15 +28,50 @@ Layout draw_layout(Dice& dice) {
   return layout;
 }
 
+// A divisor of dp_shard.
+int draw_part_of_shards(const Mesh& mesh, Dice& dice) {
+  int degree = dice.one_of({1, 2, 2, mesh.dp_shard, mesh.dp_shard});
+  while (mesh.dp_shard % degree != 0) --degree;
+  return degree;
+}
+
+// The keys of all sparse families, for a multiple of `degree` experts.
+Json draw_experts(int degree, Dice& dice) {
+  const int groups = dice.between(1, 2);
+  const int experts = static_cast<int>(round_up(dice.between(4, 7), int64_t{degree} * groups));
+  return {{"num_experts", experts},
+          {"num_experts_per_tok", dice.between(1, std::min(3, experts / groups))},
+          {"moe_intermediate_size", dice.between(5, 19)},
+          {"norm_topk_prob", dice.flip()},
+          {"mlp_only_layers", dice.flip() ? Json::array({1}) : Json::array()},
+          {"n_group", groups},
+          {"topk_group", 1},
+          {"first_k_dense_replace", dice.between(0, 1)},
+          {"use_qk_norm", dice.flip()},
+          {"q_lora_rank", dice.one_of({0, 7})},
+          {"kv_lora_rank", 5},
+          {"qk_nope_head_dim", dice.between(2, 5)},
+          {"qk_rope_head_dim", 4},
+          {"v_head_dim", dice.between(3, 9)},
+          {"rope_interleave", dice.flip()}};
+}
+
 }  // namespace
 
 DrawnRun draw_run(uint64_t seed) {
   Dice dice(seed);
-  const Layout layout = draw_layout(dice);
-  const int key_heads = layout.mesh.tensor * dice.between(1, 2);
-  const int heads = key_heads * dice.between(1, 2);
-  const Json model = {
-      {"model_type", dice.one_of({"granite", "llama", "mistral", "qwen2", "qwen3"})},
+  Layout layout = draw_layout(dice);
+  const std::vector<Family> families = all_families();
+  const Family& family = families[dice.between(0, static_cast<int>(families.size()) - 1)];
+  Mesh& mesh = layout.mesh;
+  if (dice.flip()) mesh.context = draw_part_of_shards(mesh, dice);
+  if (!family.expert_count_key.empty()) mesh.expert = draw_part_of_shards(mesh, dice);
+  if (mesh.expert > 1 && !layout.exact) layout.expert_chunks = dice.between(1, 3);
+  if (layout.exchanging_ranks() == mesh.dp_shard && dice.between(0, 2) == 0) layout.shard = Shard::none;
+  const int key_heads = mesh.tensor * dice.between(1, 2);
+  const int heads = key_heads * (family.model_type == "deepseek_v3" ? 1 : dice.between(1, 2));
+  Json model = {
+      {"model_type", family.model_type},
       {"vocab_size", dice.one_of({31, 64, 101})},
       {"hidden_size", round_up(dice.between(12, 30), heads)},
       {"intermediate_size", dice.between(9, 40)},
@@ -51,13 +87,28 @@ DrawnRun draw_run(uint64_t seed) {
       {"residual_multiplier", 0.6},
       {"logits_scaling", 1.5},
       {"pad_token_id", dice.between(0, 30)}};
+  if (!family.expert_count_key.empty()) model.update(draw_experts(mesh.expert, dice));
+  if (family.model_type == "olmoe") model["hidden_size"] = heads * model["head_dim"].get<int>();
+  if (family.reads_partial_rope) model["head_dim"] = dice.one_of({4, 8});
+  if (family.reads_windows) model["sliding_window"] = dice.between(1, 6);
+  // A single choice that is normalised has the weight 1, so the router's gradient would be noise.
+  const bool is_balanced = dice.between(0, 3) > 0 || member(model, "num_experts_per_tok") == 1;
+  if (model["num_hidden_layers"] == 1) model["first_k_dense_replace"] = 0;
   return {{.model = tiny_model(model),
-           .seq_len = dice.between(2, 13),
+           .seq_len = dice.between(std::max(2, mesh.context), 13),
            .batch = dice.between(1, 13),
            .optimizer = adamw(),
-           .masks_documents = dice.flip()},
+           .masks_documents = dice.flip(),
+           .balance_weight = is_balanced ? 0.1 : 0,
+           .bias_step = is_balanced ? 0.02 : 0},
           layout,
           dice.flip()};
+}
+
+DrawnRun draw_run_where(uint64_t seed, const std::function<bool(const DrawnRun&)>& is_wanted) {
+  for (;; ++seed) {
+    if (DrawnRun run = draw_run(seed); is_wanted(run)) return run;
+  }
 }
 
 DrawnRun draw_fine_tuning(uint64_t seed) {
@@ -68,19 +119,24 @@ DrawnRun draw_fine_tuning(uint64_t seed) {
   Dice dice(seed);
   const int tensor = run.layout.mesh.tensor;
   const auto model_with = [&](int layers, int hidden, int width, int head_size) {
-    return tiny_model({{"vocab_size", work.model.vocabulary},
+    Json model = {{"vocab_size", work.model.vocabulary},
                        {"num_hidden_layers", layers},
                        {"hidden_size", hidden * tensor},
                        {"intermediate_size", width * tensor},
                        {"num_attention_heads", tensor},
                        {"num_key_value_heads", tensor},
                        {"head_dim", head_size},
-                       {"tie_word_embeddings", dice.flip()}});
+                       {"tie_word_embeddings", dice.flip()}};
+    if (work.model.experts() != nullptr) {
+      model.update(draw_experts(run.layout.mesh.expert, dice));
+      model.update({{"model_type", "glm4_moe"}, {"first_k_dense_replace", 0}, {"moe_intermediate_size", width * tensor}});
+    }
+    return tiny_model(model);
   };
   if (is_nf4) work.model = model_with(run.layout.stages(), 64, 64, 64);
   if (method <= 1 || method >= 4) {
-    work.lora = LoraSpec{.rank = dice.between(1, 5), .alpha = 7, .targets = {"v_proj"}};
-    for (const char* other : {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj"}) {
+    work.lora = LoraSpec{.rank = dice.between(1, 5), .alpha = 7, .targets = {"v_proj", "kv_b_proj"}};
+    for (const char* other : {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj", "gate_up_proj", "kv_a_proj_with_mqa"}) {
       if (dice.flip()) work.lora->targets.emplace_back(other);
     }
     // Wide enough to lie on several tensor ranks.
@@ -105,16 +161,19 @@ std::map<std::string, std::string> options_of(const DrawnRun& run) {
   const auto flag = [](bool value) { return value ? "yes" : "no"; };
   std::string recompute = layout.recomputes_elementwise ? "elementwise" : "none";
   if (layout.recompute == Recompute::block) recompute = "block";
+  std::string experts = run.work.model.experts() == nullptr ? "none" : "whole";
+  if (layout.mesh.expert > 1) experts = "divided";
   return {{"tensor", flag(layout.mesh.tensor > 1)},
           {"pipeline", layout.mesh.pipeline > 1 ? name_of(layout.schedule) : "none"},
           {"shard", name_of(layout.shard)},
           {"replicas", flag(layout.mesh.dp_replicate > 1)},
+          {"context", flag(layout.mesh.context > 1)},
           {"recompute", recompute},
           {"exact", flag(layout.exact)},
           {"bf16", flag(run.is_bf16)},
           {"gradient accumulation", flag(layout.micro_batches(run.work.batch, {}) > 1)},
           {"chunked head", flag(layout.head_rows < layout.micro_batch * run.work.seq_len)},
-          {"family", run.work.model.family},
+          {"experts", experts},
           {"tied embeddings", flag(run.work.model.tied_embeddings)},
           {"document masking", flag(run.work.masks_documents)}};
 }

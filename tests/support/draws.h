@@ -5,6 +5,7 @@
 #include <string>
 
 #include "plan/rank_plan.h"
+#include <functional>
 
 namespace grappe::test {
 
@@ -17,6 +18,8 @@ struct DrawnRun {
 // Draws a model of any family with odd sizes, on up to 8 workers that combine all kinds of
 // parallelism.
 DrawnRun draw_run(uint64_t seed);
+// The first such run from `seed` on for which `is_wanted` holds.
+DrawnRun draw_run_where(uint64_t seed, const std::function<bool(const DrawnRun&)>& is_wanted);
 
 // The same with one of the ways of fine-tuning, which `seed` takes in turn: LoRA with added tokens,
 // QLoRA, DPO, distillation, and LoRA with each of the last two. The moments are drawn too.

@@ -23,7 +23,8 @@ void collect(Worker& worker, const Workload& work, const Region& region, Tensors
   std::map<std::string, Shape> shapes;
   for (const NamedTensor& tensor : trained_tensors(work)) {
     shapes[tensor.name] = tensor.shape;
-    tensors.try_emplace(tensor.name, tensor.shape.size(), NAN);
+    const bool has_none = tensor.name.ends_with(kRoutingBias) && region.kind == Region::Kind::optimizer_state;
+    tensors.try_emplace(tensor.name, tensor.shape.size(), has_none ? 0 : NAN);
   }
   for (const auto& [name, box, offset] : worker.plan().state.held_slices(region)) {
     std::vector<float> values(box.size());
@@ -126,10 +127,14 @@ void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory&
       gradients.is_finite ? gradients.loss_sum / static_cast<double>(target_count(work, step))
                           : NAN);
   trajectory.norms.push_back(gradients.norm);
+  trajectory.balance_losses.push_back(gradients.balance_loss_sum);
+  trajectory.max_loads.push_back(std::isnan(gradients.expert_loads.max) ? 0 : gradients.expert_loads.max);
 }
 
 void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory) {
-  collect(worker, work, worker.plan().state.master_region(0), trajectory.weights);
+  for (const StateRegion& state : worker.plan().state.regions()) {
+    if (state.is_saved() && state.contents.name == kWeightsSet) collect(worker, work, state.region, trajectory.weights);
+  }
   collect(worker, work, {.kind = Region::Kind::optimizer_state, .name = AdamW::kFirstMoment},
           trajectory.first_moment);
 }
@@ -198,7 +203,7 @@ void expect_all_to_all(const WorkerEnvironment& environment, int workers, int64_
   const int64_t bytes = std::ssize(sent) * size_of(DType::i64);
   const DeviceMemory memory = device->allocate(2 * bytes);
   device->upload(std::as_bytes(std::span(sent)), memory.get());
-  const Launch launch{ops::AllToAll{},
+  const Launch launch{ops::AllToAll{.group = Group::tensor},
                       {{memory.get(), DType::i64, workers, columns}},
                       {{memory.get() + bytes, DType::i64, workers, columns}}};
   group->launch(launch, device->compute_stream());
@@ -214,6 +219,8 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
   for (size_t i = 0; i < expected.losses.size(); ++i) {
     EXPECT_NEAR(actual.losses[i] / expected.losses[i], 1, tolerance) << "loss of step " << i + 1;
     EXPECT_NEAR(actual.norms[i] / expected.norms[i], 1, 10 * tolerance) << "norm of step " << i + 1;
+    EXPECT_NEAR(actual.balance_losses[i], expected.balance_losses[i], 10 * tolerance * expected.balance_losses[i]);
+    EXPECT_NEAR(actual.max_loads[i], expected.max_loads[i], 100 * tolerance * expected.max_loads[i]);
   }
   for (const auto& [name, weights] : expected.weights) {
     EXPECT_LT(distance(actual.weights.at(name), weights), 10 * tolerance) << name;
@@ -223,17 +230,24 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
   }
 }
 
-void expect_exact(const Workload& work, const Layout& layout, int steps) {
+Layout one_data_rank(const Layout& layout) {
+  const Mesh& mesh = layout.mesh;
+  return {.mesh = {.tensor = mesh.tensor, .dp_shard = mesh.context, .context = mesh.context},
+          .exact = layout.exact,
+          .micro_batch = layout.micro_batch,
+          .head_rows = layout.head_rows,
+          .type = layout.type};
+}
+
+void expect_exact(const Workload& work, Layout layout, int steps) {
+  layout.expert_chunks = 1;
   SCOPED_TRACE(layout.describe());
-  const Layout plain{.mesh = {.tensor = layout.mesh.tensor},
-                     .exact = true,
-                     .micro_batch = layout.micro_batch,
-                     .head_rows = layout.head_rows,
-                     .type = layout.type};
+  const Layout plain = one_data_rank(layout);
   const Trajectory actual = train_steps(work, layout, *make_cpu_backend(1), steps);
   const Trajectory expected = train_steps(work, plain, *make_cpu_backend(2), steps);
   EXPECT_EQ(actual.losses, expected.losses);
   EXPECT_EQ(actual.norms, expected.norms);
+  EXPECT_EQ(actual.balance_losses, expected.balance_losses);
   EXPECT_TRUE(actual.weights == expected.weights);
   EXPECT_TRUE(actual.first_moment == expected.first_moment);
   EXPECT_GT(expected.norms.back(), 0);

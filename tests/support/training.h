@@ -11,6 +11,8 @@ namespace grappe::test {
 struct Trajectory {
   std::vector<double> losses;
   std::vector<double> norms;
+  std::vector<double> balance_losses;
+  std::vector<double> max_loads;  // 0 for a dense model
   Tensors weights;       // at the end
   Tensors first_moment;  // at the end; after one step, a multiple of the gradient
 };
@@ -46,8 +48,10 @@ Trajectory train_steps(const Workload& work, const Layout& layout,
 // within ten times that.
 void expect_alike(const Trajectory& actual, const Trajectory& expected, double tolerance = 1e-4);
 
-// Expects the bits that the layout's tensor group gives alone, with another number of threads.
-void expect_exact(const Workload& work, const Layout& layout, int steps);
+// The smallest layout that has the same bits in exact mode.
+Layout one_data_rank(const Layout& layout);
+// Expects the bits of that layout, with another number of threads.
+void expect_exact(const Workload& work, Layout layout, int steps);
 
 void apply_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,
                   int64_t step, double lr);

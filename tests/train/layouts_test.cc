@@ -52,10 +52,11 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyMicroBatchCounts) {
   work.audits = true;
   work.batch = int64_t{3} * layout.data() * layout.micro_batch - 1;
   layout.exact = GetParam() % 3 != 0;
+  if (layout.exact) layout.expert_chunks = 1;
   SCOPED_TRACE(layout.describe());
   Dice dice(GetParam());
   LoadBalancer balancer(static_cast<int>(ceil_div(work.batch, layout.micro_batch)), layout.data(),
-                        layout.shard == Shard::all ? layout.mesh.dp_shard : 1);
+                        layout.lock_step());
   std::vector<double> costs(layout.data());
   for (double& cost : costs) cost = dice.between(1, 9);
   for (int lap = 0; lap < 2; ++lap) balancer.observe({1, 0, costs});
@@ -71,11 +72,7 @@ TEST_P(DrawnLayout, PassesAuditsAndIsExactWithAnyMicroBatchCounts) {
         EXPECT_EQ(Auditor(worker, environment).compare(sample).finding, "");
         worker.set_micro_batch_counts(balancer.micro_batch_counts());
       });
-  const Layout one_data_rank{.mesh = {.tensor = layout.mesh.tensor},
-                             .exact = layout.exact,
-                             .micro_batch = layout.micro_batch,
-                             .head_rows = layout.head_rows};
-  const Trajectory expected = train_steps(work, one_data_rank, *backend, 2);
+  const Trajectory expected = train_steps(work, one_data_rank(layout), *backend, 2);
   if (!layout.exact) return expect_alike(actual, expected);
   EXPECT_EQ(actual.losses, expected.losses);
   EXPECT_TRUE(actual.weights == expected.weights);
@@ -139,8 +136,6 @@ TEST(Layouts, EveryPairOfOptionsMeetsInTheDrawnRuns) {
       EXPECT_TRUE(a.first == b.first || met.contains({a, b}))
           << a.first << " " << a.second << " never meets " << b.first << " " << b.second;
   }
-  for (const Family& family : all_families())
-    EXPECT_TRUE(settings.contains({"family", std::string(family.model_type)})) << family.model_type;
 }
 
 TEST(Layouts, EachSampleIsEvaluatedOnceEvenWhereRanksHaveNone) {

@@ -168,9 +168,13 @@ class ForwardItem {
 template <class T, class Words = Fp32Words>
 void attention(const Launch& launch, const ThreadTeam& team) {
   const AttentionTiles tiles(launch);
+  for (const Operand& output : launch.outputs) {
+    if (tiles.skips_queries()) std::fill_n(output.data, output.bytes(), std::byte{0});
+  }
   team.for_each(tiles.items(), [&](int64_t item, int thread) HWY_ATTR {
     ForwardItem<T, Words>(launch, tiles, item, thread).run();
   });
+  if (launch.op.as<ops::Attention>().has_sinks) row_kernel(launch, team);
 }
 
 GRAPPE_TYPED_KERNEL(attention, inputs[0])

@@ -230,7 +230,7 @@ class BackwardItem {
   // The keys that no later item reaches.
   Range finished_keys() const {
     const Range queries = item_.queries;
-    return {queries.begin == 0 ? 0 : tiles_.position(queries.begin - 1) + 1,
+    return {queries.begin == tiles_.own_queries.begin ? 0 : tiles_.position(queries.begin - 1) + 1,
             tiles_.position(queries.end - 1) + 1};
   }
 
@@ -269,6 +269,7 @@ class BackwardItem {
 template <class T, class Words = Fp32Words>
 void attention_backward(const Launch& launch, const ThreadTeam& team) {
   const AttentionTiles tiles(launch);
+  if (tiles.skips_queries()) zero(launch, team);
   std::uninitialized_value_construct_n(tiles.progress(0, 0), tiles.items());
   team.for_each(tiles.items(), [&](int64_t item, int thread) HWY_ATTR {
     BackwardItem<T, Words>(launch, tiles, item, team, thread).run();

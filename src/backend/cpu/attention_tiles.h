@@ -39,8 +39,10 @@ class AttentionTiles {
         group_heads(heads.query / heads.key_value),
         groups(launch.inputs[0].rows / length * heads.key_value),
         scale(launch.op.forward<ops::Attention>().softmax_scale),
+        own_queries(launch.op.forward<ops::Attention>().queries().scaled(group_heads)),
+        window_(launch.op.forward<ops::Attention>().window),
         is_backward_(launch.op.is<ops::AttentionBackward>()),
-        items_per_group_(ceil_div(length * group_heads, kItemQueries)),
+        items_per_group_(ceil_div(own_queries.size(), kItemQueries)),
         positions_(launch.positions()),
         base_(launch.workspace) {}
 
@@ -51,12 +53,16 @@ class AttentionTiles {
   int64_t group_heads;
   int64_t groups;
   float scale;
+  Range own_queries;  // of each group
+
+  // If so, the kernels write only part of their outputs.
+  bool skips_queries() const { return own_queries.size() < length * group_heads; }
 
   int64_t items() const { return groups * items_per_group_; }
   // The last queries have the most keys. They go first, so that the threads finish together.
   Item item(int64_t number) const { return item(number % groups, number / groups); }
   Item item(int64_t group, int64_t index) const {
-    return {group, index, nth_from_end({0, length * group_heads}, kItemQueries, index)};
+    return {group, index, nth_from_end(own_queries, kItemQueries, index)};
   }
   // Only a group's first tile may be partial, and it has the fewest keys.
   static int64_t query_tiles(const Item& item) { return ceil_div(item.queries.size(), kQueries); }
@@ -90,7 +96,8 @@ class AttentionTiles {
 
   // The first key that a position attends to. It never decreases from one position to the next.
   int64_t first_key(int64_t group, int64_t position) const {
-    return positions_ == nullptr ? 0 : position - positions_[token(group, position)];
+    const int64_t earlier = positions_ == nullptr ? position : positions_[token(group, position)];
+    return position - (window_ > 0 ? std::min(earlier, window_ - 1) : earlier);
   }
   // Those that any of these queries attends to.
   Range keys_of(int64_t group, Range queries) const {
@@ -127,6 +134,7 @@ class AttentionTiles {
     return kItemQueries * (5 * padded_size + 4) + kMaxKeys * (3 * padded_size + 3 * kQueries);
   }
 
+  int64_t window_;
   bool is_backward_;
   int64_t items_per_group_;
   const int32_t* positions_;

@@ -13,11 +13,12 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
-// One query against `count` cached positions, whose keys and values are `stride` apart.
+// One query against `count` cached positions, whose keys and values are `stride` apart. Without
+// a sink, that is minus infinity.
 template <class T>
 void attend(const T* query, const T* keys, const T* values, int64_t stride, int64_t count,
-            int64_t size, float scale, float* scores, T* out) {
-  float max_score = -INFINITY;
+            int64_t size, float scale, float sink, float* scores, T* out) {
+  float max_score = sink;
   for (int64_t j = 0; j < count; ++j) {
     Floats dot = splat(0);
     for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
@@ -29,7 +30,7 @@ void attend(const T* query, const T* keys, const T* values, int64_t stride, int6
   for_lanes(0, count, [&](int64_t j, auto n) HWY_ATTR {
     store(exponential(load(scores + j, n) - splat(max_score)), scores + j, n);
   });
-  const auto total = static_cast<float>(std::accumulate(scores, scores + count, 0.0));
+  const auto total = static_cast<float>(std::accumulate(scores, scores + count, std::exp(double{sink - max_score})));
   for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
     Floats sum = splat(0);
     for (int64_t j = 0; j < count; ++j) {
@@ -53,9 +54,12 @@ void cached_attention(const Launch& launch, const ThreadTeam& team) {
   team.for_each(qkv.rows * heads.query, [&](int64_t item, int thread) HWY_ATTR {
     const int64_t row = item / heads.query;
     const int64_t head = item % heads.query;
-    const T* keys = cache.as<const T>() + head / (heads.query / heads.key_value) * heads.size;
+    const int64_t end = first + row + 1;
+    const int64_t count = op.window > 0 ? std::min<int64_t>(end, op.window) : end;
+    const T* keys = cache.as<const T>() + (end - count) * cache.columns + head / heads.group() * heads.size;
+    const float sink = launch.inputs.size() > 2 ? to_float(launch.inputs[2].as<const T>()[head]) : -INFINITY;
     attend(qkv.as<const T>() + row * qkv.columns + head * heads.size, keys,
-           keys + heads.key_columns(), cache.columns, first + row + 1, heads.size, op.softmax_scale,
+           keys + heads.key_columns(), cache.columns, count, heads.size, op.softmax_scale, sink,
            reinterpret_cast<float*>(launch.workspace) + thread * cache.rows,
            launch.outputs[0].as<T>() + item * heads.size);
   });

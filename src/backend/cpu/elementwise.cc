@@ -76,10 +76,6 @@ void bias_gradient(const Launch& launch, const ThreadTeam& team) {
   });
 }
 
-HWY_INLINE Floats sigmoid(Floats x) {
-  return splat(1) / (splat(1) + exponential(hn::Min(hn::Neg(x), splat(88))));
-}
-
 template <class T>
 void swiglu(const Launch& launch, const ThreadTeam& team) {
   const int64_t width = launch.outputs[0].columns;

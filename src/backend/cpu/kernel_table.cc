@@ -4,12 +4,6 @@
 namespace grappe::cpu {
 namespace {
 
-// oneDNN does not pack b when a has few rows, which is the case in decoding.
-bool is_faster_by_onednn(const Launch& matmul) {
-  return matmul.op.is<ops::Linear>() && matmul.outputs[0].rows <= 4 && !matmul.op.accumulates() &&
-         (matmul.inputs[0].type != DType::bf16 || onednn_multiplies_bf16());
-}
-
 // A tensor-parallel rank's part of the tokens may be empty, and an adapter multiplies that part.
 void matmul_of_no_tokens(const Launch& launch, const ThreadTeam& team) {
   if (!launch.op.accumulates()) zero(launch, team);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "backend/cpu/kernels.h"
+#include "backend/rows/row_ops.h"
 
 namespace grappe::cpu {
 
@@ -16,6 +17,7 @@ struct KernelEntry {
 
 inline constexpr KernelEntry kPackedMatmul{packed_matmul, packed_matmul_workspace,
                                            packed_matmul_in_pairs};
+inline constexpr KernelEntry kGroupedMatmul{grouped_matmul, grouped_matmul_workspace, grouped_matmul_in_pairs, grouped_matmul_on_amx};
 
 // clang-format off
 inline KernelEntry kernel_for(const ops::Embedding& /*op*/) { return {embedding}; }
@@ -54,6 +56,14 @@ inline KernelEntry kernel_for(const ops::ToFixedPoint& /*op*/) { return {to_fixe
 inline KernelEntry kernel_for(const ops::SumSquares& /*op*/) { return {sum_squares}; }
 inline KernelEntry kernel_for(const ops::AdamW& /*op*/) { return {adamw}; }
 inline KernelEntry kernel_for(const ops::OuterUpdate& /*op*/) { return {outer_update}; }
+inline KernelEntry kernel_for(const ops::Permute& /*op*/) { return {permute}; }
+inline KernelEntry kernel_for(const ops::Unpermute& /*op*/) { return {unpermute}; }
+inline KernelEntry kernel_for(const ops::GroupedLinear& /*op*/) { return kGroupedMatmul; }
+inline KernelEntry kernel_for(const ops::GroupedInputGradient& /*op*/) { return kGroupedMatmul; }
+inline KernelEntry kernel_for(const ops::GroupedWeightGradient& /*op*/) { return kGroupedMatmul; }
+inline KernelEntry kernel_for(const ops::ExpertGlu& /*op*/) { return {expert_glu}; }
+inline KernelEntry kernel_for(const ops::ExpertGluBackward& /*op*/) { return {expert_glu_backward}; }
+KernelEntry kernel_for(const rows::RowOp auto& /*op*/) { return {row_kernel}; }
 // clang-format on
 
 // The fastest kernel for this launch, on a processor with these instructions.

@@ -18,20 +18,26 @@ Kernel add, scale, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
+Kernel permute, unpermute, grouped_matmul, expert_glu, expert_glu_backward;
+Kernel row_kernel;  // see backend/rows/row_tools.h
 Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_columns;
 Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
 // These take bf16, and need AVX512-BF16. Each needs the same workspace as its namesake above.
-Kernel packed_matmul_in_pairs, attention_in_pairs, attention_backward_in_pairs;
+Kernel packed_matmul_in_pairs, grouped_matmul_in_pairs, attention_in_pairs, attention_backward_in_pairs;
 // These take bf16, and need AMX.
-Kernel amx_matmul, attention_on_amx, attention_backward_on_amx;
+Kernel amx_matmul, grouped_matmul_on_amx, attention_on_amx, attention_backward_on_amx;
 
 int64_t norm_workspace(const Launch& launch, int threads);
 int64_t packed_matmul_workspace(const Launch& launch, int threads);
 int64_t amx_matmul_workspace(const Launch& launch, int threads);
 int64_t onednn_matmul_workspace(const Launch& launch, int threads);
+int64_t grouped_matmul_workspace(const Launch& launch, int threads);
 int64_t attention_workspace(const Launch& launch, int threads);
 int64_t cached_attention_workspace(const Launch& launch, int threads);
+
+// oneDNN does not pack b when a has few rows, which is the case in decoding.
+bool is_faster_by_onednn(const Launch& matmul);
 
 // Converts `count` elements on the calling thread.
 void cast_to_bf16(const float* from, int64_t count, uint16_t* to);

@@ -80,6 +80,16 @@ MatmulTiles::Piece MatmulTiles::piece(int64_t region, int64_t index) const {
       .terms = part_of({0, k_}, depth_, round % ceil_div(k_, depth_))};
 }
 
+int64_t MatmulTiles::max_workspace_bytes(Shape result, int threads) {
+  constexpr int64_t kStripRows = 64;
+  constexpr int64_t kStripStride = 768 + 16;
+  const int64_t sum_stride = std::min<int64_t>(1024, round_up(result.columns, 64)) + 16;
+  const int64_t tile_rows = std::min(kMaxStrips * kStripRows, result.rows + kStripRows);
+  const int64_t floats = std::min(max_panel_floats(), kStripStride * sum_stride) +
+                         2 * kStripRows * kStripStride + (kStripRows + tile_rows) * sum_stride;
+  return threads * (static_cast<int64_t>(sizeof(Progress)) + floats * size_of(DType::f32));
+}
+
 int64_t MatmulTiles::workspace_bytes() const {
   return threads_ * static_cast<int64_t>(sizeof(Progress)) +
          (threads_ * thread_floats() + regions() * tile_sum_floats()) * size_of(DType::f32) +

@@ -99,6 +99,8 @@ class MatmulTiles {
   int32_t* token_indices() const { return reinterpret_cast<int32_t*>(tile_sums(regions())); }
 
   int64_t workspace_bytes() const;
+  // A multiple of 64 that is enough for any result up to that size, with any kernel's blocking.
+  static int64_t max_workspace_bytes(Shape result, int threads);
 
  private:
   static constexpr int64_t kMaxStrips = 43;

@@ -10,6 +10,7 @@
 #include "backend/cpu/kernels.h"
 #include "backend/matmul_operands.h"
 #include "base/error.h"
+#include "backend/cpu/bf16_instructions.h"
 
 namespace grappe::cpu {
 namespace {
@@ -60,6 +61,11 @@ void multiply_columns(const MatmulOperands& matmul, Range columns, std::byte* wo
 }
 
 }  // namespace
+
+bool is_faster_by_onednn(const Launch& matmul) {
+  return matmul.op.is<ops::Linear>() && matmul.outputs[0].rows <= 4 && !matmul.op.accumulates() &&
+         (matmul.inputs[0].type != DType::bf16 || onednn_multiplies_bf16());
+}
 
 int64_t onednn_matmul_workspace(const Launch& launch, int /*threads*/) {
   const Operand& y = launch.outputs[0];

@@ -10,13 +10,13 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
-// Serves rope_backward too, which rotates the other way. Dimension i pairs with i + size / 2.
+// Serves rope_backward too, which rotates the other way.
 template <class T>
 void rope(const Launch& launch, const ThreadTeam& team) {
   const auto& op = launch.op.forward<ops::Rope>();
   const Heads heads = op.heads;
   const int64_t width = heads.qkv_columns();
-  const int64_t half = heads.size / 2;
+  const int64_t half = launch.inputs[1].columns / 2;
   const int32_t* positions = launch.positions();
   const bool has_scalars = launch.inputs.size() > 2 && positions == nullptr;
   const int64_t first = has_scalars ? launch.inputs[2].as<StepScalars>()->position : 0;
@@ -25,7 +25,7 @@ void rope(const Launch& launch, const ThreadTeam& team) {
       launch.inputs[0].rows, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t row = begin; row < end; ++row) {
           const int64_t position = positions != nullptr ? positions[row] : first + row % op.seq_len;
-          const float* angles = launch.inputs[1].as<const float>() + position * heads.size;
+          const float* angles = launch.inputs[1].as<const float>() + position * 2 * half;
           const T* x = launch.inputs[0].as<const T>() + row * width;
           T* y = launch.outputs[0].as<T>() + row * width;
           for (int head = 0; head < heads.query + heads.key_value;
@@ -38,6 +38,7 @@ void rope(const Launch& launch, const ThreadTeam& team) {
               store(hn::NegMulAdd(high, sine, low * cosine), y + i, n);
               store(hn::MulAdd(low, sine, high * cosine), y + half + i, n);
             });
+            if (x != y) std::copy(x + 2 * half, x + heads.size, y + 2 * half);
           }
           if (x != y) std::copy_n(x, heads.key_columns(), y);
         }

@@ -142,6 +142,10 @@ HWY_INLINE Floats exponential(Floats x) {
   return series * hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
 }
 
+HWY_INLINE Floats sigmoid(Floats x) {
+  return splat(1) / (splat(1) + exponential(hn::Min(hn::Neg(x), splat(88))));
+}
+
 // 2^x for x below 128, within 2 units in the last place; 0 for minus infinity; NaN for NaN.
 HWY_INLINE Floats power_of_two(Floats x) {
 #if HWY_TARGET == HWY_AVX3

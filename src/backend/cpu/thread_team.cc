@@ -160,7 +160,7 @@ class ThreadTeam::Pool {
   std::vector<std::jthread> threads_;  // last: they use all of the above
 };
 
-ThreadTeam::ThreadTeam(int size) : size_(size), pool_(std::make_unique<Pool>(size)) {}
+ThreadTeam::ThreadTeam(int size) : size_(size), pool_(size > 1 ? std::make_unique<Pool>(size) : nullptr) {}
 
 ThreadTeam::~ThreadTeam() = default;
 
@@ -171,11 +171,11 @@ void ThreadTeam::run(int64_t count, const void* body, Thunk thunk) const {
 }
 
 void ThreadTeam::await(const std::atomic<int64_t>& progress, int64_t at_least, int thread) const {
-  pool_->await(progress, at_least, thread);
+  if (pool_) pool_->await(progress, at_least, thread);
 }
 
 void ThreadTeam::publish(std::atomic<int64_t>& progress, int64_t value, int thread) const {
-  pool_->publish(progress, value, thread);
+  if (pool_) pool_->publish(progress, value, thread);
 }
 
 }  // namespace grappe::cpu

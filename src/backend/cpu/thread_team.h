@@ -47,7 +47,7 @@ class ThreadTeam {
   void run(int64_t count, const void* body, Thunk thunk) const;
 
   int size_;
-  std::unique_ptr<Pool> pool_;
+  std::unique_ptr<Pool> pool_;  // null for one thread, whose work is always in order
 };
 
 }  // namespace grappe::cpu

@@ -7,23 +7,26 @@ namespace {
 // A block takes one head of one new token: threads divide the keys, then the dimensions.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    attend_kernel(const T* qkv, const T* cache, const StepScalars* scalars, Heads heads,
-                  float scale, int64_t positions, float* all_scores, T* y) {
+    attend_kernel(const T* qkv, const T* cache, const StepScalars* scalars, ops::CachedAttention op,
+                  const T* sinks, float* all_scores, T* y) {
+  const Heads heads = op.heads;
   const int64_t item = blockIdx.x;
   const int64_t row = item / heads.query;
   const int64_t head = item % heads.query;
-  const int64_t count = scalars->position + row + 1;
+  const int64_t end = scalars->position + row + 1;
+  const int64_t count = op.window > 0 && op.window < end ? op.window : end;
+  const float sink = sinks != nullptr ? static_cast<float>(sinks[head]) : -INFINITY;
   const int64_t stride = 2 * heads.key_columns();
   const T* query = qkv + row * heads.qkv_columns() + head * heads.size;
-  const T* keys = cache + head / (heads.query / heads.key_value) * heads.size;
-  float* scores = all_scores + item * positions;
+  const T* keys = cache + (end - count) * stride + head / heads.group() * heads.size;
+  float* scores = all_scores + item * op.cache_positions;
 
-  float max_score = -INFINITY;
+  float max_score = sink;
   for (int64_t j = threadIdx.x; j < count; j += kThreads) {
     float dot = 0;
     for (int i = 0; i < heads.size; ++i)
       dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[j * stride + i]), dot);
-    scores[j] = dot * scale;
+    scores[j] = dot * op.softmax_scale;
     max_score = fmaxf(max_score, scores[j]);
   }
   max_score = across_block(max_score, Max());
@@ -31,6 +34,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t j = threadIdx.x; j < count; j += kThreads)
     total += scores[j] = expf(scores[j] - max_score);
   total = across_block(total, Sum());  // its barrier also makes all scores visible
+  total += expf(sink - max_score);
   for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
     float sum = 0;
     for (int64_t j = 0; j < count; ++j)
@@ -51,8 +55,8 @@ void append_and_attend(const Launch& launch, const Queue& queue) {
     cache[scalars->position * width + i] =
         qkv[i / width * heads.qkv_columns() + heads.query_columns() + i % width];
   });
-  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, heads,
-        launch.op.as<ops::CachedAttention>().softmax_scale, launch.outputs[1].rows,
+  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, launch.op.as<ops::CachedAttention>(),
+ launch.inputs.size() > 2 ? launch.inputs[2].as<T>() : nullptr,
         reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }
 

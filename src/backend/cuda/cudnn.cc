@@ -69,6 +69,7 @@ class Translator {
   Attributes masked() {
     Attributes attributes;
     attributes.set_name("attention").set_attn_scale(from_.scale).set_causal_mask(true);
+    if (from_.window > 0) attributes.set_sliding_window_length(from_.window);
     if (has(Role::bias)) attributes.set_bias(input(Role::bias));
     if (has(Role::query_lengths)) {
       attributes.set_padding_mask(true)

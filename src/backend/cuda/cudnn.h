@@ -49,6 +49,7 @@ struct GraphTensor {
 struct AttentionGraph {
   std::map<Role, GraphTensor> tensors;
   float scale = 1;
+  int32_t window = 0;  // as in ops::Attention
   bool is_deterministic = false;
   std::optional<int64_t> max_tokens{};  // over all entries; set if it sizes the workspace
 };

@@ -1,5 +1,7 @@
 // The GPU's elementwise kernels (add, scale, cast, SwiGLU and RoPE), and the embedding with its
 // gradient.
+#include <numeric>
+
 #include "backend/cuda/kernel_tools.cuh"
 
 namespace grappe::cuda {
@@ -44,8 +46,6 @@ void cast_to_floats(const Launch& launch, const Queue& queue) {
   for_each(queue, launch.inputs[0].size() / N,
            [=] __device__(int64_t pack) { store(load<N>(x + pack * N), y + pack * N); });
 }
-
-__device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 template <class T, int N>
 void gate(const Launch& launch, const Queue& queue) {
@@ -97,7 +97,11 @@ void rotate(const Launch& launch, const Queue& queue) {
   const auto* scalars = has_scalars ? launch.inputs[2].as<StepScalars>() : nullptr;
   T* y = launch.outputs[0].as<T>();
   const Heads heads = launch.op.forward<ops::Rope>().heads;
-  const int half = heads.size / 2;
+  const int half = static_cast<int>(launch.inputs[1].columns) / 2;
+  if (x != y && 2 * half < heads.size) {
+    for_each(queue, launch.inputs[0].size() / N,
+             [=] __device__(int64_t pack) { store(load<N>(x + pack * N), y + pack * N); });
+  }
   const int rotated_heads = heads.query + heads.key_value;
   const int row_packs = (x == y ? rotated_heads : rotated_heads + heads.key_value) * (half / N);
   const int length = launch.op.forward<ops::Rope>().seq_len;
@@ -113,8 +117,8 @@ void rotate(const Launch& launch, const Queue& queue) {
       const int64_t position =
           (scalars != nullptr ? scalars->position : 0) +
           (positions != nullptr ? positions[row] : static_cast<int>(row) % length);
-      const Floats<N> cosines = load<N>(table + position * heads.size + pair % half);
-      const Floats<N> sines = load<N>(table + position * heads.size + half + pair % half);
+      const Floats<N> cosines = load<N>(table + position * 2 * half + pair % half);
+      const Floats<N> sines = load<N>(table + position * 2 * half + half + pair % half);
       for (int i = 0; i < N; ++i) {
         const float new_low = fmaf(-direction * sines[i], high[i], low[i] * cosines[i]);
         high[i] = fmaf(direction * sines[i], low[i], high[i] * cosines[i]);
@@ -214,7 +218,8 @@ void swiglu_backward(const Launch& launch, const Queue& queue) {
 }
 
 void rope(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(rotate, inputs[0], launch.op.forward<ops::Rope>().heads.size / 2)
+  const int64_t size = launch.op.forward<ops::Rope>().heads.size;
+  GRAPPE_DISPATCH(rotate, inputs[0], std::gcd(size, launch.inputs[1].columns / 2))
 }
 
 void embedding(const Launch& launch, const Queue& queue) {

@@ -73,6 +73,7 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
   const int64_t query_heads = plan.query_heads();
   AttentionGraph graph{.tensors = {},
                        .scale = plan.shape.softmax_scale,
+                       .window = plan.shape.window < longest ? plan.shape.window : 0,
                        .is_deterministic = plan.shape.is_deterministic};
   auto& tensors = graph.tensors;
   const auto add_column = [&](Role role, DType type, int64_t size) {

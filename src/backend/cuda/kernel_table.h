@@ -5,6 +5,7 @@
 
 #include "backend/cuda/cublas_matmul.h"
 #include "backend/cuda/kernels.h"
+#include "backend/rows/row_ops.h"
 
 namespace grappe::cuda {
 
@@ -12,6 +13,8 @@ struct KernelEntry {
   Kernel* run;
   int64_t (*workspace_bytes)(const Launch& launch) = nullptr;
 };
+
+inline constexpr KernelEntry kGroupedMatmul{grouped_matmul, grouped_matmul_workspace};
 
 // Attention goes to cuDNN first, and its workspace depends on the GPU: see attention_plan.h.
 // clang-format off
@@ -51,6 +54,14 @@ inline KernelEntry kernel_for(const ops::ToFixedPoint& /*op*/) { return {to_fixe
 inline KernelEntry kernel_for(const ops::SumSquares& /*op*/) { return {sum_squares}; }
 inline KernelEntry kernel_for(const ops::AdamW& /*op*/) { return {adamw}; }
 inline KernelEntry kernel_for(const ops::OuterUpdate& /*op*/) { return {outer_update}; }
+inline KernelEntry kernel_for(const ops::Permute& /*op*/) { return {permute}; }
+inline KernelEntry kernel_for(const ops::Unpermute& /*op*/) { return {unpermute}; }
+inline KernelEntry kernel_for(const ops::GroupedLinear& /*op*/) { return kGroupedMatmul; }
+inline KernelEntry kernel_for(const ops::GroupedInputGradient& /*op*/) { return kGroupedMatmul; }
+inline KernelEntry kernel_for(const ops::GroupedWeightGradient& /*op*/) { return kGroupedMatmul; }
+inline KernelEntry kernel_for(const ops::ExpertGlu& /*op*/) { return {expert_glu}; }
+inline KernelEntry kernel_for(const ops::ExpertGluBackward& /*op*/) { return {expert_glu_backward}; }
+KernelEntry kernel_for(const rows::RowOp auto& /*op*/) { return {row_kernel}; }
 // clang-format on
 
 inline KernelEntry find_kernel(const Op& op) {

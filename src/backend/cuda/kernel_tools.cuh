@@ -113,6 +113,8 @@ __device__ Floats<N> operator+(Floats<N> a, const Floats<N>& b) {
   return a;
 }
 
+__device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
 struct Sum {
   template <class T>
   __device__ T operator()(T a, T b) const {

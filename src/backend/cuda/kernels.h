@@ -28,6 +28,9 @@ Kernel norm, norm_backward, bias_gradient;
 Kernel zero, add, scale, swiglu, swiglu_backward, cast, rope;
 Kernel unfused_attention, cached_attention;
 Kernel short_attention;  // only for documents shorter than kShortestRagged
+Kernel permute, unpermute, grouped_matmul, expert_glu, expert_glu_backward;
+Kernel cutlass_grouped_matmul;  // only for bf16, with widths that are multiples of 8
+Kernel row_kernel;  // see backend/rows/row_tools.h
 Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_columns;
 Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel to_fixed, sum_squares, adamw, outer_update;
@@ -35,6 +38,8 @@ Kernel to_fixed, sum_squares, adamw, outer_update;
 void fill_with_zeros(const Operand& x, const Queue& queue);
 
 int64_t column_sums_workspace(const Launch& launch);
+constexpr int64_t kCutlassBytesPerExpert = 64;
+int64_t grouped_matmul_workspace(const Launch& launch);
 int64_t cached_attention_workspace(const Launch& launch);
 
 // Throws. Kernel files call it, and so need not compile the formatting of errors.

@@ -31,11 +31,13 @@ struct Rows {
   int keys;
   int64_t totals_stride;  // between key heads
   float scale;
+  int window;
   const int32_t* positions;  // of the sequence's tokens, or null
 
   __device__ Range visible(int64_t row) const {
     const int64_t query = first + row % queries;
-    return {positions != nullptr ? query - positions[query] : 0, query + 1};
+    const int64_t earlier = positions != nullptr ? positions[query] : query;
+    return {query - (window > 0 && earlier >= window ? window - 1 : earlier), query + 1};
   }
   __device__ int64_t total_at(int64_t row) const {
     return row / queries * totals_stride + row % queries;
@@ -118,6 +120,7 @@ struct Piece {
              .keys = static_cast<int>(queries.end),
              .totals_stride = group * space.length,
              .scale = launch.op.forward<ops::Attention>().softmax_scale,
+             .window = launch.op.forward<ops::Attention>().window,
              .positions =
                  launch.positions() != nullptr ? launch.positions() + first_row : nullptr} {}
 
@@ -229,12 +232,16 @@ void attend_all(const Launch& launch, const Queue& queue) {
                      .type = DType::f32,
                      .rows = space.length,
                      .columns = 2 * heads.key_columns()};
+  const Range queries = launch.op.forward<ops::Attention>().queries();
+  for (const Operand& output : launch.outputs) {
+    if (queries.size() < space.length) fill_with_zeros(output, queue);
+  }
   for (int64_t sequence = 0; sequence < launch.inputs[0].rows / space.length; ++sequence) {
     if (is_backward) fill_with_zeros(sums, queue);
     for (int member = 0; member < heads.group(); ++member) {
-      for (int64_t first = 0; first < space.length; first += kMatmulQueries) {
+      for (int64_t first = queries.begin; first < queries.end; first += kMatmulQueries) {
         const Piece piece(launch, sequence, member,
-                          {first, std::min(space.length, first + kMatmulQueries)});
+                          {first, std::min(queries.end, first + kMatmulQueries)});
         (is_backward ? attend_backward<T> : attend<T>)(launch, queue, piece);
       }
     }

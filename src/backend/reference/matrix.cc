@@ -17,6 +17,8 @@ std::string totals_difference(const StepTotals& actual, const StepTotals& expect
           1e-5 * expected.loss_sum() ||
       actual.pairs_won != expected.pairs_won)
     return "other rewards";
+  if (std::abs(actual.balance_loss - expected.balance_loss) > expected.balance_loss / 100'000)
+    return "another balance loss";
   if (is_near(actual.loss_sum(), expected.loss_sum()) &&
       is_near(actual.squared_norm(), expected.squared_norm()) && actual.invalid == 0)
     return "";

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/reference/reference.h"
+#include <cmath>
 
 namespace grappe::reference {
 
@@ -28,6 +29,16 @@ void change_totals(Matrix& matrix, const Change& change) {
   change(totals.at(0));
   matrix = Matrix::of(totals, DType::i64);
 }
+
+template <class Integer>
+Matrix integers(const std::vector<Integer>& values, int64_t columns) {
+  Matrix matrix = Matrix::of(values, sizeof(Integer) == 4 ? DType::i32 : DType::i64);
+  matrix.rows /= columns;
+  matrix.columns = columns;
+  return matrix;
+}
+
+inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // Makes the operands of examples.
 class Draws {

@@ -57,7 +57,7 @@ bool holds_initial_weights(const std::string& out, const ModelDescription& model
   try {
     ModelFolder folder("", out, "config.json");
     return checkpoint.run().model.initial_weights.pretrained_hash ==
-           to_hex(open_pretrained(folder, model.tensors()).fingerprint);
+           to_hex(open_pretrained(folder, model.config).fingerprint);
   } catch (const InputError&) {
     return false;
   }
@@ -69,7 +69,7 @@ SharedTensors whole_weights(const ExportArguments& arguments, const ModelDescrip
   const std::optional<LoraSpec>& lora = checkpoint.run().model.lora;
   if (!lora) return checkpoint.weights();
   return merged_weights(open_base(checkpoint.run(), model, arguments.base),
-                        {*lora, checkpoint.weights()}, linear_modules(model.config));
+                        {*lora, checkpoint.weights()}, linear_modules(model.config), model.tensors());
 }
 
 void write_adapter(const ExportArguments& arguments, const ModelDescription& model,

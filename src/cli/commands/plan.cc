@@ -92,9 +92,11 @@ int64_t saved_bytes_per_parameter(const Optimizer& optimizer, const Mesh& mesh) 
 Json settings_of(const Layout& layout) {
   return {{"parallel.tensor", layout.mesh.tensor},
           {"parallel.pipeline", layout.mesh.pipeline},
+          {"parallel.context", layout.mesh.context},
+          {"parallel.expert", layout.mesh.expert},
           {"parallel.schedule", name_of(layout.schedule)},
           {"parallel.shard", name_of(layout.shard)},
-          {"parallel.shard_group", layout.mesh.dp_shard},
+          {"parallel.shard_group", layout.shard == Shard::none ? 1 : layout.mesh.dp_shard},
           {"parallel.recompute", name_of(layout.recompute)},
           {"parallel.offload", name_of(layout.offload)},
           {"train.micro_batch", layout.micro_batch}};
@@ -142,6 +144,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
          {"offloaded_bytes", plan.memory.offloaded_bytes},
          {"copies_bytes", run.copies_bytes},
          {"step_s", step_s},
+         {"step_s_range", target.costs.measured_s.empty() ? Json(likely_range(plan)) : Json()},
          {"compute_s", plan.time.compute_s},
          {"bubble_s", plan.time.bubble_s},
          {"exposed_s", plan.time.exposed_s},
@@ -160,6 +163,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
   std::vector<std::string> alternatives;
   if (must_offload) alternatives = leaner_settings_that_fit(work, without_offload, target);
   return {{"parameters", parameters},
+          {"active_parameters", work.model.active_parameter_count()},
           {"trained_parameters", trained},
           {"has_pairs", work.dpo_beta.has_value()},
           {"fits_without_offload", alternatives},

@@ -70,14 +70,19 @@ LeaderIo::Planned Planner::plan(int workers, int64_t bytes_per_worker, const std
   ParallelSection& parallel = constraints.parallel;
   const ExactModeSettings numerics = choices.empty() ? initial_numerics_ : decode_numerics(choices);
   keep_earlier_choices(numerics, hardware_.backend->traits(), constraints);
-  // In exact mode the bits depend on the tensor degree. Missing machines may come back, so it is
-  // not changed for their sake.
+  // In exact mode the bits depend on the tensor and context degrees. Missing machines may come
+  // back, so those are not changed for their sake.
   if (constraints.exact && numerics.exact && !parallel.tensor) parallel.tensor = numerics.tensor;
+  if (constraints.exact && numerics.exact && !parallel.context) parallel.context = numerics.context;
   planned = try_constraints(constraints, bytes_per_worker);
   if (!planned.plan.empty() || !may_override) return planned;
 
   parallel.pipeline.reset();
-  if (!constraints.exact) parallel.tensor.reset();
+  parallel.expert.reset();
+  if (!constraints.exact) {
+    parallel.tensor.reset();
+    parallel.context.reset();
+  }
   if (parallel.sync_every == 1) parallel.shard_group.reset();
   planned = try_constraints(constraints, bytes_per_worker);
   return planned;

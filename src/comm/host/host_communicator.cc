@@ -9,6 +9,7 @@
 
 #include "backend/host_stream.h"
 #include "base/error.h"
+#include "comm/all_to_all.h"
 
 namespace grappe {
 namespace {
@@ -102,8 +103,8 @@ void HostCommunicator::run(const Launch& launch) {
     std::byte* own = x.data + bytes_of(whole, index_).begin;
     reduce_scatter(whole, own);
     all_gather(own, whole);
-  } else if (op.is<ops::AllToAll>()) {
-    all_to_all(launch.inputs[0], launch.outputs[0]);
+  } else if (op.is<ops::AllToAll, ops::ExpertAllToAll>()) {
+    all_to_all(launch);
   } else if (op.is<ops::Send>()) {
     start(Direction::send, 1, launch.inputs[0].data, launch.inputs[0].bytes());
   } else if (op.is<ops::Receive>()) {
@@ -114,14 +115,20 @@ void HostCommunicator::run(const Launch& launch) {
   finish_transfers();
 }
 
-void HostCommunicator::all_to_all(const Operand& sent, const Operand& received) {
-  if (sent.rows % size_ != 0) fail("all_to_all needs one equal block for each member");
-  const int64_t block = sent.bytes() / size_;
-  std::copy_n(sent.data + index_ * block, block, received.data + index_ * block);
-  for (int step = 1; step < size_; ++step) {
-    const int peer = (index_ + step) % size_;
-    start(Direction::receive, peer, received.data + peer * block, block);
-    start(Direction::send, peer, sent.data + peer * block, block);
+// A connection carries one message each way at a time, so they go in rounds of one for each peer.
+void HostCommunicator::all_to_all(const Launch& launch) {
+  std::span<const int32_t> offsets;
+  if (launch.inputs.size() > 1) offsets = {launch.inputs[1].as<int32_t>(), static_cast<size_t>(launch.inputs[1].size())};
+  for (const auto& [peer, sent, received] : exchanges_of(launch, index_, size_, offsets)) {
+    std::byte* from = launch.inputs[0].data + sent.begin;
+    std::byte* to = launch.outputs[0].data + received.begin;
+    if (peer == index_) {
+      std::copy_n(from, sent.size(), to);
+    } else {
+      start(Direction::receive, peer, to, received.size());
+      start(Direction::send, peer, from, sent.size());
+    }
+    if (peer + 1 == size_) finish_transfers();
   }
 }
 

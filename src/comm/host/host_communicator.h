@@ -42,7 +42,7 @@ class HostCommunicator : public Communicator {
   void run(const Launch& launch);
   void reduce_scatter(const Partitioned& whole, std::byte* own_sum);
   void all_gather(const std::byte* own, const Partitioned& whole);
-  void all_to_all(const Operand& sent, const Operand& received);
+  void all_to_all(const Launch& launch);
   Range bytes_of(const Partitioned& whole, int member) const;
   void start(Direction direction, int peer, std::byte* data, int64_t bytes);
   void finish_transfers();

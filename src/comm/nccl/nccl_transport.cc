@@ -14,6 +14,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "comm/nccl_log.h"
 #include "io/system.h"
+#include "comm/all_to_all.h"
 
 namespace grappe::cuda {
 namespace {
@@ -25,6 +26,7 @@ static_assert(NCCL_VERSION_CODE >= kMinNcclVersion);
 // NCCL's default of up to 32 blocks would take a quarter of an H100 from the task's own kernels.
 constexpr int kLinkBlocks = 4;
 constexpr int kLaunchesPerCall = 2;
+constexpr int64_t kStagedOffsets = int64_t{1} << 15;
 // An abort can hang in the driver while the training state is still readable.
 constexpr std::chrono::seconds kAbortTimeout(2);
 
@@ -49,6 +51,7 @@ ncclDataType_t nccl_type(DType type) {
   switch (type) {
     case DType::f32: return ncclFloat32;
     case DType::bf16: return ncclBfloat16;
+    case DType::i32: return ncclInt32;
     case DType::i64: return ncclInt64;
     default: fail("NCCL is not used with {}", name_of(type));
   }
@@ -73,6 +76,10 @@ class NcclCommunicator : public Communicator {
         size_(static_cast<int>(group.ranks.size())),
         handles_(std::move(handles)),
         wait_(std::move(wait)) {
+    // Pinning later could wait for a collective that is under way.
+    void* staged = nullptr;
+    check(cudaMallocHost(&staged, kStagedOffsets * sizeof(int32_t)), "pin host memory");
+    staged_.reset(staged);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     if (group.is_link) {
@@ -100,7 +107,10 @@ class NcclCommunicator : public Communicator {
   // A lost peer is reported only at the next wait, since an optimizer step must be queued whole.
   void launch(const Launch& launch, Stream& stream) override {
     if (lost_peer_) return;
-    cudaStream_t handle = dynamic_cast<CudaStream&>(stream).admit(kLaunchesPerCall);
+    auto& cuda_stream = dynamic_cast<CudaStream&>(stream);
+    if (launch.op.is<ops::AllGather>()) offsets_.erase(launch.outputs[0].data);
+    if (launch.op.is<ops::ExpertAllToAll>()) fetch_offsets(launch.inputs[1], cuda_stream);
+    cudaStream_t handle = cuda_stream.admit(kLaunchesPerCall);
     try {
       {
         const std::scoped_lock lock(handles_->mutex);
@@ -154,6 +164,20 @@ class NcclCommunicator : public Communicator {
     return state;
   }
 
+  // NCCL takes its counts from the host. So the host waits for the router, once for each gather of
+  // offsets, and the backward pass finds them here.
+  void fetch_offsets(const Operand& offsets, CudaStream& stream) {
+    if (offsets_.contains(offsets.data)) return;
+    std::vector<int32_t> copy(offsets.size());
+    for (int64_t done = 0; done < offsets.size(); done += kStagedOffsets) {
+      const int64_t count = std::min(kStagedOffsets, offsets.size() - done);
+      check(cudaMemcpyAsync(staged_.get(), offsets.as<int32_t>() + done, count * sizeof(int32_t), cudaMemcpyDeviceToHost, stream.admit()), "copy from the GPU");
+      stream.finish();
+      std::copy_n(static_cast<const int32_t*>(staged_.get()), count, copy.begin() + done);
+    }
+    offsets_[offsets.data] = std::move(copy);
+  }
+
   void enqueue(const Launch& launch, cudaStream_t stream) {
     ncclComm_t comm = handle();
     const Operand in = in_nccl_type(launch.inputs.empty() ? launch.outputs[0] : launch.inputs[0]);
@@ -180,30 +204,45 @@ class NcclCommunicator : public Communicator {
         return ncclReduce(part, root == index_ ? out.data : part, count, type, ncclSum, root, comm,
                           stream);
       });
-    } else if (op.is<ops::AllToAll>()) {
-      if (in.rows % size_ != 0) fail("all_to_all needs one equal block for each member");
-      for_each_part(in, [&](int peer, std::byte* block, size_t count) {
-        const ncclResult_t sent = ncclSend(block, count, type, peer, comm, stream);
-        if (sent != ncclSuccess && sent != ncclInProgress) return sent;
-        return ncclRecv(out.data + (block - in.data), count, type, peer, comm, stream);
-      });
+    } else if (op.is<ops::AllToAll, ops::ExpertAllToAll>()) {
+      all_to_all(launch, comm, stream);
     } else {
       fail("{} is not a collective", op.name());
     }
   }
 
+  void all_to_all(const Launch& launch, ncclComm_t comm, cudaStream_t stream) {
+    std::span<const int32_t> offsets;
+    if (launch.inputs.size() > 1) offsets = offsets_.at(launch.inputs[1].data);
+    const std::vector<Exchange> exchanges = exchanges_of(launch, index_, size_, offsets);
+    const ncclDataType_t type = nccl_type(launch.inputs[0].type);
+    const int64_t element_bytes = size_of(launch.inputs[0].type);
+    as_one_group(2 * std::ssize(exchanges), [&](int64_t call) {
+      const auto& [peer, sent, received] = exchanges[call / 2];
+      const bool sends = call % 2 == 0;
+      const size_t count = (sends ? sent : received).size() / element_bytes;
+      if (count == 0) return ncclSuccess;
+      if (sends) return ncclSend(launch.inputs[0].data + sent.begin, count, type, peer, comm, stream);
+      return ncclRecv(launch.outputs[0].data + received.begin, count, type, peer, comm, stream);
+    });
+  }
+
   // NCCL's all-gather and reduce-scatter take equal parts only. Uneven ones become a group of
-  // broadcasts or reduces, and an all-to-all becomes a group of sends and receives.
+  // broadcasts or reduces.
   template <class Queue>
   void for_each_part(const Operand& whole, const Queue& queue_part) {
+    as_one_group(size_, [&](int64_t root) {
+      const Range part = split_evenly(whole.rows, size_, root).scaled(whole.columns);
+      if (part.empty()) return ncclSuccess;
+      return queue_part(static_cast<int>(root), whole.data + part.begin * size_of(whole.type), part.size());
+    });
+  }
+
+  template <class Call>
+  void as_one_group(int64_t calls, const Call& call) {
     check_nccl(ncclGroupStart());
     ncclResult_t result = ncclSuccess;
-    for (int root = 0; root < size_ && (result == ncclSuccess || result == ncclInProgress);
-         ++root) {
-      const Range part = split_evenly(whole.rows, size_, root).scaled(whole.columns);
-      if (!part.empty())
-        result = queue_part(root, whole.data + part.begin * size_of(whole.type), part.size());
-    }
+    for (int64_t i = 0; i < calls && (result == ncclSuccess || result == ncclInProgress); ++i) result = call(i);
     const ncclResult_t ended = ncclGroupEnd();  // even after an error, or later calls would join it
     check_nccl(result);
     check_nccl(ended);
@@ -216,6 +255,8 @@ class NcclCommunicator : public Communicator {
   HostWait wait_;
   Watchlist::iterator watch_;
   std::exception_ptr lost_peer_;
+  Owned<void*, cudaFreeHost> staged_;
+  std::map<const std::byte*, std::vector<int32_t>> offsets_;  // by their address on the device
 };
 
 class NcclTransport : public Transport {

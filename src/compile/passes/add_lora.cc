@@ -12,6 +12,13 @@ std::string module_of(const NamedTensor& weight) {
   return weight.name.substr(0, weight.name.size() - kWeight.size());
 }
 
+// Null unless the node multiplies by a weight that can have an adapter.
+const Parameter* adaptable_weight(const Graph& graph, const Node& node) {
+  if (!node.op.is<ops::Linear, ops::GroupedLinear>()) return nullptr;
+  const Parameter& weight = graph.parameters[graph.values[node.inputs[1]].parameter];
+  return weight.use == Parameter::Use::ordinary ? &weight : nullptr;
+}
+
 class AdapterAdder {
  public:
   AdapterAdder(Graph& graph, const LoraSpec& lora) : graph_(graph), lora_(lora) {}
@@ -21,7 +28,7 @@ class AdapterAdder {
     const bool has_added_tokens = !lora_.added_tokens.empty();
     ValueId table = kNoValue;
     for (const Node& node : std::exchange(graph_.nodes, {})) {
-      if (node.op.is<ops::Linear>()) {
+      if (adaptable_weight(graph_, node) != nullptr) {
         adapt_linear(node);
       } else if (node.op.is<ops::Embedding>() && has_added_tokens) {
         table = node.inputs[1];
@@ -41,7 +48,7 @@ class AdapterAdder {
   }
 
   ValueId apply(const Op& op, std::vector<ValueId> inputs, const Node& beside) {
-    return graph_.append(op, std::move(inputs), beside.block).outputs[0];
+    return graph_.append_like(beside, op, std::move(inputs)).outputs[0];
   }
 
   // The sum takes the place of the node's output, so that its readers need no change.
@@ -49,7 +56,8 @@ class AdapterAdder {
     graph_.nodes.push_back({.op = ops::Add{},
                             .inputs = {frozen, trained},
                             .outputs = node.outputs,
-                            .block = node.block});
+                            .block = node.block,
+ .expert_chunk = node.expert_chunk});
   }
 
   void adapt_linear(const Node& node) {
@@ -65,17 +73,20 @@ class AdapterAdder {
     ops::BlockDiagonal diagonal{.scale = static_cast<float>(lora_.scale())};
     for (size_t i = 0; i < base.parts.size(); ++i) {
       const std::string module = module_of(base.parts[i]);
-      const Shape shape = base.parts[i].shape;
+      const NamedTensor& part = base.parts[i];
+      const Shape shape = part.shape;
       diagonal.parts.at(i) = {static_cast<int32_t>(shape.rows), lora_.adapts(module)};
       if (!lora_.adapts(module)) continue;
       a.parts.push_back({.name = module + std::string(kLoraA),
-                         .shape = {lora_.rank, shape.columns},
-                         .fill = Fill::uniform});
+                         .shape = {int64_t{lora_.rank} * std::max(part.experts, 1), shape.columns},
+                         .fill = Fill::uniform, .experts = part.experts});
       b.parts.push_back({.name = module + std::string(kLoraB),
                          .shape = {shape.rows, lora_.rank},
-                         .fill = Fill::zeros});
+                         .fill = Fill::zeros, .experts = part.experts, .projections = part.projections});
     }
     if (a.parts.empty()) return graph_.nodes.push_back(node);
+
+    if (node.op.is<ops::GroupedLinear>()) return adapt_experts(node, std::move(a), std::move(b));
 
     // In this order each sum follows the adapter's matmul, in both passes: see fuse_matmul_add.
     const ValueId x = node.inputs[0];
@@ -85,6 +96,16 @@ class AdapterAdder {
     const ValueId frozen = apply(node.op, node.inputs, node);
     const ValueId matrix = apply(diagonal, {graph_.add_parameter(std::move(b), type)}, node);
     add_as_output(frozen, apply(ops::Linear{}, {narrow, matrix}, node), node);
+  }
+
+  void adapt_experts(const Node& node, Parameter a, Parameter b) {
+    const ValueId x = node.inputs[0];
+    const ValueId offsets = node.inputs[2];
+    const DType type = graph_.values[x].type;
+    ValueId narrow = apply(node.op, {x, graph_.add_parameter(std::move(a), type), offsets}, node);
+    narrow = apply(ops::Scale{static_cast<float>(lora_.scale())}, {narrow}, node);
+    const ValueId frozen = apply(node.op, node.inputs, node);
+    add_as_output(frozen, apply(node.op, {narrow, graph_.add_parameter(std::move(b), type), offsets}, node), node);
   }
 
   ValueId added_rows_of(ValueId table) {
@@ -124,9 +145,9 @@ void add_lora(Graph& graph, ModelOutput& output, const LoraSpec& lora) {
 std::vector<std::string> linear_modules(const Graph& graph) {
   std::vector<std::string> modules;
   for (const Node& node : graph.nodes) {
-    if (!node.op.is<ops::Linear>()) continue;
-    for (const NamedTensor& part : graph.parameters[graph.values[node.inputs[1]].parameter].parts)
-      modules.push_back(module_of(part));
+    const Parameter* weight = adaptable_weight(graph, node);
+    if (weight == nullptr) continue;
+    for (const NamedTensor& part : weight->parts) modules.push_back(module_of(part));
   }
   return modules;
 }

@@ -35,12 +35,15 @@ constexpr std::string_view kWeight = ".weight";
 constexpr int32_t kTrainedGroup = 0;
 constexpr int32_t kFrozenGroup = 1;
 constexpr int32_t kBaseGroup = 2;  // the frozen linear layers, which lora.base is for
+constexpr int32_t kRoutingBiasGroup = 3;  // these two hold fp32 in either precision
+constexpr int32_t kFrozenRoutingBiasGroup = 4;
 
 // Takes a graph that ends at the hidden states. The rows of the added tokens must be zero in the
 // frozen embedding and head.
 void add_lora(Graph& graph, ModelOutput& output, const LoraSpec& lora);
 
-// The modules that can have an adapter, for such a graph.
+// The modules that can have an adapter, for such a graph. The experts of a layer count as one
+// module for each matmul, and their adapters' rows are stacked as their own are.
 std::vector<std::string> linear_modules(const Graph& graph);
 
 }  // namespace grappe

@@ -92,14 +92,13 @@ std::vector<BucketShard> shards_of(Program& program, const StateLayout& state, c
 }
 
 // Under Shard::optimizer each rank holds all weights, and has updated only its shard of them.
-void gather_updated_weights(Program& program, const Layout& layout, const StateLayout& state,
-                            const Bucket& bucket) {
+void gather_updated_weights(Program& program, const StateLayout& state, const Bucket& bucket) {
   const ParameterGroup& group = state.group_of(bucket);
-  if (layout.shard != Shard::optimizer || !group.trains()) return;
+  if (bucket.mode != Shard::optimizer || !group.trains()) return;
   const View whole =
       program.stored(bucket.weights(), bucket.weights_begin, {1, bucket.size}, group.type);
   program.instructions.push_back(
-      {.op = ops::AllGather{group.sharded_over},
+      {.op = ops::AllGather{bucket.sharded_over},
        .inputs = {whole.elements(bucket.shard).in_rows_of(Bucket::kAlignment)},
        .outputs = {whole.in_rows_of(Bucket::kAlignment)}});
 }
@@ -114,9 +113,13 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
     for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i]))
       state.group_of(buckets[i]).optimizer->prepare(shard, layout.mesh, program);
   }
-  if (span_of(layout.mesh, Group::step) > 1)
-    program.instructions.push_back(
-        {.op = ops::AllReduce{Group::step}, .outputs = {program.totals()}});
+  if (span_of(layout.mesh, Group::step) > 1) {
+    std::vector sums = {program.totals()};
+    if (program.expert_loads.size() > 0)
+      sums.push_back(program.stored(kExpertLoads, 0, program.expert_loads, DType::i64));
+    for (const View& sum : sums)
+      program.instructions.push_back({.op = ops::AllReduce{Group::step}, .outputs = {sum}});
+  }
   program.instructions.push_back({ops::Commit{}});
   // Offloaded state passes through the device in pieces. The update is elementwise, so its bits
   // stay.
@@ -124,7 +127,7 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
   for (size_t i = 0; i < buckets.size(); ++i) {
     for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i], max_size))
       state.group_of(buckets[i]).optimizer->apply(shard, program);
-    gather_updated_weights(program, layout, state, buckets[i]);
+    gather_updated_weights(program, state, buckets[i]);
   }
 }
 
@@ -141,10 +144,10 @@ void defer_weight_gathers(Program& program, const Layout& layout) {
   std::ranges::rotate(all, deferred);
 }
 
-Program weight_gathers(const Layout& layout, const StateLayout& state) {
+Program weight_gathers(const StateLayout& state) {
   Program program;
   for (const Bucket& bucket : state.buckets())
-    gather_updated_weights(program, layout, state, bucket);
+    gather_updated_weights(program, state, bucket);
   return program;
 }
 
@@ -163,7 +166,7 @@ Program outer_step(const Layout& layout, const StateLayout& state) {
   });
   for_each_bucket([&](const Optimizer& outer, const Bucket& bucket, BucketShard& shard) {
     outer.apply(shard, program);
-    gather_updated_weights(program, layout, state, bucket);
+    gather_updated_weights(program, state, bucket);
   });
   return program;
 }

@@ -28,14 +28,15 @@ class Differentiator : public BackwardContext {
       needs_gradient_[id] = parameter >= 0 && groups.at(graph.parameters[parameter].group).trains();
     }
     for (const Node& node : forward_) {
-      for (const ValueId output : node.outputs) needs_gradient_[output] = any_needs_gradient(node);
+      for (const ValueId output : node.outputs)
+        needs_gradient_[output] = any_needs_gradient(node) && kFloatTypes.contains(graph.values[output].type);
     }
   }
 
   void run() {
     for (current_ = forward_.size(); current_-- > 0;) {
       if (!any_needs_gradient(node())) continue;
-      const bool is_loss = current_ + 1 == forward_.size();
+      const bool is_loss = current_ + 1 == forward_.size() || node().op.is_auxiliary_loss();
       const auto has_gradient = [&](ValueId id) { return gradient_of_[id] != kNoValue; };
       if (!is_loss && std::ranges::none_of(node().outputs, has_gradient))
         fail("{} in block {} does not reach the loss", node().op.name(), node().block);
@@ -64,7 +65,8 @@ class Differentiator : public BackwardContext {
                             .inputs = {earlier, gradient},
                             .outputs = {gradient_of_[target]},
                             .block = node().block,
-                            .phase = Phase::backward});
+                            .phase = Phase::backward,
+ .expert_chunk = node().expert_chunk});
   }
 
   ValueId take_partial_gradient(int input_index) override {
@@ -106,7 +108,8 @@ class Differentiator : public BackwardContext {
                             .inputs = std::move(inputs),
                             .outputs = gradients,
                             .block = node().block,
-                            .phase = is_for_activation ? Phase::backward : Phase::weight});
+                            .phase = is_for_activation ? Phase::backward : Phase::weight,
+ .expert_chunk = node().expert_chunk});
     for (size_t i = 0; i < targets.size(); ++i) pass_on(gradients[i], targets[i]);
   }
 

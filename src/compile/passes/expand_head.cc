@@ -7,11 +7,12 @@ namespace {
 
 class HeadExpander {
  public:
-  HeadExpander(const Instruction& head, const Layout& layout, int tensor_rank, Program& program)
+  HeadExpander(const Instruction& head, const Layout& layout, const Coordinates& at, Program& program)
       : head_(head),
         op_(head.op.as<ops::LossHead>()),
         layout_(layout),
-        tensor_rank_(tensor_rank),
+        tensor_rank_(at.tensor),
+ context_rank_(layout.context_rank(at)),
         program_(program),
         tokens_(head.inputs[0].shape.rows) {}
 
@@ -40,7 +41,7 @@ class HeadExpander {
   }
 
   View x(Range rows) const { return head_.inputs[0].rows(rows); }
-  View targets(Range rows) const { return head_.inputs[2].rows(rows); }
+  View targets(Range rows) const { return head_.inputs[2].rows(rows.shifted(op_.first_token)); }
   const View& added_rows() const { return head_.inputs.back(); }
   int32_t first_added_column() const { return op_.first_added_id - op_.first_id; }
 
@@ -84,16 +85,22 @@ class HeadExpander {
 
   // A token's gradient depends on its whole pair, so the logits are computed once more for that.
   View score_pairs() {
-    const View stats = new_stats(tokens_);
-    for (const Range rows : chunks()) add_stats(logits_of(rows), rows, 1, stats, rows.begin);
+    const int64_t all_tokens = head_.inputs[2].shape.rows;
+    const Range own = Range{0, tokens_}.shifted(op_.first_token);
+    const View stats = new_stats(all_tokens);
+    for (const Range rows : chunks()) add_stats(logits_of(rows), rows, 1, stats, own.begin + rows.begin);
+    if (layout_.mesh.context > 1) {
+      const View by_token = own_part(stats).in_rows_of(kRowStatsFloats);
+      emit(ops::AllGather{Group::context}, {by_token.rows(own)}, {by_token});
+    }
     gather(stats);
-    const View weights = program_.temporary({tokens_, 1}, DType::f32);
-    const int64_t first_token = program_.tasks[head_.task].micro_batch * tokens_;
-    emit(ops::PreferenceLoss{.beta = op_.preference.beta, .counts_loss = op_.counts_loss},
+    const View weights = program_.temporary({all_tokens, 1}, DType::f32);
+    const int64_t first_token = program_.tasks[head_.task].micro_batch * all_tokens;
+    emit(ops::PreferenceLoss{.beta = op_.preference.beta, .counts_loss = op_.counts_loss && context_rank_ == 0},
          {head_.inputs[2], head_.inputs[3], head_.inputs[4], stats, program_.scalars()},
          {program_.totals(), weights,
-          program_.stored(kMargins, first_token, {tokens_, 1}, DType::f32)});
-    return weights;
+          program_.stored(kMargins, first_token, {all_tokens, 1}, DType::f32)});
+    return weights.rows(own);
   }
 
   void cross_entropy_of(const View& logits, Range rows, const std::optional<View>& token_weights) {
@@ -149,14 +156,15 @@ class HeadExpander {
   const ops::LossHead& op_;
   const Layout& layout_;
   int64_t tensor_rank_;
+  int context_rank_;
   Program& program_;
   int64_t tokens_;
 };
 
 }  // namespace
 
-void expand_head(const Instruction& head, const Layout& layout, int tensor_rank, Program& program) {
-  HeadExpander(head, layout, tensor_rank, program).run();
+void expand_head(const Instruction& head, const Layout& layout, const Coordinates& at, Program& program) {
+  HeadExpander(head, layout, at, program).run();
 }
 
 }  // namespace grappe

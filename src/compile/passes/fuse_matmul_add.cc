@@ -1,4 +1,5 @@
-// Saves a pass over the result of each of LoRA's second matmuls, forwards and backwards.
+// Saves a pass over the result of each of LoRA's second matmuls, forwards and backwards, and
+// over that of each chunk of the experts.
 #include <numeric>
 
 #include "compile/passes/graph_passes.h"
@@ -13,7 +14,7 @@ void fuse_matmul_add(Graph& graph) {
     for (const ValueId output : node.outputs) block_of[output] = node.block;
   }
   const auto can_fuse = [&](const Node& matmul, const Node& sum) {
-    return sum.op.is<ops::Add>() && matmul.op.is<ops::Linear, ops::LinearInputGradient>() &&
+    return sum.op.is<ops::Add>() && matmul.op.is<ops::Linear, ops::LinearInputGradient, ops::GroupedLinear, ops::GroupedInputGradient, ops::Unpermute>() &&
            !matmul.op.accumulates() && matmul.outputs[0] == sum.inputs[1] &&
            readers[sum.inputs[0]] == 1 && readers[sum.inputs[1]] == 1 &&
            block_of[sum.inputs[0]] == sum.block;

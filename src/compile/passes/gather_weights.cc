@@ -20,16 +20,17 @@ void gather_weights(Program& program, const StateLayout& state) {
       const Buffer buffer = program.buffers[view.buffer];
       if (buffer.region.kind != Region::Kind::weights) continue;
       const int index = state.bucket_of(buffer.parameter);
+      const Bucket& bucket = state.buckets()[index];
+      if (bucket.mode != Shard::all) continue;
       const auto [entry, is_new] = gathered.try_emplace({instruction.task, index});
       if (is_new) {
-        const Bucket& bucket = state.buckets()[index];
         const ParameterGroup& group = state.group_of(bucket);
         const View shard = program.stored(bucket.weights(), bucket.weights_begin,
                                           {1, bucket.shard.size()}, group.type);
         entry->second = program.temporary({1, bucket.size}, group.type);
         gathers.push_back(
             {.first_use = i,
-             .instruction = {.op = ops::AllGather{group.sharded_over},
+             .instruction = {.op = ops::AllGather{bucket.sharded_over},
                              .inputs = {shard.in_rows_of(Bucket::kAlignment)},
                              .outputs = {entry->second.in_rows_of(Bucket::kAlignment)}}});
       }

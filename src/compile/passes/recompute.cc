@@ -16,7 +16,7 @@ class Recomputer {
     graph.nodes.clear();
     for (const Node& node : original_) {
       const bool in_layer = node.block > 0 && node.block + 1 < graph.blocks;
-      if (node.phase != Phase::forward || !in_layer || !recomputes(node.op)) continue;
+      if (node.phase != Phase::forward || !in_layer || !(node.is_recomputed || recomputes(node.op))) continue;
       for (const ValueId output : node.outputs) producer_[output] = &node;
     }
   }
@@ -58,6 +58,10 @@ class Recomputer {
 
 void recompute_blocks(Graph& graph) {
   Recomputer(graph, [](const Op& /*op*/) { return true; }).run();
+}
+
+void recompute_marked(Graph& graph) {
+  Recomputer(graph, [](const Op& /*op*/) { return false; }).run();
 }
 
 void recompute_elementwise(Graph& graph) {

@@ -48,8 +48,8 @@ class GradientReducer {
   int32_t parameter_of(const View& view) const { return program_.buffers[view.buffer].parameter; }
 
   SumKey key_of(const Instruction& instruction, const View& part) const {
-    return {state_.bucket_of(parameter_of(part)),
-            layout_.shard == Shard::all ? instruction.task : 0};
+    const int bucket = state_.bucket_of(parameter_of(part));
+    return {bucket, state_.buckets()[bucket].mode == Shard::all ? instruction.task : 0};
   }
 
   void emit(Instruction instruction) { program_.instructions.push_back(std::move(instruction)); }
@@ -97,17 +97,18 @@ class GradientReducer {
         emit({.op = ops::Zero{}, .outputs = {sum.flat.elements(slot.range)}});
     }
     View shard = sum.flat.elements(bucket.shard);
-    if (layout_.shard == Shard::all) {
+    if (bucket.mode == Shard::all) {
       accumulate_in_flight_shard();
       shard = program_.temporary(shard.shape, type_);
     }
-    const Group sharded_over = state_.group_of(bucket).sharded_over;
-    if (span_of(layout_.mesh, sharded_over) > 1) {
-      emit({.op = ops::ReduceScatter{sharded_over},
+    if (bucket.mode == Shard::none) {
+      all_reduce(shard, bucket.sharded_over);
+    } else {
+      emit({.op = ops::ReduceScatter{bucket.sharded_over},
             .inputs = {sum.flat.in_rows_of(Bucket::kAlignment)},
             .outputs = {shard.in_rows_of(Bucket::kAlignment)}});
     }
-    if (layout_.shard == Shard::all) {
+    if (bucket.mode == Shard::all) {
       in_flight_ = {index, shard};
       return;
     }
@@ -137,8 +138,8 @@ class GradientReducer {
     for (size_t i = 0; i < shards_.size(); ++i) {
       if (state_.group_of(state_.buckets()[i]).trains()) trained.push_back(i);
     }
-    if (layout_.shard == Shard::all) {
-      for (const size_t i : trained) sum_over_replicas(i);
+    for (const size_t i : trained) {
+      if (state_.buckets()[i].mode == Shard::all) sum_over_replicas(i);
     }
     for (const size_t i : trained) {
       const Bucket& bucket = state_.buckets()[i];

@@ -16,11 +16,10 @@ class TensorSharder {
       : global_(global),
         degree_(degree),
         rank_(rank),
-        local_{.parameters = global.parameters,
-               .constants = global.constants,
-               .blocks = global.blocks,
-               .mesh = {.tensor = degree}},
-        local_of_(global.values.size(), kNoValue) {}
+        local_(global.without_nodes()),
+        local_of_(global.values.size(), kNoValue) {
+    local_.mesh.tensor = degree;
+  }
 
   Graph run() {
     for (const Node& node : global_.nodes) rewrite(node);
@@ -36,7 +35,7 @@ class TensorSharder {
     Value value = global_.values[id];
     if (value.parameter >= 0) {
       const Parameter& parameter = global_.parameters[value.parameter];
-      value.shape = parameter.local_shape(degree_, rank_);
+      value.shape = parameter.local_shape({degree_, rank_});
       value.placements.tensor = parameter.split;
     }
     local_of_[id] = local_.add_value(value);
@@ -54,8 +53,9 @@ class TensorSharder {
     return output;
   }
 
-  ValueId input_as(ValueId id, Placement wanted, const Node& node) {
+  ValueId input_as(ValueId id, std::optional<Placement> needed, const Node& node) {
     const ValueId local = local_value(id);
+    const Placement wanted = needed.value_or(placement_of(local));
     if (!global_.values[id].has_tokens() || placement_of(local) == wanted) return local;
     if (placement_of(local) != Placement::rows || wanted != Placement::replicated) {
       fail("{} in block {}: its input is {}, and must be {}", node.op.name(), node.block,
@@ -76,11 +76,13 @@ class TensorSharder {
 
     std::vector<ValueId> inputs;
     inputs.reserve(node.inputs.size());
-    for (const ValueId input : node.inputs) inputs.push_back(input_as(input, rule->inputs, node));
-    const std::vector<ValueId> outputs = local_.append(op, inputs, node.block).outputs;
+    for (int i = 0; i < std::ssize(node.inputs); ++i)
+      inputs.push_back(input_as(node.inputs[i], rule->of_input(i), node));
+    const std::vector<ValueId> outputs = local_.append_like(node, op, inputs).outputs;
     for (size_t i = 0; i < outputs.size(); ++i) {
       ValueId output = outputs[i];
       local_.values[output].region = global_.values[node.outputs[i]].region;
+      local_.values[output].first_row = global_.values[node.outputs[i]].first_row;
       placement_of(output) = rule->outputs;
       // Summed at once, so that no partial value crosses to another stage.
       if (rule->outputs == Placement::partial) {
@@ -114,7 +116,7 @@ bool can_shard_tensors(const Graph& graph, int degree) {
     return context.has_whole_heads;
   };
   const auto leaves_none_empty = [&](const Parameter& parameter) {
-    return parameter.local_shape(degree, degree - 1).size() > 0;
+    return parameter.local_shape({degree, degree - 1}).size() > 0;
   };
   return std::ranges::all_of(graph.nodes, has_whole_heads) &&
          std::ranges::all_of(graph.parameters, leaves_none_empty);

@@ -57,6 +57,7 @@ class Unroller {
   Program run(std::span<const int> stage_of_block, const TaskOrder& tasks) {
     program_.tasks = tasks;
     program_.constants = graph_.constants;
+    program_.expert_loads = graph_.expert_loads;
     for (const Parameter& parameter : graph_.parameters) {
       program_.parameter_names.push_back(parameter.parts.front().name +
                                          (parameter.parts.size() > 1 ? "..." : ""));
@@ -87,9 +88,9 @@ class Unroller {
   }
 
   View make_view(Value value, int micro_batch) {
-    int64_t offset = 0;
+    int64_t offset = value.first_row * value.shape.columns;
     if (value.region.kind == Region::Kind::column) {
-      offset = micro_batch * value.shape.size();
+      offset += micro_batch * graph_.tokens;
     } else if (value.region == kKvCache) {
       offset = cache_size_;
       cache_size_ += round_up(value.shape.size(), 128);
@@ -132,7 +133,7 @@ class Unroller {
                                     .outputs = views_of(node->outputs, task),
                                     .task = task_};
       if (node->op.is<ops::LossHead>()) {
-        expand_head(instruction, layout_, at_.tensor, program_);
+        expand_head(instruction, layout_, at_, program_);
       } else {
         program_.instructions.push_back(instruction);
       }

@@ -1,4 +1,4 @@
-// Draws the loss and throughput curves as SVG, with the run's incidents marked on them.
+// Draws the curves of loss, throughput and expert load as SVG, with the run's incidents marked on them.
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -69,4 +69,7 @@ function drawCharts({ curves, held_out, incidents }) {
     format: (loss) => loss.toFixed(4),
   });
   drawChart(byId("speed"), { ...common, values: curves.tokens_per_s, fromZero: true, format: whole });
+  byId("experts").hidden = !curves.expert_load_max.some(isNumber);
+  if (byId("experts").hidden) return;
+  drawChart(byId("load"), { ...common, values: curves.expert_load_max, fromZero: true, format: (load) => load.toFixed(2) });
 }

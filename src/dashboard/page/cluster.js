@@ -7,14 +7,16 @@ const TIME_PARTS = [
   ["rest_s", "warn", "resting"],
 ];
 
-function layoutInWords({ data, stage, tensor }) {
+function layoutInWords({ data, stage, tensor, context, expert }) {
   const parts = [
     data > 1 && `each batch is divided into ${whole(data)} parts (data)`,
     stage > 1 && `the layers into ${stage} parts that work as a pipeline (stage)`,
     tensor > 1 && `each matrix into ${tensor} slices (tensor)`,
+    context > 1 && `each sequence into ${context} parts (context)`,
+    expert > 1 && `the experts into ${expert} sets (expert)`,
   ].filter(Boolean);
   if (parts.length === 0) return "One worker does all the work.";
-  const text = parts.join(", ").replace(/^the layers/, "the layers are cut").replace(/^each matrix/, "each matrix is cut");
+  const text = parts.join(", ").replace(/^the \w+/, "$& are cut").replace(/^each (matrix|sequence)/, "$& is cut");
   return `${text[0].toUpperCase()}${text.slice(1)}.`;
 }
 
@@ -48,7 +50,7 @@ function timeBar(worker) {
 }
 
 function workerCard(worker, [tone, health], degrees, isDense) {
-  const axes = ["data", "stage", "tensor"].filter((axis) => degrees[axis] > 1);
+  const axes = ["data", "stage", "tensor", "context", "expert"].filter((axis) => degrees[axis] > 1);
   const role = axes.map((axis) => `${axis} ${worker[axis]}`).join(", ");
   const sensors = [
     isNumber(worker.temperature_c) && `${whole(worker.temperature_c)} °C`,

@@ -206,12 +206,47 @@ std::string check_attention(Device& device, const Launch& launch, int64_t worksp
   return "";
 }
 
+// Uneven loads: the first expert has no row, the second has one, and the last has half.
+std::vector<int32_t> uneven_offsets(const ops::ExpertGroups& groups) {
+  std::vector<int32_t> offsets(groups.offsets());
+  const int64_t last = groups.offsets() - 1;
+  for (int64_t i = groups.sources + 1; i < last; ++i)
+    offsets[i] = i <= int64_t{2} * groups.sources ? 1 : static_cast<int32_t>(std::max<int64_t>(1, i * groups.even_rows / 2 / last));
+  offsets[last] = groups.even_rows;
+  return offsets;
+}
+
+std::string check_grouped_matmul(Device& device, const Launch& launch) {
+  const ops::ExpertGroups groups = launch.op.expert_groups().value();
+  const auto in_use = [&](Operand x, bool has_tokens) {
+    if (has_tokens) x.rows = groups.even_rows;
+    return x;
+  };
+  const bool is_for_weights = launch.op.is<ops::GroupedWeightGradient>();
+  const Operand result = in_use(launch.outputs[0], !is_for_weights);
+  fill_with_noise(device, in_use(launch.inputs[0], true), 1);
+  fill_with_noise(device, in_use(launch.inputs[1], is_for_weights), 2);
+  const std::vector<int32_t> offsets = uneven_offsets(groups);
+  device.upload(std::as_bytes(std::span(offsets)), launch.inputs[2].data);
+  const auto run = [&](bool is_unfused) {
+    Launch variant = launch;
+    variant.is_unfused = is_unfused;
+    fill_with_noise(device, result, 3);
+    device.prepare({variant})();
+    return download_bytes(device, result.data, result.bytes());
+  };
+  const std::string error = compare_vectors(result, run(false), run(true), result.columns, 0.005);
+  if (error.empty()) return "";
+  return fmt::format("{} of {} experts on tensor cores differs from the plain kernel {}", launch.op.name(), groups.experts, error);
+}
+
 }  // namespace
 
-bool has_fast_path(const Op& op) { return op.is_matmul() || op.is_attention(); }
+bool has_fast_path(const Op& op) { return op.is_matmul() || op.is_grouped_matmul() || op.is_attention(); }
 
 std::string check_fast_path(Device& device, const Launch& launch, int64_t workspace_bytes) {
   if (launch.inputs[0].size() == 0 || launch.outputs[0].size() == 0) return "";
+  if (launch.op.is_grouped_matmul()) return check_grouped_matmul(device, launch);
   return launch.op.is_matmul() ? check_matmul(device, launch)
                                : check_attention(device, launch, workspace_bytes);
 }

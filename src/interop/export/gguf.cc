@@ -4,14 +4,12 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "interop/published_tensors.h"
+#include "io/console.h"
+#include <map>
 
 namespace grappe {
 namespace {
-
-std::string gguf_name(std::string name, const GgufSpec& gguf) {
-  for (const auto& [ours, theirs] : gguf.tensor_names) name = replaced(name, ours, theirs);
-  return name;
-}
 
 void check_for_llama_cpp(const ModelConfig& config) {
   const RopeConfig& rope = config.attention().rope;
@@ -22,15 +20,16 @@ void check_for_llama_cpp(const ModelConfig& config) {
   if (config.gguf.takes_rope_factors) return;
   refuse_if(rope.scaling == RopeConfig::Scaling::llama3, "Llama 3's RoPE scaling");
   refuse_if(rope.scaling == RopeConfig::Scaling::yarn &&
-                (rope.slow_turns != 1 || rope.fast_turns != 32 || !rope.whole_pairs),
+                (rope.slow_turns != 1 || rope.fast_turns != 32 || (!rope.whole_pairs && !config.gguf.may_round_yarn)),
             "other than the default beta_slow, beta_fast and truncate for YaRN");
+  if (!rope.whole_pairs) note("warning: llama.cpp ignores YaRN's truncate = false, as it does for the published {} models, so its results differ slightly", config.family);
 }
 
 // Returns the divisors of the RoPE frequencies if they go into a tensor, and otherwise nothing.
 std::vector<float> describe_rope(const ModelConfig& config, const std::string& prefix,
                                  GgufHeader& header) {
   const RopeConfig& rope = config.attention().rope;
-  header.add_count(prefix + "dimension_count", config.attention().heads.size);
+  header.add_count(prefix + "dimension_count", config.attention().rotated());
   header.add_number(prefix + "freq_base", rope.theta);
   if (rope.scaling == RopeConfig::Scaling::none) return {};
   const bool is_linear = rope.scaling == RopeConfig::Scaling::linear;
@@ -57,26 +56,46 @@ void describe_sizes(const ModelConfig& config, const std::string& prefix, GgufHe
   header.add_count(prefix + "feed_forward_length", config.layers.front().mlp.width);
   header.add_count(prefix + "attention.head_count", config.attention().heads.query);
   header.add_count(prefix + "attention.head_count_kv", config.attention().heads.key_value);
-  header.add_count(prefix + "attention.key_length", config.attention().heads.size);
-  header.add_count(prefix + "attention.value_length", config.attention().heads.size);
+  std::map<std::string, int64_t> counts = config.gguf.counts;
+  counts.emplace("attention.key_length", config.attention().heads.size);
+  counts.emplace("attention.value_length", config.attention().heads.size);
+  for (const auto& [key, value] : counts) header.add_count(prefix + key, value);
+  for (const auto& [key, value] : config.gguf.flags) header.add_flag(prefix + key, value);
   header.add_number(prefix + "attention.layer_norm_rms_epsilon", config.norm_eps);
   for (const auto& [key, value] : config.gguf.numbers) header.add_number(prefix + key, value);
 }
 
-// For some families, llama.cpp's RoPE rotates adjacent dimensions as a pair, while Grappe's pairs
-// are half a head apart. The rows of the query and key projections are permuted to match.
-std::vector<TensorSlice> rows_in_order(const NamedTensor& tensor, const ModelConfig& config) {
-  const bool has_rope = tensor.name.find(".q_proj.") != std::string::npos ||
-                        tensor.name.find(".k_proj.") != std::string::npos;
-  if (!has_rope || !config.gguf.interleaves_rope_pairs) return whole_slices({&tensor, 1});
-  const int64_t head_size = config.attention().heads.size;
-  std::vector<TensorSlice> rows;
-  for (int64_t to = 0; to < tensor.shape.rows; ++to) {
-    const int64_t from = to / head_size * head_size + to % 2 * (head_size / 2) + to % head_size / 2;
-    rows.push_back(
-        {.name = tensor.name, .box = {{from, from + 1}, {0, tensor.shape.columns}}, .offset = 0});
+// llama.cpp stacks the experts of each projection.
+void add_experts(const NamedTensor& tensor, const FileTensor& whole, std::vector<FileTensor>& all) {
+  const int64_t rows = tensor.shape.rows / tensor.experts / tensor.projections;
+  for (int64_t projection = 0; projection < tensor.projections; ++projection) {
+    FileTensor& part = all.emplace_back(whole);
+    part.name = replaced(whole.name, "gate_up_proj", projection == 0 ? "gate_proj" : "up_proj");
+    part.matrix.rows = tensor.experts * rows;
+    part.shape[0] = rows;
+    part.shape.insert(part.shape.begin(), tensor.experts);
+    part.read = with_rows(whole.read, [=, projections = tensor.projections](int64_t row) {
+      return (row / rows * projections + projection) * rows + row % rows;
+    });
   }
-  return rows;
+}
+
+std::vector<FileTensor> gguf_tensors(const ModelConfig& config, const TensorSource& weights) {
+  std::vector<FileTensor> all;
+  for (const NamedTensor& tensor : config.tensors()) {
+    FileTensor file = FileTensor::of(tensor, weights);
+    file.keeps_fp32 = tensor.is_vector;
+    // For some families, llama.cpp's RoPE rotates adjacent dimensions as a pair, while Grappe's
+    // pairs are half a head apart.
+    const bool has_rope = tensor.name.find(".q_proj.") != std::string::npos || tensor.name.find(".k_proj.") != std::string::npos;
+    if (has_rope && config.gguf.interleaves_rope_pairs) file.read = with_halves_interleaved(file.read, config.attention().heads.size);
+    tensor.experts > 0 ? add_experts(tensor, file, all) : all.push_back(file);
+  }
+  for (FileTensor& tensor : all) {
+    tensor.name = renamed(tensor.name, config.gguf.tensor_names);
+    if (tensor.name.ends_with("ffn_gate_inp.weight")) tensor.keeps_fp32 = true;
+  }
+  return all;
 }
 
 void check_destination(const ExportDestination& destination) {
@@ -111,19 +130,9 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   const std::vector<float> slowdowns = describe_rope(config, architecture + ".rope.", header);
   describe_tokenizer(model, header);
 
-  const std::vector<NamedTensor> tensors = model.tensors();
-  const auto type_of = [&](const NamedTensor& each) { return each.is_vector ? DType::f32 : type; };
-  for (const NamedTensor& tensor : tensors) {
-    header.add_tensor({.name = gguf_name(tensor.name, config.gguf),
-                       .shape = tensor.shape,
-                       .is_vector = tensor.is_vector},
-                      type_of(tensor));
-  }
-  if (!slowdowns.empty()) {
-    header.add_tensor(
-        {.name = "rope_freqs.weight", .shape = {std::ssize(slowdowns), 1}, .is_vector = true},
-        DType::f32);
-  }
+  const std::vector<FileTensor> tensors = gguf_tensors(config, weights);
+  for (const FileTensor& tensor : tensors) header.add_tensor(tensor.name, tensor.shape, tensor.type_for(type));
+  if (!slowdowns.empty()) header.add_tensor("rope_freqs.weight", {std::ssize(slowdowns)}, DType::f32);
 
   const Path path = std::filesystem::absolute(out);
   make_folders(path.parent_path());
@@ -136,9 +145,8 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
     file.write(std::string(round_up(file.size(), GgufHeader::kAlignment) - file.size(), '\0'));
   };
   file.write(header.bytes());
-  for (const NamedTensor& tensor : tensors) {
-    reshard(weights, rows_in_order(tensor, config), type_of(tensor),
-            [&](int64_t /*offset*/, std::span<const std::byte> bytes) { file.write(bytes); });
+  for (const FileTensor& tensor : tensors) {
+    tensor.write(type, file);
     pad();
   }
   file.write(std::as_bytes(std::span(slowdowns)));

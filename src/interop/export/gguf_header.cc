@@ -60,13 +60,17 @@ void GgufHeader::add_list(std::string_view key, const std::vector<float>& values
 }
 
 // Dimensions are listed from the innermost.
-void GgufHeader::add_tensor(const NamedTensor& tensor, DType type) {
+void GgufHeader::add_tensor(const std::string& name, const std::vector<int64_t>& shape, DType type) {
   constexpr uint32_t kF32 = 0;
   constexpr uint32_t kBf16 = 30;
-  put_fields(tensors_, tensor.name, tensor.is_vector ? uint32_t{1} : uint32_t{2});
-  if (!tensor.is_vector) put_field(tensors_, tensor.shape.columns);
-  put_fields(tensors_, tensor.shape.rows, type == DType::bf16 ? kBf16 : kF32, data_bytes_);
-  data_bytes_ += round_up(tensor.shape.size() * size_of(type), kAlignment);
+  put_fields(tensors_, name, static_cast<uint32_t>(shape.size()));
+  int64_t bytes = size_of(type);
+  for (size_t i = shape.size(); i-- > 0;) {  // the innermost first
+    put_field(tensors_, shape[i]);
+    bytes *= shape[i];
+  }
+  put_fields(tensors_, type == DType::bf16 ? kBf16 : kF32, data_bytes_);
+  data_bytes_ += round_up(bytes, kAlignment);
   ++tensor_count_;
 }
 

@@ -22,7 +22,7 @@ class GgufHeader {
   void add_list(std::string_view key, const std::vector<std::string>& values);
   void add_list(std::string_view key, const std::vector<int32_t>& values);
   void add_list(std::string_view key, const std::vector<float>& values);
-  void add_tensor(const NamedTensor& tensor, DType type);
+  void add_tensor(const std::string& name, const std::vector<int64_t>& shape, DType type);
 
   std::string bytes() const;
 

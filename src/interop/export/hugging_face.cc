@@ -7,6 +7,7 @@
 #include "checkpoint/safetensors.h"
 #include "interop/peft.h"
 #include "io/json_file.h"
+#include "interop/published_tensors.h"
 
 namespace grappe {
 namespace {
@@ -31,14 +32,14 @@ std::vector<std::string> files_of_earlier_export(const ExportDestination& destin
   return {};
 }
 
-using WeightFiles = std::map<std::string, std::vector<NamedTensor>>;
+using Shards = std::map<std::string, std::vector<FileTensor>>;
 
 // A tensor that is larger than the limit has a file to itself.
-WeightFiles split_into_files(std::span<const NamedTensor> tensors, DType type, int64_t max_bytes) {
-  std::vector<std::vector<NamedTensor>> shards;
+Shards split_into_files(std::span<const FileTensor> tensors, DType type, int64_t max_bytes) {
+  std::vector<std::vector<FileTensor>> shards;
   int64_t bytes_left = 0;
-  for (const NamedTensor& tensor : tensors) {
-    const int64_t bytes = tensor.shape.size() * size_of(type);
+  for (const FileTensor& tensor : tensors) {
+    const int64_t bytes = tensor.matrix.size() * size_of(tensor.type_for(type));
     if (bytes > bytes_left) {
       shards.emplace_back();
       bytes_left = max_bytes;
@@ -47,37 +48,33 @@ WeightFiles split_into_files(std::span<const NamedTensor> tensors, DType type, i
     bytes_left -= bytes;
   }
   if (shards.size() == 1) return {{"model.safetensors", shards[0]}};
-  WeightFiles files;
+  Shards files;
   for (size_t i = 0; i < shards.size(); ++i)
     files[fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size())] = shards[i];
   return files;
 }
 
-std::string index_of(const WeightFiles& files, DType type) {
+std::string index_of(const Shards& files, DType type) {
   Json weight_map;
   int64_t bytes = 0;
   for (const auto& [name, tensors] : files) {
-    for (const NamedTensor& tensor : tensors) {
+    for (const FileTensor& tensor : tensors) {
       weight_map[tensor.name] = name;
-      bytes += tensor.shape.size() * size_of(type);
+      bytes += tensor.matrix.size() * size_of(tensor.type_for(type));
     }
   }
   return Json{{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}}.dump(2) + "\n";
 }
 
-void write_safetensors(const TensorSource& weights, std::span<const NamedTensor> tensors,
-                       DType type, File& file) {
+void write_safetensors(std::span<const FileTensor> tensors, DType type, File& file) {
   std::vector<TensorEntry> entries;
-  for (const NamedTensor& tensor : tensors) {
-    entries.push_back({.name = tensor.name, .type = type, .shape = {tensor.shape.rows}});
-    if (!tensor.is_vector) entries.back().shape.push_back(tensor.shape.columns);
-  }
+  for (const FileTensor& tensor : tensors)
+    entries.push_back({.name = tensor.name, .type = tensor.type_for(type), .shape = tensor.shape});
   file.write(make_safetensors_header(entries));
-  reshard(weights, whole_slices(tensors), type,
-          [&](int64_t /*offset*/, std::span<const std::byte> bytes) { file.write(bytes); });
+  for (const FileTensor& tensor : tensors) tensor.write(type, file);
 }
 
-void write_folder(const WeightFiles& shards, const TensorSource& weights, DType type,
+void write_folder(const Shards& shards, DType type,
                   const ModelFiles& files, int64_t step, const ExportDestination& destination) {
   const Path& out = destination.path;
   if (std::filesystem::exists(out) && !std::filesystem::is_directory(out))
@@ -96,7 +93,7 @@ void write_folder(const WeightFiles& shards, const TensorSource& weights, DType 
   std::list<AtomicFile> written;
   for (const auto& [name, tensors] : shards) {
     remove_partial_files(out / name);
-    write_safetensors(weights, tensors, type, written.emplace_back(out / name).file());
+    write_safetensors(tensors, type, written.emplace_back(out / name).file());
     written.back().file().sync();
   }
   for (const auto& [name, contents] : files)
@@ -113,23 +110,18 @@ void write_folder(const WeightFiles& shards, const TensorSource& weights, DType 
 
 void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
                    DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
-  const WeightFiles shards = split_into_files(model.tensors(), type, max_shard_bytes);
+  const Shards shards = split_into_files(published_tensors(model.config, weights), type, max_shard_bytes);
   ModelFiles files = model.folder_files(type);
   if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
-  write_folder(shards, weights, type, files, step, destination);
+  write_folder(shards, type, files, step, destination);
 }
 
 void export_adapter(const ModelDescription& model, const Adapter& adapter,
-                    std::vector<NamedTensor> tensors, const std::string& base, int64_t step,
+                    const std::vector<NamedTensor>& tensors, const std::string& base, int64_t step,
                     DType type, const ExportDestination& destination) {
-  for (NamedTensor& tensor : tensors) tensor.name.insert(0, kPeftPrefix);
-  const SharedTensors renamed =
-      tensors_from([&](const std::string& name, const Box& box, std::span<float> out) {
-        adapter.tensors->read(name.substr(kPeftPrefix.size()), box, out);
-      });
   ModelFiles files = model.files;
-  files[kAdapterConfigFile] = adapter_config_text(adapter.lora, base, model.config.tied_embeddings);
-  write_folder({{kAdapterWeightsFile, tensors}}, *renamed, type, files, step, destination);
+  files[kAdapterConfigFile] = adapter_config_text(adapter.lora, base, model.config, tensors);
+  write_folder({{kAdapterWeightsFile, peft_tensors(adapter, model.config, tensors)}}, type, files, step, destination);
 }
 
 }  // namespace grappe

@@ -14,7 +14,7 @@ void export_folder(const ModelDescription& model, const TensorSource& weights, i
 
 // PEFT's folder, with the model's tokenizer. `tensors` are the adapter's.
 void export_adapter(const ModelDescription& model, const Adapter& adapter,
-                    std::vector<NamedTensor> tensors, const std::string& base, int64_t step,
+                    const std::vector<NamedTensor>& tensors, const std::string& base, int64_t step,
                     DType type, const ExportDestination& destination);
 
 }  // namespace grappe

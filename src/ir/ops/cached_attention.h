@@ -19,10 +19,12 @@ struct CachedAttention {
   Heads heads{};
   int64_t cache_positions = 0;
   float softmax_scale = 0;
+  int32_t window = 0;  // as in Attention
 
   void declare(Signature& s) const {
     const TensorType qkv = s.input("qkv", {.columns = heads.qkv_columns()});
     s.scalars_input();
+    if (s.has_more_inputs()) s.input("sinks", {.elements = heads.query, .type = qkv.type});
     s.output("y", {.rows = qkv.rows, .columns = heads.query_columns(), .type = qkv.type});
     s.output("cache",
              {.rows = cache_positions, .columns = 2 * heads.key_columns(), .type = qkv.type});

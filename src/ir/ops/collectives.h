@@ -63,21 +63,56 @@ inline void AllGather::backward(BackwardContext& pass) const {
   pass.emit(ReduceScatter{group}, {pass.gradient()}, {0});
 }
 
-// Both operands have one equal block of rows for each member. Block j of member i's input becomes
-// block i of member j's output.
+// Exchanges blocks of rows. One operand has all rows, of which each member owns a part. The other
+// has one block for each member, each as large as this member's part. Block j of member i is
+// part i of member j.
 struct AllToAll {
   static constexpr std::string_view kName = "all_to_all";
   static constexpr OpRole kRole = OpRole::collective;
 
-  Group group = Group::tensor;
+  Group group = Group::context;
+  bool gathers = true;  // the input has the blocks, and the output has all rows
 
   static void declare(Signature& s) {
-    const TensorType sent = s.input("sent blocks", {.type = kAnyType});
-    s.output("received blocks", like(sent));
+    const TensorType sent = s.input("sent", {.type = kAnyType});
+    s.output("received", {.columns = sent.columns, .type = sent.type});
   }
-  static Cost cost(const OperandTypes& operands) { return {.bytes = operands.inputs[0].bytes()}; }
-  void backward(BackwardContext& pass) const { pass.emit(AllToAll{group}, {pass.gradient()}, {0}); }
+  Cost cost(const OperandTypes& operands) const {
+    return {.bytes = (gathers ? operands.outputs[0] : operands.inputs[0]).bytes()};
+  }
+  void backward(BackwardContext& pass) const {
+    pass.emit(AllToAll{.group = group, .gathers = !gathers}, {pass.gradient()}, {0});
+  }
+
   auto operator<=>(const AllToAll&) const = default;
+};
+
+// Sends rows that are sorted by expert to the members that have those experts, or back. There they
+// are sorted by expert and then by source. Only the rows in use travel.
+struct ExpertAllToAll {
+  static constexpr std::string_view kName = "expert_all_to_all";
+  static constexpr OpRole kRole = OpRole::collective;
+
+  Group group = Group::expert;
+  bool to_experts = true;
+  int32_t source_rows = 0;
+  int32_t expert_rows = 0;  // enough for the worst routing
+
+  void declare(Signature& s) const {
+    const TensorType sent = s.input("sent", {.rows = to_experts ? source_rows : expert_rows});
+    s.input("offsets of each source", {.type = DType::i32});
+    s.output("received", {.rows = to_experts ? expert_rows : source_rows, .columns = sent.columns, .type = sent.type});
+  }
+  Cost cost(const OperandTypes& operands) const {
+    return {.bytes = (to_experts ? operands.inputs[0] : operands.outputs[0]).bytes(), .is_of_experts = true};
+  }
+  void backward(BackwardContext& pass) const {
+    ExpertAllToAll back = *this;
+    back.to_experts = !to_experts;
+    pass.emit(back, {pass.gradient(), pass.input(1)}, {0});
+  }
+
+  auto operator<=>(const ExpertAllToAll&) const = default;
 };
 
 struct Send {

@@ -24,6 +24,7 @@ struct LossHead {
   int32_t first_added_id = -1;  // if set, the last input has the rows that train from there on
   int32_t first_id = 0;         // of this rank's part of the vocabulary
   bool counts_loss = true;      // one rank of a tensor group reports the loss
+  int32_t first_token = 0;      // under context parallelism, x has only some of the columns' tokens
   bool gives_input_gradient = false;
   bool gives_weight_gradient = false;  // of the added rows, if there are any
 
@@ -36,10 +37,11 @@ struct LossHead {
   void declare(Signature& s) const {
     const TensorType x = s.input("x");
     TensorType trained = s.input("weight", {.columns = x.columns, .type = x.type});
-    s.token_input("targets", x.rows);
+    const int64_t tokens = s.token_input("targets").rows;
+    s.require(first_token + x.rows <= tokens, "it has fewer targets than tokens");
     if (loss == Loss::preference) {
-      s.token_input("sides", x.rows);
-      s.input("reference margins", {.rows = x.rows, .columns = 1, .type = DType::f32});
+      s.token_input("sides", tokens);
+      s.input("reference margins", {.rows = tokens, .columns = 1, .type = DType::f32});
     } else if (loss == Loss::distillation) {
       const TensorType teacher = s.input("teacher's x", {.rows = x.rows, .type = x.type});
       s.input("teacher's weight",

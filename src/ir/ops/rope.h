@@ -1,4 +1,5 @@
-// Rotary position embeddings, on the query and key heads. Dimension i pairs with i + size / 2.
+// Rotary position embeddings, on the query and key heads. Dimension i pairs with i + size / 2,
+// where the size is the table's width. A head's dimensions beyond that stay as they are.
 #pragma once
 
 #include <compare>
@@ -25,7 +26,8 @@ struct Rope {
 
   void declare(Signature& s) const {
     const TensorType qkv = s.input("qkv", {.columns = heads.qkv_columns()});
-    const TensorType table = s.input("table", {.columns = heads.size, .type = DType::f32});
+    const TensorType table = s.input("table", {.type = DType::f32});
+    s.require(table.columns <= heads.size, "the table is wider than a head");
     s.require(table.rows >= seq_len, "the table is shorter than a sequence");
     if (masks_documents) {
       s.token_input("positions", qkv.rows);

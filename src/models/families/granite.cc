@@ -27,7 +27,7 @@ struct GraniteForward {
           b.attention(at + "self_attn", layer.attention, b.norm(at + "input_layernorm", x));
       x = b.add(x, scaled(attended, residual_multiplier));
       const ValueId mixed =
-          b.mlp(at + "mlp", layer.mlp, b.norm(at + "post_attention_layernorm", x));
+          b.mlp_or_experts(at + (layer.experts ? "block_sparse_moe" : "mlp"), layer, b.norm(at + "post_attention_layernorm", x));
       x = b.add(x, scaled(mixed, residual_multiplier));
     }
     // The head is linear, so scaling its input scales the logits.

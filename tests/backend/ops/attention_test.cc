@@ -76,6 +76,53 @@ TEST_P(OpTest, MaskedDocumentsAreAsIfEachWereAlone) {
   for (int64_t row = 0; row < y.rows; ++row) EXPECT_EQ(y(row, 0) != out[0](row, 0), row == 95);
 }
 
+TEST_P(OpTest, AttentionWithAWindowSinksOrSomeQueries) {
+  constexpr Heads kGrouped{2, 1, 8};
+  constexpr int32_t kLength = 300;  // more than one work item of the CPU
+  struct Case {
+    int32_t window;
+    bool masks_documents;
+    int32_t query_parts;
+    int32_t query_part;
+  };
+  std::vector<int32_t> counts;
+  for (const int size : {3, 250, 47}) {
+    for (int i = 0; i < size; ++i) counts.push_back(i);
+  }
+  const Matrix qkv = random(kLength, kGrouped.qkv_columns());
+  const Matrix dy = random(kLength, kGrouped.query_columns());
+  const Matrix sinks = random(4, 1, 2.0);
+  for (const Case& c : {Case{1, false, 1, 0}, Case{40, true, 1, 0}, Case{0, false, 3, 0}, Case{170, true, 2, 1}}) {
+    const ops::Attention attention{.heads = kGrouped, .seq_len = kLength, .softmax_scale = 0.3F, .masks_documents = c.masks_documents, .has_sinks = true, .first_sink = 2, .window = c.window, .query_parts = c.query_parts, .query_part = c.query_part};
+    const auto with_positions = [&](Matrices inputs) {
+      if (c.masks_documents) inputs.push_back(Matrix::of(counts, DType::i32));
+      return inputs;
+    };
+    const Matrices out = expect_reference(attention, with_positions({qkv, sinks}), attention_outputs(qkv, kGrouped, kLength), 3);
+    expect_reference(ops::SinkGradient{attention}, {dy, out[0], out[1], sinks}, {filled(4, 1, DType::f32, NAN)}, 3);
+
+    ops::Attention plain = attention;
+    plain.has_sinks = false;
+    const Matrices of_keys = run(plain, with_positions({qkv}), attention_outputs(qkv, kGrouped, kLength));
+    expect_reference(ops::AttentionBackward{.forward = plain, .deterministic = true}, with_positions({dy, qkv, of_keys[0], of_keys[1]}), {unwritten(qkv)}, 10);
+  }
+}
+
+TEST_P(OpTest, CachedAttentionWithAWindowAndSinks) {
+  constexpr Heads kGrouped{4, 2, 6};
+  expect_reference(ops::CachedAttention{.heads = kGrouped, .cache_positions = 12, .softmax_scale = 0.4F, .window = 5},
+                   {random(7, kGrouped.qkv_columns()), scalars({.position = 2}), random(4, 1)},
+                   {filled(7, kGrouped.query_columns(), type(), NAN), random(12, 2 * kGrouped.key_columns())});
+}
+
+TEST_P(OpTest, RopeOnPartOfEachHead) {
+  for (const auto& [size, rotated] : {std::pair(10, 6), std::pair(32, 16)}) {
+    const ops::Rope rope{.heads = {2, 1, size}, .seq_len = 5};
+    const Matrix qkv = random(10, rope.heads.qkv_columns());
+    expect_reference(rope, {qkv, random(5, rotated, DType::f32)}, {unwritten(qkv)});
+  }
+}
+
 Matrix rows_of(const Matrix& whole, int64_t first, int64_t count) {
   const auto begin = whole.values.begin() + first * whole.columns;
   return {count, whole.columns, whole.type, {begin, begin + count * whole.columns}};

@@ -66,7 +66,7 @@ inline void atomic_add(unsigned long long* total, unsigned long long amount) { *
 #undef __launch_bounds__
 // All shared memory is in one section, so that it can be poisoned before each block.
 #define __shared__ static __attribute__((section("emulated_shared")))
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define threadIdx grappe::emulator::indices().thread
 #define blockIdx grappe::emulator::indices().block
 #define __syncthreads grappe::emulator::synchronize_block

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/reference/tools.h"
+#include <algorithm>
 
 namespace grappe::reference {
 
@@ -24,7 +25,7 @@ inline void rotate(const ops::Rope& op, double direction, const Matrices& in, Ma
   const std::vector<int32_t> positions = positions_of(in, op.seq_len, op.masks_documents);
   const int64_t first =
       in.size() > 2 && !op.masks_documents ? in[2].as<StepScalars>().at(0).position : 0;
-  const int64_t half = heads.size / 2;
+  const int64_t half = in[1].columns / 2;
   y.values = x.values;
   for (int64_t row = 0; row < x.rows; ++row) {
     for (int64_t at = 0; at < heads.query_columns() + heads.key_columns(); at += heads.size) {
@@ -62,22 +63,25 @@ inline Example example(const ops::RopeBackward& /*op*/, Draws& draw) {
 // Causal attention and its gradient, one query at a time.
 struct AttentionLoop {
   AttentionLoop(const Matrix& qkv, const Matrix& dy, const ops::Attention& op,
-                const std::vector<int32_t>& positions)
+                const std::vector<int32_t>& positions, const Matrix* sinks = nullptr)
       : y(filled(dy.rows, dy.columns, dy.type, 0)),
         log_totals(filled(dy.rows / op.seq_len * op.heads.query, op.seq_len, DType::f32, 0)),
         dqkv(filled(qkv.rows, qkv.columns, qkv.type, 0)) {
     const Heads heads = op.heads;
     const int64_t length = op.seq_len;
     for (int64_t row = 0; row < qkv.rows; ++row) {
+      if (!op.queries().contains(row % length)) continue;
+      const int64_t first = row + 1 - std::min(positions[row] + 1, op.window > 0 ? op.window : INT32_MAX);
       for (int64_t head = 0; head < heads.query; ++head) {
-        log_totals(row / length * heads.query + head, row % length) =
-            attend(qkv, dy, op, row - positions[row], row, head);
+        const double sink = sinks != nullptr ? sinks->values[op.first_sink + head] : -INFINITY;
+        log_totals(row / length * heads.query + head, row % length) = attend(qkv, dy, op, {first, row + 1}, head, sink);
       }
     }
   }
 
-  double attend(const Matrix& qkv, const Matrix& dy, const ops::Attention& op, int64_t first,
-                int64_t row, int64_t head) {
+  double attend(const Matrix& qkv, const Matrix& dy, const ops::Attention& op, Range keys, int64_t head, double sink) {
+    const int64_t first = keys.begin;
+    const int64_t row = keys.end - 1;
     const Heads heads = op.heads;
     const int64_t q = head * heads.size;
     const int64_t k = heads.query_columns() + head / (heads.query / heads.key_value) * heads.size;
@@ -85,7 +89,7 @@ struct AttentionLoop {
     const double scale = op.softmax_scale;
     std::vector<double> p(row + 1);
     std::vector<double> dp(row + 1);
-    double total = 0;
+    double total = std::exp(sink);
     for (int64_t j = first; j <= row; ++j) {
       for (int64_t i = 0; i < heads.size; ++i) {
         p[j] += qkv(row, q + i) * qkv(j, k + i) * scale;
@@ -121,7 +125,7 @@ constexpr float kExampleSoftmaxScale = 0.125F;
 
 inline void compute(const ops::Attention& op, const Matrices& in, Matrices& out) {
   const AttentionLoop loop(in[0], sums(out[0]), op,
-                           positions_of(in, op.seq_len, op.masks_documents));
+                           positions_of(in, op.seq_len, op.masks_documents), op.has_sinks ? &in[1] : nullptr);
   out = {loop.y, loop.log_totals};
 }
 
@@ -154,6 +158,31 @@ inline Example example(const ops::AttentionBackward& /*op*/, Draws& draw) {
           .slack = 10};
 }
 
+inline void compute(const ops::SinkGradient& op, const Matrices& in, Matrices& out) {
+  const ops::Attention& attention = op.forward;
+  const Heads heads = attention.heads;
+  Matrix& dsinks = sums(out[0], op.accumulate);
+  for (int64_t row = 0; row < in[0].rows; ++row) {
+    const int64_t position = row % attention.seq_len;
+    for (int64_t i = 0; attention.queries().contains(position) && i < in[0].columns; ++i) {
+      const int64_t sink = attention.first_sink + i / heads.size;
+      const double log_total = in[2](row / attention.seq_len * heads.query + i / heads.size, position);
+      dsinks(sink, 0) -= in[0](row, i) * in[1](row, i) * std::exp(in[3](sink, 0) - log_total);
+    }
+  }
+}
+
+inline Example example(const ops::SinkGradient& /*op*/, Draws& draw) {
+  Example forward = example(ops::Attention{}, draw);
+  auto& attention = forward.op.as<ops::Attention>();
+  attention.has_sinks = true;
+  attention.first_sink = 2;
+  forward.inputs.push_back(draw.random(6, 1));
+  Matrices results = answer(forward.op, forward.inputs, forward.outputs);
+  for (Matrix& result : results) result.decode(result.encode());
+  return {ops::SinkGradient{.forward = attention, .accumulate = true}, {draw.random(draw.rows, results[0].columns), results[0], results[1], forward.inputs[1]}, {draw.random(6, 1, DType::f32)}};
+}
+
 // As attention over all positions so far, of which the earlier ones have no query.
 inline void compute(const ops::CachedAttention& op, const Matrices& in, Matrices& out) {
   const int64_t first = in[1].as<StepScalars>().at(0).position;
@@ -167,9 +196,9 @@ inline void compute(const ops::CachedAttention& op, const Matrices& in, Matrices
   });
   const ops::Attention all{.heads = op.heads,
                            .seq_len = static_cast<int32_t>(whole.rows),
-                           .softmax_scale = op.softmax_scale};
+                           .softmax_scale = op.softmax_scale, .window = op.window};
   const AttentionLoop loop(whole, filled(whole.rows, queries, whole.type, 0), all,
-                           positions_of({whole}, all.seq_len, false));
+                           positions_of({whole}, all.seq_len, false), in.size() > 2 ? &in[2] : nullptr);
   set_each(out[0], [&](int64_t row, int64_t i) { return loop.y(first + row, i); });
 }
 

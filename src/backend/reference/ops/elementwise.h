@@ -45,8 +45,6 @@ inline Example example(const ops::BiasGradient& /*op*/, Draws& draw) {
   return {ops::BiasGradient{}, {draw.activation()}, {draw.random(draw.width, 1, DType::f32)}};
 }
 
-inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
 inline void compute(const ops::SwiGlu& /*op*/, const Matrices& in, Matrices& out) {
   set_each(out[0], [&](int64_t row, int64_t i) {
     return in[0](row, i) * sigmoid(in[0](row, i)) * in[0](row, out[0].columns + i);
