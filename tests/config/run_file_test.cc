@@ -147,6 +147,9 @@ teacher = "/teacher"
 [train]
 steps = 7
 batch = 3
+[moe]
+balance = "bias"
+balance_weight = 0.25
 [optimizer]
 lr = 1e-7
 warmup_steps = 2

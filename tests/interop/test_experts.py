@@ -82,12 +82,16 @@ def loss_by_torch(model):
         ("qwen3_moe", {"norm_topk_prob": True, "mlp_only_layers": [0], "head_dim": 18}, 1),
         ("deepseek_v3", {"q_lora_rank": None, "rope_interleave": False, "v_head_dim": 17}, 1),
         ("deepseek_v3", {"rope_parameters": DEEPSEEK_YARN, "attention_bias": True}, 8),
-        ("gpt_oss", {"initializer_range": 0.5}, 1),  # so that the gate is clamped
+        ("gpt_oss", {"layer_types": ["full_attention", "sliding_attention"]}, 8),
     ],
 )
 def test_twenty_steps_match(tmp_path, family, changes, workers):
     need_devices(workers)
-    model = save(tmp_path, random_model(family, **changes))
+    model = random_model(family, **changes)
+    for name, tensor in model.state_dict().items():
+        if name.endswith("gate_up_proj_bias"):
+            tensor[:, :4] = torch.tensor([12.0, 1.0, 1.0, -12.0])  # so that gpt-oss clamps them
+    save(tmp_path, model)
     expected = train_with_torch(model, IDS, SETTINGS)
     actual = train_with_grappe(tmp_path, SETTINGS | (ALL_KINDS if workers > 1 else {}), workers)
     assert_same_metrics(actual, expected)

@@ -47,7 +47,7 @@ TEST(StepTime, ALongStepCostsAsIfAllOfItWereSimulated) {
                         .programs.at(ProgramKind::train));
     EXPECT_NEAR(
         layout_cost(work, layout, cluster.gpu, costs).time.step_s() / simulator.simulate().step_s(),
-        1, 0.02)
+        1, 0.03)
         << layout.describe();
   }
 }

@@ -11,6 +11,7 @@
 #include "backend/host_stream.h"
 #include "support/draws.h"
 #include "support/training.h"
+#include "comm/all_to_all.h"
 
 namespace grappe::test {
 namespace {
@@ -78,8 +79,25 @@ class Cluster {
       reinterpret_cast<T*>(total.data())[i] += term.as<T>()[i];
   }
 
+  static void all_to_all(const std::map<int, const Launch*>& members) {
+    std::vector<std::vector<Exchange>> lists;
+    for (const auto& [index, launch] : members) {
+      const Operand& last = launch->inputs.back();
+      const size_t offsets = launch->inputs.size() > 1 ? last.size() : 0;
+      lists.push_back(exchanges_of(*launch, index, static_cast<int>(members.size()), {last.as<int32_t>(), offsets}));
+    }
+    for (const auto& [index, launch] : members) {
+      for (int at = 0; const Exchange& own : lists[index]) {
+        const Exchange& theirs = lists[own.peer][at++ - own.peer + index];
+        ASSERT_EQ(own.sent.size(), theirs.received.size());
+        std::copy_n(launch->inputs[0].data + own.sent.begin, own.sent.size(), members.at(own.peer)->outputs[0].data + theirs.received.begin);
+      }
+    }
+  }
+
   static void perform(const std::map<int, const Launch*>& members) {
     const Op& op = members.at(0)->op;
+    if (op.is<ops::AllToAll, ops::ExpertAllToAll>()) return all_to_all(members);
     const bool sums = op.is<ops::AllReduce, ops::ReduceScatter>();
     std::vector<std::byte> whole;
     for (const auto& [index, launch] : members) {

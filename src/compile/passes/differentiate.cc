@@ -38,8 +38,10 @@ class Differentiator : public BackwardContext {
       if (!any_needs_gradient(node())) continue;
       const bool is_loss = current_ + 1 == forward_.size() || node().op.is_auxiliary_loss();
       const auto has_gradient = [&](ValueId id) { return gradient_of_[id] != kNoValue; };
-      if (!is_loss && std::ranges::none_of(node().outputs, has_gradient))
+      if (!is_loss && std::ranges::none_of(node().outputs, has_gradient)) {
+        if (node().op.is_collective()) continue;  // it feeds an auxiliary loss of weight 0
         fail("{} in block {} does not reach the loss", node().op.name(), node().block);
+      }
       node().op.backward(*this);
     }
   }

@@ -42,6 +42,7 @@ std::vector<float> describe_rope(const ModelConfig& config, const std::string& p
   if (is_linear) return {};
   header.add_count(prefix + "scaling.original_context_length",
                    std::llround(rope.original_positions));
+  if (config.gguf.numbers.contains("rope.scaling.attn_factor")) return {};
   // llama.cpp applies YaRN's usual magnitude by itself.
   header.add_number(prefix + "scaling.attn_factor",
                     rope.magnitude / (1 + 0.1 * std::log(rope.factor)));

@@ -42,7 +42,12 @@ void configure_deepseek_v3(const ConfigReader& json, ModelConfig& config) {
                       {"attention.kv_lora_rank", latent.key_value_rank},
                       {"attention.key_length", head.plain + head.rotary},
                       {"attention.value_length", head.value}});
-  gguf.numbers["rope.scaling.yarn_log_multiplier"] = strength;
+  if (attention.rope.scaling == RopeConfig::Scaling::yarn) {
+    gguf.numbers.insert({{"rope.scaling.yarn_log_multiplier", strength}, {"rope.scaling.attn_factor", 1}});
+    if (!scales_scores || attention.rope.magnitude != 1) gguf.unsupported = "a YaRN whose mscale is not its mscale_all_dim";
+  } else if (scales_scores) {
+    gguf.unsupported = "mscale_all_dim outside YaRN";
+  }
   if (!head.is_interleaved) gguf.unsupported = "rope_interleave = false";
   if (attention.has_qkv_bias) gguf.unsupported = "attention_bias";
   if (config.norm_eps != 1e-6F) gguf.unsupported = "an rms_norm_eps other than 1e-6";
