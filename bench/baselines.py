@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from contenders import Job
 from racing import Runner, race, torch_in
+from shapes import SHAPES
 
 # Compiling takes minutes. It is not tried where eager mode is this far behind the best one.
 WORTH_COMPILING = 0.6
@@ -18,12 +19,15 @@ class Baseline:
     python: str
     precision: str
     mode: str = "eager"
+    experts: str = "eager"
 
     def name(self) -> str:
-        return f"{self.mode}, {self.blas}, {self.precision}"
+        experts = "" if self.experts == "eager" else f", {self.experts}"
+        return f"{self.mode}, {self.blas}, {self.precision}{experts}"
 
     def contender(self, job: Job) -> tuple[Runner, Job]:
-        return torch_in(self.mode, self.python), replace(job, precision=self.precision)
+        job = replace(job, precision=self.precision, experts=self.experts)
+        return torch_in(self.mode, self.python), job
 
 
 def blas_of(python: str) -> str:
@@ -45,7 +49,8 @@ def survey(job: Job, pythons: dict[str, str], only: list[str] | None) -> dict[Ba
         return {each: results[each.name()].tokens_per_s for each in baselines}
 
     eager = [
-        Baseline(*entry, precision) for entry in pythons.items() for precision in ("fp32", "bf16")
+        Baseline(*entry, precision, experts=experts) for entry in pythons.items() for precision in ("fp32", "bf16")
+        for experts in (("eager", "grouped_mm") if SHAPES[job.shape].experts else ("eager",))
     ]
     if only:
         compiled = [replace(each, mode="compiled") for each in eager]

@@ -33,6 +33,7 @@ class Job:
     warmup_steps: int = 2
     device: str = "cpu"
     precision: str = "fp32"  # or "bf16", which is autocast in PyTorch; or Grappe's "auto"
+    experts: str = "eager"  # transformers' experts_implementation
     workers: int = 1
     micro_batches: int = 1  # of each worker, in each step
     length: int | None = None  # in place of the shape's, for Grappe
@@ -175,6 +176,7 @@ def run_torch(job: Job, mode: str, python: str = sys.executable) -> Measurement:
                 "store": folder / "store",
                 "device": job.device,
                 "precision": job.precision,
+                "experts": job.experts,
             }
             command = [python, str(ROOT / "bench/torch_trainer.py"), job.shape, mode]
             command += [f"--{key}={value}" for key, value in options.items()]

@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import published
 from contenders import GRAPPE, ROOT, measure_grappe
 from live_run import LiveRun
 from shapes import SHAPES, Shape
@@ -84,45 +85,6 @@ def rows_of(model: str, rounds: int) -> list[dict[str, str]]:
     return rows
 
 
-def llama(
-    hidden: int, mlp: int, layers: int, kv_heads: int, vocabulary: int, batch: int, length: int
-) -> Shape:
-    return Shape(hidden, mlp, layers, hidden // 128, kv_heads, vocabulary, batch, length, 0)
-
-
-# Tokens a second on each of 64 A100s with FSDP2, from docs/performance.md of torchtitan.
-PUBLISHED = [
-    ("Llama 2 13B", llama(5120, 13824, 40, 40, 32000, 2, 4096), "none", 2162),
-    ("Llama 2 70B", llama(8192, 28672, 80, 8, 32000, 2, 4096), "block", 353),
-    ("Llama 3 70B", llama(8192, 28672, 80, 8, 128256, 1, 8192), "block", 331),
-]
-
-
-def published_rows() -> list[dict[str, str]]:
-    rows = []
-    for name, shape, recompute, theirs in PUBLISHED:
-        with tempfile.TemporaryDirectory() as folder:
-            layout = {"tensor": 1, "pipeline": 1, "shard": "all", "recompute": recompute}
-            settings = {
-                "model.config.tie_word_embeddings": False,
-                "train.batch": 64 * shape.micro_batch,
-                **{f"parallel.{key}": value for key, value in layout.items()},
-            }
-            file = LiveRun(Path(folder), shape, settings).file
-            ours = plan(file, "--cluster", "a100", "--workers", 64)["tokens_per_s"] / 64
-        rows.append(
-            {
-                "model": name,
-                "micro-batch and length": f"{shape.micro_batch} of {shape.length}",
-                "recompute": recompute,
-                "published": f"{theirs:,}",
-                "predicted": f"{ours:,.0f}",
-                "error": f"{ours / theirs - 1:+.0%}",
-            }
-        )
-    return rows
-
-
 def largest_row(batch: int) -> dict[str, str]:
     examples = ROOT / "examples"
     options = ["--cluster", examples / "clusters/h100.toml", "--set", f"train.batch={batch}"]
@@ -139,4 +101,4 @@ def largest_row(batch: int) -> dict[str, str]:
 
 def tables(rounds: int) -> list[list[dict[str, str]]]:
     here = [row for model in MODELS for row in rows_of(model, rounds)]
-    return [here, published_rows(), [largest_row(batch) for batch in (2048, 16384)]]
+    return [here, published.table(), [largest_row(batch) for batch in (2048, 16384)]]

@@ -1,6 +1,6 @@
 """Defines the models and batches that the benchmarks train."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,20 @@ class Shape:
     micro_batch: int
     length: int
     timed_steps: int
+    experts: int = 0  # each as wide as `intermediate`
+    choices: int = 1  # of experts, for each token
 
-    def config(self) -> dict[str, int | bool]:
+    def config(self) -> dict[str, int | bool | str]:
+        sparse: dict[str, int | bool | str] = {
+            "model_type": "qwen3_moe",
+            "num_experts": self.experts,
+            "num_experts_per_tok": self.choices,
+            "moe_intermediate_size": self.intermediate,
+            "norm_topk_prob": True,
+        }
         return {
+            "model_type": "llama",
+            **(sparse if self.experts else {}),
             "hidden_size": self.hidden,
             "intermediate_size": self.intermediate,
             "num_hidden_layers": self.layers,
@@ -27,13 +38,18 @@ class Shape:
             "tie_word_embeddings": True,
         }
 
-    def parameters(self) -> int:
+    def active_parameters(self) -> int:
         key_width = self.hidden // self.heads * self.kv_heads
-        layer = self.hidden * (2 * self.hidden + 2 * key_width + 3 * self.intermediate + 2)
+        mlp = 3 * self.intermediate * self.choices + self.experts
+        layer = self.hidden * (2 * self.hidden + 2 * key_width + mlp + 2)
         return self.layers * layer + self.hidden * (self.vocabulary + 1)
 
     def flops_per_token(self) -> int:
-        return 6 * self.parameters() + 6 * self.layers * self.hidden * self.length
+        return 6 * self.active_parameters() + 6 * self.layers * self.hidden * self.length
+
+    def as_dense(self) -> "Shape":
+        """Returns the dense model with the same active size."""
+        return replace(self, intermediate=self.intermediate * self.choices, experts=0, choices=1)
 
 
 SHAPES = {
@@ -50,3 +66,8 @@ SHAPES["tiny"] = Shape(160, 432, 6, 5, 1, 2000, micro_batch=24, length=96, timed
 SHAPES["fine"] = Shape(128, 352, 4, 4, 2, 1024, micro_batch=1, length=128, timed_steps=0)
 # Qwen2.5-0.5B's sizes, for a GPU.
 SHAPES["0.5B"] = Shape(896, 4864, 24, 14, 2, 151936, micro_batch=16, length=1024, timed_steps=4)
+# Mixtures of experts. The second has four of the layers of Granite 3.1 1B-A400M.
+SHAPES["sparse"] = Shape(512, 384, 8, 8, 2, 8192, 4, 1024, timed_steps=3, experts=32, choices=4)
+SHAPES["1B-A400M"] = Shape(1024, 512, 4, 16, 8, 8192, 4, 1024, timed_steps=3, experts=32, choices=8)
+SPARSE_SHAPES = ["sparse", "1B-A400M"]
+SHAPES |= {f"{name} as dense": SHAPES[name].as_dense() for name in SPARSE_SHAPES}

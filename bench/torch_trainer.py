@@ -1,6 +1,6 @@
 """Trains one shape with PyTorch as a careful user would, and prints each step's seconds as JSON.
 
-It uses transformers' Llama with SDPA attention, fused AdamW and clipping. For ddp it is
+It uses transformers' model with SDPA attention, fused AdamW and clipping. For ddp it is
 one rank, and meets the others through a file. bf16 is autocast.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from shapes import SHAPES
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--store", required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
+    parser.add_argument("--experts", choices=["eager", "grouped_mm"], required=True)
     return parser.parse_args()
 
 
@@ -34,7 +35,9 @@ def main() -> None:
     shape = SHAPES[args.shape]
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    model = LlamaForCausalLM(LlamaConfig(**shape.config(), use_cache=False)).to(args.device)
+    config = AutoConfig.for_model(**shape.config(), use_cache=False)
+    options = {"experts_implementation": args.experts} if shape.experts else {}
+    model = AutoModelForCausalLM.from_config(config, **options).to(args.device)
     if args.workers > 1:
         dist.init_process_group(
             "gloo", init_method=f"file://{args.store}", rank=args.rank, world_size=args.workers

@@ -104,6 +104,8 @@ Cells cells_of(const Json& layout, size_t number) {
   const auto degree = [&](const char* key) { return to_text(settings[key]); };
   std::string pipeline = degree("parallel.pipeline");
   if (pipeline != "1") pipeline += " " + settings["parallel.schedule"].get<std::string>();
+  if (const int each = layout["stages"].get<int>() / settings["parallel.pipeline"].get<int>(); each > 2)
+    pipeline += fmt::format(" x{}", each);
   return {{"#", std::to_string(number)},
           {"data", to_text(layout["data"])},
           {"tensor", degree("parallel.tensor")},

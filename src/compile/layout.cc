@@ -52,10 +52,15 @@ int Layout::micro_batches(int64_t batch, const Coordinates& at) const {
   return static_cast<int>(count);
 }
 
+std::string Layout::schedule_name() const {
+  const std::string name(name_of(schedule));
+  return stages() > 2 * mesh.pipeline ? fmt::format("{} x{}", name, interleaving) : name;
+}
+
 std::string Layout::describe() const {
   std::string text =
       fmt::format("data {}, tensor {}, pipeline {}", data(), mesh.tensor, mesh.pipeline);
-  if (mesh.pipeline > 1) text += fmt::format(" ({})", name_of(schedule));
+  if (mesh.pipeline > 1) text += fmt::format(" ({})", schedule_name());
   if (mesh.context > 1) text += fmt::format(", context {}", mesh.context);
   if (mesh.expert > 1) text += fmt::format(", expert {}", mesh.expert);
   if (shard != Shard::none)

@@ -21,6 +21,7 @@ struct Layout {
   Shard shard = Shard::none;  // along dp_shard
   Recompute recompute = Recompute::none;
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
+  int interleaving = 2;  // the stages of each rank, under the interleaved schedule
   bool exact = false;
   int micro_batch = 1;
   int head_rows = 512;  // tokens whose logits exist at one time
@@ -45,7 +46,7 @@ struct Layout {
   }
   // Stage s runs on pipeline rank s % pipeline.
   int stages() const {
-    return schedule == PipelineSchedule::interleaved ? 2 * mesh.pipeline : mesh.pipeline;
+    return schedule == PipelineSchedule::interleaved ? interleaving * mesh.pipeline : mesh.pipeline;
   }
   // The type in which gradients are summed.
   DType gradient_type() const { return exact ? DType::i64 : DType::f32; }
@@ -84,6 +85,7 @@ struct Layout {
     return mesh.dp_shard * mesh.dp_replicate > exchanging_ranks();
   }
 
+  std::string schedule_name() const;
   std::string describe() const;
 };
 

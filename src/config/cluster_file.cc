@@ -62,7 +62,7 @@ constexpr double kMemoryEfficiency = 0.85;
 constexpr double kLinkEfficiency = 0.8;
 // Rates says what these are, and docs/planning.md where they come from.
 constexpr double kComputeLostToTransfers = 0.15;
-constexpr double kSustained = 0.8;
+constexpr double kSustained = 0.79;
 constexpr double kGroupedMatmulFraction = 0.75;
 constexpr double kUnfusedAttentionFraction = 0.125;
 constexpr double kSpeedDeviation = 0.01;

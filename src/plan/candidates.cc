@@ -289,6 +289,16 @@ class CandidateLister {
     return all;
   }
 
+  // Doubling each rank's stages halves the bubble, and doubles the transfers.
+  bool gains_from_more_stages(const Layout& layout) const {
+    constexpr int kMaxInterleaving = 8;
+    const int depth = layout.mesh.pipeline;
+    if (layout.schedule != PipelineSchedule::interleaved || depth < 4) return false;
+    const int turns = layout.interleaving * layout.micro_batches(work_.batch, {});
+    const bool has_large_bubble = 16 * (depth - 1) > turns;
+    return has_large_bubble && layout.interleaving < kMaxInterleaving && 2 * layout.stages() <= max_stages(graph_);
+  }
+
   void add_variants(Degrees d, std::vector<Layout>& layouts) const {
     Layout layout;
     layout.mesh.tensor = d.tensor;
@@ -325,7 +335,12 @@ class CandidateLister {
             !device_.gpu || !is_determinism_costly(attention_shape(work_, layout), *device_.gpu);
         for (const PipelineSchedule schedule : schedules(d.pipeline, layout.recompute)) {
           layout.schedule = schedule;
+          layout.interleaving = 2;
           layouts.push_back(layout);
+          while (gains_from_more_stages(layout)) {
+            layout.interleaving *= 2;
+            layouts.push_back(layout);
+          }
         }
       }
     }

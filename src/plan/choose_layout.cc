@@ -104,9 +104,9 @@ class LayoutSearch {
 
   // Layouts that differ only in the size of their shard groups have about the same estimation
   // error.
-  using LayoutClass = std::tuple<int, int, int, int, PipelineSchedule, Recompute, int, bool>;
+  using LayoutClass = std::tuple<int, int, int, int, PipelineSchedule, int, Recompute, int, bool>;
   static LayoutClass class_of(const Layout& layout) {
-    return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert, layout.schedule,
+    return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert, layout.schedule, layout.stages(),
             layout.recompute,   layout.micro_batch,   layout.shard == Shard::all};
   }
 

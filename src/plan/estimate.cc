@@ -149,14 +149,14 @@ double Estimator::step_s(const Layout& layout) {
   }
   rank_s.back() += parts.ends.micro_batch_s;
   const double slowest_s = std::ranges::max(rank_s);
-  constexpr std::array kBubbleFractions = {1.0, 1.0 / 2, 1.0 / 3};  // by schedule
+  const std::array bubble_fractions = {1.0, 1.0 / layout.interleaving, 1.0 / 3};  // by schedule
   const double count = layout.micro_batches(work_.batch, {});
   const double others_s = whole.micro_batch_s - slowest_s;
   // With too few micro-batches, a schedule has nothing to fill its bubble with.
   const double latency_s =
       others_s * (layout.schedule == PipelineSchedule::zero_bubble ? 2.0 / 3 : 1);
   const double bubble_s =
-      std::max(others_s * kBubbleFractions.at(static_cast<size_t>(layout.schedule)),
+      std::max(others_s * bubble_fractions.at(static_cast<size_t>(layout.schedule)),
                latency_s - (count - 1) * slowest_s);
 
   double gather_s = 0;

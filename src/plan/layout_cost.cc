@@ -11,6 +11,9 @@ namespace {
 // Every rank runs the passes over the whole graph, at about this cost for each layer.
 constexpr int64_t kEffortPerLayer = 40;
 
+// A schedule repeats itself after this many micro-batches, and has filled after twice as many.
+int period_of(const Layout& layout) { return std::min(layout.stages(), 2 * layout.mesh.pipeline); }
+
 LayoutCost compile_and_simulate(const Workload& work, const Layout& layout, const Backend& backend,
                                 const CostModel& costs, int64_t repeats, int64_t max_bytes) {
   LayoutCost cost;
@@ -32,7 +35,7 @@ LayoutCost compile_and_simulate(const Workload& work, const Layout& layout, cons
 
 Workload shortened(Workload work, const Layout& layout) {
   work.batch =
-      std::min(work.batch, int64_t{2} * layout.stages() * layout.data() * layout.micro_batch);
+      std::min(work.batch, int64_t{2} * period_of(layout) * layout.data() * layout.micro_batch);
   return work;
 }
 
@@ -51,7 +54,7 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
   const LayoutCost longer = compile_and_simulate(sample, layout, backend, costs, 1, INT64_MAX);
   cost.effort += longer.effort;
   const double extrapolation =
-      static_cast<double>(extra_micro_batches) / std::min(extra_micro_batches, layout.stages());
+      static_cast<double>(extra_micro_batches) / std::min(extra_micro_batches, period_of(layout));
   for (double StepTime::*part : {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s, &StepTime::experts_s})
     cost.time.*part = std::max(0.0, std::lerp(cost.time.*part, longer.time.*part, extrapolation));
   return cost;

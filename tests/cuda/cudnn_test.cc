@@ -192,6 +192,15 @@ TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
   }
 }
 
+TEST_P(RealCudnn, BuildsWindowsAndLatentHeads) {
+  for (const bool masks_documents : {false, true}) {
+    // gpt-oss
+    expect_all_built({.heads = {64, 8, 64}, .length = 4096, .masks_documents = masks_documents, .window = 128});
+    // DeepSeek V3, whose values are padded to the size of its keys
+    expect_all_built({.heads = {16, 16, 192}, .length = 4096, .masks_documents = masks_documents}, GetParam().sm_version == 90);
+  }
+}
+
 TEST_P(RealCudnn, BuildsOddAndLongShapesOrThePlanSaysWhyNot) {
   expect_all_built({.heads = {14, 2, 64}, .sequences = 3, .length = 1001});
   expect_all_built({.heads = {3, 3, 72}, .sequences = 2, .length = 99, .masks_documents = true});

@@ -143,6 +143,13 @@ TEST_F(EmulatedGpus, AMixedLayoutTrainsThroughNcclAsOnTcp) {
   EXPECT_THAT(events("nccl", "network").at(0).at("transport"), HasSubstr("NCCL"));
 }
 
+TEST_F(EmulatedGpus, ExpertsAndContextTrainThroughNcclAsOnTcp) {
+  const Words sparse = small + Words{"model.config.model_type=qwen3_moe", "model.config.num_hidden_layers=2", "model.config.num_experts=8", "model.config.num_experts_per_tok=2", "model.config.moe_intermediate_size=9", "parallel.expert=4", "parallel.context=2", "train.precision=fp32"};
+  succeed(train("nccl", sparse, 4), on_gpus());
+  succeed(train("tcp", sparse + Words{"run.device=cpu"}, 4));
+  expect_near_losses("nccl", "tcp", 1e-5);
+}
+
 // Checkpoints and snapshots leave the GPU by pinned copies, so this checks those bitwise too.
 TEST_F(EmulatedGpus, ARankDiesInsideACollectiveAndTheRunEndsWithTheSameBits) {
   const Words exact = small + Words{"train.exact=true", "optimizer.schedule=constant"};

@@ -85,6 +85,20 @@ TEST_F(Planning, Llama405BOn16384GpusNeedsLittleMemoryAndGetsASensibleLayout) {
     EXPECT_GT(other["step_s"].get<double>() * 1.05, chosen["step_s"]);
 }
 
+TEST_F(Planning, TheSparseAndLongExamplesFitAndLeaveNoGpuIdle) {
+  for (const auto& [name, workers, billions, axis] :
+       {std::tuple("qwen3-30b-a3b.toml", "64", 30.5, "parallel.expert"), {"trillion.toml", "4096", 1026.4, "parallel.expert"}, {"llama-70b-128k.toml", "1024", 70.6, "parallel.context"}}) {
+    const Json plans = plan({example(name), "--cluster", "h100", "--workers", workers});
+    EXPECT_NEAR(plans["parameters"].get<double>() / 1e9, billions, 0.05);
+    const Json& chosen = plans["layouts"][0];
+    EXPECT_GT(chosen["settings"][axis], 1) << name;
+    EXPECT_EQ(chosen["idle_workers"], 0) << name;
+    EXPECT_LT(chosen["peak_bytes"], 84e9) << name;
+    EXPECT_LT(chosen["step_s_range"][0], chosen["step_s"]);
+    EXPECT_GT(chosen["step_s_range"][1], chosen["step_s"]);
+  }
+}
+
 TEST_F(Planning, MoreFailuresMeanLessGoodputAndMoreCheckpoints) {
   const Words words = {example("llama-8b.toml"), "--cluster", "a100", "--workers", "64"};
   const Json calm = plan(words)["layouts"][0];

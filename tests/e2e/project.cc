@@ -26,6 +26,18 @@ Words set(const Words& settings) {
   return words;
 }
 
+Words model_config(const Words& keys) {
+  Words settings;
+  for (const std::string& key : keys) settings.push_back("model.config." + key);
+  return settings;
+}
+
+Words sparse_model() {
+  return model_config({"model_type=glm4_moe", "n_routed_experts=12", "num_experts_per_tok=3",
+                       "moe_intermediate_size=11", "head_dim=8"}) +
+         Words{"moe.balance=bias", "moe.balance_weight=0.01"};
+}
+
 std::string program_under_test() {
   const std::string other = environment("GRAPPE_UNDER_TEST");
   return other.empty() ? GRAPPE_PROGRAM : other;

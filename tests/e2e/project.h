@@ -17,6 +17,11 @@ using Words = std::vector<std::string>;
 Words operator+(Words first, const Words& second);
 // Returns each KEY=VALUE with --set before it.
 Words set(const Words& settings);
+// Returns each KEY=VALUE as a setting of [model.config].
+Words model_config(const Words& keys);
+// Makes the tiny model a mixture of 12 experts, balanced by a bias and a loss. Its first layer is
+// dense, and the others also have a shared expert.
+Words sparse_model();
 
 struct Outcome {
   int code;  // 128 + the signal, where one ended it

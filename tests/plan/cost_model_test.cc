@@ -33,6 +33,12 @@ TEST(StepTime, BubblesAreThoseOfTheSchedulesPapers) {
   }
 }
 
+TEST(StepTime, MoreStagesOnEachRankDivideTheBubble) {
+  const Layout layout{.mesh = {.pipeline = 4}, .schedule = PipelineSchedule::interleaved, .interleaving = 4};
+  const StepTime time = layout_cost(sizeable_work(40, 16), layout, DescribedCluster().gpu, of_matmuls_alone()).time;
+  EXPECT_NEAR(time.bubble_s / time.compute_s / (3.0 / 4 / 40), 1, 0.05);
+}
+
 TEST(StepTime, ALongStepCostsAsIfAllOfItWereSimulated) {
   const DescribedCluster cluster("gpus_per_node = 2\nnetwork_gb_per_s = 5");
   const CostModel costs{cluster.description.rates};
@@ -92,6 +98,21 @@ TEST(CostModel, AGroupThatLeavesItsNodeTakesTheNetwork) {
   // Each machine has two of the four members, and so two network adapters.
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::AllReduce{Group::dp_shard}, 400, layout), 30);
   EXPECT_DOUBLE_EQ(costs.transfer_s(ops::Send{Group::forward_out}, 400, layout), 40);
+}
+
+TEST(CostModel, AnAllToAllSendsEachPartOverItsOwnLinkAndPodsAreOversubscribed) {
+  CostModel costs = of_matmuls_alone();
+  costs.rates.within_machine = {100, 0};
+  costs.rates.between_machines = {10, 0};
+  const auto seconds = [&](int degree) {
+    return costs.transfer_s(ops::AllToAll{Group::context}, 3200, {.mesh = {.dp_shard = 32, .context = degree}});
+  };
+  EXPECT_DOUBLE_EQ(seconds(8), 7 * 400 / 100.0);
+  EXPECT_DOUBLE_EQ(seconds(32), 24 * 100 / 10.0);
+  costs.rates.machines_per_pod = 2;
+  costs.rates.oversubscription = 3;
+  EXPECT_DOUBLE_EQ(seconds(16), 8 * 200 / 10.0);
+  EXPECT_DOUBLE_EQ(seconds(32), 3 * 24 * 100 / 10.0);
 }
 
 TEST(ModelFlops, FollowTheUsualFormulaForEachPart) {

@@ -19,6 +19,7 @@ Layout draw_layout(Dice& dice) {
   if (layout.mesh.pipeline > 1) {
     layout.schedule = dice.one_of({PipelineSchedule::one_f_one_b, PipelineSchedule::interleaved,
                                    PipelineSchedule::zero_bubble});
+    if (layout.mesh.pipeline != 3) layout.interleaving = dice.one_of({2, 2, 4});
   }
   layout.recompute = dice.one_of({Recompute::none, Recompute::block});
   layout.exact = dice.between(0, 3) == 0;

@@ -131,6 +131,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
     layouts.push_back(
         {{"layout", layout.describe()},
          {"data", layout.data()},
+         {"stages", layout.stages()},
          {"idle_workers", idle_workers(layout, work.batch)},
          {"settings", settings_of(layout)},
          {"slow_paths", slow_paths_of(work, layout, target.backend)},

@@ -28,7 +28,7 @@ struct NcclCall {
   bool has_posted = false;
 
   bool is_transfer() const { return kind == Kind::send || kind == Kind::receive; }
-  size_t bytes() const { return count * (type == ncclInt64 ? 8 : type == ncclFloat32 ? 4 : 2); }
+  size_t bytes() const { return count * (type == ncclInt64 ? 8 : type == ncclBfloat16 ? 2 : 4); }
 };
 
 // One rank's view of one communicator.

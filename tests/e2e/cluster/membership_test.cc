@@ -24,6 +24,20 @@ TEST_F(Cluster, ASpareTakesALostPlaceAndThenThePipelineGivesWay) {
   expect_undisturbed();
 }
 
+TEST_F(Cluster, TheExpertDegreeGivesWayWhenAMachineIsLostAndReturnsWithIt) {
+  settings = sparse_model() + Words{"parallel.expert=4", "cluster.min_workers=2"};
+  start_run({2, 2});
+  await_training(4);
+  lose_machine("m2");
+  EXPECT_THAT(await_event("recovery", "m2 is lost").at("layout"), testing::Not(HasSubstr("expert 4")));
+  await_training(2);
+  start("m3", 2);
+  await_training(4);
+  stop_run();
+  EXPECT_THAT(events("r", "resize").back().at("layout"), HasSubstr("expert 4"));
+  expect_undisturbed(sparse_model());
+}
+
 TEST_F(Cluster, BelowMinWorkersItSavesAndWaits) {
   settings = {"cluster.min_workers=2", "parallel.shard=none", "checkpoint.every=1h"};
   start_run({1, 1});
