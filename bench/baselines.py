@@ -49,7 +49,9 @@ def survey(job: Job, pythons: dict[str, str], only: list[str] | None) -> dict[Ba
         return {each: results[each.name()].tokens_per_s for each in baselines}
 
     eager = [
-        Baseline(*entry, precision, experts=experts) for entry in pythons.items() for precision in ("fp32", "bf16")
+        Baseline(*entry, precision, experts=experts)
+        for entry in pythons.items()
+        for precision in ("fp32", "bf16")
         for experts in (("eager", "grouped_mm") if SHAPES[job.shape].experts else ("eager",))
     ]
     if only:

@@ -11,6 +11,7 @@ from pathlib import Path
 import audit_cost
 import chaos as faults
 import chat_data
+import experts
 import fine_tuning
 import goodput as restarts
 import gpu_speed
@@ -25,7 +26,7 @@ import trl
 import watching
 from contenders import GRAPPE, ROOT, Job, read_json_lines, run_grappe
 from racing import print_table, race, torch_in
-from shapes import CPU_SHAPES, SHAPES
+from shapes import CPU_SHAPES, SHAPES, SPARSE_SHAPES
 
 
 def single(args: argparse.Namespace) -> None:
@@ -116,6 +117,29 @@ def exact(args: argparse.Namespace) -> None:
             }
         )
     print_table(rows)
+
+
+def sparse(args: argparse.Namespace) -> None:
+    """Mixtures of experts against the fastest transformers, and against dense models."""
+    names = args.shapes or SPARSE_SHAPES
+    print_table(
+        [experts.speed_row(name, args.threads, args.rounds, args.baselines) for name in names]
+    )
+
+
+def balance(_: argparse.Namespace) -> None:
+    """The experts' load at the end of examples/moe.toml, with balancing and without."""
+    print_table([experts.balance_row(kind) for kind in ("loss", "none")])
+
+
+def granite(_: argparse.Namespace) -> None:
+    """A published mixture of experts: loss and greedy text against transformers, and LoRA."""
+    print_table(experts.granite_rows())
+
+
+def spread(_: argparse.Namespace) -> None:
+    """Each worker's memory under expert parallelism and under context parallelism."""
+    print_table(experts.memory_rows())
 
 
 def gpu(args: argparse.Namespace) -> None:
@@ -248,8 +272,9 @@ def main() -> None:
     speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu)
     data = (prepare, chat, defaults, plan)
     tuning = (lora, dpo, narrow, frozen)
+    mixtures = (sparse, balance, granite, spread)
     care = (chaos, goodput, straggler, audit, power, pool, watch)
-    benchmarks = {run.__name__: run for run in speed + data + tuning + care}
+    benchmarks = {run.__name__: run for run in speed + data + tuning + mixtures + care}
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,

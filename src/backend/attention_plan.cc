@@ -29,7 +29,8 @@ std::string_view why_cudnn_is_unusable(const AttentionShape& shape, int sm_major
   if (shape.heads.size > max_head_size)
     return "unfused matmuls, since the head size is above what cuDNN takes on this GPU";
   if (shape.length == 1) return "unfused matmuls, since cuDNN takes no sequences of one token";
-  if (shape.skips_queries) return "unfused matmuls, since there are more context ranks than can divide the heads";
+  if (shape.skips_queries)
+    return "unfused matmuls, since there are more context ranks than can divide the heads";
   if (shape.masks_documents && shape.window > 0 && shape.window < kShortestRagged)
     return "unfused matmuls, since the kernel for short documents has no window";
   return "";
@@ -126,8 +127,8 @@ AttentionShape AttentionShape::of(const Launch& launch) {
           .is_deterministic = is_backward && launch.op.as<ops::AttentionBackward>().deterministic,
           .masks_documents = attention.masks_documents,
           .softmax_scale = attention.softmax_scale,
- .window = attention.window,
- .skips_queries = attention.query_parts > 1};
+          .window = attention.window,
+          .skips_queries = attention.query_parts > 1};
 }
 
 int64_t AttentionPlan::stats_bytes() const {

@@ -34,7 +34,9 @@ class GroupedMatmul {
             .b = rows_of(whole.b, a_transposed ? tokens : weights),
             .c = rows_of(whole.c, a_transposed ? weights : tokens)};
   }
-  constexpr int64_t weight_rows() const { return (a_transposed ? whole.c : whole.b).rows / groups.experts; }
+  constexpr int64_t weight_rows() const {
+    return (a_transposed ? whole.c : whole.b).rows / groups.experts;
+  }
 
   ops::ExpertGroups groups;
   Part whole;

@@ -3,10 +3,10 @@
 
 #include <cstring>
 
+#include <cmath>
 #include "base/error.h"
 #include "base/narrow_floats.h"
 #include "base/nf4.h"
-#include <cmath>
 
 namespace grappe {
 namespace {
@@ -72,7 +72,8 @@ void cast_to_f32(DType type, const std::byte* from, std::span<float> out) {
     case DType::e5m2: return decode_each<uint8_t>(from, out, E5m2::decode);
     case DType::ue6m2: return decode_each<uint8_t>(from, out, Ue6m2::decode);
     case DType::e4m3: return decode_each<uint8_t>(from, out, e4m3_to_float);
-    case DType::u8: return decode_each<uint8_t>(from, out, [](uint8_t byte) { return static_cast<float>(byte); });
+    case DType::u8:
+      return decode_each<uint8_t>(from, out, [](uint8_t byte) { return static_cast<float>(byte); });
     case DType::nf4: return dequantize_nf4(from, out);
     default: fail("{} is not a floating-point type", name_of(type));
   }

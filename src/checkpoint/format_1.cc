@@ -183,7 +183,9 @@ std::string read_last_assignment(const Path& generation_folder) {
                       {"dp_shard", layout.at("shard_group")},
                       {"pipeline", layout.at("pipeline")},
                       {"dp_replicate", is_diloco ? 1 : replicas},
-                      {"diloco", is_diloco ? replicas : 1}, {"context", 1}, {"expert", 1}};
+                      {"diloco", is_diloco ? replicas : 1},
+                      {"context", 1},
+                      {"expert", 1}};
     layout["expert_chunks"] = 1;
     layout["audits_deterministically"] = false;
     layout["offload"] = Offload::none;

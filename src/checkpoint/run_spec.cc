@@ -29,8 +29,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder, step, position, tokens, sources)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExtensionRamp, step, rate)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleSpec, steps, lr, min_lr, schedule, warmup_steps,
                                    warmup_fraction, ramp, origin)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExactModeSettings, exact, micro_batch, precision, tensor, context, device,
-                                   libraries, build)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExactModeSettings, exact, micro_batch, precision, tensor,
+                                   context, device, libraries, build)
 
 namespace {
 

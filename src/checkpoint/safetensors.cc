@@ -11,8 +11,11 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kLengthBytes = 8;
-constexpr std::array<std::pair<DType, std::string_view>, 5> kTypes = {
-    {{DType::f32, "F32"}, {DType::f16, "F16"}, {DType::bf16, "BF16"}, {DType::e4m3, "F8_E4M3"}, {DType::u8, "U8"}}};
+constexpr std::array<std::pair<DType, std::string_view>, 5> kTypes = {{{DType::f32, "F32"},
+                                                                       {DType::f16, "F16"},
+                                                                       {DType::bf16, "BF16"},
+                                                                       {DType::e4m3, "F8_E4M3"},
+                                                                       {DType::u8, "U8"}}};
 
 // Returns -1 for a negative extent or on overflow.
 int64_t bytes_of(const TensorEntry& entry) {
@@ -33,8 +36,10 @@ TensorEntry read_entry(const std::string& name, const Json& json, Range data,
   const auto* type =
       std::ranges::find(kTypes, type_name, [](const auto& known) { return known.second; });
   if (type == kTypes.end()) {
-    reject("{}: the tensor {} has the type {}. Grappe reads F32, F16 and BF16, and with their scales F8_E4M3 and MXFP4", origin, name,
-           type_name);
+    reject(
+        "{}: the tensor {} has the type {}. Grappe reads F32, F16 and BF16, and with their scales "
+        "F8_E4M3 and MXFP4",
+        origin, name, type_name);
   }
   TensorEntry entry{.name = name, .type = type->first, .shape = {}};
   for (const Json& extent : json.at("shape")) entry.shape.push_back(whole_number(extent));

@@ -93,8 +93,10 @@ std::string step_text(const Json& layout) {
   const std::string likely = time_text(layout["step_s"]);
   if (range.is_null()) return likely;
   const double unit_s = layout["step_s"] < 1 ? 1e-3 : 1;
-  if (range[1].get<double>() >= 1000) return fmt::format("{} ({} to {})", likely, time_text(range[0]), time_text(range[1]));
-  return fmt::format("{} ({:.3g} to {:.3g})", likely, range[0].get<double>() / unit_s, range[1].get<double>() / unit_s);
+  if (range[1].get<double>() >= 1000)
+    return fmt::format("{} ({} to {})", likely, time_text(range[0]), time_text(range[1]));
+  return fmt::format("{} ({:.3g} to {:.3g})", likely, range[0].get<double>() / unit_s,
+                     range[1].get<double>() / unit_s);
 }
 
 using Cells = std::vector<std::pair<std::string_view, std::string>>;  // with their headings
@@ -104,7 +106,8 @@ Cells cells_of(const Json& layout, size_t number) {
   const auto degree = [&](const char* key) { return to_text(settings[key]); };
   std::string pipeline = degree("parallel.pipeline");
   if (pipeline != "1") pipeline += " " + settings["parallel.schedule"].get<std::string>();
-  if (const int each = layout["stages"].get<int>() / settings["parallel.pipeline"].get<int>(); each > 2)
+  if (const int each = layout["stages"].get<int>() / settings["parallel.pipeline"].get<int>();
+      each > 2)
     pipeline += fmt::format(" x{}", each);
   return {{"#", std::to_string(number)},
           {"data", to_text(layout["data"])},
@@ -135,27 +138,35 @@ std::string layout_rows(const Json& layouts) {
       is_shown = is_shown || row[column].second != "1";
     }
     for (size_t line = 0; is_shown && line < lines.size(); ++line)
-      lines[line] += fmt::format("{}{:>{}}", column == 0 ? "" : "  ", line == 0 ? heading : rows[line - 1][column].second, width);
+      lines[line] += fmt::format("{}{:>{}}", column == 0 ? "" : "  ",
+                                 line == 0 ? heading : rows[line - 1][column].second, width);
   }
   return join(lines, "\n") + "\n";
 }
 
 std::string details_of(const Json& layout) {
   const auto bytes = [&](const char* kind) { return format_bytes(layout["memory"][kind]); };
-  const auto share = [&](const char* part) { return percent(layout[part].get<double>() / layout["step_s"].get<double>()); };
+  const auto share = [&](const char* part) {
+    return percent(layout[part].get<double>() / layout["step_s"].get<double>());
+  };
   return fmt::format(
-      "Layout 1 trains {} tokens a second. Exposed communication is {} of its step, and the pipeline bubble {}.\n"
-      "Its largest worker holds: weights {}, optimizer {}, gradients {}, activations {}, other {}.\n"
+      "Layout 1 trains {} tokens a second. Exposed communication is {} of its step, and the "
+      "pipeline bubble {}.\n"
+      "Its largest worker holds: weights {}, optimizer {}, gradients {}, activations {}, other "
+      "{}.\n"
       "Its goodput is {}, with a save every {}.\n",
-      format_count(layout["tokens_per_s"]), share("exposed_s"), share("bubble_s"), bytes("weights"), bytes("optimizer"),
-      bytes("gradients"), bytes("activations"), bytes("other"), percent(layout["goodput"]), format_duration(layout["checkpoint_every_s"]));
+      format_count(layout["tokens_per_s"]), share("exposed_s"), share("bubble_s"), bytes("weights"),
+      bytes("optimizer"), bytes("gradients"), bytes("activations"), bytes("other"),
+      percent(layout["goodput"]), format_duration(layout["checkpoint_every_s"]));
 }
 
 std::string parameters_text(const Json& plans) {
   const Json& all = plans["parameters"];
   std::string text = format_count(all) + " parameters";
-  if (plans["active_parameters"] != all) text += fmt::format(" ({} active)", format_count(plans["active_parameters"]));
-  if (plans["trained_parameters"] != all) text += " and an adapter of " + format_count(plans["trained_parameters"]);
+  if (plans["active_parameters"] != all)
+    text += fmt::format(" ({} active)", format_count(plans["active_parameters"]));
+  if (plans["trained_parameters"] != all)
+    text += " and an adapter of " + format_count(plans["trained_parameters"]);
   return text;
 }
 
@@ -168,8 +179,7 @@ std::string plan_table(const Json& plans) {
       "cluster  {} on {}, in {}; {}\n"
       "failures one in {}\n"
       "chosen   1: {}\n\n{}\n{}{}",
-      parameters_text(plans),
-      plans["precision"].get<std::string>(), to_text(plans["steps"]),
+      parameters_text(plans), plans["precision"].get<std::string>(), to_text(plans["steps"]),
       format_count(plans["tokens_per_step"]), count_of(plans["workers"], "worker"),
       plans["device"].get<std::string>(), count_of(plans["nodes"], "node"),
       plans["measured"] == true ? "kernels and links were timed just now"

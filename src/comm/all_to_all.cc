@@ -36,7 +36,8 @@ std::vector<Exchange> expert_exchanges(const ops::ExpertAllToAll& op, int member
       const Range sent = rows_of(member, peer, expert);
       received = Range{0, rows_of(peer, member, expert).size()}.shifted(received.end);
       // After a peer's failure, a collective may have left anything in them.
-      if (sent != sent.intersect({0, op.source_rows}) || received != received.intersect({0, op.expert_rows}))
+      if (sent != sent.intersect({0, op.source_rows}) ||
+          received != received.intersect({0, op.expert_rows}))
         throw PeerError("the expert group has counts of tokens that cannot be right");
       all.push_back({.peer = peer, .sent = sent, .received = received});
     }
@@ -51,7 +52,8 @@ std::vector<Exchange> exchanges_of(const Launch& launch, int member, int members
   const Operand& in = launch.inputs[0];
   const Op& op = launch.op;
   const bool has_blocks = op.is<ops::AllToAll>();
-  const bool is_reversed = has_blocks ? !op.as<ops::AllToAll>().gathers : !op.as<ops::ExpertAllToAll>().to_experts;
+  const bool is_reversed =
+      has_blocks ? !op.as<ops::AllToAll>().gathers : !op.as<ops::ExpertAllToAll>().to_experts;
   std::vector<Exchange> all =
       has_blocks ? block_exchanges(is_reversed ? in.rows : launch.outputs[0].rows, member, members)
                  : expert_exchanges(op.as<ops::ExpertAllToAll>(), member, members, offsets);

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include <numeric>
 #include "base/dtype.h"
 #include "base/range.h"
 #include "compile/mesh.h"
 #include "config/run_config.h"
 #include "ir/region.h"
-#include <numeric>
 
 namespace grappe {
 
@@ -81,9 +81,7 @@ struct Layout {
   // An audit compares ranks that hold the same weights.
   bool can_audit() const { return data() > 1 && mesh.diloco == 1; }
   // Otherwise each expert runs on only one device, and its results cannot be compared.
-  bool can_audit_experts() const {
-    return mesh.dp_shard * mesh.dp_replicate > exchanging_ranks();
-  }
+  bool can_audit_experts() const { return mesh.dp_shard * mesh.dp_replicate > exchanging_ranks(); }
 
   std::string schedule_name() const;
   std::string describe() const;

@@ -44,7 +44,8 @@ std::vector<int> ranks_along(const Mesh& mesh, Group group, Coordinates first) {
     const Extent extent = extent_of(mesh, group, axis);
     const size_t count = ranks.size();
     const int stride = axis_stride(mesh, axis) * extent.step;
-    for (size_t i = count; i < count * extent.count; ++i) ranks.push_back(ranks[i - count] + stride);
+    for (size_t i = count; i < count * extent.count; ++i)
+      ranks.push_back(ranks[i - count] + stride);
   }
   return ranks;
 }

@@ -45,7 +45,10 @@ StateLayout::StateLayout(const Graph& graph, ParameterGroups groups,
       groups_(std::move(groups)),
       mesh_(layout.mesh),
       at_(layout.coordinates(rank)),
-      split_{.tensor_degree = mesh_.tensor, .tensor_rank = at_.tensor, .expert_degree = mesh_.expert, .expert_rank = layout.expert_rank(at_)},
+      split_{.tensor_degree = mesh_.tensor,
+             .tensor_rank = at_.tensor,
+             .expert_degree = mesh_.expert,
+             .expert_rank = layout.expert_rank(at_)},
       locations_(graph.parameters.size()) {
   fill_buckets(graph, stage_of_block);
   for (int32_t index = 0; index < std::ssize(groups_); ++index) lay_out_group(index, layout.shard);
@@ -76,13 +79,14 @@ void StateLayout::fill_buckets(const Graph& graph, std::span<const int> stage_of
           is_of_own_experts ? Group::expert_shard : groups_.at(parameter.group).sharded_over;
       bucket = buckets_.insert(buckets_.end(), {.name = name,
                                                 .group = parameter.group,
- .is_of_own_experts = is_of_own_experts, .sharded_over = sharded_over,
+                                                .is_of_own_experts = is_of_own_experts,
+                                                .sharded_over = sharded_over,
                                                 .unsplit = unsplit,
                                                 .tied = first_rank != last_rank,
                                                 .is_copy = is_duplicate});
     }
-    const int64_t size = parameter.local_shape(split_).size() /
-                         values_per_element(groups_.at(parameter.group).type);
+    const int64_t size =
+        parameter.local_shape(split_).size() / values_per_element(groups_.at(parameter.group).type);
     const Range range{bucket->size, bucket->size + size};
     bucket->slots.push_back({index, range});
     bucket->size = round_up(range.end, Bucket::kAlignment);
@@ -184,8 +188,9 @@ std::vector<std::pair<Range, ops::TensorPosition>> StateLayout::tensors_in(
   std::vector<std::pair<Range, ops::TensorPosition>> tensors;
   int64_t begin = slot.range.begin;
   for (const auto& [part, box] : boxes_of(parameters_[slot.parameter], split_)) {
-    ops::TensorPosition position{.tensor_key = static_cast<uint32_t>(hash_of(part->name)),
-                                 .origin = box.rows.begin * part->shape.columns + box.columns.begin};
+    ops::TensorPosition position{
+        .tensor_key = static_cast<uint32_t>(hash_of(part->name)),
+        .origin = box.rows.begin * part->shape.columns + box.columns.begin};
     if (box.columns.size() < part->shape.columns) {
       position.box_columns = box.columns.size();
       position.tensor_columns = part->shape.columns;

@@ -136,7 +136,11 @@ std::optional<ClusterDescription> cluster_preset(std::string_view name) {
                 .launch_s = 3e-6,
                 .within_machine = {kLinkEfficiency * preset->node_link_gb_per_s * 1e9, 5e-6},
                 .between_machines = {kLinkEfficiency * preset->network_gb_per_s * 1e9, 15e-6},
- .compute_lost_to_transfers = kComputeLostToTransfers, .sustained = kSustained, .grouped_matmul_fraction = kGroupedMatmulFraction, .unfused_attention_fraction = kUnfusedAttentionFraction, .speed_deviation = kSpeedDeviation}};
+                .compute_lost_to_transfers = kComputeLostToTransfers,
+                .sustained = kSustained,
+                .grouped_matmul_fraction = kGroupedMatmulFraction,
+                .unfused_attention_fraction = kUnfusedAttentionFraction,
+                .speed_deviation = kSpeedDeviation}};
 }
 
 std::optional<ClusterDescription> preset_of_gpu(std::string_view model) {

@@ -59,8 +59,10 @@ constexpr std::array kOtherNames = std::to_array<Hint>({
      "parallel.tensor"},
     {" pipeline_parallel_size pipeline_parallel_degree pipeline_model_parallel_size pp ",
      "parallel.pipeline"},
-    {" context_parallel_size context_parallel_degree sequence_parallel_degree cp ", "parallel.context"},
-    {" expert_parallel_size expert_parallel_degree expert_model_parallel_size ep ", "parallel.expert"},
+    {" context_parallel_size context_parallel_degree sequence_parallel_degree cp ",
+     "parallel.context"},
+    {" expert_parallel_size expert_parallel_degree expert_model_parallel_size ep ",
+     "parallel.expert"},
     {" router_aux_loss_coef moe_aux_loss_coeff aux_loss_coef ", "moe.balance_weight"},
 });
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "io/file.h"
-#include <numeric>
 #include <algorithm>
+#include <numeric>
+#include "io/file.h"
 
 namespace grappe {
 
@@ -176,7 +176,8 @@ struct ParallelSection {
   // The run can have only multiples of this many workers.
   int64_t worker_unit() const {
     const int64_t exchanging = std::lcm<int64_t>(context.value_or(1), expert.value_or(1));
-    return int64_t{tensor.value_or(1)} * pipeline.value_or(1) * std::min<int64_t>(std::lcm(exchanging, shard_group.value_or(1)), 1 << 20);
+    return int64_t{tensor.value_or(1)} * pipeline.value_or(1) *
+           std::min<int64_t>(std::lcm(exchanging, shard_group.value_or(1)), 1 << 20);
   }
 
   bool operator==(const ParallelSection&) const = default;

@@ -85,7 +85,9 @@ std::string optional_tables(const RunConfig& config) {
   std::string text;
   if (config.lora) text += toml_table("lora", lora_table(*config.lora));
   if (const MoeSection& moe = config.moe; moe.balance) {
-    text += toml_table("moe", {{"balance", choice_value(moe.balance, kBalances)}, {"balance_weight", moe.balance_weight ? Json(*moe.balance_weight) : Json("auto")}});
+    text += toml_table(
+        "moe", {{"balance", choice_value(moe.balance, kBalances)},
+                {"balance_weight", moe.balance_weight ? Json(*moe.balance_weight) : Json("auto")}});
   }
   if (config.dpo) text += toml_table("dpo", {{"beta", config.dpo->beta}});
   if (const auto& distill = config.distill) {

@@ -33,7 +33,9 @@ Json machine_map(const WriteFence& fence, const Json& status) {
       worker.update({{"rank", rank},
                      {"data", layout.data_rank(at)},
                      {"stage", at.pipeline},
-                     {"tensor", at.tensor}, {"context", layout.context_rank(at)}, {"expert", layout.expert_rank(at)}});
+                     {"tensor", at.tensor},
+                     {"context", layout.context_rank(at)},
+                     {"expert", layout.expert_rank(at)}});
       machine["workers"].push_back(std::move(worker));
     }
     machines.push_back(std::move(machine));
@@ -42,11 +44,14 @@ Json machine_map(const WriteFence& fence, const Json& status) {
     machine["workers"] = Json::array();
     machines.push_back(std::move(machine));
   }
-  return {
-      {"layout", assignment.plan.empty() ? "" : layout.describe()},
-      {"degrees",
-       {{"data", layout.data()}, {"stage", layout.mesh.pipeline}, {"tensor", layout.mesh.tensor}, {"context", layout.mesh.context}, {"expert", layout.mesh.expert}}},
-      {"machines", std::move(machines)}};
+  return {{"layout", assignment.plan.empty() ? "" : layout.describe()},
+          {"degrees",
+           {{"data", layout.data()},
+            {"stage", layout.mesh.pipeline},
+            {"tensor", layout.mesh.tensor},
+            {"context", layout.mesh.context},
+            {"expert", layout.mesh.expert}}},
+          {"machines", std::move(machines)}};
 }
 
 }  // namespace

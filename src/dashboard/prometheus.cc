@@ -64,8 +64,10 @@ void expose_run(const Json& overview, Exposition& out) {
   out.add("learning_rate", "The last step's learning rate.", member(last, "lr"));
   out.add("tokens_per_second", "The last step's throughput.", member(last, "tokens_per_s"));
   out.add("mfu_ratio", "Model FLOPs utilization.", member(last, "mfu"));
-  out.add("balance_loss", "The routers' balance loss in the last step.", member(last, "balance_loss"));
-  out.add("expert_load_max_ratio", "The busiest expert's tokens in the last step, over the mean.", member(last, "expert_load_max"));
+  out.add("balance_loss", "The routers' balance loss in the last step.",
+          member(last, "balance_loss"));
+  out.add("expert_load_max_ratio", "The busiest expert's tokens in the last step, over the mean.",
+          member(last, "expert_load_max"));
   out.add("goodput_ratio", "Time in steps that were kept, over wall time.", status.at("goodput"));
   out.add("eval_loss", "The loss of the last evaluation.",
           member(overview.at("last_eval"), "loss"));

@@ -37,14 +37,16 @@ std::vector<float> Batch::balance_shares(int64_t seq_len, bool masks_documents) 
     bool is_needed = false;
     for (int64_t i = first + seq_len - 1; i >= first; --i) {
       const bool begins_document = masks_documents && positions[i] == 0;
-      const bool is_unit = sides.empty() ? targets[i] != kNoTarget : begins_document && sides[i] == kChosenSide;
+      const bool is_unit =
+          sides.empty() ? targets[i] != kNoTarget : begins_document && sides[i] == kChosenSide;
       units += is_unit ? 1 : 0;
       is_needed = is_needed || targets[i] != kNoTarget;
       needed += is_needed ? 1 : 0;
       shares[i] = is_needed ? 1 : 0;
       is_needed = is_needed && !begins_document;
     }
-    const float share = static_cast<float>(std::max<int64_t>(units, 1)) / static_cast<float>(std::max<int64_t>(needed, 1));
+    const float share = static_cast<float>(std::max<int64_t>(units, 1)) /
+                        static_cast<float>(std::max<int64_t>(needed, 1));
     for (float& each : std::span(shares).subspan(first, seq_len)) each *= share;
   }
   return shares;

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <set>
 
-#include "interop/model_folder.h"
 #include <map>
+#include "interop/model_folder.h"
 
 namespace grappe {
 namespace {
@@ -58,7 +58,8 @@ void add_product(const Adapter& adapter, const std::string& weight, int64_t expe
   const int64_t width = box.columns.size();
   std::vector<float> a(rank * width);
   std::vector<float> b(box.rows.size() * rank);
-  adapter.tensors->read(with_suffix(weight, kWeight, kLoraA), {Range{expert, expert + 1}.scaled(rank), box.columns}, a);
+  adapter.tensors->read(with_suffix(weight, kWeight, kLoraA),
+                        {Range{expert, expert + 1}.scaled(rank), box.columns}, a);
   adapter.tensors->read(with_suffix(weight, kWeight, kLoraB), {box.rows, {0, rank}}, b);
   const auto scale = static_cast<float>(adapter.lora.scale());
   std::vector<float> sums(width);
@@ -109,7 +110,8 @@ SharedTensors weights_to_infer(const SharedTensors& base, const Adapter& adapter
 }
 
 SharedTensors merged_weights(const SharedTensors& base, const Adapter& adapter,
-                             const std::vector<std::string>& linear_modules, std::span<const NamedTensor> tensors) {
+                             const std::vector<std::string>& linear_modules,
+                             std::span<const NamedTensor> tensors) {
   std::map<std::string, int64_t> adapted;  // with the rows of each expert, or else all
   for (const NamedTensor& tensor : tensors) {
     const std::string module = tensor.name.substr(0, tensor.name.rfind(kWeight));
@@ -125,7 +127,8 @@ SharedTensors merged_weights(const SharedTensors& base, const Adapter& adapter,
     const int64_t each = adapted.at(name);
     for (int64_t expert = box.rows.begin / each; expert * each < box.rows.end; ++expert) {
       const Range rows = box.rows.intersect(Range{expert, expert + 1}.scaled(each));
-      add_product(adapter, name, expert, {rows, box.columns}, out.subspan((rows.begin - box.rows.begin) * box.columns.size()));
+      add_product(adapter, name, expert, {rows, box.columns},
+                  out.subspan((rows.begin - box.rows.begin) * box.columns.size()));
     }
   });
 }

@@ -35,6 +35,7 @@ SharedTensors weights_to_infer(const SharedTensors& base, const Adapter& adapter
 
 // For a graph without an adapter: the model that was trained, in fp32. It takes only whole rows.
 SharedTensors merged_weights(const SharedTensors& base, const Adapter& adapter,
-                             const std::vector<std::string>& linear_modules, std::span<const NamedTensor> tensors);
+                             const std::vector<std::string>& linear_modules,
+                             std::span<const NamedTensor> tensors);
 
 }  // namespace grappe

@@ -11,8 +11,8 @@
 #include "checkpoint/safetensors.h"
 #include "config/run_file.h"
 #include "interop/grown_tensors.h"
-#include "io/json_file.h"
 #include "interop/published_tensors.h"
+#include "io/json_file.h"
 
 namespace grappe {
 namespace {
@@ -45,7 +45,9 @@ std::vector<std::string> weight_files(ModelFolder& folder) {
 // Empty unless the folder's config describes block-wise fp8.
 Shape fp8_block_of(const Json& config) {
   const Json& size = member(member(config, "quantization_config"), "weight_block_size");
-  const auto is_extent = [](const Json& x) { return x.is_number_unsigned() && x > 0 && x < kMaxWidth; };
+  const auto is_extent = [](const Json& x) {
+    return x.is_number_unsigned() && x > 0 && x < kMaxWidth;
+  };
   if (!size.is_array() || size.size() != 2 || !std::ranges::all_of(size, is_extent)) return {};
   return {size[0], size[1]};
 }
@@ -55,7 +57,8 @@ Shape fp8_block_of(const Json& config) {
 bool is_unused(const std::string& name, const ModelConfig& model, const Json& stored_config) {
   if (name.ends_with(".rotary_emb.inv_freq")) return true;
   return model.published.has_prediction_layers &&
-         name.starts_with(fmt::format("model.layers.{}.", to_text(member(stored_config, "num_hidden_layers"))));
+         name.starts_with(
+             fmt::format("model.layers.{}.", to_text(member(stored_config, "num_hidden_layers"))));
 }
 
 uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pieces) {
@@ -66,13 +69,17 @@ uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pi
 }
 
 // Some tied models store the head as well. That is harmless only if it is the same matrix.
-void check_spare_head(const NamedTensor& embedding, const MatrixReader& stored, WeightFiles& files, const Path& folder) {
+void check_spare_head(const NamedTensor& embedding, const MatrixReader& stored, WeightFiles& files,
+                      const Path& folder) {
   const auto hash_of_matrix = [&](const MatrixReader& matrix) {
     return hash_slices(*tensors_of({{embedding.name, matrix}}), whole_slices({&embedding, 1}));
   };
   const Shape shape = embedding.shape;
-  if (hash_of_matrix(files.take(kHead, {shape.rows, shape.columns}, shape.columns)) == hash_of_matrix(stored)) return;
-  reject("{}: {} differs from {}, though the config ties them. Set tie_word_embeddings = false", folder.string(), kHead, kEmbedding);
+  if (hash_of_matrix(files.take(kHead, {shape.rows, shape.columns}, shape.columns)) ==
+      hash_of_matrix(stored))
+    return;
+  reject("{}: {} differs from {}, though the config ties them. Set tie_word_embeddings = false",
+         folder.string(), kHead, kEmbedding);
 }
 
 }  // namespace
@@ -137,11 +144,13 @@ PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model)
     NamedTensor in_files = tensor;
     if (is_tied_embedding && !files.has(kEmbedding) && files.has(kHead)) in_files.name = kHead;
     matrices[tensor.name] = take_published(files, in_files, model.published);
-    if (is_tied_embedding && files.has(kHead)) check_spare_head(tensor, matrices[tensor.name], files, folder.path());
+    if (is_tied_embedding && files.has(kHead))
+      check_spare_head(tensor, matrices[tensor.name], files, folder.path());
   }
   for (const std::string& name : files.names()) {
     if (is_unused(name, model, stored_config)) continue;
-    reject("{}: the weights have the tensor {}, for which the model's config has no place", folder.path().string(), name);
+    reject("{}: the weights have the tensor {}, for which the model's config has no place",
+           folder.path().string(), name);
   }
   const SharedTensors stored = tensors_of(std::move(matrices));
   std::vector<TensorSlice> sample = whole_slices(as_stored);

@@ -35,7 +35,7 @@ constexpr std::array<std::string_view, 23> kHandledKeys = {"auto_mapping",
                                                            "revision",
                                                            "runtime_config",
                                                            "target_modules",
-"target_parameters",
+                                                           "target_parameters",
                                                            "task_type",
                                                            "trainable_token_indices",
                                                            "use_rslora"};
@@ -96,7 +96,9 @@ constexpr std::string_view kInnerWrapper = ".experts.base_layer";
 constexpr std::string_view kGateUp = ".experts.gate_up_proj";
 constexpr std::string_view kDown = ".experts.down_proj";
 
-std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind(".lora_")); }
+std::string module_of(const std::string& tensor) {
+  return tensor.substr(0, tensor.rfind(".lora_"));
+}
 
 MatrixReader b_from_peft(const MatrixReader& stored, Shape shape, int64_t rank) {
   return [=, experts = shape.columns / rank](const Box& box, std::span<float> out) {
@@ -111,32 +113,37 @@ MatrixReader b_from_peft(const MatrixReader& stored, Shape shape, int64_t rank) 
 }
 
 MatrixReader b_to_peft(const MatrixReader& own, const NamedTensor& tensor) {
-  return [own, shape = tensor.shape, experts = tensor.experts](const Box& box, std::span<float> out) {
-    std::vector<float> all(shape.size());
-    own({{0, shape.rows}, {0, shape.columns}}, all);
-    auto to = out.begin();
-    for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
-      for (int64_t i = box.columns.begin; i < box.columns.end; ++i)
-        *to++ = all[(i % experts * (shape.rows / experts) + row) * shape.columns + i / experts];
-    }
-  };
+  return
+      [own, shape = tensor.shape, experts = tensor.experts](const Box& box, std::span<float> out) {
+        std::vector<float> all(shape.size());
+        own({{0, shape.rows}, {0, shape.columns}}, all);
+        auto to = out.begin();
+        for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
+          for (int64_t i = box.columns.begin; i < box.columns.end; ++i)
+            *to++ = all[(i % experts * (shape.rows / experts) + row) * shape.columns + i / experts];
+        }
+      };
 }
 
 // Grappe's name for a tensor. `adapts_down` is for the outer wrapper of experts.
 std::string own_name(const std::string& name, bool adapts_down) {
   const std::string module = module_of(name);
   if (module.ends_with(kInnerWrapper)) return replaced(name, kInnerWrapper, kGateUp);
-  return module.ends_with(kExperts) ? replaced(name, kExperts, adapts_down ? kDown : kGateUp) : name;
+  return module.ends_with(kExperts) ? replaced(name, kExperts, adapts_down ? kDown : kGateUp)
+                                    : name;
 }
 
 void read_tensors(PeftAdapter& peft, const Json& config) {
-  const auto adapts_down = [&](const Json& target) { return target.get<std::string>().ends_with("down_proj"); };
+  const auto adapts_down = [&](const Json& target) {
+    return target.get<std::string>().ends_with("down_proj");
+  };
   const bool has_down = std::ranges::any_of(member(config, "target_parameters"), adapts_down);
   std::map<std::string, MatrixReader> matrices;
   const auto file = std::make_shared<const File>(peft.file, File::Mode::read);
   const auto stored = std::make_shared<StoredTensors>();
   for (const TensorEntry& entry : read_safetensors_header(*file)) {
-    const std::string stored_name = entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
+    const std::string stored_name =
+        entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
     const std::string name = own_name(stored_name, has_down);
     if (!is_of_adapter(name) || entry.shape.size() != 2 || size_of(entry.type) == 1) {
       reject(
@@ -151,8 +158,11 @@ void read_tensors(PeftAdapter& peft, const Json& config) {
                        .type = entry.type,
                        .file = file,
                        .file_offset = entry.file_offset});
-    matrices[name] = [stored, name](const Box& box, std::span<float> out) { stored->read(name, box, out); };
-    if (const int64_t rank = peft.adapter.lora.rank; name != stored_name && name.ends_with(kLoraB)) {
+    matrices[name] = [stored, name](const Box& box, std::span<float> out) {
+      stored->read(name, box, out);
+    };
+    if (const int64_t rank = peft.adapter.lora.rank;
+        name != stored_name && name.ends_with(kLoraB)) {
       matrices[name] = b_from_peft(matrices[name], shape, rank);
       peft.shapes[name] = {shape.size() / rank, rank};
     }
@@ -186,21 +196,25 @@ void PeftAdapter::require_tensors(std::span<const NamedTensor> tensors) const {
 
 void PeftAdapter::reorder_for(const ModelConfig& model) {
   if (model.published.experts != PublishedForm::Experts::transposed) return;
-  adapter.tensors = tensors_from([stored = adapter.tensors, outputs = 2 * model.experts()->width](const std::string& name, const Box& box, std::span<float> out) {
-    const MatrixReader matrix = reader_of(*stored, name);
-    const bool alternates = module_of(name).ends_with(kGateUp) && name.ends_with(kLoraB);
-    (alternates ? with_halves_apart(matrix, outputs) : matrix)(box, out);
-  });
+  adapter.tensors =
+      tensors_from([stored = adapter.tensors, outputs = 2 * model.experts()->width](
+                       const std::string& name, const Box& box, std::span<float> out) {
+        const MatrixReader matrix = reader_of(*stored, name);
+        const bool alternates = module_of(name).ends_with(kGateUp) && name.ends_with(kLoraB);
+        (alternates ? with_halves_apart(matrix, outputs) : matrix)(box, out);
+      });
 }
 
-std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model, std::span<const NamedTensor> tensors) {
+std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model,
+                                     std::span<const NamedTensor> tensors) {
   std::vector<FileTensor> all;
   for (const NamedTensor& tensor : tensors) {
     FileTensor& file = all.emplace_back(FileTensor::of(tensor, *adapter.tensors));
     file.name.insert(0, kPeftPrefix);
     if (tensor.experts == 0) continue;
     const bool is_inner = adapter.lora.adapts(replaced(module_of(tensor.name), kGateUp, kDown));
-    file.name = replaced(replaced(file.name, kDown, kExperts), kGateUp, is_inner ? kInnerWrapper : kExperts);
+    file.name = replaced(replaced(file.name, kDown, kExperts), kGateUp,
+                         is_inner ? kInnerWrapper : kExperts);
     if (!tensor.name.ends_with(kLoraB)) continue;
     const int64_t outputs = tensor.shape.rows / tensor.experts;
     if (model.published.experts == PublishedForm::Experts::transposed && tensor.projections == 2)
@@ -232,7 +246,8 @@ PeftAdapter open_adapter(ModelFolder& folder) {
   return peft;
 }
 
-std::string adapter_config_text(const LoraSpec& lora, const std::string& base, const ModelConfig& model, std::span<const NamedTensor> tensors) {
+std::string adapter_config_text(const LoraSpec& lora, const std::string& base,
+                                const ModelConfig& model, std::span<const NamedTensor> tensors) {
   const size_t at = base.starts_with('/') ? std::string::npos : base.find('@');
   const bool is_whole = lora.alpha == std::floor(lora.alpha);
   Json config = {{"peft_type", "LORA"},
@@ -250,7 +265,8 @@ std::string adapter_config_text(const LoraSpec& lora, const std::string& base, c
     config["target_modules"] = config["target_parameters"] = Json::array();
     for (const NamedTensor& tensor : tensors) {
       if (tensor.name.ends_with(kLoraA))
-        config[tensor.experts > 0 ? "target_parameters" : "target_modules"].push_back(module_of(tensor.name));
+        config[tensor.experts > 0 ? "target_parameters" : "target_modules"].push_back(
+            module_of(tensor.name));
     }
   }
   if (!lora.added_tokens.empty()) {

@@ -6,10 +6,10 @@
 #include <span>
 #include <string>
 
+#include <vector>
 #include "interop/lora_weights.h"
 #include "interop/model_folder.h"
 #include "interop/tensor_views.h"
-#include <vector>
 
 namespace grappe {
 
@@ -34,9 +34,11 @@ struct PeftAdapter {
 PeftAdapter open_adapter(ModelFolder& folder);
 
 // The text of adapter_config.json. `base` is a path, or a hub id that may have a revision.
-std::string adapter_config_text(const LoraSpec& lora, const std::string& base, const ModelConfig& model, std::span<const NamedTensor> tensors);
+std::string adapter_config_text(const LoraSpec& lora, const std::string& base,
+                                const ModelConfig& model, std::span<const NamedTensor> tensors);
 
 // The adapter's tensors as PEFT's file has them. The result refers to the adapter.
-std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model, std::span<const NamedTensor> tensors);
+std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model,
+                                     std::span<const NamedTensor> tensors);
 
 }  // namespace grappe

@@ -21,7 +21,8 @@ int64_t outputs_of(const NamedTensor& tensor) { return tensor.shape.rows / tenso
 
 // `index` counts the projections of all experts.
 std::string name_of_matrix(const NamedTensor& tensor, int64_t index) {
-  std::string name = replaced(tensor.name, ".experts.", fmt::format(".experts.{}.", index / tensor.projections));
+  std::string name =
+      replaced(tensor.name, ".experts.", fmt::format(".experts.{}.", index / tensor.projections));
   return replaced(name, "gate_up_proj", index % 2 == 0 ? "gate_proj" : "up_proj");
 }
 
@@ -47,24 +48,28 @@ FileTensor stacked(const NamedTensor& tensor, const TensorSource& weights, bool 
   return file;
 }
 
-MatrixReader take_stacked(WeightFiles& files, const NamedTensor& tensor, const std::string& name, bool is_transposed) {
+MatrixReader take_stacked(WeightFiles& files, const NamedTensor& tensor, const std::string& name,
+                          bool is_transposed) {
   const int64_t outputs = outputs_of(tensor);
   MatrixReader matrix;
   if (files.has_mxfp4(name)) {
     matrix = files.take_mxfp4(name, stacked_shape(tensor, false));
   } else if (is_transposed && !tensor.is_vector) {
-    matrix = with_blocks_transposed(files.take(name, stacked_shape(tensor, true), outputs), {tensor.shape.columns, outputs});
+    matrix = with_blocks_transposed(files.take(name, stacked_shape(tensor, true), outputs),
+                                    {tensor.shape.columns, outputs});
   } else {
     matrix = files.take(name, stacked_shape(tensor, false), tensor.shape.columns);
   }
   return is_transposed && tensor.projections == 2 ? with_halves_apart(matrix, outputs) : matrix;
 }
 
-MatrixReader take_one_by_one(WeightFiles& files, const NamedTensor& tensor, const Renamings& names) {
+MatrixReader take_one_by_one(WeightFiles& files, const NamedTensor& tensor,
+                             const Renamings& names) {
   const Shape each = matrix_shape(tensor);
   std::vector<MatrixReader> matrices;
   for (int64_t index = 0; index < tensor.shape.rows / each.rows; ++index)
-    matrices.push_back(files.take(renamed(name_of_matrix(tensor, index), names), {each.rows, each.columns}, each.columns));
+    matrices.push_back(files.take(renamed(name_of_matrix(tensor, index), names),
+                                  {each.rows, each.columns}, each.columns));
   return [matrices, each](const Box& box, std::span<float> out) {
     for (int64_t index = box.rows.begin / each.rows; index * each.rows < box.rows.end; ++index) {
       const Range rows = box.rows.shifted(-index * each.rows).intersect({0, each.rows});
@@ -94,10 +99,14 @@ std::vector<FileTensor> published_tensors(const ModelConfig& model, const Tensor
     } else {
       const Shape each = matrix_shape(tensor);
       for (int64_t index = 0; index < tensor.shape.rows / each.rows; ++index) {
-        const auto read = [whole = reader_of(weights, tensor.name), first = index * each.rows](const Box& box, std::span<float> out) {
+        const auto read = [whole = reader_of(weights, tensor.name), first = index * each.rows](
+                              const Box& box, std::span<float> out) {
           whole({box.rows.shifted(first), box.columns}, out);
         };
-        all.push_back({.name = name_of_matrix(tensor, index), .shape = {each.rows, each.columns}, .matrix = each, .read = read});
+        all.push_back({.name = name_of_matrix(tensor, index),
+                       .shape = {each.rows, each.columns},
+                       .matrix = each,
+                       .read = read});
       }
     }
   }
@@ -105,7 +114,8 @@ std::vector<FileTensor> published_tensors(const ModelConfig& model, const Tensor
   return all;
 }
 
-MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor, const PublishedForm& form) {
+MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor,
+                            const PublishedForm& form) {
   const std::string own = tensor.experts > 0 ? stacked_name(tensor) : tensor.name;
   const std::string name = files.has(own) ? own : renamed(own, form.names);
   if (tensor.experts == 0) {
@@ -113,7 +123,8 @@ MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor, const
     if (tensor.is_vector) shape.pop_back();
     return files.take(name, shape, tensor.shape.columns);
   }
-  if (form.experts == Form::one_by_one && !files.has(name)) return take_one_by_one(files, tensor, form.names);
+  if (form.experts == Form::one_by_one && !files.has(name))
+    return take_one_by_one(files, tensor, form.names);
   return take_stacked(files, tensor, name, form.experts == Form::transposed);
 }
 

@@ -14,7 +14,8 @@ namespace grappe {
 std::vector<FileTensor> published_tensors(const ModelConfig& model, const TensorSource& weights);
 
 // Takes a tensor from the files, in the family's published form or as transformers holds it.
-MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor, const PublishedForm& form);
+MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor,
+                            const PublishedForm& form);
 
 std::string renamed(std::string name, const Renamings& renamings);
 

@@ -41,19 +41,26 @@ class BlockCache {
 }  // namespace
 
 MatrixReader reader_of(const TensorSource& source, std::string name) {
-  return [&source, name = std::move(name)](const Box& box, std::span<float> out) { source.read(name, box, out); };
+  return [&source, name = std::move(name)](const Box& box, std::span<float> out) {
+    source.read(name, box, out);
+  };
 }
 
 SharedTensors tensors_of(std::map<std::string, MatrixReader> matrices) {
-  return tensors_from([all = std::move(matrices)](const std::string& name, const Box& box, std::span<float> out) { all.at(name)(box, out); });
+  return tensors_from(
+      [all = std::move(matrices)](const std::string& name, const Box& box, std::span<float> out) {
+        all.at(name)(box, out);
+      });
 }
 
 MatrixReader with_rows(MatrixReader matrix, std::function<int64_t(int64_t)> source_row) {
-  return [matrix = std::move(matrix), source_row = std::move(source_row)](const Box& box, std::span<float> out) {
+  return [matrix = std::move(matrix), source_row = std::move(source_row)](const Box& box,
+                                                                          std::span<float> out) {
     const int64_t width = box.columns.size();
     std::vector<float> span;
     // Rows that lie near each other are read at once, with those between them.
-    for (Range rows{box.rows.begin, box.rows.begin}; rows.begin < box.rows.end; rows.begin = rows.end) {
+    for (Range rows{box.rows.begin, box.rows.begin}; rows.begin < box.rows.end;
+         rows.begin = rows.end) {
       Range sources;
       for (; rows.end < box.rows.end; ++rows.end) {
         const int64_t source = source_row(rows.end);
@@ -64,13 +71,15 @@ MatrixReader with_rows(MatrixReader matrix, std::function<int64_t(int64_t)> sour
       span.resize(sources.size() * width);
       matrix({sources, box.columns}, span);
       for (int64_t row = rows.begin; row < rows.end; ++row)
-        std::copy_n(&span[(source_row(row) - sources.begin) * width], width, &out[(row - box.rows.begin) * width]);
+        std::copy_n(&span[(source_row(row) - sources.begin) * width], width,
+                    &out[(row - box.rows.begin) * width]);
     }
   };
 }
 
 MatrixReader with_blocks_transposed(MatrixReader matrix, Shape block) {
-  return [cache = std::make_shared<BlockCache>(std::move(matrix), block), block](const Box& box, std::span<float> out) {
+  return [cache = std::make_shared<BlockCache>(std::move(matrix), block), block](
+             const Box& box, std::span<float> out) {
     auto to = out.begin();
     for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
       const auto values = cache->block(row / block.columns);
@@ -96,7 +105,10 @@ MatrixReader with_halves_apart(MatrixReader matrix, int64_t period) {
 FileTensor FileTensor::of(const NamedTensor& tensor, const TensorSource& source) {
   std::vector shape = {tensor.shape.rows, tensor.shape.columns};
   if (tensor.is_vector) shape.pop_back();
-  return {.name = tensor.name, .shape = shape, .matrix = tensor.shape, .read = reader_of(source, tensor.name)};
+  return {.name = tensor.name,
+          .shape = shape,
+          .matrix = tensor.shape,
+          .read = reader_of(source, tensor.name)};
 }
 
 void FileTensor::write(DType wanted, File& file) const {

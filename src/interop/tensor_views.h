@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "checkpoint/resharding.h"
 #include "io/file.h"
-#include <map>
 
 namespace grappe {
 

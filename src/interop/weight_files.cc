@@ -17,11 +17,14 @@ namespace {
 constexpr int64_t kMxfp4Block = 32;  // values that share an exponent
 
 // The blocks that a range touches.
-Range blocks_of(Range range, int64_t size) { return {range.begin / size, ceil_div(range.end, size)}; }
+Range blocks_of(Range range, int64_t size) {
+  return {range.begin / size, ceil_div(range.end, size)};
+}
 
 // Calls change(value, scale) for each element of the box.
 template <class Change>
-void apply_scales(const MatrixReader& scales, Shape block, const Box& box, std::span<float> out, const Change& change) {
+void apply_scales(const MatrixReader& scales, Shape block, const Box& box, std::span<float> out,
+                  const Change& change) {
   const Box blocks{blocks_of(box.rows, block.rows), blocks_of(box.columns, block.columns)};
   std::vector<float> values(blocks.size());
   scales(blocks, values);
@@ -53,9 +56,12 @@ std::vector<std::string> WeightFiles::names() const {
   return all;
 }
 
-MatrixReader WeightFiles::take_as_stored(const std::string& name, const std::vector<int64_t>& shape, int64_t columns) {
+MatrixReader WeightFiles::take_as_stored(const std::string& name, const std::vector<int64_t>& shape,
+                                         int64_t columns) {
   const auto found = found_.extract(name);
-  if (!found) reject("{}: the weights lack the tensor {}, which the model's config calls for", folder_.string(), name);
+  if (!found)
+    reject("{}: the weights lack the tensor {}, which the model's config calls for",
+           folder_.string(), name);
   const auto& [entry, file] = found.mapped();
   if (entry.shape != shape) {
     reject(
@@ -65,20 +71,29 @@ MatrixReader WeightFiles::take_as_stored(const std::string& name, const std::vec
   }
   const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
   auto stored = std::make_shared<StoredTensors>();
-  stored->add(name, {.box = {{0, size / columns}, {0, columns}}, .type = entry.type, .file = file, .file_offset = entry.file_offset});
+  stored->add(name, {.box = {{0, size / columns}, {0, columns}},
+                     .type = entry.type,
+                     .file = file,
+                     .file_offset = entry.file_offset});
   return [stored, name](const Box& box, std::span<float> out) { stored->read(name, box, out); };
 }
 
-MatrixReader WeightFiles::take(const std::string& name, const std::vector<int64_t>& shape, int64_t columns) {
+MatrixReader WeightFiles::take(const std::string& name, const std::vector<int64_t>& shape,
+                               int64_t columns) {
   const DType type = has(name) ? found_.at(name).entry.type : DType::f32;
   MatrixReader values = take_as_stored(name, shape, columns);
   if (size_of(type) > 1) return values;
   const std::string scales_name = name + "_scale_inv";
   if (type != DType::e4m3 || shape.size() != 2 || !has(scales_name) || fp8_block_.size() == 0) {
-    reject("{}: the tensor {} is quantized in a way that Grappe does not read. It reads fp8 with a weight_block_size, and MXFP4", folder_.string(), name);
+    reject(
+        "{}: the tensor {} is quantized in a way that Grappe does not read. It reads fp8 with a "
+        "weight_block_size, and MXFP4",
+        folder_.string(), name);
   }
   const int64_t across = ceil_div(columns, fp8_block_.columns);
-  return [values, block = fp8_block_, scales = take(scales_name, {ceil_div(shape[0], fp8_block_.rows), across}, across)](const Box& box, std::span<float> out) {
+  return [values, block = fp8_block_,
+          scales = take(scales_name, {ceil_div(shape[0], fp8_block_.rows), across}, across)](
+             const Box& box, std::span<float> out) {
     values(box, out);
     apply_scales(scales, block, box, out, std::multiplies());
   };
@@ -94,7 +109,8 @@ MatrixReader WeightFiles::take_mxfp4(const std::string& name, std::vector<int64_
   shape.back() = blocks;
   const MatrixReader scales = take_as_stored(name + "_scales", shape, blocks);
   shape.push_back(kMxfp4Block / 2);
-  return [scales, pairs = take_as_stored(name + "_blocks", shape, blocks * kMxfp4Block / 2)](const Box& box, std::span<float> out) {
+  return [scales, pairs = take_as_stored(name + "_blocks", shape, blocks * kMxfp4Block / 2)](
+             const Box& box, std::span<float> out) {
     static constexpr std::array kMagnitudes = {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
     const Box of_bytes{box.rows, blocks_of(box.columns, 2)};
     std::vector<float> bytes(of_bytes.size());
@@ -102,12 +118,15 @@ MatrixReader WeightFiles::take_mxfp4(const std::string& name, std::vector<int64_
     auto element = out.begin();
     for (int64_t row = 0; row < box.rows.size(); ++row) {
       for (int64_t column = box.columns.begin; column < box.columns.end; ++column) {
-        const auto byte = static_cast<unsigned>(bytes[row * of_bytes.columns.size() + column / 2 - of_bytes.columns.begin]);
+        const auto byte = static_cast<unsigned>(
+            bytes[row * of_bytes.columns.size() + column / 2 - of_bytes.columns.begin]);
         const unsigned code = byte >> (column % 2 * 4);
         *element++ = (code & 8U) != 0 ? -kMagnitudes[code & 7U] : kMagnitudes[code & 7U];
       }
     }
-    apply_scales(scales, {1, kMxfp4Block}, box, out, [](float value, float exponent) { return std::ldexp(value, static_cast<int>(exponent) - 127); });
+    apply_scales(scales, {1, kMxfp4Block}, box, out, [](float value, float exponent) {
+      return std::ldexp(value, static_cast<int>(exponent) - 127);
+    });
   };
 }
 

@@ -33,7 +33,8 @@ class WeightFiles {
     std::shared_ptr<const File> file;
   };
 
-  MatrixReader take_as_stored(const std::string& name, const std::vector<int64_t>& shape, int64_t columns);
+  MatrixReader take_as_stored(const std::string& name, const std::vector<int64_t>& shape,
+                              int64_t columns);
 
   Path folder_;
   Shape fp8_block_;

@@ -92,7 +92,8 @@ std::pair<ValueId, ValueId> Builder::route(const ops::Router& router, ValueId lo
 
   const ops::TokenRun run{.sequences = static_cast<int32_t>(request_.sequences),
                           .seq_len = static_cast<int32_t>(request_.seq_len)};
-  const ValueId counts = apply(ops::CountChoices{.experts = router.experts, .run = run}, {routing[1]});
+  const ValueId counts =
+      apply(ops::CountChoices{.experts = router.experts, .run = run}, {routing[1]});
   inputs = {logits, counts, shares, scalars()};
   if (router.has_bias) inputs.push_back(bias);
   const ops::BalanceLoss loss{.router = router,

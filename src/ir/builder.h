@@ -62,7 +62,8 @@ class Builder {
   ValueId attention(ValueId qkv, ops::Attention op, ValueId sinks = kNoValue);
   // Returns the weights and the experts of each token. Where the model trains, it also adds the
   // balance loss, of which the model has `layers`. `bias` is only for a router that has one.
-  std::pair<ValueId, ValueId> route(const ops::Router& router, ValueId logits, ValueId bias, int layers);
+  std::pair<ValueId, ValueId> route(const ops::Router& router, ValueId logits, ValueId bias,
+                                    int layers);
   // What is applied to the tokens, once they are sorted by expert.
   struct ExpertRows {
     ops::ExpertGroups groups;

@@ -39,7 +39,12 @@ Node& Graph::append_like(const Node& other, const Op& op, std::vector<ValueId> i
 }
 
 Graph Graph::without_nodes() const {
-  return {.parameters = parameters, .constants = constants, .blocks = blocks, .tokens = tokens, .expert_loads = expert_loads, .mesh = mesh};
+  return {.parameters = parameters,
+          .constants = constants,
+          .blocks = blocks,
+          .tokens = tokens,
+          .expert_loads = expert_loads,
+          .mesh = mesh};
 }
 
 TensorTypes Graph::types_of(std::span<const ValueId> ids) const {

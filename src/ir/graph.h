@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
+#include <optional>
 #include "ir/op.h"
 #include "ir/parameter.h"
 #include "ir/region.h"
-#include <optional>
 
 namespace grappe {
 
@@ -59,7 +59,7 @@ struct Graph {
   int32_t blocks = 0;
   int64_t tokens = 0;    // of the whole micro-batch
   Shape expert_loads{};  // of the region of that name
-  Mesh mesh{};  // that the shapes are sharded over; all ones for the unsharded model
+  Mesh mesh{};           // that the shapes are sharded over; all ones for the unsharded model
 
   ValueId add_value(const Value& value);
   // Returns the value that stands for the parameter.

@@ -101,8 +101,8 @@ enum class Group : uint8_t {
   context,       // the ranks that divide the tokens of a micro-batch
   expert,        // the ranks that divide the experts
   expert_shard,  // the ranks along dp_shard that have the same experts
-  tied,  // the two ends of a pipeline, which both hold a tied embedding
-  step,  // all ranks that take the same optimizer step
+  tied,          // the two ends of a pipeline, which both hold a tied embedding
+  step,          // all ranks that take the same optimizer step
   forward_out,
   forward_in,
   backward_out,
@@ -132,9 +132,18 @@ inline constexpr std::array kGroups = {
     GroupDefinition{
         .name = "dp_replicate", .axes = {.dp_replicate = true}, .stream = StreamId::data},
     GroupDefinition{.name = "diloco", .axes = {.diloco = true}, .stream = StreamId::data},
-    GroupDefinition{.name = "context", .axes = {.dp_shard = true}, .cut = GroupDefinition::Cut::context, .stream = StreamId::context},
-    GroupDefinition{.name = "expert", .axes = {.dp_shard = true}, .cut = GroupDefinition::Cut::expert, .stream = StreamId::expert},
-    GroupDefinition{.name = "expert_shard", .axes = {.dp_shard = true}, .cut = GroupDefinition::Cut::across_experts, .stream = StreamId::data},
+    GroupDefinition{.name = "context",
+                    .axes = {.dp_shard = true},
+                    .cut = GroupDefinition::Cut::context,
+                    .stream = StreamId::context},
+    GroupDefinition{.name = "expert",
+                    .axes = {.dp_shard = true},
+                    .cut = GroupDefinition::Cut::expert,
+                    .stream = StreamId::expert},
+    GroupDefinition{.name = "expert_shard",
+                    .axes = {.dp_shard = true},
+                    .cut = GroupDefinition::Cut::across_experts,
+                    .stream = StreamId::data},
     GroupDefinition{
         .name = "tied", .axes = {.pipeline = true}, .members = GroupDefinition::Members::ends},
     GroupDefinition{

@@ -26,7 +26,8 @@ void check_placements(const Graph& graph, const Node& node) {
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     if (const auto wanted = rule->of_input(i)) check(node.inputs[i], *wanted, "input", i);
   }
-  for (int i = 0; i < std::ssize(node.outputs); ++i) check(node.outputs[i], rule->outputs, "output", i);
+  for (int i = 0; i < std::ssize(node.outputs); ++i)
+    check(node.outputs[i], rule->outputs, "output", i);
 }
 
 void check_node(const Graph& graph, const Node& node, std::vector<bool>& is_written) {

@@ -67,19 +67,25 @@ ValueId Blocks::project_heads(const std::string& name, const AttentionSpec& spec
   const ValueId qkv = linear(x, config_.hidden, projections, Placement::rows, spec.has_qkv_bias);
   if (!spec.has_qk_norm) return qkv;
   if (spec.norms_all_heads_together) {
-    const ValueId weight = builder_.vector({{name + ".q_norm.weight", heads.query_columns()}, {name + ".k_norm.weight", heads.key_columns()}}, Fill::ones, Placement::rows);
+    const ValueId weight = builder_.vector({{name + ".q_norm.weight", heads.query_columns()},
+                                            {name + ".k_norm.weight", heads.key_columns()}},
+                                           Fill::ones, Placement::rows);
     const ValueId squares = builder_.apply(ops::QkSquares{heads}, {qkv});
-    return builder_.apply(ops::ScaleQk{.heads = heads, .all_heads = heads, .eps = config_.norm_eps}, {qkv, squares, weight});
+    return builder_.apply(ops::ScaleQk{.heads = heads, .all_heads = heads, .eps = config_.norm_eps},
+                          {qkv, squares, weight});
   }
   const ValueId query_weight = norm_weight(name + ".q_norm", heads.size);
   const ValueId key_weight = norm_weight(name + ".k_norm", heads.size);
-  return builder_.apply(ops::QkNorm{.heads = heads, .eps = config_.norm_eps}, {qkv, query_weight, key_weight});
+  return builder_.apply(ops::QkNorm{.heads = heads, .eps = config_.norm_eps},
+                        {qkv, query_weight, key_weight});
 }
 
-ValueId Blocks::project_latent_heads(const std::string& name, const AttentionSpec& spec, ValueId x) {
+ValueId Blocks::project_latent_heads(const std::string& name, const AttentionSpec& spec,
+                                     ValueId x) {
   const auto& [query_rank, rank, head] = spec.latent.value();
   const auto narrowed = [&](const char* module, int64_t width) {
-    return linear(x, config_.hidden, {{name + module, width}}, Placement::replicated, spec.has_qkv_bias);
+    return linear(x, config_.hidden, {{name + module, width}}, Placement::replicated,
+                  spec.has_qkv_bias);
   };
   const auto normed = [&](const char* module, int64_t width, ValueId narrow) {
     // Transformers does not give these norms the config's epsilon.
@@ -99,7 +105,8 @@ ValueId Blocks::project_latent_heads(const std::string& name, const AttentionSpe
   const auto width = static_cast<int32_t>(rank + head.rotary);
   const ValueId both = narrowed(".kv_a_proj_with_mqa", width);
   const auto part = [&](int32_t first, int32_t count) {
-    return builder_.apply(ops::SelectColumns{.stride = width, .first = first, .count = count}, {both});
+    return builder_.apply(ops::SelectColumns{.stride = width, .first = first, .count = count},
+                          {both});
   };
   const ValueId latent = normed(".kv_a_layernorm", rank, part(0, width - head.rotary));
   const ValueId kv = as_heads(".kv_b_proj", rank, head.plain + head.value, latent);
@@ -111,12 +118,16 @@ ValueId Blocks::attention(const std::string& name, const AttentionSpec& spec, Va
   ValueId qkv = spec.latent ? project_latent_heads(name, spec, x) : project_heads(name, spec, x);
   qkv = builder_.rope(qkv, heads, rope_table(spec));
   ValueId sinks = kNoValue;
-  if (spec.has_sinks) sinks = builder_.vector({{name + ".sinks", heads.query}}, Fill::normal, Placement::rows);
-  ValueId attended = builder_.attention(qkv, {.heads = heads, .softmax_scale = spec.softmax_scale, .window = spec.window}, sinks);
+  if (spec.has_sinks)
+    sinks = builder_.vector({{name + ".sinks", heads.query}}, Fill::normal, Placement::rows);
+  ValueId attended = builder_.attention(
+      qkv, {.heads = heads, .softmax_scale = spec.softmax_scale, .window = spec.window}, sinks);
   const int32_t value_size = spec.latent ? spec.latent->head.value : heads.size;
   if (value_size < heads.size)
-    attended = builder_.apply(ops::SelectColumns{.stride = heads.size, .count = value_size}, {attended});
-  return linear(attended, int64_t{heads.query} * value_size, {{name + ".o_proj", config_.hidden}}, Placement::columns, spec.has_output_bias);
+    attended =
+        builder_.apply(ops::SelectColumns{.stride = heads.size, .count = value_size}, {attended});
+  return linear(attended, int64_t{heads.query} * value_size, {{name + ".o_proj", config_.hidden}},
+                Placement::columns, spec.has_output_bias);
 }
 
 ValueId Blocks::mlp(const std::string& name, const MlpSpec& spec, ValueId x) {
@@ -127,15 +138,22 @@ ValueId Blocks::mlp(const std::string& name, const MlpSpec& spec, ValueId x) {
                 spec.has_bias);
 }
 
-std::pair<ValueId, ValueId> Blocks::route(const std::string& name, const ExpertsSpec& spec, ValueId x) {
+std::pair<ValueId, ValueId> Blocks::route(const std::string& name, const ExpertsSpec& spec,
+                                          ValueId x) {
   const int64_t count = spec.router.experts;
-  const ValueId weight = builder_.parameter({.parts = {{name + ".weight", {count, config_.hidden}}}, .use = Parameter::Use::router});
+  const ValueId weight = builder_.parameter(
+      {.parts = {{name + ".weight", {count, config_.hidden}}}, .use = Parameter::Use::router});
   ValueId logits = builder_.apply(ops::Linear{}, {x, weight});
   if (spec.has_bias)
-    logits = builder_.apply(ops::AddBias{}, {logits, builder_.vector({{name + ".bias", count}}, Fill::zeros, Placement::replicated)});
+    logits = builder_.apply(
+        ops::AddBias{},
+        {logits, builder_.vector({{name + ".bias", count}}, Fill::zeros, Placement::replicated)});
   ValueId bias = kNoValue;
   if (spec.router.has_bias) {
-    const NamedTensor tensor{.name = name + std::string(kRoutingBias), .shape = {count, 1}, .is_vector = true, .fill = Fill::zeros};
+    const NamedTensor tensor{.name = name + std::string(kRoutingBias),
+                             .shape = {count, 1},
+                             .is_vector = true,
+                             .fill = Fill::zeros};
     bias = builder_.parameter({.parts = {tensor}, .use = Parameter::Use::routing_bias});
   }
   return builder_.route(spec.router, logits, bias, config_.sparse_layers());
@@ -147,21 +165,32 @@ ValueId Blocks::experts(const std::string& name, const ExpertsSpec& spec, ValueI
     // The gate and the up projection are split by rows, and the down projection by columns.
     const auto project = [&](const char* module, Shape each, int32_t projections, ValueId from) {
       const bool is_down = projections == 1;
-      NamedTensor tensor{.name = name + module + ".weight", .shape = {each.rows * count * projections, each.columns}, .experts = count, .projections = projections};
-      const ValueId weight = builder_.parameter({.parts = {tensor}, .split = is_down ? Placement::columns : Placement::rows});
-      const ValueId y = builder_.apply(ops::GroupedLinear{.groups = rows.groups, .is_decoding = rows.is_decoding}, {from, weight, rows.offsets});
+      NamedTensor tensor{.name = name + module + ".weight",
+                         .shape = {each.rows * count * projections, each.columns},
+                         .experts = count,
+                         .projections = projections};
+      const ValueId weight = builder_.parameter(
+          {.parts = {tensor}, .split = is_down ? Placement::columns : Placement::rows});
+      const ValueId y =
+          builder_.apply(ops::GroupedLinear{.groups = rows.groups, .is_decoding = rows.is_decoding},
+                         {from, weight, rows.offsets});
       if (!spec.has_bias) return y;
       tensor.name = name + module + ".bias";
       tensor.shape.columns = 1;
       tensor.is_vector = true;
       tensor.fill = Fill::zeros;
-      std::vector inputs = {y, builder_.parameter({.parts = {tensor}, .split = is_down ? Placement::replicated : Placement::rows})};
+      std::vector inputs = {
+          y, builder_.parameter(
+                 {.parts = {tensor}, .split = is_down ? Placement::replicated : Placement::rows})};
       if (is_down) inputs.push_back(rows.weights);
       inputs.push_back(rows.offsets);
-      return builder_.apply(ops::AddExpertBias{.groups = rows.groups, .is_weighted = is_down}, inputs);
+      return builder_.apply(ops::AddExpertBias{.groups = rows.groups, .is_weighted = is_down},
+                            inputs);
     };
-    const ValueId gate_up = project(".experts.gate_up_proj", {spec.width, config_.hidden}, 2, rows.x);
-    const ValueId gated = builder_.apply(ops::ExpertGlu{.groups = rows.groups, .glu = spec.glu}, {gate_up, rows.weights, rows.offsets});
+    const ValueId gate_up =
+        project(".experts.gate_up_proj", {spec.width, config_.hidden}, 2, rows.x);
+    const ValueId gated = builder_.apply(ops::ExpertGlu{.groups = rows.groups, .glu = spec.glu},
+                                         {gate_up, rows.weights, rows.offsets});
     return project(".experts.down_proj", {config_.hidden, spec.width}, 1, gated);
   };
   const auto routing = route(fmt::format("{}.{}", name, spec.router_name), spec, x);

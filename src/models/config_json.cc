@@ -3,11 +3,11 @@
 
 #include <cmath>
 
+#include <array>
 #include "base/text.h"
 #include "models/blocks.h"
 #include "models/family.h"
 #include "models/rope_config.h"
-#include <array>
 
 namespace grappe {
 namespace {
@@ -46,7 +46,8 @@ constexpr std::array kExpertCountKeys = {"n_routed_experts", "num_experts", "num
 
 Json with_expert_count_key(Json config, const Family& family) {
   for (const char* key : kExpertCountKeys) {
-    if (family.expert_count_key.empty() || key == family.expert_count_key || !config.contains(key)) continue;
+    if (family.expert_count_key.empty() || key == family.expert_count_key || !config.contains(key))
+      continue;
     const Json count = config[key];
     config.erase(key);
     config[family.expert_count_key] = count;
@@ -57,7 +58,8 @@ Json with_expert_count_key(Json config, const Family& family) {
 void apply_overrides(const Json& changes, Json& config) {
   for (const auto& [key, value] : changes.items()) {
     // TOML has no null, so `false` stands for it.
-    const bool nullable = key == "sliding_window" || key == "rope_scaling" || key == "pad_token_id" || key == "q_lora_rank";
+    const bool nullable = key == "sliding_window" || key == "rope_scaling" ||
+                          key == "pad_token_id" || key == "q_lora_rank";
     config[key] = nullable && value == false ? Json() : value;
   }
 }
@@ -111,8 +113,10 @@ void refuse_unsupported(const ConfigReader& json, const Family& family) {
   json.require("architectures", Json::array({family.architecture}));
   const Json& method = member(json.value("quantization_config"), "quant_method");
   if (method != "fp8" && method != "mxfp4")
-    json.refuse_if_set("quantization_config", "Grappe reads weights in fp32, fp16, bf16, block-wise fp8 and MXFP4");
-  if (!family.ignores_own_code) json.refuse_if_set("auto_map", "the model is defined by Python code of its own");
+    json.refuse_if_set("quantization_config",
+                       "Grappe reads weights in fp32, fp16, bf16, block-wise fp8 and MXFP4");
+  if (!family.ignores_own_code)
+    json.refuse_if_set("auto_map", "the model is defined by Python code of its own");
   if (!family.reads_partial_rope) json.require("partial_rotary_factor", 1);
   if (family.reads_windows) return;
   for (const Json& type : json.value("layer_types")) {

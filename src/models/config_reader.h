@@ -32,7 +32,7 @@ class ConfigReader {
   // Without a fallback the key is required.
   int64_t count(std::string_view key, int64_t most, std::optional<int64_t> fallback = {}) const;
   int64_t count_from_zero(std::string_view key, int64_t most) const;  // 0 if it is absent
-  Json list(std::string_view key) const;  // empty if it is absent
+  Json list(std::string_view key) const;                              // empty if it is absent
   double positive(std::string_view key, std::optional<double> fallback = {}) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, const std::string& fallback) const;

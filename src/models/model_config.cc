@@ -36,7 +36,8 @@ const ExpertsSpec* ModelConfig::experts() const {
 }
 
 int ModelConfig::sparse_layers() const {
-  return static_cast<int>(std::ranges::count_if(layers, [](const LayerSpec& layer) { return layer.experts.has_value(); }));
+  return static_cast<int>(std::ranges::count_if(
+      layers, [](const LayerSpec& layer) { return layer.experts.has_value(); }));
 }
 
 }  // namespace grappe

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "base/json.h"
 #include "ir/builder.h"
 #include "models/rope.h"
-#include <optional>
 
 namespace grappe {
 
@@ -97,10 +97,10 @@ struct GgufSpec {
   std::map<std::string, double> numbers{};
   std::map<std::string, int64_t> counts{};
   std::map<std::string, bool> flags{};
-  bool interleaves_rope_pairs = false;      // it rotates neighbouring dimensions together
-  bool takes_rope_factors = false;          // as a tensor, which can express any RoPE scaling
-  bool may_round_yarn = false;  // its published GGUF files ignore YaRN's truncate = false
-  std::string unsupported{};                // a setting that llama.cpp lacks for this family
+  bool interleaves_rope_pairs = false;  // it rotates neighbouring dimensions together
+  bool takes_rope_factors = false;      // as a tensor, which can express any RoPE scaling
+  bool may_round_yarn = false;          // its published GGUF files ignore YaRN's truncate = false
+  std::string unsupported{};            // a setting that llama.cpp lacks for this family
 };
 
 struct ModelConfig {

@@ -106,8 +106,8 @@ void RunLog::add_step(const StepMetrics& m) {
                                              {"train/lr", m.lr},
                                              {"train/reward_margin", m.reward_margin},
                                              {"train/reward_accuracy", m.reward_accuracy},
-{"train/balance_loss", m.balance_loss},
-{"train/expert_load_max", m.expert_load_max},
+                                             {"train/balance_loss", m.balance_loss},
+                                             {"train/expert_load_max", m.expert_load_max},
                                              {"speed/step_s", m.step_s},
                                              {"speed/tokens_per_s", m.tokens_per_s},
                                              {"speed/mfu", m.mfu},
@@ -117,7 +117,8 @@ void RunLog::add_step(const StepMetrics& m) {
   const auto or_null = [](double x) { return std::isfinite(x) ? fmt::format("{}", x) : "null"; };
   std::string optional_fields = m.is_skipped ? R"(,"skipped":true)" : "";
   if (!std::isnan(m.balance_loss))
-    optional_fields += fmt::format(R"(,"balance_loss":{},"expert_load_max":{})", m.balance_loss, m.expert_load_max);
+    optional_fields += fmt::format(R"(,"balance_loss":{},"expert_load_max":{})", m.balance_loss,
+                                   m.expert_load_max);
   if (!std::isnan(m.reward_margin)) {
     optional_fields += fmt::format(R"(,"reward_margin":{},"reward_accuracy":{})", m.reward_margin,
                                    m.reward_accuracy);

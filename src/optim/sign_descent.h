@@ -13,9 +13,12 @@ class SignDescent : public Optimizer {
   explicit SignDescent(double step) : step_(static_cast<float>(step)) {}
 
   std::vector<OptimizerState> state() const override { return {}; }
-  void prepare(ParameterShard& /*shard*/, const Mesh& /*mesh*/, Program& /*program*/) const override {}
+  void prepare(ParameterShard& /*shard*/, const Mesh& /*mesh*/,
+               Program& /*program*/) const override {}
   void apply(ParameterShard& shard, Program& program) const override {
-    program.instructions.push_back({.op = ops::SignUpdate{step_}, .inputs = {shard.gradient()}, .outputs = {shard.master_weights()}});
+    program.instructions.push_back({.op = ops::SignUpdate{step_},
+                                    .inputs = {shard.gradient()},
+                                    .outputs = {shard.master_weights()}});
   }
   StepScalars scalars(const UpdateInputs& /*inputs*/) const override { return {}; }
 

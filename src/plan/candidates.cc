@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <tuple>
 
+#include <map>
+#include <numeric>
+#include <ranges>
 #include "base/error.h"
 #include "base/text.h"
 #include "compile/passes/graph_passes.h"
 #include "plan/slow_paths.h"
-#include <map>
-#include <numeric>
-#include <ranges>
 
 namespace grappe {
 namespace {
@@ -66,7 +66,8 @@ class CandidateLister {
     });
     std::vector<Layout> layouts;
     for (const Degrees degrees : matching) add_variants(degrees, layouts);
-    // Exact results depend on the tensor and context degrees and the micro-batch size, so those change last.
+    // Exact results depend on the tensor and context degrees and the micro-batch size, so those
+    // change last.
     if (constraints_.exact) {
       std::ranges::stable_sort(layouts, {}, [](const Layout& layout) {
         return std::tuple(layout.mesh.tensor, layout.mesh.context, -layout.micro_batch);
@@ -83,18 +84,27 @@ class CandidateLister {
   int fixed_shard_group() const {
     if (requested_.shard_group > 1) return *requested_.shard_group;
     // Other groups would change the number of DiLoCo's replicas.
-    return work_.has_outer_step() ? std::lcm(requested_.context.value_or(1), requested_.expert.value_or(1)) : 0;
+    return work_.has_outer_step()
+               ? std::lcm(requested_.context.value_or(1), requested_.expert.value_or(1))
+               : 0;
   }
 
   void check_constraints() const {
     const int expert = requested_.expert.value_or(1);
     if (expert > 1 && work_.model.experts() == nullptr)
-      reject("parallel.expert is for models with experts, and this {} has none", work_.model.family);
+      reject("parallel.expert is for models with experts, and this {} has none",
+             work_.model.family);
     if (!divides_experts(expert)) {
-      reject("parallel.expert = {} must divide the model's {}{}", expert, count_of(work_.model.experts()->router.experts, "expert"), work_.distillation ? ", and the teacher's if it has any" : "");
+      reject("parallel.expert = {} must divide the model's {}{}", expert,
+             count_of(work_.model.experts()->router.experts, "expert"),
+             work_.distillation ? ", and the teacher's if it has any" : "");
     }
-    if (const int group = fixed_shard_group(); group % expert != 0 || group % requested_.context.value_or(1) != 0) {
-      reject("parallel.shard_group = {} must be a multiple of parallel.context and of parallel.expert, whose groups lie within it", group);
+    if (const int group = fixed_shard_group();
+        group % expert != 0 || group % requested_.context.value_or(1) != 0) {
+      reject(
+          "parallel.shard_group = {} must be a multiple of parallel.context and of "
+          "parallel.expert, whose groups lie within it",
+          group);
     }
     if (requested_.shard == Shard::none && requested_.shard_group.value_or(1) > 1) {
       reject("parallel.shard_group needs parallel.shard = \"optimizer\" or \"all\"");
@@ -114,7 +124,9 @@ class CandidateLister {
   }
 
   bool divides_experts(int degree) const {
-    return std::ranges::all_of(graph_.parameters, [&](const Parameter& parameter) { return parameter.parts[0].experts % degree == 0; });
+    return std::ranges::all_of(graph_.parameters, [&](const Parameter& parameter) {
+      return parameter.parts[0].experts % degree == 0;
+    });
   }
 
   // Why the degrees cannot work, or an empty string if they can.
@@ -141,9 +153,12 @@ class CandidateLister {
                          d.pipeline, stages, count_of(std::ssize(work_.model.layers), "layer"));
     }
     if (d.context > work_.seq_len)
-      return fmt::format("context = {} is more than the {} tokens of a sequence", d.context, work_.seq_len);
-    if (constraints_.workers % d.workers() != 0 || (work_.decodes && constraints_.workers != d.workers()))
-      return fmt::format("{} need {}{} workers", d.text(" and "), work_.decodes ? "" : "a multiple of ", d.workers());
+      return fmt::format("context = {} is more than the {} tokens of a sequence", d.context,
+                         work_.seq_len);
+    if (constraints_.workers % d.workers() != 0 ||
+        (work_.decodes && constraints_.workers != d.workers()))
+      return fmt::format("{} need {}{} workers", d.text(" and "),
+                         work_.decodes ? "" : "a multiple of ", d.workers());
     const char* degree = d.context > 1 ? "the data degree times context" : "the data degree";
     if (const int expert = requested_.expert.value_or(1); token_ranks(d) % expert != 0)
       return fmt::format("expert = {} must divide {}, {}", expert, degree, token_ranks(d));
@@ -160,7 +175,8 @@ class CandidateLister {
   // Short sequences are not worth dividing, unless the run file asks for it.
   bool is_worth_trying(int context) const {
     if (context == 1 || context == requested_.context) return true;
-    return !work_.decodes && fixed_shard_group() % context == 0 && work_.seq_len / context >= device_.micro_batch_tokens / 4;
+    return !work_.decodes && fixed_shard_group() % context == 0 &&
+           work_.seq_len / context >= device_.micro_batch_tokens / 4;
   }
 
   std::vector<Degrees> possible_degrees() const {
@@ -169,7 +185,8 @@ class CandidateLister {
       for (const int pipeline : divisors_of(constraints_.workers / tensor)) {
         for (const int context : divisors_of(constraints_.workers / tensor / pipeline)) {
           const Degrees degrees{.tensor = tensor, .pipeline = pipeline, .context = context};
-          if (is_worth_trying(context) && why_impossible(degrees).empty()) possible.push_back(degrees);
+          if (is_worth_trying(context) && why_impossible(degrees).empty())
+            possible.push_back(degrees);
         }
       }
     }
@@ -179,10 +196,12 @@ class CandidateLister {
   [[noreturn]] void reject_degrees(const ConstraintCheck& fits) const {
     constexpr size_t kMaxTried = 12;
     constexpr int kMaxSuggested = 4;
-    const Degrees requested{requested_.tensor.value_or(1), requested_.pipeline.value_or(1), requested_.context.value_or(1)};
+    const Degrees requested{requested_.tensor.value_or(1), requested_.pipeline.value_or(1),
+                            requested_.context.value_or(1)};
     std::vector<Degrees> possible = possible_degrees();
     std::ranges::stable_sort(possible, {}, [&](Degrees d) {
-      return std::abs(d.tensor - requested.tensor) + std::abs(d.pipeline - requested.pipeline) + std::abs(d.context - requested.context);
+      return std::abs(d.tensor - requested.tensor) + std::abs(d.pipeline - requested.pipeline) +
+             std::abs(d.context - requested.context);
     });
     const auto leaves_some_idle = [&](Degrees d) { return data_degree(d) > work_.batch; };
     if (!std::ranges::all_of(possible, leaves_some_idle)) std::erase_if(possible, leaves_some_idle);
@@ -197,7 +216,10 @@ class CandidateLister {
     for (int suggested = 0; const Degrees d : possible) {
       if (suggested == kMaxSuggested || !can_run(constraints_, d)) continue;
       ++suggested;
-      suggestions += fmt::format("\n  {}{} (data {}{})", d.text(", "), d.context == 1 && requested.context > 1 ? ", context = 1" : "", data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
+      suggestions +=
+          fmt::format("\n  {}{} (data {}{})", d.text(", "),
+                      d.context == 1 && requested.context > 1 ? ", context = 1" : "",
+                      data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
     }
     LayoutConstraints resized = constraints_;
     const int64_t unit = requested_.worker_unit();
@@ -222,7 +244,8 @@ class CandidateLister {
     if (work_.lora) tokens = device_.micro_batch_tokens / 2;
     // Pairs fill a varying number of sequences, so a step's last micro-batch is mostly partial.
     if (work_.dpo_beta) tokens = device_.micro_batch_tokens / 4;
-    // Each expert gets only some of the tokens, and needs enough to make up for reading its weights.
+    // Each expert gets only some of the tokens, and needs enough to make up for reading its
+    // weights.
     if (const ExpertsSpec* experts = work_.model.experts()) {
       const int sources = constraints_.exact ? 1 : expert;
       tokens *= std::clamp(experts->router.experts / experts->router.choices / sources, 1, 4);
@@ -244,10 +267,13 @@ class CandidateLister {
     return sizes;
   }
 
-  // The sharding modes to try, each with the size of its shard groups, which are multiples of `unit`.
+  // The sharding modes to try, each with the size of its shard groups, which are multiples of
+  // `unit`.
   std::vector<std::pair<Shard, int>> shardings(int ranks, int unit) const {
     const int group = fixed_shard_group() > 0 ? fixed_shard_group() : ranks;
-    if (group == 1 || requested_.shard_group == 1 || !work_.trains() || requested_.shard == Shard::none) return {{Shard::none, unit}};
+    if (group == 1 || requested_.shard_group == 1 || !work_.trains() ||
+        requested_.shard == Shard::none)
+      return {{Shard::none, unit}};
     if (requested_.shard) return {{*requested_.shard, group}};
     std::vector<std::pair<Shard, int>> options = {{Shard::optimizer, group}, {Shard::all, group}};
     if (fixed_shard_group() > 0) return options;
@@ -261,7 +287,8 @@ class CandidateLister {
   }
 
   std::vector<int> expert_degrees(Degrees d) const {
-    if (requested_.expert || work_.model.experts() == nullptr) return {requested_.expert.value_or(1)};
+    if (requested_.expert || work_.model.experts() == nullptr)
+      return {requested_.expert.value_or(1)};
     std::vector<int> degrees = divisors_of(std::gcd(token_ranks(d), fixed_shard_group()));
     std::erase_if(degrees, [&](int degree) { return !divides_experts(degree); });
     return degrees;
@@ -273,9 +300,11 @@ class CandidateLister {
     if (layout.mesh.expert == 1 || layout.exact) return 1;
     const ops::Router& router = work_.model.experts()->router;
     const int64_t tokens = ceil_div(layout.micro_batch * work_.seq_len, layout.mesh.context);
-    const int64_t worst_rows = tokens * std::min(layout.mesh.expert * router.choices, router.experts);
+    const int64_t worst_rows =
+        tokens * std::min(layout.mesh.expert * router.choices, router.experts);
     const int64_t budget = device_.memory_bytes > 0 ? device_.memory_bytes / 32 : 32 << 20;
-    return static_cast<int>(std::clamp<int64_t>(ceil_div(worst_rows * work_.model.hidden * size_of(layout.type), budget), 2, 8));
+    return static_cast<int>(std::clamp<int64_t>(
+        ceil_div(worst_rows * work_.model.hidden * size_of(layout.type), budget), 2, 8));
   }
 
   std::vector<PipelineSchedule> schedules(int pipeline, Recompute recompute) const {
@@ -296,7 +325,8 @@ class CandidateLister {
     if (layout.schedule != PipelineSchedule::interleaved || depth < 4) return false;
     const int turns = layout.interleaving * layout.micro_batches(work_.batch, {});
     const bool has_large_bubble = 16 * (depth - 1) > turns;
-    return has_large_bubble && layout.interleaving < kMaxInterleaving && 2 * layout.stages() <= max_stages(graph_);
+    return has_large_bubble && layout.interleaving < kMaxInterleaving &&
+           2 * layout.stages() <= max_stages(graph_);
   }
 
   void add_variants(Degrees d, std::vector<Layout>& layouts) const {
@@ -327,7 +357,8 @@ class CandidateLister {
     for (const auto& [shard, group] : shardings(token_ranks(d), layout.exchanging_ranks())) {
       layout.shard = shard;
       layout.mesh.dp_shard = group;
-      (work_.has_outer_step() ? layout.mesh.diloco : layout.mesh.dp_replicate) = token_ranks(d) / group;
+      (work_.has_outer_step() ? layout.mesh.diloco : layout.mesh.dp_replicate) =
+          token_ranks(d) / group;
       for (const int micro_batch : micro_batch_sizes(d, layout.mesh.expert)) {
         layout.micro_batch = micro_batch;
         layout.expert_chunks = expert_chunks(layout);

@@ -66,8 +66,8 @@ class LayoutSearch {
 
   std::vector<Plan> survey() {
     const auto kind_of = [](const Layout& layout) {
-      return std::tuple(layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert, layout.schedule, layout.shard,
-                        layout.recompute);
+      return std::tuple(layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context,
+                        layout.mesh.expert, layout.schedule, layout.shard, layout.recompute);
     };
     std::vector plans = {choose()};
     std::set kinds = {kind_of(plans[0].layout)};
@@ -106,7 +106,8 @@ class LayoutSearch {
   // error.
   using LayoutClass = std::tuple<int, int, int, int, PipelineSchedule, int, Recompute, int, bool>;
   static LayoutClass class_of(const Layout& layout) {
-    return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context, layout.mesh.expert, layout.schedule, layout.stages(),
+    return {layout.mesh.tensor, layout.mesh.pipeline, layout.mesh.context,
+            layout.mesh.expert, layout.schedule,      layout.stages(),
             layout.recompute,   layout.micro_batch,   layout.shard == Shard::all};
   }
 
@@ -121,7 +122,8 @@ class LayoutSearch {
   }
 
   static bool gives_same_result(const Layout& a, const Layout& b) {
-    const bool has_same_bits = a.mesh.tensor == b.mesh.tensor && a.mesh.context == b.mesh.context && a.micro_batch == b.micro_batch;
+    const bool has_same_bits = a.mesh.tensor == b.mesh.tensor && a.mesh.context == b.mesh.context &&
+                               a.micro_batch == b.micro_batch;
     return (!a.exact || has_same_bits) && a.mesh.diloco == b.mesh.diloco;
   }
 
@@ -159,8 +161,8 @@ class LayoutSearch {
     const Layout& layout = candidate.layout;
     const int64_t bytes = std::min(corrected(candidate).peak_bytes, INT64_MAX / layout.workers());
     // The other ranks of its pipeline may need far less.
-    const MemoryNeed lower_bound{.peak_bytes = bytes,
-                                 .machine_bytes = bytes * (layout.workers() / layout.mesh.pipeline)};
+    const MemoryNeed lower_bound{
+        .peak_bytes = bytes, .machine_bytes = bytes * (layout.workers() / layout.mesh.pipeline)};
     return (candidate.plan || lower_bound.fits(target_.limits, device_)) &&
            plan_of(candidate).memory.fits(target_.limits, device_);
   }

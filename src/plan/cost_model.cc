@@ -51,9 +51,11 @@ double CostModel::kernel_s(const Instruction& instruction) const {
   const double fixed_s =
       rates.launch_s + static_cast<double>(cost.bytes) / rates.memory_bytes_per_s;
   const Op& op = instruction.op;
-  double flops_per_s = rates.sustained * (cost.is_attention ? rates.attention_flops : rates.matmul_flops);
+  double flops_per_s =
+      rates.sustained * (cost.is_attention ? rates.attention_flops : rates.matmul_flops);
   if (op.is_grouped_matmul()) flops_per_s *= rates.grouped_matmul_fraction;
-  if (op.is_attention() && op.forward<ops::Attention>().query_parts > 1) flops_per_s *= rates.unfused_attention_fraction;
+  if (op.is_attention() && op.forward<ops::Attention>().query_parts > 1)
+    flops_per_s *= rates.unfused_attention_fraction;
   return fixed_s + (cost.flops + cost.repeated_flops) / flops_per_s;
 }
 
@@ -73,7 +75,8 @@ double CostModel::transfer_s(const Op& collective, double bytes, const Layout& l
   const bool crosses_machines =
       layout.workers() > rates.workers_per_machine && rates.workers_per_machine % span != 0;
   Link link = crosses_machines ? rates.between_machines : rates.within_machine;
-  if (crosses_machines && (is_pair ? 2 * stride : span) > int64_t{rates.machines_per_pod} * rates.workers_per_machine)
+  if (crosses_machines &&
+      (is_pair ? 2 * stride : span) > int64_t{rates.machines_per_pod} * rates.workers_per_machine)
     link.bytes_per_s /= rates.oversubscription;
   const int on_machine = std::clamp(rates.workers_per_machine / stride, 1, members);
   if (collective.is<ops::AllToAll, ops::ExpertAllToAll>()) {
@@ -81,7 +84,8 @@ double CostModel::transfer_s(const Op& collective, double bytes, const Layout& l
     const double each = bytes / members;
     const int remote = crosses_machines ? members - on_machine : 0;
     return std::ceil(std::log2(members)) * link.latency_s +
-           std::max(each * remote / link.bytes_per_s, each * (members - 1 - remote) / rates.within_machine.bytes_per_s);
+           std::max(each * remote / link.bytes_per_s,
+                    each * (members - 1 - remote) / rates.within_machine.bytes_per_s);
   }
   // A ring enters each machine through the network adapters of all its members there.
   if (crosses_machines && !is_pair)

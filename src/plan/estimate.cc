@@ -32,14 +32,15 @@ double shards_of(const Layout& layout, Group group) {
 }
 
 std::tuple<int, int, int, int, Recompute> key_of(const Layout& layout) {
-  return {layout.mesh.tensor, layout.mesh.context, layout.mesh.expert, layout.micro_batch, layout.recompute};
+  return {layout.mesh.tensor, layout.mesh.context, layout.mesh.expert, layout.micro_batch,
+          layout.recompute};
 }
 
 // A lower bound on the memory that communicators take.
 int64_t connection_bytes_of(const Layout& layout, const DeviceTraits& device) {
   int64_t bytes = layout.mesh.pipeline > 1 ? 2 * device.link_bytes : 0;
-  for (const Group group :
-       {Group::tensor, Group::dp_shard, Group::dp_replicate, Group::diloco, Group::context, Group::expert, Group::step})
+  for (const Group group : {Group::tensor, Group::dp_shard, Group::dp_replicate, Group::diloco,
+                            Group::context, Group::expert, Group::step})
     bytes += span_of(layout.mesh, group) > 1 ? device.group_bytes : 0;
   return bytes;
 }
@@ -56,7 +57,8 @@ Estimator::Estimator(const Workload& work, const DeviceTraits& device, const Cos
 void Estimator::Part::add(const Part& other, double times) {
   for (double Part::*field : {&Part::layers, &Part::micro_batch_s, &Part::kept_bytes})
     this->*field += times * other.*field;
-  for (double State::*field : {&State::parameters, &State::weight_bytes, &State::optimizer_bytes, &State::update_s}) {
+  for (double State::*field :
+       {&State::parameters, &State::weight_bytes, &State::optimizer_bytes, &State::update_s}) {
     common.*field += times * other.common.*field;
     own_experts.*field += times * other.own_experts.*field;
   }
@@ -64,7 +66,10 @@ void Estimator::Part::add(const Part& other, double times) {
 
 Estimator::Part Estimator::measure(Layout layout, const LayerSpec& kind, int layers) const {
   const Mesh mesh = layout.mesh;
-  layout.mesh = {.tensor = mesh.tensor, .dp_shard = layout.exchanging_ranks(), .context = mesh.context, .expert = mesh.expert};
+  layout.mesh = {.tensor = mesh.tensor,
+                 .dp_shard = layout.exchanging_ranks(),
+                 .context = mesh.context,
+                 .expert = mesh.expert};
   layout.schedule = PipelineSchedule::one_f_one_b;
   layout.shard = Shard::none;
   layout.offload = Offload::none;
@@ -88,7 +93,8 @@ Estimator::Part Estimator::measure(Layout layout, const LayerSpec& kind, int lay
     for (const StateRegion& region : plan.state.regions()) {
       if (region.region.index != bucket.group) continue;
       const bool is_weights = region.region.kind == Region::Kind::weights;
-      (is_weights ? state.weight_bytes : state.optimizer_bytes) += size * static_cast<double>(size_of(region.type));
+      (is_weights ? state.weight_bytes : state.optimizer_bytes) +=
+          size * static_cast<double>(size_of(region.type));
     }
   }
   double update_s = 0;
@@ -109,7 +115,8 @@ Estimator::Part Estimator::measure(Layout layout, const LayerSpec& kind, int lay
   const double hidden_s = std::min(exchange_s, in_experts_s) * (1 - 1.0 / layout.expert_chunks);
   part.micro_batch_s += exchange_s - hidden_s * (1 - costs_.rates.compute_lost_to_transfers);
   for (State* state : {&part.common, &part.own_experts})
-    state->update_s = update_s * state->parameters / std::max(1.0, part.common.parameters + part.own_experts.parameters);
+    state->update_s = update_s * state->parameters /
+                      std::max(1.0, part.common.parameters + part.own_experts.parameters);
   return part;
 }
 
@@ -163,16 +170,19 @@ double Estimator::step_s(const Layout& layout) {
   double scatter_s = 0;
   double all_reduce_s = 0;
   double update_s = 0;
-  for (const auto& [state, group] : {std::pair(whole.common, Group::dp_shard), std::pair(whole.own_experts, Group::expert_shard)}) {
+  for (const auto& [state, group] : {std::pair(whole.common, Group::dp_shard),
+                                     std::pair(whole.own_experts, Group::expert_shard)}) {
     if (state.weight_bytes == 0) continue;
     const auto transfer_s = [&](const Op& collective, double bytes) {
-      return whole.layers / layout.mesh.pipeline * costs_.transfer_s(collective, bytes / whole.layers, layout);
+      return whole.layers / layout.mesh.pipeline *
+             costs_.transfer_s(collective, bytes / whole.layers, layout);
     };
     // Under Shard::optimizer, frozen weights are never gathered.
     const double trained_bytes = state.parameters * static_cast<double>(size_of(layout.type));
     const double gradient_bytes = state.parameters * gradient_size(layout);
     const double shards = shards_of(layout, group);
-    gather_s += transfer_s(ops::AllGather{group}, layout.shard == Shard::all ? state.weight_bytes : trained_bytes);
+    gather_s += transfer_s(ops::AllGather{group},
+                           layout.shard == Shard::all ? state.weight_bytes : trained_bytes);
     scatter_s += transfer_s(ops::ReduceScatter{group}, gradient_bytes);
     all_reduce_s += transfer_s(ops::AllReduce{Group::dp_replicate}, gradient_bytes / shards);
     update_s += state.update_s / layout.mesh.pipeline / shards;
@@ -197,22 +207,28 @@ double Estimator::peak_bytes(const Layout& layout, int rank) {
   if (layers.layers > 0 && layout.recompute == Recompute::block) {  // one layer is recomputed
     Layout without_recompute = layout;
     without_recompute.recompute = Recompute::none;
-    activations += (ranks_of(without_recompute)[rank].kept_bytes - layers.kept_bytes) / layers.layers;
+    activations +=
+        (ranks_of(without_recompute)[rank].kept_bytes - layers.kept_bytes) / layers.layers;
   }
   double lasting = 0;
   double gradients = 0;
-  for (const auto& [part, group] : {std::pair(&Part::common, Group::dp_shard), std::pair(&Part::own_experts, Group::expert_shard)}) {
+  for (const auto& [part, group] : {std::pair(&Part::common, Group::dp_shard),
+                                    std::pair(&Part::own_experts, Group::expert_shard)}) {
     const State& state = own.*part;
     const double shards = shards_of(layout, group);
     const bool is_gathered = layout.shard == Shard::all && shards > 1;
     double held = is_gathered ? 1 / shards : 1;  // of the weights
     if (layout.offload == Offload::all) held = 0;
     if (layers.layers > 1 && is_gathered)  // two layers' weights, and one's gradient
-      activations += (2 * (layers.*part).weight_bytes + (layers.*part).parameters * gradient_size(layout)) / layers.layers;
+      activations +=
+          (2 * (layers.*part).weight_bytes + (layers.*part).parameters * gradient_size(layout)) /
+          layers.layers;
     gradients += held * state.parameters * gradient_size(layout);
-    lasting += held * state.weight_bytes + (layout.offload == Offload::none ? state.optimizer_bytes / shards : 0);
+    lasting += held * state.weight_bytes +
+               (layout.offload == Offload::none ? state.optimizer_bytes / shards : 0);
   }
-  return lasting + (count > layout.stages() ? gradients + activations : std::max(gradients, activations));
+  return lasting +
+         (count > layout.stages() ? gradients + activations : std::max(gradients, activations));
 }
 
 Estimate Estimator::estimate(const Layout& layout) {

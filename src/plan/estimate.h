@@ -14,8 +14,8 @@ struct Estimate {
   int64_t peak_bytes = 0;
 };
 
-// Extrapolates from the programs of one layer of each kind, which takes microseconds for each layout.
-// It only decides which layouts are worth compiling.
+// Extrapolates from the programs of one layer of each kind, which takes microseconds for each
+// layout. It only decides which layouts are worth compiling.
 class Estimator {
  public:
   Estimator(const Workload& work, const DeviceTraits& device, const CostModel& costs);
@@ -42,7 +42,7 @@ class Estimator {
   };
   struct Parts {
     std::vector<Part> kinds;  // of layer
-    Part ends;  // the embedding and the head
+    Part ends;                // the embedding and the head
   };
   using Key = std::tuple<int, int, int, int, Recompute>;
 
@@ -59,7 +59,7 @@ class Estimator {
   std::vector<LayerSpec> kinds_;
   std::map<Key, Parts> parts_;
   std::map<std::tuple<Key, int, int>, std::vector<Part>> ranks_;  // also by pipeline and stages
-  std::map<int, std::vector<int>> stage_of_block_;  // by stages
+  std::map<int, std::vector<int>> stage_of_block_;                // by stages
 };
 
 }  // namespace grappe

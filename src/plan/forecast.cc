@@ -5,12 +5,14 @@
 
 namespace grappe {
 
-// The prediction is for evenly loaded experts. Under expert parallelism all wait for the busiest rank.
+// The prediction is for evenly loaded experts. Under expert parallelism all wait for the busiest
+// rank.
 std::array<double, 2> likely_range(const Plan& plan) {
   constexpr double kError = 0.15;
   constexpr double kBusiestExpertRank = 1.5;  // over the mean
   const StepTime& time = plan.time;
-  const double waits_s = plan.layout.mesh.expert > 1 ? (kBusiestExpertRank - 1) * time.experts_s : 0;
+  const double waits_s =
+      plan.layout.mesh.expert > 1 ? (kBusiestExpertRank - 1) * time.experts_s : 0;
   return {time.step_s() / (1 + kError), (time.step_s() + waits_s) / (1 - kError)};
 }
 

@@ -1,8 +1,8 @@
 // Forecasts the duration and goodput of a whole run, given how often its machines fail.
 #pragma once
 
-#include "plan/choose_layout.h"
 #include <array>
+#include "plan/choose_layout.h"
 
 namespace grappe {
 

@@ -55,7 +55,8 @@ LayoutCost layout_cost(const Workload& work, const Layout& layout, const Backend
   cost.effort += longer.effort;
   const double extrapolation =
       static_cast<double>(extra_micro_batches) / std::min(extra_micro_batches, period_of(layout));
-  for (double StepTime::*part : {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s, &StepTime::experts_s})
+  for (double StepTime::*part :
+       {&StepTime::compute_s, &StepTime::bubble_s, &StepTime::exposed_s, &StepTime::experts_s})
     cost.time.*part = std::max(0.0, std::lerp(cost.time.*part, longer.time.*part, extrapolation));
   return cost;
 }

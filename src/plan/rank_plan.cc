@@ -22,7 +22,7 @@ GraphRequest request_of(const Workload& work, const Layout& layout) {
           .seq_len = work.seq_len,
           .type = layout.type,
           .masks_documents = work.masks_documents,
- .balance_weight = static_cast<float>(work.balance_weight)};
+          .balance_weight = static_cast<float>(work.balance_weight)};
 }
 
 Compiler compiler_for(const Workload& work, const Layout& layout, int rank, Verify verify) {

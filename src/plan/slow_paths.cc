@@ -1,4 +1,5 @@
-// Only GPUs have slow paths: in attention, in experts, and in tensor-parallel collectives of unequal parts.
+// Only GPUs have slow paths: in attention, in experts, and in tensor-parallel collectives of
+// unequal parts.
 #include "plan/slow_paths.h"
 
 namespace grappe {
@@ -13,8 +14,8 @@ AttentionShape attention_shape(const Workload& work, const Layout& layout) {
           .length = work.seq_len,
           .type = layout.type,
           .masks_documents = work.masks_documents,
- .window = work.model.attention().window,
- .skips_queries = split.query_parts() > 1};
+          .window = work.model.attention().window,
+          .skips_queries = split.query_parts() > 1};
 }
 
 std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,
@@ -31,11 +32,17 @@ std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,
   add(ops::AttentionBackward::kName, plan_attention(shape, *device.gpu).slow_cause);
   if (const ExpertsSpec* experts = work.model.experts()) {
     const int64_t unit = 8;
-    const bool is_aligned = work.model.hidden % unit == 0 && experts->width % (unit * layout.mesh.tensor) == 0 && (!work.lora || work.lora->rank % unit == 0);
+    const bool is_aligned = work.model.hidden % unit == 0 &&
+                            experts->width % (unit * layout.mesh.tensor) == 0 &&
+                            (!work.lora || work.lora->rank % unit == 0);
     if (layout.type != DType::bf16 || !is_aligned)
-      add(ops::GroupedLinear::kName, "no tensor cores, since CUTLASS needs bf16, and widths and a LoRA rank that are multiples of 8");
+      add(ops::GroupedLinear::kName,
+          "no tensor cores, since CUTLASS needs bf16, and widths and a LoRA rank that are "
+          "multiples of 8");
   }
-  if (layout.mesh.tensor > 1 && layout.micro_batch * work.seq_len % (int64_t{layout.mesh.tensor} * layout.mesh.context) != 0) {
+  if (layout.mesh.tensor > 1 &&
+      layout.micro_batch * work.seq_len % (int64_t{layout.mesh.tensor} * layout.mesh.context) !=
+          0) {
     for (const std::string_view op : {ops::AllGather::kName, ops::ReduceScatter::kName})
       add(op,
           "one transfer for each rank, since the tensor degree does not divide a micro-batch's "

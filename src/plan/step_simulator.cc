@@ -75,7 +75,8 @@ bool StepSimulator::try_advance(size_t rank, Progress& progress, bool transfers_
         .push_back({progress.next, progress.clock});
     // Each end of a link does half of its copying.
     if (!transfers_are_free)
-      progress.clock += costs_.rates.compute_lost_to_transfers * span.transfer_s / (is_link(*span.group) ? 2 : 1);
+      progress.clock +=
+          costs_.rates.compute_lost_to_transfers * span.transfer_s / (is_link(*span.group) ? 2 : 1);
   }
   ++progress.next;
   return true;
@@ -135,7 +136,7 @@ StepTime StepSimulator::simulate() const {
   return {.compute_s = compute_s_,
           .bubble_s = ideal_s - compute_s_,
           .exposed_s = std::max(0.0, finish_time(false) + vote_s - ideal_s),
- .experts_s = experts_s_};
+          .experts_s = experts_s_};
 }
 
 }  // namespace grappe

@@ -14,8 +14,10 @@ namespace {
 // Call it last, since an adapter and a teacher regroup all their model's parameters.
 void group_routing_biases(Graph& graph) {
   for (Parameter& parameter : graph.parameters) {
-    if (parameter.use != Parameter::Use::routing_bias || parameter.group == kRoutingBiasGroup) continue;
-    parameter.group = parameter.group == kTrainedGroup ? kRoutingBiasGroup : kFrozenRoutingBiasGroup;
+    if (parameter.use != Parameter::Use::routing_bias || parameter.group == kRoutingBiasGroup)
+      continue;
+    parameter.group =
+        parameter.group == kTrainedGroup ? kRoutingBiasGroup : kFrozenRoutingBiasGroup;
   }
 }
 
@@ -63,9 +65,11 @@ ParameterGroups parameter_groups(const Workload& work, DType type) {
     if (work.lora->base == BaseType::nf4) type = DType::nf4;
     groups.push_back({.type = type});
   }
-  if (work.model.has_routing_bias() || (work.distillation && work.distillation->teacher.has_routing_bias())) {
+  if (work.model.has_routing_bias() ||
+      (work.distillation && work.distillation->teacher.has_routing_bias())) {
     groups.resize(kFrozenRoutingBiasGroup + 1);
-    if (work.model.has_routing_bias() && !work.lora) groups[kRoutingBiasGroup].optimizer = bias_optimizer(work);
+    if (work.model.has_routing_bias() && !work.lora)
+      groups[kRoutingBiasGroup].optimizer = bias_optimizer(work);
   }
   return groups;
 }
@@ -73,8 +77,9 @@ ParameterGroups parameter_groups(const Workload& work, DType type) {
 std::vector<NamedTensor> trained_tensors(const Workload& work) {
   Builder builder({});
   add_model(builder, work);
-  std::erase_if(builder.graph().parameters,
-                [](const Parameter& parameter) { return parameter.group != kTrainedGroup && parameter.group != kRoutingBiasGroup; });
+  std::erase_if(builder.graph().parameters, [](const Parameter& parameter) {
+    return parameter.group != kTrainedGroup && parameter.group != kRoutingBiasGroup;
+  });
   return builder.graph().named_tensors();
 }
 

@@ -28,8 +28,8 @@ struct Workload {
   bool audits = false;  // where the layout allows
   bool decodes = false;
   int64_t prefill_tokens = 0;  // the chunk size in which a prompt fills the KV cache
-  double balance_weight = 0;  // of the routers' balance loss
-  double bias_step = 0;  // of their bias, if they have one
+  double balance_weight = 0;   // of the routers' balance loss
+  double bias_step = 0;        // of their bias, if they have one
   std::optional<LoraSpec> lora{};
   // At most one of these two is set.
   std::optional<double> dpo_beta{};

@@ -1,9 +1,9 @@
 // Decides how the experts' loads are balanced.
 #pragma once
 
+#include <string>
 #include "config/run_config.h"
 #include "models/model_config.h"
-#include <string>
 
 namespace grappe {
 

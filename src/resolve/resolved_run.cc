@@ -5,9 +5,9 @@
 #include "io/console.h"
 #include "models/config_json.h"
 #include "resolve/auto_settings.h"
+#include "resolve/balancing.h"
 #include "resolve/resume_checks.h"
 #include "resolve/start_weights.h"
-#include "resolve/balancing.h"
 
 namespace grappe {
 namespace {
@@ -134,8 +134,11 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
   note("model: {}, {} parameters, {}", model.name, format_count(static_cast<double>(parameters)),
        origin);
   if (const ExpertsSpec* experts = model.config.experts()) {
-    note("experts: {} of {} for each token, in {}; {} active parameters; {}", experts->router.choices, experts->router.experts,
-         count_of(model.config.sparse_layers(), "layer"), format_count(static_cast<double>(model.config.active_parameter_count())), describe(config.moe));
+    note("experts: {} of {} for each token, in {}; {} active parameters; {}",
+         experts->router.choices, experts->router.experts,
+         count_of(model.config.sparse_layers(), "layer"),
+         format_count(static_cast<double>(model.config.active_parameter_count())),
+         describe(config.moe));
   }
   announce_frozen_parts(run.work, inputs);
   if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())

@@ -38,7 +38,7 @@ ExactModeSettings numerics_of(const Layout& layout, const DeviceTraits& device) 
           .micro_batch = layout.micro_batch,
           .precision = layout.type == DType::bf16 ? Precision::bf16 : Precision::fp32,
           .tensor = layout.mesh.tensor,
- .context = layout.mesh.context,
+          .context = layout.mesh.context,
           .device = device.model,
           .libraries = device.libraries,
           .build = build_description()};
@@ -104,7 +104,8 @@ void keep_earlier_choices(const ExactModeSettings& numerics, const DeviceTraits&
       int64_t{numerics.tensor} * constraints.parallel.pipeline.value_or(1);
   if (!constraints.parallel.tensor && constraints.workers % model_parallel == 0)
     constraints.parallel.tensor = numerics.tensor;
-  if (!constraints.parallel.context && constraints.workers % (model_parallel * numerics.context) == 0)
+  if (!constraints.parallel.context &&
+      constraints.workers % (model_parallel * numerics.context) == 0)
     constraints.parallel.context = numerics.context;
 }
 

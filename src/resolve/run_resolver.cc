@@ -13,9 +13,9 @@
 #include "io/console.h"
 #include "io/system.h"
 #include "resolve/auto_settings.h"
+#include "resolve/balancing.h"
 #include "resolve/lora_settings.h"
 #include "resolve/resume_checks.h"
-#include "resolve/balancing.h"
 
 namespace grappe {
 namespace {

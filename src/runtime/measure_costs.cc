@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "backend/even_routing.h"
 #include "backend/reference/matrix.h"
 #include "base/json.h"
 #include "base/statistics.h"
@@ -13,7 +14,6 @@
 #include "io/console.h"
 #include "runtime/local_workers.h"
 #include "runtime/shared_memory_rendezvous.h"
-#include "backend/even_routing.h"
 
 namespace grappe {
 namespace {
@@ -63,10 +63,12 @@ class KernelTimer {
     runs.reserve(launches.size());
     for (const Launch& launch : launches) {
       // Other kernels of the probe write where its indices are.
-      runs.emplace_back([this, kernel = device_->prepare({launch}), &launch, indices = even_routing(launch)] {
-        if (!indices.empty()) device_->upload(std::as_bytes(std::span(indices)), launch.inputs.back().data);
-        kernel();
-      });
+      runs.emplace_back(
+          [this, kernel = device_->prepare({launch}), &launch, indices = even_routing(launch)] {
+            if (!indices.empty())
+              device_->upload(std::as_bytes(std::span(indices)), launch.inputs.back().data);
+            kernel();
+          });
     }
     std::vector<float> seconds(runs.size());
     const Stopwatch all;
@@ -189,7 +191,8 @@ CostModel measure_costs(const WorkerSetup& hardware, const Workload& work,
   costs.rates.peak_flops = results["peak_flops"];
   // If there are spare cores, transfers run on those and take no compute time.
   const DeviceTraits device = hardware.backend->traits();
-  if (!device.gpu && hardware.workers * (device.threads + 1) <= usable_cores()) costs.rates.compute_lost_to_transfers = 0;
+  if (!device.gpu && hardware.workers * (device.threads + 1) <= usable_cores())
+    costs.rates.compute_lost_to_transfers = 0;
   for (size_t i = 0; i < probes.size(); ++i) {
     for (size_t k = 0; k < probes[i].instructions.size(); ++k)
       costs.measured_s[probes[i].instructions[k].kernel_key()] = results["kernels"][i][k];

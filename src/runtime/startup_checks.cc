@@ -5,10 +5,10 @@
 #include <bit>
 #include <set>
 
+#include "backend/even_routing.h"
 #include "base/version.h"
 #include "health/checks/fast_paths.h"
 #include "plan/cost_model.h"
-#include "backend/even_routing.h"
 
 namespace grappe {
 namespace {
@@ -40,8 +40,9 @@ Cause find_cause(std::span<const CheckResult> results, const Worker& worker, boo
   Cause cause = Cause::software;
   for (int rank = 0; rank < std::ssize(results); ++rank) {
     const Coordinates at = worker.layout().coordinates(rank);
-    const bool has_same_shapes = at.tensor == own.tensor && at.pipeline == own.pipeline &&
-                                 worker.layout().context_rank(at) == worker.layout().context_rank(own);
+    const bool has_same_shapes =
+        at.tensor == own.tensor && at.pipeline == own.pipeline &&
+        worker.layout().context_rank(at) == worker.layout().context_rank(own);
     const bool ran_same_check = is_self_test || has_same_shapes;
     if (results[rank].has_failed != 0 || !ran_same_check) continue;
     if (results[rank].device_kind == results[worker.rank()].device_kind) return Cause::device;

@@ -5,10 +5,10 @@
 #include <bit>
 #include <utility>
 
+#include <numeric>
 #include "base/hash.h"
 #include "io/system.h"
 #include "runtime/startup_checks.h"
-#include <numeric>
 
 namespace grappe {
 
@@ -263,20 +263,26 @@ void Worker::set_scalars(const StepScalars& scalars) {
 void Worker::clear_totals() {
   const StepTotals zeros;
   upload(kTotals, std::as_bytes(std::span(&zeros, 1)));
-  if (sizes_.contains(kExpertLoads)) upload(kExpertLoads, std::vector<std::byte>(sizes_.at(kExpertLoads)));
+  if (sizes_.contains(kExpertLoads))
+    upload(kExpertLoads, std::vector<std::byte>(sizes_.at(kExpertLoads)));
 }
 
 ExpertLoads Worker::expert_loads() {
   const Shape shape = plan_.programs.at(ProgramKind::train).expert_loads;
   if (shape.size() == 0) return {};
   std::vector<int64_t> counts(shape.size());
-  heartbeat_->waiting([&] { device_->download(memory(kExpertLoads), std::as_writable_bytes(std::span(counts))); });
-  const auto total = static_cast<double>(std::max<int64_t>(1, std::reduce(counts.begin(), counts.end())));
-  const Range own = split_evenly(shape.columns, layout_.mesh.expert, layout_.expert_rank(coordinates()));
+  heartbeat_->waiting(
+      [&] { device_->download(memory(kExpertLoads), std::as_writable_bytes(std::span(counts))); });
+  const auto total =
+      static_cast<double>(std::max<int64_t>(1, std::reduce(counts.begin(), counts.end())));
+  const Range own =
+      split_evenly(shape.columns, layout_.mesh.expert, layout_.expert_rank(coordinates()));
   // All layers have the same tokens, and so the same mean.
-  ExpertLoads loads{.max = static_cast<double>(std::ranges::max(counts) * shape.size()) / total, .own = 0};
+  ExpertLoads loads{.max = static_cast<double>(std::ranges::max(counts) * shape.size()) / total,
+                    .own = 0};
   for (int64_t i = 0; i < shape.size(); ++i) {
-    if (own.contains(i % shape.columns)) loads.own += static_cast<double>(counts[i] * layout_.mesh.expert) / total;
+    if (own.contains(i % shape.columns))
+      loads.own += static_cast<double>(counts[i] * layout_.mesh.expert) / total;
   }
   return loads;
 }

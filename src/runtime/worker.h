@@ -5,12 +5,12 @@
 #include <functional>
 #include <map>
 
+#include <cmath>
 #include "checkpoint/shards.h"
 #include "data/sampler.h"
 #include "ir/step_values.h"
 #include "plan/rank_plan.h"
 #include "runtime/executor.h"
-#include <cmath>
 
 namespace grappe {
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include <set>
 #include "base/hash.h"
 #include "health/checks/digest_mismatch.h"
 #include "health/checks/self_test.h"
-#include <set>
 
 namespace grappe {
 namespace {
@@ -42,7 +42,8 @@ struct Digests {
 
 // The same for all ranks that work on each other's micro-batches.
 int exchange_group_of(const Layout& layout, int rank) {
-  return layout.data_rank(layout.coordinates(rank)) / (layout.exchanging_ranks() / layout.mesh.context);
+  return layout.data_rank(layout.coordinates(rank)) /
+         (layout.exchanging_ranks() / layout.mesh.context);
 }
 
 Digests group_digests(std::span<const RankDigests> all_digests, const Layout& layout) {
@@ -64,7 +65,8 @@ Digests group_digests(std::span<const RankDigests> all_digests, const Layout& la
     const int tokens_and_experts = experts * layout.mesh.context + layout.context_rank(at);
     all.weights.push_back({group(weights_shard, digests.device_kind), digests.weights});
     all.optimizer.push_back({group(at.dp_shard, digests.device_kind), digests.optimizer});
-    all.gradient.push_back({group(tokens_and_experts, kinds[exchange_group_of(layout, rank)]), digests.gradient});
+    all.gradient.push_back(
+        {group(tokens_and_experts, kinds[exchange_group_of(layout, rank)]), digests.gradient});
   }
   return all;
 }
@@ -93,9 +95,13 @@ double Auditor::checksum(bool of_weights) {
   for (const StateRegion& state : layout.regions()) {
     if ((state.region.kind == Region::Kind::weights) != of_weights) continue;
     for (const Bucket& bucket : layout.buckets()) {
-      if (bucket.group != state.region.index || (bucket.is_of_own_experts && !worker_.layout().can_audit_experts())) continue;
+      if (bucket.group != state.region.index ||
+          (bucket.is_of_own_experts && !worker_.layout().can_audit_experts()))
+        continue;
       const Range held = of_weights ? bucket.held : bucket.shard;
-      std::byte* first = worker_.memory(state.region) + StateLayout::offset(state.region, bucket, held.begin) * size_of(state.type);
+      std::byte* first =
+          worker_.memory(state.region) +
+          StateLayout::offset(state.region, bucket, held.begin) * size_of(state.type);
       const int64_t words = held.size() * size_of(state.type) / size_of(DType::i64);
       worker_.device().launch({ops::SumSquares{},
                                {{first, DType::i64, 1, words}},
@@ -152,7 +158,8 @@ AuditResult Auditor::self_test() {
   return attribute_fault("ops with known answers give wrong ones", culprits);
 }
 
-// A wrong gradient may come from any rank whose experts its tokens passed through, so no vote tells.
+// A wrong gradient may come from any rank whose experts its tokens passed through, so no vote
+// tells.
 AuditResult Auditor::blame_expert_groups(const std::string& finding, std::span<const int> ranks) {
   const Layout& layout = worker_.layout();
   std::set<int> groups;
@@ -185,10 +192,12 @@ AuditResult Auditor::compare(const Batch& sample) {
   if (mismatch.ranks.empty()) {
     finding = "the gradients of one micro-batch differ";
     mismatch = find_mismatch(digests.gradient, tolerance_);
-    if (worker_.layout().mesh.expert > 1 && !mismatch.ranks.empty()) return blame_expert_groups(finding, mismatch.ranks);
+    if (worker_.layout().mesh.expert > 1 && !mismatch.ranks.empty())
+      return blame_expert_groups(finding, mismatch.ranks);
   }
   // Experts that only one device has can be compared only with known answers.
-  if (mismatch.ranks.empty()) return worker_.layout().can_audit_experts() ? AuditResult() : self_test();
+  if (mismatch.ranks.empty())
+    return worker_.layout().can_audit_experts() ? AuditResult() : self_test();
 
   if (mismatch.is_outvoted && mismatch.ranks.size() == 1) {
     return {.finding = finding + ", and the others outvote it",

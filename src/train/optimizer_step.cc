@@ -7,9 +7,10 @@ namespace grappe {
 
 void start_gradients(Worker& worker, const Batch& batch, int64_t batch_size, int64_t targets) {
   const Layout& layout = worker.layout();
-  // A gradient element sums one term for each micro-batch, tensor rank and context rank, or two if the
-  // weight is tied.
-  const int64_t terms = 2 * ceil_div(batch_size, layout.micro_batch) * layout.mesh.tensor * layout.mesh.context;
+  // A gradient element sums one term for each micro-batch, tensor rank and context rank, or two if
+  // the weight is tied.
+  const int64_t terms =
+      2 * ceil_div(batch_size, layout.micro_batch) * layout.mesh.tensor * layout.mesh.context;
   worker.set_step_size(batch_size);
   worker.set_batch(batch);
   worker.set_scalars(
@@ -37,8 +38,8 @@ GradientStats await_gradients(Worker& worker) {
           .own_norm = own_norm,
           .reward_margin_sum = totals.reward_margin_sum(),
           .pairs_won = totals.pairs_won,
- .balance_loss_sum = static_cast<double>(totals.balance_loss) / kLossUnitsPerOne,
- .expert_loads = worker.expert_loads()};
+          .balance_loss_sum = static_cast<double>(totals.balance_loss) / kLossUnitsPerOne,
+          .expert_loads = worker.expert_loads()};
 }
 
 void start_update(Worker& worker, const Optimizer& optimizer, const GradientStats& gradients,

@@ -49,9 +49,11 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
       limits_(config.power.max_temperature_c) {
   const Layout& layout = worker.layout();
   const auto count = static_cast<int>(ceil_div(batch_, layout.micro_batch));
-  for (const Instruction& instruction : worker.plan().programs.at(ProgramKind::train).instructions) {
+  for (const Instruction& instruction :
+       worker.plan().programs.at(ProgramKind::train).instructions) {
     const Cost cost = instruction.cost();
-    (cost.is_of_experts ? expert_flops_ : other_flops_) += cost.flops / layout.micro_batches(batch_, worker.coordinates());
+    (cost.is_of_experts ? expert_flops_ : other_flops_) +=
+        cost.flops / layout.micro_batches(batch_, worker.coordinates());
   }
   const int in_lock_step = layout.lock_step();
   // What DiLoCo replicas learn depends on their micro-batch counts, so they are not rebalanced.
@@ -85,24 +87,25 @@ TelemetryExchange::RankTelemetry TelemetryExchange::own_telemetry() {
   const StepTimes sum = std::exchange(times_, {});
   const Stopwatch interval = std::exchange(interval_, {});
   const double duty_sum = std::exchange(duties_, 0);
-  return {.interval_s = interval.seconds(),
-          .times = {.whole_s = sum.whole_s / steps,
-                    .gradient_s = sum.gradient_s / steps,
-                    .busy_s = sum.busy_s / steps,
-                    .rest_s = sum.rest_s / steps,
-                    .data_s = sum.data_s / steps},
-          .micro_batches = std::exchange(micro_batches_, 0) / steps,
-          // A rank whose experts are popular has more work, and is no straggler for that.
- .micro_batch_flops = other_flops_ + expert_flops_ * std::exchange(expert_loads_, 0) / steps,
-          .duty = duty_sum / steps,
-          .device = static_cast<double>(environment_.device_index.value_or(worker_.rank())),
-          .watts = telemetry.watts,
-          .celsius = telemetry.celsius,
-          .throttle = telemetry.throttle,
-          .budget_w = telemetry.budget_w,
-          .budget_fraction = telemetry.budget_fraction,
-          .power_duty = telemetry.power_duty,
-          .wants_power = telemetry.wants_power ? 1.0 : 0.0};
+  return {
+      .interval_s = interval.seconds(),
+      .times = {.whole_s = sum.whole_s / steps,
+                .gradient_s = sum.gradient_s / steps,
+                .busy_s = sum.busy_s / steps,
+                .rest_s = sum.rest_s / steps,
+                .data_s = sum.data_s / steps},
+      .micro_batches = std::exchange(micro_batches_, 0) / steps,
+      // A rank whose experts are popular has more work, and is no straggler for that.
+      .micro_batch_flops = other_flops_ + expert_flops_ * std::exchange(expert_loads_, 0) / steps,
+      .duty = duty_sum / steps,
+      .device = static_cast<double>(environment_.device_index.value_or(worker_.rank())),
+      .watts = telemetry.watts,
+      .celsius = telemetry.celsius,
+      .throttle = telemetry.throttle,
+      .budget_w = telemetry.budget_w,
+      .budget_fraction = telemetry.budget_fraction,
+      .power_duty = telemetry.power_duty,
+      .wants_power = telemetry.wants_power ? 1.0 : 0.0};
 }
 
 bool TelemetryExchange::exchange(int64_t step, RunLog* log) {

@@ -246,7 +246,10 @@ class TrainingLoop {
                      static_cast<double>(run_.data.train.samples()),
             .reward_margin = gradients.reward_margin_sum / pairs,
             .reward_accuracy = static_cast<double>(gradients.pairs_won) / pairs,
-            .balance_loss = has_loads ? gradients.balance_loss_sum / static_cast<double>(std::max<int64_t>(1, counts_.of_batch)) : NAN,
+            .balance_loss = has_loads
+                                ? gradients.balance_loss_sum /
+                                      static_cast<double>(std::max<int64_t>(1, counts_.of_batch))
+                                : NAN,
             .expert_load_max = has_loads ? gradients.expert_loads.max : NAN};
   }
 

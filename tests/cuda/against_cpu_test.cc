@@ -48,9 +48,12 @@ TEST(Cuda, SparseModelsTrainAsOnTheCpu) {
   for (const char* family : {"deepseek_v3", "gpt_oss", "olmoe"}) {
     SCOPED_TRACE(family);
     const Workload work = draw_run_where(0, [&](const DrawnRun& run) {
-      return run.work.model.family == family && run.work.model.layers.size() <= 2 && run.work.batch == 2 && run.work.balance_weight > 0;
-    }).work;
-    expect_alike(train_steps(work, {}, *op_targets().at(0).make_variants().at(0), 2), train_steps(work, {}, *make_cpu_backend(1), 2));
+                            return run.work.model.family == family &&
+                                   run.work.model.layers.size() <= 2 && run.work.batch == 2 &&
+                                   run.work.balance_weight > 0;
+                          }).work;
+    expect_alike(train_steps(work, {}, *op_targets().at(0).make_variants().at(0), 2),
+                 train_steps(work, {}, *make_cpu_backend(1), 2));
   }
 }
 

@@ -195,9 +195,11 @@ TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
 TEST_P(RealCudnn, BuildsWindowsAndLatentHeads) {
   for (const bool masks_documents : {false, true}) {
     // gpt-oss
-    expect_all_built({.heads = {64, 8, 64}, .length = 4096, .masks_documents = masks_documents, .window = 128});
+    expect_all_built(
+        {.heads = {64, 8, 64}, .length = 4096, .masks_documents = masks_documents, .window = 128});
     // DeepSeek V3, whose values are padded to the size of its keys
-    expect_all_built({.heads = {16, 16, 192}, .length = 4096, .masks_documents = masks_documents}, GetParam().sm_version == 90);
+    expect_all_built({.heads = {16, 16, 192}, .length = 4096, .masks_documents = masks_documents},
+                     GetParam().sm_version == 90);
   }
 }
 

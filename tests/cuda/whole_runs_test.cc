@@ -144,7 +144,14 @@ TEST_F(EmulatedGpus, AMixedLayoutTrainsThroughNcclAsOnTcp) {
 }
 
 TEST_F(EmulatedGpus, ExpertsAndContextTrainThroughNcclAsOnTcp) {
-  const Words sparse = small + Words{"model.config.model_type=qwen3_moe", "model.config.num_hidden_layers=2", "model.config.num_experts=8", "model.config.num_experts_per_tok=2", "model.config.moe_intermediate_size=9", "parallel.expert=4", "parallel.context=2", "train.precision=fp32"};
+  const Words sparse = small + Words{"model.config.model_type=qwen3_moe",
+                                     "model.config.num_hidden_layers=2",
+                                     "model.config.num_experts=8",
+                                     "model.config.num_experts_per_tok=2",
+                                     "model.config.moe_intermediate_size=9",
+                                     "parallel.expert=4",
+                                     "parallel.context=2",
+                                     "train.precision=fp32"};
   succeed(train("nccl", sparse, 4), on_gpus());
   succeed(train("tcp", sparse + Words{"run.device=cpu"}, 4));
   expect_near_losses("nccl", "tcp", 1e-5);

@@ -15,7 +15,8 @@ Words wide_experts() {
 }
 
 TEST_F(Project, ExactModeHasOneHashOverExpertAndDataDegrees) {
-  const Words exact = sparse_model() + Words{"train.exact=true", "optimizer.schedule=constant", "train.batch=19"};
+  const Words exact =
+      sparse_model() + Words{"train.exact=true", "optimizer.schedule=constant", "train.batch=19"};
   const std::vector<std::pair<int, Words>> spreads = {
       {2, {"parallel.expert=2"}},
       {3, {"parallel.expert=1", "parallel.shard=all"}},
@@ -31,7 +32,8 @@ TEST_F(Project, ExactModeHasOneHashOverExpertAndDataDegrees) {
     const std::string run = fmt::format("r{}", i);
     succeed(train(run, all_steps + settings, workers));
     EXPECT_EQ(hash(run), expected) << testing::PrintToString(settings);
-    succeed(train("relay", exact + settings + Words{fmt::format("train.steps={}", i + 1)}, workers));
+    succeed(
+        train("relay", exact + settings + Words{fmt::format("train.steps={}", i + 1)}, workers));
   }
   EXPECT_EQ(hash("relay"), expected);
   for (const std::string without : {"moe.balance=loss", "moe.balance_weight=0"}) {
@@ -57,21 +59,26 @@ TEST_F(LiveRun, ResizesThatChangeTheExpertDegreeAndKillsKeepTheHash) {
 }
 
 TEST_F(Project, AModelTooLargeForOneProcessTrainsByExpertParallelism) {
-  const Words large = wide_experts() + Words{"train.steps=2", "train.batch=8", "checkpoint.every=1"};
+  const Words large =
+      wide_experts() + Words{"train.steps=2", "train.batch=8", "checkpoint.every=1"};
   const ProcessOptions capped{.data_limit_bytes = 290'000'000};  // the state alone is 300 MB
   expect_refusal(train("r", large), "does not fit in memory", capped);
   succeed(train("free", large));
   succeed(train("r", large + Words{"parallel.expert=4", "parallel.shard=none"}, 4), capped);
   EXPECT_THAT(losses("r"), testing::Pointwise(testing::DoubleNear(1e-3), losses("free")));
-  const auto state_bytes = [&](const char* run) { return events(run, "start").at(0).at("state_bytes").get<double>(); };
+  const auto state_bytes = [&](const char* run) {
+    return events(run, "start").at(0).at("state_bytes").get<double>();
+  };
   EXPECT_NEAR(state_bytes("r") / state_bytes("free"), 0.25, 0.01);
 }
 
 TEST_F(Project, ASequenceTooLongForOneProcessTrainsByContextParallelism) {
   write_ids(at("long.npy"), learnable_ids(4096 * 2 + 1, 101));
-  const Words lengthy = model_config({"intermediate_size=2000", "max_position_embeddings=4096"}) + Words{
-      "data.train=long.npy", "data.eval=[]", "data.seq_len=4096", "train.steps=2", "train.batch=1", "train.micro_batch=1",
-      "train.precision=fp32", "parallel.recompute=none"};
+  const Words lengthy =
+      model_config({"intermediate_size=2000", "max_position_embeddings=4096"}) +
+      Words{"data.train=long.npy",  "data.eval=[]",           "data.seq_len=4096",
+            "train.steps=2",        "train.batch=1",          "train.micro_batch=1",
+            "train.precision=fp32", "parallel.recompute=none"};
   const ProcessOptions capped{.data_limit_bytes = 250'000'000};
   expect_refusal(train("r", lengthy), "does not fit in memory", capped);
   succeed(train("free", lengthy));
@@ -80,13 +87,15 @@ TEST_F(Project, ASequenceTooLongForOneProcessTrainsByContextParallelism) {
   EXPECT_THAT(losses("r"), testing::Pointwise(testing::DoubleNear(1e-4), losses("free")));
   const auto activations = [&](const Words& settings, const char* workers) {
     const Words plan = {"plan", "run.toml", "--json", "--workers", workers};
-    return Json::parse(succeed(plan + set(settings)).out)["layouts"][0]["memory"]["activations"].get<double>();
+    return Json::parse(succeed(plan + set(settings)).out)["layouts"][0]["memory"]["activations"]
+        .get<double>();
   };
   EXPECT_NEAR(4 * activations(divided, "4") / activations(lengthy, "1"), 1, 0.2);
 }
 
 TEST_F(Project, DiLoCoResumesWithEachReplicasRoutingBias) {
-  const Words diloco = sparse_model() + Words{"parallel.sync_every=5", "parallel.expert=2", "checkpoint.keep=9"};
+  const Words diloco =
+      sparse_model() + Words{"parallel.sync_every=5", "parallel.expert=2", "checkpoint.keep=9"};
   succeed(train("r", diloco, 4));
   const std::string expected = hash("r");
   std::filesystem::remove_all(at("r/checkpoints/step-00000012"));
@@ -96,10 +105,15 @@ TEST_F(Project, DiLoCoResumesWithEachReplicasRoutingBias) {
 
 TEST_F(Project, BalancingEvensTheLoadAndWrongSettingsAreRefused) {
   const auto excess_load = [&](const std::string& balance, const char* weight) {
-    succeed(train(balance, sparse_model() + Words{"model.config.num_experts_per_tok=1", "train.batch=24", "train.micro_batch=24", "train.steps=300", "optimizer.lr=0.001", "checkpoint.every=300", "moe.balance=" + balance, weight}));
+    succeed(train(
+        balance,
+        sparse_model() + Words{"model.config.num_experts_per_tok=1", "train.batch=24",
+                               "train.micro_batch=24", "train.steps=300", "optimizer.lr=0.001",
+                               "checkpoint.every=300", "moe.balance=" + balance, weight}));
     const std::vector<Json> steps = lines(balance + "/metrics.jsonl");
     double sum = 0;
-    for (const Json& step : steps | std::views::drop(280)) sum += step.at("expert_load_max").get<double>();
+    for (const Json& step : steps | std::views::drop(280))
+      sum += step.at("expert_load_max").get<double>();
     return sum / 20 - 1;
   };
   const double unbalanced = excess_load("none", "moe.balance_weight=0");
@@ -108,14 +122,16 @@ TEST_F(Project, BalancingEvensTheLoadAndWrongSettingsAreRefused) {
 
   expect_refusal(train("r", {"moe.balance=loss"}), "[moe] is for models with experts");
   expect_refusal(train("r", {"parallel.expert=2"}, 2), "is for models with experts");
-  expect_refusal(train("r", wide_experts() + Words{"moe.balance=bias"}), "needs routers that have a bias");
+  expect_refusal(train("r", wide_experts() + Words{"moe.balance=bias"}),
+                 "needs routers that have a bias");
   expect_refusal(train("r", sparse_model() + Words{"moe.balance=none"}), "has no effect");
   expect_refusal(train("r", sparse_model() + Words{"parallel.expert=5"}, 5), "12 experts");
 }
 
 // Each expert is on two ranks, so an audit can compare its results.
 TEST_F(FakeGpus, AWrongGpuIsFoundUnderExpertParallelism) {
-  const Words settings = sparse_model() + Words{"parallel.expert=2", "health.audit=0.1", "checkpoint.every=20"};
+  const Words settings =
+      sparse_model() + Words{"parallel.expert=2", "health.audit=0.1", "checkpoint.every=20"};
   Process run(at(""), on_gpus_without_end(settings, 4), on_gpus());
   await_training(4);
   set_file(3, "wrong", 20);

@@ -87,7 +87,9 @@ TEST_F(Planning, Llama405BOn16384GpusNeedsLittleMemoryAndGetsASensibleLayout) {
 
 TEST_F(Planning, TheSparseAndLongExamplesFitAndLeaveNoGpuIdle) {
   for (const auto& [name, workers, billions, axis] :
-       {std::tuple("qwen3-30b-a3b.toml", "64", 30.5, "parallel.expert"), {"trillion.toml", "4096", 1026.4, "parallel.expert"}, {"llama-70b-128k.toml", "1024", 70.6, "parallel.context"}}) {
+       {std::tuple("qwen3-30b-a3b.toml", "64", 30.5, "parallel.expert"),
+        {"trillion.toml", "4096", 1026.4, "parallel.expert"},
+        {"llama-70b-128k.toml", "1024", 70.6, "parallel.context"}}) {
     const Json plans = plan({example(name), "--cluster", "h100", "--workers", workers});
     EXPECT_NEAR(plans["parameters"].get<double>() / 1e9, billions, 0.05);
     const Json& chosen = plans["layouts"][0];

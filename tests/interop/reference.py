@@ -72,7 +72,12 @@ SPARSE: dict[str, dict[str, Any]] = {
         "qk_rope_head_dim": 6,
         "v_head_dim": 9,
     },
-    "gpt_oss": {"num_local_experts": 6, "num_experts_per_tok": 2, "head_dim": 14, "sliding_window": 20},
+    "gpt_oss": {
+        "num_local_experts": 6,
+        "num_experts_per_tok": 2,
+        "head_dim": 14,
+        "sliding_window": 20,
+    },
 }
 
 

@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from safetensors.torch import load_file, save_file
-from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-
 from reference import (
     SPARSE,
     Replica,
@@ -25,6 +22,8 @@ from reference import (
     train_with_grappe,
     train_with_torch,
 )
+from safetensors.torch import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 LENGTH = 47
 SETTINGS = {
@@ -48,7 +47,12 @@ DEEPSEEK_YARN = {
     "mscale_all_dim": 1.0,
     "original_max_position_embeddings": 64,
 }
-ALL_KINDS = {"parallel.tensor": 2, "parallel.context": 2, "parallel.expert": 2, "parallel.pipeline": 2}
+ALL_KINDS = {
+    "parallel.tensor": 2,
+    "parallel.context": 2,
+    "parallel.expert": 2,
+    "parallel.pipeline": 2,
+}
 
 
 def save(folder, model, **options):
@@ -96,12 +100,15 @@ def test_twenty_steps_match(tmp_path, family, changes, workers):
     actual = train_with_grappe(tmp_path, SETTINGS | (ALL_KINDS if workers > 1 else {}), workers)
     assert_same_metrics(actual, expected)
     assert_same_export(tmp_path, model)
-    published, exported = (load_file(tmp_path / name / "model.safetensors") for name in ("base", "export"))
+    published, exported = (
+        load_file(tmp_path / name / "model.safetensors") for name in ("base", "export")
+    )
     assert published.keys() == exported.keys()
 
 
 @pytest.mark.parametrize(
-    ("family", "balance", "workers"), [("mixtral", "loss", 1), ("glm4_moe", "bias", 1), ("glm4_moe", "bias", 8)]
+    ("family", "balance", "workers"),
+    [("mixtral", "loss", 1), ("glm4_moe", "bias", 1), ("glm4_moe", "bias", 8)],
 )
 def test_balancing_matches(tmp_path, family, balance, workers):
     """The loss is Switch Transformer's for each sequence and layer, and the bias is DeepSeek V3's."""
@@ -130,7 +137,14 @@ def test_balancing_matches(tmp_path, family, balance, workers):
             for router, load in zip(routers, loads, strict=True):
                 router.e_score_correction_bias += 1e-3 * (load.sum() - experts * load).sign()
         most = (loads.max() / loads.mean()).item()
-        expected.append({"loss": loss.item(), "grad_norm": norm, "balance_loss": imbalance.item(), "expert_load_max": most})
+        expected.append(
+            {
+                "loss": loss.item(),
+                "grad_norm": norm,
+                "balance_loss": imbalance.item(),
+                "expert_load_max": most,
+            }
+        )
 
     actual = train_with_grappe(tmp_path, settings | (ALL_KINDS if workers > 1 else {}), workers)
     assert_same_metrics(actual, expected)
@@ -142,18 +156,24 @@ def test_balancing_matches(tmp_path, family, balance, workers):
 @pytest.mark.parametrize("family", SPARSE)
 def test_greedy_text_matches_from_stacked_experts(tmp_path, family):
     model = save(tmp_path, random_model(family, initializer_range=0.3), save_original_format=False)
-    assert any(name.endswith("gate_up_proj") for name in load_file(tmp_path / "base/model.safetensors"))
+    assert any(
+        name.endswith("gate_up_proj") for name in load_file(tmp_path / "base/model.safetensors")
+    )
     prompt = IDS[:30].tolist()
     expected = model.eval().generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
     options = ["--prompt-ids", ",".join(map(str, prompt)), "--max-tokens", 12, "--device", "cpu"]
-    actual = json.loads(grappe("generate", tmp_path / "base", *options, "--precision", "fp32", "--json"))
+    actual = json.loads(
+        grappe("generate", tmp_path / "base", *options, "--precision", "fp32", "--json")
+    )
     assert actual["ids"] == expected[0, 30:].tolist()
 
 
 def quantize(folder, tensors, quantization, **more):
     save_file(tensors, folder / "base/model.safetensors", {"format": "pt"})
     config = json.loads((folder / "base/config.json").read_text())
-    (folder / "base/config.json").write_text(json.dumps(config | {"quantization_config": quantization} | more))
+    (folder / "base/config.json").write_text(
+        json.dumps(config | {"quantization_config": quantization} | more)
+    )
 
 
 def test_deepseek_loads_as_published_in_fp8(tmp_path):
@@ -171,7 +191,9 @@ def test_deepseek_loads_as_published_in_fp8(tmp_path):
     model = load_model(tmp_path / "base")
     tensors["model.layers.3.eh_proj.weight"] = torch.zeros(40, 80)  # for multi-token prediction
     fp8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [8, 16]}
-    quantize(tmp_path, tensors, fp8, auto_map={"AutoConfig": "configuration_deepseek.DeepseekV3Config"})
+    quantize(
+        tmp_path, tensors, fp8, auto_map={"AutoConfig": "configuration_deepseek.DeepseekV3Config"}
+    )
     assert loss_by_grappe(tmp_path, "base") == loss_by_torch(model)
     train_with_grappe(tmp_path, SETTINGS | {"train.steps": 4, "optimizer.lr": 1e-12})
     assert loss_by_grappe(tmp_path, "base") == loss_by_torch(load_model(tmp_path / "export"))
@@ -203,7 +225,13 @@ def test_lora_on_experts_matches_peft(tmp_path, family, projections, workers):
     need_devices(workers)
     base = save(tmp_path, random_model(family))
     parameters = [f"experts.{name}" for name in projections]
-    config = LoraConfig(r=3, lora_alpha=5, target_modules=["o_proj"], target_parameters=parameters, init_lora_weights=False)
+    config = LoraConfig(
+        r=3,
+        lora_alpha=5,
+        target_modules=["o_proj"],
+        target_parameters=parameters,
+        init_lora_weights=False,
+    )
     model = get_peft_model(base, config)
     model.save_pretrained(tmp_path / "start")
     expected = train_with_torch(model, IDS, SETTINGS)

@@ -142,7 +142,11 @@ def rope(kind, **settings):
         ("granitemoe", "qwen", {"tie_word_embeddings": True}),
         ("glm4_moe", "qwen", {"head_dim": 32}),
         ("deepseek_v3", "qwen", {}),
-        ("deepseek_v3", "qwen", rope("yarn", mscale=1.0, mscale_all_dim=1.0) | {"q_lora_rank": None}),
+        (
+            "deepseek_v3",
+            "qwen",
+            rope("yarn", mscale=1.0, mscale_all_dim=1.0) | {"q_lora_rank": None},
+        ),
         ("gpt_oss", "qwen", rope("yarn") | {"head_dim": 32}),
     ],
 )

@@ -77,7 +77,9 @@ TEST(ParameterGroups, FrozenOnesStayAndTheOthersTrainAsIfNoneWereFrozen) {
                                                          {"layernorm", "q_norm", "lm_head"},
                                                          {"_proj", "embed_tokens", "lm_head"}};
   for (int seed = 0; seed < 9; ++seed) {
-    DrawnRun run = draw_run_where(uint64_t{10} * seed, [](const DrawnRun& each) { return !each.work.model.has_routing_bias(); });
+    DrawnRun run = draw_run_where(uint64_t{10} * seed, [](const DrawnRun& each) {
+      return !each.work.model.has_routing_bias();
+    });
     run.layout.exact = true;
     run.work.optimizer =
         make_optimizer({.lr = 3e-3, .clip_norm = 0});  // freezing would change the clipped norm

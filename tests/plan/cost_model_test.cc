@@ -34,8 +34,10 @@ TEST(StepTime, BubblesAreThoseOfTheSchedulesPapers) {
 }
 
 TEST(StepTime, MoreStagesOnEachRankDivideTheBubble) {
-  const Layout layout{.mesh = {.pipeline = 4}, .schedule = PipelineSchedule::interleaved, .interleaving = 4};
-  const StepTime time = layout_cost(sizeable_work(40, 16), layout, DescribedCluster().gpu, of_matmuls_alone()).time;
+  const Layout layout{
+      .mesh = {.pipeline = 4}, .schedule = PipelineSchedule::interleaved, .interleaving = 4};
+  const StepTime time =
+      layout_cost(sizeable_work(40, 16), layout, DescribedCluster().gpu, of_matmuls_alone()).time;
   EXPECT_NEAR(time.bubble_s / time.compute_s / (3.0 / 4 / 40), 1, 0.05);
 }
 
@@ -105,7 +107,8 @@ TEST(CostModel, AnAllToAllSendsEachPartOverItsOwnLinkAndPodsAreOversubscribed) {
   costs.rates.within_machine = {100, 0};
   costs.rates.between_machines = {10, 0};
   const auto seconds = [&](int degree) {
-    return costs.transfer_s(ops::AllToAll{Group::context}, 3200, {.mesh = {.dp_shard = 32, .context = degree}});
+    return costs.transfer_s(ops::AllToAll{Group::context}, 3200,
+                            {.mesh = {.dp_shard = 32, .context = degree}});
   };
   EXPECT_DOUBLE_EQ(seconds(8), 7 * 400 / 100.0);
   EXPECT_DOUBLE_EQ(seconds(32), 24 * 100 / 10.0);

@@ -1,8 +1,8 @@
 // Draws each run from a seed, and picks the runs that cover all pairs of options greedily.
 #include "support/draws.h"
 
-#include "support/samples.h"
 #include "models/family.h"
+#include "support/samples.h"
 
 namespace grappe::test {
 namespace {
@@ -68,26 +68,26 @@ DrawnRun draw_run(uint64_t seed) {
   if (dice.flip()) mesh.context = draw_part_of_shards(mesh, dice);
   if (!family.expert_count_key.empty()) mesh.expert = draw_part_of_shards(mesh, dice);
   if (mesh.expert > 1 && !layout.exact) layout.expert_chunks = dice.between(1, 3);
-  if (layout.exchanging_ranks() == mesh.dp_shard && dice.between(0, 2) == 0) layout.shard = Shard::none;
+  if (layout.exchanging_ranks() == mesh.dp_shard && dice.between(0, 2) == 0)
+    layout.shard = Shard::none;
   const int key_heads = mesh.tensor * dice.between(1, 2);
   const int heads = key_heads * (family.model_type == "deepseek_v3" ? 1 : dice.between(1, 2));
-  Json model = {
-      {"model_type", family.model_type},
-      {"vocab_size", dice.one_of({31, 64, 101})},
-      {"hidden_size", round_up(dice.between(12, 30), heads)},
-      {"intermediate_size", dice.between(9, 40)},
-      {"num_hidden_layers", std::max(1, layout.stages() + dice.between(-1, 1))},
-      {"num_attention_heads", heads},
-      {"num_key_value_heads", key_heads},
-      {"head_dim", 2 * dice.between(2, 5)},
-      {"tie_word_embeddings", dice.flip()},
-      {"attention_bias", dice.flip()},
-      {"mlp_bias", dice.flip()},
-      {"embedding_multiplier", 3.0},
-      {"attention_multiplier", 0.2},
-      {"residual_multiplier", 0.6},
-      {"logits_scaling", 1.5},
-      {"pad_token_id", dice.between(0, 30)}};
+  Json model = {{"model_type", family.model_type},
+                {"vocab_size", dice.one_of({31, 64, 101})},
+                {"hidden_size", round_up(dice.between(12, 30), heads)},
+                {"intermediate_size", dice.between(9, 40)},
+                {"num_hidden_layers", std::max(1, layout.stages() + dice.between(-1, 1))},
+                {"num_attention_heads", heads},
+                {"num_key_value_heads", key_heads},
+                {"head_dim", 2 * dice.between(2, 5)},
+                {"tie_word_embeddings", dice.flip()},
+                {"attention_bias", dice.flip()},
+                {"mlp_bias", dice.flip()},
+                {"embedding_multiplier", 3.0},
+                {"attention_multiplier", 0.2},
+                {"residual_multiplier", 0.6},
+                {"logits_scaling", 1.5},
+                {"pad_token_id", dice.between(0, 30)}};
   if (!family.expert_count_key.empty()) model.update(draw_experts(mesh.expert, dice));
   if (family.model_type == "olmoe") model["hidden_size"] = heads * model["head_dim"].get<int>();
   if (family.reads_partial_rope) model["head_dim"] = dice.one_of({4, 8});
@@ -121,23 +121,27 @@ DrawnRun draw_fine_tuning(uint64_t seed) {
   const int tensor = run.layout.mesh.tensor;
   const auto model_with = [&](int layers, int hidden, int width, int head_size) {
     Json model = {{"vocab_size", work.model.vocabulary},
-                       {"num_hidden_layers", layers},
-                       {"hidden_size", hidden * tensor},
-                       {"intermediate_size", width * tensor},
-                       {"num_attention_heads", tensor},
-                       {"num_key_value_heads", tensor},
-                       {"head_dim", head_size},
-                       {"tie_word_embeddings", dice.flip()}};
+                  {"num_hidden_layers", layers},
+                  {"hidden_size", hidden * tensor},
+                  {"intermediate_size", width * tensor},
+                  {"num_attention_heads", tensor},
+                  {"num_key_value_heads", tensor},
+                  {"head_dim", head_size},
+                  {"tie_word_embeddings", dice.flip()}};
     if (work.model.experts() != nullptr) {
       model.update(draw_experts(run.layout.mesh.expert, dice));
-      model.update({{"model_type", "glm4_moe"}, {"first_k_dense_replace", 0}, {"moe_intermediate_size", width * tensor}});
+      model.update({{"model_type", "glm4_moe"},
+                    {"first_k_dense_replace", 0},
+                    {"moe_intermediate_size", width * tensor}});
     }
     return tiny_model(model);
   };
   if (is_nf4) work.model = model_with(run.layout.stages(), 64, 64, 64);
   if (method <= 1 || method >= 4) {
-    work.lora = LoraSpec{.rank = dice.between(1, 5), .alpha = 7, .targets = {"v_proj", "kv_b_proj"}};
-    for (const char* other : {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj", "gate_up_proj", "kv_a_proj_with_mqa"}) {
+    work.lora =
+        LoraSpec{.rank = dice.between(1, 5), .alpha = 7, .targets = {"v_proj", "kv_b_proj"}};
+    for (const char* other : {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj",
+                              "gate_up_proj", "kv_a_proj_with_mqa"}) {
       if (dice.flip()) work.lora->targets.emplace_back(other);
     }
     // Wide enough to lie on several tensor ranks.

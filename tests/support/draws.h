@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include "plan/rank_plan.h"
 #include <functional>
+#include "plan/rank_plan.h"
 
 namespace grappe::test {
 

@@ -23,7 +23,8 @@ void collect(Worker& worker, const Workload& work, const Region& region, Tensors
   std::map<std::string, Shape> shapes;
   for (const NamedTensor& tensor : trained_tensors(work)) {
     shapes[tensor.name] = tensor.shape;
-    const bool has_none = tensor.name.ends_with(kRoutingBias) && region.kind == Region::Kind::optimizer_state;
+    const bool has_none =
+        tensor.name.ends_with(kRoutingBias) && region.kind == Region::Kind::optimizer_state;
     tensors.try_emplace(tensor.name, tensor.shape.size(), has_none ? 0 : NAN);
   }
   for (const auto& [name, box, offset] : worker.plan().state.held_slices(region)) {
@@ -128,12 +129,14 @@ void finish_step(Worker& worker, const Workload& work, int64_t step, Trajectory&
                           : NAN);
   trajectory.norms.push_back(gradients.norm);
   trajectory.balance_losses.push_back(gradients.balance_loss_sum);
-  trajectory.max_loads.push_back(std::isnan(gradients.expert_loads.max) ? 0 : gradients.expert_loads.max);
+  trajectory.max_loads.push_back(
+      std::isnan(gradients.expert_loads.max) ? 0 : gradients.expert_loads.max);
 }
 
 void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory) {
   for (const StateRegion& state : worker.plan().state.regions()) {
-    if (state.is_saved() && state.contents.name == kWeightsSet) collect(worker, work, state.region, trajectory.weights);
+    if (state.is_saved() && state.contents.name == kWeightsSet)
+      collect(worker, work, state.region, trajectory.weights);
   }
   collect(worker, work, {.kind = Region::Kind::optimizer_state, .name = AdamW::kFirstMoment},
           trajectory.first_moment);
@@ -219,8 +222,10 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
   for (size_t i = 0; i < expected.losses.size(); ++i) {
     EXPECT_NEAR(actual.losses[i] / expected.losses[i], 1, tolerance) << "loss of step " << i + 1;
     EXPECT_NEAR(actual.norms[i] / expected.norms[i], 1, 10 * tolerance) << "norm of step " << i + 1;
-    EXPECT_NEAR(actual.balance_losses[i], expected.balance_losses[i], 10 * tolerance * expected.balance_losses[i]);
-    EXPECT_NEAR(actual.max_loads[i], expected.max_loads[i], 100 * tolerance * expected.max_loads[i]);
+    EXPECT_NEAR(actual.balance_losses[i], expected.balance_losses[i],
+                10 * tolerance * expected.balance_losses[i]);
+    EXPECT_NEAR(actual.max_loads[i], expected.max_loads[i],
+                100 * tolerance * expected.max_loads[i]);
   }
   for (const auto& [name, weights] : expected.weights) {
     EXPECT_LT(distance(actual.weights.at(name), weights), 10 * tolerance) << name;

@@ -13,8 +13,8 @@ struct Trajectory {
   std::vector<double> norms;
   std::vector<double> balance_losses;
   std::vector<double> max_loads;  // 0 for a dense model
-  Tensors weights;       // at the end
-  Tensors first_moment;  // at the end; after one step, a multiple of the gradient
+  Tensors weights;                // at the end
+  Tensors first_moment;           // at the end; after one step, a multiple of the gradient
 };
 
 // Returns sequences of step `step`. They have unequal numbers of targets, and some have none.

@@ -13,8 +13,9 @@ namespace {
 void expect_one_workers_results(const DrawnRun& run, int steps) {
   SCOPED_TRACE(run.work.model.family + ": " + run.layout.describe());
   const auto backend = make_cpu_backend(1);
-  expect_alike(train_steps(run.work, run.layout, *backend, steps),
-               train_steps(run.work, {.micro_batch = static_cast<int>(run.work.batch)}, *backend, steps));
+  expect_alike(
+      train_steps(run.work, run.layout, *backend, steps),
+      train_steps(run.work, {.micro_batch = static_cast<int>(run.work.batch)}, *backend, steps));
   Layout exact = run.layout;
   exact.exact = true;
   exact.type = run.is_bf16 ? DType::bf16 : DType::f32;
@@ -38,7 +39,8 @@ INSTANTIATE_TEST_SUITE_P(Families, EachFamily, testing::Range<size_t>(0, all_fam
 TEST(SparseLayouts, AllSixKindsAtOnceMatchOneWorker) {
   DrawnRun run = draw_run_where(0, [](const DrawnRun& each) {
     const Mesh& mesh = each.layout.mesh;
-    return each.work.model.family == "deepseek_v3" && mesh.tensor == 2 && mesh.pipeline == 2 && mesh.expert == 2 && each.work.batch > 4;
+    return each.work.model.family == "deepseek_v3" && mesh.tensor == 2 && mesh.pipeline == 2 &&
+           mesh.expert == 2 && each.work.batch > 4;
   });
   run.layout.mesh = {.tensor = 2, .dp_shard = 4, .pipeline = 2, .context = 2, .expert = 2};
   run.layout.shard = Shard::all;
@@ -58,7 +60,8 @@ ModelConfig with_collapsed_routers(ModelConfig model) {
           for (int64_t i = 0; i < experts; ++i) values[i] = static_cast<float>(5 * i);
           return values;
         });
-        node.inputs[0] = graph.append(ops::AddBias{}, {node.inputs[0], ramp}, node.block).outputs[0];
+        node.inputs[0] =
+            graph.append(ops::AddBias{}, {node.inputs[0], ramp}, node.block).outputs[0];
       }
       graph.nodes.push_back(std::move(node));
     }
@@ -74,22 +77,32 @@ TEST_P(CollapsedRouting, MatchesOneWorker) {
   const int choices = 1 + GetParam() % 2;
   DrawnRun run = draw_run_where(300 * GetParam(), [&](const DrawnRun& each) {
     const ExpertsSpec* experts = each.work.model.experts();
-    return each.layout.mesh.expert > 1 && experts->router.choices == choices && !experts->router.has_bias && each.work.balance_weight > 0;
+    return each.layout.mesh.expert > 1 && experts->router.choices == choices &&
+           !experts->router.has_bias && each.work.balance_weight > 0;
   });
   run.work.model = with_collapsed_routers(run.work.model);
   run.is_bf16 = false;
   expect_one_workers_results(run, 2);
   const double all_tokens = 1.0 * run.work.model.experts()->router.experts / choices;
-  EXPECT_THAT(train_steps(run.work, run.layout, *make_cpu_backend(1), 2).max_loads, testing::Each(testing::DoubleEq(all_tokens)));
+  EXPECT_THAT(train_steps(run.work, run.layout, *make_cpu_backend(1), 2).max_loads,
+              testing::Each(testing::DoubleEq(all_tokens)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, CollapsedRouting, testing::Range(0, 6));
 
 TEST(ContextParallelism, TakesMoreRanksThanThereAreHeads) {
   for (const int degree : {3, 8}) {
-    const Json model = {{"model_type", "gpt_oss"}, {"num_attention_heads", 2}, {"num_key_value_heads", 1}, {"num_local_experts", 4}, {"num_experts_per_tok", 2}, {"sliding_window", 70}};
-    expect_one_workers_results({.work = {.model = tiny_model(model), .seq_len = 301, .batch = 3, .optimizer = adamw(), .masks_documents = degree == 3},
-                                .layout = {.mesh = {.dp_shard = degree, .context = degree}, .micro_batch = 2}}, 1);
+    const Json model = {{"model_type", "gpt_oss"},  {"num_attention_heads", 2},
+                        {"num_key_value_heads", 1}, {"num_local_experts", 4},
+                        {"num_experts_per_tok", 2}, {"sliding_window", 70}};
+    expect_one_workers_results(
+        {.work = {.model = tiny_model(model),
+                  .seq_len = 301,
+                  .batch = 3,
+                  .optimizer = adamw(),
+                  .masks_documents = degree == 3},
+         .layout = {.mesh = {.dp_shard = degree, .context = degree}, .micro_batch = 2}},
+        1);
   }
 }
 
@@ -100,7 +113,8 @@ TEST(ContextParallelism, RanksThatShareHeadsGetEqualWorkUnderTheCausalMask) {
     for (int64_t next = 0; attention.query_part < 5; ++attention.query_part) {
       ASSERT_EQ(attention.queries().begin, next);
       int64_t& count = keys.emplace_back();
-      for (; next < attention.queries().end; ++next) count += window > 0 ? std::min<int64_t>(next + 1, window) : next + 1;
+      for (; next < attention.queries().end; ++next)
+        count += window > 0 ? std::min<int64_t>(next + 1, window) : next + 1;
     }
     EXPECT_LT(std::ranges::max(keys), std::ranges::min(keys) * 101 / 100);
   }

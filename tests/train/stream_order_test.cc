@@ -9,9 +9,9 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/host_stream.h"
+#include "comm/all_to_all.h"
 #include "support/draws.h"
 #include "support/training.h"
-#include "comm/all_to_all.h"
 
 namespace grappe::test {
 namespace {
@@ -84,13 +84,15 @@ class Cluster {
     for (const auto& [index, launch] : members) {
       const Operand& last = launch->inputs.back();
       const size_t offsets = launch->inputs.size() > 1 ? last.size() : 0;
-      lists.push_back(exchanges_of(*launch, index, static_cast<int>(members.size()), {last.as<int32_t>(), offsets}));
+      lists.push_back(exchanges_of(*launch, index, static_cast<int>(members.size()),
+                                   {last.as<int32_t>(), offsets}));
     }
     for (const auto& [index, launch] : members) {
       for (int at = 0; const Exchange& own : lists[index]) {
         const Exchange& theirs = lists[own.peer][at++ - own.peer + index];
         ASSERT_EQ(own.sent.size(), theirs.received.size());
-        std::copy_n(launch->inputs[0].data + own.sent.begin, own.sent.size(), members.at(own.peer)->outputs[0].data + theirs.received.begin);
+        std::copy_n(launch->inputs[0].data + own.sent.begin, own.sent.size(),
+                    members.at(own.peer)->outputs[0].data + theirs.received.begin);
       }
     }
   }

@@ -30,7 +30,8 @@ void attend(const T* query, const T* keys, const T* values, int64_t stride, int6
   for_lanes(0, count, [&](int64_t j, auto n) HWY_ATTR {
     store(exponential(load(scores + j, n) - splat(max_score)), scores + j, n);
   });
-  const auto total = static_cast<float>(std::accumulate(scores, scores + count, std::exp(double{sink - max_score})));
+  const auto total = static_cast<float>(
+      std::accumulate(scores, scores + count, std::exp(double{sink - max_score})));
   for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
     Floats sum = splat(0);
     for (int64_t j = 0; j < count; ++j) {
@@ -56,8 +57,10 @@ void cached_attention(const Launch& launch, const ThreadTeam& team) {
     const int64_t head = item % heads.query;
     const int64_t end = first + row + 1;
     const int64_t count = op.window > 0 ? std::min<int64_t>(end, op.window) : end;
-    const T* keys = cache.as<const T>() + (end - count) * cache.columns + head / heads.group() * heads.size;
-    const float sink = launch.inputs.size() > 2 ? to_float(launch.inputs[2].as<const T>()[head]) : -INFINITY;
+    const T* keys =
+        cache.as<const T>() + (end - count) * cache.columns + head / heads.group() * heads.size;
+    const float sink =
+        launch.inputs.size() > 2 ? to_float(launch.inputs[2].as<const T>()[head]) : -INFINITY;
     attend(qkv.as<const T>() + row * qkv.columns + head * heads.size, keys,
            keys + heads.key_columns(), cache.columns, count, heads.size, op.softmax_scale, sink,
            reinterpret_cast<float*>(launch.workspace) + thread * cache.rows,

@@ -27,13 +27,14 @@ template <class T>
 void permute(const Launch& launch, const ThreadTeam& team) {
   const Choices choices(launch.inputs[1], launch.op.as<ops::Permute>().by_choice);
   const int64_t width = launch.outputs[0].columns;
-  team.for_tiles(choices.tokens, rows_per_tile(width * choices.per_token), [&](int64_t begin, int64_t end) HWY_ATTR {
-    for (int64_t i = begin * choices.per_token; i < end * choices.per_token; ++i) {
-      if (choices.rows[i] == ops::kUnrouted) continue;
-      std::copy_n(launch.inputs[0].as<const T>() + i / choices.per_token * width, width,
-                  launch.outputs[0].as<T>() + choices.rows[i] * width);
-    }
-  });
+  team.for_tiles(choices.tokens, rows_per_tile(width * choices.per_token),
+                 [&](int64_t begin, int64_t end) HWY_ATTR {
+                   for (int64_t i = begin * choices.per_token; i < end * choices.per_token; ++i) {
+                     if (choices.rows[i] == ops::kUnrouted) continue;
+                     std::copy_n(launch.inputs[0].as<const T>() + i / choices.per_token * width,
+                                 width, launch.outputs[0].as<T>() + choices.rows[i] * width);
+                   }
+                 });
 }
 
 template <class T>
@@ -42,19 +43,21 @@ void unpermute(const Launch& launch, const ThreadTeam& team) {
   const Choices choices(launch.inputs[1], op.by_choice);
   const T* sorted = launch.inputs[0].as<const T>();
   const int64_t width = launch.inputs[0].columns;
-  team.for_tiles(choices.tokens, rows_per_tile(width * choices.per_token), [&](int64_t begin, int64_t end) HWY_ATTR {
-    for (int64_t token = begin; token < end; ++token) {
-      const int32_t* rows = choices.rows + token * choices.per_token;
-      const int64_t count = rows[0] == ops::kUnrouted ? 0 : choices.per_token;
-      if (count == 0 && op.accumulate) continue;
-      T* y = launch.outputs[0].as<T>() + token * width;
-      for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
-        Floats sum = splat(0);
-        for (int64_t choice = 0; choice < count; ++choice) sum = sum + load(sorted + rows[choice] * width + i, n);
-        store(op.accumulate ? load(y + i, n) + rounded<T>(sum) : sum, y + i, n);
-      });
-    }
-  });
+  team.for_tiles(choices.tokens, rows_per_tile(width * choices.per_token),
+                 [&](int64_t begin, int64_t end) HWY_ATTR {
+                   for (int64_t token = begin; token < end; ++token) {
+                     const int32_t* rows = choices.rows + token * choices.per_token;
+                     const int64_t count = rows[0] == ops::kUnrouted ? 0 : choices.per_token;
+                     if (count == 0 && op.accumulate) continue;
+                     T* y = launch.outputs[0].as<T>() + token * width;
+                     for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
+                       Floats sum = splat(0);
+                       for (int64_t choice = 0; choice < count; ++choice)
+                         sum = sum + load(sorted + rows[choice] * width + i, n);
+                       store(op.accumulate ? load(y + i, n) + rounded<T>(sum) : sum, y + i, n);
+                     });
+                   }
+                 });
 }
 
 int64_t used_rows(const Launch& launch) {
@@ -71,7 +74,8 @@ struct Factors {
     const Floats opening = sigmoid(sharp);
     gated = gate * opening;
     slope = hn::MulAdd(sharp * opening, splat(1) - opening, opening);
-    up = hn::IfThenElse(clamps_up, hn::CopySign(splat(glu.limit), raw_up), raw_up) + splat(glu.up_offset);
+    up = hn::IfThenElse(clamps_up, hn::CopySign(splat(glu.limit), raw_up), raw_up) +
+         splat(glu.up_offset);
   }
 
   hn::Mask<hn::ScalableTag<float>> clamps_gate;
@@ -114,8 +118,10 @@ void expert_glu_backward(const Launch& launch, const ThreadTeam& team) {
         const Floats unweighted = load(dy + i, n);
         const Floats gradient = unweighted * weight;
         dweight = hn::MulAdd(unweighted, factors.gated * factors.up, dweight);
-        store(hn::IfThenZeroElse(factors.clamps_gate, gradient * factors.up * factors.slope), dgates + i, n);
-        store(hn::IfThenZeroElse(factors.clamps_up, gradient * factors.gated), dgates + width + i, n);
+        store(hn::IfThenZeroElse(factors.clamps_gate, gradient * factors.up * factors.slope),
+              dgates + i, n);
+        store(hn::IfThenZeroElse(factors.clamps_up, gradient * factors.gated), dgates + width + i,
+              n);
       });
       launch.outputs[1].as<float>()[row] = sum_of(dweight);
     }

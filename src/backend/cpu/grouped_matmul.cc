@@ -1,6 +1,6 @@
-// The matmuls of experts on the CPU. A thread takes whole experts, so that no weight is packed twice
-// and no thread waits for another. An expert with a large part of the rows gets all threads. The
-// bits are the same either way.
+// The matmuls of experts on the CPU. A thread takes whole experts, so that no weight is packed
+// twice and no thread waits for another. An expert with a large part of the rows gets all threads.
+// The bits are the same either way.
 #include "backend/grouped_matmul.h"
 
 #include <algorithm>
@@ -32,7 +32,8 @@ void multiply_groups(const Launch& launch, const ThreadTeam& team, Kernel* multi
   for (int64_t expert = 0; expert < matmul.groups.experts; ++expert) {
     const auto [a, b, c] = matmul.part(expert);
     if (a.rows == 0 && (!matmul.a_transposed || matmul.accumulate)) continue;
-    parts.push_back({.op = op_of(matmul), .inputs = {a, b}, .outputs = {c}, .workspace = launch.workspace});
+    parts.push_back(
+        {.op = op_of(matmul), .inputs = {a, b}, .outputs = {c}, .workspace = launch.workspace});
     rows += a.rows;
   }
   const auto rows_of = [](const Launch& part) { return part.inputs[0].rows; };
@@ -40,7 +41,8 @@ void multiply_groups(const Launch& launch, const ThreadTeam& team, Kernel* multi
 
   const bool is_decoding = matmul.b_transposed && launch.op.as<ops::GroupedLinear>().is_decoding;
   const auto is_for_onednn = [&](const Launch& part) {
-    return is_decoding && is_faster_by_onednn(part) && onednn_matmul_workspace(part, 1) <= thread_workspace_bytes(matmul);
+    return is_decoding && is_faster_by_onednn(part) &&
+           onednn_matmul_workspace(part, 1) <= thread_workspace_bytes(matmul);
   };
   std::erase_if(parts, [&](const Launch& part) {
     const bool takes_team = is_for_onednn(part) || rows_of(part) * 4 * team.size() > rows;
@@ -56,13 +58,17 @@ void multiply_groups(const Launch& launch, const ThreadTeam& team, Kernel* multi
 
 }  // namespace
 
-void grouped_matmul(const Launch& launch, const ThreadTeam& team) { multiply_groups(launch, team, packed_matmul); }
+void grouped_matmul(const Launch& launch, const ThreadTeam& team) {
+  multiply_groups(launch, team, packed_matmul);
+}
 
 void grouped_matmul_in_pairs(const Launch& launch, const ThreadTeam& team) {
   multiply_groups(launch, team, packed_matmul_in_pairs);
 }
 
-void grouped_matmul_on_amx(const Launch& launch, const ThreadTeam& team) { multiply_groups(launch, team, amx_matmul); }
+void grouped_matmul_on_amx(const Launch& launch, const ThreadTeam& team) {
+  multiply_groups(launch, team, amx_matmul);
+}
 
 int64_t grouped_matmul_workspace(const Launch& launch, int threads) {
   return threads * thread_workspace_bytes(GroupedMatmul(launch));

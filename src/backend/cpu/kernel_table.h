@@ -17,7 +17,8 @@ struct KernelEntry {
 
 inline constexpr KernelEntry kPackedMatmul{packed_matmul, packed_matmul_workspace,
                                            packed_matmul_in_pairs};
-inline constexpr KernelEntry kGroupedMatmul{grouped_matmul, grouped_matmul_workspace, grouped_matmul_in_pairs, grouped_matmul_on_amx};
+inline constexpr KernelEntry kGroupedMatmul{grouped_matmul, grouped_matmul_workspace,
+                                            grouped_matmul_in_pairs, grouped_matmul_on_amx};
 
 // clang-format off
 inline KernelEntry kernel_for(const ops::Embedding& /*op*/) { return {embedding}; }

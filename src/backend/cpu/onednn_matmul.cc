@@ -6,11 +6,11 @@
 #include <atomic>
 #include <dnnl.hpp>
 
+#include "backend/cpu/bf16_instructions.h"
 #include "backend/cpu/block.h"
 #include "backend/cpu/kernels.h"
 #include "backend/matmul_operands.h"
 #include "base/error.h"
-#include "backend/cpu/bf16_instructions.h"
 
 namespace grappe::cpu {
 namespace {

@@ -12,7 +12,9 @@ struct Runner {
     static constexpr int index() { return 0; }
     static constexpr int count() { return 1; }
     template <class T>
-    static T sum(T value) { return value; }
+    static T sum(T value) {
+      return value;
+    }
     static float max(float value) { return value; }
     static int32_t min(int32_t value) { return value; }
     static rows::Tally tally(bool holds) { return {.before = 0, .all = holds ? 1 : 0}; }
@@ -34,6 +36,8 @@ struct Runner {
 
 }  // namespace
 
-void row_kernel(const Launch& launch, const ThreadTeam& team) { rows::run_any(launch, Runner{team}); }
+void row_kernel(const Launch& launch, const ThreadTeam& team) {
+  rows::run_any(launch, Runner{team});
+}
 
 }  // namespace grappe::cpu

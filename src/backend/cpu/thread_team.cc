@@ -160,7 +160,8 @@ class ThreadTeam::Pool {
   std::vector<std::jthread> threads_;  // last: they use all of the above
 };
 
-ThreadTeam::ThreadTeam(int size) : size_(size), pool_(size > 1 ? std::make_unique<Pool>(size) : nullptr) {}
+ThreadTeam::ThreadTeam(int size)
+    : size_(size), pool_(size > 1 ? std::make_unique<Pool>(size) : nullptr) {}
 
 ThreadTeam::~ThreadTeam() = default;
 

@@ -55,8 +55,9 @@ void append_and_attend(const Launch& launch, const Queue& queue) {
     cache[scalars->position * width + i] =
         qkv[i / width * heads.qkv_columns() + heads.query_columns() + i % width];
   });
-  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, launch.op.as<ops::CachedAttention>(),
- launch.inputs.size() > 2 ? launch.inputs[2].as<T>() : nullptr,
+  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars,
+        launch.op.as<ops::CachedAttention>(),
+        launch.inputs.size() > 2 ? launch.inputs[2].as<T>() : nullptr,
         reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }
 

@@ -184,7 +184,8 @@ void CudaDevice::dispatch(const Launch& launch, bool is_dry_run) {
   const Queue queue{.stream = compute_, .matmuls = matmuls_, .is_dry_run = is_dry_run};
   const bool is_fused = launch.op.is_attention() && fused_attention_.run(launch, queue);
   if (!is_fused) find_kernel(launch.op).run(launch, queue);
-  if (launch.op.is<ops::Attention>() && launch.op.as<ops::Attention>().has_sinks) row_kernel(launch, queue);
+  if (launch.op.is<ops::Attention>() && launch.op.as<ops::Attention>().has_sinks)
+    row_kernel(launch, queue);
 }
 
 KernelRun CudaDevice::prepare(std::vector<Launch> launches) {

@@ -4,7 +4,8 @@
 namespace grappe::cuda {
 namespace {
 
-// In these two, a thread takes one pack of a token. With `by_choice`, each choice counts as a token.
+// In these two, a thread takes one pack of a token. With `by_choice`, each choice counts as a
+// token.
 template <class T, int N>
 void copy_to_rows(const Launch& launch, const Queue& queue) {
   const T* x = launch.inputs[0].as<T>();
@@ -33,7 +34,8 @@ void sum_rows(const Launch& launch, const Queue& queue) {
     const int64_t count = own[0] == ops::kUnrouted ? 0 : choices;
     if (count == 0 && op.accumulate) return;
     Floats<N> sum{};
-    for (int64_t i = 0; i < count; ++i) sum = sum + load<N>(sorted + own[i] * width + pack * N % width);
+    for (int64_t i = 0; i < count; ++i)
+      sum = sum + load<N>(sorted + own[i] * width + pack * N % width);
     if (op.accumulate) {
       for (int i = 0; i < N; ++i) sum[i] = static_cast<float>(static_cast<T>(sum[i]));
       sum = sum + load<N>(y + pack * N);
@@ -82,7 +84,8 @@ __global__ void __launch_bounds__(kThreads) glu_kernel(GluRows<T> rows) {
   for (int64_t row = thread_index() / kLanes; row < *rows.end; row += rows.warps) {
     const float weight = rows.weights[row];
     float dweight = 0;
-    for (int64_t column = int64_t{lane_index()} * N; column < width; column += int64_t{kLanes} * N) {
+    for (int64_t column = int64_t{lane_index()} * N; column < width;
+         column += int64_t{kLanes} * N) {
       const int64_t at = 2 * row * width + column;
       Floats<N> gates = load<N>(rows.gate_up + at);
       Floats<N> ups = load<N>(rows.gate_up + at + width);
@@ -117,7 +120,8 @@ void activate(const Launch& launch, const Queue& queue) {
   const Operand& offsets = launch.inputs.back();
   const int64_t blocks = ceil_div(launch.op.expert_groups().value().even_rows, kWarps);
   start(queue, glu_kernel<T, N>, blocks,
-        GluRows<T>{.glu = is_backward ? launch.op.as<ops::ExpertGluBackward>().glu : launch.op.as<ops::ExpertGlu>().glu,
+        GluRows<T>{.glu = is_backward ? launch.op.as<ops::ExpertGluBackward>().glu
+                                      : launch.op.as<ops::ExpertGlu>().glu,
                    .dy = is_backward ? launch.inputs[0].as<T>() : nullptr,
                    .gate_up = gate_up.as<T>(),
                    .weights = launch.inputs[is_backward ? 2 : 1].as<float>(),

@@ -1,5 +1,5 @@
-// The matmuls of experts without tensor cores: for what CUTLASS does not take, and as a check on it.
-// Each block finds its expert from the offsets, so the host does not wait for them.
+// The matmuls of experts without tensor cores: for what CUTLASS does not take, and as a check on
+// it. Each block finds its expert from the offsets, so the host does not wait for them.
 #include "backend/cuda/kernel_tools.cuh"
 #include "backend/grouped_matmul.h"
 
@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kThreads, 2) grouped_kernel(GroupedMatmul matm
     for (int term = 0; term < kDepth && first + term < terms; ++term) {
       for (int i = 0; i < kEach * kEach; ++i) {
         float& sum = sums[i / kEach][i % kEach];
-        sum = fmaf(of_a[term][i / kEach * kThreadsAcross + down], of_b[term][i % kEach * kThreadsAcross + across], sum);
+        sum = fmaf(of_a[term][i / kEach * kThreadsAcross + down],
+                   of_b[term][i % kEach * kThreadsAcross + across], sum);
       }
     }
     __syncthreads();  // the next round writes the terms again
@@ -63,7 +64,8 @@ __global__ void __launch_bounds__(kThreads, 2) grouped_kernel(GroupedMatmul matm
     const int64_t column = first_column + int64_t{i % kEach} * kThreadsAcross + across;
     if (row >= part.c.rows || column >= part.c.columns) continue;
     Result& out = reinterpret_cast<Result*>(part.c.data)[row * part.c.columns + column];
-    out = static_cast<Result>(sums[i / kEach][i % kEach] + (matmul.accumulate ? static_cast<float>(out) : 0));
+    out = static_cast<Result>(sums[i / kEach][i % kEach] +
+                              (matmul.accumulate ? static_cast<float>(out) : 0));
   }
 }
 
@@ -74,11 +76,14 @@ void grouped_matmul(const Launch& launch, const Queue& queue) {
   const auto& [a, b, c] = matmul.whole;
 #ifdef GRAPPE_HAS_CUTLASS
   // Its widths make each expert's part as aligned as the whole.
-  const bool is_aligned = allows_packs(launch, a.columns, 8) && b.columns % 8 == 0 && c.columns % 8 == 0;
-  if (a.type == DType::bf16 && is_aligned && !launch.is_unfused) return cutlass_grouped_matmul(launch, queue);
+  const bool is_aligned =
+      allows_packs(launch, a.columns, 8) && b.columns % 8 == 0 && c.columns % 8 == 0;
+  if (a.type == DType::bf16 && is_aligned && !launch.is_unfused)
+    return cutlass_grouped_matmul(launch, queue);
 #endif
   auto* kernel = grouped_kernel<float, float>;
-  if (a.type == DType::bf16) kernel = c.type == DType::bf16 ? grouped_kernel<Bf16, Bf16> : grouped_kernel<Bf16, float>;
+  if (a.type == DType::bf16)
+    kernel = c.type == DType::bf16 ? grouped_kernel<Bf16, Bf16> : grouped_kernel<Bf16, float>;
   const int64_t squares_down = c.rows / kSide + matmul.groups.experts;  // at most
   start(queue, kernel, squares_down * ceil_div(c.columns, kSide), matmul);
 }

@@ -30,7 +30,7 @@ Kernel unfused_attention, cached_attention;
 Kernel short_attention;  // only for documents shorter than kShortestRagged
 Kernel permute, unpermute, grouped_matmul, expert_glu, expert_glu_backward;
 Kernel cutlass_grouped_matmul;  // only for bf16, with widths that are multiples of 8
-Kernel row_kernel;  // see backend/rows/row_tools.h
+Kernel row_kernel;              // see backend/rows/row_tools.h
 Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_columns;
 Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel to_fixed, sum_squares, adamw, outer_update;

@@ -8,7 +8,9 @@ struct WarpLanes {
   __device__ static int index() { return lane_index(); }
   __device__ static constexpr int count() { return kLanes; }
   template <class T>
-  __device__ static T sum(T value) { return across_warp(value, Sum()); }
+  __device__ static T sum(T value) {
+    return across_warp(value, Sum());
+  }
   __device__ static float max(float value) { return across_warp(value, Max()); }
   __device__ static int32_t min(int32_t value) {
     return across_warp(value, [](int32_t a, int32_t b) { return a < b ? a : b; });
@@ -40,6 +42,8 @@ struct WarpRunner {
   const Queue& queue;
 };
 
-void row_kernel(const Launch& launch, const Queue& queue) { rows::run_any(launch, WarpRunner{queue}); }
+void row_kernel(const Launch& launch, const Queue& queue) {
+  rows::run_any(launch, WarpRunner{queue});
+}
 
 }  // namespace grappe::cuda

@@ -3,14 +3,14 @@
 
 #include "backend/reference/ops/attention.h"
 #include "backend/reference/ops/elementwise.h"
+#include "backend/reference/ops/experts.h"
+#include "backend/reference/ops/head_layouts.h"
 #include "backend/reference/ops/linear.h"
 #include "backend/reference/ops/lora.h"
 #include "backend/reference/ops/losses.h"
 #include "backend/reference/ops/norms.h"
-#include "backend/reference/ops/step.h"
-#include "backend/reference/ops/experts.h"
-#include "backend/reference/ops/head_layouts.h"
 #include "backend/reference/ops/routing.h"
+#include "backend/reference/ops/step.h"
 #include "backend/reference/ops/whole_qk_norm.h"
 
 namespace grappe::reference {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "backend/reference/reference.h"
 #include <cmath>
+#include "backend/reference/reference.h"
 
 namespace grappe::reference {
 

@@ -50,7 +50,8 @@ void run(const ops::ExpertOffsets& op, const Launch& launch, const Runner& runne
     if (lanes.index() > 0) return;
     offsets[0] = 0;
     for (int64_t group = 0, end = 0; group < groups; ++group) {
-      const int32_t* from = sorted + group % all.rows * all.columns + first_expert + group / all.rows;
+      const int32_t* from =
+          sorted + group % all.rows * all.columns + first_expert + group / all.rows;
       end = Range{end, end + from[1] - from[0]}.intersect({0, op.rows}).end;
       offsets[group + 1] = static_cast<int32_t>(end);
     }
@@ -79,7 +80,8 @@ void run(const ops::AddExpertBias& op, const Launch& launch, const Runner& runne
     const int64_t expert = expert_of(op.groups, offsets, row);
     if (expert < 0) return;
     const float factor = op.factor * (weights != nullptr ? weights[row] : 1);
-    set_run(lanes, y, row, 0, x.columns(), [&](int64_t i) { return x(row, i) + factor * bias(0, expert * x.columns() + i); });
+    set_run(lanes, y, row, 0, x.columns(),
+            [&](int64_t i) { return x(row, i) + factor * bias(0, expert * x.columns() + i); });
   });
 }
 
@@ -93,7 +95,8 @@ void run(const ops::ExpertBiasRowGradient& op, const Launch& launch, const Runne
     const int64_t expert = expert_of(op.groups, offsets, row);
     if (expert < 0) return;
     float sum = 0;
-    for (int64_t i = lanes.index(); i < dy.columns(); i += lanes.count()) sum += dy(row, i) * bias(0, expert * dy.columns() + i);
+    for (int64_t i = lanes.index(); i < dy.columns(); i += lanes.count())
+      sum += dy(row, i) * bias(0, expert * dy.columns() + i);
     sum = lanes.sum(sum);
     if (lanes.index() == 0) dweights[row] = op.factor * sum;
   });
@@ -107,12 +110,15 @@ void run(const ops::ExpertBiasGradient& op, const Launch& launch, const Runner& 
   const auto* offsets = launch.inputs.back().as<int32_t>();
   auto* dbias = launch.outputs[0].as<float>();
   const int64_t tiles = ceil_div(dy.columns(), kSummedColumns);
-  runner(op.groups.experts * tiles, [=] GRAPPE_ROW_CODE(int64_t item, typename Runner::Lanes lanes) {
-    const int64_t expert = item / tiles;
-    sum_columns(lanes, op.groups.rows_of(offsets, expert), summed_columns(item % tiles, dy.columns()), op.accumulate, dbias + expert * dy.columns(), [&](int64_t row, int64_t i) {
-      return dy(row, i) * op.factor * (weights != nullptr ? weights[row] : 1);
-    });
-  });
+  runner(op.groups.experts * tiles,
+         [=] GRAPPE_ROW_CODE(int64_t item, typename Runner::Lanes lanes) {
+           const int64_t expert = item / tiles;
+           sum_columns(lanes, op.groups.rows_of(offsets, expert),
+                       summed_columns(item % tiles, dy.columns()), op.accumulate,
+                       dbias + expert * dy.columns(), [&](int64_t row, int64_t i) {
+                         return dy(row, i) * op.factor * (weights != nullptr ? weights[row] : 1);
+                       });
+         });
 }
 
 }  // namespace grappe::rows

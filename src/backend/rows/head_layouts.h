@@ -13,7 +13,8 @@ void run(const ops::SelectColumns& op, const Launch& launch, const Runner& runne
   const Floats y(launch.outputs[0]);
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
     for (int64_t part = 0; part < y.columns() / op.count; ++part)
-      set_run(lanes, y, row, part * op.count, op.count, [&](int64_t i) { return x(row, part * op.stride + op.first + i); });
+      set_run(lanes, y, row, part * op.count, op.count,
+              [&](int64_t i) { return x(row, part * op.stride + op.first + i); });
   });
 }
 
@@ -25,7 +26,8 @@ void run(const ops::SelectColumnsBackward& backward, const Launch& launch, const
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
     for (int64_t part = 0; part < dy.columns() / op.count; ++part) {
       set_run(lanes, dx, row, part * op.stride, op.stride, [&](int64_t i) {
-        return i >= op.first && i < op.first + op.count ? dy(row, part * op.count + i - op.first) : 0;
+        return i >= op.first && i < op.first + op.count ? dy(row, part * op.count + i - op.first)
+                                                        : 0;
       });
     }
   });
@@ -51,7 +53,8 @@ void run(const ops::JoinLatentHeads& op, const Launch& launch, const Runner& run
         if (i < op.rotary) return rotary_key(row, op.rotary_source(i));
         return i < op.rotary + op.plain ? kv(row, in_kv + i - op.rotary) : 0;
       });
-      set_run(lanes, qkv, row, (2 * heads + head) * size, size, [&](int64_t i) { return i < op.value ? kv(row, in_kv + op.plain + i) : 0; });
+      set_run(lanes, qkv, row, (2 * heads + head) * size, size,
+              [&](int64_t i) { return i < op.value ? kv(row, in_kv + op.plain + i) : 0; });
     }
   });
 }
@@ -66,10 +69,13 @@ void run(const ops::JoinLatentHeadsBackward& backward, const Launch& launch, con
   const int64_t size = op.head_size();
   const int64_t heads = dqkv.columns() / 3 / size;
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
-    const auto from = [&](int64_t first) { return [=](int64_t i) { return dqkv(row, first + i); }; };
+    const auto from = [&](int64_t first) {
+      return [=](int64_t i) { return dqkv(row, first + i); };
+    };
     for (int64_t head = 0; head < heads; ++head) {
       const int64_t in_kv = head * (op.plain + op.value);
-      set_run(lanes, dq, row, head * (op.plain + op.rotary), op.plain, from(head * size + op.rotary));
+      set_run(lanes, dq, row, head * (op.plain + op.rotary), op.plain,
+              from(head * size + op.rotary));
       set_run(lanes, dkv, row, in_kv, op.plain, from((heads + head) * size + op.rotary));
       set_run(lanes, dkv, row, in_kv + op.plain, op.value, from((2 * heads + head) * size));
     }
@@ -118,7 +124,8 @@ void run(const ops::SplitHeads& op, const Launch& launch, const Runner& runner) 
     for (int index = 0; index < (split.has_keys ? 3 : 1); ++index) {
       const SplitSection section(split, index);
       const int64_t first = section.in_whole + group / section.groups_per_run * section.width;
-      set_run(lanes, blocks, row, section.in_block, section.width, [&](int64_t i) { return x(token, first + i); });
+      set_run(lanes, blocks, row, section.in_block, section.width,
+              [&](int64_t i) { return x(token, first + i); });
     }
   });
 }
@@ -134,14 +141,15 @@ void run(const ops::MergeHeads& op, const Launch& launch, const Runner& runner) 
       const SplitSection section(split, index);
       for (int64_t part = 0; part < section.runs; ++part) {
         const Range groups = Range{part, part + 1}.scaled(section.groups_per_run);
-        set_run(lanes, x, token, section.in_whole + part * section.width, section.width, [&](int64_t i) {
-          float sum = 0;
-          for (int64_t first = 0; first < split.degree; first += split.head_groups) {
-            for (int64_t group = groups.begin; group < groups.end; ++group)
-              sum += blocks((first + group) * tokens + token, section.in_block + i);
-          }
-          return sum;
-        });
+        set_run(lanes, x, token, section.in_whole + part * section.width, section.width,
+                [&](int64_t i) {
+                  float sum = 0;
+                  for (int64_t first = 0; first < split.degree; first += split.head_groups) {
+                    for (int64_t group = groups.begin; group < groups.end; ++group)
+                      sum += blocks((first + group) * tokens + token, section.in_block + i);
+                  }
+                  return sum;
+                });
       }
     }
   });

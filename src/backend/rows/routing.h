@@ -1,4 +1,5 @@
-// The row kernels of the router, and of load balancing. An item is a token, unless it says otherwise.
+// The row kernels of the router, and of load balancing. An item is a token, unless it says
+// otherwise.
 #pragma once
 
 #include <cfloat>
@@ -17,7 +18,8 @@ class Scores {
   GRAPPE_ROW_CODE Scores(Lanes lanes, const ops::Router& router, Floats logits, int64_t token)
       : logits_(logits), token_(token), is_sigmoid_(router.scores == ops::Router::Scores::sigmoid) {
     if (is_sigmoid_) return;
-    for (int64_t i = lanes.index(); i < logits.columns(); i += lanes.count()) max_ = fmaxf(max_, logits(token, i));
+    for (int64_t i = lanes.index(); i < logits.columns(); i += lanes.count())
+      max_ = fmaxf(max_, logits(token, i));
     max_ = lanes.max(max_);
   }
 
@@ -26,7 +28,9 @@ class Scores {
     return is_sigmoid_ ? 1 / (1 + expf(-logit)) : expf(logit - max_);
   }
   // The derivative of a score by its logit.
-  GRAPPE_ROW_CODE float slope(float score) const { return is_sigmoid_ ? score * (1 - score) : score; }
+  GRAPPE_ROW_CODE float slope(float score) const {
+    return is_sigmoid_ ? score * (1 - score) : score;
+  }
   template <class Lanes>
   GRAPPE_ROW_CODE float total(Lanes lanes) const {
     float sum = 0;
@@ -113,7 +117,8 @@ void run(const ops::Route& op, const Launch& launch, const Runner& runner) {
     const Scores scores(lanes, router, logits, token);
     // Never NaN, and above the key of an expert outside the groups.
     const auto key_of = [&](int32_t expert) {
-      return fmaxf(-FLT_MAX, bias != nullptr ? scores(expert) + bias[expert] : logits(token, expert));
+      return fmaxf(-FLT_MAX,
+                   bias != nullptr ? scores(expert) + bias[expert] : logits(token, expert));
     };
     const uint64_t groups = best_groups(lanes, router, key_of);
     const int32_t group_size = router.experts / router.groups;
@@ -146,7 +151,8 @@ void run(const ops::RouteBackward& op, const Launch& launch, const Runner& runne
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
     const int32_t* experts = all_experts + token * router.choices;
     if (experts[0] == ops::kUnrouted)
-      return set_run(lanes, dlogits, token, 0, router.experts, [](int64_t /*expert*/) { return 0.0F; });
+      return set_run(lanes, dlogits, token, 0, router.experts,
+                     [](int64_t /*expert*/) { return 0.0F; });
     const Scores scores(lanes, router, logits, token);
     float chosen = 0;
     float weighted = 0;
@@ -160,7 +166,8 @@ void run(const ops::RouteBackward& op, const Launch& launch, const Runner& runne
     set_run(lanes, dlogits, token, 0, router.experts, [&](int64_t expert) {
       float dscore = divides_by_all ? -weighted / divisor : 0;
       for (int32_t i = 0; i < router.choices; ++i) {
-        if (experts[i] == expert) dscore += dweights(token, i) - (router.normalizes ? weighted / divisor : 0);
+        if (experts[i] == expert)
+          dscore += dweights(token, i) - (router.normalizes ? weighted / divisor : 0);
       }
       return dscore == 0 ? 0 : dscore * router.scale / divisor * scores.slope(scores(expert));
     });
@@ -176,7 +183,11 @@ void run(const ops::CountChoices& op, const Launch& launch, const Runner& runner
   runner(launch.outputs[0].size(), [=] GRAPPE_ROW_CODE(int64_t item, typename Runner::Lanes lanes) {
     const int64_t sequence = item / op.experts;
     const auto expert = static_cast<int32_t>(item % op.experts);
-    const Range own = Range{sequence, sequence + 1}.scaled(op.run.seq_len).shifted(-op.run.first_token).intersect({0, choices.rows}).scaled(choices.columns);
+    const Range own = Range{sequence, sequence + 1}
+                          .scaled(op.run.seq_len)
+                          .shifted(-op.run.first_token)
+                          .intersect({0, choices.rows})
+                          .scaled(choices.columns);
     int32_t count = 0;
     for (int64_t i = own.begin + lanes.index(); i < own.end; i += lanes.count())
       count += experts[i] == expert ? 1 : 0;
@@ -204,8 +215,13 @@ struct Counts {
 // One token's balance loss, which is the sum of pressure(e) scores(e) / total over the experts.
 struct TokenBalance {
   template <class Lanes>
-  GRAPPE_ROW_CODE TokenBalance(Lanes lanes, const ops::BalanceLoss& op, Floats logits, Counts all, int64_t token)
-      : scores(lanes, op.router, logits, token), counts(all), sequence(op.run.sequence_of(token)), sequences(op.run.sequences), total(scores.total(lanes)) {
+  GRAPPE_ROW_CODE TokenBalance(Lanes lanes, const ops::BalanceLoss& op, Floats logits, Counts all,
+                               int64_t token)
+      : scores(lanes, op.router, logits, token),
+        counts(all),
+        sequence(op.run.sequence_of(token)),
+        sequences(op.run.sequences),
+        total(scores.total(lanes)) {
     float choices = 0;
     for (int64_t i = lanes.index(); i < counts.experts; i += lanes.count()) {
       choices += pressure(i);
@@ -239,11 +255,13 @@ void run(const ops::BalanceLoss& op, const Launch& launch, const Runner& runner)
   const int64_t tokens = launch.inputs[0].rows;
   runner(tokens + 1, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
     if (token == tokens) {
-      for (int64_t i = lanes.index(); i < counts.experts; i += lanes.count()) loads[i] += op.counts_load ? counts.of(i) : 0;
+      for (int64_t i = lanes.index(); i < counts.experts; i += lanes.count())
+        loads[i] += op.counts_load ? counts.of(i) : 0;
       return;
     }
     if (shares[token] == 0 || op.scale == 0) return;
-    const float loss = TokenBalance(lanes, op, logits, counts, token).loss * shares[token] * op.scale;
+    const float loss =
+        TokenBalance(lanes, op, logits, counts, token).loss * shares[token] * op.scale;
     // What is not finite also shows in the model's own loss.
     if (lanes.index() == 0 && fabsf(loss) < kMaxTokenLoss)
       lanes.add(totals->balance_loss, llrintf(loss * kLossUnitsPerOne));
@@ -261,7 +279,8 @@ void run(const ops::BalanceLossBackward& op, const Launch& launch, const Runner&
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
     const float factor = shares[token] * loss.scale * loss.weight * scalars->loss_scale;
     if (factor == 0)
-      return set_run(lanes, dlogits, token, 0, counts.experts, [](int64_t /*expert*/) { return 0.0F; });
+      return set_run(lanes, dlogits, token, 0, counts.experts,
+                     [](int64_t /*expert*/) { return 0.0F; });
     const TokenBalance balance(lanes, loss, logits, counts, token);
     set_run(lanes, dlogits, token, 0, counts.experts, [&](int64_t expert) {
       const float dscore = (balance.pressure(expert) - balance.loss) / balance.total;
@@ -281,7 +300,8 @@ void run(const ops::LoadGradient& op, const Launch& launch, const Runner& runner
     total = lanes.sum(total);
     for (int64_t i = lanes.index(); i < counts.experts; i += lanes.count()) {
       const int64_t excess = op.counts_load ? counts.of(i) * counts.experts - total : 0;
-      dbias[i] = static_cast<float>(excess) * ops::LoadGradient::kUnit + (op.accumulate ? dbias[i] : 0);
+      dbias[i] =
+          static_cast<float>(excess) * ops::LoadGradient::kUnit + (op.accumulate ? dbias[i] : 0);
     }
   });
 }

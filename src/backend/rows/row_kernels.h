@@ -1,7 +1,6 @@
 // All row kernels. row_tools.h says what they are.
 #pragma once
 
-
 #include "backend/rows/expert_rows.h"
 #include "backend/rows/head_layouts.h"
 #include "backend/rows/routing.h"

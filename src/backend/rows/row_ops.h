@@ -11,6 +11,13 @@ template <class Definition, class... Others>
 concept OneOf = (std::same_as<Definition, Others> || ...);
 
 template <class Definition>
-concept RowOp = OneOf<Definition, ops::QkSquares, ops::QkSquaresBackward, ops::ScaleQk, ops::ScaleQkBackward, ops::ScaleQkWeightGradient, ops::SinkGradient, ops::SelectColumns, ops::SelectColumnsBackward, ops::JoinLatentHeads, ops::JoinLatentHeadsBackward, ops::SplitHeads, ops::MergeHeads, ops::Route, ops::RouteBackward, ops::CountChoices, ops::BalanceLoss, ops::BalanceLossBackward, ops::LoadGradient, ops::SignUpdate, ops::SortByExpert, ops::ExpertOffsets, ops::AddExpertBias, ops::ExpertBiasGradient, ops::ExpertBiasRowGradient>;
+concept RowOp =
+    OneOf<Definition, ops::QkSquares, ops::QkSquaresBackward, ops::ScaleQk, ops::ScaleQkBackward,
+          ops::ScaleQkWeightGradient, ops::SinkGradient, ops::SelectColumns,
+          ops::SelectColumnsBackward, ops::JoinLatentHeads, ops::JoinLatentHeadsBackward,
+          ops::SplitHeads, ops::MergeHeads, ops::Route, ops::RouteBackward, ops::CountChoices,
+          ops::BalanceLoss, ops::BalanceLossBackward, ops::LoadGradient, ops::SignUpdate,
+          ops::SortByExpert, ops::ExpertOffsets, ops::AddExpertBias, ops::ExpertBiasGradient,
+          ops::ExpertBiasRowGradient>;
 
 }  // namespace grappe::rows

@@ -1,5 +1,5 @@
-// Row kernels are the light ones, which are written once for the CPU and the GPU. Each is a function
-// run(op, launch, runner). It calls runner(items, body), and the back end then calls
+// Row kernels are the light ones, which are written once for the CPU and the GPU. Each is a
+// function run(op, launch, runner). It calls runner(items, body), and the back end then calls
 // body(item, lanes) for each item: on one thread of the CPU, or on the 32 lanes of a warp.
 //
 // Lanes have index() and count() to divide a loop, add() for integers that all items share, and
@@ -54,7 +54,8 @@ class Floats {
 
 // Sets `count` columns of a row, from `first` on, to value(0), value(1) and so on.
 template <class Lanes, class Value>
-GRAPPE_ROW_CODE void set_run(Lanes lanes, Floats to, int64_t row, int64_t first, int64_t count, Value value) {
+GRAPPE_ROW_CODE void set_run(Lanes lanes, Floats to, int64_t row, int64_t first, int64_t count,
+                             Value value) {
   for (int64_t i = lanes.index(); i < count; i += lanes.count()) to.set(row, first + i, value(i));
 }
 
@@ -63,7 +64,8 @@ constexpr int64_t kSummedColumns = 16;
 
 // out[column] is the sum of term(row, column) over the rows, for up to kSummedColumns columns.
 template <class Lanes, class Term>
-GRAPPE_ROW_CODE void sum_columns(Lanes lanes, Range rows, Range columns, bool accumulate, float* out, Term term) {
+GRAPPE_ROW_CODE void sum_columns(Lanes lanes, Range rows, Range columns, bool accumulate,
+                                 float* out, Term term) {
   std::array<float, kSummedColumns> sums{};
   for (int64_t row = rows.begin + lanes.index(); row < rows.end; row += lanes.count()) {
     for (int64_t i = 0; i < kSummedColumns; ++i)

@@ -29,7 +29,8 @@ void run(const ops::Attention& op, const Launch& launch, const Runner& runner) {
       if (lanes.index() == 0) stored = of_all;
       const float kept = expf(of_keys - of_all);
       const int64_t first = head * op.heads.size;
-      set_run(lanes, y, token, first, op.heads.size, [&](int64_t i) { return kept * y(token, first + i); });
+      set_run(lanes, y, token, first, op.heads.size,
+              [&](int64_t i) { return kept * y(token, first + i); });
     }
   });
 }

@@ -14,7 +14,8 @@ constexpr Range columns_of_part(Heads heads, int64_t part) {
   return Range{part - 1, part}.scaled(heads.key_columns()).shifted(heads.query_columns());
 }
 
-GRAPPE_ROW_CODE inline float inverse_rms(const ops::ScaleQk& op, Floats squares, int64_t row, int64_t part) {
+GRAPPE_ROW_CODE inline float inverse_rms(const ops::ScaleQk& op, Floats squares, int64_t row,
+                                         int64_t part) {
   const auto width = static_cast<float>(columns_of_part(op.all_heads, part).size());
   return 1 / sqrtf(squares(row, part) / width + op.eps);
 }
@@ -88,7 +89,8 @@ void run(const ops::ScaleQkBackward& backward, const Launch& launch, const Runne
       }
       dscale = lanes.sum(dscale);
       const auto width = static_cast<float>(columns_of_part(op.all_heads, part).size());
-      if (part < 2 && lanes.index() == 0) dsquares.set(row, part, -dscale * scale * scale * scale / (2 * width));
+      if (part < 2 && lanes.index() == 0)
+        dsquares.set(row, part, -dscale * scale * scale * scale / (2 * width));
     }
   });
 }
@@ -104,11 +106,14 @@ void run(const ops::ScaleQkWeightGradient& gradient, const Launch& launch, const
   auto* dweight = launch.outputs[0].as<float>();
   const Range rows{0, launch.inputs[0].rows};
   const int64_t width = op.weights();
-  runner(ceil_div(width, kSummedColumns), [=] GRAPPE_ROW_CODE(int64_t tile, typename Runner::Lanes lanes) {
-    sum_columns(lanes, rows, summed_columns(tile, width), accumulate, dweight, [&](int64_t row, int64_t i) {
-      return dy(row, i) * qkv(row, i) * inverse_rms(op, squares, row, i < op.heads.query_columns() ? 0 : 1);
-    });
-  });
+  runner(ceil_div(width, kSummedColumns),
+         [=] GRAPPE_ROW_CODE(int64_t tile, typename Runner::Lanes lanes) {
+           sum_columns(lanes, rows, summed_columns(tile, width), accumulate, dweight,
+                       [&](int64_t row, int64_t i) {
+                         return dy(row, i) * qkv(row, i) *
+                                inverse_rms(op, squares, row, i < op.heads.query_columns() ? 0 : 1);
+                       });
+         });
 }
 
 }  // namespace grappe::rows

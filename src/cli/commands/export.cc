@@ -69,7 +69,8 @@ SharedTensors whole_weights(const ExportArguments& arguments, const ModelDescrip
   const std::optional<LoraSpec>& lora = checkpoint.run().model.lora;
   if (!lora) return checkpoint.weights();
   return merged_weights(open_base(checkpoint.run(), model, arguments.base),
-                        {*lora, checkpoint.weights()}, linear_modules(model.config), model.tensors());
+                        {*lora, checkpoint.weights()}, linear_modules(model.config),
+                        model.tensors());
 }
 
 void write_adapter(const ExportArguments& arguments, const ModelDescription& model,

@@ -118,7 +118,8 @@ void HostCommunicator::run(const Launch& launch) {
 // A connection carries one message each way at a time, so they go in rounds of one for each peer.
 void HostCommunicator::all_to_all(const Launch& launch) {
   std::span<const int32_t> offsets;
-  if (launch.inputs.size() > 1) offsets = {launch.inputs[1].as<int32_t>(), static_cast<size_t>(launch.inputs[1].size())};
+  if (launch.inputs.size() > 1)
+    offsets = {launch.inputs[1].as<int32_t>(), static_cast<size_t>(launch.inputs[1].size())};
   for (const auto& [peer, sent, received] : exchanges_of(launch, index_, size_, offsets)) {
     std::byte* from = launch.inputs[0].data + sent.begin;
     std::byte* to = launch.outputs[0].data + received.begin;

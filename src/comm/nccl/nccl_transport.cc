@@ -12,9 +12,9 @@
 #include <thread>
 
 #include "backend/cuda/cuda_backend.h"
+#include "comm/all_to_all.h"
 #include "comm/nccl_log.h"
 #include "io/system.h"
-#include "comm/all_to_all.h"
 
 namespace grappe::cuda {
 namespace {
@@ -171,7 +171,9 @@ class NcclCommunicator : public Communicator {
     std::vector<int32_t> copy(offsets.size());
     for (int64_t done = 0; done < offsets.size(); done += kStagedOffsets) {
       const int64_t count = std::min(kStagedOffsets, offsets.size() - done);
-      check(cudaMemcpyAsync(staged_.get(), offsets.as<int32_t>() + done, count * sizeof(int32_t), cudaMemcpyDeviceToHost, stream.admit()), "copy from the GPU");
+      check(cudaMemcpyAsync(staged_.get(), offsets.as<int32_t>() + done, count * sizeof(int32_t),
+                            cudaMemcpyDeviceToHost, stream.admit()),
+            "copy from the GPU");
       stream.finish();
       std::copy_n(static_cast<const int32_t*>(staged_.get()), count, copy.begin() + done);
     }
@@ -222,7 +224,8 @@ class NcclCommunicator : public Communicator {
       const bool sends = call % 2 == 0;
       const size_t count = (sends ? sent : received).size() / element_bytes;
       if (count == 0) return ncclSuccess;
-      if (sends) return ncclSend(launch.inputs[0].data + sent.begin, count, type, peer, comm, stream);
+      if (sends)
+        return ncclSend(launch.inputs[0].data + sent.begin, count, type, peer, comm, stream);
       return ncclRecv(launch.outputs[0].data + received.begin, count, type, peer, comm, stream);
     });
   }
@@ -234,7 +237,8 @@ class NcclCommunicator : public Communicator {
     as_one_group(size_, [&](int64_t root) {
       const Range part = split_evenly(whole.rows, size_, root).scaled(whole.columns);
       if (part.empty()) return ncclSuccess;
-      return queue_part(static_cast<int>(root), whole.data + part.begin * size_of(whole.type), part.size());
+      return queue_part(static_cast<int>(root), whole.data + part.begin * size_of(whole.type),
+                        part.size());
     });
   }
 
@@ -242,7 +246,8 @@ class NcclCommunicator : public Communicator {
   void as_one_group(int64_t calls, const Call& call) {
     check_nccl(ncclGroupStart());
     ncclResult_t result = ncclSuccess;
-    for (int64_t i = 0; i < calls && (result == ncclSuccess || result == ncclInProgress); ++i) result = call(i);
+    for (int64_t i = 0; i < calls && (result == ncclSuccess || result == ncclInProgress); ++i)
+      result = call(i);
     const ncclResult_t ended = ncclGroupEnd();  // even after an error, or later calls would join it
     check_nccl(result);
     check_nccl(ended);

@@ -57,7 +57,7 @@ class AdapterAdder {
                             .inputs = {frozen, trained},
                             .outputs = node.outputs,
                             .block = node.block,
- .expert_chunk = node.expert_chunk});
+                            .expert_chunk = node.expert_chunk});
   }
 
   void adapt_linear(const Node& node) {
@@ -79,10 +79,13 @@ class AdapterAdder {
       if (!lora_.adapts(module)) continue;
       a.parts.push_back({.name = module + std::string(kLoraA),
                          .shape = {int64_t{lora_.rank} * std::max(part.experts, 1), shape.columns},
-                         .fill = Fill::uniform, .experts = part.experts});
+                         .fill = Fill::uniform,
+                         .experts = part.experts});
       b.parts.push_back({.name = module + std::string(kLoraB),
                          .shape = {shape.rows, lora_.rank},
-                         .fill = Fill::zeros, .experts = part.experts, .projections = part.projections});
+                         .fill = Fill::zeros,
+                         .experts = part.experts,
+                         .projections = part.projections});
     }
     if (a.parts.empty()) return graph_.nodes.push_back(node);
 
@@ -105,7 +108,9 @@ class AdapterAdder {
     ValueId narrow = apply(node.op, {x, graph_.add_parameter(std::move(a), type), offsets}, node);
     narrow = apply(ops::Scale{static_cast<float>(lora_.scale())}, {narrow}, node);
     const ValueId frozen = apply(node.op, node.inputs, node);
-    add_as_output(frozen, apply(node.op, {narrow, graph_.add_parameter(std::move(b), type), offsets}, node), node);
+    add_as_output(frozen,
+                  apply(node.op, {narrow, graph_.add_parameter(std::move(b), type), offsets}, node),
+                  node);
   }
 
   ValueId added_rows_of(ValueId table) {

@@ -34,7 +34,7 @@ constexpr std::string_view kWeight = ".weight";
 // The parameter groups of a graph that has frozen parts.
 constexpr int32_t kTrainedGroup = 0;
 constexpr int32_t kFrozenGroup = 1;
-constexpr int32_t kBaseGroup = 2;  // the frozen linear layers, which lora.base is for
+constexpr int32_t kBaseGroup = 2;         // the frozen linear layers, which lora.base is for
 constexpr int32_t kRoutingBiasGroup = 3;  // these two hold fp32 in either precision
 constexpr int32_t kFrozenRoutingBiasGroup = 4;
 

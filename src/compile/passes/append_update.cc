@@ -146,8 +146,7 @@ void defer_weight_gathers(Program& program, const Layout& layout) {
 
 Program weight_gathers(const StateLayout& state) {
   Program program;
-  for (const Bucket& bucket : state.buckets())
-    gather_updated_weights(program, state, bucket);
+  for (const Bucket& bucket : state.buckets()) gather_updated_weights(program, state, bucket);
   return program;
 }
 

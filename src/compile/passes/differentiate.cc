@@ -29,7 +29,8 @@ class Differentiator : public BackwardContext {
     }
     for (const Node& node : forward_) {
       for (const ValueId output : node.outputs)
-        needs_gradient_[output] = any_needs_gradient(node) && kFloatTypes.contains(graph.values[output].type);
+        needs_gradient_[output] =
+            any_needs_gradient(node) && kFloatTypes.contains(graph.values[output].type);
     }
   }
 
@@ -68,7 +69,7 @@ class Differentiator : public BackwardContext {
                             .outputs = {gradient_of_[target]},
                             .block = node().block,
                             .phase = Phase::backward,
- .expert_chunk = node().expert_chunk});
+                            .expert_chunk = node().expert_chunk});
   }
 
   ValueId take_partial_gradient(int input_index) override {
@@ -111,7 +112,7 @@ class Differentiator : public BackwardContext {
                             .outputs = gradients,
                             .block = node().block,
                             .phase = is_for_activation ? Phase::backward : Phase::weight,
- .expert_chunk = node().expert_chunk});
+                            .expert_chunk = node().expert_chunk});
     for (size_t i = 0; i < targets.size(); ++i) pass_on(gradients[i], targets[i]);
   }
 

@@ -6,14 +6,16 @@
 
 namespace grappe {
 
-void digest_gradients(Program& program, bool as_bits, const Layout& layout, const StateLayout& state) {
+void digest_gradients(Program& program, bool as_bits, const Layout& layout,
+                      const StateLayout& state) {
   const std::vector<Instruction> original = std::exchange(program.instructions, {});
   std::unordered_map<BufferId, const Instruction*> last_writer;
   for (const Instruction& instruction : original) {
     for (const View& view : instruction.outputs) {
       const int32_t parameter = program.buffers[view.buffer].parameter;
       if (parameter < 0) continue;
-      if (layout.can_audit_experts() || !state.buckets()[state.bucket_of(parameter)].is_of_own_experts)
+      if (layout.can_audit_experts() ||
+          !state.buckets()[state.bucket_of(parameter)].is_of_own_experts)
         last_writer[view.buffer] = &instruction;
     }
   }

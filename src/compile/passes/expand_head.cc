@@ -7,12 +7,13 @@ namespace {
 
 class HeadExpander {
  public:
-  HeadExpander(const Instruction& head, const Layout& layout, const Coordinates& at, Program& program)
+  HeadExpander(const Instruction& head, const Layout& layout, const Coordinates& at,
+               Program& program)
       : head_(head),
         op_(head.op.as<ops::LossHead>()),
         layout_(layout),
         tensor_rank_(at.tensor),
- context_rank_(layout.context_rank(at)),
+        context_rank_(layout.context_rank(at)),
         program_(program),
         tokens_(head.inputs[0].shape.rows) {}
 
@@ -88,7 +89,8 @@ class HeadExpander {
     const int64_t all_tokens = head_.inputs[2].shape.rows;
     const Range own = Range{0, tokens_}.shifted(op_.first_token);
     const View stats = new_stats(all_tokens);
-    for (const Range rows : chunks()) add_stats(logits_of(rows), rows, 1, stats, own.begin + rows.begin);
+    for (const Range rows : chunks())
+      add_stats(logits_of(rows), rows, 1, stats, own.begin + rows.begin);
     if (layout_.mesh.context > 1) {
       const View by_token = own_part(stats).in_rows_of(kRowStatsFloats);
       emit(ops::AllGather{Group::context}, {by_token.rows(own)}, {by_token});
@@ -96,7 +98,8 @@ class HeadExpander {
     gather(stats);
     const View weights = program_.temporary({all_tokens, 1}, DType::f32);
     const int64_t first_token = program_.tasks[head_.task].micro_batch * all_tokens;
-    emit(ops::PreferenceLoss{.beta = op_.preference.beta, .counts_loss = op_.counts_loss && context_rank_ == 0},
+    emit(ops::PreferenceLoss{.beta = op_.preference.beta,
+                             .counts_loss = op_.counts_loss && context_rank_ == 0},
          {head_.inputs[2], head_.inputs[3], head_.inputs[4], stats, program_.scalars()},
          {program_.totals(), weights,
           program_.stored(kMargins, first_token, {all_tokens, 1}, DType::f32)});
@@ -163,7 +166,8 @@ class HeadExpander {
 
 }  // namespace
 
-void expand_head(const Instruction& head, const Layout& layout, const Coordinates& at, Program& program) {
+void expand_head(const Instruction& head, const Layout& layout, const Coordinates& at,
+                 Program& program) {
   HeadExpander(head, layout, at, program).run();
 }
 

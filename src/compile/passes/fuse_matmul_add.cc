@@ -14,7 +14,9 @@ void fuse_matmul_add(Graph& graph) {
     for (const ValueId output : node.outputs) block_of[output] = node.block;
   }
   const auto can_fuse = [&](const Node& matmul, const Node& sum) {
-    return sum.op.is<ops::Add>() && matmul.op.is<ops::Linear, ops::LinearInputGradient, ops::GroupedLinear, ops::GroupedInputGradient, ops::Unpermute>() &&
+    return sum.op.is<ops::Add>() &&
+           matmul.op.is<ops::Linear, ops::LinearInputGradient, ops::GroupedLinear,
+                        ops::GroupedInputGradient, ops::Unpermute>() &&
            !matmul.op.accumulates() && matmul.outputs[0] == sum.inputs[1] &&
            readers[sum.inputs[0]] == 1 && readers[sum.inputs[1]] == 1 &&
            block_of[sum.inputs[0]] == sum.block;

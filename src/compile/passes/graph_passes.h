@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "compile/layout.h"
 #include "ir/graph.h"
 #include "optim/parameter_group.h"
-#include "compile/layout.h"
 
 namespace grappe {
 

@@ -16,7 +16,8 @@ Program unroll(const Graph& graph, std::span<const int> stage_of_block, const Ta
                const Layout& layout, const StateLayout& state, int rank);
 
 // For unroll: appends what an ops::LossHead stands for.
-void expand_head(const Instruction& head, const Layout& layout, const Coordinates& at, Program& program);
+void expand_head(const Instruction& head, const Layout& layout, const Coordinates& at,
+                 Program& program);
 
 // Lets tensor-parallel collectives run beside the matmuls that feed them or that they feed.
 void overlap_tensor_collectives(Program& program, const Layout& layout);
@@ -33,7 +34,8 @@ std::vector<View> reduce_gradients(Program& program, const Layout& layout,
 // In place of reduce_gradients: adds each part of a gradient to the totals, and then drops it. With
 // `as_bits` the parts count as integers, which makes the totals a checksum of them. It leaves out
 // the gradients of a rank's own experts unless another rank has the same experts.
-void digest_gradients(Program& program, bool as_bits, const Layout& layout, const StateLayout& state);
+void digest_gradients(Program& program, bool as_bits, const Layout& layout,
+                      const StateLayout& state);
 
 // Appends, in order: the optimizers' prepare instructions, the all-reduce of the totals over the
 // step's ranks, the commit point, and the optimizers' apply instructions.

@@ -16,7 +16,8 @@ class Recomputer {
     graph.nodes.clear();
     for (const Node& node : original_) {
       const bool in_layer = node.block > 0 && node.block + 1 < graph.blocks;
-      if (node.phase != Phase::forward || !in_layer || !(node.is_recomputed || recomputes(node.op))) continue;
+      if (node.phase != Phase::forward || !in_layer || !(node.is_recomputed || recomputes(node.op)))
+        continue;
       for (const ValueId output : node.outputs) producer_[output] = &node;
     }
   }

@@ -45,7 +45,8 @@ class ContextSharder {
     const ValueId qkv = rewriter_.value_for(node.inputs[0]);
     if (has_all_tokens_.contains(qkv)) return node;
     const ValueId blocks = rewriter_.add(node, ops::SplitHeads{split}, {qkv});
-    rewriter_.replace(node.inputs[0], rewriter_.exchange(node, ops::AllToAll{}, blocks, whole_.tokens));
+    rewriter_.replace(node.inputs[0],
+                      rewriter_.exchange(node, ops::AllToAll{}, blocks, whole_.tokens));
     return node;
   }
 
@@ -66,8 +67,8 @@ class ContextSharder {
     op.query_part = rank_ / split.head_groups;
     gather_sequences(node, split);
     const ValueId y = rewriter_.copy(node, op, rewriter_.inputs_for(node)).outputs[0];
-    const ValueId blocks =
-        rewriter_.exchange(node, ops::AllToAll{.gathers = false}, y, mesh_.context * tokens_.size());
+    const ValueId blocks = rewriter_.exchange(node, ops::AllToAll{.gathers = false}, y,
+                                              mesh_.context * tokens_.size());
     split.has_keys = false;
     rewriter_.replace(node.outputs[0], rewriter_.add(node, ops::MergeHeads{split}, {blocks}));
   }
@@ -75,8 +76,9 @@ class ContextSharder {
   void move_between_tensor_ranks(const Node& node) {
     const ValueId output = rewriter_.copy(node, node.op, rewriter_.inputs_for(node)).outputs[0];
     graph().values[output].shape.rows =
-        node.op.is<ops::AllGather>() ? tokens_.size()
-                                     : split_evenly(tokens_.size(), mesh_.tensor, tensor_rank_).size();
+        node.op.is<ops::AllGather>()
+            ? tokens_.size()
+            : split_evenly(tokens_.size(), mesh_.tensor, tensor_rank_).size();
   }
 
   void work_on_own_tokens(const Node& node) {

@@ -76,7 +76,8 @@ class ExpertSharder {
     }
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Value& whole = whole_.values[node.inputs[i]];
-      if (whole.parameter >= 0) rewriter_.graph().values[inputs[i]].shape.rows = whole.shape.rows / degree_;
+      if (whole.parameter >= 0)
+        rewriter_.graph().values[inputs[i]].shape.rows = whole.shape.rows / degree_;
     }
     node.op.set_expert_groups(groups_);
     rewriter_.copy(node, node.op, inputs);
@@ -89,7 +90,10 @@ class ExpertSharder {
     const ValueId offsets = rewriter_.copy(node, op, {choices}).outputs[1];
     if (degree_ == 1) return;
     all_offsets_ = rewriter_.exchange(node, ops::AllGather{Group::expert}, offsets, degree_);
-    rewriter_.replace(node.outputs[1], rewriter_.add(node, ops::ExpertOffsets{.rank = rank_, .rows = exchange_.expert_rows}, {all_offsets_}));
+    rewriter_.replace(
+        node.outputs[1],
+        rewriter_.add(node, ops::ExpertOffsets{.rank = rank_, .rows = exchange_.expert_rows},
+                      {all_offsets_}));
   }
 
   ValueId send(const Node& beside, ValueId rows, bool to_experts) {

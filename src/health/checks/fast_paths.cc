@@ -211,7 +211,9 @@ std::vector<int32_t> uneven_offsets(const ops::ExpertGroups& groups) {
   std::vector<int32_t> offsets(groups.offsets());
   const int64_t last = groups.offsets() - 1;
   for (int64_t i = groups.sources + 1; i < last; ++i)
-    offsets[i] = i <= int64_t{2} * groups.sources ? 1 : static_cast<int32_t>(std::max<int64_t>(1, i * groups.even_rows / 2 / last));
+    offsets[i] = i <= int64_t{2} * groups.sources
+                     ? 1
+                     : static_cast<int32_t>(std::max<int64_t>(1, i * groups.even_rows / 2 / last));
   offsets[last] = groups.even_rows;
   return offsets;
 }
@@ -237,12 +239,15 @@ std::string check_grouped_matmul(Device& device, const Launch& launch) {
   };
   const std::string error = compare_vectors(result, run(false), run(true), result.columns, 0.005);
   if (error.empty()) return "";
-  return fmt::format("{} of {} experts on tensor cores differs from the plain kernel {}", launch.op.name(), groups.experts, error);
+  return fmt::format("{} of {} experts on tensor cores differs from the plain kernel {}",
+                     launch.op.name(), groups.experts, error);
 }
 
 }  // namespace
 
-bool has_fast_path(const Op& op) { return op.is_matmul() || op.is_grouped_matmul() || op.is_attention(); }
+bool has_fast_path(const Op& op) {
+  return op.is_matmul() || op.is_grouped_matmul() || op.is_attention();
+}
 
 std::string check_fast_path(Device& device, const Launch& launch, int64_t workspace_bytes) {
   if (launch.inputs[0].size() == 0 || launch.outputs[0].size() == 0) return "";

@@ -3,10 +3,10 @@
 
 #include <cmath>
 
+#include <map>
 #include "base/text.h"
 #include "interop/published_tensors.h"
 #include "io/console.h"
-#include <map>
 
 namespace grappe {
 namespace {
@@ -20,9 +20,14 @@ void check_for_llama_cpp(const ModelConfig& config) {
   if (config.gguf.takes_rope_factors) return;
   refuse_if(rope.scaling == RopeConfig::Scaling::llama3, "Llama 3's RoPE scaling");
   refuse_if(rope.scaling == RopeConfig::Scaling::yarn &&
-                (rope.slow_turns != 1 || rope.fast_turns != 32 || (!rope.whole_pairs && !config.gguf.may_round_yarn)),
+                (rope.slow_turns != 1 || rope.fast_turns != 32 ||
+                 (!rope.whole_pairs && !config.gguf.may_round_yarn)),
             "other than the default beta_slow, beta_fast and truncate for YaRN");
-  if (!rope.whole_pairs) note("warning: llama.cpp ignores YaRN's truncate = false, as it does for the published {} models, so its results differ slightly", config.family);
+  if (!rope.whole_pairs)
+    note(
+        "warning: llama.cpp ignores YaRN's truncate = false, as it does for the published {} "
+        "models, so its results differ slightly",
+        config.family);
 }
 
 // Returns the divisors of the RoPE frequencies if they go into a tensor, and otherwise nothing.
@@ -88,8 +93,10 @@ std::vector<FileTensor> gguf_tensors(const ModelConfig& config, const TensorSour
     file.keeps_fp32 = tensor.is_vector;
     // For some families, llama.cpp's RoPE rotates adjacent dimensions as a pair, while Grappe's
     // pairs are half a head apart.
-    const bool has_rope = tensor.name.find(".q_proj.") != std::string::npos || tensor.name.find(".k_proj.") != std::string::npos;
-    if (has_rope && config.gguf.interleaves_rope_pairs) file.read = with_halves_interleaved(file.read, config.attention().heads.size);
+    const bool has_rope = tensor.name.find(".q_proj.") != std::string::npos ||
+                          tensor.name.find(".k_proj.") != std::string::npos;
+    if (has_rope && config.gguf.interleaves_rope_pairs)
+      file.read = with_halves_interleaved(file.read, config.attention().heads.size);
     tensor.experts > 0 ? add_experts(tensor, file, all) : all.push_back(file);
   }
   for (FileTensor& tensor : all) {
@@ -132,8 +139,10 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   describe_tokenizer(model, header);
 
   const std::vector<FileTensor> tensors = gguf_tensors(config, weights);
-  for (const FileTensor& tensor : tensors) header.add_tensor(tensor.name, tensor.shape, tensor.type_for(type));
-  if (!slowdowns.empty()) header.add_tensor("rope_freqs.weight", {std::ssize(slowdowns)}, DType::f32);
+  for (const FileTensor& tensor : tensors)
+    header.add_tensor(tensor.name, tensor.shape, tensor.type_for(type));
+  if (!slowdowns.empty())
+    header.add_tensor("rope_freqs.weight", {std::ssize(slowdowns)}, DType::f32);
 
   const Path path = std::filesystem::absolute(out);
   make_folders(path.parent_path());

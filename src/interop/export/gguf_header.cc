@@ -60,7 +60,8 @@ void GgufHeader::add_list(std::string_view key, const std::vector<float>& values
 }
 
 // Dimensions are listed from the innermost.
-void GgufHeader::add_tensor(const std::string& name, const std::vector<int64_t>& shape, DType type) {
+void GgufHeader::add_tensor(const std::string& name, const std::vector<int64_t>& shape,
+                            DType type) {
   constexpr uint32_t kF32 = 0;
   constexpr uint32_t kBf16 = 30;
   put_fields(tensors_, name, static_cast<uint32_t>(shape.size()));

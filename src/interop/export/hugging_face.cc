@@ -6,8 +6,8 @@
 
 #include "checkpoint/safetensors.h"
 #include "interop/peft.h"
-#include "io/json_file.h"
 #include "interop/published_tensors.h"
+#include "io/json_file.h"
 
 namespace grappe {
 namespace {
@@ -74,8 +74,8 @@ void write_safetensors(std::span<const FileTensor> tensors, DType type, File& fi
   for (const FileTensor& tensor : tensors) tensor.write(type, file);
 }
 
-void write_folder(const Shards& shards, DType type,
-                  const ModelFiles& files, int64_t step, const ExportDestination& destination) {
+void write_folder(const Shards& shards, DType type, const ModelFiles& files, int64_t step,
+                  const ExportDestination& destination) {
   const Path& out = destination.path;
   if (std::filesystem::exists(out) && !std::filesystem::is_directory(out))
     reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
@@ -110,7 +110,8 @@ void write_folder(const Shards& shards, DType type,
 
 void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
                    DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
-  const Shards shards = split_into_files(published_tensors(model.config, weights), type, max_shard_bytes);
+  const Shards shards =
+      split_into_files(published_tensors(model.config, weights), type, max_shard_bytes);
   ModelFiles files = model.folder_files(type);
   if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
   write_folder(shards, type, files, step, destination);
@@ -121,7 +122,8 @@ void export_adapter(const ModelDescription& model, const Adapter& adapter,
                     DType type, const ExportDestination& destination) {
   ModelFiles files = model.files;
   files[kAdapterConfigFile] = adapter_config_text(adapter.lora, base, model.config, tensors);
-  write_folder({{kAdapterWeightsFile, peft_tensors(adapter, model.config, tensors)}}, type, files, step, destination);
+  write_folder({{kAdapterWeightsFile, peft_tensors(adapter, model.config, tensors)}}, type, files,
+               step, destination);
 }
 
 }  // namespace grappe

@@ -65,10 +65,9 @@ struct Attention {
     // Two matmuls, each over the scores that the causal mask and the window leave.
     const int64_t sequences = operands.inputs[0].rows / seq_len;
     const double keys = keys_before(seq_len) / query_parts;
-    return {
-        .flops = 4 * keys * static_cast<double>(sequences * heads.query_columns()),
-        .bytes = operands.bytes(),
-        .is_attention = true};
+    return {.flops = 4 * keys * static_cast<double>(sequences * heads.query_columns()),
+            .bytes = operands.bytes(),
+            .is_attention = true};
   }
   ShardingRule shard(ShardingContext& context) {
     heads = context.local_heads(heads);

@@ -2,8 +2,8 @@
 // on which sequences share a micro-batch or a rank.
 #pragma once
 
-#include "ir/ops/route.h"
 #include "ir/op_definition.h"
+#include "ir/ops/route.h"
 
 namespace grappe::ops {
 

@@ -101,10 +101,13 @@ struct ExpertAllToAll {
   void declare(Signature& s) const {
     const TensorType sent = s.input("sent", {.rows = to_experts ? source_rows : expert_rows});
     s.input("offsets of each source", {.type = DType::i32});
-    s.output("received", {.rows = to_experts ? expert_rows : source_rows, .columns = sent.columns, .type = sent.type});
+    s.output("received", {.rows = to_experts ? expert_rows : source_rows,
+                          .columns = sent.columns,
+                          .type = sent.type});
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = (to_experts ? operands.inputs[0] : operands.outputs[0]).bytes(), .is_of_experts = true};
+    return {.bytes = (to_experts ? operands.inputs[0] : operands.outputs[0]).bytes(),
+            .is_of_experts = true};
   }
   void backward(BackwardContext& pass) const {
     ExpertAllToAll back = *this;

@@ -1,8 +1,8 @@
 // Adds each expert's bias to its rows. After ExpertGlu, the bias takes the row's weight too.
 #pragma once
 
-#include "ir/ops/permute.h"
 #include "ir/op_definition.h"
+#include "ir/ops/permute.h"
 
 namespace grappe::ops {
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <limits>
-#include "ir/ops/permute.h"
 #include "ir/op_definition.h"
+#include "ir/ops/permute.h"
 
 namespace grappe::ops {
 

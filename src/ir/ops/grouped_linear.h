@@ -1,8 +1,8 @@
 // The linear layer of experts: each multiplies its own rows by its own block of the weight's rows.
 #pragma once
 
-#include "ir/ops/permute.h"
 #include "ir/op_definition.h"
+#include "ir/ops/permute.h"
 
 namespace grappe::ops {
 
@@ -10,7 +10,8 @@ inline Cost grouped_cost(const ExpertGroups& groups, const TensorType& weight,
                          const TensorType& first, const TensorType& second, int64_t weight_passes) {
   const int64_t each_expert = weight.size() / groups.experts;
   return {.flops = 2 * static_cast<double>(groups.used_rows()) * static_cast<double>(each_expert),
-          .bytes = weight_passes * weight.bytes() + groups.used_bytes(first) + groups.used_bytes(second),
+          .bytes =
+              weight_passes * weight.bytes() + groups.used_bytes(first) + groups.used_bytes(second),
           .is_of_experts = true};
 }
 
@@ -23,7 +24,8 @@ struct GroupedInputGradient {
 
   void declare(Signature& s) const {
     const TensorType dy = s.input("dy");
-    const TensorType weight = s.input("weight", {.rows = groups.experts * dy.columns, .type = dy.type});
+    const TensorType weight =
+        s.input("weight", {.rows = groups.experts * dy.columns, .type = dy.type});
     groups.declare_offsets(s);
     s.output("dx", {.rows = dy.rows, .columns = weight.columns, .type = dy.type});
   }
@@ -45,7 +47,8 @@ struct GroupedWeightGradient {
     const TensorType dy = s.input("dy");
     const TensorType x = s.input("x", {.rows = dy.rows, .type = dy.type});
     groups.declare_offsets(s);
-    s.output("dweight", {.rows = groups.experts * dy.columns, .columns = x.columns, .type = DType::f32});
+    s.output("dweight",
+             {.rows = groups.experts * dy.columns, .columns = x.columns, .type = DType::f32});
   }
   Cost cost(const OperandTypes& operands) const {
     return grouped_cost(groups, operands.outputs[0], operands.inputs[0], operands.inputs[1],

@@ -60,7 +60,8 @@ struct RouteBackward {
 
   void declare(Signature& s) const {
     const Router& router = forward.router;
-    const int64_t tokens = s.input("dweights", {.columns = router.choices, .type = DType::f32}).rows;
+    const int64_t tokens =
+        s.input("dweights", {.columns = router.choices, .type = DType::f32}).rows;
     const TensorType logits = s.input("logits", {.rows = tokens, .columns = router.experts});
     s.input("experts", {.rows = tokens, .columns = router.choices, .type = DType::i32});
     s.output("dlogits", like(logits));

@@ -21,7 +21,9 @@ struct SelectColumns {
     const TensorType x = s.input("x");
     s.output("y", {.rows = x.rows, .columns = x.columns / stride * count, .type = x.type});
   }
-  static Cost cost(const OperandTypes& operands) { return {.bytes = 2 * operands.outputs[0].bytes()}; }
+  static Cost cost(const OperandTypes& operands) {
+    return {.bytes = 2 * operands.outputs[0].bytes()};
+  }
   static ShardingRule shard(ShardingContext& context) {
     return {.inputs = context.placements[0], .outputs = context.placements[0]};
   }
@@ -38,7 +40,9 @@ struct SelectColumnsBackward {
 
   void declare(Signature& s) const {
     const TensorType dy = s.input("dy");
-    s.output("dx", {.rows = dy.rows, .columns = dy.columns / forward.count * forward.stride, .type = dy.type});
+    s.output(
+        "dx",
+        {.rows = dy.rows, .columns = dy.columns / forward.count * forward.stride, .type = dy.type});
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
 

@@ -46,7 +46,9 @@ struct SplitHeads {
 
   void declare(Signature& s) const {
     const TensorType x = s.input("x", {.columns = split.columns_of(split.heads)});
-    s.output("blocks", {.rows = split.degree * x.rows, .columns = split.columns_of(split.local_heads()), .type = x.type});
+    s.output("blocks", {.rows = split.degree * x.rows,
+                        .columns = split.columns_of(split.local_heads()),
+                        .type = x.type});
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
   void backward(BackwardContext& pass) const;
@@ -63,10 +65,14 @@ struct MergeHeads {
 
   void declare(Signature& s) const {
     const TensorType blocks = s.input("blocks", {.columns = split.columns_of(split.local_heads())});
-    s.output("x", {.rows = blocks.rows / split.degree, .columns = split.columns_of(split.heads), .type = blocks.type});
+    s.output("x", {.rows = blocks.rows / split.degree,
+                   .columns = split.columns_of(split.heads),
+                   .type = blocks.type});
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
-  void backward(BackwardContext& pass) const { pass.emit(SplitHeads{split}, {pass.gradient()}, {0}); }
+  void backward(BackwardContext& pass) const {
+    pass.emit(SplitHeads{split}, {pass.gradient()}, {0});
+  }
 
   auto operator<=>(const MergeHeads&) const = default;
 };

@@ -118,7 +118,8 @@ struct ScaleQkWeightGradient {
 inline void ScaleQk::backward(BackwardContext& pass) const {
   pass.emit(ScaleQkBackward{.forward = *this},
             {pass.input(0), pass.input(1), pass.input(2), pass.gradient()}, {0, 1});
-  pass.emit(ScaleQkWeightGradient{.forward = *this}, {pass.input(0), pass.input(1), pass.gradient()}, {2});
+  pass.emit(ScaleQkWeightGradient{.forward = *this},
+            {pass.input(0), pass.input(1), pass.gradient()}, {2});
 }
 
 }  // namespace grappe::ops

@@ -36,7 +36,8 @@ Family glm4_moe() {
                                "topk_group": 1, "routed_scaling_factor": 1.0,
                                "first_k_dense_replace": 1})",
           .configure = configure_glm4_moe,
-          .expert_count_key = "n_routed_experts", .reads_partial_rope = true};
+          .expert_count_key = "n_routed_experts",
+          .reads_partial_rope = true};
 }
 
 }  // namespace grappe::families

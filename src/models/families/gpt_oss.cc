@@ -15,7 +15,8 @@ void configure_gpt_oss(const ConfigReader& json, ModelConfig& config) {
   const bool has_bias = json.flag("attention_bias", true);
   const auto window = static_cast<int32_t>(json.count("sliding_window", INT32_MAX));
   const Json types = json.list("layer_types");
-  if (!types.empty() && types.size() != config.layers.size()) json.refuse("layer_types", "it must have an entry for each layer");
+  if (!types.empty() && types.size() != config.layers.size())
+    json.refuse("layer_types", "it must have an entry for each layer");
   for (size_t index = 0; index < config.layers.size(); ++index) {
     const Json usual = index % 2 == 0 ? "sliding_attention" : "full_attention";
     const Json& type = types.empty() ? usual : types[index];
@@ -49,7 +50,8 @@ Family gpt_oss() {
                                "factor": 32.0, "original_max_position_embeddings": 4096,
                                "beta_fast": 32.0, "beta_slow": 1.0, "truncate": false}})",
           .configure = configure_gpt_oss,
-          .expert_count_key = "num_local_experts", .reads_windows = true};
+          .expert_count_key = "num_local_experts",
+          .reads_windows = true};
 }
 
 }  // namespace grappe::families

@@ -26,8 +26,8 @@ struct GraniteForward {
       const ValueId attended =
           b.attention(at + "self_attn", layer.attention, b.norm(at + "input_layernorm", x));
       x = b.add(x, scaled(attended, residual_multiplier));
-      const ValueId mixed =
-          b.mlp_or_experts(at + (layer.experts ? "block_sparse_moe" : "mlp"), layer, b.norm(at + "post_attention_layernorm", x));
+      const ValueId mixed = b.mlp_or_experts(at + (layer.experts ? "block_sparse_moe" : "mlp"),
+                                             layer, b.norm(at + "post_attention_layernorm", x));
       x = b.add(x, scaled(mixed, residual_multiplier));
     }
     // The head is linear, so scaling its input scales the logits.

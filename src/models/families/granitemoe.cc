@@ -12,7 +12,9 @@ void configure_granitemoe(const ConfigReader& json, ModelConfig& config) {
   experts.router_name = "router";
   for (LayerSpec& layer : config.layers) layer.experts = experts;
   config.published = {.experts = PublishedForm::Experts::stacked,
-                      .names = {{"experts.gate_up_proj", "input_linear.weight"}, {"experts.down_proj", "output_linear.weight"}, {"router.weight", "router.layer.weight"}}};
+                      .names = {{"experts.gate_up_proj", "input_linear.weight"},
+                                {"experts.down_proj", "output_linear.weight"},
+                                {"router.weight", "router.layer.weight"}}};
 }
 
 }  // namespace

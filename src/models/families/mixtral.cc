@@ -9,9 +9,13 @@ namespace {
 void configure_mixtral(const ConfigReader& json, ModelConfig& config) {
   mistral().configure(json, config);
   json.require("router_jitter_noise", 0);
-  const ExpertsSpec experts = read_experts(json, "num_local_experts", config.layers[0].mlp.width, config);
+  const ExpertsSpec experts =
+      read_experts(json, "num_local_experts", config.layers[0].mlp.width, config);
   for (LayerSpec& layer : config.layers) layer.experts = experts;
-  config.published.names = {{".mlp.", ".block_sparse_moe."}, {".gate_proj.", ".w1."}, {".down_proj.", ".w2."}, {".up_proj.", ".w3."}};
+  config.published.names = {{".mlp.", ".block_sparse_moe."},
+                            {".gate_proj.", ".w1."},
+                            {".down_proj.", ".w2."},
+                            {".up_proj.", ".w3."}};
 }
 
 }  // namespace

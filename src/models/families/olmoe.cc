@@ -30,7 +30,8 @@ void configure_olmoe(const ConfigReader& json, ModelConfig& config) {
 Family olmoe() {
   return {.model_type = "olmoe",
           .architecture = "OlmoeForCausalLM",
-          .defaults_json = R"({"max_position_embeddings": 4096, "eos_token_id": 50279, "pad_token_id": 1,
+          .defaults_json =
+              R"({"max_position_embeddings": 4096, "eos_token_id": 50279, "pad_token_id": 1,
                                "rms_norm_eps": 1e-5, "num_experts": 64, "num_experts_per_tok": 8,
                                "router_aux_loss_coef": 0.01})",
           .configure = configure_olmoe,

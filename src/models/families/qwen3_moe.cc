@@ -9,7 +9,8 @@ namespace {
 
 void configure_qwen3_moe(const ConfigReader& json, ModelConfig& config) {
   qwen3().configure(json, config);
-  ExpertsSpec experts = read_experts(json, "num_experts", json.count("moe_intermediate_size", kMaxWidth), config);
+  ExpertsSpec experts =
+      read_experts(json, "num_experts", json.count("moe_intermediate_size", kMaxWidth), config);
   experts.router.normalizes = json.flag("norm_topk_prob", false);
   const int64_t step = json.count("decoder_sparse_step", kMaxLayers, 1);
   const Json dense = json.list("mlp_only_layers");

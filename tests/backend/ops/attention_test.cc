@@ -92,27 +92,42 @@ TEST_P(OpTest, AttentionWithAWindowSinksOrSomeQueries) {
   const Matrix qkv = random(kLength, kGrouped.qkv_columns());
   const Matrix dy = random(kLength, kGrouped.query_columns());
   const Matrix sinks = random(4, 1, 2.0);
-  for (const Case& c : {Case{1, false, 1, 0}, Case{40, true, 1, 0}, Case{0, false, 3, 0}, Case{170, true, 2, 1}}) {
-    const ops::Attention attention{.heads = kGrouped, .seq_len = kLength, .softmax_scale = 0.3F, .masks_documents = c.masks_documents, .has_sinks = true, .first_sink = 2, .window = c.window, .query_parts = c.query_parts, .query_part = c.query_part};
+  for (const Case& c :
+       {Case{1, false, 1, 0}, Case{40, true, 1, 0}, Case{0, false, 3, 0}, Case{170, true, 2, 1}}) {
+    const ops::Attention attention{.heads = kGrouped,
+                                   .seq_len = kLength,
+                                   .softmax_scale = 0.3F,
+                                   .masks_documents = c.masks_documents,
+                                   .has_sinks = true,
+                                   .first_sink = 2,
+                                   .window = c.window,
+                                   .query_parts = c.query_parts,
+                                   .query_part = c.query_part};
     const auto with_positions = [&](Matrices inputs) {
       if (c.masks_documents) inputs.push_back(Matrix::of(counts, DType::i32));
       return inputs;
     };
-    const Matrices out = expect_reference(attention, with_positions({qkv, sinks}), attention_outputs(qkv, kGrouped, kLength), 3);
-    expect_reference(ops::SinkGradient{attention}, {dy, out[0], out[1], sinks}, {filled(4, 1, DType::f32, NAN)}, 3);
+    const Matrices out = expect_reference(attention, with_positions({qkv, sinks}),
+                                          attention_outputs(qkv, kGrouped, kLength), 3);
+    expect_reference(ops::SinkGradient{attention}, {dy, out[0], out[1], sinks},
+                     {filled(4, 1, DType::f32, NAN)}, 3);
 
     ops::Attention plain = attention;
     plain.has_sinks = false;
-    const Matrices of_keys = run(plain, with_positions({qkv}), attention_outputs(qkv, kGrouped, kLength));
-    expect_reference(ops::AttentionBackward{.forward = plain, .deterministic = true}, with_positions({dy, qkv, of_keys[0], of_keys[1]}), {unwritten(qkv)}, 10);
+    const Matrices of_keys =
+        run(plain, with_positions({qkv}), attention_outputs(qkv, kGrouped, kLength));
+    expect_reference(ops::AttentionBackward{.forward = plain, .deterministic = true},
+                     with_positions({dy, qkv, of_keys[0], of_keys[1]}), {unwritten(qkv)}, 10);
   }
 }
 
 TEST_P(OpTest, CachedAttentionWithAWindowAndSinks) {
   constexpr Heads kGrouped{4, 2, 6};
-  expect_reference(ops::CachedAttention{.heads = kGrouped, .cache_positions = 12, .softmax_scale = 0.4F, .window = 5},
-                   {random(7, kGrouped.qkv_columns()), scalars({.position = 2}), random(4, 1)},
-                   {filled(7, kGrouped.query_columns(), type(), NAN), random(12, 2 * kGrouped.key_columns())});
+  expect_reference(
+      ops::CachedAttention{
+          .heads = kGrouped, .cache_positions = 12, .softmax_scale = 0.4F, .window = 5},
+      {random(7, kGrouped.qkv_columns()), scalars({.position = 2}), random(4, 1)},
+      {filled(7, kGrouped.query_columns(), type(), NAN), random(12, 2 * kGrouped.key_columns())});
 }
 
 TEST_P(OpTest, RopeOnPartOfEachHead) {

@@ -29,7 +29,8 @@ TEST_F(Cluster, TheExpertDegreeGivesWayWhenAMachineIsLostAndReturnsWithIt) {
   start_run({2, 2});
   await_training(4);
   lose_machine("m2");
-  EXPECT_THAT(await_event("recovery", "m2 is lost").at("layout"), testing::Not(HasSubstr("expert 4")));
+  EXPECT_THAT(await_event("recovery", "m2 is lost").at("layout"),
+              testing::Not(HasSubstr("expert 4")));
   await_training(2);
   start("m3", 2);
   await_training(4);

@@ -19,8 +19,8 @@ template <class LayoutA, class LayoutB, class Result>
 using Gemm = cutlass::gemm::device::GemmGrouped<typename cutlass::gemm::kernel::DefaultGemmGrouped<
     Element, LayoutA, cutlass::ComplexTransform::kNone, 8, Element, LayoutB,
     cutlass::ComplexTransform::kNone, 8, Result, RowMajor, float, cutlass::arch::OpClassTensorOp,
-    cutlass::arch::Sm80, cutlass::gemm::GemmShape<128, 128, 32>, cutlass::gemm::GemmShape<64, 64, 32>,
-    cutlass::gemm::GemmShape<16, 8, 16>,
+    cutlass::arch::Sm80, cutlass::gemm::GemmShape<128, 128, 32>,
+    cutlass::gemm::GemmShape<64, 64, 32>, cutlass::gemm::GemmShape<16, 8, 16>,
     cutlass::epilogue::thread::LinearCombination<Result, 16 / sizeof(Result), float, float>,
     cutlass::gemm::threadblock::GemmBatchedIdentityThreadblockSwizzle, 4>::GemmKernel>;
 
@@ -30,7 +30,8 @@ struct Problems {
       : addresses(reinterpret_cast<std::byte**>(workspace)),
         strides(reinterpret_cast<int64_t*>(addresses + 3 * experts)),
         sizes(reinterpret_cast<cutlass::gemm::GemmCoord*>(strides + 3 * experts)) {
-    static_assert(3 * sizeof *addresses + 3 * sizeof *strides + sizeof *sizes <= kCutlassBytesPerExpert);
+    static_assert(3 * sizeof *addresses + 3 * sizeof *strides + sizeof *sizes <=
+                  kCutlassBytesPerExpert);
   }
 
   std::byte** addresses;  // these two have those of a, then those of b, then those of c
@@ -39,7 +40,8 @@ struct Problems {
 };
 
 // A block takes an expert. One without rows is left out, and its gradient is cleared here.
-__global__ void __launch_bounds__(kThreads) describe_kernel(GroupedMatmul matmul, Problems problems) {
+__global__ void __launch_bounds__(kThreads)
+    describe_kernel(GroupedMatmul matmul, Problems problems) {
   const int expert = static_cast<int>(blockIdx.x);
   const auto [a, b, c] = matmul.part(expert);
   if (a.rows == 0 && matmul.a_transposed && !matmul.accumulate) {
@@ -85,8 +87,10 @@ void cutlass_grouped_matmul(const Launch& launch, const Queue& queue) {
   const GroupedMatmul matmul(launch);
   const Problems problems(launch.workspace, matmul.groups.experts);
   start(queue, describe_kernel, matmul.groups.experts, matmul, problems);
-  if (matmul.a_transposed) return multiply<Gemm<ColumnMajor, RowMajor, float>>(matmul, problems, queue);
-  if (matmul.b_transposed) return multiply<Gemm<RowMajor, ColumnMajor, Element>>(matmul, problems, queue);
+  if (matmul.a_transposed)
+    return multiply<Gemm<ColumnMajor, RowMajor, float>>(matmul, problems, queue);
+  if (matmul.b_transposed)
+    return multiply<Gemm<RowMajor, ColumnMajor, Element>>(matmul, problems, queue);
   multiply<Gemm<RowMajor, RowMajor, Element>>(matmul, problems, queue);
 }
 

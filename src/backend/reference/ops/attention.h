@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "backend/reference/tools.h"
 #include <algorithm>
+#include "backend/reference/tools.h"
 
 namespace grappe::reference {
 
@@ -71,15 +71,18 @@ struct AttentionLoop {
     const int64_t length = op.seq_len;
     for (int64_t row = 0; row < qkv.rows; ++row) {
       if (!op.queries().contains(row % length)) continue;
-      const int64_t first = row + 1 - std::min(positions[row] + 1, op.window > 0 ? op.window : INT32_MAX);
+      const int64_t first =
+          row + 1 - std::min(positions[row] + 1, op.window > 0 ? op.window : INT32_MAX);
       for (int64_t head = 0; head < heads.query; ++head) {
         const double sink = sinks != nullptr ? sinks->values[op.first_sink + head] : -INFINITY;
-        log_totals(row / length * heads.query + head, row % length) = attend(qkv, dy, op, {first, row + 1}, head, sink);
+        log_totals(row / length * heads.query + head, row % length) =
+            attend(qkv, dy, op, {first, row + 1}, head, sink);
       }
     }
   }
 
-  double attend(const Matrix& qkv, const Matrix& dy, const ops::Attention& op, Range keys, int64_t head, double sink) {
+  double attend(const Matrix& qkv, const Matrix& dy, const ops::Attention& op, Range keys,
+                int64_t head, double sink) {
     const int64_t first = keys.begin;
     const int64_t row = keys.end - 1;
     const Heads heads = op.heads;
@@ -125,7 +128,8 @@ constexpr float kExampleSoftmaxScale = 0.125F;
 
 inline void compute(const ops::Attention& op, const Matrices& in, Matrices& out) {
   const AttentionLoop loop(in[0], sums(out[0]), op,
-                           positions_of(in, op.seq_len, op.masks_documents), op.has_sinks ? &in[1] : nullptr);
+                           positions_of(in, op.seq_len, op.masks_documents),
+                           op.has_sinks ? &in[1] : nullptr);
   out = {loop.y, loop.log_totals};
 }
 
@@ -166,7 +170,8 @@ inline void compute(const ops::SinkGradient& op, const Matrices& in, Matrices& o
     const int64_t position = row % attention.seq_len;
     for (int64_t i = 0; attention.queries().contains(position) && i < in[0].columns; ++i) {
       const int64_t sink = attention.first_sink + i / heads.size;
-      const double log_total = in[2](row / attention.seq_len * heads.query + i / heads.size, position);
+      const double log_total =
+          in[2](row / attention.seq_len * heads.query + i / heads.size, position);
       dsinks(sink, 0) -= in[0](row, i) * in[1](row, i) * std::exp(in[3](sink, 0) - log_total);
     }
   }
@@ -180,7 +185,9 @@ inline Example example(const ops::SinkGradient& /*op*/, Draws& draw) {
   forward.inputs.push_back(draw.random(6, 1));
   Matrices results = answer(forward.op, forward.inputs, forward.outputs);
   for (Matrix& result : results) result.decode(result.encode());
-  return {ops::SinkGradient{.forward = attention, .accumulate = true}, {draw.random(draw.rows, results[0].columns), results[0], results[1], forward.inputs[1]}, {draw.random(6, 1, DType::f32)}};
+  return {ops::SinkGradient{.forward = attention, .accumulate = true},
+          {draw.random(draw.rows, results[0].columns), results[0], results[1], forward.inputs[1]},
+          {draw.random(6, 1, DType::f32)}};
 }
 
 // As attention over all positions so far, of which the earlier ones have no query.
@@ -196,9 +203,11 @@ inline void compute(const ops::CachedAttention& op, const Matrices& in, Matrices
   });
   const ops::Attention all{.heads = op.heads,
                            .seq_len = static_cast<int32_t>(whole.rows),
-                           .softmax_scale = op.softmax_scale, .window = op.window};
+                           .softmax_scale = op.softmax_scale,
+                           .window = op.window};
   const AttentionLoop loop(whole, filled(whole.rows, queries, whole.type, 0), all,
-                           positions_of({whole}, all.seq_len, false), in.size() > 2 ? &in[2] : nullptr);
+                           positions_of({whole}, all.seq_len, false),
+                           in.size() > 2 ? &in[2] : nullptr);
   set_each(out[0], [&](int64_t row, int64_t i) { return loop.y(first + row, i); });
 }
 

@@ -31,7 +31,9 @@ inline Example example(const ops::SortByExpert& /*op*/, Draws& draw) {
     experts.push_back(token == 2 ? ops::kUnrouted : 3 + token % 3 / 2);
     experts.push_back(token == 2 ? ops::kUnrouted : token % 2);
   }
-  return {ops::SortByExpert{.experts = 5, .chunks = 2}, {integers(experts, 2)}, {integers(experts, 2), integers(std::vector<int32_t>(6, -1), 6)}};
+  return {ops::SortByExpert{.experts = 5, .chunks = 2},
+          {integers(experts, 2)},
+          {integers(experts, 2), integers(std::vector<int32_t>(6, -1), 6)}};
 }
 
 inline Matrix example_rows(Draws& draw) {
@@ -45,13 +47,16 @@ inline void compute(const ops::ExpertOffsets& op, const Matrices& in, Matrices& 
   std::vector<int32_t> offsets = {0};
   for (int64_t expert = op.rank * experts; expert < (op.rank + 1) * experts; ++expert) {
     for (int64_t at = expert; at < std::ssize(all); at += in[0].columns)
-      offsets.push_back(std::clamp(offsets.back() + all[at + 1] - all[at], offsets.back(), op.rows));
+      offsets.push_back(
+          std::clamp(offsets.back() + all[at + 1] - all[at], offsets.back(), op.rows));
   }
   out[0] = integers(offsets, in[0].columns);
 }
 
 inline Example example(const ops::ExpertOffsets& /*op*/, Draws& /*draw*/) {
-  return {ops::ExpertOffsets{.rank = 1, .rows = 20}, {integers<int32_t>({0, 1, 4, 4, 10, 0, 0, 3, 8, 9}, 5)}, {integers(std::vector<int32_t>(5, -1), 5)}};
+  return {ops::ExpertOffsets{.rank = 1, .rows = 20},
+          {integers<int32_t>({0, 1, 4, 4, 10, 0, 0, 3, 8, 9}, 5)},
+          {integers(std::vector<int32_t>(5, -1), 5)}};
 }
 
 // Calls visit(element of the tokens, element of the rows).
@@ -66,20 +71,27 @@ void for_each_copy(const Matrix& choices, bool by_choice, int64_t width, const V
 }
 
 inline void compute(const ops::Permute& op, const Matrices& in, Matrices& out) {
-  for_each_copy(in[1], op.by_choice, out[0].columns, [&](int64_t token, int64_t row) { out[0].values[row] = in[0].values[token]; });
+  for_each_copy(in[1], op.by_choice, out[0].columns,
+                [&](int64_t token, int64_t row) { out[0].values[row] = in[0].values[token]; });
 }
 
 inline Example example(const ops::Permute& /*op*/, Draws& draw) {
-  return {ops::Permute{.rows = static_cast<int32_t>(draw.rows)}, {draw.activation(), example_rows(draw)}, {draw.activation()}};
+  return {ops::Permute{.rows = static_cast<int32_t>(draw.rows)},
+          {draw.activation(), example_rows(draw)},
+          {draw.activation()}};
 }
 
 inline void compute(const ops::Unpermute& op, const Matrices& in, Matrices& out) {
   Matrix& y = sums(out[0], op.accumulate);
-  for_each_copy(in[1], op.by_choice, in[0].columns, [&](int64_t token, int64_t row) { y.values[token] += in[0].values[row]; });
+  for_each_copy(in[1], op.by_choice, in[0].columns,
+                [&](int64_t token, int64_t row) { y.values[token] += in[0].values[row]; });
 }
 
 inline Example example(const ops::Unpermute& /*op*/, Draws& draw) {
-  return {.op = ops::Unpermute{.rows = static_cast<int32_t>(draw.rows), .accumulate = true}, .inputs = {draw.activation(), example_rows(draw)}, .outputs = {draw.activation()}, .slack = 2};
+  return {.op = ops::Unpermute{.rows = static_cast<int32_t>(draw.rows), .accumulate = true},
+          .inputs = {draw.activation(), example_rows(draw)},
+          .outputs = {draw.activation()},
+          .slack = 2};
 }
 
 // Calls visit(expert, row) for the rows that the op works on.
@@ -88,7 +100,8 @@ void for_each_row(const ops::ExpertGroups& groups, const Matrix& of_offsets, con
   const std::vector<int32_t> offsets = of_offsets.as<int32_t>();
   for (int64_t group = 0; group + 1 < std::ssize(offsets); ++group) {
     if (groups.only_source >= 0 && group % groups.sources != groups.only_source) continue;
-    for (int64_t row = offsets[group]; row < offsets[group + 1]; ++row) visit(group / groups.sources, row);
+    for (int64_t row = offsets[group]; row < offsets[group + 1]; ++row)
+      visit(group / groups.sources, row);
   }
 }
 
@@ -107,14 +120,17 @@ inline void compute(const ops::GroupedLinear& op, const Matrices& in, Matrices& 
     for (int64_t j = 0; j < out[0].columns; ++j) {
       double& y = out[0](row, j);
       if (!op.accumulate) y = 0;
-      for (int64_t i = 0; i < in[0].columns; ++i) y += in[0](row, i) * in[1](expert * out[0].columns + j, i);
+      for (int64_t i = 0; i < in[0].columns; ++i)
+        y += in[0](row, i) * in[1](expert * out[0].columns + j, i);
     }
   });
 }
 
 inline Example example(const ops::GroupedLinear& /*op*/, Draws& draw) {
   const auto [groups, offsets] = ExampleGroups(draw);
-  return {ops::GroupedLinear{groups}, {draw.activation(), draw.random(int64_t{3} * 24, draw.width), offsets}, {filled(draw.rows, 24, draw.type, NAN)}};
+  return {ops::GroupedLinear{groups},
+          {draw.activation(), draw.random(int64_t{3} * 24, draw.width), offsets},
+          {filled(draw.rows, 24, draw.type, NAN)}};
 }
 
 inline void compute(const ops::GroupedInputGradient& op, const Matrices& in, Matrices& out) {
@@ -122,28 +138,34 @@ inline void compute(const ops::GroupedInputGradient& op, const Matrices& in, Mat
     for (int64_t i = 0; i < out[0].columns; ++i) {
       double& dx = out[0](row, i);
       if (!op.accumulate) dx = 0;
-      for (int64_t j = 0; j < in[0].columns; ++j) dx += in[0](row, j) * in[1](expert * in[0].columns + j, i);
+      for (int64_t j = 0; j < in[0].columns; ++j)
+        dx += in[0](row, j) * in[1](expert * in[0].columns + j, i);
     }
   });
 }
 
 inline Example example(const ops::GroupedInputGradient& /*op*/, Draws& draw) {
   const auto [groups, offsets] = ExampleGroups(draw);
-  return {ops::GroupedInputGradient{groups}, {draw.random(draw.rows, 24), draw.random(int64_t{3} * 24, draw.width), offsets}, {filled(draw.rows, draw.width, draw.type, NAN)}};
+  return {ops::GroupedInputGradient{groups},
+          {draw.random(draw.rows, 24), draw.random(int64_t{3} * 24, draw.width), offsets},
+          {filled(draw.rows, draw.width, draw.type, NAN)}};
 }
 
 inline void compute(const ops::GroupedWeightGradient& op, const Matrices& in, Matrices& out) {
   Matrix& dweight = sums(out[0], op.accumulate);
   for_each_row(op.groups, in[2], [&](int64_t expert, int64_t row) {
     for (int64_t j = 0; j < in[0].columns; ++j) {
-      for (int64_t i = 0; i < in[1].columns; ++i) dweight(expert * in[0].columns + j, i) += in[0](row, j) * in[1](row, i);
+      for (int64_t i = 0; i < in[1].columns; ++i)
+        dweight(expert * in[0].columns + j, i) += in[0](row, j) * in[1](row, i);
     }
   });
 }
 
 inline Example example(const ops::GroupedWeightGradient& /*op*/, Draws& draw) {
   const auto [groups, offsets] = ExampleGroups(draw);
-  return {ops::GroupedWeightGradient{groups}, {draw.random(draw.rows, 24), draw.activation(), offsets}, {filled(int64_t{3} * 24, draw.width, DType::f32, NAN)}};
+  return {ops::GroupedWeightGradient{groups},
+          {draw.random(draw.rows, 24), draw.activation(), offsets},
+          {filled(int64_t{3} * 24, draw.width, DType::f32, NAN)}};
 }
 
 inline double glu_of(const ops::Glu& glu, double gate, double up) {
@@ -176,7 +198,9 @@ inline void compute(const ops::ExpertGluBackward& op, const Matrices& in, Matric
   for_each_row(op.groups, in[3], [&](int64_t /*expert*/, int64_t row) {
     out[1](row, 0) = 0;
     for (int64_t i = 0; i < width; ++i) {
-      const auto moved = [&](double gate, double up) { return glu_of(op.glu, in[1](row, i) + gate, in[1](row, width + i) + up); };
+      const auto moved = [&](double gate, double up) {
+        return glu_of(op.glu, in[1](row, i) + gate, in[1](row, width + i) + up);
+      };
       const double factor = in[0](row, i) * in[2](row, 0) / (2 * kStep);
       out[0](row, i) = factor * (moved(kStep, 0) - moved(-kStep, 0));
       out[0](row, width + i) = factor * (moved(0, kStep) - moved(0, -kStep));
@@ -187,46 +211,57 @@ inline void compute(const ops::ExpertGluBackward& op, const Matrices& in, Matric
 
 inline Example example(const ops::ExpertGluBackward& /*op*/, Draws& draw) {
   const Matrices in = example(ops::ExpertGlu{}, draw).inputs;
-  return {ops::ExpertGluBackward{.groups = ExampleGroups(draw).groups, .glu = kExampleGlu}, {draw.activation(), in[0], in[1], in[2]}, {unwritten(in[0]), unwritten(in[1])}};
+  return {ops::ExpertGluBackward{.groups = ExampleGroups(draw).groups, .glu = kExampleGlu},
+          {draw.activation(), in[0], in[1], in[2]},
+          {unwritten(in[0]), unwritten(in[1])}};
 }
 
 inline void compute(const ops::AddExpertBias& op, const Matrices& in, Matrices& out) {
   for_each_row(op.groups, in.back(), [&](int64_t expert, int64_t row) {
     const double factor = op.factor * (op.is_weighted ? in[2](row, 0) : 1);
-    for (int64_t i = 0; i < in[0].columns; ++i) out[0](row, i) = in[0](row, i) + factor * in[1](expert * in[0].columns + i, 0);
+    for (int64_t i = 0; i < in[0].columns; ++i)
+      out[0](row, i) = in[0](row, i) + factor * in[1](expert * in[0].columns + i, 0);
   });
 }
 
 inline Example example(const ops::AddExpertBias& /*op*/, Draws& draw) {
   const auto [groups, offsets] = ExampleGroups(draw);
   const Matrix x = draw.activation();
-  return {ops::AddExpertBias{.groups = groups, .is_weighted = true}, {x, draw.random(3 * draw.width, 1), draw.random(draw.rows, 1, DType::f32), offsets}, {unwritten(x)}};
+  return {ops::AddExpertBias{.groups = groups, .is_weighted = true},
+          {x, draw.random(3 * draw.width, 1), draw.random(draw.rows, 1, DType::f32), offsets},
+          {unwritten(x)}};
 }
 
 inline void compute(const ops::ExpertBiasGradient& op, const Matrices& in, Matrices& out) {
   Matrix& dbias = sums(out[0], op.accumulate);
   for_each_row(op.groups, in.back(), [&](int64_t expert, int64_t row) {
     const double factor = op.factor * (op.is_weighted ? in[1](row, 0) : 1);
-    for (int64_t i = 0; i < in[0].columns; ++i) dbias(expert * in[0].columns + i, 0) += factor * in[0](row, i);
+    for (int64_t i = 0; i < in[0].columns; ++i)
+      dbias(expert * in[0].columns + i, 0) += factor * in[0](row, i);
   });
 }
 
 inline Example example(const ops::ExpertBiasGradient& /*op*/, Draws& draw) {
   auto [groups, offsets] = ExampleGroups(draw);
   groups.only_source = 1;
-  return {ops::ExpertBiasGradient{.groups = groups, .is_weighted = true, .accumulate = true}, {draw.activation(), draw.random(draw.rows, 1, DType::f32), offsets}, {draw.random(3 * draw.width, 1, DType::f32)}};
+  return {ops::ExpertBiasGradient{.groups = groups, .is_weighted = true, .accumulate = true},
+          {draw.activation(), draw.random(draw.rows, 1, DType::f32), offsets},
+          {draw.random(3 * draw.width, 1, DType::f32)}};
 }
 
 inline void compute(const ops::ExpertBiasRowGradient& op, const Matrices& in, Matrices& out) {
   for_each_row(op.groups, in[2], [&](int64_t expert, int64_t row) {
     out[0](row, 0) = 0;
-    for (int64_t i = 0; i < in[0].columns; ++i) out[0](row, 0) += op.factor * in[0](row, i) * in[1](expert * in[0].columns + i, 0);
+    for (int64_t i = 0; i < in[0].columns; ++i)
+      out[0](row, 0) += op.factor * in[0](row, i) * in[1](expert * in[0].columns + i, 0);
   });
 }
 
 inline Example example(const ops::ExpertBiasRowGradient& /*op*/, Draws& draw) {
   const auto [groups, offsets] = ExampleGroups(draw);
-  return {ops::ExpertBiasRowGradient{groups}, {draw.activation(), draw.random(3 * draw.width, 1), offsets}, {filled(draw.rows, 1, DType::f32, NAN)}};
+  return {ops::ExpertBiasRowGradient{groups},
+          {draw.activation(), draw.random(3 * draw.width, 1), offsets},
+          {filled(draw.rows, 1, DType::f32, NAN)}};
 }
 
 }  // namespace grappe::reference

@@ -17,7 +17,9 @@ inline Numbers row_of(const Matrix& x, int64_t row) {
   return {x.values.begin() + row * x.columns, x.values.begin() + (row + 1) * x.columns};
 }
 
-inline double total_of(const Numbers& numbers) { return std::reduce(numbers.begin(), numbers.end()); }
+inline double total_of(const Numbers& numbers) {
+  return std::reduce(numbers.begin(), numbers.end());
+}
 
 inline Numbers scores_of(const ops::Router& router, Numbers logits) {
   const bool is_sigmoid = router.scores == ops::Router::Scores::sigmoid;
@@ -50,7 +52,8 @@ inline std::vector<int32_t> choose_experts(const ops::Router& router, const Numb
   return largest(open, router.choices);
 }
 
-inline Numbers weights_of(const ops::Router& router, const Numbers& logits, const int32_t* experts) {
+inline Numbers weights_of(const ops::Router& router, const Numbers& logits,
+                          const int32_t* experts) {
   const Numbers scores = scores_of(router, logits);
   Numbers weights(router.choices);
   for (int32_t i = 0; i < router.choices; ++i) weights[i] = scores[experts[i]];
@@ -88,7 +91,13 @@ inline void compute(const ops::Route& op, const Matrices& in, Matrices& out) {
   out[1] = integers(all, router.choices);
 }
 
-inline constexpr ops::Router kExampleRouter{.experts = 12, .choices = 3, .groups = 3, .chosen_groups = 2, .scale = 2.5F, .scores = ops::Router::Scores::sigmoid, .has_bias = true};
+inline constexpr ops::Router kExampleRouter{.experts = 12,
+                                            .choices = 3,
+                                            .groups = 3,
+                                            .chosen_groups = 2,
+                                            .scale = 2.5F,
+                                            .scores = ops::Router::Scores::sigmoid,
+                                            .has_bias = true};
 
 inline Matrix example_shares(const Draws& draw) {
   Matrix shares = filled(draw.rows, 1, DType::f32, 0.75);
@@ -97,9 +106,10 @@ inline Matrix example_shares(const Draws& draw) {
 }
 
 inline Example example(const ops::Route& /*op*/, Draws& draw) {
-  return {ops::Route{kExampleRouter},
-          {draw.random(draw.rows, 12), normal(12, 1, DType::f32, 0.2, 1), example_shares(draw)},
-          {filled(draw.rows, 3, DType::f32, NAN), integers(std::vector<int32_t>(draw.rows * 3), 3)}};
+  return {
+      ops::Route{kExampleRouter},
+      {draw.random(draw.rows, 12), normal(12, 1, DType::f32, 0.2, 1), example_shares(draw)},
+      {filled(draw.rows, 3, DType::f32, NAN), integers(std::vector<int32_t>(draw.rows * 3), 3)}};
 }
 
 // Each token's experts under kExampleRouter.
@@ -121,7 +131,9 @@ inline void compute(const ops::RouteBackward& op, const Matrices& in, Matrices& 
 
 inline Example example(const ops::RouteBackward& /*op*/, Draws& draw) {
   const Matrix logits = draw.random(draw.rows, 12);
-  return {ops::RouteBackward{{kExampleRouter}}, {draw.random(draw.rows, 3, DType::f32), logits, example_choices(draw)}, {unwritten(logits)}};
+  return {ops::RouteBackward{{kExampleRouter}},
+          {draw.random(draw.rows, 3, DType::f32), logits, example_choices(draw)},
+          {unwritten(logits)}};
 }
 
 inline void compute(const ops::CountChoices& op, const Matrices& in, Matrices& out) {
@@ -139,7 +151,9 @@ inline ops::TokenRun example_run(const Draws& draw) {
 }
 
 inline Example example(const ops::CountChoices& /*op*/, Draws& draw) {
-  return {ops::CountChoices{.experts = 12, .run = example_run(draw)}, {example_choices(draw)}, {integers(std::vector<int32_t>(36, -1), 12)}};
+  return {ops::CountChoices{.experts = 12, .run = example_run(draw)},
+          {example_choices(draw)},
+          {integers(std::vector<int32_t>(36, -1), 12)}};
 }
 
 // The sum of every `step`-th row.
@@ -153,9 +167,11 @@ inline Numbers summed_counts(const Matrix& counts, int64_t first_row = 0, int64_
 }
 
 // With its share and the op's scale.
-inline double token_balance(const ops::BalanceLoss& op, const Matrices& in, int64_t token, const Numbers& logits) {
+inline double token_balance(const ops::BalanceLoss& op, const Matrices& in, int64_t token,
+                            const Numbers& logits) {
   if (in[2].values[token] == 0) return 0;
-  const Numbers counts = summed_counts(in[1], (op.run.first_token + token) / op.run.seq_len, op.run.sequences);
+  const Numbers counts =
+      summed_counts(in[1], (op.run.first_token + token) / op.run.seq_len, op.run.sequences);
   const Numbers scores = scores_of(op.router, logits);
   const double tokens = total_of(counts) / op.router.choices;
   const double products = std::inner_product(counts.begin(), counts.end(), scores.begin(), 0.0);
@@ -165,7 +181,8 @@ inline double token_balance(const ops::BalanceLoss& op, const Matrices& in, int6
 inline void compute(const ops::BalanceLoss& op, const Matrices& in, Matrices& out) {
   change_totals(out[0], [&](StepTotals& totals) {
     for (int64_t token = 0; token < in[0].rows; ++token)
-      totals.balance_loss += std::llround(token_balance(op, in, token, row_of(in[0], token)) * kLossUnitsPerOne);
+      totals.balance_loss +=
+          std::llround(token_balance(op, in, token, row_of(in[0], token)) * kLossUnitsPerOne);
   });
   std::vector<int64_t> loads = out[1].as<int64_t>();
   const Numbers counts = summed_counts(in[1]);
@@ -181,30 +198,41 @@ inline Matrix example_counts() {
 }
 
 inline Example example(const ops::BalanceLoss& /*op*/, Draws& draw) {
-  return {ops::BalanceLoss{.router = {.experts = 12, .choices = 3}, .run = example_run(draw), .scale = 0.5F, .weight = 0.25F},
-          {draw.random(draw.rows, 12), example_counts(), example_shares(draw), scalars({.loss_scale = 0.1F})},
+  return {ops::BalanceLoss{.router = {.experts = 12, .choices = 3},
+                           .run = example_run(draw),
+                           .scale = 0.5F,
+                           .weight = 0.25F},
+          {draw.random(draw.rows, 12), example_counts(), example_shares(draw),
+           scalars({.loss_scale = 0.1F})},
           {zero_totals(), integers(std::vector<int64_t>(12, 7), 12)}};
 }
 
 inline void compute(const ops::BalanceLossBackward& op, const Matrices& in, Matrices& out) {
   const double factor = double{op.forward.weight} * in[3].as<StepScalars>().at(0).loss_scale;
-  differentiate_rows(in[0], out[0], [&](int64_t token, const Numbers& logits) { return factor * token_balance(op.forward, in, token, logits); });
+  differentiate_rows(in[0], out[0], [&](int64_t token, const Numbers& logits) {
+    return factor * token_balance(op.forward, in, token, logits);
+  });
 }
 
 inline Example example(const ops::BalanceLossBackward& /*op*/, Draws& draw) {
   const Example forward = example(ops::BalanceLoss{}, draw);
-  return {ops::BalanceLossBackward{forward.op.as<ops::BalanceLoss>()}, forward.inputs, {unwritten(forward.inputs[0])}};
+  return {ops::BalanceLossBackward{forward.op.as<ops::BalanceLoss>()},
+          forward.inputs,
+          {unwritten(forward.inputs[0])}};
 }
 
 inline void compute(const ops::LoadGradient& op, const Matrices& in, Matrices& out) {
   const Numbers counts = summed_counts(in[0]);
   Matrix& dbias = sums(out[0], op.accumulate);
   for (int64_t i = 0; op.counts_load && i < dbias.rows; ++i)
-    dbias(i, 0) += (counts[i] * static_cast<double>(dbias.rows) - total_of(counts)) * ops::LoadGradient::kUnit;
+    dbias(i, 0) +=
+        (counts[i] * static_cast<double>(dbias.rows) - total_of(counts)) * ops::LoadGradient::kUnit;
 }
 
 inline Example example(const ops::LoadGradient& /*op*/, Draws& /*draw*/) {
-  return {ops::LoadGradient{.accumulate = true}, {example_counts()}, {filled(12, 1, DType::f32, 0x1p-20)}};
+  return {ops::LoadGradient{.accumulate = true},
+          {example_counts()},
+          {filled(12, 1, DType::f32, 0x1p-20)}};
 }
 
 inline void compute(const ops::SignUpdate& op, const Matrices& in, Matrices& out) {
