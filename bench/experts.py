@@ -1,4 +1,4 @@
-"""Measures mixtures of experts: speed, balance, a published model, and memory on several workers."""
+"""Measures mixtures of experts: speed, balance, a published model, and each worker's memory."""
 
 import json
 import tempfile
@@ -86,7 +86,8 @@ def granite_rows() -> list[Row]:
         {
             "loss": f"{loss:.6f}",
             "transformers' loss": f"{their_loss:.6f}",
-            "greedy tokens": f"{len(generated['ids'])}, {'equal' if our_ids == their_ids else 'different'}",
+            "greedy tokens": str(len(generated["ids"])),
+            "the same as transformers'": "yes" if our_ids == their_ids else "no",
             "LoRA steps": str(len(metrics)),
             "held-out loss before": f"{first:.3f}",
             "after": f"{last:.3f}",

@@ -1,9 +1,9 @@
 // Converts narrow floats by bit manipulation, so no hardware support is needed.
 #include "base/dtype.h"
 
+#include <cmath>
 #include <cstring>
 
-#include <cmath>
 #include "base/error.h"
 #include "base/narrow_floats.h"
 #include "base/nf4.h"

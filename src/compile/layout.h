@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <string>
 #include <vector>
 
-#include <numeric>
 #include "base/dtype.h"
 #include "base/range.h"
 #include "compile/mesh.h"

@@ -1,11 +1,11 @@
 // Looks a key up in tables of other trainers' names, and falls back on edit distance.
 #include "config/key_hints.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <string_view>
-
-#include <fmt/format.h>
 
 #include "base/text.h"
 

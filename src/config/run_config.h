@@ -1,14 +1,14 @@
 // The parsed run file, with one struct for each TOML section. docs/run-file.md describes the keys.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <algorithm>
-#include <numeric>
 #include "io/file.h"
 
 namespace grappe {

@@ -2,7 +2,6 @@
 #include "infer/evaluation.h"
 
 #include <cmath>
-
 #include <map>
 
 #include "io/console.h"

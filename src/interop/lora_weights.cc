@@ -2,9 +2,9 @@
 #include "interop/lora_weights.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
-#include <map>
 #include "interop/model_folder.h"
 
 namespace grappe {

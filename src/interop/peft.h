@@ -5,8 +5,8 @@
 #include <map>
 #include <span>
 #include <string>
-
 #include <vector>
+
 #include "interop/lora_weights.h"
 #include "interop/model_folder.h"
 #include "interop/tensor_views.h"

@@ -3,11 +3,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <map>
 #include "checkpoint/resharding.h"
 #include "io/file.h"
 

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include <optional>
 #include "ir/op.h"
 #include "ir/parameter.h"
 #include "ir/region.h"

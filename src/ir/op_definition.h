@@ -4,10 +4,10 @@
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
-#include <optional>
 #include "base/range.h"
 #include "ir/mesh_axes.h"
 #include "ir/signature.h"

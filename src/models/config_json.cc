@@ -1,9 +1,9 @@
 // Reads the keys that all families share as a Llama would, and then lets the family read its own.
 #include "models/config_json.h"
 
+#include <array>
 #include <cmath>
 
-#include <array>
 #include "base/text.h"
 #include "models/blocks.h"
 #include "models/family.h"

@@ -1,5 +1,6 @@
 // A model's tensors are whatever its forward function declares.
 #include "models/model_config.h"
+
 #include <algorithm>
 
 namespace grappe {

@@ -4,11 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <optional>
 #include "base/json.h"
 #include "ir/builder.h"
 #include "models/rope.h"

@@ -1,12 +1,12 @@
 // Writes a run's metrics.jsonl, events.jsonl and TensorBoard events, and reads the latest metrics.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 #include <string_view>
 #include <vector>
 
-#include <algorithm>
-#include <map>
 #include "base/json.h"
 #include "io/file.h"
 #include "observe/line_file.h"

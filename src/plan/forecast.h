@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+
 #include "plan/choose_layout.h"
 
 namespace grappe {

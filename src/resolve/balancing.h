@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+
 #include "config/run_config.h"
 #include "models/model_config.h"
 

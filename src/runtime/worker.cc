@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
-#include <numeric>
 #include "base/hash.h"
 #include "io/system.h"
 #include "runtime/startup_checks.h"

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <functional>
 #include <map>
 
-#include <cmath>
 #include "checkpoint/shards.h"
 #include "data/sampler.h"
 #include "ir/step_values.h"

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <numeric>
-
 #include <set>
+
 #include "base/hash.h"
 #include "health/checks/digest_mismatch.h"
 #include "health/checks/self_test.h"

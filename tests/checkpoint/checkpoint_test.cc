@@ -1,10 +1,11 @@
 // Tests reading and writing weights and checkpoints, including resharding, damaged files and the
 // rollback of the run log.
+#include "checkpoint/checkpoint.h"
+
 #include <sys/fsuid.h>
 
 #include <cmath>
 
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/chunk_checksums.h"
 #include "interop/model_folder.h"
 #include "io/json_file.h"

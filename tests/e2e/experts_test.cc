@@ -1,5 +1,5 @@
-// Tests mixtures of experts and context parallelism end to end: exact mode, faults, memory limits
-// and balancing.
+// Tests mixtures of experts and context parallelism end to end: faults, memory limits and
+// balancing.
 #include <csignal>
 
 #include "e2e/health/fake_gpus.h"
@@ -12,34 +12,6 @@ using testing::HasSubstr;
 Words wide_experts() {
   return model_config({"model_type=qwen3_moe", "hidden_size=256", "num_experts=16",
                        "num_experts_per_tok=2", "moe_intermediate_size=500"});
-}
-
-TEST_F(Project, ExactModeHasOneHashOverExpertAndDataDegrees) {
-  const Words exact =
-      sparse_model() + Words{"train.exact=true", "optimizer.schedule=constant", "train.batch=19"};
-  const std::vector<std::pair<int, Words>> spreads = {
-      {2, {"parallel.expert=2"}},
-      {3, {"parallel.expert=1", "parallel.shard=all"}},
-      {4, {"parallel.expert=4", "parallel.recompute=block"}},
-      {6, {"parallel.expert=3", "parallel.shard=all"}},
-      {6, {"parallel.expert=2", "parallel.shard=none"}},
-      {8, {"parallel.expert=2", "parallel.pipeline=2", "parallel.shard=optimizer"}}};
-  const Words all_steps = exact + Words{fmt::format("train.steps={}", spreads.size())};
-  succeed(train("one", all_steps));
-  const std::string expected = hash("one");
-  for (size_t i = 0; i < spreads.size(); ++i) {
-    const auto& [workers, settings] = spreads[i];
-    const std::string run = fmt::format("r{}", i);
-    succeed(train(run, all_steps + settings, workers));
-    EXPECT_EQ(hash(run), expected) << testing::PrintToString(settings);
-    succeed(
-        train("relay", exact + settings + Words{fmt::format("train.steps={}", i + 1)}, workers));
-  }
-  EXPECT_EQ(hash("relay"), expected);
-  for (const std::string without : {"moe.balance=loss", "moe.balance_weight=0"}) {
-    succeed(train(without, all_steps + Words{without}));
-    EXPECT_NE(hash(without), expected) << without;
-  }
 }
 
 // With experts this wide, "auto" gives each worker its own.

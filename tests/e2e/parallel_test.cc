@@ -21,9 +21,30 @@ bool is_running(pid_t pid) {
   return std::ifstream(fmt::format("/proc/{}/stat", pid)) >> word >> word >> state && state != "Z";
 }
 
-TEST_F(Project, ExactModeHasOneHashOnEveryLayoutAndAcrossResumes) {
+class ExactMode : public Project {
+ protected:
+  // Trains the run "one" on one worker, a run on each spread, and "relay" for a step on each.
+  void expect_one_hash(const Words& model, const std::vector<Spread>& spreads) const {
+    const Words all_steps = exact + model + Words{fmt::format("train.steps={}", spreads.size())};
+    succeed(train("one", all_steps));
+    const std::string expected = hash("one");
+    for (size_t i = 0; i < spreads.size(); ++i) {
+      const auto& [workers, settings] = spreads[i];
+      const std::string run = fmt::format("r{}", i);
+      succeed(train(run, all_steps + settings, workers));
+      EXPECT_EQ(hash(run), expected) << testing::PrintToString(settings);
+      succeed(train("relay", all_steps + settings + Words{fmt::format("train.steps={}", i + 1)},
+                    workers));
+    }
+    EXPECT_EQ(hash("relay"), expected);
+    EXPECT_EQ(losses("relay"), losses("one"));
+  }
+
   const Words exact = {"train.exact=true", "optimizer.schedule=constant", "train.batch=19",
                        "train.micro_batch=auto"};
+};
+
+TEST_F(ExactMode, HasOneHashOnEveryLayoutAndAcrossResumes) {
   const std::vector<Spread> spreads = {
       {1, {"run.threads=3", "parallel.recompute=block"}},
       {2, {"parallel.shard=none"}},
@@ -34,21 +55,24 @@ TEST_F(Project, ExactModeHasOneHashOnEveryLayoutAndAcrossResumes) {
       {3, {"parallel.pipeline=3", "parallel.schedule=zero-bubble", "run.threads=2"}},
       {5, {"parallel.pipeline=5"}},
       {8, {"parallel.pipeline=4", "parallel.shard=all", "parallel.recompute=block"}}};
-  const Words all_steps = exact + Words{fmt::format("train.steps={}", spreads.size())};
-  succeed(train("one", all_steps));
-  const std::string expected = hash("one");
-  for (size_t i = 0; i < spreads.size(); ++i) {
-    const auto& [workers, settings] = spreads[i];
-    const std::string run = fmt::format("r{}", i);
-    succeed(train(run, all_steps + settings, workers));
-    EXPECT_EQ(hash(run), expected) << testing::PrintToString(settings);
-    succeed(
-        train("relay", exact + settings + Words{fmt::format("train.steps={}", i + 1)}, workers));
-  }
-  EXPECT_EQ(hash("relay"), expected);
-  EXPECT_EQ(losses("relay"), losses("one"));
+  expect_one_hash({}, spreads);
   EXPECT_THAT(succeed(train("relay", exact + Words{"train.micro_batch=1"})).err,
               HasSubstr("train.micro_batch was 3, and is now 1"));
+}
+
+TEST_F(ExactMode, HasOneHashOverExpertAndDataDegreesWithBalancing) {
+  expect_one_hash(sparse_model(),
+                  {{2, {"parallel.expert=2"}},
+                   {3, {"parallel.expert=1", "parallel.shard=all"}},
+                   {4, {"parallel.expert=4", "parallel.recompute=block"}},
+                   {6, {"parallel.expert=3", "parallel.shard=all"}},
+                   {6, {"parallel.expert=2", "parallel.shard=none"}},
+                   {8, {"parallel.expert=2", "parallel.pipeline=2", "parallel.shard=optimizer"}}});
+  // Both kinds of balancing have shaped that hash.
+  for (const std::string without : {"moe.balance=loss", "moe.balance_weight=0"}) {
+    succeed(train(without, exact + sparse_model() + Words{"train.steps=6", without}));
+    EXPECT_NE(hash(without), hash("one")) << without;
+  }
 }
 
 TEST_F(Project, AnyCheckpointResumesUnderAnyLayout) {

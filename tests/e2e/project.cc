@@ -1,6 +1,7 @@
 // Starts each command as a child process, with its own caches and with the hub offline.
 #include "e2e/project.h"
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,7 +10,6 @@
 #include <fstream>
 #include <thread>
 
-#include <sys/prctl.h>
 #include "base/hash.h"
 #include "io/system.h"
 

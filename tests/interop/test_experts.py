@@ -111,7 +111,7 @@ def test_twenty_steps_match(tmp_path, family, changes, workers):
     [("mixtral", "loss", 1), ("glm4_moe", "bias", 1), ("glm4_moe", "bias", 8)],
 )
 def test_balancing_matches(tmp_path, family, balance, workers):
-    """The loss is Switch Transformer's for each sequence and layer, and the bias is DeepSeek V3's."""
+    """The loss is Switch Transformer's, for each sequence and layer. The bias is DeepSeek V3's."""
     need_devices(workers)
     model = save(tmp_path, random_model(family))
     settings = SETTINGS | {"moe.balance": balance, "moe.balance_weight": 0.3}

@@ -62,6 +62,17 @@ def test_a_live_page_shows_a_killed_worker_and_then_that_the_run_is_gone(tmp_pat
         eventually(lambda: texts(browser, "#state") == ["no answer"])
 
 
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_only_a_model_with_experts_has_a_chart_of_their_load(tmp_path, browser, family):
+    settings = {"train.steps": 10, "model.config.model_type": family}
+    grappe("train", write_tiny_run(tmp_path, settings))
+    grappe("report", tmp_path / "run")
+    browser.get((tmp_path / "run/report.html").as_uri())
+    assert browser.find_element("id", "load").is_displayed() == (family == "mixtral")
+    assert bool(texts(browser, "#load path")) == (family == "mixtral")
+    assert browser.get_log("browser") == []
+
+
 def test_a_report_stands_alone_and_keeps_a_hosts_name_as_text(tmp_path, browser):
     grappe("train", write_tiny_run(tmp_path, {"train.steps": 40}), "--workers", 2)
     run = tmp_path / "run"

@@ -1,10 +1,10 @@
 // Draws random models and parallel layouts for tests, from a seed.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
-#include <functional>
 #include "plan/rank_plan.h"
 
 namespace grappe::test {

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
-#include <cmath>
 #include "backend/reference/reference.h"
 
 namespace grappe::reference {

@@ -2,8 +2,8 @@
 #include "interop/export/gguf.h"
 
 #include <cmath>
-
 #include <map>
+
 #include "base/text.h"
 #include "interop/published_tensors.h"
 #include "io/console.h"

@@ -1,13 +1,12 @@
 // Causal grouped-query attention over whole sequences, as in training.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
+#include <ranges>
 #include <string_view>
 #include <vector>
-
-#include <algorithm>
-#include <ranges>
 
 #include "ir/op_definition.h"
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits>
+
 #include "ir/op_definition.h"
 #include "ir/ops/permute.h"
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+
 #include "ir/op_definition.h"
 
 namespace grappe::ops {

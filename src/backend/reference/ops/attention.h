@@ -1,11 +1,11 @@
 // The reference of RoPE and of attention.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <vector>
 
-#include <algorithm>
 #include "backend/reference/tools.h"
 
 namespace grappe::reference {
