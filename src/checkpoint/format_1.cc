@@ -187,6 +187,7 @@ std::string read_last_assignment(const Path& generation_folder) {
                       {"context", 1},
                       {"expert", 1}};
     layout["expert_chunks"] = 1;
+    layout["interleaving"] = 2;
     layout["audits_deterministically"] = false;
     layout["offload"] = Offload::none;
     plan["memory"].update(

@@ -90,7 +90,7 @@ std::string sharding_of(const Json& settings) {
 
 std::string step_text(const Json& layout) {
   const Json& range = layout["step_s_range"];
-  const std::string likely = time_text(layout["step_s"]);
+  std::string likely = time_text(layout["step_s"]);
   if (range.is_null()) return likely;
   const double unit_s = layout["step_s"] < 1 ? 1e-3 : 1;
   if (range[1].get<double>() >= 1000)

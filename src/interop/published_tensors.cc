@@ -66,10 +66,10 @@ MatrixReader take_stacked(WeightFiles& files, const NamedTensor& tensor, const s
 MatrixReader take_one_by_one(WeightFiles& files, const NamedTensor& tensor,
                              const Renamings& names) {
   const Shape each = matrix_shape(tensor);
-  std::vector<MatrixReader> matrices;
-  for (int64_t index = 0; index < tensor.shape.rows / each.rows; ++index)
-    matrices.push_back(files.take(renamed(name_of_matrix(tensor, index), names),
-                                  {each.rows, each.columns}, each.columns));
+  std::vector<MatrixReader> matrices(tensor.shape.rows / each.rows);
+  for (int64_t index = 0; index < std::ssize(matrices); ++index)
+    matrices[index] = files.take(renamed(name_of_matrix(tensor, index), names),
+                                 {each.rows, each.columns}, each.columns);
   return [matrices, each](const Box& box, std::span<float> out) {
     for (int64_t index = box.rows.begin / each.rows; index * each.rows < box.rows.end; ++index) {
       const Range rows = box.rows.shifted(-index * each.rows).intersect({0, each.rows});

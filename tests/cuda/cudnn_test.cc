@@ -171,7 +171,11 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
         program.instructions, [](const Instruction& each) { return each.op.is<ops::Attention>(); });
     const AttentionShape shape = AttentionShape::of(to_launch(program, *forward, {}));
     EXPECT_EQ(shape, attention_shape(work, layout));
-    expect_all_built(shape);
+    // On the longest sequences, only the deterministic backward pass may be too large to fuse.
+    expect_all_built(shape, work.seq_len < 65536);
+    AttentionShape backward = shape;
+    backward.is_backward = true;
+    EXPECT_NE(plan_attention(backward, GetParam().kind()).form, AttentionForm::matmuls);
   }
 }
 

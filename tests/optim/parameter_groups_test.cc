@@ -74,7 +74,7 @@ TEST(ParameterGroups, FrozenOnesStayAndTheOthersTrainAsIfNoneWereFrozen) {
   // With the embedding and the first layer frozen, the first stage may have no backward pass at
   // all.
   const std::vector<std::vector<std::string>> choices = {{"embed_tokens", "layers.0."},
-                                                         {"layernorm", "q_norm", "lm_head"},
+                                                         {"layernorm", "_norm", "lm_head"},
                                                          {"_proj", "embed_tokens", "lm_head"}};
   for (int seed = 0; seed < 9; ++seed) {
     DrawnRun run = draw_run_where(uint64_t{10} * seed, [](const DrawnRun& each) {

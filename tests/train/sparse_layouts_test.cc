@@ -75,7 +75,7 @@ class CollapsedRouting : public testing::TestWithParam<int> {};
 // One rank gets all rows, which fills its buffers, and the others get none.
 TEST_P(CollapsedRouting, MatchesOneWorker) {
   const int choices = 1 + GetParam() % 2;
-  DrawnRun run = draw_run_where(300 * GetParam(), [&](const DrawnRun& each) {
+  DrawnRun run = draw_run_where(uint64_t{300} * GetParam(), [&](const DrawnRun& each) {
     const ExpertsSpec* experts = each.work.model.experts();
     return each.layout.mesh.expert > 1 && experts->router.choices == choices &&
            !experts->router.has_bias && each.work.balance_weight > 0;

@@ -16,7 +16,7 @@ void run(const ops::SortByExpert& op, const Launch& launch, const Runner& runner
   const auto* experts = choices.as<int32_t>();
   auto* rows = launch.outputs[0].as<int32_t>();
   auto* offsets = launch.outputs[1].as<int32_t>();
-  runner(op.experts + 1, [=] GRAPPE_ROW_CODE(int64_t expert, typename Runner::Lanes lanes) {
+  runner(op.experts + 1, [=] GRAPPE_ROW_CODE(int64_t expert, Runner::Lanes lanes) {
     int32_t row = 0;
     for (int64_t i = chunk.begin + lanes.index(); i < chunk.end; i += lanes.count())
       row += experts[i] != ops::kUnrouted && experts[i] < expert ? 1 : 0;
@@ -46,7 +46,7 @@ void run(const ops::ExpertOffsets& op, const Launch& launch, const Runner& runne
   auto* offsets = launch.outputs[0].as<int32_t>();
   const int64_t groups = all.columns - 1;
   const int64_t first_expert = op.rank * (groups / all.rows);
-  runner(1, [=] GRAPPE_ROW_CODE(int64_t /*item*/, typename Runner::Lanes lanes) {
+  runner(1, [=] GRAPPE_ROW_CODE(int64_t /*item*/, Runner::Lanes lanes) {
     if (lanes.index() > 0) return;
     offsets[0] = 0;
     for (int64_t group = 0, end = 0; group < groups; ++group) {
@@ -76,7 +76,7 @@ void run(const ops::AddExpertBias& op, const Launch& launch, const Runner& runne
   const float* weights = op.is_weighted ? launch.inputs[2].as<float>() : nullptr;
   const auto* offsets = launch.inputs.back().as<int32_t>();
   const Floats y(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     const int64_t expert = expert_of(op.groups, offsets, row);
     if (expert < 0) return;
     const float factor = op.factor * (weights != nullptr ? weights[row] : 1);
@@ -91,7 +91,7 @@ void run(const ops::ExpertBiasRowGradient& op, const Launch& launch, const Runne
   const Floats bias(launch.inputs[1]);
   const auto* offsets = launch.inputs.back().as<int32_t>();
   auto* dweights = launch.outputs[0].as<float>();
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     const int64_t expert = expert_of(op.groups, offsets, row);
     if (expert < 0) return;
     float sum = 0;
@@ -110,15 +110,14 @@ void run(const ops::ExpertBiasGradient& op, const Launch& launch, const Runner& 
   const auto* offsets = launch.inputs.back().as<int32_t>();
   auto* dbias = launch.outputs[0].as<float>();
   const int64_t tiles = ceil_div(dy.columns(), kSummedColumns);
-  runner(op.groups.experts * tiles,
-         [=] GRAPPE_ROW_CODE(int64_t item, typename Runner::Lanes lanes) {
-           const int64_t expert = item / tiles;
-           sum_columns(lanes, op.groups.rows_of(offsets, expert),
-                       summed_columns(item % tiles, dy.columns()), op.accumulate,
-                       dbias + expert * dy.columns(), [&](int64_t row, int64_t i) {
-                         return dy(row, i) * op.factor * (weights != nullptr ? weights[row] : 1);
-                       });
-         });
+  runner(op.groups.experts * tiles, [=] GRAPPE_ROW_CODE(int64_t item, Runner::Lanes lanes) {
+    const int64_t expert = item / tiles;
+    sum_columns(lanes, op.groups.rows_of(offsets, expert),
+                summed_columns(item % tiles, dy.columns()), op.accumulate,
+                dbias + expert * dy.columns(), [&](int64_t row, int64_t i) {
+                  return dy(row, i) * op.factor * (weights != nullptr ? weights[row] : 1);
+                });
+  });
 }
 
 }  // namespace grappe::rows

@@ -11,7 +11,7 @@ template <class Runner>
 void run(const ops::SelectColumns& op, const Launch& launch, const Runner& runner) {
   const Floats x(launch.inputs[0]);
   const Floats y(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t part = 0; part < y.columns() / op.count; ++part)
       set_run(lanes, y, row, part * op.count, op.count,
               [&](int64_t i) { return x(row, part * op.stride + op.first + i); });
@@ -23,7 +23,7 @@ void run(const ops::SelectColumnsBackward& backward, const Launch& launch, const
   const ops::SelectColumns op = backward.forward;
   const Floats dy(launch.inputs[0]);
   const Floats dx(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t part = 0; part < dy.columns() / op.count; ++part) {
       set_run(lanes, dx, row, part * op.stride, op.stride, [&](int64_t i) {
         return i >= op.first && i < op.first + op.count ? dy(row, part * op.count + i - op.first)
@@ -41,7 +41,7 @@ void run(const ops::JoinLatentHeads& op, const Launch& launch, const Runner& run
   const Floats qkv(launch.outputs[0]);
   const int64_t size = op.head_size();
   const int64_t heads = qkv.columns() / 3 / size;
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t head = 0; head < heads; ++head) {
       const int64_t in_q = head * (op.plain + op.rotary);
       const int64_t in_kv = head * (op.plain + op.value);
@@ -68,7 +68,7 @@ void run(const ops::JoinLatentHeadsBackward& backward, const Launch& launch, con
   const Floats drotary_key(launch.outputs[2]);
   const int64_t size = op.head_size();
   const int64_t heads = dqkv.columns() / 3 / size;
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     const auto from = [&](int64_t first) {
       return [=](int64_t i) { return dqkv(row, first + i); };
     };
@@ -118,7 +118,7 @@ void run(const ops::SplitHeads& op, const Launch& launch, const Runner& runner) 
   const Floats x(launch.inputs[0]);
   const Floats blocks(launch.outputs[0]);
   const int64_t tokens = launch.inputs[0].rows;
-  runner(launch.outputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.outputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     const int64_t group = row / tokens % split.head_groups;
     const int64_t token = row % tokens;
     for (int index = 0; index < (split.has_keys ? 3 : 1); ++index) {
@@ -136,7 +136,7 @@ void run(const ops::MergeHeads& op, const Launch& launch, const Runner& runner) 
   const Floats blocks(launch.inputs[0]);
   const Floats x(launch.outputs[0]);
   const int64_t tokens = launch.outputs[0].rows;
-  runner(tokens, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
+  runner(tokens, [=] GRAPPE_ROW_CODE(int64_t token, Runner::Lanes lanes) {
     for (int index = 0; index < (split.has_keys ? 3 : 1); ++index) {
       const SplitSection section(split, index);
       for (int64_t part = 0; part < section.runs; ++part) {

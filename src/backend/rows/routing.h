@@ -104,7 +104,7 @@ void run(const ops::Route& op, const Launch& launch, const Runner& runner) {
   const float* shares = has_shares ? launch.inputs.back().as<float>() : nullptr;
   auto* all_weights = launch.outputs[0].as<float>();
   auto* all_experts = launch.outputs[1].as<int32_t>();
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, Runner::Lanes lanes) {
     float* weights = all_weights + token * router.choices;
     int32_t* experts = all_experts + token * router.choices;
     if (shares != nullptr && shares[token] == 0) {
@@ -148,7 +148,7 @@ void run(const ops::RouteBackward& op, const Launch& launch, const Runner& runne
   const Floats logits(launch.inputs[1]);
   const auto* all_experts = launch.inputs[2].as<int32_t>();
   const Floats dlogits(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, Runner::Lanes lanes) {
     const int32_t* experts = all_experts + token * router.choices;
     if (experts[0] == ops::kUnrouted)
       return set_run(lanes, dlogits, token, 0, router.experts,
@@ -180,7 +180,7 @@ void run(const ops::CountChoices& op, const Launch& launch, const Runner& runner
   const Operand choices = launch.inputs[0];
   const auto* experts = choices.as<int32_t>();
   auto* counts = launch.outputs[0].as<int32_t>();
-  runner(launch.outputs[0].size(), [=] GRAPPE_ROW_CODE(int64_t item, typename Runner::Lanes lanes) {
+  runner(launch.outputs[0].size(), [=] GRAPPE_ROW_CODE(int64_t item, Runner::Lanes lanes) {
     const int64_t sequence = item / op.experts;
     const auto expert = static_cast<int32_t>(item % op.experts);
     const Range own = Range{sequence, sequence + 1}
@@ -253,7 +253,7 @@ void run(const ops::BalanceLoss& op, const Launch& launch, const Runner& runner)
   auto* totals = launch.outputs[0].as<StepTotals>();
   auto* loads = launch.outputs[1].as<int64_t>();
   const int64_t tokens = launch.inputs[0].rows;
-  runner(tokens + 1, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
+  runner(tokens + 1, [=] GRAPPE_ROW_CODE(int64_t token, Runner::Lanes lanes) {
     if (token == tokens) {
       for (int64_t i = lanes.index(); i < counts.experts; i += lanes.count())
         loads[i] += op.counts_load ? counts.of(i) : 0;
@@ -276,7 +276,7 @@ void run(const ops::BalanceLossBackward& op, const Launch& launch, const Runner&
   const auto* shares = launch.inputs[2].as<float>();
   const auto* scalars = launch.inputs[3].as<StepScalars>();
   const Floats dlogits(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, Runner::Lanes lanes) {
     const float factor = shares[token] * loss.scale * loss.weight * scalars->loss_scale;
     if (factor == 0)
       return set_run(lanes, dlogits, token, 0, counts.experts,
@@ -294,7 +294,7 @@ template <class Runner>
 void run(const ops::LoadGradient& op, const Launch& launch, const Runner& runner) {
   const Counts counts(launch.inputs[0]);
   auto* dbias = launch.outputs[0].as<float>();
-  runner(1, [=] GRAPPE_ROW_CODE(int64_t /*item*/, typename Runner::Lanes lanes) {
+  runner(1, [=] GRAPPE_ROW_CODE(int64_t /*item*/, Runner::Lanes lanes) {
     int64_t total = 0;
     for (int64_t i = lanes.index(); i < counts.experts; i += lanes.count()) total += counts.of(i);
     total = lanes.sum(total);
@@ -314,7 +314,7 @@ void run(const ops::SignUpdate& op, const Launch& launch, const Runner& runner) 
   const auto* integers = gradient.as<int64_t>();
   auto* weights = launch.outputs[0].as<float>();
   const int64_t count = gradient.size();
-  runner(1, [=] GRAPPE_ROW_CODE(int64_t /*item*/, typename Runner::Lanes lanes) {
+  runner(1, [=] GRAPPE_ROW_CODE(int64_t /*item*/, Runner::Lanes lanes) {
     for (int64_t i = lanes.index(); i < count; i += lanes.count()) {
       const float value = floats != nullptr ? floats[i] : static_cast<float>(integers[i]);
       if (value != 0) weights[i] -= copysignf(op.step, value);

@@ -19,7 +19,7 @@ void run(const ops::Attention& op, const Launch& launch, const Runner& runner) {
   const Floats y(launch.outputs[0]);
   auto* log_sum_exps = launch.outputs[1].as<float>();
   const Range queries = op.queries();
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t token, Runner::Lanes lanes) {
     if (!queries.contains(token % op.seq_len)) return;
     for (int64_t head = 0; head < op.heads.query; ++head) {
       float& stored = log_sum_exps[log_sum_exp_index(op, token, head)];
@@ -47,7 +47,7 @@ void run(const ops::SinkGradient& gradient, const Launch& launch, const Runner& 
   auto* dsinks = launch.outputs[0].as<float>();
   const int64_t tokens = launch.inputs[0].rows;
   const Range queries = op.queries();
-  runner(launch.outputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t sink, typename Runner::Lanes lanes) {
+  runner(launch.outputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t sink, Runner::Lanes lanes) {
     const int64_t head = sink - op.first_sink;
     const bool is_own = head >= 0 && head < op.heads.query;
     float sum = 0;

@@ -24,7 +24,7 @@ template <class Runner>
 void run(const ops::QkSquares& op, const Launch& launch, const Runner& runner) {
   const Floats qkv(launch.inputs[0]);
   const Floats squares(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t part = 0; part < 2; ++part) {
       const Range columns = columns_of_part(op.heads, part);
       float sum = 0;
@@ -42,7 +42,7 @@ void run(const ops::QkSquaresBackward& op, const Launch& launch, const Runner& r
   const Floats qkv(launch.inputs[1]);
   const Floats other(launch.inputs[2]);
   const Floats dqkv(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t part = 0; part < 3; ++part) {
       const Range columns = columns_of_part(op.heads, part);
       const float factor = part < 2 ? 2 * dsquares(row, part) : 0;
@@ -58,7 +58,7 @@ void run(const ops::ScaleQk& op, const Launch& launch, const Runner& runner) {
   const Floats squares(launch.inputs[1]);
   const Floats weight(launch.inputs[2]);
   const Floats y(launch.outputs[0]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t part = 0; part < 3; ++part) {
       const Range columns = columns_of_part(op.heads, part);
       const float scale = part < 2 ? inverse_rms(op, squares, row, part) : 1;
@@ -77,7 +77,7 @@ void run(const ops::ScaleQkBackward& backward, const Launch& launch, const Runne
   const Floats dy(launch.inputs[3]);
   const Floats dqkv(launch.outputs[0]);
   const Floats dsquares(launch.outputs[1]);
-  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, typename Runner::Lanes lanes) {
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     for (int64_t part = 0; part < 3; ++part) {
       const Range columns = columns_of_part(op.heads, part);
       const float scale = part < 2 ? inverse_rms(op, squares, row, part) : 1;
@@ -106,14 +106,13 @@ void run(const ops::ScaleQkWeightGradient& gradient, const Launch& launch, const
   auto* dweight = launch.outputs[0].as<float>();
   const Range rows{0, launch.inputs[0].rows};
   const int64_t width = op.weights();
-  runner(ceil_div(width, kSummedColumns),
-         [=] GRAPPE_ROW_CODE(int64_t tile, typename Runner::Lanes lanes) {
-           sum_columns(lanes, rows, summed_columns(tile, width), accumulate, dweight,
-                       [&](int64_t row, int64_t i) {
-                         return dy(row, i) * qkv(row, i) *
-                                inverse_rms(op, squares, row, i < op.heads.query_columns() ? 0 : 1);
-                       });
-         });
+  runner(ceil_div(width, kSummedColumns), [=] GRAPPE_ROW_CODE(int64_t tile, Runner::Lanes lanes) {
+    sum_columns(lanes, rows, summed_columns(tile, width), accumulate, dweight,
+                [&](int64_t row, int64_t i) {
+                  return dy(row, i) * qkv(row, i) *
+                         inverse_rms(op, squares, row, i < op.heads.query_columns() ? 0 : 1);
+                });
+  });
 }
 
 }  // namespace grappe::rows

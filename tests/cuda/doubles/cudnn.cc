@@ -102,7 +102,7 @@ class Entry {
     for (int64_t i = 0; i < length_; ++i) {
       for (int64_t j = 0; j <= i; ++j)
         all[i].push_back(graph_.scale * dot(queries[i], keys[j]) + (bias.empty() ? 0 : bias[i][j]));
-      for (int64_t j = 0; graph_.window > 0 && j <= i - graph_.window; ++j) all[i][j] = -INFINITY;
+      for (int64_t j = 0; graph_.window > 0 && j <= i - graph_.window; ++j) all[i][j] = -HUGE_VAL;
     }
     return all;
   }

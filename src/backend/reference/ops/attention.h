@@ -74,7 +74,7 @@ struct AttentionLoop {
       const int64_t first =
           row + 1 - std::min(positions[row] + 1, op.window > 0 ? op.window : INT32_MAX);
       for (int64_t head = 0; head < heads.query; ++head) {
-        const double sink = sinks != nullptr ? sinks->values[op.first_sink + head] : -INFINITY;
+        const double sink = sinks != nullptr ? sinks->values[op.first_sink + head] : -HUGE_VAL;
         log_totals(row / length * heads.query + head, row % length) =
             attend(qkv, dy, op, {first, row + 1}, head, sink);
       }

@@ -46,7 +46,7 @@ inline std::vector<int32_t> choose_experts(const ops::Router& router, const Numb
     std::ranges::sort(own);
     of_groups.push_back(own.back() + (size > 1 ? own[size - 2] : 0));
   }
-  Numbers open(keys.size(), -INFINITY);
+  Numbers open(keys.size(), -HUGE_VAL);
   for (const int64_t group : largest(of_groups, router.chosen_groups))
     std::copy_n(keys.begin() + group * size, size, open.begin() + group * size);
   return largest(open, router.choices);
