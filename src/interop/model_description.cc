@@ -107,9 +107,9 @@ ModelDescription describe(const Path& base, const ModelSection& section,
   model.pretrained_tokens = vocabulary.is_number_unsigned() ? vocabulary.get<int64_t>() : INT64_MAX;
   model.is_stored_in_bf16 =
       member(stored, stored.contains("dtype") ? "dtype" : "torch_dtype") == "bfloat16";
-  for (const auto& [key, location] : section.config_locations)
-    check_override_key(key, stored, location);
   model.config_json = merge_model_json(stored, overrides, origin);
+  for (const auto& [key, location] : section.config_locations)
+    check_override_key(key, stored, model.config_json, location);
   // Rejects an unsupported model before more of its files are fetched.
   if (model.config_json.contains("vocab_size")) read_model_config(model.config_json, origin);
   if (model.folder) {

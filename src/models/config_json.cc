@@ -44,11 +44,15 @@ Json with_classic_rope(Json config) {
 
 constexpr std::array kExpertCountKeys = {"n_routed_experts", "num_experts", "num_local_experts"};
 
-Json with_expert_count_key(Json config, const Family& family) {
+Json with_expert_count_key(Json config, const Family& family, const std::string& origin) {
   for (const char* key : kExpertCountKeys) {
     if (family.expert_count_key.empty() || key == family.expert_count_key || !config.contains(key))
       continue;
     const Json count = config[key];
+    if (const Json& other = member(config, family.expert_count_key);
+        !other.is_null() && other != count)
+      reject("{}: {} and {} both give the number of experts. Keep only the second", origin, key,
+             family.expert_count_key);
     config.erase(key);
     config[family.expert_count_key] = count;
   }
@@ -125,9 +129,10 @@ void refuse_unsupported(const ConfigReader& json, const Family& family) {
 }
 
 ModelConfig read_logged(const Json& merged, const std::string& origin, ConfigReader::Log& log) {
-  const ConfigReader json(merged, origin, &log);
-  const ConfigReader unrecorded = json.unrecorded();
+  ConfigReader json(merged, origin, &log);
   const Family family = family_of(json);
+  json.set_defaults(Json::parse(family.defaults_json));
+  const ConfigReader unrecorded = json.unrecorded();
   refuse_unsupported(json, family);
 
   ModelConfig config{.family = std::string(family.model_type), .forward = llama_forward};
@@ -156,34 +161,46 @@ ModelConfig read_logged(const Json& merged, const std::string& origin, ConfigRea
   return config;
 }
 
-// The keys that any family reads, and those of transformers that have no effect here.
-std::vector<std::string> known_keys() {
+// The keys that the family reads, and those of transformers that have no effect here.
+std::set<std::string> keys_of(const Family& family) {
   ConfigReader::Log log{.keys = {"bos_token_id", "dtype", "max_window_layers", "pretraining_tp",
                                  "rope_parameters", "torch_dtype", "transformers_version",
                                  "use_cache"}};
-  for (const Family& family : all_families()) {
-    const Json smallest = {{"model_type", family.model_type}, {"hidden_size", 4},
-                           {"intermediate_size", 1},          {"num_hidden_layers", 1},
-                           {"num_attention_heads", 1},        {"vocab_size", 1}};
-    read_logged(merge_model_json(nullptr, smallest, ""), "", log);
-  }
-  return {log.keys.begin(), log.keys.end()};
+  if (!family.expert_count_key.empty())
+    log.keys.insert(kExpertCountKeys.begin(), kExpertCountKeys.end());
+  const Json smallest = {{"model_type", family.model_type}, {"hidden_size", 4},
+                         {"intermediate_size", 1},          {"num_hidden_layers", 1},
+                         {"num_attention_heads", 1},        {"vocab_size", 1}};
+  read_logged(merge_model_json(nullptr, smallest, ""), "", log);
+  return log.keys;
 }
 
 }  // namespace
 
-void check_override_key(const std::string& key, const Json& base, const std::string& place) {
-  const std::vector<std::string> keys = known_keys();
-  if (base.contains(key) || std::ranges::count(keys, key) > 0) return;
-  reject("{}: unknown key model.config.{}. Did you mean {}?", place, key, nearest(key, keys));
+void check_override_key(const std::string& key, const Json& base, const Json& merged,
+                        const std::string& place) {
+  const Family own = family_of(ConfigReader(merged, place));
+  const std::set<std::string> keys = keys_of(own);
+  if (base.contains(key) || keys.contains(key)) return;
+  std::vector<std::string> others;
+  for (const Family& family : all_families()) {
+    if (keys_of(family).contains(key)) others.emplace_back(family.model_type);
+  }
+  if (!others.empty())
+    reject(
+        "{}: model.config.{} has no effect on a {}. Remove it, or set model_type to a family that "
+        "has it: {}",
+        place, key, own.model_type, join(others, ", "));
+  reject("{}: unknown key model.config.{}. Did you mean {}?", place, key,
+         nearest(key, std::vector(keys.begin(), keys.end())));
 }
 
 Json merge_model_json(const Json& base, const Json& overrides, const std::string& origin) {
   Json config = base.is_null() ? Json{{"model_type", "llama"}} : with_classic_rope(base);
   if (overrides.contains("model_type")) config["model_type"] = overrides["model_type"];
   const Family family = family_of(ConfigReader(config, origin));
-  config = with_expert_count_key(std::move(config), family);
-  apply_overrides(with_expert_count_key(with_classic_rope(overrides), family), config);
+  config = with_expert_count_key(std::move(config), family, origin);
+  apply_overrides(with_expert_count_key(with_classic_rope(overrides), family, origin), config);
   const Json defaults = Json::parse(family.defaults_json);
   if (base.is_null()) {
     config.emplace("num_key_value_heads", member(config, "num_attention_heads"));

@@ -8,8 +8,9 @@
 
 namespace grappe {
 
-// Rejects a key of [model.config] that is neither one of config.json's nor in `base`.
-void check_override_key(const std::string& key, const Json& base, const std::string& place);
+// Rejects a key of [model.config] that the family of `merged` does not read, unless `base` has it.
+void check_override_key(const std::string& key, const Json& base, const Json& merged,
+                        const std::string& place);
 
 // Returns config.json with [model.config] applied, in a form that transformers 4 and 5 read alike:
 // RoPE as rope_theta and rope_scaling, and the family's defaults written out. `base` is null if

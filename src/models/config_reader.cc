@@ -29,8 +29,8 @@ ConfigReader ConfigReader::table(std::string_view key) const {
 
 void ConfigReader::refuse(std::string_view key, std::string_view why) const {
   if (!has(key)) reject("{}: {}{} is missing: {}", origin_, prefix_, key, why);
-  reject("{}: {}{} = {:.100} is not supported: {}", origin_, prefix_, key, to_text(value(key)),
-         why);
+  reject("{}: {}{} = {:.100} is not supported: {}{}", origin_, prefix_, key, to_text(value(key)),
+         why, member(defaults_, key) == value(key) ? ". That value is the family's default" : "");
 }
 
 void ConfigReader::refuse_if_set(std::string_view key, std::string_view why) const {

@@ -23,6 +23,8 @@ class ConfigReader {
   ConfigReader(const Json& object, std::string origin, Log* log = nullptr)
       : object_(object), origin_(std::move(origin)), log_(log) {}
 
+  // An error says so when it is about one of these values, which the user may never have written.
+  void set_defaults(Json defaults) { defaults_ = std::move(defaults); }
   // A reader that logs keys but not values, for settings that a resumed run may change.
   ConfigReader unrecorded() const;
   ConfigReader table(std::string_view key) const;
@@ -37,6 +39,8 @@ class ConfigReader {
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, const std::string& fallback) const;
 
+  // Makes a key valid that has no effect.
+  void accept(std::string_view key) const { value(key); }
   // Refuses any value but `supported`.
   void require(std::string_view key, const Json& supported) const;
   void refuse_if_set(std::string_view key, std::string_view why) const;
@@ -47,6 +51,7 @@ class ConfigReader {
   T recorded(std::string_view key, T result) const;
 
   const Json& object_;
+  Json defaults_;
   std::string origin_;
   std::string prefix_;
   Log* log_;

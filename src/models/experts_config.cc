@@ -15,12 +15,14 @@ constexpr int64_t kMaxExperts = 4096;
 ExpertsSpec read_experts(const ConfigReader& json, std::string_view count_key, int64_t width,
                          ModelConfig& config) {
   const int64_t count = json.count(count_key, kMaxExperts);
-  const int64_t choices = json.count("num_experts_per_tok", count);
+  const int64_t choices = json.count("num_experts_per_tok", kMaxExperts);
+  if (choices > count)
+    json.refuse("num_experts_per_tok", fmt::format("{} is only {}", count_key, count));
   if (json.has("router_aux_loss_coef")) {
     const bool is_off = json.value("router_aux_loss_coef") == 0;
     config.balance_weight = is_off ? 0 : json.unrecorded().positive("router_aux_loss_coef");
   }
-  json.has("output_router_logits");  // it is accepted, and [moe] decides
+  json.accept("output_router_logits");  // [moe] decides
   config.gguf.counts["expert_count"] = count;
   config.gguf.counts["expert_used_count"] = choices;
   config.gguf.counts["expert_feed_forward_length"] = width;
@@ -47,7 +49,9 @@ void configure_deepseek_experts(const ConfigReader& json, ModelConfig& config) {
   if (router.experts % router.groups != 0 || group_size < 2)
     json.refuse("n_group", fmt::format("it must divide the {} experts into groups of two or more",
                                        router.experts));
-  router.chosen_groups = static_cast<int32_t>(json.count("topk_group", router.groups));
+  router.chosen_groups = static_cast<int32_t>(json.count("topk_group", ops::Router::kMaxGroups));
+  if (router.chosen_groups > router.groups)
+    json.refuse("topk_group", fmt::format("n_group is only {}", router.groups));
   if (router.chosen_groups * group_size < router.choices)
     json.refuse("topk_group",
                 fmt::format("those groups have fewer experts than num_experts_per_tok ({})",

@@ -51,9 +51,10 @@ class CandidateLister : SearchSpace {
     if (expert > 1 && work.model.experts() == nullptr)
       reject("parallel.expert is for models with experts, and this {} has none", work.model.family);
     if (!divides_experts(expert)) {
-      reject("parallel.expert = {} must divide the model's {}{}", expert,
-             count_of(work.model.experts()->router.experts, "expert"),
-             work.distillation ? ", and the teacher's if it has any" : "");
+      const bool is_own = work.model.experts()->router.experts % expert != 0;
+      const ModelConfig& model = is_own ? work.model : work.distillation.value().teacher;
+      reject("parallel.expert = {} must divide the {}'s {}", expert, is_own ? "model" : "teacher",
+             count_of(model.experts()->router.experts, "expert"));
     }
     if (const int group = fixed_shard_group();
         group % expert != 0 || group % requested.context.value_or(1) != 0) {
@@ -142,6 +143,16 @@ class CandidateLister : SearchSpace {
     return possible;
   }
 
+  // A line that suggests a lower expert degree, if nothing else need change.
+  std::string with_fewer_expert_ranks(Degrees asked, const ConstraintCheck& fits) const {
+    if (!requested.expert) return "";
+    LayoutConstraints changed = constraints;
+    const int degree = std::gcd(*requested.expert, token_ranks(asked));
+    changed.parallel.expert = degree;
+    if (!CandidateLister({work, changed, device}).why_impossible(asked).empty()) return "";
+    return !fits || fits(changed) ? fmt::format("\n  expert = {}", degree) : "";
+  }
+
   [[noreturn]] void reject_degrees(const ConstraintCheck& fits) const {
     constexpr size_t kMaxTried = 12;
     constexpr int kMaxSuggested = 4;
@@ -161,14 +172,16 @@ class CandidateLister : SearchSpace {
       changed.parallel.context = d.context;
       return !fits || fits(changed);
     };
-    std::string suggestions;
+    const int expert = requested.expert.value_or(1);
+    const std::string and_expert = expert > 1 ? fmt::format(", expert = {}", expert) : "";
+    std::string suggestions = with_fewer_expert_ranks(asked, fits);
     for (int suggested = 0; const Degrees d : possible) {
       if (suggested == kMaxSuggested || !can_run(constraints, d)) continue;
       ++suggested;
       suggestions +=
-          fmt::format("\n  {}{} (data {}{})", d.text(", "),
-                      d.context == 1 && asked.context > 1 ? ", context = 1" : "", data_degree(d),
-                      leaves_some_idle(d) ? ", which leaves some idle" : "");
+          fmt::format("\n  {}{}{} (data {}{})", d.text(", "),
+                      d.context == 1 && asked.context > 1 ? ", context = 1" : "", and_expert,
+                      data_degree(d), leaves_some_idle(d) ? ", which leaves some idle" : "");
     }
     LayoutConstraints resized = constraints;
     const int64_t unit = requested.worker_unit();
@@ -177,7 +190,8 @@ class CandidateLister : SearchSpace {
     resized.workers = static_cast<int>(std::min<int64_t>(1 << 30, workers));
     if (CandidateLister({work, resized, device}).why_impossible(asked).empty() &&
         can_run(resized, asked)) {
-      suggestions += fmt::format("\n  {} with --workers {}", asked.text(", "), resized.workers);
+      suggestions +=
+          fmt::format("\n  {}{} with --workers {}", asked.text(", "), and_expert, resized.workers);
     }
     reject("this layout cannot run on {}: {}. {}", count_of(constraints.workers, "worker"),
            why_impossible(asked),

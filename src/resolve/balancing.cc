@@ -21,8 +21,10 @@ MoeSection resolve_balancing(const RunConfig& config, const ModelConfig& model) 
   const MoeSection& written = config.moe;
   if (model.experts() == nullptr) {
     if (written.balance.value_or(Balance::none) != Balance::none || written.balance_weight > 0)
-      reject("[moe] is for models with experts, and this {} has none. Remove the table",
-             model.family);
+      reject(
+          "[moe] is for models with experts, and no layer of this {} has any. Remove the table, or "
+          "give it experts",
+          model.family);
     return {};
   }
   const Balance balance = written.balance.value_or(default_balance(config, model));

@@ -27,12 +27,38 @@ std::vector<std::string> canonical_targets(const LoraSpec& given,
   return {targets.begin(), targets.end()};
 }
 
+bool matches_any(const std::string& target, std::span<const std::string> modules) {
+  return !canonical_targets({.targets = {target}}, modules).empty();
+}
+
+// Experts have one gate_up_proj. Users name its halves, as they do for a dense model.
+std::vector<std::string> with_fused_experts(const std::vector<std::string>& written,
+                                            std::span<const std::string> modules) {
+  std::vector<std::string> targets;
+  for (const std::string& target : written) {
+    const std::string word = last_word(target);
+    const std::string path = target.substr(0, target.size() - word.size());
+    const bool is_half =
+        (word == "gate_proj" || word == "up_proj") && matches_any(path + "gate_up_proj", modules);
+    if (!is_half || matches_any(target, modules)) targets.push_back(target);
+    if (!is_half) continue;
+    const std::string other = path + (word == "gate_proj" ? "up_proj" : "gate_proj");
+    if (std::ranges::count(written, other) == 0)
+      reject(
+          R"(lora.targets: an expert's gate and up projections are adapted together. Add "{}", or remove "{}")",
+          other, target);
+    targets.push_back(path + "gate_up_proj");
+  }
+  return targets;
+}
+
 // An empty list stands for all modules.
-std::vector<std::string> checked_targets(const std::vector<std::string>& written,
+std::vector<std::string> checked_targets(std::vector<std::string> written,
                                          const std::vector<std::string>& modules) {
   const std::vector<std::string> all = canonical_targets({.targets = modules}, modules);
+  written = with_fused_experts(written, modules);
   for (const std::string& target : written) {
-    if (!canonical_targets({.targets = {target}}, modules).empty()) continue;
+    if (matches_any(target, modules)) continue;
     reject("lora.targets: \"{}\" is none of the linear layers in the model's blocks. They are: {}",
            target, join(all, ", "));
   }

@@ -139,6 +139,11 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
          count_of(model.config.sparse_layers(), "layer"),
          format_count(static_cast<double>(model.config.active_parameter_count())),
          describe(config.moe));
+  } else if (model.config_json.contains("num_experts_per_tok")) {
+    note(
+        "warning: all layers of this {} are dense. For experts, see first_k_dense_replace, "
+        "decoder_sparse_step or mlp_only_layers in its config",
+        model.config.family);
   }
   announce_frozen_parts(run.work, inputs);
   if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())

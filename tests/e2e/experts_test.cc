@@ -98,6 +98,23 @@ TEST_F(Project, BalancingEvensTheLoadAndWrongSettingsAreRefused) {
                  "needs routers that have a bias");
   expect_refusal(train("r", sparse_model() + Words{"moe.balance=none"}), "has no effect");
   expect_refusal(train("r", sparse_model() + Words{"parallel.expert=5"}, 5), "12 experts");
+  expect_refusal(
+      train("r", sparse_model() + Words{"parallel.expert=4"}, 6),
+      "that work:\n  expert = 2\n  tensor = 1, pipeline = 1, expert = 4 with --workers 8");
+  const Words dense = {"model.config.first_k_dense_replace=4", "moe.balance=none",
+                       "moe.balance_weight=0"};
+  EXPECT_THAT(succeed(train("dense", sparse_model() + dense)).err,
+              HasSubstr("all layers of this glm4_moe are dense"));
+}
+
+TEST_F(Project, TheUsualLoraTargetsReachAllOfEachExpert) {
+  const auto lora = [](const std::string& targets) {
+    return sparse_model() + Words{"moe.balance=loss", "lora.targets=" + targets};
+  };
+  EXPECT_THAT(succeed(train("r", lora(R"(["gate_proj", "up_proj", "down_proj"])"))).err,
+              HasSubstr("on down_proj, gate_proj, gate_up_proj, up_proj;"));
+  expect_refusal(train("half", lora("up_proj")), R"(Add "gate_proj")");
+  succeed(train("shared", lora("shared_experts.up_proj")));
 }
 
 // Each expert is on two ranks, so an audit can compare its results.

@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_ELSEWHERE = {
     "grappe train examples/chat.toml": "tests/interop/test_serving.py",
     "grappe export examples/runs/chat": "tests/interop/test_serving.py",
+    "grappe train examples/moe.toml": "tests/interop/test_experts.py",
     "llama-server": "tests/interop/test_serving.py",
     "scripts/demo": "scripts/check-install",
     "scripts/test": ".ci/run",

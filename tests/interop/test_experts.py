@@ -7,6 +7,7 @@ import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from reference import (
+    ROOT,
     SPARSE,
     Replica,
     assert_same_metrics,
@@ -252,3 +253,9 @@ def test_peft_loads_the_default_adapter(tmp_path, family):
     adapted = PeftModel.from_pretrained(load_model(tmp_path / "base"), tmp_path / "adapter")
     assert loss_by_grappe(tmp_path, "run") == loss_by_torch(adapted)
     assert loss_by_grappe(tmp_path, "run") != loss_by_grappe(tmp_path, "base")
+
+
+def test_the_example_ends_with_no_expert_above_twice_the_mean_load(tmp_path):
+    grappe("train", ROOT / "examples/moe.toml", "--set", f"run.dir={tmp_path}")
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert last["expert_load_max"] < 2 and last["loss"] < 2.4

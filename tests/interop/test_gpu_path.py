@@ -55,7 +55,7 @@ def cuobjdump(*options):
 
 
 def test_each_file_of_kernels_has_code_for_four_architectures():
-    files = len(list((ROOT / "src/backend/cuda").glob("*.cu")))
+    files = len(list((ROOT / "src/backend/cuda").rglob("*.cu")))
     listing = cuobjdump("--list-elf")
     for architecture in (80, 90, 100, 120):
         assert listing.count(f".sm_{architecture}.") == files

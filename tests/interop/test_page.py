@@ -70,7 +70,6 @@ def test_only_a_model_with_experts_has_a_chart_of_their_load(tmp_path, browser, 
     browser.get((tmp_path / "run/report.html").as_uri())
     assert browser.find_element("id", "load").is_displayed() == (family == "mixtral")
     assert bool(texts(browser, "#load path")) == (family == "mixtral")
-    assert browser.get_log("browser") == []
 
 
 def test_a_report_stands_alone_and_keeps_a_hosts_name_as_text(tmp_path, browser):

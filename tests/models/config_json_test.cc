@@ -63,9 +63,28 @@ TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
       {"hidden_size", {{"hidden_size", "24"}}},
       {"pad_token_id", {{"pad_token_id", 101}}}};
   for (const auto& refused : cases) EXPECT_REJECTED(stored(refused.second), refused.first + " = ");
-  EXPECT_REJECTED(check_override_key("hiden_size", nullptr, "run.toml:3"),
-                  "Did you mean hidden_size?");
   EXPECT_EQ(stored({{"model_type", "mistral"}}, {{"sliding_window", false}}).family, "mistral");
+}
+
+TEST(ModelConfig, AKeyWithoutEffectOnItsFamilyIsRefused) {
+  const auto check = [](const char* family, const std::string& key, const Json& base = nullptr) {
+    check_override_key(key, base, {{"model_type", family}}, "run.toml:3");
+  };
+  EXPECT_REJECTED(check("llama", "hiden_size"), "Did you mean hidden_size?");
+  EXPECT_REJECTED(check("llama", "num_experts"), "has no effect on a llama");
+  EXPECT_REJECTED(check("mixtral", "n_shared_experts"), "that has it: deepseek_v3, glm4_moe");
+  EXPECT_REJECTED(check("qwen2", "mlp_bias"), "has no effect on a qwen2");
+  EXPECT_NO_THROW(check("mixtral", "num_experts"));
+  EXPECT_NO_THROW(check("qwen2", "sliding_window"));
+  EXPECT_NO_THROW(check("llama", "num_experts", {{"num_experts", 1}}));
+}
+
+TEST(ModelConfig, SlipsInTheKeysOfExpertsAreNamed) {
+  EXPECT_REJECTED(
+      tiny_model({{"model_type", "mixtral"}, {"num_local_experts", 8}, {"num_experts", 4}}),
+      "both give the number of experts");
+  EXPECT_REJECTED(tiny_model({{"model_type", "qwen3_moe"}, {"num_experts", 4}}),
+                  "num_experts is only 4. That value is the family's default");
 }
 
 TEST(Decoder, HasThePublishedParameterCounts) {

@@ -216,8 +216,14 @@ Json plan_for_this_machine(const RunConfig& config, const Workload& work,
   const WorkerSetup hardware =
       offered.resized(static_cast<int>(usable_workers(config, offered.workers)));
   PlanTarget target = plan_target(*hardware.backend, memory_limits(), hardware.workers);
-  std::vector<Plan> plans = survey_layouts(
-      work, constraints_at_next_start(config, *hardware.backend, hardware.workers), target);
+  const LayoutConstraints constraints =
+      constraints_at_next_start(config, *hardware.backend, hardware.workers);
+  std::vector<Plan> plans;
+  try {
+    plans = survey_layouts(work, constraints, target);
+  } catch (const InputError& error) {
+    reject("{}\nThat is for this machine. To plan for other hardware, add --cluster", error.what());
+  }
   target.costs = measure_costs(hardware, work, plans, target.costs.rates);
   for (Plan& plan : plans)
     plan.time = layout_cost(work, plan.layout, target.backend, target.costs).time;

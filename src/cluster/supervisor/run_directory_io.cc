@@ -122,7 +122,8 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
   if (run_.work.has_outer_step() && layout.mesh.diloco == 1) {
     note(
         "warning: parallel.sync_every is above 1 with one replica: it saves no traffic, and its "
-        "outer steps still change the result");
+        "outer steps still change the result. Use more workers than one replica takes, or set it "
+        "to 1");
   }
   const bool can_recover_from_memory =
       layout.workers() > 1 ? plan.takes_snapshots : plan.has_room_for_snapshot;

@@ -6,6 +6,7 @@ namespace {
 
 void configure_qwen2(const ConfigReader& json, ModelConfig& config) {
   json.require("use_sliding_window", false);
+  json.accept("sliding_window");
   for (LayerSpec& layer : config.layers) layer.attention.has_qkv_bias = true;
   if (config.attention().heads.query_columns() != config.hidden)
     config.gguf.unsupported = "a head_dim of its own";

@@ -6,6 +6,7 @@ namespace {
 
 void configure_qwen3(const ConfigReader& json, ModelConfig& config) {
   json.require("use_sliding_window", false);
+  json.accept("sliding_window");
   const bool has_bias = json.flag("attention_bias", false);
   for (LayerSpec& layer : config.layers) {
     layer.attention.has_qk_norm = true;
