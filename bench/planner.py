@@ -28,6 +28,7 @@ LAYOUTS = {
     "zero-bubble": {"pipeline": 2, "schedule": "zero-bubble"},
     "recompute": {"recompute": "block"},
 }
+LARGEST = {"llama-70b-128k.toml": 1024, "trillion.toml": 4096, "llama-405b.toml": 16384}
 
 
 def plan(file: Path, *arguments: object) -> dict[str, Any]:
@@ -85,13 +86,13 @@ def rows_of(model: str, rounds: int) -> list[dict[str, str]]:
     return rows
 
 
-def largest_row(batch: int) -> dict[str, str]:
-    examples = ROOT / "examples"
-    options = ["--cluster", examples / "clusters/h100.toml", "--set", f"train.batch={batch}"]
-    usage = measure_grappe("plan", examples / "llama-405b.toml", "--json", *options)
+def largest_row(example: str, workers: int) -> dict[str, str]:
+    options = ["--json", "--cluster", "h100", "--workers", workers]
+    usage = measure_grappe("plan", ROOT / "examples" / example, *options)
     chosen = json.loads(usage.output)["layouts"][0]
     return {
-        "batch": str(batch),
+        "example": example,
+        "H100s": f"{workers:,}",
         "planned in s": f"{usage.seconds:.1f}",
         "with MB": f"{usage.peak_bytes / 1e6:.0f}",
         "chosen": chosen["layout"],
@@ -101,4 +102,4 @@ def largest_row(batch: int) -> dict[str, str]:
 
 def tables(rounds: int) -> list[list[dict[str, str]]]:
     here = [row for model in MODELS for row in rows_of(model, rounds)]
-    return [here, published.table(), [largest_row(batch) for batch in (2048, 16384)]]
+    return [here, published.table(), [largest_row(*each) for each in LARGEST.items()]]
