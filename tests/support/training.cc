@@ -228,7 +228,9 @@ void expect_alike(const Trajectory& actual, const Trajectory& expected, double t
                 100 * tolerance * expected.max_loads[i]);
   }
   for (const auto& [name, weights] : expected.weights) {
-    EXPECT_LT(distance(actual.weights.at(name), weights), 10 * tolerance) << name;
+    // Where RoPE does not rotate it, a key's bias has no gradient, and Adam scales up the noise.
+    const double factor = name.ends_with("k_proj.bias") ? 50 : 10;
+    EXPECT_LT(distance(actual.weights.at(name), weights), factor * tolerance) << name;
     EXPECT_LT(distance(actual.first_moment.at(name), expected.first_moment.at(name)),
               10 * tolerance)
         << name;

@@ -30,7 +30,7 @@ TEST_P(DrawnLayout, MatchesOneWorkerOnOneWholeBatch) {
   const DrawnRun run = pairwise_run(GetParam());
   const Workload& work = run.work;
   const Layout& layout = run.layout;
-  SCOPED_TRACE(layout.describe());
+  SCOPED_TRACE(work.model.family + ": " + layout.describe());
   const auto backend = make_cpu_backend(1);
   expect_alike(train_steps(work, layout, *backend, 3),
                train_steps(work, {.micro_batch = static_cast<int>(work.batch)}, *backend, 3));
