@@ -118,11 +118,7 @@ MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor,
                             const PublishedForm& form) {
   const std::string own = tensor.experts > 0 ? stacked_name(tensor) : tensor.name;
   const std::string name = files.has(own) ? own : renamed(own, form.names);
-  if (tensor.experts == 0) {
-    std::vector shape = {tensor.shape.rows, tensor.shape.columns};
-    if (tensor.is_vector) shape.pop_back();
-    return files.take(name, shape, tensor.shape.columns);
-  }
+  if (tensor.experts == 0) return files.take(name, shape_in_file(tensor), tensor.shape.columns);
   if (form.experts == Form::one_by_one && !files.has(name))
     return take_one_by_one(files, tensor, form.names);
   return take_stacked(files, tensor, name, form.experts == Form::transposed);

@@ -102,11 +102,14 @@ MatrixReader with_halves_apart(MatrixReader matrix, int64_t period) {
   });
 }
 
+std::vector<int64_t> shape_in_file(const NamedTensor& tensor) {
+  if (tensor.is_vector) return {tensor.shape.rows};
+  return {tensor.shape.rows, tensor.shape.columns};
+}
+
 FileTensor FileTensor::of(const NamedTensor& tensor, const TensorSource& source) {
-  std::vector shape = {tensor.shape.rows, tensor.shape.columns};
-  if (tensor.is_vector) shape.pop_back();
   return {.name = tensor.name,
-          .shape = shape,
+          .shape = shape_in_file(tensor),
           .matrix = tensor.shape,
           .read = reader_of(source, tensor.name)};
 }

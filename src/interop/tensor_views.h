@@ -28,6 +28,9 @@ MatrixReader with_blocks_transposed(MatrixReader matrix, Shape block);
 MatrixReader with_halves_interleaved(MatrixReader matrix, int64_t period);
 MatrixReader with_halves_apart(MatrixReader matrix, int64_t period);
 
+// A vector has one dimension there.
+std::vector<int64_t> shape_in_file(const NamedTensor& tensor);
+
 // A tensor as a file is to hold it.
 struct FileTensor {
   std::string name;

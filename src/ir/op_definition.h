@@ -30,11 +30,10 @@ enum class OpRole : uint8_t {
 
 // What the planner and the traces know of an op.
 struct Cost {
-  double flops = 0;            // of matmuls, as MFU counts them
-  double repeated_flops = 0;   // extra flops for what the op recomputes
-  int64_t bytes = 0;           // minimum memory traffic; for a collective, the whole operand
-  bool is_attention = false;   // the cost model has a separate rate for attention
-  bool is_of_experts = false;  // it is for evenly loaded experts, and grows with their load
+  double flops = 0;           // of matmuls, as MFU counts them
+  double repeated_flops = 0;  // extra flops for what the op recomputes
+  int64_t bytes = 0;          // minimum memory traffic; for a collective, the whole operand
+  bool is_attention = false;  // the cost model has a separate rate for attention
 };
 
 // The cost of an op that reads or writes each operand once.

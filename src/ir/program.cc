@@ -98,12 +98,6 @@ bool Program::uses(Group group) const {
   });
 }
 
-double Program::flops() const {
-  double sum = 0;
-  for (const Instruction& instruction : instructions) sum += instruction.cost().flops;
-  return sum;
-}
-
 std::string_view name_of(Phase phase) { return kPhaseNames.at(static_cast<size_t>(phase)); }
 
 std::string to_text(const Program& program) {

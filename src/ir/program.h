@@ -94,7 +94,6 @@ struct Program {
   // How large each region must be. The arena's size is known once memory is planned.
   RegionSizes region_sizes() const;
   bool uses(Group group) const;
-  double flops() const;
 };
 
 std::string_view name_of(Phase phase);

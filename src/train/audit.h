@@ -29,8 +29,8 @@ class Auditor {
   // Of the weights, or of the rest of the state.
   double checksum(bool of_weights);
   double gradient_digest(const Batch& sample);
-  // A collective, in which only `ranks` run the self-test.
   AuditResult blame_expert_groups(const std::string& finding, std::span<const int> ranks);
+  // A collective, in which only `ranks` run the self-test.
   std::vector<int> ranks_failing_self_test(std::span<const int> ranks);
   // The ranks that get a different digest when they recompute the gradient.
   std::vector<int> unrepeatable_ranks(const Batch& sample, double digest);

@@ -51,9 +51,8 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
   const auto count = static_cast<int>(ceil_div(batch_, layout.micro_batch));
   for (const Instruction& instruction :
        worker.plan().programs.at(ProgramKind::train).instructions) {
-    const Cost cost = instruction.cost();
-    (cost.is_of_experts ? expert_flops_ : other_flops_) +=
-        cost.flops / layout.micro_batches(batch_, worker.coordinates());
+    (instruction.op.expert_groups() ? expert_flops_ : other_flops_) +=
+        instruction.cost().flops / layout.micro_batches(batch_, worker.coordinates());
   }
   const int in_lock_step = layout.lock_step();
   // What DiLoCo replicas learn depends on their micro-batch counts, so they are not rebalanced.

@@ -106,8 +106,7 @@ struct ExpertAllToAll {
                           .type = sent.type});
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = (to_experts ? operands.inputs[0] : operands.outputs[0]).bytes(),
-            .is_of_experts = true};
+    return {.bytes = (to_experts ? operands.inputs[0] : operands.outputs[0]).bytes()};
   }
   void backward(BackwardContext& pass) const {
     ExpertAllToAll back = *this;

@@ -22,7 +22,7 @@ struct ExpertBiasGradient {
     s.output("dbias", {.rows = groups.experts * dy.columns, .columns = 1, .type = DType::f32});
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = groups.used_bytes(operands.inputs[0]), .is_of_experts = true};
+    return {.bytes = groups.used_bytes(operands.inputs[0])};
   }
 
   auto operator<=>(const ExpertBiasGradient&) const = default;
@@ -43,7 +43,7 @@ struct ExpertBiasRowGradient {
     s.output("dweights", {.rows = dy.rows, .columns = 1, .type = DType::f32});
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = groups.used_bytes(operands.inputs[0]), .is_of_experts = true};
+    return {.bytes = groups.used_bytes(operands.inputs[0])};
   }
 
   auto operator<=>(const ExpertBiasRowGradient&) const = default;
@@ -66,7 +66,7 @@ struct AddExpertBias {
     s.output("y", like(x));
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = 2 * groups.used_bytes(operands.inputs[0]), .is_of_experts = true};
+    return {.bytes = 2 * groups.used_bytes(operands.inputs[0])};
   }
   ShardingRule shard(ShardingContext& context) {
     if (context.placements[1] == Placement::replicated && context.rank > 0) factor = 0;

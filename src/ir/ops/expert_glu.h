@@ -37,7 +37,7 @@ struct ExpertGluBackward {
     s.output("dweights", like(weights));
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = 5 * groups.used_bytes(operands.inputs[0]), .is_of_experts = true};
+    return {.bytes = 5 * groups.used_bytes(operands.inputs[0])};
   }
 
   auto operator<=>(const ExpertGluBackward&) const = default;
@@ -58,7 +58,7 @@ struct ExpertGlu {
     s.output("y", {.rows = gate_up.rows, .columns = gate_up.columns / 2, .type = gate_up.type});
   }
   Cost cost(const OperandTypes& operands) const {
-    return {.bytes = 3 * groups.used_bytes(operands.outputs[0]), .is_of_experts = true};
+    return {.bytes = 3 * groups.used_bytes(operands.outputs[0])};
   }
   static ShardingRule shard(ShardingContext& /*context*/) {
     return {.inputs = std::nullopt, .outputs = Placement::columns};

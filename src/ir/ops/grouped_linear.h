@@ -10,9 +10,8 @@ inline Cost grouped_cost(const ExpertGroups& groups, const TensorType& weight,
                          const TensorType& first, const TensorType& second, int64_t weight_passes) {
   const int64_t each_expert = weight.size() / groups.experts;
   return {.flops = 2 * static_cast<double>(groups.used_rows()) * static_cast<double>(each_expert),
-          .bytes =
-              weight_passes * weight.bytes() + groups.used_bytes(first) + groups.used_bytes(second),
-          .is_of_experts = true};
+          .bytes = weight_passes * weight.bytes() + groups.used_bytes(first) +
+                   groups.used_bytes(second)};
 }
 
 struct GroupedInputGradient {
