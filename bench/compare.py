@@ -12,6 +12,7 @@ import audit_cost
 import chaos as faults
 import chat_data
 import experts
+import families as newer_families
 import fine_tuning
 import goodput as restarts
 import gpu_speed
@@ -20,13 +21,14 @@ import one_process
 import per_op
 import planner
 import preparation
+import real_weights
 import shared_pool
 import thermal_plant
 import trl
 import watching
 from contenders import GRAPPE, ROOT, Job, read_json_lines, run_grappe
 from racing import print_table, race, torch_in
-from shapes import CPU_SHAPES, SHAPES, SPARSE_SHAPES
+from shapes import CPU_SHAPES, FAMILY_SHAPES, SHAPES, SPARSE_SHAPES
 
 
 def single(args: argparse.Namespace) -> None:
@@ -268,13 +270,34 @@ def watch(args: argparse.Namespace) -> None:
     print_table([watching.large_row()])
 
 
+def families(args: argparse.Namespace) -> None:
+    """Gemma 3 and Qwen3.5 against the fastest transformers."""
+    names = args.shapes or FAMILY_SHAPES
+    print_table(
+        [
+            newer_families.speed_row(name, args.threads, args.rounds, args.baselines)
+            for name in names
+        ]
+    )
+
+
+def linear(args: argparse.Namespace) -> None:
+    """The time and memory of linear attention's layers, up to ten times the length."""
+    print_table(newer_families.growth_rows(args.threads))
+
+
+def smollm3(_: argparse.Namespace) -> None:
+    """SmolLM3-3B's loss and greedy text against transformers. It needs 15 GB of memory."""
+    print_table([real_weights.loss_and_greedy_text("HuggingFaceTB/SmolLM3-3B")])
+
+
 def main() -> None:
     speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu)
     data = (prepare, chat, defaults, plan)
     tuning = (lora, dpo, narrow, frozen)
-    mixtures = (sparse, balance, granite, spread)
+    models = (sparse, balance, granite, spread, families, linear, smollm3)
     care = (chaos, goodput, straggler, audit, power, pool, watch)
-    benchmarks = {run.__name__: run for run in speed + data + tuning + mixtures + care}
+    benchmarks = {run.__name__: run for run in speed + data + tuning + models + care}
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,

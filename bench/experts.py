@@ -1,21 +1,17 @@
 """Measures mixtures of experts: speed, balance, a published model, and each worker's memory."""
 
-import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import baselines
-import numpy as np
-import torch
 from contenders import ROOT, Job, measure_grappe, read_json_lines, run_grappe
 from fine_tuning import train
 from live_run import LiveRun
 from planner import plan
 from racing import race
+from real_weights import loss_and_greedy_text
 from shapes import SHAPES
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
@@ -60,34 +56,12 @@ def balance_row(balance: str) -> Row:
 
 def granite_rows() -> list[Row]:
     """Loss and greedy text in fp32 beside transformers', then examples/lora.toml on this model."""
-    tokenizer = AutoTokenizer.from_pretrained(GRANITE)
-    model = AutoModelForCausalLM.from_pretrained(GRANITE, dtype=torch.float32)
-    text = (ROOT / "build/fortunes/held_out.txt").read_text()
-    ids = torch.tensor(tokenizer.encode(text[:10_000])[:1025])
-    prompt = "The three primary colors are"
-    with torch.no_grad():
-        logits = model(ids[:-1].view(2, 512)).logits
-        their_loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[1:]).item()
-        inputs = tokenizer(prompt, return_tensors="pt")
-        their_ids = model.generate(**inputs, max_new_tokens=60, do_sample=False)[0].tolist()
-    del model
-
-    def result(*command: object) -> dict[str, Any]:
-        return dict(json.loads(measure_grappe(*command, "--json", "--precision", "fp32").output))
-
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(Path(folder, "ids.npy"), ids.numpy().astype(np.int32))
-        loss = result("eval", GRANITE, "--data", Path(folder, "ids.npy"), "--seq-len", 512)["loss"]
-    generated = result("generate", GRANITE, "--prompt", prompt, "--max-tokens", 60)
-    our_ids = [*generated["prompt_ids"], *generated["ids"]]
+    comparison = loss_and_greedy_text(GRANITE)
     metrics, events, peak = train(ROOT / "examples/lora.toml", f"model.from={GRANITE}")
     first, *_, last = (event["loss"] for event in events if event["kind"] == "eval")
     return [
         {
-            "loss": f"{loss:.6f}",
-            "transformers' loss": f"{their_loss:.6f}",
-            "greedy tokens": str(len(generated["ids"])),
-            "the same as transformers'": "yes" if our_ids == their_ids else "no",
+            **comparison,
             "LoRA steps": str(len(metrics)),
             "held-out loss before": f"{first:.3f}",
             "after": f"{last:.3f}",

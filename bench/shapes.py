@@ -1,6 +1,6 @@
 """Defines the models and batches that the benchmarks train."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Shape:
     timed_steps: int
     experts: int = 0  # each as wide as `intermediate`
     choices: int = 1  # of experts, for each token
+    family: dict[str, int | bool | str] = field(default_factory=dict)  # its own keys of the config
 
     def config(self) -> dict[str, int | bool | str]:
         sparse: dict[str, int | bool | str] = {
@@ -36,6 +37,7 @@ class Shape:
             "vocab_size": self.vocabulary,
             "max_position_embeddings": self.length,
             "tie_word_embeddings": True,
+            **self.family,
         }
 
     def active_parameters(self) -> int:
@@ -71,3 +73,29 @@ SHAPES["sparse"] = Shape(512, 384, 8, 8, 2, 8192, 4, 1024, timed_steps=3, expert
 SHAPES["1B-A400M"] = Shape(1024, 512, 4, 16, 8, 8192, 4, 1024, timed_steps=3, experts=32, choices=8)
 SPARSE_SHAPES = ["sparse", "1B-A400M"]
 SHAPES |= {f"{name} as dense": SHAPES[name].as_dense() for name in SPARSE_SHAPES}
+# One period of the layers of Gemma 3 270M and of Qwen3.5-0.8B, with a small vocabulary.
+SHAPES["gemma3"] = Shape(
+    640,
+    2048,
+    6,
+    4,
+    1,
+    8192,
+    1,
+    4096,
+    timed_steps=3,
+    family={"model_type": "gemma3_text", "head_dim": 256, "sliding_window": 512},
+)
+SHAPES["qwen3.5"] = Shape(
+    1024,
+    3584,
+    4,
+    8,
+    2,
+    8192,
+    1,
+    2048,
+    timed_steps=3,
+    family={"model_type": "qwen3_5_text", "head_dim": 256, "linear_num_value_heads": 16},
+)
+FAMILY_SHAPES = ["gemma3", "qwen3.5"]

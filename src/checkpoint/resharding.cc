@@ -88,6 +88,11 @@ void RandomTensors::read(const std::string& name, const Box& box, std::span<floa
       random.fill_normal(first, deviation_, row);
       continue;
     }
+    if (tensor.fill == Fill::log_rate) {
+      for (int64_t j = 0; j < width; ++j)
+        row[j] = static_cast<float>(std::log(std::lerp(0.01, 16, random.uniform(first + j))));
+      continue;
+    }
     const double bound = 1 / std::sqrt(static_cast<double>(tensor.shape.columns));
     for (int64_t j = 0; j < width; ++j)
       row[j] = static_cast<float>(bound * (2 * random.uniform(first + j) - 1));

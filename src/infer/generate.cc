@@ -8,9 +8,12 @@ namespace {
 
 constexpr int64_t kMaxPrefillTokens = 256;
 
-void feed(Worker& worker, ProgramKind kind, std::vector<int32_t> tokens, int64_t position) {
+void feed(Worker& worker, ProgramKind kind, std::vector<int32_t> tokens, int64_t position,
+          int64_t padding = 0) {
+  tokens.resize(tokens.size() + padding);
   worker.set_batch({std::move(tokens), {}});
-  worker.set_scalars({.position = static_cast<int32_t>(position)});
+  worker.set_scalars(
+      {.position = static_cast<int32_t>(position), .padding_rows = static_cast<int32_t>(padding)});
   worker.executor(kind).run_to_commit();
 }
 
@@ -44,11 +47,10 @@ void generate(Worker& worker, const Workload& work, const GenerateRequest& reque
   const std::vector<int32_t>& prompt = request.prompt;
   const int64_t cached = std::ssize(prompt) - 1;
   for (int64_t first = 0; first < cached; first += work.prefill_tokens) {
-    // Later tokens overwrite what the padding leaves in the cache.
-    std::vector<int32_t> piece(work.prefill_tokens);
-    std::copy_n(prompt.begin() + first, std::min(work.prefill_tokens, cached - first),
-                piece.begin());
-    feed(worker, ProgramKind::prefill, std::move(piece), first);
+    // Later tokens overwrite what the padding leaves in the KV cache.
+    const int64_t count = std::min(work.prefill_tokens, cached - first);
+    feed(worker, ProgramKind::prefill, {prompt.begin() + first, prompt.begin() + first + count},
+         first, work.prefill_tokens - count);
   }
   std::vector<float> logits(work.model.vocabulary);
   int32_t token = prompt.back();

@@ -10,6 +10,7 @@
 #include "data/tokenizer/tokenizer.h"
 #include "io/json_file.h"
 #include "models/config_json.h"
+#include "models/wrapper_config.h"
 
 namespace grappe {
 namespace {
@@ -100,7 +101,9 @@ ModelDescription describe(const Path& base, const ModelSection& section,
   if (!section.from.empty()) {
     const Path path =
         model.folder.emplace(base, section.from, "config.json", &pins).path() / "config.json";
-    stored = read_json_object(path);
+    const UnwrappedConfig parts = unwrap_config(read_json_object(path));
+    stored = parts.text;
+    model.wrapper_json = parts.wrapper;
     origin = path.string() + (overrides.empty() ? "" : " with [model.config]");
   }
   const Json& vocabulary = member(stored, "vocab_size");
@@ -121,6 +124,7 @@ ModelDescription describe(const Path& base, const ModelSection& section,
     model.tokenizer_origin = tokenizer_origin;
     adopt_tokenizer(model, std::move(files), overrides);
   }
+  if (model.folder && model.is_wrapped()) model.files.merge(model.folder->processor_files());
   if (chat_template != "model") {
     model.template_origin = chat_template;
     set_chat_template(model.files, chosen_template(base, chat_template, pins));
@@ -188,15 +192,12 @@ void ModelDescription::set_vocabulary(int64_t size) {
 
 void ModelDescription::extend_context(int64_t positions) {
   if (positions <= config.max_positions) return;
-  if (config.attention().rope.scaling == RopeConfig::Scaling::llama3 ||
-      config.attention().rope.scaling == RopeConfig::Scaling::yarn) {
+  const RopeConfig& rope = config.rope;
+  if (rope.scaling != RopeConfig::Scaling::none && rope.scaling != RopeConfig::Scaling::linear) {
     // If absent, these two keys are derived from the context length, so they are written out first.
-    for (const char* table : {"rope_scaling", "rope_parameters"}) {
-      if (!member(config_json, table).is_object()) continue;
-      config_json[table]["factor"] = config.attention().rope.factor;
-      config_json[table]["original_max_position_embeddings"] =
-          std::llround(config.attention().rope.original_positions);
-    }
+    config_json["rope_scaling"]["factor"] = rope.factor;
+    config_json["rope_scaling"]["original_max_position_embeddings"] =
+        std::llround(rope.original_positions);
   }
   config_json["max_position_embeddings"] = positions;
   // The tokenizer truncates at model_max_length.
@@ -217,8 +218,9 @@ ModelFiles ModelDescription::folder_files(DType type) const {
   json.erase("quantization_config");
   json.erase("auto_map");
   if (config.published.has_prediction_layers) json["num_nextn_predict_layers"] = 0;
+  json.update(config.published.config_changes);
   ModelFiles all = files;
-  all["config.json"] = json.dump(2) + "\n";
+  all["config.json"] = wrap_config({.text = json, .wrapper = wrapper_json}).dump(2) + "\n";
   return all;
 }
 

@@ -15,8 +15,9 @@
 namespace grappe {
 
 struct ModelDescription {
-  std::string name;  // for messages
-  Json config_json;
+  std::string name;   // for messages
+  Json config_json;   // of the text model
+  Json wrapper_json;  // the rest of a multimodal model's config, or null
   ModelConfig config;
   ModelFiles files;
   std::string tokenizer_origin;
@@ -29,6 +30,7 @@ struct ModelDescription {
   bool is_stored_in_bf16 = false;     // as its config.json says
   std::optional<ModelFolder> folder;  // where its pretrained weights are, if anywhere
 
+  bool is_wrapped() const { return !wrapper_json.is_null(); }
   std::vector<NamedTensor> tensors() const;
   const std::string& tokenizer_json() const;
   TokenizerSetup text_encoding() const;

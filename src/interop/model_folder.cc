@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/hash.h"
@@ -13,6 +14,7 @@
 #include "interop/grown_tensors.h"
 #include "interop/published_tensors.h"
 #include "io/json_file.h"
+#include "models/wrapper_config.h"
 
 namespace grappe {
 namespace {
@@ -59,6 +61,12 @@ bool is_unused(const std::string& name, const ModelConfig& model, const Json& st
   return model.published.has_prediction_layers &&
          name.starts_with(
              fmt::format("model.layers.{}.", to_text(member(stored_config, "num_hidden_layers"))));
+}
+
+bool is_of_text_model(const std::string& name) {
+  return std::ranges::any_of(
+      std::array{"model.layers.", "model.embed_tokens.", "model.norm.", "lm_head."},
+      [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
 uint64_t hash_slices(const TensorSource& source, std::span<const TensorSlice> pieces) {
@@ -117,19 +125,31 @@ bool ModelFolder::has(const std::string& name) {
   return hub_ ? hub_->fetch(name) : std::filesystem::exists(path_ / name);
 }
 
-ModelFiles ModelFolder::companion_files() {
+ModelFiles ModelFolder::read_those_there(std::initializer_list<const char*> names) {
   ModelFiles files;
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-                           "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
-                           "chat_template.jinja", "chat_template.json", "generation_config.json"}) {
+  for (const char* name : names) {
     if (has(name)) files[name] = read_file(path_ / name, kMaxJsonBytes);
   }
   return files;
 }
 
+ModelFiles ModelFolder::companion_files() {
+  return read_those_there({"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+                           "added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model",
+                           "chat_template.jinja", "chat_template.json", "generation_config.json"});
+}
+
+ModelFiles ModelFolder::processor_files() {
+  return read_those_there(
+      {"processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"});
+}
+
 PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model) {
-  const Json stored_config = read_json_object(folder.path() / "config.json");
+  const auto [stored_config, wrapper] =
+      unwrap_config(read_json_object(folder.path() / "config.json"));
   WeightFiles files(folder.path(), weight_files(folder), fp8_block_of(stored_config));
+  files.rename(
+      [&](const std::string& name) { return unwrapped_name(name, model.published.wrapper); });
   const Json& vocabulary = member(stored_config, "vocab_size");
   std::map<std::string, MatrixReader> matrices;
   std::vector<NamedTensor> as_stored = model.tensors();
@@ -147,6 +167,10 @@ PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model)
     if (is_tied_embedding && files.has(kHead))
       check_spare_head(tensor, matrices[tensor.name], files, folder.path());
   }
+  std::vector<FileTensor> untrained =
+      files.take_all([&, is_wrapped = !wrapper.is_null()](const std::string& name) {
+        return name.starts_with("mtp.") || (is_wrapped && !is_of_text_model(name));
+      });
   for (const std::string& name : files.names()) {
     if (is_unused(name, model, stored_config)) continue;
     reject("{}: the weights have the tensor {}, for which the model's config has no place",
@@ -156,7 +180,7 @@ PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model)
   std::vector<TensorSlice> sample = whole_slices(as_stored);
   for (TensorSlice& piece : sample)
     piece.box.rows = piece.box.rows.intersect({0, 1 + 4096 / piece.box.columns.size()});
-  return {with_mean_rows(stored, grown), hash_slices(*stored, sample)};
+  return {with_mean_rows(stored, grown), hash_slices(*stored, sample), std::move(untrained)};
 }
 
 }  // namespace grappe

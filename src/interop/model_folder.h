@@ -9,6 +9,7 @@
 #include "checkpoint/resharding.h"
 #include "checkpoint/run_directory.h"
 #include "interop/hub/repository.h"
+#include "interop/tensor_views.h"
 #include "models/model_config.h"
 
 namespace grappe {
@@ -25,8 +26,12 @@ class ModelFolder {
   bool has(const std::string& name);
   // The tokenizer's files and generation_config.json, as far as they are there.
   ModelFiles companion_files();
+  // What a multimodal model needs besides, to read images and video.
+  ModelFiles processor_files();
 
  private:
+  ModelFiles read_those_there(std::initializer_list<const char*> names);
+
   std::optional<HubRepository> hub_;
   Path path_;
 };
@@ -37,6 +42,9 @@ bool has_row_per_token(std::string_view tensor);
 struct PretrainedWeights {
   std::shared_ptr<const TensorSource> source;
   uint64_t fingerprint = 0;  // of a sample of each tensor
+  // What Grappe does not train, and an export passes on: a vision tower, or layers for multi-token
+  // prediction that have names of their own.
+  std::vector<FileTensor> untrained{};
 };
 
 // Rejects a missing, unknown or misshapen tensor, and a truncated file. Where the vocabulary has

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
+#include "interop/published_tensors.h"
 #include "io/json_file.h"
 
 namespace grappe {
@@ -96,6 +97,17 @@ constexpr std::string_view kInnerWrapper = ".experts.base_layer";
 constexpr std::string_view kGateUp = ".experts.gate_up_proj";
 constexpr std::string_view kDown = ".experts.down_proj";
 
+// Before version 4.52, transformers held a wrapped text model so.
+constexpr Wrapper kOlderWrapper{.model_prefix = "language_model.model.",
+                                .head_prefix = "language_model.lm_head."};
+
+// The name in the model that PEFT is given, which may be a multimodal one.
+std::string name_in(const ModelDescription& model, const std::string& name) {
+  return model.is_wrapped()
+             ? wrapped_name(name, {.model_prefix = kWrappedPrefix, .head_prefix = "lm_head."})
+             : name;
+}
+
 std::string module_of(const std::string& tensor) {
   return tensor.substr(0, tensor.rfind(".lora_"));
 }
@@ -142,8 +154,9 @@ void read_tensors(PeftAdapter& peft, const Json& config) {
   const auto file = std::make_shared<const File>(peft.file, File::Mode::read);
   const auto stored = std::make_shared<StoredTensors>();
   for (const TensorEntry& entry : read_safetensors_header(*file)) {
-    const std::string stored_name =
-        entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
+    const std::string stored_name = unwrapped_name(
+        entry.name.substr(entry.name.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0),
+        kOlderWrapper);
     const std::string name = own_name(stored_name, has_down);
     if (!is_of_adapter(name) || entry.shape.size() != 2 || size_of(entry.type) == 1) {
       reject(
@@ -205,19 +218,20 @@ void PeftAdapter::reorder_for(const ModelConfig& model) {
       });
 }
 
-std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model,
+std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelDescription& model,
                                      std::span<const NamedTensor> tensors) {
   std::vector<FileTensor> all;
   for (const NamedTensor& tensor : tensors) {
     FileTensor& file = all.emplace_back(FileTensor::of(tensor, *adapter.tensors));
-    file.name.insert(0, kPeftPrefix);
+    file.name = std::string(kPeftPrefix) + name_in(model, file.name);
     if (tensor.experts == 0) continue;
     const bool is_inner = adapter.lora.adapts(replaced(module_of(tensor.name), kGateUp, kDown));
     file.name = replaced(replaced(file.name, kDown, kExperts), kGateUp,
                          is_inner ? kInnerWrapper : kExperts);
     if (!tensor.name.ends_with(kLoraB)) continue;
     const int64_t outputs = tensor.shape.rows / tensor.experts;
-    if (model.published.experts == PublishedForm::Experts::transposed && tensor.projections == 2)
+    if (model.config.published.experts == PublishedForm::Experts::transposed &&
+        tensor.projections == 2)
       file.read = with_halves_interleaved(file.read, outputs);
     file.read = b_to_peft(file.read, tensor);
     file.matrix = {outputs, tensor.shape.size() / outputs};
@@ -247,7 +261,8 @@ PeftAdapter open_adapter(ModelFolder& folder) {
 }
 
 std::string adapter_config_text(const LoraSpec& lora, const std::string& base,
-                                const ModelConfig& model, std::span<const NamedTensor> tensors) {
+                                const ModelDescription& model,
+                                std::span<const NamedTensor> tensors) {
   const size_t at = base.starts_with('/') ? std::string::npos : base.find('@');
   const bool is_whole = lora.alpha == std::floor(lora.alpha);
   Json config = {{"peft_type", "LORA"},
@@ -260,20 +275,21 @@ std::string adapter_config_text(const LoraSpec& lora, const std::string& base,
                  {"bias", "none"},
                  {"target_modules", lora.targets},
                  {"inference_mode", true}};
-  // PEFT would take short names such as "down_proj" for those of the experts too.
-  if (model.experts() != nullptr) {
+  // PEFT would take short names such as "down_proj" for those of the experts too, or of a vision
+  // tower.
+  if (model.config.experts() != nullptr || model.is_wrapped()) {
     config["target_modules"] = config["target_parameters"] = Json::array();
     for (const NamedTensor& tensor : tensors) {
       if (tensor.name.ends_with(kLoraA))
         config[tensor.experts > 0 ? "target_parameters" : "target_modules"].push_back(
-            module_of(tensor.name));
+            name_in(model, module_of(tensor.name)));
     }
   }
   if (!lora.added_tokens.empty()) {
     std::vector<int64_t> ids(lora.added_tokens.size());
     std::iota(ids.begin(), ids.end(), lora.added_tokens.begin);
     config["trainable_token_indices"] = {{"embed_tokens", ids}};
-    if (!model.tied_embeddings) config["trainable_token_indices"]["lm_head"] = ids;
+    if (!model.config.tied_embeddings) config["trainable_token_indices"]["lm_head"] = ids;
   }
   return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

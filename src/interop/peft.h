@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interop/lora_weights.h"
+#include "interop/model_description.h"
 #include "interop/model_folder.h"
 #include "interop/tensor_views.h"
 
@@ -35,10 +36,11 @@ PeftAdapter open_adapter(ModelFolder& folder);
 
 // The text of adapter_config.json. `base` is a path, or a hub id that may have a revision.
 std::string adapter_config_text(const LoraSpec& lora, const std::string& base,
-                                const ModelConfig& model, std::span<const NamedTensor> tensors);
+                                const ModelDescription& model,
+                                std::span<const NamedTensor> tensors);
 
 // The adapter's tensors as PEFT's file has them. The result refers to the adapter.
-std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelConfig& model,
+std::vector<FileTensor> peft_tensors(const Adapter& adapter, const ModelDescription& model,
                                      std::span<const NamedTensor> tensors);
 
 }  // namespace grappe

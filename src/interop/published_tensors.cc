@@ -87,13 +87,28 @@ std::string renamed(std::string name, const Renamings& renamings) {
   return name;
 }
 
+std::string wrapped_name(const std::string& name, const Wrapper& wrapper) {
+  const std::string_view prefix =
+      name.starts_with("model.") ? wrapper.model_prefix : wrapper.head_prefix;
+  return std::string(prefix) + name.substr(name.find('.') + 1);
+}
+
+std::string unwrapped_name(const std::string& name, const Wrapper& wrapper) {
+  for (const auto& [theirs, ours] : {std::pair(kWrappedPrefix, "model."),
+                                     {wrapper.model_prefix, "model."},
+                                     {wrapper.head_prefix, "lm_head."}}) {
+    if (!theirs.empty() && name.starts_with(theirs)) return ours + name.substr(theirs.size());
+  }
+  return name;
+}
+
 std::vector<FileTensor> published_tensors(const ModelConfig& model, const TensorSource& weights) {
   const Form form = model.published.experts;
   std::vector<FileTensor> all;
   for (const NamedTensor& tensor : model.tensors()) {
     if (tensor.experts == 0) {
       all.push_back(FileTensor::of(tensor, weights));
-      all.back().keeps_fp32 = tensor.name.ends_with(kRoutingBias);
+      if (tensor.name.ends_with(kRoutingBias)) all.back().own_type = DType::f32;
     } else if (form != Form::one_by_one) {
       all.push_back(stacked(tensor, weights, form == Form::transposed));
     } else {
@@ -119,7 +134,8 @@ MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor,
   const std::string own = tensor.experts > 0 ? stacked_name(tensor) : tensor.name;
   const std::string name = files.has(own) ? own : renamed(own, form.names);
   if (tensor.experts == 0) return files.take(name, shape_in_file(tensor), tensor.shape.columns);
-  if (form.experts == Form::one_by_one && !files.has(name))
+  if (!files.has(name) &&
+      (form.experts == Form::one_by_one || files.has(name_of_matrix(tensor, 0))))
     return take_one_by_one(files, tensor, form.names);
   return take_stacked(files, tensor, name, form.experts == Form::transposed);
 }

@@ -17,6 +17,11 @@ std::vector<FileTensor> published_tensors(const ModelConfig& model, const Tensor
 MatrixReader take_published(WeightFiles& files, const NamedTensor& tensor,
                             const PublishedForm& form);
 
+// From the name of a text model's tensor to its name in a multimodal model's files, and back. The
+// second also takes the names that transformers uses in memory.
+std::string wrapped_name(const std::string& name, const Wrapper& wrapper);
+std::string unwrapped_name(const std::string& name, const Wrapper& wrapper);
+
 std::string renamed(std::string name, const Renamings& renamings);
 
 }  // namespace grappe

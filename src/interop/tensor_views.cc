@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include "checkpoint/safetensors.h"
 
 namespace grappe {
 namespace {
@@ -77,6 +78,28 @@ MatrixReader with_rows(MatrixReader matrix, std::function<int64_t(int64_t)> sour
   };
 }
 
+MatrixReader with_columns(MatrixReader matrix, int64_t width,
+                          std::function<int64_t(int64_t)> source_column) {
+  return [matrix = std::move(matrix), width, source_column = std::move(source_column)](
+             const Box& box, std::span<float> out) {
+    std::vector<float> rows(box.rows.size() * width);
+    matrix({box.rows, {0, width}}, rows);
+    auto to = out.begin();
+    for (int64_t row = 0; row < box.rows.size(); ++row) {
+      for (int64_t column = box.columns.begin; column < box.columns.end; ++column)
+        *to++ = rows[row * width + source_column(column)];
+    }
+  };
+}
+
+MatrixReader with_values(MatrixReader matrix, std::function<float(float)> change) {
+  return [matrix = std::move(matrix), change = std::move(change)](const Box& box,
+                                                                  std::span<float> out) {
+    matrix(box, out);
+    std::ranges::transform(out, out.begin(), change);
+  };
+}
+
 MatrixReader with_blocks_transposed(MatrixReader matrix, Shape block) {
   return [cache = std::make_shared<BlockCache>(std::move(matrix), block), block](
              const Box& box, std::span<float> out) {
@@ -104,6 +127,7 @@ MatrixReader with_halves_apart(MatrixReader matrix, int64_t period) {
 
 std::vector<int64_t> shape_in_file(const NamedTensor& tensor) {
   if (tensor.is_vector) return {tensor.shape.rows};
+  if (tensor.is_convolution) return {tensor.shape.rows, 1, tensor.shape.columns};
   return {tensor.shape.rows, tensor.shape.columns};
 }
 
@@ -118,6 +142,14 @@ void FileTensor::write(DType wanted, File& file) const {
   const NamedTensor whole{.name = name, .shape = matrix};
   reshard(*tensors_of({{name, read}}), whole_slices({&whole, 1}), type_for(wanted),
           [&](int64_t /*offset*/, std::span<const std::byte> bytes) { file.write(bytes); });
+}
+
+void write_safetensors(std::span<const FileTensor> tensors, DType type, File& file) {
+  std::vector<TensorEntry> entries;
+  for (const FileTensor& tensor : tensors)
+    entries.push_back({.name = tensor.name, .type = tensor.type_for(type), .shape = tensor.shape});
+  file.write(make_safetensors_header(entries));
+  for (const FileTensor& tensor : tensors) tensor.write(type, file);
 }
 
 }  // namespace grappe

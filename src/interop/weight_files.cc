@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -53,6 +54,33 @@ std::vector<std::string> WeightFiles::names() const {
   std::vector<std::string> all;
   all.reserve(found_.size());
   for (const auto& [name, tensor] : found_) all.push_back(name);
+  return all;
+}
+
+void WeightFiles::rename(const std::function<std::string(const std::string&)>& new_name) {
+  for (auto& [name, found] : std::exchange(found_, {})) {
+    if (!found_.emplace(new_name(name), std::move(found)).second)
+      reject("{}: the tensor {} is there under two names", folder_.string(), new_name(name));
+  }
+}
+
+std::vector<FileTensor> WeightFiles::take_all(
+    const std::function<bool(const std::string&)>& is_wanted) {
+  std::vector<FileTensor> all;
+  // A quantized tensor comes before its scales, and takes them along.
+  for (const std::string& name : names()) {
+    if (!has(name) || !is_wanted(name)) continue;
+    const TensorEntry entry = found_.at(name).entry;
+    const int64_t size =
+        std::reduce(entry.shape.begin(), entry.shape.end(), int64_t{1}, std::multiplies());
+    const int64_t columns = entry.shape.empty() ? 1 : std::max<int64_t>(1, entry.shape.back());
+    const bool fits_bf16 = entry.type == DType::bf16 || size_of(entry.type) == 1;
+    all.push_back({.name = name,
+                   .shape = entry.shape,
+                   .matrix = {size / columns, columns},
+                   .read = take(name, entry.shape, columns),
+                   .own_type = fits_bf16 ? DType::bf16 : DType::f32});
+  }
   return all;
 }
 

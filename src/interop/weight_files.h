@@ -24,6 +24,9 @@ class WeightFiles {
   // missing or has another shape.
   MatrixReader take(const std::string& name, const std::vector<int64_t>& shape, int64_t columns);
   MatrixReader take_mxfp4(const std::string& name, std::vector<int64_t> shape);
+  // Takes the tensors with such names, each with a type that holds its values.
+  std::vector<FileTensor> take_all(const std::function<bool(const std::string&)>& is_wanted);
+  void rename(const std::function<std::string(const std::string&)>& new_name);
   // Those that have not been taken.
   std::vector<std::string> names() const;
 

@@ -1,6 +1,7 @@
 // Declares parameters and inputs, and appends the forward nodes.
 #include "ir/builder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/token.h"
@@ -10,7 +11,9 @@ namespace grappe {
 
 ValueId Builder::matrix(const std::vector<Rows>& parts, int64_t columns, Placement split) {
   Parameter parameter{.parts = {}, .split = split};
-  for (const Rows& part : parts) parameter.parts.push_back({part.name, {part.count, columns}});
+  for (const Rows& part : parts)
+    parameter.parts.push_back(
+        {.name = part.name, .shape = {part.count, columns}, .sections = part.sections});
   return graph_.add_parameter(std::move(parameter), request_.type);
 }
 
@@ -50,14 +53,29 @@ ValueId Builder::apply(const Op& op, std::vector<ValueId> inputs) {
   return graph_.append(op, std::move(inputs), block_).outputs.at(0);
 }
 
+std::pair<ValueId, ValueId> Builder::apply_for_two(const Op& op, std::vector<ValueId> inputs) {
+  const Node& node = graph_.append(op, std::move(inputs), block_);
+  return {node.outputs.at(0), node.outputs.at(1)};
+}
+
+ValueId Builder::apply_with_cache(const Op& op, std::vector<ValueId> inputs) {
+  const auto [y, cache] = apply_for_two(op, std::move(inputs));
+  store(cache, kKvCache);
+  return y;
+}
+
+std::vector<ValueId> Builder::with_positions(std::vector<ValueId> inputs) {
+  if (request_.masks_documents) inputs.push_back(column(kPositionsColumn));
+  return inputs;
+}
+
 ValueId Builder::rope(ValueId qkv, Heads heads, ValueId table) {
   std::vector inputs = {qkv, table};
   if (uses_cache()) inputs.push_back(scalars());
-  if (request_.masks_documents) inputs.push_back(column(kPositionsColumn));
   return apply(ops::Rope{.heads = heads,
                          .seq_len = static_cast<int32_t>(request_.seq_len),
                          .masks_documents = request_.masks_documents},
-               inputs);
+               with_positions(inputs));
 }
 
 ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
@@ -65,20 +83,33 @@ ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
   if (uses_cache()) inputs.push_back(scalars());
   if (sinks != kNoValue) inputs.push_back(sinks);
   if (uses_cache()) {
+    const int64_t ring = op.window > 0 ? op.window + request_.prefill_tokens : INT64_MAX;
     const ops::CachedAttention cached{.heads = op.heads,
-                                      .cache_positions = request_.cache_positions,
+                                      .cache_positions = std::min(request_.cache_positions, ring),
                                       .softmax_scale = op.softmax_scale,
                                       .window = op.window};
-    const Node& node = graph_.append(cached, inputs, block_);
-    store(node.outputs[1], kKvCache);
-    return node.outputs[0];
+    return apply_with_cache(cached, inputs);
   }
-  if (request_.masks_documents) inputs.push_back(column(kPositionsColumn));
   op.seq_len = static_cast<int32_t>(request_.seq_len);
   op.masks_documents = request_.masks_documents;
   op.has_sinks = sinks != kNoValue;
   if (op.window >= op.seq_len) op.window = 0;
-  return apply(op, inputs);
+  return apply(op, with_positions(inputs));
+}
+
+ValueId Builder::causal_conv(ValueId x, ValueId weight) {
+  if (uses_cache()) return apply_with_cache(ops::CachedConv{}, {x, weight, scalars()});
+  return apply(ops::CausalConv{.seq_len = static_cast<int32_t>(request_.seq_len),
+                               .masks_documents = request_.masks_documents},
+               with_positions({x, weight}));
+}
+
+ValueId Builder::delta_rule(ValueId qkv, ValueId gates, ops::DeltaHeads heads) {
+  if (uses_cache()) return apply_with_cache(ops::CachedDeltaRule{heads}, {qkv, gates, scalars()});
+  return apply(ops::DeltaRule{.heads = heads,
+                              .seq_len = static_cast<int32_t>(request_.seq_len),
+                              .masks_documents = request_.masks_documents},
+               with_positions({qkv, gates}));
 }
 
 std::pair<ValueId, ValueId> Builder::route(const ops::Router& router, ValueId logits, ValueId bias,

@@ -16,6 +16,7 @@ struct GraphRequest {
   int64_t sequences = 1;
   int64_t seq_len = 1;
   int64_t cache_positions = 0;  // above 0, attention goes through a KV cache
+  int64_t prefill_tokens = 0;   // the most that any graph adds to that cache at once
   DType type = DType::f32;
   bool masks_documents = false;
   float balance_weight = 0;  // of the routers' balance loss
@@ -36,6 +37,7 @@ class Builder {
   struct Rows {
     std::string name;
     int64_t count;
+    std::vector<int64_t> sections{};  // as in NamedTensor
   };
 
   explicit Builder(const GraphRequest& request) : request_(request) {}
@@ -52,14 +54,17 @@ class Builder {
   void next_block() { ++block_; }
   // Returns the op's first output.
   ValueId apply(const Op& op, std::vector<ValueId> inputs);
+  std::pair<ValueId, ValueId> apply_for_two(const Op& op, std::vector<ValueId> inputs);
   // The graph's last node.
   void end_with(const Op& loss, std::vector<ValueId> inputs);
   // Puts a result where it outlives the program.
   void store(ValueId value, Region region) { graph_.values.at(value).region = region; }
 
-  // These two follow the request: with document masking, or through the KV cache.
+  // These four follow the request: with document masking, or through the KV cache.
   ValueId rope(ValueId qkv, Heads heads, ValueId table);
   ValueId attention(ValueId qkv, ops::Attention op, ValueId sinks = kNoValue);
+  ValueId causal_conv(ValueId x, ValueId weight);
+  ValueId delta_rule(ValueId qkv, ValueId gates, ops::DeltaHeads heads);
   // Returns the weights and the experts of each token. Where the model trains, it also adds the
   // balance loss, of which the model has `layers`. `bias` is only for a router that has one.
   std::pair<ValueId, ValueId> route(const ops::Router& router, ValueId logits, ValueId bias,
@@ -78,6 +83,9 @@ class Builder {
   // The number of positions that a RoPE table must cover.
   int64_t positions() const { return uses_cache() ? request_.cache_positions : request_.seq_len; }
 
+  // The longest sequence, for a RoPE that depends on it. It leaves out the padding of a prefill.
+  int64_t longest_sequence() const { return positions() - request_.prefill_tokens; }
+
   // Adds a second model, whose layers are spread over the blocks of the first. Its parameters get
   // the prefix and the group.
   ModelOutput add_beside(const std::function<ModelOutput()>& forward, const std::string& prefix,
@@ -89,6 +97,10 @@ class Builder {
 
  private:
   bool uses_cache() const { return request_.cache_positions > 0; }
+  // For an op whose second output is its cache.
+  ValueId apply_with_cache(const Op& op, std::vector<ValueId> inputs);
+  // Adds the tokens' positions in their documents, if those are masked.
+  std::vector<ValueId> with_positions(std::vector<ValueId> inputs);
 
   GraphRequest request_;
   Graph graph_;

@@ -15,14 +15,18 @@
 #include "ir/ops/block_diagonal.h"
 #include "ir/ops/cached_attention.h"
 #include "ir/ops/cast.h"
+#include "ir/ops/causal_conv.h"
 #include "ir/ops/collectives.h"
 #include "ir/ops/control.h"
 #include "ir/ops/cross_entropy.h"
+#include "ir/ops/delta_gates.h"
+#include "ir/ops/delta_rule.h"
 #include "ir/ops/dequantize.h"
 #include "ir/ops/distillation_loss.h"
 #include "ir/ops/embedding.h"
 #include "ir/ops/expert_bias.h"
 #include "ir/ops/expert_glu.h"
+#include "ir/ops/gate.h"
 #include "ir/ops/gradient_sums.h"
 #include "ir/ops/grouped_linear.h"
 #include "ir/ops/latent_heads.h"
@@ -32,6 +36,7 @@
 #include "ir/ops/permute.h"
 #include "ir/ops/preference_loss.h"
 #include "ir/ops/qk_norm.h"
+#include "ir/ops/query_gates.h"
 #include "ir/ops/rms_norm.h"
 #include "ir/ops/rope.h"
 #include "ir/ops/route.h"
@@ -60,6 +65,10 @@ using AnyOp = OpList<
     ops::Rope, ops::RopeBackward,
     ops::Attention, ops::AttentionBackward, ops::SinkGradient,
     ops::CachedAttention,
+    ops::SplitQueryGates, ops::SplitQueryGatesBackward, ops::Gate, ops::GateBackward,
+    ops::CausalConv, ops::CausalConvBackward, ops::CachedConv,
+    ops::DeltaGates, ops::DeltaGatesBackward,
+    ops::DeltaRule, ops::DeltaRuleBackward, ops::CachedDeltaRule,
     ops::SelectColumns, ops::SelectColumnsBackward,
     ops::JoinLatentHeads, ops::JoinLatentHeadsBackward,
     ops::SplitHeads, ops::MergeHeads,
@@ -130,6 +139,7 @@ class Op {
   bool is_grouped_matmul() const {
     return is<ops::GroupedLinear, ops::GroupedInputGradient, ops::GroupedWeightGradient>();
   }
+  bool is_delta_rule() const { return is<ops::DeltaRule, ops::DeltaRuleBackward>(); }
   bool is_attention() const { return is<ops::Attention, ops::AttentionBackward>(); }
 
   // Throws, naming the operand that does not fit.

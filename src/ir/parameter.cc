@@ -26,10 +26,21 @@ Holding holding_of(const NamedTensor& part, Placement split, const WeightSplit& 
   return held;
 }
 
+std::vector<Box> boxes_of_sections(const NamedTensor& part, const WeightSplit& at) {
+  std::vector<Box> boxes;
+  for (int64_t first = 0; const int64_t rows : part.sections) {
+    boxes.push_back({split_evenly(rows, at.tensor_degree, at.tensor_rank).shifted(first),
+                     {0, part.shape.columns}});
+    first += rows;
+  }
+  return boxes;
+}
+
 }  // namespace
 
 std::vector<Box> Parameter::local_boxes(const NamedTensor& part, const WeightSplit& at) const {
   const auto [matrices, rows, box] = holding_of(part, split, at);
+  if (box.rows.size() < rows && !part.sections.empty()) return boxes_of_sections(part, at);
   if (box.rows.size() == rows) return {{matrices.scaled(rows), box.columns}};
   std::vector<Box> boxes;
   for (int64_t matrix = matrices.begin; matrix < matrices.end; ++matrix)
@@ -41,7 +52,12 @@ Shape Parameter::local_shape(const WeightSplit& at) const {
   Shape shape;
   for (const NamedTensor& part : parts) {
     const Holding held = holding_of(part, split, at);
-    shape = {shape.rows + held.matrices.size() * held.box.rows.size(), held.box.columns.size()};
+    shape.columns = held.box.columns.size();
+    if (part.sections.empty()) {
+      shape.rows += held.matrices.size() * held.box.rows.size();
+    } else {
+      for (const Box& box : local_boxes(part, at)) shape.rows += box.rows.size();
+    }
   }
   return shape;
 }

@@ -11,8 +11,9 @@
 
 namespace grappe {
 
-// `uniform` lies within 1 / sqrt(columns), as in PyTorch's linear layers.
-enum class Fill : uint8_t { normal, uniform, zeros, ones };
+// `uniform` lies within 1 / sqrt(columns), as in PyTorch's linear layers. `log_rate` is the log of
+// a uniform value from 0.01 to 16, as for the decay rates of linear attention.
+enum class Fill : uint8_t { normal, uniform, log_rate, zeros, ones };
 
 // A vector is one column.
 struct NamedTensor {
@@ -24,6 +25,10 @@ struct NamedTensor {
   // `projections` matrices, such as gate and up, which tensor parallelism splits each on its own.
   int32_t experts = 0;
   int32_t projections = 1;
+  // For a tensor that is itself fused, such as a qkv_proj: the rows of each of its sections, which
+  // tensor parallelism splits each on its own.
+  std::vector<int64_t> sections{};
+  bool is_convolution = false;  // files hold it as [channels, 1, taps]
 };
 
 // A rank's place among those that divide the parameters.

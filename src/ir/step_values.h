@@ -11,9 +11,10 @@
 namespace grappe {
 
 struct StepScalars {
-  float loss_scale = 0;   // 1 / the step's count of targets, or of preference pairs
-  float fixed_limit = 0;  // the largest magnitude that to_fixed can add without overflow
-  int32_t position = 0;   // of the first row, when decoding
+  float loss_scale = 0;      // 1 / the step's count of targets, or of preference pairs
+  float fixed_limit = 0;     // the largest magnitude that to_fixed can add without overflow
+  int32_t position = 0;      // of the first row, when decoding
+  int32_t padding_rows = 0;  // after the last token, which must leave a recurrent state as it is
 
   float clip_scale = 1;
   float weight_keep = 1;  // 1 - lr * weight_decay

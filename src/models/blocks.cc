@@ -1,6 +1,8 @@
 // Query, key and value share one matmul, and so do gate and up.
 #include "models/blocks.h"
 
+#include <tuple>
+
 #include "base/token.h"
 
 namespace grappe {
@@ -9,6 +11,16 @@ namespace {
 std::vector<Builder::Rows> with_suffix(std::vector<Builder::Rows> parts, const char* suffix) {
   for (Builder::Rows& part : parts) part.name += suffix;
   return parts;
+}
+
+// One tensor, of which the parts are sections.
+std::vector<Builder::Rows> fused(const std::string& name, const std::vector<Builder::Rows>& parts) {
+  Builder::Rows whole{.name = name, .count = 0};
+  for (const Builder::Rows& part : parts) {
+    whole.count += part.count;
+    whole.sections.push_back(part.count);
+  }
+  return {whole};
 }
 
 }  // namespace
@@ -24,7 +36,9 @@ ValueId Blocks::linear(ValueId x, int64_t inputs, const Parts& outputs, Placemen
 }
 
 ValueId Blocks::norm_weight(const std::string& name, int64_t size) {
-  return builder_.vector({{name + ".weight", size}}, Fill::ones, Placement::replicated);
+  return builder_.vector({{name + ".weight", size}},
+                         config_.norm_offset == 0 ? Fill::ones : Fill::zeros,
+                         Placement::replicated);
 }
 
 ValueId Blocks::vocabulary_matrix(const std::string& name) {
@@ -36,8 +50,9 @@ ValueId Blocks::rope_table(const AttentionSpec& spec) {
     if (other->rope == spec.rope && other->rotated() == spec.rotated()) return table;
   }
   const int64_t positions = builder_.positions();
-  const ValueId table = builder_.constant({positions, spec.rotated()}, [spec, positions] {
-    return grappe::rope_table(spec.rope, spec.rotated(), positions);
+  const int64_t longest = builder_.longest_sequence();
+  const ValueId table = builder_.constant({positions, spec.rotated()}, [=] {
+    return grappe::rope_table(spec.rope, spec.rotated(), positions, longest);
   });
   rope_tables_.emplace_back(&spec, table);
   return table;
@@ -55,16 +70,21 @@ std::string Blocks::begin_layer(size_t index) {
 }
 
 ValueId Blocks::norm(const std::string& name, ValueId x) {
-  return builder_.apply(ops::RmsNorm{.eps = config_.norm_eps},
+  return builder_.apply(ops::RmsNorm{.eps = config_.norm_eps, .weight_offset = config_.norm_offset},
                         {x, norm_weight(name, config_.hidden)});
 }
 
 ValueId Blocks::project_heads(const std::string& name, const AttentionSpec& spec, ValueId x) {
   const Heads heads = spec.heads;
-  const Parts projections = {{name + ".q_proj", heads.query_columns()},
-                             {name + ".k_proj", heads.key_columns()},
-                             {name + ".v_proj", heads.key_columns()}};
-  const ValueId qkv = linear(x, config_.hidden, projections, Placement::rows, spec.has_qkv_bias);
+  Parts projections = {{name + ".q_proj", heads.query_columns() * (spec.has_gate ? 2 : 1)},
+                       {name + ".k_proj", heads.key_columns()},
+                       {name + ".v_proj", heads.key_columns()}};
+  if (spec.is_fused) projections = fused(name + ".qkv_proj", projections);
+  return linear(x, config_.hidden, projections, Placement::rows, spec.has_qkv_bias);
+}
+
+ValueId Blocks::norm_heads(const std::string& name, const AttentionSpec& spec, ValueId qkv) {
+  const Heads heads = spec.heads;
   if (!spec.has_qk_norm) return qkv;
   if (spec.norms_all_heads_together) {
     const ValueId weight = builder_.vector({{name + ".q_norm.weight", heads.query_columns()},
@@ -76,8 +96,9 @@ ValueId Blocks::project_heads(const std::string& name, const AttentionSpec& spec
   }
   const ValueId query_weight = norm_weight(name + ".q_norm", heads.size);
   const ValueId key_weight = norm_weight(name + ".k_norm", heads.size);
-  return builder_.apply(ops::QkNorm{.heads = heads, .eps = config_.norm_eps},
-                        {qkv, query_weight, key_weight});
+  return builder_.apply(
+      ops::QkNorm{.heads = heads, .eps = config_.norm_eps, .weight_offset = config_.norm_offset},
+      {qkv, query_weight, key_weight});
 }
 
 ValueId Blocks::project_latent_heads(const std::string& name, const AttentionSpec& spec,
@@ -116,7 +137,11 @@ ValueId Blocks::project_latent_heads(const std::string& name, const AttentionSpe
 ValueId Blocks::attention(const std::string& name, const AttentionSpec& spec, ValueId x) {
   const Heads heads = spec.heads;
   ValueId qkv = spec.latent ? project_latent_heads(name, spec, x) : project_heads(name, spec, x);
-  qkv = builder_.rope(qkv, heads, rope_table(spec));
+  ValueId gates = kNoValue;
+  if (spec.has_gate)
+    std::tie(qkv, gates) = builder_.apply_for_two(ops::SplitQueryGates{heads}, {qkv});
+  qkv = norm_heads(name, spec, qkv);
+  if (spec.rotated() > 0) qkv = builder_.rope(qkv, heads, rope_table(spec));
   ValueId sinks = kNoValue;
   if (spec.has_sinks)
     sinks = builder_.vector({{name + ".sinks", heads.query}}, Fill::normal, Placement::rows);
@@ -126,14 +151,45 @@ ValueId Blocks::attention(const std::string& name, const AttentionSpec& spec, Va
   if (value_size < heads.size)
     attended =
         builder_.apply(ops::SelectColumns{.stride = heads.size, .count = value_size}, {attended});
+  if (spec.has_gate) attended = builder_.apply(ops::Gate{}, {attended, gates});
   return linear(attended, int64_t{heads.query} * value_size, {{name + ".o_proj", config_.hidden}},
                 Placement::columns, spec.has_output_bias);
 }
 
+ValueId Blocks::linear_attention(const std::string& name, const LinearAttentionSpec& spec,
+                                 ValueId x) {
+  const ops::DeltaHeads heads = spec.heads;
+  const auto project = [&](const Parts& outputs) {
+    return linear(x, config_.hidden, outputs, Placement::rows, false);
+  };
+  const std::vector sections = {heads.key_columns(), heads.key_columns(), heads.value_columns()};
+  ValueId qkv = project({{name + ".in_proj_qkv", heads.qkv_columns(), sections}});
+  const NamedTensor taps{.name = name + ".conv1d.weight",
+                         .shape = {heads.qkv_columns(), spec.taps},
+                         .sections = sections,
+                         .is_convolution = true};
+  qkv = builder_.causal_conv(qkv, builder_.parameter({.parts = {taps}, .split = Placement::rows}));
+  const ValueId gates = builder_.apply(
+      ops::DeltaGates{},
+      {project({{name + ".in_proj_b", heads.values}, {name + ".in_proj_a", heads.values}}),
+       builder_.vector({{name + ".A_log", heads.values}}, Fill::log_rate, Placement::rows),
+       builder_.vector({{name + ".dt_bias", heads.values}}, Fill::ones, Placement::rows)});
+  ValueId y = builder_.delta_rule(qkv, gates, heads);
+  // This norm has no offset, whatever the others have.
+  y = builder_.apply(ops::RmsNorm{.eps = config_.norm_eps, .head_size = heads.value_size},
+                     {y, builder_.vector({{name + ".norm.weight", heads.value_size}}, Fill::ones,
+                                         Placement::replicated)});
+  y = builder_.apply(ops::Gate{.is_silu = true},
+                     {y, project({{name + ".in_proj_z", heads.value_columns()}})});
+  return linear(y, heads.value_columns(), {{name + ".out_proj", config_.hidden}},
+                Placement::columns, false);
+}
+
 ValueId Blocks::mlp(const std::string& name, const MlpSpec& spec, ValueId x) {
-  const Parts projections = {{name + ".gate_proj", spec.width}, {name + ".up_proj", spec.width}};
+  Parts projections = {{name + ".gate_proj", spec.width}, {name + ".up_proj", spec.width}};
+  if (spec.is_fused) projections = fused(name + ".gate_up_proj", projections);
   const ValueId gate_up = linear(x, config_.hidden, projections, Placement::rows, spec.has_bias);
-  const ValueId gated = builder_.apply(ops::SwiGlu{}, {gate_up});
+  const ValueId gated = builder_.apply(ops::SwiGlu{spec.is_gelu}, {gate_up});
   return linear(gated, spec.width, {{name + ".down_proj", config_.hidden}}, Placement::columns,
                 spec.has_bias);
 }
@@ -196,7 +252,12 @@ ValueId Blocks::experts(const std::string& name, const ExpertsSpec& spec, ValueI
   const auto routing = route(fmt::format("{}.{}", name, spec.router_name), spec, x);
   const ValueId routed = builder_.through_experts(x, count, routing, in_experts);
   if (spec.shared_width == 0) return routed;
-  return add(routed, mlp(name + ".shared_experts", {.width = spec.shared_width}, x));
+  if (!spec.gates_shared)
+    return add(routed, mlp(name + ".shared_experts", {.width = spec.shared_width}, x));
+  const ValueId shared = mlp(name + ".shared_expert", {.width = spec.shared_width}, x);
+  const ValueId gate =
+      linear(x, config_.hidden, {{name + ".shared_expert_gate", 1}}, Placement::replicated, false);
+  return add(routed, builder_.apply(ops::Gate{}, {shared, gate}));
 }
 
 ModelOutput Blocks::output(ValueId x) {
@@ -211,7 +272,10 @@ ModelOutput llama_forward(Builder& builder, const ModelConfig& config) {
   for (size_t index = 0; index < config.layers.size(); ++index) {
     const LayerSpec& layer = config.layers[index];
     const std::string at = b.begin_layer(index);
-    x = b.add(x, b.attention(at + "self_attn", layer.attention, b.norm(at + "input_layernorm", x)));
+    const ValueId normed = b.norm(at + "input_layernorm", x);
+    x = b.add(x, layer.linear_attention
+                     ? b.linear_attention(at + "linear_attn", *layer.linear_attention, normed)
+                     : b.attention(at + "self_attn", layer.attention, normed));
     x = b.add(x, b.mlp_or_experts(at + "mlp", layer, b.norm(at + "post_attention_layernorm", x)));
   }
   return b.output(x);
@@ -224,6 +288,17 @@ Renamings gguf_tensor_names() {
           {"model.layers.", "blk."},
           {"input_layernorm", "attn_norm"},
           {"post_attention_layernorm", "ffn_norm"},
+          {"post_feedforward_layernorm", "post_ffw_norm"},
+          {"linear_attn.in_proj_qkv", "attn_qkv"},
+          {"linear_attn.in_proj_z", "attn_gate"},
+          {"linear_attn.in_proj_b", "ssm_beta"},
+          {"linear_attn.in_proj_a", "ssm_alpha"},
+          {"linear_attn.A_log", "ssm_a"},
+          {"linear_attn.dt_bias", "ssm_dt.bias"},
+          {"linear_attn.conv1d", "ssm_conv1d"},
+          {"linear_attn.norm", "ssm_norm"},
+          {"linear_attn.out_proj", "ssm_out"},
+          {"self_attn.qkv_proj", "attn_qkv"},
           {"self_attn.q_proj", "attn_q"},
           {"self_attn.k_proj", "attn_k"},
           {"self_attn.v_proj", "attn_v"},
@@ -244,9 +319,12 @@ Renamings gguf_tensor_names() {
           {"mlp.experts.gate_proj", "ffn_gate_exps"},
           {"mlp.experts.up_proj", "ffn_up_exps"},
           {"mlp.experts.down_proj", "ffn_down_exps"},
+          {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+          {"mlp.shared_expert.", "mlp.shared_experts."},
           {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
           {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
           {"mlp.shared_experts.down_proj", "ffn_down_shexp"},
+          {"mlp.gate_up_proj", "ffn_up"},
           {"mlp.gate_proj", "ffn_gate"},
           {"mlp.up_proj", "ffn_up"},
           {"mlp.down_proj", "ffn_down"}};

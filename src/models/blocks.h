@@ -20,12 +20,14 @@ class Blocks {
   std::string begin_layer(size_t index);
   ValueId norm(const std::string& name, ValueId x);
   ValueId attention(const std::string& name, const AttentionSpec& spec, ValueId x);
+  ValueId linear_attention(const std::string& name, const LinearAttentionSpec& spec, ValueId x);
   ValueId mlp(const std::string& name, const MlpSpec& spec, ValueId x);
   ValueId experts(const std::string& name, const ExpertsSpec& spec, ValueId x);
   ValueId mlp_or_experts(const std::string& name, const LayerSpec& layer, ValueId x) {
     return layer.experts ? experts(name, *layer.experts, x) : mlp(name, layer.mlp, x);
   }
   ValueId add(ValueId a, ValueId b) { return builder_.apply(ops::Add{}, {a, b}); }
+  ValueId scaled(ValueId x, float factor) { return builder_.apply(ops::Scale{factor}, {x}); }
   // Starts the last block, with the final norm and the head's weight.
   ModelOutput output(ValueId x);
 
@@ -34,6 +36,7 @@ class Blocks {
 
   ValueId linear(ValueId x, int64_t inputs, const Parts& outputs, Placement split, bool has_bias);
   ValueId project_heads(const std::string& name, const AttentionSpec& spec, ValueId x);
+  ValueId norm_heads(const std::string& name, const AttentionSpec& spec, ValueId qkv);
   ValueId project_latent_heads(const std::string& name, const AttentionSpec& spec, ValueId x);
   std::pair<ValueId, ValueId> route(const std::string& name, const ExpertsSpec& spec, ValueId x);
   ValueId norm_weight(const std::string& name, int64_t size);

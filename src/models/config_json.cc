@@ -17,15 +17,54 @@ constexpr int64_t kMaxVocabulary = 1 << 24;
 Family family_of(const ConfigReader& json) {
   const std::string type = json.text("model_type", "");
   std::vector<std::string> names;
+  std::vector<std::string> wrappers;
   for (const Family& family : all_families()) {
     if (family.model_type == type) return family;
     names.emplace_back(family.model_type);
+    if (family.wrapper.model_type.empty()) continue;
+    wrappers.emplace_back(family.wrapper.model_type);
+    if (wrappers.back() == type)
+      json.refuse(
+          "model_type",
+          fmt::format("that is a multimodal model, which needs a text_config. Its text model is {}",
+                      family.model_type));
   }
-  json.refuse("model_type", "Grappe knows " + join(names, ", "));
+  json.refuse("model_type", fmt::format("Grappe knows {}, and the text models within {}",
+                                        join(names, ", "), join(wrappers, ", ")));
+}
+
+// Transformers 5 gives some families a RoPE for each type of layer, where 4 has a second theta.
+Json with_one_rope(Json config, const std::string& origin) {
+  const Json by_type = member(config, "rope_parameters");
+  if (!by_type.contains("full_attention") && !by_type.contains("sliding_attention")) return config;
+  const Json& local = member(by_type, "sliding_attention");
+  if (const Json& type = member(local, "rope_type"); !type.is_null() && type != "default")
+    reject(
+        "{}: rope_parameters.sliding_attention is not supported: Grappe scales only the RoPE of "
+        "full attention",
+        origin);
+  if (local.contains("rope_theta")) config["rope_local_base_freq"] = local["rope_theta"];
+  config["rope_parameters"] = member(by_type, "full_attention");
+  if (config["rope_parameters"].is_object() && member(config, "rope_scaling").is_object()) {
+    config["rope_parameters"].update(config["rope_scaling"]);
+    config.erase("rope_scaling");
+  }
+  return config;
+}
+
+// Transformers 4 takes LongRoPE only with its type under this key, and the original context
+// outside.
+void respell_longrope(Json& rope, Json& config) {
+  constexpr const char* kOriginal = "original_max_position_embeddings";
+  if (rope.contains(kOriginal)) config.emplace(kOriginal, rope[kOriginal]);
+  rope.erase(kOriginal);
+  rope.erase("rope_type");
+  rope["type"] = "longrope";
 }
 
 // As in transformers: rope_scaling wins over rope_parameters, and a theta inside over one outside.
-Json with_classic_rope(Json config) {
+Json with_classic_rope(const Json& given, const std::string& origin) {
+  Json config = with_one_rope(given, origin);
   const bool has_scaling = !member(config, "rope_scaling").empty();
   Json rope = member(config, has_scaling ? "rope_scaling" : "rope_parameters");
   config.erase("rope_parameters");
@@ -37,6 +76,8 @@ Json with_classic_rope(Json config) {
     }
     if (!rope.contains("rope_type") && rope.contains("type")) rope["rope_type"] = rope["type"];
     if (rope.empty() || rope == Json{{"rope_type", "default"}}) rope = nullptr;
+    if (member(rope, "rope_type") == "longrope" || member(rope, "rope_type") == "su")
+      respell_longrope(rope, config);
   }
   config["rope_scaling"] = rope;
   return config;
@@ -110,7 +151,9 @@ void read_token_ids(const ConfigReader& json, ModelConfig& config) {
 }
 
 void refuse_unsupported(const ConfigReader& json, const Family& family) {
-  if (json.text("hidden_act", "silu") != "swish") json.require("hidden_act", "silu");
+  const bool reads_activation = Json::parse(family.defaults_json).contains("hidden_activation");
+  if (!reads_activation && json.text("hidden_act", "silu") != "swish")
+    json.require("hidden_act", "silu");
   json.require("attention_dropout", 0);
   json.require("is_causal", true);
   json.require("rope_interleaved", false);
@@ -122,7 +165,7 @@ void refuse_unsupported(const ConfigReader& json, const Family& family) {
   if (!family.ignores_own_code)
     json.refuse_if_set("auto_map", "the model is defined by Python code of its own");
   if (!family.reads_partial_rope) json.require("partial_rotary_factor", 1);
-  if (family.reads_windows) return;
+  if (family.reads_layer_types) return;
   for (const Json& type : json.value("layer_types")) {
     if (type != "full_attention") json.refuse("layer_types", "all must be \"full_attention\"");
   }
@@ -147,17 +190,21 @@ ModelConfig read_logged(const Json& merged, const std::string& origin, ConfigRea
   config.tied_embeddings = json.flag("tie_word_embeddings", false);
   config.init_deviation = static_cast<float>(unrecorded.positive("initializer_range", 0.02));
   config.max_positions = unrecorded.count("max_position_embeddings", int64_t{1} << 40);
-  layer.attention.rope = read_rope(unrecorded, config.max_positions);
+  config.rope = read_rope(unrecorded, config.max_positions);
+  layer.attention.rope = config.rope;
   config.layers.assign(layers, layer);
   read_token_ids(json, config);
   config.gguf = {.architecture = config.family, .tensor_names = gguf_tensor_names()};
   family.configure(json, config);
+  config.published.wrapper = family.wrapper;
+  for (const LayerSpec& each : config.layers)
+    check_rope_factors(json, each.attention.rope, each.attention.rotated());
 
   config.architecture = log.values;
   config.architecture.update({{"model_type", config.family},
                               {"pad_token_id", config.padding_id},
-                              {"rope_theta", layer.attention.rope.theta},
-                              {"rope_scaling", describe_scaling(layer.attention.rope)}});
+                              {"rope_theta", config.rope.theta},
+                              {"rope_scaling", describe_scaling(config.rope)}});
   return config;
 }
 
@@ -196,17 +243,19 @@ void check_override_key(const std::string& key, const Json& base, const Json& me
 }
 
 Json merge_model_json(const Json& base, const Json& overrides, const std::string& origin) {
-  Json config = base.is_null() ? Json{{"model_type", "llama"}} : with_classic_rope(base);
+  Json config = base.is_null() ? Json{{"model_type", "llama"}} : with_classic_rope(base, origin);
   if (overrides.contains("model_type")) config["model_type"] = overrides["model_type"];
   const Family family = family_of(ConfigReader(config, origin));
   config = with_expert_count_key(std::move(config), family, origin);
-  apply_overrides(with_expert_count_key(with_classic_rope(overrides), family, origin), config);
-  const Json defaults = Json::parse(family.defaults_json);
+  apply_overrides(with_expert_count_key(with_classic_rope(overrides, origin), family, origin),
+                  config);
+  Json defaults = Json::parse(family.defaults_json);
   if (base.is_null()) {
+    defaults.erase("vocab_size");  // the tokenizer decides it
     config.emplace("num_key_value_heads", member(config, "num_attention_heads"));
     for (const char* key : {"bos_token_id", "eos_token_id"}) config.emplace(key, nullptr);
     if (defaults.contains("pad_token_id")) config.emplace("pad_token_id", nullptr);
-    if (!family.reads_windows) config.emplace("sliding_window", nullptr);
+    if (!family.reads_layer_types) config.emplace("sliding_window", nullptr);
   }
   if (overrides.contains("num_hidden_layers") && !overrides.contains("layer_types")) {
     refuse_unsupported(ConfigReader(config, origin), family);

@@ -21,14 +21,16 @@ struct Family {
   // For a sparse family: which of transformers' three names for the number of experts it reads.
   std::string_view expert_count_key{};
   // It reads these itself. Other families refuse a config that needs them.
-  bool reads_windows = false;
+  bool reads_layer_types = false;
   bool reads_partial_rope = false;
   bool ignores_own_code = false;  // auto_map names code that transformers has since taken in
+  Wrapper wrapper{};
 };
 
 // clang-format off
 #define GRAPPE_FOR_EACH_FAMILY(FAMILY) \
   FAMILY(deepseek_v3) \
+  FAMILY(gemma3_text) \
   FAMILY(glm4_moe) \
   FAMILY(gpt_oss) \
   FAMILY(granite) \
@@ -36,10 +38,16 @@ struct Family {
   FAMILY(llama) \
   FAMILY(mistral) \
   FAMILY(mixtral) \
+  FAMILY(olmo2) \
+  FAMILY(olmo3) \
   FAMILY(olmoe) \
+  FAMILY(phi3) \
   FAMILY(qwen2) \
   FAMILY(qwen3) \
-  FAMILY(qwen3_moe)
+  FAMILY(qwen3_5_moe_text) \
+  FAMILY(qwen3_5_text) \
+  FAMILY(qwen3_moe) \
+  FAMILY(smollm3)
 // clang-format on
 
 namespace families {

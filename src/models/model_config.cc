@@ -36,6 +36,13 @@ const ExpertsSpec* ModelConfig::experts() const {
   return nullptr;
 }
 
+const LinearAttentionSpec* ModelConfig::linear_attention() const {
+  for (const LayerSpec& layer : layers) {
+    if (layer.linear_attention) return &*layer.linear_attention;
+  }
+  return nullptr;
+}
+
 int ModelConfig::sparse_layers() const {
   return static_cast<int>(std::ranges::count_if(
       layers, [](const LayerSpec& layer) { return layer.experts.has_value(); }));

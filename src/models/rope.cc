@@ -1,4 +1,5 @@
-// Every scaling method blends the original frequency of a pair with that frequency over `factor`.
+// Every scaling method but LongRoPE blends the original frequency of a pair with that frequency
+// over `factor`.
 #include "models/rope.h"
 
 #include <algorithm>
@@ -11,7 +12,8 @@ namespace {
 // The weight of the unscaled frequency in a pair's blend, from 0 to 1.
 float unscaled_weight(const RopeConfig& rope, int head_size, int pair, float frequency) {
   switch (rope.scaling) {
-    case RopeConfig::Scaling::none: return 1;
+    case RopeConfig::Scaling::none:
+    case RopeConfig::Scaling::longrope: return 1;
     case RopeConfig::Scaling::linear: return 0;
     case RopeConfig::Scaling::llama3: {
       const double turns = rope.original_positions * frequency / (2 * std::numbers::pi);
@@ -51,15 +53,19 @@ std::vector<float> rope_slowdowns(const RopeConfig& rope, int head_size) {
 
 // Frequencies and angles are rounded to fp32, as they were when the models were trained. The
 // rounding matters at large positions.
-std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions) {
+std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions,
+                              int64_t longest) {
   const int pairs = head_size / 2;
   const auto magnitude = static_cast<float>(rope.magnitude);
+  const std::vector<float>& factors = static_cast<double>(longest) > rope.original_positions
+                                          ? rope.long_factors
+                                          : rope.short_factors;
   std::vector<float> table(positions * head_size);
   for (int pair = 0; pair < pairs; ++pair) {
     const float unscaled = base_frequency(rope, head_size, pair);
     const float kept = unscaled_weight(rope, head_size, pair, unscaled);
-    const float frequency =
-        unscaled * kept + unscaled / static_cast<float>(rope.factor) * (1 - kept);
+    float frequency = unscaled * kept + unscaled / static_cast<float>(rope.factor) * (1 - kept);
+    if (!factors.empty()) frequency /= factors.at(pair);
     for (int64_t position = 0; position < positions; ++position) {
       const float angle = static_cast<float>(position) * frequency;
       table[position * head_size + pair] = std::cos(angle) * magnitude;

@@ -7,7 +7,7 @@
 namespace grappe {
 
 struct RopeConfig {
-  enum class Scaling : uint8_t { none, linear, llama3, yarn };
+  enum class Scaling : uint8_t { none, linear, llama3, yarn, longrope };
 
   double theta = 10000;
   Scaling scaling = Scaling::none;
@@ -20,6 +20,10 @@ struct RopeConfig {
   double fast_turns = 0;
   bool whole_pairs = true;  // YaRN rounds the blend's ends outwards
   double magnitude = 1;     // of cosines and sines
+  // LongRoPE lists what divides each pair's frequency: for sequences up to the original context,
+  // and for longer ones.
+  std::vector<float> short_factors{};
+  std::vector<float> long_factors{};
 
   bool operator==(const RopeConfig&) const = default;
 };
@@ -28,7 +32,8 @@ struct RopeConfig {
 std::vector<float> rope_slowdowns(const RopeConfig& rope, int head_size);
 
 // [positions, head_size]: for each position the cosines of its head_size / 2 angles, then the
-// sines.
-std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions);
+// sines. `longest` is the length of the longest sequence.
+std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions,
+                              int64_t longest);
 
 }  // namespace grappe

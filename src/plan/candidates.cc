@@ -86,7 +86,10 @@ class CandidateLister : SearchSpace {
     if (is_new) can_shard->second = can_shard_tensors(graph, d.tensor);
     if (!can_shard->second) {
       const auto heads_of = [](const ModelConfig& model) {
-        return count_of(model.attention().heads.key_value, "key-value head");
+        std::string heads = count_of(model.attention().heads.key_value, "key-value head");
+        if (const LinearAttentionSpec* linear = model.linear_attention())
+          heads += " and " + count_of(linear->heads.keys, "key head") + " of linear attention";
+        return heads;
       };
       std::string heads = heads_of(work.model);
       if (work.distillation) heads += " and the teacher's " + heads_of(work.distillation->teacher);
@@ -102,6 +105,9 @@ class CandidateLister : SearchSpace {
       return fmt::format("pipeline = {} makes {} stages, and the model has only {} and a head",
                          d.pipeline, stages, count_of(std::ssize(work.model.layers), "layer"));
     }
+    if (d.context > 1 && !can_shard_context(graph))
+      return fmt::format(
+          "context = {} cannot divide the sequences of a model with linear attention", d.context);
     if (d.context > work.seq_len)
       return fmt::format("context = {} is more than the {} tokens of a sequence", d.context,
                          work.seq_len);

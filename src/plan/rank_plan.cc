@@ -40,7 +40,9 @@ Program evaluation(const Compiler& compiler, Workload work, const Layout& layout
 
 RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank, Verify verify) {
   // The last chunk of a prompt may be padded.
-  GraphRequest request{.cache_positions = work.seq_len + work.prefill_tokens, .type = layout.type};
+  GraphRequest request{.cache_positions = work.seq_len + work.prefill_tokens,
+                       .prefill_tokens = work.prefill_tokens,
+                       .type = layout.type};
   Builder decoding(request);
   add_logits(decoding, add_model(decoding, work));
   const Compiler compiler(decoding.finish(), parameter_groups(work, layout.type), layout, rank,

@@ -2,20 +2,29 @@
 // unequal parts.
 #include "plan/slow_paths.h"
 
+#include <algorithm>
+
 namespace grappe {
 
-AttentionShape attention_shape(const Workload& work, const Layout& layout) {
-  Heads heads = work.model.attention().heads;
-  heads.query /= layout.mesh.tensor;
-  heads.key_value /= layout.mesh.tensor;
-  const auto split = ops::HeadSplit::of(heads, layout.mesh.context);
-  return {.heads = split.local_heads(),
-          .sequences = layout.micro_batch,
-          .length = work.seq_len,
-          .type = layout.type,
-          .masks_documents = work.masks_documents,
-          .window = work.model.attention().window,
-          .skips_queries = split.query_parts() > 1};
+std::vector<AttentionShape> attention_shapes(const Workload& work, const Layout& layout) {
+  std::vector<AttentionShape> shapes;
+  for (const LayerSpec& layer : work.model.layers) {
+    if (layer.linear_attention) continue;
+    Heads heads = layer.attention.heads;
+    heads.query /= layout.mesh.tensor;
+    heads.key_value /= layout.mesh.tensor;
+    const auto split = ops::HeadSplit::of(heads, layout.mesh.context);
+    const AttentionShape shape{
+        .heads = split.local_heads(),
+        .sequences = layout.micro_batch,
+        .length = work.seq_len,
+        .type = layout.type,
+        .masks_documents = work.masks_documents,
+        .window = layer.attention.window < work.seq_len ? layer.attention.window : 0,
+        .skips_queries = split.query_parts() > 1};
+    if (std::ranges::count(shapes, shape) == 0) shapes.push_back(shape);
+  }
+  return shapes;
 }
 
 std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,
@@ -23,13 +32,18 @@ std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,
   std::vector<SlowPath> paths;
   if (!device.gpu) return paths;
   const auto add = [&](std::string_view op, std::string_view cause) {
-    if (!cause.empty()) paths.push_back({std::string(op), std::string(cause)});
+    const SlowPath path{std::string(op), std::string(cause)};
+    if (!cause.empty() && std::ranges::count(paths, path) == 0) paths.push_back(path);
   };
-  AttentionShape shape = attention_shape(work, layout);
-  add(ops::Attention::kName, plan_attention(shape, *device.gpu).slow_cause);
-  shape.is_backward = true;
-  shape.is_deterministic = layout.exact;
-  add(ops::AttentionBackward::kName, plan_attention(shape, *device.gpu).slow_cause);
+  for (AttentionShape shape : attention_shapes(work, layout)) {
+    add(ops::Attention::kName, plan_attention(shape, *device.gpu).slow_cause);
+    shape.is_backward = true;
+    shape.is_deterministic = layout.exact;
+    add(ops::AttentionBackward::kName, plan_attention(shape, *device.gpu).slow_cause);
+  }
+  if (work.model.linear_attention() != nullptr)
+    add(ops::DeltaRule::kName,
+        "no tensor cores, and one thread block for each key head of each sequence");
   if (const ExpertsSpec* experts = work.model.experts()) {
     const int64_t unit = 8;
     const bool is_aligned = work.model.hidden % unit == 0 &&

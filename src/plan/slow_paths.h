@@ -6,8 +6,8 @@
 
 namespace grappe {
 
-// The shape of attention in one rank's forward pass.
-AttentionShape attention_shape(const Workload& work, const Layout& layout);
+// The different shapes of attention in one rank's forward pass.
+std::vector<AttentionShape> attention_shapes(const Workload& work, const Layout& layout);
 
 // The ops of a training run that will take a slow path, each with the cause.
 std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,

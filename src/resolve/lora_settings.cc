@@ -31,7 +31,7 @@ bool matches_any(const std::string& target, std::span<const std::string> modules
   return !canonical_targets({.targets = {target}}, modules).empty();
 }
 
-// Experts have one gate_up_proj. Users name its halves, as they do for a dense model.
+// Experts and fused MLPs have one gate_up_proj. Users name its halves, as they do for other models.
 std::vector<std::string> with_fused_experts(const std::vector<std::string>& written,
                                             std::span<const std::string> modules) {
   std::vector<std::string> targets;
@@ -45,7 +45,7 @@ std::vector<std::string> with_fused_experts(const std::vector<std::string>& writ
     const std::string other = path + (word == "gate_proj" ? "up_proj" : "gate_proj");
     if (std::ranges::count(written, other) == 0)
       reject(
-          R"(lora.targets: an expert's gate and up projections are adapted together. Add "{}", or remove "{}")",
+          R"(lora.targets: the gate and up projections are one module here, and are adapted together. Add "{}", or remove "{}")",
           other, target);
     targets.push_back(path + "gate_up_proj");
   }

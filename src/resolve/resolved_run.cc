@@ -70,7 +70,7 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   // A new directory is made only once all input has passed.
   if (directory.exists()) lock.emplace(directory.claim(cluster));
   RunSpec spec;
-  SharedTensors weights = open_start_weights(inputs, spec);
+  StartWeights weights = open_start_weights(inputs, spec);
   const int64_t vocabulary = model.config.vocabulary;
   TrainingData data = inputs.load_data();
   const bool has_grown = model.config.vocabulary != vocabulary;
@@ -85,7 +85,8 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   return {.config = config,
           .work = inputs.workload(),
           .data = std::move(data),
-          .initial_weights = weights,
+          .initial_weights = weights.tensors,
+          .untrained = weights.untrained,
           .spec = spec,
           .model_files = model.folder_files(DType::f32),
           .evaluation_defaults = inputs.evaluation_defaults(),
@@ -145,6 +146,9 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
         "decoder_sparse_step or mlp_only_layers in its config",
         model.config.family);
   }
+  if (!run.untrained.empty())
+    note("the text model trains; an export passes on {} unchanged, such as {}",
+         count_of(std::ssize(run.untrained), "other tensor"), run.untrained.back().name);
   announce_frozen_parts(run.work, inputs);
   if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())
     note("auto: {}", decided);

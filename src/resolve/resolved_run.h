@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "checkpoint/run_directory.h"
+#include "interop/untrained_tensors.h"
 #include "observe/run_log.h"
 #include "resolve/run_resolver.h"
 
@@ -17,6 +18,7 @@ struct ResolvedRun {
   Workload work;
   TrainingData data;
   std::shared_ptr<const TensorSource> initial_weights;
+  std::vector<FileTensor> untrained;
   RunSpec spec;  // without its numerics
   ModelFiles model_files;
   DataSection evaluation_defaults;
@@ -27,6 +29,7 @@ struct ResolvedRun {
   // Writes a run directory's files, except for checkpoints and logs.
   void describe_in(const RunDirectory& target) const {
     target.describe(model_files, evaluation_defaults, settings);
+    store_untrained(untrained, target);
   }
 };
 

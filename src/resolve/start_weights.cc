@@ -36,7 +36,7 @@ Adapter initial_adapter_of(const RunSpec& spec, const ModelDescription& model,
 
 }  // namespace
 
-SharedTensors open_start_weights(RunResolver& inputs, RunSpec& spec) {
+StartWeights open_start_weights(RunResolver& inputs, RunSpec& spec) {
   const RunConfig& config = inputs.config;
   const StoredRun& stored = inputs.stored;
   ModelDescription& model = inputs.model;
@@ -74,7 +74,8 @@ SharedTensors open_start_weights(RunResolver& inputs, RunSpec& spec) {
     require_same_objective(directory, stored, spec.objective);
     require_same_model(directory, stored.step, *stored.spec, spec.model);
   }
-  return weights;
+  return {.tensors = weights,
+          .untrained = pretrained ? pretrained->untrained : std::vector<FileTensor>()};
 }
 
 SharedTensors open_base(const RunSpec& spec, const ModelDescription& model,

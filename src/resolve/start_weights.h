@@ -9,8 +9,13 @@
 
 namespace grappe {
 
+struct StartWeights {
+  SharedTensors tensors;
+  std::vector<FileTensor> untrained;  // as in PretrainedWeights
+};
+
 // Also sets the spec's model, objective and origins, and rejects a resume where those differ.
-SharedTensors open_start_weights(RunResolver& inputs, RunSpec& spec);
+StartWeights open_start_weights(RunResolver& inputs, RunSpec& spec);
 
 // The next two are for a command that has a run's spec, and not its run file. They reject weights
 // that have changed. `location` takes the place of the one in the spec.

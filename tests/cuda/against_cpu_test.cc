@@ -45,7 +45,7 @@ TEST_P(OpTest, EachWayOfFineTuningTrainsAsOnTheCpu) {
 
 // In fp32, because in bf16 near ties between experts may fall either way.
 TEST(Cuda, SparseModelsTrainAsOnTheCpu) {
-  for (const char* family : {"deepseek_v3", "gpt_oss", "olmoe"}) {
+  for (const char* family : {"deepseek_v3", "gpt_oss", "olmoe", "qwen3_5_moe_text"}) {
     SCOPED_TRACE(family);
     const Workload work = draw_run_where(0, [&](const DrawnRun& run) {
                             return run.work.model.family == family &&

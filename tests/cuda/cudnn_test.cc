@@ -170,7 +170,7 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
     const auto forward = std::ranges::find_if(
         program.instructions, [](const Instruction& each) { return each.op.is<ops::Attention>(); });
     const AttentionShape shape = AttentionShape::of(to_launch(program, *forward, {}));
-    EXPECT_EQ(shape, attention_shape(work, layout));
+    EXPECT_EQ(std::vector{shape}, attention_shapes(work, layout));
     // On the longest sequences, only the deterministic backward pass may be too large to fuse.
     expect_all_built(shape, work.seq_len < 65536);
     AttentionShape backward = shape;
@@ -179,7 +179,7 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
   }
 }
 
-// Each family's published models have head size 64 or 128, and 1 to 16 query heads per KV head.
+// Most published models have head size 64 or 128, and 1 to 16 query heads per KV head.
 TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
   for (const auto& [heads, sequences, length] : {
            std::tuple(Heads{14, 2, 64}, 16, 1024),  // Qwen2.5-0.5B
@@ -204,6 +204,22 @@ TEST_P(RealCudnn, BuildsWindowsAndLatentHeads) {
     // DeepSeek V3, whose values are padded to the size of its keys
     expect_all_built({.heads = {16, 16, 192}, .length = 4096, .masks_documents = masks_documents},
                      GetParam().sm_version == 90);
+  }
+}
+
+// With heads of 256, only Hopper has a backward pass.
+TEST_P(RealCudnn, BuildsGemmaPhiOlmoAndQwen3Point5OrThePlanSaysWhyNot) {
+  for (const auto& [heads, window, masks_documents] : {
+           std::tuple(Heads{4, 1, 256}, 512, true),  // Gemma 3 1B
+           {{8, 2, 256}, 0, true},                   // Qwen3.5, and Gemma's global layers
+           {{32, 32, 96}, 2047, true},               // Phi-3 mini
+           {{32, 8, 128}, 4096, false},              // Mistral 7B, and Olmo 3 32B
+       }) {
+    expect_all_built({.heads = heads,
+                      .length = window == 4096 ? 8192 : 4096,
+                      .masks_documents = masks_documents,
+                      .window = window},
+                     heads.size < 256 || GetParam().sm_version == 90);
   }
 }
 

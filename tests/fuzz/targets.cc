@@ -13,6 +13,7 @@
 #include "data/tokenizer/byte_level.h"
 #include "launch/sweep/space.h"
 #include "models/config_json.h"
+#include "models/wrapper_config.h"
 #include "plan/workload.h"
 
 namespace grappe::test {
@@ -146,10 +147,10 @@ void read_tokenizer(std::string_view bytes) {
 void read_config(std::string_view bytes) {
   const Json json = parse_json(bytes, "config.json");
   if (!json.is_object()) return;
-  const ModelConfig config =
-      read_model_config(merge_model_json(json, Json::object(), "config.json"), "config.json");
+  const ModelConfig config = read_model_config(
+      merge_model_json(unwrap_config(json).text, Json::object(), "config.json"), "config.json");
   loss_graph({config});
-  rope_table(config.attention().rope, config.attention().heads.size, 2);
+  rope_table(config.attention().rope, config.attention().rotated(), 2, 2);
 }
 
 void read_sweep(std::string_view bytes) {

@@ -79,6 +79,37 @@ SPARSE: dict[str, dict[str, Any]] = {
         "sliding_window": 20,
     },
 }
+LINEAR_ATTENTION = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 7,
+    "linear_value_head_dim": 9,
+}
+# The same for the families whose layers have windows, lack RoPE or have linear attention.
+LAYERED: dict[str, dict[str, Any]] = {
+    "mistral": {"sliding_window": 19},
+    "smollm3": {"no_rope_layer_interval": 2, "pad_token_id": 3},
+    "olmo2": {"eos_token_id": 2},
+    "olmo3": {"sliding_window": 19, "num_hidden_layers": 4, "eos_token_id": 2},
+    "phi3": {"sliding_window": 19, "partial_rotary_factor": 0.6, "pad_token_id": 3},
+    "gemma3_text": {
+        "sliding_window": 19,
+        "sliding_window_pattern": 2,
+        "head_dim": 14,
+        "query_pre_attn_scalar": 23,
+    },
+    "qwen3_5_text": LINEAR_ATTENTION,
+    "qwen3_5_moe_text": LINEAR_ATTENTION
+    | {
+        "num_experts": 6,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 23,
+        "shared_expert_intermediate_size": 17,
+    },
+}
 
 
 def grappe(*arguments: object) -> str:
@@ -132,8 +163,7 @@ def assert_same_weights(actual: Tensors, expected: Tensors, start: Tensors) -> N
         assert (actual[name] - end).norm() < 2e-3 * (end - before).norm(), name
 
 
-def random_model(model_type: str, **changes: object) -> Model:
-    """Builds a model with odd sizes and no tensor left at zero or one, where a bug could hide."""
+def odd_sizes(model_type: str, **changes: object) -> dict[str, object]:
     sizes: dict[str, object] = {
         "vocab_size": 211,
         "hidden_size": 40,
@@ -143,14 +173,24 @@ def random_model(model_type: str, **changes: object) -> Model:
         "num_key_value_heads": 2,
         "initializer_range": 0.1,
     }
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(model_type, **sizes | SPARSE.get(model_type, {}) | changes)
-    model = AutoModelForCausalLM.from_config(config, experts_implementation="eager")
+    return copy.deepcopy(sizes | (SPARSE | LAYERED).get(model_type, {}) | changes)
+
+
+def perturbed(model: Model) -> Model:
+    """Leaves no tensor at zero or one, where a bug could hide."""
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
             if tensor.dim() == 1 or name.endswith("bias"):
                 tensor += 0.2 * torch.randn_like(tensor)
+            if name.endswith("A_log"):
+                tensor -= 4  # so that the state of linear attention lasts
     return model
+
+
+def random_model(model_type: str, **changes: object) -> Model:
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **odd_sizes(model_type, **changes))
+    return perturbed(AutoModelForCausalLM.from_config(config, experts_implementation="eager"))
 
 
 def load_model(folder: Path | str) -> Model:

@@ -64,7 +64,7 @@ def test_each_file_of_kernels_has_code_for_four_architectures():
 def test_elementwise_kernels_store_sixteen_bytes_at_a_time():
     functions = cuobjdump("--dump-sass", "--gpu-architecture", "sm_90").split("Function : ")
     packed = [f for f in functions if re.match(r"\S*for_each_kernel\S*bfloat16Li8E", f)]
-    assert any("gate_backward" in function.split()[0] for function in packed)
+    assert any("glu_backward" in function.split()[0] for function in packed)
     for function in packed:
         stores = re.findall(r"\bSTG\S*", function)
         assert stores

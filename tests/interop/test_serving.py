@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -125,6 +126,25 @@ def rope(kind, **settings):
     return {"rope_parameters": scaling, "max_position_embeddings": 512}
 
 
+def by_layer_type(kind, local_theta):
+    changes = rope(kind)
+    local = {"rope_type": "default", "rope_theta": local_theta}
+    both = {"full_attention": changes["rope_parameters"], "sliding_attention": local}
+    return changes | {"rope_parameters": both}
+
+
+LONGROPE = {
+    "rope_parameters": {
+        "rope_type": "longrope",
+        "short_factor": [1.0, 1.1, 1.2, 1.3],
+        "long_factor": [1.0, 2.0, 5.0, 8.0],
+    },
+    "original_max_position_embeddings": 64,
+    "max_position_embeddings": 512,
+}
+SQUARE_STATES = {"head_dim": 32, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+
+
 @pytest.mark.parametrize(
     ("family", "style", "changes"),
     [
@@ -148,6 +168,13 @@ def rope(kind, **settings):
             rope("yarn", mscale=1.0, mscale_all_dim=1.0) | {"q_lora_rank": None},
         ),
         ("gpt_oss", "qwen", rope("yarn") | {"head_dim": 32}),
+        ("smollm3", "llama3", {"num_hidden_layers": 4, "no_rope_layer_interval": 4}),
+        ("olmo2", "olmo", {}),
+        ("olmo3", "olmo", by_layer_type("yarn", 500.0)),
+        ("phi3", "phi4", {"sliding_window": None, "partial_rotary_factor": 0.5} | LONGROPE),
+        ("gemma3_text", "gemma", by_layer_type("linear", 70.0) | {"head_dim": 32}),
+        ("qwen3_5_text", "qwen3_5", SQUARE_STATES),
+        ("qwen3_5_moe_text", "qwen3_5", SQUARE_STATES),
     ],
 )
 def test_each_family_in_llama_server(tmp_path, family, style, changes):
@@ -175,10 +202,25 @@ def test_each_family_in_llama_server(tmp_path, family, style, changes):
     assert chat["prompt"] == "[user]a"
     for entry in reply["completion_probabilities"][0]["top_logprobs"]:
         assert entry["logprob"] == pytest.approx(expected[entry["id"]].item(), abs=2e-3)
-    if style == "llama3":
+    if style in ("llama3", "gemma", "phi4"):
         ours = generate(tmp_path / "export", text)
         theirs = generate_under_transformers_4(tmp_path / "export", text)
         assert theirs == ours["prompt_ids"] + ours["ids"]
+
+
+def test_a_window_that_llama_cpp_lacks_limits_the_context(tmp_path):
+    random_model("mistral", vocab_size=4010).save_pretrained(tmp_path / "base")
+    trained_tokenizer("mistral").save(str(tmp_path / "base/tokenizer.json"))
+    np.save(tmp_path / "ids.npy", np.arange(20))
+    train_with_grappe(
+        tmp_path,
+        {"model.from": "base", "data.train": "ids.npy", "data.seq_len": 8, "train.steps": 1},
+    )
+    grappe("export", tmp_path / "run", tmp_path / "model.gguf")
+    assert (
+        b"llama.context_length" + struct.pack("<II", 4, 19)
+        in (tmp_path / "model.gguf").read_bytes()
+    )
 
 
 def test_a_byte_model_in_bf16_in_llama_server(tmp_path):

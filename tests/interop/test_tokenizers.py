@@ -13,7 +13,8 @@ from huggingface_hub import hf_hub_download
 from mixed_text import documents
 from reference import GRAPPE, TINY, prepared_ids, without_end, write_run_file
 from tokenizer_styles import STYLES, trained_tokenizer
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer
+from tokenizers.pre_tokenizers import Split
 
 HUB = {"smollm2": "HuggingFaceTB/SmolLM2-135M", "gpt2": "openai-community/gpt2"}
 
@@ -42,6 +43,20 @@ def test_ids_equal_those_of_tokenizers(tmp_path, style):
         chosen = [without_end(text) for text in chosen]
     encodings = tokenizer.encode_batch_fast([*chosen, book])
     np.testing.assert_array_equal(actual, np.concatenate([[*e.ids, end] for e in encodings]))
+
+
+@pytest.mark.parametrize(
+    ("behavior", "invert"), [("merged_with_previous", False), ("removed", True)]
+)
+def test_splits_that_join_or_drop_their_gaps(tmp_path, behavior, invert):
+    tokenizer = Tokenizer.from_str(trained_tokenizer("llama2").to_str())
+    tokenizer.pre_tokenizer = Split(Regex("[aeiou]"), behavior, invert)
+    tokenizer.save(str(tmp_path / "words.json"))
+    chosen = texts()[:50]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"text": t}) + "\n" for t in chosen))
+    settings = {"data.train": "a.jsonl", "data.tokenizer": "words.json"}
+    actual = prepared_ids(tmp_path, TINY | settings | {"model.config.eos_token_id": 0})
+    assert actual == [id for text in chosen for id in [*tokenizer.encode(text).ids, 0]]
 
 
 def refusal(folder, name):

@@ -1,6 +1,7 @@
 // Tests the parsing of Hugging Face's config.json, and the parameter counts of published models.
 #include "models/config_json.h"
 
+#include "models/wrapper_config.h"
 #include "plan/workload.h"
 #include "support/expect.h"
 #include "support/samples.h"
@@ -14,7 +15,7 @@ ModelConfig stored(const Json& changes, const Json& overrides = Json::object()) 
 }
 
 std::vector<float> table(const ModelConfig& config) {
-  return rope_table(config.attention().rope, 64, 50);
+  return rope_table(config.attention().rope, 64, 50, 50);
 }
 
 TEST(ModelConfig, BothSpellingsOfRopeMeanTheSame) {
@@ -52,7 +53,14 @@ TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
        {{"rope_parameters", {{"rope_type", "default"}, {"partial_rotary_factor", 0.5}}}}},
       {"rope_type", {{"rope_scaling", {{"rope_type", "dynamic"}, {"factor", 2}}}}},
       {"rope_type", {{"rope_scaling", {{"type", "longrope"}}}}},
-      {"sliding_window", {{"model_type", "mistral"}}},
+      {"final_logit_softcapping", {{"model_type", "gemma3_text"}, {"final_logit_softcapping", 30}}},
+      {"sliding_window", {{"model_type", "olmo3"}, {"sliding_window", nullptr}}},
+      {"resid_pdrop", {{"model_type", "phi3"}, {"resid_pdrop", 0.1}}},
+      {"short_factor", {{"model_type", "phi3"}, {"rope_scaling", {{"type", "longrope"}}}}},
+      {"linear_conv_kernel_dim",
+       {{"model_type", "qwen3_5_text"}, {"head_dim", 8}, {"linear_conv_kernel_dim", 5}}},
+      {"needs a text_config", {{"model_type", "gemma3"}}},
+      {"qwen3_moe, smollm3, and the text models within gemma3", {{"model_type", "lfm2"}}},
       {"use_sliding_window", {{"model_type", "qwen2"}, {"use_sliding_window", true}}},
       {"layer_types",
        {{"model_type", "qwen3"}, {"layer_types", {"full_attention", "sliding_attention"}}}},
@@ -99,6 +107,36 @@ TEST(Decoder, HasThePublishedParameterCounts) {
           R"({"vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
                       "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": null})"),
       8'030'261'248);
+}
+
+// Each config has the keys of the published one that decide its size, and the counts are those of
+// the published text models.
+TEST(Decoder, NewerFamiliesHaveThePublishedParameterCounts) {
+  const std::map<int64_t, const char*> configs = {
+      {999'885'952, R"({"model_type": "gemma3_text", "vocab_size": 262144, "hidden_size": 1152,
+         "intermediate_size": 6912, "num_hidden_layers": 26, "num_attention_heads": 4,
+         "num_key_value_heads": 1, "sliding_window": 512})"},
+      {3'880'263'168, R"({"model_type": "gemma3", "eos_token_id": [1, 106], "text_config": {
+         "model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240,
+         "num_hidden_layers": 34, "rope_scaling": {"factor": 8.0, "rope_type": "linear"},
+         "sliding_window": 1024}})"},
+      {3'821'079'552, R"({"model_type": "phi3", "vocab_size": 32064, "hidden_size": 3072,
+         "intermediate_size": 8192, "num_hidden_layers": 32, "num_attention_heads": 32,
+         "sliding_window": 2047, "auto_map": {"AutoConfig": "configuration_phi3.Phi3Config"}})"},
+      {7'298'617'344, R"({"model_type": "olmo2", "vocab_size": 100352, "hidden_size": 4096,
+         "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32})"},
+      {7'241'732'096, R"({"model_type": "mistral", "vocab_size": 32000, "hidden_size": 4096,
+         "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32})"},
+      {752'393'024, R"({"model_type": "qwen3_5", "tie_word_embeddings": true, "text_config": {
+         "model_type": "qwen3_5_text", "vocab_size": 248320, "hidden_size": 1024,
+         "intermediate_size": 3584, "num_hidden_layers": 24, "num_attention_heads": 8,
+         "num_key_value_heads": 2, "linear_num_value_heads": 16, "rope_parameters": {
+         "mrope_interleaved": true, "mrope_section": [11, 11, 10], "rope_type": "default",
+         "rope_theta": 10000000, "partial_rotary_factor": 0.25}}})"}};
+  for (const auto& [count, text] : configs) {
+    const Json merged = merge_model_json(unwrap_config(Json::parse(text)).text, Json::object(), "");
+    EXPECT_EQ(read_model_config(merged, "").parameter_count(), count) << text;
+  }
 }
 
 }  // namespace

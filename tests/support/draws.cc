@@ -57,6 +57,21 @@ Json draw_experts(int degree, Dice& dice) {
           {"rope_interleave", dice.flip()}};
 }
 
+// The keys of the families whose layers differ.
+Json draw_layer_kinds(int tensor, Dice& dice) {
+  const int key_heads = tensor * dice.between(1, 2);
+  return {{"sliding_window_pattern", 2},
+          {"no_rope_layer_interval", 2},
+          {"query_pre_attn_scalar", 7},
+          {"full_attention_interval", dice.between(2, 3)},
+          {"linear_num_key_heads", key_heads},
+          {"linear_num_value_heads", key_heads * dice.between(1, 2)},
+          {"linear_key_head_dim", dice.between(3, 6)},
+          {"linear_value_head_dim", dice.between(3, 7)},
+          {"linear_conv_kernel_dim", dice.between(2, 4)},
+          {"shared_expert_intermediate_size", dice.between(5, 11)}};
+}
+
 }  // namespace
 
 DrawnRun draw_run(uint64_t seed) {
@@ -65,7 +80,8 @@ DrawnRun draw_run(uint64_t seed) {
   const std::vector<Family> families = all_families();
   const Family& family = families[dice.between(0, static_cast<int>(families.size()) - 1)];
   Mesh& mesh = layout.mesh;
-  if (dice.flip()) mesh.context = draw_part_of_shards(mesh, dice);
+  const bool is_hybrid = family.model_type.starts_with("qwen3_5");
+  if (dice.flip() && !is_hybrid) mesh.context = draw_part_of_shards(mesh, dice);
   if (!family.expert_count_key.empty()) mesh.expert = draw_part_of_shards(mesh, dice);
   if (mesh.expert > 1 && !layout.exact) layout.expert_chunks = dice.between(1, 3);
   if (layout.exchanging_ranks() == mesh.dp_shard && dice.between(0, 2) == 0)
@@ -91,7 +107,9 @@ DrawnRun draw_run(uint64_t seed) {
   if (!family.expert_count_key.empty()) model.update(draw_experts(mesh.expert, dice));
   if (family.model_type == "olmoe") model["hidden_size"] = heads * model["head_dim"].get<int>();
   if (family.reads_partial_rope) model["head_dim"] = dice.one_of({4, 8});
-  if (family.reads_windows) model["sliding_window"] = dice.between(1, 6);
+  if (family.reads_partial_rope) model["partial_rotary_factor"] = 0.5;
+  if (family.reads_layer_types || dice.flip()) model["sliding_window"] = dice.between(1, 6);
+  model.update(draw_layer_kinds(mesh.tensor, dice));
   // A single choice that is normalised has the weight 1, so the router's gradient would be noise.
   const bool is_balanced = dice.between(0, 3) > 0 || member(model, "num_experts_per_tok") == 1;
   if (model["num_hidden_layers"] == 1) model["first_k_dense_replace"] = 0;
@@ -138,10 +156,12 @@ DrawnRun draw_fine_tuning(uint64_t seed) {
   };
   if (is_nf4) work.model = model_with(run.layout.stages(), 64, 64, 64);
   if (method <= 1 || method >= 4) {
-    work.lora =
-        LoraSpec{.rank = dice.between(1, 5), .alpha = 7, .targets = {"v_proj", "kv_b_proj"}};
-    for (const char* other : {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj",
-                              "gate_up_proj", "kv_a_proj_with_mqa"}) {
+    work.lora = LoraSpec{.rank = dice.between(1, 5),
+                         .alpha = 7,
+                         .targets = {"v_proj", "kv_b_proj", "qkv_proj", "in_proj_qkv"}};
+    for (const char* other :
+         {"q_proj", "o_proj", "up_proj", "down_proj", "0.mlp.gate_proj", "gate_up_proj",
+          "kv_a_proj_with_mqa", "in_proj_a", "in_proj_z", "out_proj", "shared_expert_gate"}) {
       if (dice.flip()) work.lora->targets.emplace_back(other);
     }
     // Wide enough to lie on several tensor ranks.

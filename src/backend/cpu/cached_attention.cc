@@ -13,16 +13,16 @@ HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
 namespace {
 
-// One query against `count` cached positions, whose keys and values are `stride` apart. Without
-// a sink, that is minus infinity.
-template <class T>
-void attend(const T* query, const T* keys, const T* values, int64_t stride, int64_t count,
+// One query against `count` cached positions. Its keys begin at offset_of(0), offset_of(1) and so
+// on, and so do its values. Without a sink, that is minus infinity.
+template <class T, class Offset>
+void attend(const T* query, const T* keys, const T* values, const Offset& offset_of, int64_t count,
             int64_t size, float scale, float sink, float* scores, T* out) {
   float max_score = sink;
   for (int64_t j = 0; j < count; ++j) {
     Floats dot = splat(0);
     for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
-      dot = hn::MulAdd(load(query + i, n), load(keys + j * stride + i, n), dot);
+      dot = hn::MulAdd(load(query + i, n), load(keys + offset_of(j) + i, n), dot);
     });
     scores[j] = sum_of(dot) * scale;
     max_score = std::max(max_score, scores[j]);
@@ -35,7 +35,7 @@ void attend(const T* query, const T* keys, const T* values, int64_t stride, int6
   for_lanes(0, size, [&](int64_t i, auto n) HWY_ATTR {
     Floats sum = splat(0);
     for (int64_t j = 0; j < count; ++j) {
-      sum = hn::MulAdd(splat(scores[j]), load(values + j * stride + i, n), sum);
+      sum = hn::MulAdd(splat(scores[j]), load(values + offset_of(j) + i, n), sum);
     }
     store(sum / splat(total), out + i, n);
   });
@@ -50,19 +50,21 @@ void cached_attention(const Launch& launch, const ThreadTeam& team) {
   const int64_t first = launch.inputs[1].as<const StepScalars>()->position;
   for (int64_t row = 0; row < qkv.rows; ++row) {
     std::copy_n(qkv.as<const T>() + row * qkv.columns + heads.query_columns(), cache.columns,
-                cache.as<T>() + (first + row) * cache.columns);
+                cache.as<T>() + op.row_of(first + row) * cache.columns);
   }
   team.for_each(qkv.rows * heads.query, [&](int64_t item, int thread) HWY_ATTR {
     const int64_t row = item / heads.query;
     const int64_t head = item % heads.query;
     const int64_t end = first + row + 1;
     const int64_t count = op.window > 0 ? std::min<int64_t>(end, op.window) : end;
-    const T* keys =
-        cache.as<const T>() + (end - count) * cache.columns + head / heads.group() * heads.size;
+    const T* keys = cache.as<const T>() + head / heads.group() * heads.size;
+    const auto offset_of = [&, oldest = op.row_of(end - count)](int64_t j) {
+      return (oldest + j - (oldest + j < cache.rows ? 0 : cache.rows)) * cache.columns;
+    };
     const float sink =
         launch.inputs.size() > 2 ? to_float(launch.inputs[2].as<const T>()[head]) : -INFINITY;
     attend(qkv.as<const T>() + row * qkv.columns + head * heads.size, keys,
-           keys + heads.key_columns(), cache.columns, count, heads.size, op.softmax_scale, sink,
+           keys + heads.key_columns(), offset_of, count, heads.size, op.softmax_scale, sink,
            reinterpret_cast<float*>(launch.workspace) + thread * cache.rows,
            launch.outputs[0].as<T>() + item * heads.size);
   });

@@ -1,4 +1,4 @@
-// The CPU's elementwise kernels (add, scale, bias, SwiGLU and casts), and the bias gradient.
+// The CPU's elementwise kernels (add, scale, bias and casts), and the bias gradient.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/elementwise.cc"
 #include <hwy/foreach_target.h>
@@ -77,47 +77,6 @@ void bias_gradient(const Launch& launch, const ThreadTeam& team) {
 }
 
 template <class T>
-void swiglu(const Launch& launch, const ThreadTeam& team) {
-  const int64_t width = launch.outputs[0].columns;
-  team.for_tiles(launch.inputs[0].rows, rows_per_tile(width),
-                 [&](int64_t begin, int64_t end) HWY_ATTR {
-                   for (int64_t row = begin; row < end; ++row) {
-                     const T* gates = launch.inputs[0].as<const T>() + row * 2 * width;
-                     T* y = launch.outputs[0].as<T>() + row * width;
-                     for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
-                       const Floats gate = load(gates + i, n);
-                       store(gate * sigmoid(gate) * load(gates + width + i, n), y + i, n);
-                     });
-                   }
-                 });
-}
-
-template <class T>
-void swiglu_backward(const Launch& launch, const ThreadTeam& team) {
-  const int64_t width = launch.inputs[0].columns;
-  team.for_tiles(
-      launch.inputs[0].rows, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
-        for (int64_t row = begin; row < end; ++row) {
-          const T* dy = launch.inputs[0].as<const T>() + row * width;
-          const T* gates = launch.inputs[1].as<const T>() + row * 2 * width;
-          T* dgates = launch.outputs[0].as<T>() + row * 2 * width;
-          T* y = launch.outputs.size() > 1 ? launch.outputs[1].as<T>() + row * width : nullptr;
-          for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
-            const Floats gate = load(gates + i, n);
-            const Floats up = load(gates + width + i, n);
-            const Floats gradient = load(dy + i, n);
-            const Floats sigmoid_gate = sigmoid(gate);
-            const Floats silu = gate * sigmoid_gate;
-            store(gradient * up * hn::MulAdd(silu, splat(1) - sigmoid_gate, sigmoid_gate),
-                  dgates + i, n);
-            store(gradient * silu, dgates + width + i, n);
-            if (y != nullptr) store(silu * up, y + i, n);
-          });
-        }
-      });
-}
-
-template <class T>
 void cast(const Launch& launch, const ThreadTeam& team) {
   team.for_tiles(launch.inputs[0].size(), kTileElements, [&](int64_t begin, int64_t end) HWY_ATTR {
     copy_converted(launch.inputs[0].as<const T>() + begin, end - begin,
@@ -136,8 +95,6 @@ const char* target_name() {
 GRAPPE_TYPED_KERNEL(scale, inputs[0])
 GRAPPE_TYPED_KERNEL(add_bias, inputs[0])
 GRAPPE_TYPED_KERNEL(bias_gradient, inputs[0])
-GRAPPE_TYPED_KERNEL(swiglu, inputs[0])
-GRAPPE_TYPED_KERNEL(swiglu_backward, inputs[0])
 GRAPPE_TYPED_KERNEL(cast, inputs[0])
 
 }  // namespace
@@ -151,8 +108,6 @@ GRAPPE_EXPORT_KERNEL(add)
 GRAPPE_EXPORT_KERNEL(scale)
 GRAPPE_EXPORT_KERNEL(add_bias)
 GRAPPE_EXPORT_KERNEL(bias_gradient)
-GRAPPE_EXPORT_KERNEL(swiglu)
-GRAPPE_EXPORT_KERNEL(swiglu_backward)
 GRAPPE_EXPORT_KERNEL(cast)
 
 HWY_EXPORT(cast_row);

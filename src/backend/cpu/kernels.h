@@ -14,7 +14,9 @@ using Kernel = void(const Launch& launch, const ThreadTeam& team);
 
 Kernel embedding, embedding_backward;
 Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
-Kernel add, scale, add_bias, bias_gradient, swiglu, swiglu_backward, cast;
+Kernel add, scale, add_bias, bias_gradient, cast;
+Kernel swiglu, swiglu_backward, gate;
+Kernel causal_conv, causal_conv_backward, delta_rule;
 Kernel packed_matmul, onednn_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
@@ -30,6 +32,8 @@ Kernel packed_matmul_in_pairs, grouped_matmul_in_pairs, attention_in_pairs,
 Kernel amx_matmul, grouped_matmul_on_amx, attention_on_amx, attention_backward_on_amx;
 
 int64_t norm_workspace(const Launch& launch, int threads);
+int64_t causal_conv_workspace(const Launch& launch, int threads);
+int64_t delta_rule_workspace(const Launch& launch, int threads);
 int64_t packed_matmul_workspace(const Launch& launch, int threads);
 int64_t amx_matmul_workspace(const Launch& launch, int threads);
 int64_t onednn_matmul_workspace(const Launch& launch, int threads);

@@ -26,23 +26,24 @@ HWY_INLINE float inverse_rms(const T* x, int64_t width, float eps) {
 }
 
 template <class T>
-HWY_INLINE void normalize(const T* x, const T* weight, int64_t width, float eps, T* y) {
+HWY_INLINE void normalize(const T* x, const T* weight, int64_t width, float eps, float offset,
+                          T* y) {
   const Floats scale = splat(inverse_rms(x, width, eps));
   for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
-    store(load(x + i, n) * scale * load(weight + i, n), y + i, n);
+    store(load(x + i, n) * scale * (load(weight + i, n) + splat(offset)), y + i, n);
   });
 }
 
 // dx = r (dy w - x r^2 mean(dy w x)) + other, where r is the inverse RMS and `other` may be null.
 template <class T>
 HWY_INLINE void normalize_backward(const T* dy, const T* x, const T* weight, const T* other,
-                                   int64_t width, float eps, T* dx, float* dweight) {
+                                   int64_t width, float eps, float offset, T* dx, float* dweight) {
   Floats squares = splat(0);
   Floats dot = splat(0);
   for_lanes(0, width, [&](int64_t i, auto n) HWY_ATTR {
     const Floats v = load(x + i, n);
     squares = hn::MulAdd(v, v, squares);
-    dot = hn::MulAdd(load(dy + i, n) * load(weight + i, n), v, dot);
+    dot = hn::MulAdd(load(dy + i, n) * (load(weight + i, n) + splat(offset)), v, dot);
   });
   const float r = 1 / std::sqrt(sum_of(squares) / static_cast<float>(width) + eps);
   const Floats x_factor = splat(sum_of(dot) / static_cast<float>(width) * r * r * r);
@@ -50,7 +51,7 @@ HWY_INLINE void normalize_backward(const T* dy, const T* x, const T* weight, con
     const Floats v = load(x + i, n);
     const Floats scaled = load(dy + i, n) * splat(r);
     store(hn::MulAdd(scaled, v, load(dweight + i, n)), dweight + i, n);
-    Floats gradient = hn::NegMulAdd(v, x_factor, scaled * load(weight + i, n));
+    Floats gradient = hn::NegMulAdd(v, x_factor, scaled * (load(weight + i, n) + splat(offset)));
     if (other != nullptr) gradient = gradient + load(other + i, n);
     store(gradient, dx + i, n);
   });
@@ -84,11 +85,11 @@ void with_weight_sums(const Launch& launch, const ThreadTeam& team, const Body& 
 template <class T>
 void rms_norm(const Launch& launch, const ThreadTeam& team) {
   const bool adds = launch.op.is<ops::AddRmsNorm>();
-  const float eps = adds ? launch.op.as<ops::AddRmsNorm>().eps : launch.op.as<ops::RmsNorm>().eps;
+  const auto& op = adds ? launch.op.as<ops::AddRmsNorm>().norm : launch.op.as<ops::RmsNorm>();
   const Operand& y = launch.outputs[0];
-  const int64_t width = y.columns;
+  const int64_t width = launch.inputs.back().size();
   const T* weight = launch.inputs.back().as<const T>();
-  team.for_tiles(y.rows, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
+  team.for_tiles(y.size() / width, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t at = begin * width; at < end * width; at += width) {
       const T* x = launch.inputs[0].as<const T>() + at;
       if (adds) {
@@ -99,7 +100,7 @@ void rms_norm(const Launch& launch, const ThreadTeam& team) {
         });
         x = sum;
       }
-      normalize(x, weight, width, eps, y.as<T>() + at);
+      normalize(x, weight, width, op.eps, op.weight_offset, y.as<T>() + at);
     }
   });
 }
@@ -107,20 +108,20 @@ void rms_norm(const Launch& launch, const ThreadTeam& team) {
 template <class T>
 void rms_norm_backward(const Launch& launch, const ThreadTeam& team) {
   const std::vector<Operand>& in = launch.inputs;
-  const int64_t width = in[0].columns;
-  const float eps = launch.op.forward<ops::RmsNorm>().eps;
+  const int64_t width = in[2].size();
+  const auto& op = launch.op.forward<ops::RmsNorm>();
   with_weight_sums(launch, team, [&](int64_t row, float* sums) HWY_ATTR {
-    const int64_t at = row * width;
-    normalize_backward(in[0].as<const T>() + at, in[1].as<const T>() + at, in[2].as<const T>(),
-                       in.size() > 3 ? in[3].as<const T>() + at : nullptr, width, eps,
-                       launch.outputs[0].as<T>() + at, sums);
+    for (int64_t at = row * in[0].columns; at < (row + 1) * in[0].columns; at += width)
+      normalize_backward(in[0].as<const T>() + at, in[1].as<const T>() + at, in[2].as<const T>(),
+                         in.size() > 3 ? in[3].as<const T>() + at : nullptr, width, op.eps,
+                         op.weight_offset, launch.outputs[0].as<T>() + at, sums);
   });
 }
 
 template <class T>
 void qk_norm(const Launch& launch, const ThreadTeam& team) {
-  const Heads heads = launch.op.forward<ops::QkNorm>().heads;
-  const float eps = launch.op.forward<ops::QkNorm>().eps;
+  const auto& op = launch.op.forward<ops::QkNorm>();
+  const Heads heads = op.heads;
   const int64_t width = heads.qkv_columns();
   team.for_tiles(launch.inputs[0].rows, rows_per_tile(width),
                  [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -130,7 +131,7 @@ void qk_norm(const Launch& launch, const ThreadTeam& team) {
                      for (int head = 0; head < heads.query + heads.key_value;
                           ++head, x += heads.size, y += heads.size) {
                        const T* weight = launch.inputs[head < heads.query ? 1 : 2].as<const T>();
-                       normalize(x, weight, heads.size, eps, y);
+                       normalize(x, weight, heads.size, op.eps, op.weight_offset, y);
                      }
                      std::copy_n(x, heads.key_columns(), y);
                    }
@@ -140,8 +141,8 @@ void qk_norm(const Launch& launch, const ThreadTeam& team) {
 template <class T>
 void qk_norm_backward(const Launch& launch, const ThreadTeam& team) {
   const std::vector<Operand>& in = launch.inputs;
-  const Heads heads = launch.op.forward<ops::QkNorm>().heads;
-  const float eps = launch.op.forward<ops::QkNorm>().eps;
+  const auto& op = launch.op.forward<ops::QkNorm>();
+  const Heads heads = op.heads;
   const T* dy = in[0].as<const T>();
   T* dx = launch.outputs[0].as<T>();
   with_weight_sums(launch, team, [&](int64_t row, float* sums) HWY_ATTR {
@@ -149,7 +150,8 @@ void qk_norm_backward(const Launch& launch, const ThreadTeam& team) {
     for (int head = 0; head < heads.query + heads.key_value; ++head, at += heads.size) {
       const int64_t which = head < heads.query ? 0 : 1;
       normalize_backward<T>(dy + at, in[1].as<const T>() + at, in[2 + which].as<const T>(), nullptr,
-                            heads.size, eps, dx + at, sums + which * heads.size);
+                            heads.size, op.eps, op.weight_offset, dx + at,
+                            sums + which * heads.size);
     }
     if (dx != dy) std::copy_n(dy + at, heads.key_columns(), dx + at);
   });

@@ -146,6 +146,16 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return splat(1) / (splat(1) + exponential(hn::Min(hn::Neg(x), splat(88))));
 }
 
+struct Activation {
+  Floats value;
+  Floats slope;
+};
+
+HWY_INLINE Activation silu(Floats x) {
+  const Floats opening = sigmoid(x);
+  return {x * opening, hn::MulAdd(x * opening, splat(1) - opening, opening)};
+}
+
 // 2^x for x below 128, within 2 units in the last place; 0 for minus infinity; NaN for NaN.
 HWY_INLINE Floats power_of_two(Floats x) {
 #if HWY_TARGET == HWY_AVX3

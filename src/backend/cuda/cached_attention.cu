@@ -18,14 +18,15 @@ __global__ void __launch_bounds__(kThreads)
   const float sink = sinks != nullptr ? static_cast<float>(sinks[head]) : -INFINITY;
   const int64_t stride = 2 * heads.key_columns();
   const T* query = qkv + row * heads.qkv_columns() + head * heads.size;
-  const T* keys = cache + (end - count) * stride + head / heads.group() * heads.size;
+  const T* keys = cache + head / heads.group() * heads.size;
+  const auto offset_of = [&](int64_t j) { return op.row_of(end - count + j) * stride; };
   float* scores = all_scores + item * op.cache_positions;
 
   float max_score = sink;
   for (int64_t j = threadIdx.x; j < count; j += kThreads) {
     float dot = 0;
     for (int i = 0; i < heads.size; ++i)
-      dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[j * stride + i]), dot);
+      dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[offset_of(j) + i]), dot);
     scores[j] = dot * op.softmax_scale;
     max_score = fmaxf(max_score, scores[j]);
   }
@@ -38,25 +39,25 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
     float sum = 0;
     for (int64_t j = 0; j < count; ++j)
-      sum = fmaf(scores[j], static_cast<float>(keys[j * stride + heads.key_columns() + i]), sum);
+      sum = fmaf(scores[j], static_cast<float>(keys[offset_of(j) + heads.key_columns() + i]), sum);
     y[item * heads.size + i] = static_cast<T>(sum / total);
   }
 }
 
 template <class T>
 void append_and_attend(const Launch& launch, const Queue& queue) {
-  const Heads heads = launch.op.as<ops::CachedAttention>().heads;
+  const auto op = launch.op.as<ops::CachedAttention>();
+  const Heads heads = op.heads;
   const T* qkv = launch.inputs[0].as<T>();
   const auto* scalars = launch.inputs[1].as<StepScalars>();
   T* cache = launch.outputs[1].as<T>();
   const int64_t rows = launch.inputs[0].rows;
   const int64_t width = launch.outputs[1].columns;
   for_each(queue, rows * width, [=] __device__(int64_t i) {
-    cache[scalars->position * width + i] =
+    cache[op.row_of(scalars->position + i / width) * width + i % width] =
         qkv[i / width * heads.qkv_columns() + heads.query_columns() + i % width];
   });
-  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars,
-        launch.op.as<ops::CachedAttention>(),
+  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, op,
         launch.inputs.size() > 2 ? launch.inputs[2].as<T>() : nullptr,
         reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }

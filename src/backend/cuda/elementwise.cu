@@ -1,4 +1,4 @@
-// The GPU's elementwise kernels (add, scale, cast, SwiGLU and RoPE), and the embedding with its
+// The GPU's elementwise kernels (add, scale, cast and RoPE), and the embedding with its
 // gradient.
 #include <numeric>
 
@@ -45,46 +45,6 @@ void cast_to_floats(const Launch& launch, const Queue& queue) {
   auto* y = launch.outputs[0].as<float>();
   for_each(queue, launch.inputs[0].size() / N,
            [=] __device__(int64_t pack) { store(load<N>(x + pack * N), y + pack * N); });
-}
-
-template <class T, int N>
-void gate(const Launch& launch, const Queue& queue) {
-  const T* x = launch.inputs[0].as<T>();
-  T* y = launch.outputs[0].as<T>();
-  const int64_t width = launch.outputs[0].columns;
-  for_each(queue, launch.outputs[0].size() / N, [=] __device__(int64_t pack) {
-    const int64_t at = pack * N + pack * N / width * width;
-    const Floats<N> gates = load<N>(x + at);
-    Floats<N> ups = load<N>(x + at + width);
-    for (int i = 0; i < N; ++i) ups[i] *= gates[i] * sigmoid(gates[i]);
-    store(ups, y + pack * N);
-  });
-}
-
-template <class T, int N>
-void gate_backward(const Launch& launch, const Queue& queue) {
-  const T* dy = launch.inputs[0].as<T>();
-  const T* x = launch.inputs[1].as<T>();
-  T* dx = launch.outputs[0].as<T>();
-  T* y = launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr;
-  const int64_t width = launch.inputs[0].columns;
-  for_each(queue, launch.inputs[0].size() / N, [=] __device__(int64_t pack) {
-    const int64_t at = pack * N + pack * N / width * width;
-    const Floats<N> gradients = load<N>(dy + pack * N);
-    Floats<N> gates = load<N>(x + at);
-    Floats<N> ups = load<N>(x + at + width);
-    Floats<N> products;
-    for (int i = 0; i < N; ++i) {
-      const float sigmoid_gate = sigmoid(gates[i]);
-      const float silu = gates[i] * sigmoid_gate;
-      products[i] = ups[i] * silu;
-      gates[i] = gradients[i] * ups[i] * fmaf(silu, 1 - sigmoid_gate, sigmoid_gate);
-      ups[i] = gradients[i] * silu;
-    }
-    store(gates, dx + at);
-    store(ups, dx + at + width);
-    if (y != nullptr) store(products, y + pack * N);
-  });
 }
 
 // A thread takes N pairs of one head. In place, the value heads need no thread.
@@ -207,14 +167,6 @@ void scale(const Launch& launch, const Queue& queue) {
 
 void cast(const Launch& launch, const Queue& queue) {
   GRAPPE_DISPATCH(cast_to_floats, inputs[0], launch.inputs[0].size())
-}
-
-void swiglu(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(gate, inputs[0], launch.outputs[0].columns)
-}
-
-void swiglu_backward(const Launch& launch, const Queue& queue) {
-  GRAPPE_DISPATCH(gate_backward, inputs[0], launch.inputs[0].columns)
 }
 
 void rope(const Launch& launch, const Queue& queue) {

@@ -39,6 +39,12 @@ inline KernelEntry kernel_for(const ops::AttentionBackward& /*op*/) { return {un
 inline KernelEntry kernel_for(const ops::CachedAttention& /*op*/) { return {cached_attention, cached_attention_workspace}; }
 inline KernelEntry kernel_for(const ops::SwiGlu& /*op*/) { return {swiglu}; }
 inline KernelEntry kernel_for(const ops::SwiGluBackward& /*op*/) { return {swiglu_backward}; }
+inline KernelEntry kernel_for(const ops::Gate& /*op*/) { return {gate}; }
+inline KernelEntry kernel_for(const ops::GateBackward& /*op*/) { return {gate}; }
+inline KernelEntry kernel_for(const ops::CausalConv& /*op*/) { return {causal_conv}; }
+inline KernelEntry kernel_for(const ops::CausalConvBackward& /*op*/) { return {causal_conv_backward, causal_conv_workspace}; }
+inline KernelEntry kernel_for(const ops::DeltaRule& /*op*/) { return {delta_rule, delta_rule_workspace}; }
+inline KernelEntry kernel_for(const ops::DeltaRuleBackward& /*op*/) { return {delta_rule, delta_rule_workspace}; }
 inline KernelEntry kernel_for(const ops::Cast& /*op*/) { return {cast}; }
 inline KernelEntry kernel_for(const ops::SoftmaxStats& /*op*/) { return {softmax_stats}; }
 inline KernelEntry kernel_for(const ops::CrossEntropy& /*op*/) { return {cross_entropy}; }

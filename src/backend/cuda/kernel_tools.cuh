@@ -115,6 +115,16 @@ __device__ Floats<N> operator+(Floats<N> a, const Floats<N>& b) {
 
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
+struct Activation {
+  float value;
+  float slope;
+};
+
+__device__ inline Activation silu(float x) {
+  const float opening = sigmoid(x);
+  return {x * opening, fmaf(x * opening, 1 - opening, opening)};
+}
+
 struct Sum {
   template <class T>
   __device__ T operator()(T a, T b) const {

@@ -25,7 +25,9 @@ using Kernel = void(const Launch& launch, const Queue& queue);
 
 Kernel embedding, embedding_backward;
 Kernel norm, norm_backward, bias_gradient;
-Kernel zero, add, scale, swiglu, swiglu_backward, cast, rope;
+Kernel zero, add, scale, cast, rope;
+Kernel swiglu, swiglu_backward, gate;
+Kernel causal_conv, causal_conv_backward, delta_rule;
 Kernel unfused_attention, cached_attention;
 Kernel short_attention;  // only for documents shorter than kShortestRagged
 Kernel permute, unpermute, grouped_matmul, expert_glu, expert_glu_backward;
@@ -38,6 +40,8 @@ Kernel to_fixed, sum_squares, adamw, outer_update;
 void fill_with_zeros(const Operand& x, const Queue& queue);
 
 int64_t column_sums_workspace(const Launch& launch);
+int64_t causal_conv_workspace(const Launch& launch);
+int64_t delta_rule_workspace(const Launch& launch);
 constexpr int64_t kCutlassBytesPerExpert = 64;
 int64_t grouped_matmul_workspace(const Launch& launch);
 int64_t cached_attention_workspace(const Launch& launch);

@@ -1,5 +1,5 @@
 // RMSNorm, its gradient and the bias gradient on the GPU. Both norms are one kernel over the
-// segments of a row: the whole row for rms_norm, and each head for qk_norm.
+// segments of a row: the whole row, or each head.
 #include "backend/cuda/kernel_tools.cuh"
 
 namespace grappe::cuda {
@@ -11,13 +11,18 @@ struct Segments {
   explicit Segments(const Launch& launch) : rows(launch.inputs[0].rows) {
     const Op& op = launch.op;
     if (!op.is<ops::QkNorm, ops::QkNormBackward>()) {
-      eps =
-          op.is<ops::AddRmsNorm>() ? op.as<ops::AddRmsNorm>().eps : op.forward<ops::RmsNorm>().eps;
-      width = static_cast<int>(launch.inputs[0].columns);
+      const auto& norm =
+          op.is<ops::AddRmsNorm>() ? op.as<ops::AddRmsNorm>().norm : op.forward<ops::RmsNorm>();
+      const auto columns = static_cast<int>(launch.inputs[0].columns);
+      eps = norm.eps;
+      weight_offset = norm.weight_offset;
+      width = norm.head_size > 0 ? norm.head_size : columns;
+      with_first_weight = normed = count = columns / width;
       return;
     }
     const Heads heads = op.forward<ops::QkNorm>().heads;
     eps = op.forward<ops::QkNorm>().eps;
+    weight_offset = op.forward<ops::QkNorm>().weight_offset;
     width = heads.size;
     with_first_weight = heads.query;
     normed = heads.query + heads.key_value;
@@ -26,6 +31,7 @@ struct Segments {
 
   int64_t rows;
   float eps = 0;
+  float weight_offset = 0;
   int width = 0;
   int with_first_weight = 1;  // segments that use the first weight: for qk_norm, the query heads
   int normed = 1;             // segments that are normalized; the later ones are copied
@@ -64,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
     Floats<N> v = load<N>(source + begin + i);
     if (segment < s.normed) {
       const Floats<N> weight = load<N>(weights.of(s, segment) + i);
-      for (int j = 0; j < N; ++j) v[j] = v[j] * scale * weight[j];
+      for (int j = 0; j < N; ++j) v[j] = v[j] * scale * (weight[j] + s.weight_offset);
     }
     store(v, y + begin + i);
   }
@@ -96,7 +102,7 @@ __device__ Factors factors_of(const Segments& s, const T* dy, const T* x, const 
     const Floats<N> w = load<N>(weight + i);
     for (int j = 0; j < N; ++j) {
       squares = fmaf(v[j], v[j], squares);
-      dot = fmaf(g[j] * w[j], v[j], dot);
+      dot = fmaf(g[j] * (w[j] + s.weight_offset), v[j], dot);
     }
   }
   const auto width = static_cast<float>(s.width);
@@ -132,7 +138,7 @@ __global__ void __launch_bounds__(kThreads)
         const Floats<N> v = load<N>(x + at);
         for (int j = 0; j < N; ++j) {
           dw[j] = fmaf(g[j] * f.inverse_rms, v[j], dw[j]);
-          g[j] = fmaf(-f.x_factor, v[j], g[j] * f.inverse_rms * w[j]);
+          g[j] = fmaf(-f.x_factor, v[j], g[j] * f.inverse_rms * (w[j] + s.weight_offset));
         }
       }
       store(other != nullptr ? g + load<N>(other + at) : g, dx + at);

@@ -28,16 +28,19 @@ struct Rows {
   int64_t count;  // of all key heads
   int queries;
   int first;  // the position of query 0
+  int first_key;
   int keys;
   int64_t totals_stride;  // between key heads
   float scale;
   int window;
   const int32_t* positions;  // of the sequence's tokens, or null
 
+  // Counted from the first key.
   __device__ Range visible(int64_t row) const {
     const int64_t query = first + row % queries;
     const int64_t earlier = positions != nullptr ? positions[query] : query;
-    return {query - (window > 0 && earlier >= window ? window - 1 : earlier), query + 1};
+    return Range{query - (window > 0 && earlier >= window ? window - 1 : earlier), query + 1}
+        .shifted(-first_key);
   }
   __device__ int64_t total_at(int64_t row) const {
     return row / queries * totals_stride + row % queries;
@@ -105,6 +108,11 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// Leaves out the keys that a window hides from all the queries, in runs that keep rows aligned.
+Range keys_for(Range queries, int window) {
+  return {window > 0 ? std::max<int64_t>(0, queries.begin - window + 1) / 8 * 8 : 0, queries.end};
+}
+
 // One chunk of queries, for one query head (`member`) of each GQA group, in one sequence.
 struct Piece {
   Piece(const Launch& launch, int64_t sequence, int member, Range queries)
@@ -113,11 +121,13 @@ struct Piece {
         first_row(sequence * space.length),
         member(member),
         queries(queries),
+        keys(keys_for(queries, launch.op.forward<ops::Attention>().window)),
         group(heads.group()),
         rows{.count = heads.key_value * queries.size(),
              .queries = static_cast<int>(queries.size()),
              .first = static_cast<int>(queries.begin),
-             .keys = static_cast<int>(queries.end),
+             .first_key = static_cast<int>(keys.begin),
+             .keys = static_cast<int>(keys.size()),
              .totals_stride = group * space.length,
              .scale = launch.op.forward<ops::Attention>().softmax_scale,
              .window = launch.op.forward<ops::Attention>().window,
@@ -134,11 +144,11 @@ struct Piece {
             .batch_stride = group * heads.size};
   }
   MatrixBatch of_keys(const Operand& qkv, bool values) const {
-    const int64_t at =
-        first_row * qkv.columns + heads.query_columns() + (values ? heads.key_columns() : 0);
+    const int64_t at = (first_row + keys.begin) * qkv.columns + heads.query_columns() +
+                       (values ? heads.key_columns() : 0);
     return {.data = qkv.data + at * size_of(qkv.type),
             .type = qkv.type,
-            .rows = queries.end,
+            .rows = keys.size(),
             .columns = heads.size,
             .row_stride = qkv.columns,
             .batch_stride = heads.size};
@@ -147,14 +157,15 @@ struct Piece {
     return {.data = space.part(part),
             .type = type,
             .rows = queries.size(),
-            .columns = queries.end,
-            .row_stride = queries.end,
-            .batch_stride = queries.size() * queries.end};
+            .columns = keys.size(),
+            .row_stride = keys.size(),
+            .batch_stride = queries.size() * keys.size()};
   }
   MatrixBatch key_sums(bool values) const {
-    return {.data = space.part(4) + (values ? heads.key_columns() : 0) * size_of(DType::f32),
+    return {.data = space.part(4) +
+                    (2 * keys.begin + (values ? 1 : 0)) * heads.key_columns() * size_of(DType::f32),
             .type = DType::f32,
-            .rows = queries.end,
+            .rows = keys.size(),
             .columns = heads.size,
             .row_stride = 2 * heads.key_columns(),
             .batch_stride = heads.size};
@@ -173,6 +184,7 @@ struct Piece {
   int64_t first_row;
   int member;
   Range queries;
+  Range keys;
   int64_t group;
   Rows rows;
 };

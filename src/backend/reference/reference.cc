@@ -2,8 +2,11 @@
 #include "backend/reference/reference.h"
 
 #include "backend/reference/ops/attention.h"
+#include "backend/reference/ops/causal_conv.h"
+#include "backend/reference/ops/delta_rule.h"
 #include "backend/reference/ops/elementwise.h"
 #include "backend/reference/ops/experts.h"
+#include "backend/reference/ops/gates.h"
 #include "backend/reference/ops/head_layouts.h"
 #include "backend/reference/ops/linear.h"
 #include "backend/reference/ops/lora.h"

@@ -155,4 +155,43 @@ void run(const ops::MergeHeads& op, const Launch& launch, const Runner& runner) 
   });
 }
 
+template <class Runner>
+void run(const ops::SplitQueryGates& op, const Launch& launch, const Runner& runner) {
+  const Floats projected(launch.inputs[0]);
+  const Floats qkv(launch.outputs[0]);
+  const Floats gates(launch.outputs[1]);
+  const int64_t size = op.heads.size;
+  const int64_t queries = op.heads.query_columns();
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
+    const auto copy = [&](Floats to, int64_t first, int64_t count, int64_t source) {
+      set_run(lanes, to, row, first, count, [&](int64_t i) { return projected(row, source + i); });
+    };
+    for (int64_t first = 0; first < queries; first += size) {
+      copy(qkv, first, size, 2 * first);
+      copy(gates, first, size, 2 * first + size);
+    }
+    copy(qkv, queries, qkv.columns() - queries, 2 * queries);
+  });
+}
+
+template <class Runner>
+void run(const ops::SplitQueryGatesBackward& op, const Launch& launch, const Runner& runner) {
+  const Floats dqkv(launch.inputs[0]);
+  const Floats dgates(launch.inputs[1]);
+  const Floats dprojected(launch.outputs[0]);
+  const int64_t size = op.heads.size;
+  const int64_t queries = op.heads.query_columns();
+  runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
+    const auto copy = [&](Floats from, int64_t first, int64_t count, int64_t target) {
+      set_run(lanes, dprojected, row, target, count,
+              [&](int64_t i) { return from(row, first + i); });
+    };
+    for (int64_t first = 0; first < queries; first += size) {
+      copy(dqkv, first, size, 2 * first);
+      copy(dgates, first, size, 2 * first + size);
+    }
+    copy(dqkv, queries, dqkv.columns() - queries, 2 * queries);
+  });
+}
+
 }  // namespace grappe::rows

@@ -18,6 +18,7 @@ concept RowOp =
           ops::SplitHeads, ops::MergeHeads, ops::Route, ops::RouteBackward, ops::CountChoices,
           ops::BalanceLoss, ops::BalanceLossBackward, ops::LoadGradient, ops::SignUpdate,
           ops::SortByExpert, ops::ExpertOffsets, ops::AddExpertBias, ops::ExpertBiasGradient,
-          ops::ExpertBiasRowGradient>;
+          ops::ExpertBiasRowGradient, ops::SplitQueryGates, ops::SplitQueryGatesBackward,
+          ops::DeltaGates, ops::DeltaGatesBackward, ops::CachedConv, ops::CachedDeltaRule>;
 
 }  // namespace grappe::rows

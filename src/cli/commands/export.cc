@@ -11,6 +11,7 @@
 #include "config/run_file.h"
 #include "interop/export/gguf.h"
 #include "interop/export/hugging_face.h"
+#include "interop/untrained_tensors.h"
 #include "io/console.h"
 #include "resolve/start_weights.h"
 
@@ -120,8 +121,13 @@ ExitCode export_run(const ExportArguments& arguments) {
         "folder",
         arguments.out);
   } else {
-    export_folder(model, *whole_weights(arguments, model, checkpoint), checkpoint.step(), type,
-                  arguments.max_shard_mb * 1'000'000,
+    const std::vector<FileTensor> untrained = open_untrained(run);
+    if (model.is_wrapped() && untrained.empty()) {
+      note("the run holds only the text model, so the export is a {}", model.config.family);
+      model.wrapper_json = nullptr;
+    }
+    export_folder(model, *whole_weights(arguments, model, checkpoint), untrained, checkpoint.step(),
+                  type, arguments.max_shard_mb * 1'000'000,
                   {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
     if (std::filesystem::exists(out / "model.gguf"))
       note("warning: {} is still that of an earlier export", (out / "model.gguf").string());

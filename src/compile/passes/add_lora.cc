@@ -85,7 +85,8 @@ class AdapterAdder {
                          .shape = {shape.rows, lora_.rank},
                          .fill = Fill::zeros,
                          .experts = part.experts,
-                         .projections = part.projections});
+                         .projections = part.projections,
+                         .sections = part.sections});
     }
     if (a.parts.empty()) return graph_.nodes.push_back(node);
 
@@ -97,6 +98,13 @@ class AdapterAdder {
     const ValueId narrow =
         apply(ops::Linear{}, {x, graph_.add_parameter(std::move(a), type)}, node);
     const ValueId frozen = apply(node.op, node.inputs, node);
+    if (!b.parts[0].sections.empty()) {
+      // The sections share one adapter, so they are no blocks of a diagonal.
+      const ValueId scaled = apply(ops::Scale{diagonal.scale}, {narrow}, node);
+      return add_as_output(
+          frozen, apply(ops::Linear{}, {scaled, graph_.add_parameter(std::move(b), type)}, node),
+          node);
+    }
     const ValueId matrix = apply(diagonal, {graph_.add_parameter(std::move(b), type)}, node);
     add_as_output(frozen, apply(ops::Linear{}, {narrow, matrix}, node), node);
   }

@@ -16,7 +16,7 @@ void fuse_add_norm(Graph& graph, std::span<const int> stage_of_block) {
   for (Node& node : graph.nodes) {
     if (!nodes.empty() && can_fuse(nodes.back(), node)) {
       const Node& sum = nodes.back();
-      node.op = ops::AddRmsNorm{.eps = node.op.as<ops::RmsNorm>().eps};
+      node.op = ops::AddRmsNorm{node.op.as<ops::RmsNorm>()};
       node.inputs = {sum.inputs[0], sum.inputs[1], node.inputs[1]};
       node.outputs.push_back(sum.outputs[0]);
       nodes.pop_back();

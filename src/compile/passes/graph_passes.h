@@ -24,6 +24,8 @@ bool can_shard_tensors(const Graph& graph, int degree);
 
 // Returns one context rank's graph, which has a run of the micro-batch's tokens.
 Graph shard_context(const Graph& graph, const Layout& layout, const Coordinates& at);
+// False if an op carries a state from token to token, as those of linear attention do.
+bool can_shard_context(const Graph& graph);
 
 // Returns one expert rank's graph, with all-to-alls around its experts. It also sizes the experts'
 // rows for the tokens that shard_context has left.

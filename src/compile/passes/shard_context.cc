@@ -1,6 +1,7 @@
 // Context parallelism, as in DeepSpeed-Ulysses: a rank has some of the tokens, except in attention,
 // where it has all tokens and some of the heads. That balances any mask and any packing. Ranks
 // beyond the number of heads divide the queries, into runs of equal work under the causal mask.
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -122,6 +123,11 @@ class ContextSharder {
 
 Graph shard_context(const Graph& graph, const Layout& layout, const Coordinates& at) {
   return ContextSharder(graph, layout, at).run();
+}
+
+bool can_shard_context(const Graph& graph) {
+  return std::ranges::none_of(
+      graph.nodes, [](const Node& node) { return node.op.is<ops::CausalConv, ops::DeltaRule>(); });
 }
 
 }  // namespace grappe

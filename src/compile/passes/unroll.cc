@@ -92,8 +92,8 @@ class Unroller {
     if (value.region.kind == Region::Kind::column) {
       offset += micro_batch * graph_.tokens;
     } else if (value.region == kKvCache) {
-      offset = cache_size_;
-      cache_size_ += round_up(value.shape.size(), 128);
+      offset = cache_bytes_ / size_of(value.type);
+      cache_bytes_ += round_up(value.tensor_type().bytes(), 256);
     } else if (value.region.kind == Region::Kind::weights) {
       const Bucket& bucket = state_.buckets()[state_.bucket_of(value.parameter)];
       value.region = bucket.weights();
@@ -158,7 +158,7 @@ class Unroller {
   Program program_;
   std::unordered_map<int64_t, View> views_;
   int32_t task_ = 0;
-  int64_t cache_size_ = 0;
+  int64_t cache_bytes_ = 0;
 };
 
 }  // namespace

@@ -39,9 +39,13 @@ void PreTokenizer::add_steps(const Json& description, std::string_view origin) {
   } else if (type == "Digits") {
     step.expression = member_or(description, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
   } else if (type == "Split") {
-    if (description.at("behavior") != "Isolated") {
+    const Json& behavior = description.at("behavior");
+    const bool is_inverted = member_or(description, "invert", false);
+    step.drops_gaps = behavior == "Removed" && is_inverted;
+    step.joins_gap_before = behavior == "MergedWithPrevious" && !is_inverted;
+    if (behavior != "Isolated" && !step.drops_gaps && !step.joins_gap_before) {
       reject("{}: a Split pre-tokenizer with behavior {} is not supported", origin,
-             to_text(description.at("behavior")));
+             to_text(behavior));
     }
     is_literal = description.at("pattern").contains("String");
     step.expression = description.at("pattern").at(is_literal ? "String" : "Regex");
@@ -85,11 +89,15 @@ void PreTokenizer::split_from(size_t index, std::string_view text, Start start,
     const std::optional<std::string_view> match = step.pattern->find(text, done);
     if (!match) break;
     const size_t begin = match->data() - text.data();
-    pass_on(text.substr(done, begin - done));
-    pass_on(*match);
+    if (step.joins_gap_before) {
+      pass_on(text.substr(done, begin + match->size() - done));
+    } else {
+      if (!step.drops_gaps) pass_on(text.substr(done, begin - done));
+      pass_on(*match);
+    }
     done = begin + match->size();
   }
-  pass_on(text.substr(done));
+  if (!step.drops_gaps) pass_on(text.substr(done));
 }
 
 }  // namespace grappe

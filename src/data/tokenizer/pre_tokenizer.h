@@ -33,6 +33,8 @@ class PreTokenizer {
     std::optional<Start> adds_space_up_to{};  // the last kind of Start that gets a leading space
     std::string expression{};
     std::optional<Pattern> pattern{};  // each match is a word, and so is each gap
+    bool drops_gaps = false;
+    bool joins_gap_before = false;  // a match then ends the word of that gap
   };
 
   void add_steps(const Json& description, std::string_view origin);

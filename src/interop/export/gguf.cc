@@ -1,7 +1,9 @@
 // Builds the header from the model's config, and then streams the tensors into an atomic file.
 #include "interop/export/gguf.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <map>
 
 #include "base/text.h"
@@ -12,11 +14,13 @@ namespace grappe {
 namespace {
 
 void check_for_llama_cpp(const ModelConfig& config) {
-  const RopeConfig& rope = config.attention().rope;
+  const RopeConfig& rope = config.rope;
   const auto refuse_if = [&](bool has, std::string_view what) {
     if (has) reject("llama.cpp has no {} with {}. Export it as safetensors", config.family, what);
   };
   refuse_if(!config.gguf.unsupported.empty(), config.gguf.unsupported);
+  refuse_if(rope.scaling == RopeConfig::Scaling::longrope && !config.gguf.takes_longrope,
+            "LongRoPE");
   if (config.gguf.takes_rope_factors) return;
   refuse_if(rope.scaling == RopeConfig::Scaling::llama3, "Llama 3's RoPE scaling");
   refuse_if(rope.scaling == RopeConfig::Scaling::yarn &&
@@ -30,17 +34,36 @@ void check_for_llama_cpp(const ModelConfig& config) {
         config.family);
 }
 
-// Returns the divisors of the RoPE frequencies if they go into a tensor, and otherwise nothing.
-std::vector<float> describe_rope(const ModelConfig& config, const std::string& prefix,
-                                 GgufHeader& header) {
-  const RopeConfig& rope = config.attention().rope;
+FileTensor vector_tensor(const std::string& name, const std::vector<float>& values) {
+  const auto read = [values](const Box& box, std::span<float> out) {
+    std::copy_n(values.begin() + box.rows.begin, out.size(), out.begin());
+  };
+  return {.name = name,
+          .shape = {std::ssize(values)},
+          .matrix = {std::ssize(values), 1},
+          .read = read,
+          .own_type = DType::f32};
+}
+
+// Returns the tensors with the divisors of the RoPE frequencies, where those take that form.
+std::vector<FileTensor> describe_rope(const ModelConfig& config, const std::string& prefix,
+                                      GgufHeader& header) {
+  const RopeConfig& rope = config.rope;
   header.add_count(prefix + "dimension_count", config.attention().rotated());
   header.add_number(prefix + "freq_base", rope.theta);
   if (rope.scaling == RopeConfig::Scaling::none) return {};
+  if (rope.scaling == RopeConfig::Scaling::longrope) {
+    header.add_count(prefix + "scaling.original_context_length",
+                     std::llround(rope.original_positions));
+    header.add_number(prefix + "scaling.attn_factor", rope.magnitude);
+    return {vector_tensor("rope_factors_long.weight", rope.long_factors),
+            vector_tensor("rope_factors_short.weight", rope.short_factors)};
+  }
   const bool is_linear = rope.scaling == RopeConfig::Scaling::linear;
   if (!is_linear && config.gguf.takes_rope_factors) {
     if (rope.magnitude != 1) header.add_number(prefix + "scaling.attn_factor", rope.magnitude);
-    return rope_slowdowns(rope, config.attention().heads.size);
+    return {
+        vector_tensor("rope_freqs.weight", rope_slowdowns(rope, config.attention().heads.size))};
   }
   header.add_text(prefix + "scaling.type", is_linear ? "linear" : "yarn");
   header.add_number(prefix + "scaling.factor", rope.factor);
@@ -54,9 +77,24 @@ std::vector<float> describe_rope(const ModelConfig& config, const std::string& p
   return {};
 }
 
+// Where llama.cpp lacks a family's sliding window, the model is right only within that window.
+int64_t context_length(const ModelConfig& config) {
+  if (config.gguf.counts.contains("attention.sliding_window")) return config.max_positions;
+  for (const LayerSpec& layer : config.layers) {
+    const int32_t window = layer.attention.window;
+    if (window == 0 || window >= config.max_positions) continue;
+    note(
+        "warning: llama.cpp has no sliding window for a {}, so the file's context length is that "
+        "of the window, {}",
+        config.family, window);
+    return window;
+  }
+  return config.max_positions;
+}
+
 void describe_sizes(const ModelConfig& config, const std::string& prefix, GgufHeader& header) {
   header.add_count(prefix + "vocab_size", config.vocabulary);
-  header.add_count(prefix + "context_length", config.max_positions);
+  header.add_count(prefix + "context_length", context_length(config));
   header.add_count(prefix + "embedding_length", config.hidden);
   header.add_count(prefix + "block_count", std::ssize(config.layers));
   header.add_count(prefix + "feed_forward_length", config.layers.front().mlp.width);
@@ -67,6 +105,7 @@ void describe_sizes(const ModelConfig& config, const std::string& prefix, GgufHe
   counts.emplace("attention.value_length", config.attention().heads.size);
   for (const auto& [key, value] : counts) header.add_count(prefix + key, value);
   for (const auto& [key, value] : config.gguf.flags) header.add_flag(prefix + key, value);
+  for (const auto& [key, value] : config.gguf.lists) header.add_list(prefix + key, value);
   header.add_number(prefix + "attention.layer_norm_rms_epsilon", config.norm_eps);
   for (const auto& [key, value] : config.gguf.numbers) header.add_number(prefix + key, value);
 }
@@ -86,11 +125,23 @@ void add_experts(const NamedTensor& tensor, const FileTensor& whole, std::vector
   }
 }
 
+void apply_change(const GgufSpec& gguf, FileTensor& file) {
+  const auto change = std::ranges::find_if(
+      gguf.changes, [&](const GgufChange& each) { return file.name.ends_with(each.ending); });
+  if (change == gguf.changes.end()) return;
+  if (change->source_row) file.read = with_rows(file.read, change->source_row);
+  if (change->source_column)
+    file.read = with_columns(file.read, file.matrix.columns, change->source_column);
+  if (change->value) file.read = with_values(file.read, change->value);
+}
+
 std::vector<FileTensor> gguf_tensors(const ModelConfig& config, const TensorSource& weights) {
   std::vector<FileTensor> all;
   for (const NamedTensor& tensor : config.tensors()) {
     FileTensor file = FileTensor::of(tensor, weights);
-    file.keeps_fp32 = tensor.is_vector;
+    if (tensor.is_vector || tensor.is_convolution) file.own_type = DType::f32;
+    if (tensor.is_convolution) file.shape = {tensor.shape.rows, tensor.shape.columns};
+    apply_change(config.gguf, file);
     // For some families, llama.cpp's RoPE rotates adjacent dimensions as a pair, while Grappe's
     // pairs are half a head apart.
     const bool has_rope = tensor.name.find(".q_proj.") != std::string::npos ||
@@ -101,7 +152,7 @@ std::vector<FileTensor> gguf_tensors(const ModelConfig& config, const TensorSour
   }
   for (FileTensor& tensor : all) {
     tensor.name = renamed(tensor.name, config.gguf.tensor_names);
-    if (tensor.name.ends_with("ffn_gate_inp.weight")) tensor.keeps_fp32 = true;
+    if (tensor.name.find(".ffn_gate_inp") != std::string::npos) tensor.own_type = DType::f32;
   }
   return all;
 }
@@ -135,14 +186,12 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   header.add_text("general.name", out.stem().string());
   header.add_count("general.file_type", type == DType::bf16 ? kMostlyBf16 : kAllF32);
   describe_sizes(config, architecture + ".", header);
-  const std::vector<float> slowdowns = describe_rope(config, architecture + ".rope.", header);
+  std::vector<FileTensor> tensors = describe_rope(config, architecture + ".rope.", header);
   describe_tokenizer(model, header);
 
-  const std::vector<FileTensor> tensors = gguf_tensors(config, weights);
+  std::ranges::move(gguf_tensors(config, weights), std::back_inserter(tensors));
   for (const FileTensor& tensor : tensors)
     header.add_tensor(tensor.name, tensor.shape, tensor.type_for(type));
-  if (!slowdowns.empty())
-    header.add_tensor("rope_freqs.weight", {std::ssize(slowdowns)}, DType::f32);
 
   const Path path = std::filesystem::absolute(out);
   make_folders(path.parent_path());
@@ -151,16 +200,11 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   remove_partial_files(path);
   AtomicFile written(path);
   File& file = written.file();
-  const auto pad = [&] {
-    file.write(std::string(round_up(file.size(), GgufHeader::kAlignment) - file.size(), '\0'));
-  };
   file.write(header.bytes());
   for (const FileTensor& tensor : tensors) {
     tensor.write(type, file);
-    pad();
+    file.write(std::string(round_up(file.size(), GgufHeader::kAlignment) - file.size(), '\0'));
   }
-  file.write(std::as_bytes(std::span(slowdowns)));
-  pad();
   written.commit();
 }
 

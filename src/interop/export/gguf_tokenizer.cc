@@ -25,13 +25,22 @@ std::string name_of_patterns(const std::vector<std::string>& patterns, const Jso
   if (patterns == with_digits(R"(\p{N})")) return "qwen2";
   if (patterns == with_digits(R"(\p{N}{1,3})"))
     return member(json.at("model"), "ignore_merges") == true ? "llama-bpe" : "dbrx";
+  if (patterns ==
+      Patterns{replaced(replaced(with_digits(R"(\p{N})")[0], R"(?\p{L}+)", R"(?[\p{L}\p{M}]+)"),
+                        R"([^\s\p{L})", R"([^\s\p{L}\p{M})")})
+    return "qwen35";
   const std::string_view cased =
       R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)";
   if (patterns.size() == 1 && patterns[0].starts_with(cased) &&
       patterns[0].ends_with(R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"))
     return "tekken";
+  if (patterns.size() == 1 &&
+      patterns[0].starts_with(std::string(cased.substr(0, cased.size() - 1)) + "(?i:'s|") &&
+      patterns[0].ends_with(R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"))
+    return "gpt-4o";
   reject(
-      "{}: GGUF can name the split patterns of GPT-2, SmolLM2, Llama 3, Qwen and Tekken, and "
+      "{}: GGUF can name the split patterns of GPT-2, SmolLM2, Llama 3, Qwen, GPT-4o and Tekken, "
+      "and "
       "this tokenizer has another. Export it as safetensors",
       origin);
 }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <list>
 
-#include "checkpoint/safetensors.h"
 #include "interop/peft.h"
 #include "interop/published_tensors.h"
 #include "io/json_file.h"
@@ -66,14 +65,6 @@ std::string index_of(const Shards& files, DType type) {
   return Json{{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}}.dump(2) + "\n";
 }
 
-void write_safetensors(std::span<const FileTensor> tensors, DType type, File& file) {
-  std::vector<TensorEntry> entries;
-  for (const FileTensor& tensor : tensors)
-    entries.push_back({.name = tensor.name, .type = tensor.type_for(type), .shape = tensor.shape});
-  file.write(make_safetensors_header(entries));
-  for (const FileTensor& tensor : tensors) tensor.write(type, file);
-}
-
 void write_folder(const Shards& shards, DType type, const ModelFiles& files, int64_t step,
                   const ExportDestination& destination) {
   const Path& out = destination.path;
@@ -108,10 +99,16 @@ void write_folder(const Shards& shards, DType type, const ModelFiles& files, int
 
 }  // namespace
 
-void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
-                   DType type, int64_t max_shard_bytes, const ExportDestination& destination) {
-  const Shards shards =
-      split_into_files(published_tensors(model.config, weights), type, max_shard_bytes);
+void export_folder(const ModelDescription& model, const TensorSource& weights,
+                   std::span<const FileTensor> untrained, int64_t step, DType type,
+                   int64_t max_shard_bytes, const ExportDestination& destination) {
+  std::vector<FileTensor> tensors = published_tensors(model.config, weights);
+  if (model.is_wrapped()) {
+    for (FileTensor& tensor : tensors)
+      tensor.name = wrapped_name(tensor.name, model.config.published.wrapper);
+  }
+  tensors.insert(tensors.end(), untrained.begin(), untrained.end());
+  const Shards shards = split_into_files(tensors, type, max_shard_bytes);
   ModelFiles files = model.folder_files(type);
   if (shards.size() > 1) files["model.safetensors.index.json"] = index_of(shards, type);
   write_folder(shards, type, files, step, destination);
@@ -121,9 +118,9 @@ void export_adapter(const ModelDescription& model, const Adapter& adapter,
                     const std::vector<NamedTensor>& tensors, const std::string& base, int64_t step,
                     DType type, const ExportDestination& destination) {
   ModelFiles files = model.files;
-  files[kAdapterConfigFile] = adapter_config_text(adapter.lora, base, model.config, tensors);
-  write_folder({{kAdapterWeightsFile, peft_tensors(adapter, model.config, tensors)}}, type, files,
-               step, destination);
+  files[kAdapterConfigFile] = adapter_config_text(adapter.lora, base, model, tensors);
+  write_folder({{kAdapterWeightsFile, peft_tensors(adapter, model, tensors)}}, type, files, step,
+               destination);
 }
 
 }  // namespace grappe

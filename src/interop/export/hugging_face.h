@@ -9,8 +9,9 @@ namespace grappe {
 
 // Holds only a few megabytes of the weights at a time. The destination must be new or empty, or an
 // earlier export, which is replaced.
-void export_folder(const ModelDescription& model, const TensorSource& weights, int64_t step,
-                   DType type, int64_t max_shard_bytes, const ExportDestination& destination);
+void export_folder(const ModelDescription& model, const TensorSource& weights,
+                   std::span<const FileTensor> untrained, int64_t step, DType type,
+                   int64_t max_shard_bytes, const ExportDestination& destination);
 
 // PEFT's folder, with the model's tokenizer. `tensors` are the adapter's.
 void export_adapter(const ModelDescription& model, const Adapter& adapter,

@@ -11,7 +11,8 @@
 namespace grappe::ops {
 
 // The scalars give the position of the first row. A row of the cache holds a position's key heads,
-// then its value heads.
+// then its value heads. With a window the cache is a ring, which needs room only for the window and
+// the new rows.
 struct CachedAttention {
   static constexpr std::string_view kName = "cached_attention";
   static constexpr OpRole kRole = OpRole::inference;
@@ -21,6 +22,7 @@ struct CachedAttention {
   float softmax_scale = 0;
   int32_t window = 0;  // as in Attention
 
+  constexpr int64_t row_of(int64_t position) const { return position % cache_positions; }
   void declare(Signature& s) const {
     const TensorType qkv = s.input("qkv", {.columns = heads.qkv_columns()});
     s.scalars_input();

@@ -17,6 +17,7 @@ struct QkNorm {
 
   Heads heads{};
   float eps = 0;
+  float weight_offset = 0;  // as in RmsNorm
 
   void declare(Signature& s) const {
     const TensorType qkv = s.input("qkv", {.columns = heads.qkv_columns()});

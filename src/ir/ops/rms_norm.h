@@ -18,15 +18,19 @@ struct RmsNorm {
   using Backward = RmsNormBackward;
 
   float eps = 0;
+  float weight_offset = 0;  // is added to the weight, as in Gemma's (1 + w)
+  int32_t head_size = 0;    // if above 0, each head is normalized on its own, with the same weight
 
-  static void declare(Signature& s) {
+  int64_t width_in(const TensorType& x) const { return head_size > 0 ? head_size : x.columns; }
+  void declare(Signature& s) const {
     const TensorType x = s.input("x");
-    s.input("weight", {.rows = x.columns, .columns = 1, .type = x.type});
+    s.input("weight", {.rows = width_in(x), .columns = 1, .type = x.type});
     s.output("y", like(x));
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
-  static ShardingRule shard(ShardingContext& /*context*/) {
-    return {.inputs = Placement::rows, .outputs = Placement::rows};
+  ShardingRule shard(ShardingContext& /*context*/) const {
+    const Placement placement = head_size > 0 ? Placement::columns : Placement::rows;
+    return {.inputs = placement, .outputs = placement};
   }
   void backward(BackwardContext& pass) const;
   auto operator<=>(const RmsNorm&) const = default;
@@ -40,13 +44,13 @@ struct RmsNormBackward {
   RmsNorm forward{};
   bool accumulate = false;
 
-  static void declare(Signature& s) {
+  void declare(Signature& s) const {
     const TensorType x = s.input("dy");
     s.input("x", like(x));
-    s.input("weight", {.rows = x.columns, .columns = 1, .type = x.type});
+    s.input("weight", {.rows = forward.width_in(x), .columns = 1, .type = x.type});
     if (s.has_more_inputs()) s.input("dx from other uses", like(x));
     s.output("dx", like(x));
-    s.output("dweight", {.rows = x.columns, .columns = 1, .type = DType::f32});
+    s.output("dweight", {.rows = forward.width_in(x), .columns = 1, .type = DType::f32});
   }
   Cost cost(const OperandTypes& operands) const { return streaming_cost(operands, accumulate); }
   auto operator<=>(const RmsNormBackward&) const = default;
@@ -66,12 +70,12 @@ struct AddRmsNorm {
   static constexpr OpRole kRole = OpRole::kernel;
   static constexpr int kOverwritableInput = 1;
 
-  float eps = 0;
+  RmsNorm norm{};
 
-  static void declare(Signature& s) {
+  void declare(Signature& s) const {
     const TensorType x = s.input("a");
     s.input("b", like(x));
-    s.input("weight", {.rows = x.columns, .columns = 1, .type = x.type});
+    s.input("weight", {.rows = norm.width_in(x), .columns = 1, .type = x.type});
     s.output("y", like(x));
     s.output("a + b", like(x));
   }

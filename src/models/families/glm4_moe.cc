@@ -1,6 +1,5 @@
 // GLM-4.5 and its successors: DeepSeek V3's experts, with ordinary attention and partial RoPE.
-#include <cmath>
-
+#include "models/attention_config.h"
 #include "models/experts_config.h"
 #include "models/family.h"
 
@@ -9,14 +8,10 @@ namespace {
 
 void configure_glm4_moe(const ConfigReader& json, ModelConfig& config) {
   configure_deepseek_experts(json, config);
-  const int32_t size = config.attention().heads.size;
-  const double rotated = std::floor(size * json.positive("partial_rotary_factor"));
-  if (rotated < 2 || rotated > size || std::fmod(rotated, 2) != 0)
-    json.refuse("partial_rotary_factor", "it must give an even number of a head's dimensions");
+  apply_partial_rope(json, config);
   const bool has_bias = json.flag("attention_bias", false);
   const bool has_qk_norm = json.flag("use_qk_norm", false);
   for (LayerSpec& layer : config.layers) {
-    layer.attention.unrotated = size - static_cast<int32_t>(rotated);
     layer.attention.has_qkv_bias = has_bias;
     layer.attention.has_qk_norm = has_qk_norm;
   }

@@ -1,5 +1,6 @@
 // OpenAI's gpt-oss: attention with sinks and windows, and experts with biases and a clamped gate.
 
+#include "models/attention_config.h"
 #include "models/experts_config.h"
 #include "models/family.h"
 
@@ -12,30 +13,21 @@ void configure_gpt_oss(const ConfigReader& json, ModelConfig& config) {
   experts.glu = {.sharpness = 1.702F, .limit = 7, .up_offset = 1};
   experts.has_bias = true;
   experts.router_name = "router";
-  const bool has_bias = json.flag("attention_bias", true);
-  const auto window = static_cast<int32_t>(json.count("sliding_window", INT32_MAX));
-  const Json types = json.list("layer_types");
-  if (!types.empty() && types.size() != config.layers.size())
-    json.refuse("layer_types", "it must have an entry for each layer");
-  for (size_t index = 0; index < config.layers.size(); ++index) {
-    const Json usual = index % 2 == 0 ? "sliding_attention" : "full_attention";
-    const Json& type = types.empty() ? usual : types[index];
-    if (type != "sliding_attention" && type != "full_attention")
-      json.refuse("layer_types", R"(each must be "sliding_attention" or "full_attention")");
-    if (type != usual) config.gguf.unsupported = "layer_types that do not alternate";
-    LayerSpec& layer = config.layers[index];
-    layer.attention.window = type == "sliding_attention" ? window : 0;
+  apply_attention_bias(json, true, config);
+  const std::vector<bool> are_sliding = read_layer_types(
+      json, config, kSlidingAttention, [](int64_t index) { return index % 2 == 0; });
+  apply_window(json, are_sliding, 0, config);
+  for (LayerSpec& layer : config.layers) {
     layer.attention.has_sinks = true;
-    layer.attention.has_qkv_bias = has_bias;
-    layer.attention.has_output_bias = has_bias;
     layer.experts = experts;
   }
   config.published.experts = PublishedForm::Experts::transposed;
   config.gguf.architecture = "gpt-oss";
   config.gguf.tensor_names.emplace_back("ffn_norm", "post_attention_norm");
-  config.gguf.counts["attention.sliding_window"] = window;
+  config.gguf.counts["attention.sliding_window"] = read_window(json);
   config.gguf.may_round_yarn = true;
-  if (!has_bias) config.gguf.unsupported = "attention_bias = false";
+  if (!repeats_every(are_sliding, 2)) config.gguf.unsupported = "layer_types that do not alternate";
+  if (!config.attention().has_qkv_bias) config.gguf.unsupported = "attention_bias = false";
 }
 
 }  // namespace
@@ -51,7 +43,7 @@ Family gpt_oss() {
                                "beta_fast": 32.0, "beta_slow": 1.0, "truncate": false}})",
           .configure = configure_gpt_oss,
           .expert_count_key = "num_local_experts",
-          .reads_windows = true};
+          .reads_layer_types = true};
 }
 
 }  // namespace grappe::families

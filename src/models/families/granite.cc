@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "models/attention_config.h"
 #include "models/blocks.h"
 #include "models/family.h"
 
@@ -16,23 +17,20 @@ struct GraniteForward {
 
   ModelOutput operator()(Builder& builder, const ModelConfig& config) const {
     Blocks b(builder, config);
-    const auto scaled = [&](ValueId x, float factor) {
-      return builder.apply(ops::Scale{factor}, {x});
-    };
-    ValueId x = scaled(b.embedding(), embedding_multiplier);
+    ValueId x = b.scaled(b.embedding(), embedding_multiplier);
     for (size_t index = 0; index < config.layers.size(); ++index) {
       const LayerSpec& layer = config.layers[index];
       const std::string at = b.begin_layer(index);
       const ValueId attended =
           b.attention(at + "self_attn", layer.attention, b.norm(at + "input_layernorm", x));
-      x = b.add(x, scaled(attended, residual_multiplier));
+      x = b.add(x, b.scaled(attended, residual_multiplier));
       const ValueId mixed = b.mlp_or_experts(at + (layer.experts ? "block_sparse_moe" : "mlp"),
                                              layer, b.norm(at + "post_attention_layernorm", x));
-      x = b.add(x, scaled(mixed, residual_multiplier));
+      x = b.add(x, b.scaled(mixed, residual_multiplier));
     }
     // The head is linear, so scaling its input scales the logits.
     ModelOutput output = b.output(x);
-    output.hidden_states = scaled(output.hidden_states, 1 / logits_divisor);
+    output.hidden_states = b.scaled(output.hidden_states, 1 / logits_divisor);
     return output;
   }
 };
@@ -45,12 +43,10 @@ void configure_granite(const ConfigReader& json, ModelConfig& config) {
                                .residual_multiplier = multiplier("residual_multiplier"),
                                .logits_divisor = multiplier("logits_scaling")};
   const float softmax_scale = multiplier("attention_multiplier");
-  const bool has_attention_bias = json.flag("attention_bias", false);
+  apply_attention_bias(json, false, config);
   const bool has_mlp_bias = json.flag("mlp_bias", false);
   for (LayerSpec& layer : config.layers) {
     layer.attention.softmax_scale = softmax_scale;
-    layer.attention.has_qkv_bias = has_attention_bias;
-    layer.attention.has_output_bias = has_attention_bias;
     layer.mlp.has_bias = has_mlp_bias;
   }
   config.forward = forward;

@@ -1,4 +1,5 @@
 // Llama 1 to 3, and the many models that use its architecture, such as SmolLM2.
+#include "models/attention_config.h"
 #include "models/family.h"
 
 namespace grappe::families {
@@ -8,11 +9,9 @@ void configure_llama(const ConfigReader& json, ModelConfig& config) {
   if (config.hidden % config.attention().heads.query != 0)
     json.refuse("num_attention_heads",
                 fmt::format("it must divide hidden_size ({})", config.hidden));
-  const bool has_attention_bias = json.flag("attention_bias", false);
+  apply_attention_bias(json, false, config);
   const bool has_mlp_bias = json.flag("mlp_bias", false);
   for (LayerSpec& layer : config.layers) {
-    layer.attention.has_qkv_bias = has_attention_bias;
-    layer.attention.has_output_bias = has_attention_bias;
     layer.mlp.has_bias = has_mlp_bias;
   }
   config.gguf.interleaves_rope_pairs = true;

@@ -1,13 +1,13 @@
-// Mistral, where it has no sliding window. It is then a Llama, also to llama.cpp.
+// Mistral: a Llama whose layers may all have a sliding window. To llama.cpp it is a Llama.
+#include "models/attention_config.h"
 #include "models/family.h"
 
 namespace grappe::families {
 namespace {
 
 void configure_mistral(const ConfigReader& json, ModelConfig& config) {
-  json.refuse_if_set("sliding_window",
-                     "Grappe attends to the whole sequence. To do so with this model, set "
-                     "sliding_window = false under [model.config]");
+  const int32_t window = read_window(json);
+  for (LayerSpec& layer : config.layers) layer.attention.window = window;
   config.gguf.architecture = "llama";
   config.gguf.interleaves_rope_pairs = true;
   config.gguf.takes_rope_factors = true;
@@ -20,7 +20,8 @@ Family mistral() {
           .architecture = "MistralForCausalLM",
           .defaults_json = R"({"max_position_embeddings": 131072, "eos_token_id": 2,
                                "num_key_value_heads": 8, "sliding_window": 4096})",
-          .configure = configure_mistral};
+          .configure = configure_mistral,
+          .wrapper = {"mistral3", "language_model.model.", "language_model.lm_head."}};
 }
 
 }  // namespace grappe::families

@@ -1,5 +1,6 @@
 // OLMoE, which normalises all queries together, and all keys.
 
+#include "models/attention_config.h"
 #include "models/experts_config.h"
 #include "models/family.h"
 
@@ -12,16 +13,14 @@ void configure_olmoe(const ConfigReader& json, ModelConfig& config) {
     json.refuse("head_dim", "the heads must be as wide as hidden_size together");
   ExpertsSpec experts = read_experts(json, "num_experts", config.layers[0].mlp.width, config);
   experts.router.normalizes = json.flag("norm_topk_prob", false);
-  const bool has_bias = json.flag("attention_bias", false);
+  apply_attention_bias(json, false, config);
   for (LayerSpec& layer : config.layers) {
     layer.attention.has_qk_norm = true;
     layer.attention.norms_all_heads_together = true;
-    layer.attention.has_qkv_bias = has_bias;
-    layer.attention.has_output_bias = has_bias;
     layer.experts = experts;
   }
   if (experts.router.normalizes) config.gguf.unsupported = "norm_topk_prob";
-  if (has_bias) config.gguf.unsupported = "attention_bias";
+  if (config.attention().has_qkv_bias) config.gguf.unsupported = "attention_bias";
   if (config.attention().heads.group() > 1) config.gguf.unsupported = "grouped key-value heads";
 }
 

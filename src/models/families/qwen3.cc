@@ -1,4 +1,5 @@
 // The dense Qwen3 models, which normalise each query and key head.
+#include "models/attention_config.h"
 #include "models/family.h"
 
 namespace grappe::families {
@@ -7,13 +8,11 @@ namespace {
 void configure_qwen3(const ConfigReader& json, ModelConfig& config) {
   json.require("use_sliding_window", false);
   json.accept("sliding_window");
-  const bool has_bias = json.flag("attention_bias", false);
+  apply_attention_bias(json, false, config);
   for (LayerSpec& layer : config.layers) {
     layer.attention.has_qk_norm = true;
-    layer.attention.has_qkv_bias = has_bias;
-    layer.attention.has_output_bias = has_bias;
   }
-  if (has_bias) config.gguf.unsupported = "attention_bias";
+  if (config.attention().has_qkv_bias) config.gguf.unsupported = "attention_bias";
 }
 
 }  // namespace

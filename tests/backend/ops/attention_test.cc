@@ -130,6 +130,17 @@ TEST_P(OpTest, CachedAttentionWithAWindowAndSinks) {
       {filled(7, kGrouped.query_columns(), type(), NAN), random(12, 2 * kGrouped.key_columns())});
 }
 
+TEST_P(OpTest, AWindowsCacheIsARing) {
+  constexpr Heads kGrouped{4, 2, 6};
+  const ops::CachedAttention op{
+      .heads = kGrouped, .cache_positions = 8, .softmax_scale = 0.4F, .window = 5};
+  for (const int32_t position : {6, 23}) {
+    expect_reference(
+        op, {random(3, kGrouped.qkv_columns()), scalars({.position = position})},
+        {filled(3, kGrouped.query_columns(), type(), NAN), random(8, 2 * kGrouped.key_columns())});
+  }
+}
+
 TEST_P(OpTest, RopeOnPartOfEachHead) {
   for (const auto& [size, rotated] : {std::pair(10, 6), std::pair(32, 16)}) {
     const ops::Rope rope{.heads = {2, 1, size}, .seq_len = 5};

@@ -25,9 +25,9 @@ TEST_P(OpTest, RmsNorm) {
     const Matrix b = random(rows, width);
     const Matrix dy = random(rows, width);
     const Matrix weight = random(width, 1);
-    const ops::RmsNorm norm{.eps = kEps};
-    const Matrices fused = expect_reference(ops::AddRmsNorm{.eps = kEps}, {a, b, weight},
-                                            {unwritten(a), unwritten(a)});
+    const ops::RmsNorm norm{.eps = kEps, .weight_offset = width % 2 == 0 ? 0.0F : 1.0F};
+    const Matrices fused =
+        expect_reference(ops::AddRmsNorm{norm}, {a, b, weight}, {unwritten(a), unwritten(a)});
     const Matrix& x = fused[1];
     EXPECT_TRUE(run(norm, {x, weight}, {unwritten(x)})[0].raw == fused[0].raw)
         << "a stage boundary between the two must not change a bit";
@@ -40,13 +40,36 @@ TEST_P(OpTest, RmsNorm) {
   }
 }
 
+TEST_P(OpTest, RmsNormOfEachHead) {
+  for (const int32_t size : {7, 64}) {
+    const ops::RmsNorm norm{.eps = kEps, .head_size = size};
+    const Matrix x = random(67, int64_t{3} * size);
+    const Matrix weight = random(size, 1);
+    expect_reference(norm, {x, weight}, {unwritten(x)});
+    expect_reference(ops::RmsNormBackward{norm}, {random(x.rows, x.columns), x, weight},
+                     {unwritten(x), filled(size, 1, DType::f32, NAN)});
+  }
+}
+
+TEST_P(OpTest, GeGlu) {
+  const ops::SwiGlu geglu{.is_gelu = true};
+  for (const int64_t width : {13, 64}) {
+    const Matrix gate_up = random(9, 2 * width, 4.0);
+    const Matrix dy = random(9, width);
+    expect_reference(geglu, {gate_up}, {unwritten(dy)});
+    expect_reference(ops::SwiGluBackward{geglu}, {dy, gate_up},
+                     {unwritten(gate_up), unwritten(dy)});
+  }
+}
+
 TEST_P(OpTest, QueryKeyNorm) {
   for (const Heads heads : {Heads{6, 2, 10}, Heads{4, 1, 64}}) {
     const Matrix x = random(67, heads.qkv_columns());
     const Matrix dy = random(x.rows, x.columns);
     const std::array weights = {random(heads.size, 1), random(heads.size, 1)};
     const Matrix before = random(heads.size, 1, DType::f32);
-    const ops::QkNorm norm{.heads = heads, .eps = kEps};
+    const ops::QkNorm norm{
+        .heads = heads, .eps = kEps, .weight_offset = heads.size == 10 ? 1.0F : 0.0F};
     expect_reference(norm, {x, weights[0], weights[1]}, {unwritten(x)});
     expect_reference(ops::QkNormBackward{.forward = norm, .accumulate = true},
                      {dy, x, weights[0], weights[1]}, {unwritten(x), before, before});

@@ -197,10 +197,13 @@ inline void compute(const ops::CachedAttention& op, const Matrices& in, Matrices
   Matrix& cache = out[1];
   Matrix whole = filled(first + in[0].rows, in[0].columns, in[0].type, 0);
   set_each(whole, [&](int64_t row, int64_t i) {
-    if (row < first) return i < queries ? 0 : cache(row, i - queries);
-    if (i >= queries) cache(row, i - queries) = in[0](row - first, i);
-    return in[0](row - first, i);
+    if (row >= first) return in[0](row - first, i);
+    return i < queries || row + cache.rows <= first ? 0 : cache(row % cache.rows, i - queries);
   });
+  for (int64_t row = first; row < whole.rows; ++row) {
+    for (int64_t i = 0; i < cache.columns; ++i)
+      cache(row % cache.rows, i) = whole(row, queries + i);
+  }
   const ops::Attention all{.heads = op.heads,
                            .seq_len = static_cast<int32_t>(whole.rows),
                            .softmax_scale = op.softmax_scale,

@@ -1,6 +1,8 @@
 // The reference of the ops that work on each element alone.
 #pragma once
 
+#include <numbers>
+
 #include <cmath>
 #include <cstdint>
 
@@ -45,9 +47,18 @@ inline Example example(const ops::BiasGradient& /*op*/, Draws& draw) {
   return {ops::BiasGradient{}, {draw.activation()}, {draw.random(draw.width, 1, DType::f32)}};
 }
 
-inline void compute(const ops::SwiGlu& /*op*/, const Matrices& in, Matrices& out) {
+// What the gate is multiplied by to give its activation, and the slope of that.
+inline std::pair<double, double> opening_of(const ops::SwiGlu& op, double gate) {
+  if (!op.is_gelu) return {sigmoid(gate), sigmoid(gate) * (1 - sigmoid(gate))};
+  const double factor = std::sqrt(2 / std::numbers::pi);
+  const double tangent = std::tanh(factor * (gate + 0.044715 * std::pow(gate, 3)));
+  return {(1 + tangent) / 2,
+          (1 - tangent * tangent) / 2 * factor * (1 + 3 * 0.044715 * gate * gate)};
+}
+
+inline void compute(const ops::SwiGlu& op, const Matrices& in, Matrices& out) {
   set_each(out[0], [&](int64_t row, int64_t i) {
-    return in[0](row, i) * sigmoid(in[0](row, i)) * in[0](row, out[0].columns + i);
+    return in[0](row, i) * opening_of(op, in[0](row, i)).first * in[0](row, out[0].columns + i);
   });
 }
 
@@ -57,19 +68,18 @@ inline Example example(const ops::SwiGlu& /*op*/, Draws& draw) {
           {filled(draw.rows, draw.width, draw.type, NAN)}};
 }
 
-inline void compute(const ops::SwiGluBackward& /*op*/, const Matrices& in, Matrices& out) {
+inline void compute(const ops::SwiGluBackward& op, const Matrices& in, Matrices& out) {
   const int64_t width = in[0].columns;
   set_each(out[0], [&](int64_t row, int64_t column) {
     const int64_t i = column % width;
     const double gate = in[1](row, i);
-    const double sigmoid_gate = sigmoid(gate);
-    if (column >= width) return in[0](row, i) * gate * sigmoid_gate;
-    return in[0](row, i) * in[1](row, width + i) *
-           (sigmoid_gate + gate * sigmoid_gate * (1 - sigmoid_gate));
+    const auto [opening, slope] = opening_of(op.forward, gate);
+    if (column >= width) return in[0](row, i) * gate * opening;
+    return in[0](row, i) * in[1](row, width + i) * (opening + gate * slope);
   });
   if (out.size() == 1) return;
   Matrices y = {out[1]};
-  compute(ops::SwiGlu{}, {in[1]}, y);
+  compute(op.forward, {in[1]}, y);
   out[1] = y[0];
 }
 
