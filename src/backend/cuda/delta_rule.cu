@@ -1,35 +1,14 @@
 // The GPU's team for backend/chunked_delta_rule.h: a thread block, with its matrices in the
 // workspace.
 #include "backend/chunked_delta_rule.h"
-#include "backend/cuda/kernel_tools.cuh"
+#include "backend/cuda/block_matmul.cuh"
 
 namespace grappe::cuda {
 namespace {
 
 constexpr int64_t kMaxBlocks = 512;  // it bounds the workspace; a block takes further items in turn
 
-// A block computes a square of a product at a time, and a thread kEach by kEach elements of that.
-constexpr int kSide = 64;
-constexpr int kEach = 4;
-constexpr int kThreadsAcross = kSide / kEach;
-constexpr int kDepth = 32;
-
-// The terms of kSide lines. The padding spreads a transposing store over the banks.
-using Terms = float[kDepth][kSide + kEach];  // NOLINT(modernize-avoid-c-arrays)
-
 __device__ int thread_in_block() { return static_cast<int>(threadIdx.x); }
-
-// Lines are the result's rows or columns. Neighbouring threads read neighbouring addresses.
-__device__ void load_terms(Scratch m, bool lines_are_rows, int first_line, int first_term,
-                           Terms& terms) {
-  for (int i = thread_in_block(); i < kDepth * kSide; i += kThreads) {
-    const int line = lines_are_rows ? i / kDepth : i % kSide;
-    const int term = lines_are_rows ? i % kDepth : i / kSide;
-    const int row = lines_are_rows ? first_line + line : first_term + term;
-    const int column = lines_are_rows ? first_term + term : first_line + line;
-    terms[term][line] = row < m.rows && column < m.columns ? m(row, column) : 0;
-  }
-}
 
 struct DeltaBlock {
   template <class Body>
@@ -64,34 +43,16 @@ struct DeltaBlock {
   }
 
   __device__ static void multiply(Scratch a, Scratch b, Scratch c, bool accumulate) {
-    __shared__ __align__(16) Terms of_a;
-    __shared__ __align__(16) Terms of_b;
-    const int down = thread_in_block() / kThreadsAcross * kEach;
-    const int across = thread_in_block() % kThreadsAcross * kEach;
-    const int terms = a.is_transposed ? a.rows : a.columns;
-    const int squares_across = (c.columns + kSide - 1) / kSide;
-    for (int square = 0; square / squares_across * kSide < c.rows; ++square) {
-      const int first_row = square / squares_across * kSide;
-      const int first_column = square % squares_across * kSide;
-      Floats<kEach * kEach> sums{};
-      for (int first = 0; first < terms; first += kDepth) {
-        load_terms(a, !a.is_transposed, first_row, first, of_a);
-        load_terms(b, b.is_transposed, first_column, first, of_b);
-        __syncthreads();
-        for (int term = 0; term < kDepth && first + term < terms; ++term) {
-          const Floats<kEach> left = load<kEach>(&of_a[term][down]);
-          const Floats<kEach> right = load<kEach>(&of_b[term][across]);
-          for (int i = 0; i < kEach * kEach; ++i)
-            sums[i] = fmaf(left[i / kEach], right[i % kEach], sums[i]);
-        }
-        __syncthreads();  // the next round writes the terms again
-      }
-      for (int i = 0; i < kEach * kEach; ++i) {
-        const int row = first_row + down + i / kEach;
-        const int column = first_column + across + i % kEach;
-        if (row < c.rows && column < c.columns)
-          c(row, column) = accumulate ? c(row, column) + sums[i] : sums[i];
-      }
+    const auto write = [=](int64_t row, int64_t column, float sum) {
+      if (row >= c.rows || column >= c.columns) return;
+      float& out = c.data[row * c.stride + column];
+      out = accumulate ? out + sum : sum;
+    };
+    for (int row = 0; row < c.rows; row += kSide) {
+      for (int column = 0; column < c.columns; column += kSide)
+        multiply_square<float>({a.data, a.rows, a.columns, a.stride, !a.is_transposed, row},
+                               {b.data, b.rows, b.columns, b.stride, b.is_transposed, column},
+                               write);
     }
     __syncthreads();
   }

@@ -1,33 +1,19 @@
 // The matmuls of experts without tensor cores: for what CUTLASS does not take, and as a check on
 // it. Each block finds its expert from the offsets, so the host does not wait for them.
-#include "backend/cuda/kernel_tools.cuh"
+#include "backend/cuda/block_matmul.cuh"
 #include "backend/grouped_matmul.h"
 
 namespace grappe::cuda {
 namespace {
 
-// A block computes a square of the result, and a thread kEach by kEach elements of that.
-constexpr int kSide = 64;
-constexpr int kEach = 4;
-constexpr int kThreadsAcross = kSide / kEach;
-constexpr int kDepth = 16;
-
-// Element (line, term) of a or of b, where lines are the result's rows or columns. It is 0 outside.
 template <class T>
-__device__ float term_of(const Operand& x, bool lines_are_rows, int64_t line, int64_t term) {
-  const int64_t row = lines_are_rows ? line : term;
-  const int64_t column = lines_are_rows ? term : line;
-  if (row >= x.rows || column >= x.columns) return 0;
-  return static_cast<float>(reinterpret_cast<const T*>(x.data)[row * x.columns + column]);
+__device__ Factor<T> factor_of(const Operand& x, bool lines_are_rows, int64_t first_line) {
+  return {
+      reinterpret_cast<const T*>(x.data), x.rows, x.columns, x.columns, lines_are_rows, first_line};
 }
 
 template <class T, class Result>
 __global__ void __launch_bounds__(kThreads, 2) grouped_kernel(GroupedMatmul matmul) {
-  // NOLINTBEGIN(modernize-avoid-c-arrays)
-  __shared__ float of_a[kDepth][kSide];
-  __shared__ float of_b[kDepth][kSide];
-  float sums[kEach][kEach] = {};
-  // NOLINTEND(modernize-avoid-c-arrays)
   const int64_t squares_across = ceil_div(matmul.whole.c.columns, kSide);
   int64_t square_down = blockIdx.x / squares_across;
   GroupedMatmul::Part part = matmul.part(0);
@@ -36,37 +22,14 @@ __global__ void __launch_bounds__(kThreads, 2) grouped_kernel(GroupedMatmul matm
     square_down -= ceil_div(part.c.rows, kSide);
     part = matmul.part(expert);
   }
-  const int64_t first_row = square_down * kSide;
-  const int64_t first_column = blockIdx.x % squares_across * kSide;
-  const int down = static_cast<int>(threadIdx.x) / kThreadsAcross;
-  const int across = static_cast<int>(threadIdx.x) % kThreadsAcross;
-  const int64_t terms = matmul.a_transposed ? part.a.rows : part.a.columns;
-
-  for (int64_t first = 0; first < terms; first += kDepth) {
-    for (int i = static_cast<int>(threadIdx.x); i < kDepth * kSide; i += kThreads) {
-      const int line = i / kDepth;
-      const int term = i % kDepth;
-      of_a[term][line] = term_of<T>(part.a, !matmul.a_transposed, first_row + line, first + term);
-      of_b[term][line] = term_of<T>(part.b, matmul.b_transposed, first_column + line, first + term);
-    }
-    __syncthreads();
-    for (int term = 0; term < kDepth && first + term < terms; ++term) {
-      for (int i = 0; i < kEach * kEach; ++i) {
-        float& sum = sums[i / kEach][i % kEach];
-        sum = fmaf(of_a[term][i / kEach * kThreadsAcross + down],
-                   of_b[term][i % kEach * kThreadsAcross + across], sum);
-      }
-    }
-    __syncthreads();  // the next round writes the terms again
-  }
-  for (int i = 0; i < kEach * kEach; ++i) {
-    const int64_t row = first_row + int64_t{i / kEach} * kThreadsAcross + down;
-    const int64_t column = first_column + int64_t{i % kEach} * kThreadsAcross + across;
-    if (row >= part.c.rows || column >= part.c.columns) continue;
-    Result& out = reinterpret_cast<Result*>(part.c.data)[row * part.c.columns + column];
-    out = static_cast<Result>(sums[i / kEach][i % kEach] +
-                              (matmul.accumulate ? static_cast<float>(out) : 0));
-  }
+  multiply_square(
+      factor_of<T>(part.a, !matmul.a_transposed, square_down * kSide),
+      factor_of<T>(part.b, matmul.b_transposed, blockIdx.x % squares_across * kSide),
+      [&](int64_t row, int64_t column, float sum) {
+        if (row >= part.c.rows || column >= part.c.columns) return;
+        Result& out = reinterpret_cast<Result*>(part.c.data)[row * part.c.columns + column];
+        out = static_cast<Result>(sum + (matmul.accumulate ? static_cast<float>(out) : 0));
+      });
 }
 
 }  // namespace
