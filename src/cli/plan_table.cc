@@ -93,7 +93,7 @@ std::string step_text(const Json& layout) {
   std::string likely = time_text(layout["step_s"]);
   if (range.is_null()) return likely;
   const double unit_s = layout["step_s"] < 1 ? 1e-3 : 1;
-  if (range[1].get<double>() >= 1000)
+  if (range[1].get<double>() / unit_s >= 999.5)
     return fmt::format("{} ({} to {})", likely, time_text(range[0]), time_text(range[1]));
   return fmt::format("{} ({:.3g} to {:.3g})", likely, range[0].get<double>() / unit_s,
                      range[1].get<double>() / unit_s);

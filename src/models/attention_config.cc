@@ -39,7 +39,10 @@ void apply_window(const ConfigReader& json, const std::vector<bool>& are_sliding
   const int32_t window = read_window(json);
   for (size_t index = 0; index < config.layers.size(); ++index) {
     if (!are_sliding[index]) continue;
-    if (window == 0) json.refuse("sliding_window", "some layers have the type sliding_attention");
+    if (window == 0)
+      json.refuse(
+          "sliding_window",
+          R"(some layers need it. To do without, make each of layer_types "full_attention")");
     AttentionSpec& attention = config.layers[index].attention;
     attention.window = window;
     if (local_theta > 0) attention.rope = {.theta = local_theta};

@@ -24,10 +24,9 @@ Family family_of(const ConfigReader& json) {
     if (family.wrapper.model_type.empty()) continue;
     wrappers.emplace_back(family.wrapper.model_type);
     if (wrappers.back() == type)
-      json.refuse(
-          "model_type",
-          fmt::format("that is a multimodal model, which needs a text_config. Its text model is {}",
-                      family.model_type));
+      json.refuse("model_type", fmt::format("that is a multimodal model, which can only come from "
+                                            "a folder. For its text model, write {}",
+                                            family.model_type));
   }
   json.refuse("model_type", fmt::format("Grappe knows {}, and the text models within {}",
                                         join(names, ", "), join(wrappers, ", ")));
@@ -229,13 +228,15 @@ void check_override_key(const std::string& key, const Json& base, const Json& me
   const Family own = family_of(ConfigReader(merged, place));
   const std::set<std::string> keys = keys_of(own);
   if (base.contains(key) || keys.contains(key)) return;
+  if (key == "text_config")
+    reject("{}: write the keys of text_config directly under [model.config]", place);
   std::vector<std::string> others;
   for (const Family& family : all_families()) {
     if (keys_of(family).contains(key)) others.emplace_back(family.model_type);
   }
   if (!others.empty())
     reject(
-        "{}: model.config.{} has no effect on a {}. Remove it, or set model_type to a family that "
+        "{}: model.config.{} has no effect on {}. Remove it, or set model_type to a family that "
         "has it: {}",
         place, key, own.model_type, join(others, ", "));
   reject("{}: unknown key model.config.{}. Did you mean {}?", place, key,

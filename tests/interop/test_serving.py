@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 import torch
 from reference import GRANITE, ROOT, grappe, load_model, random_model, train_with_grappe
-from tokenizer_styles import trained_tokenizer
+from tokenizer_styles import MARK, trained_tokenizer
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 pytestmark = pytest.mark.needs("llama-server", found="LLAMA_SERVER" in os.environ)
@@ -206,6 +207,26 @@ def test_each_family_in_llama_server(tmp_path, family, style, changes):
         ours = generate(tmp_path / "export", text)
         theirs = generate_under_transformers_4(tmp_path / "export", text)
         assert theirs == ours["prompt_ids"] + ours["ids"]
+
+
+def test_gemmas_added_spaces_and_its_image_token_that_has_no_row(tmp_path):
+    tokenizer = Tokenizer.from_str(trained_tokenizer("gemma").to_str())
+    random_model("gemma3_text", vocab_size=tokenizer.get_vocab_size()).save_pretrained(
+        tmp_path / "base"
+    )
+    tokenizer.add_special_tokens(["<image_soft_token>"])
+    tokenizer.save(str(tmp_path / "base/tokenizer.json"))
+    text = "if a:\n\n  b"
+    (tmp_path / "a.txt").write_text(text * 5)
+    run = {"model.from": "base", "data.train": "a.txt", "data.seq_len": 8, "train.steps": 1}
+    train_with_grappe(tmp_path, run | {"lora.rank": 2})
+    assert load_model(tmp_path / "export").config.vocab_size == tokenizer.get_vocab_size() - 1
+    grappe("export", tmp_path / "run", tmp_path / "model.gguf")
+    ids = tokenizer.encode(text, add_special_tokens=False).ids
+    assert tokenizer.token_to_id(MARK * 2) in ids
+    with llama_server(tmp_path / "model.gguf") as post:
+        assert post("tokenize", content=text)["tokens"] == ids
+        assert post("detokenize", tokens=ids)["content"] == text
 
 
 def test_a_window_that_llama_cpp_lacks_limits_the_context(tmp_path):

@@ -110,7 +110,9 @@ def trained_tokenizer(style: str) -> Tokenizer:
         stripped = AddedToken("[mask]", lstrip=True, rstrip=True, normalized=False)
         tokenizer.add_tokens([stripped, AddedToken("don't", single_word=True)])
     if style == "gemma":
-        tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("\n\n", "<table>")])
+        tokenizer.add_tokens(
+            [AddedToken(text, normalized=False) for text in ("\n\n", MARK * 2, "<table>")]
+        )
     if style == "llama2":
         tokenizer.add_tokens([AddedToken("[mask]", normalized=True)])
     return tokenizer

@@ -52,15 +52,12 @@ TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
       {"partial_rotary_factor",
        {{"rope_parameters", {{"rope_type", "default"}, {"partial_rotary_factor", 0.5}}}}},
       {"rope_type", {{"rope_scaling", {{"rope_type", "dynamic"}, {"factor", 2}}}}},
-      {"rope_type", {{"rope_scaling", {{"type", "longrope"}}}}},
+      {"rope_type", {{"rope_scaling", {{"type", "proportional"}}}}},
       {"final_logit_softcapping", {{"model_type", "gemma3_text"}, {"final_logit_softcapping", 30}}},
-      {"sliding_window", {{"model_type", "olmo3"}, {"sliding_window", nullptr}}},
-      {"resid_pdrop", {{"model_type", "phi3"}, {"resid_pdrop", 0.1}}},
-      {"short_factor", {{"model_type", "phi3"}, {"rope_scaling", {{"type", "longrope"}}}}},
+      {"resid_pdrop", {{"model_type", "phi3"}, {"pad_token_id", 0}, {"resid_pdrop", 0.1}}},
+      {"rope_scaling", {{"rope_scaling", {{"type", "longrope"}, {"long_factor", {1.0}}}}}},
       {"linear_conv_kernel_dim",
        {{"model_type", "qwen3_5_text"}, {"head_dim", 8}, {"linear_conv_kernel_dim", 5}}},
-      {"needs a text_config", {{"model_type", "gemma3"}}},
-      {"qwen3_moe, smollm3, and the text models within gemma3", {{"model_type", "lfm2"}}},
       {"use_sliding_window", {{"model_type", "qwen2"}, {"use_sliding_window", true}}},
       {"layer_types",
        {{"model_type", "qwen3"}, {"layer_types", {"full_attention", "sliding_attention"}}}},
@@ -74,14 +71,20 @@ TEST(ModelConfig, RefusesByNameWhatWouldChangeTheResult) {
   EXPECT_EQ(stored({{"model_type", "mistral"}}, {{"sliding_window", false}}).family, "mistral");
 }
 
+TEST(ModelConfig, AnUnsupportedModelIsToldWhatIsSupported) {
+  EXPECT_REJECTED(stored({{"model_type", "lfm2"}}),
+                  "qwen3_moe, smollm3, and the text models within gemma3");
+  EXPECT_REJECTED(stored({{"model_type", "gemma3"}}), "For its text model, write gemma3_text");
+}
+
 TEST(ModelConfig, AKeyWithoutEffectOnItsFamilyIsRefused) {
   const auto check = [](const char* family, const std::string& key, const Json& base = nullptr) {
     check_override_key(key, base, {{"model_type", family}}, "run.toml:3");
   };
   EXPECT_REJECTED(check("llama", "hiden_size"), "Did you mean hidden_size?");
-  EXPECT_REJECTED(check("llama", "num_experts"), "has no effect on a llama");
+  EXPECT_REJECTED(check("llama", "num_experts"), "has no effect on llama");
   EXPECT_REJECTED(check("mixtral", "n_shared_experts"), "that has it: deepseek_v3, glm4_moe");
-  EXPECT_REJECTED(check("qwen2", "mlp_bias"), "has no effect on a qwen2");
+  EXPECT_REJECTED(check("qwen2", "mlp_bias"), "has no effect on qwen2");
   EXPECT_NO_THROW(check("mixtral", "num_experts"));
   EXPECT_NO_THROW(check("qwen2", "sliding_window"));
   EXPECT_NO_THROW(check("llama", "num_experts", {{"num_experts", 1}}));

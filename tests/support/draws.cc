@@ -108,7 +108,12 @@ DrawnRun draw_run(uint64_t seed) {
   if (family.model_type == "olmoe") model["hidden_size"] = heads * model["head_dim"].get<int>();
   if (family.reads_partial_rope) model["head_dim"] = dice.one_of({4, 8});
   if (family.reads_partial_rope) model["partial_rotary_factor"] = 0.5;
-  if (family.reads_layer_types || dice.flip()) model["sliding_window"] = dice.between(1, 6);
+  if (family.reads_layer_types || dice.flip()) model["sliding_window"] = dice.between(2, 6);
+  // Without RoPE, a key's bias has no gradient, and would train on noise.
+  if (family.model_type == "smollm3")
+    model.update({{"attention_bias", false}, {"use_sliding_window", true}});
+  // The norm of a tiny head of linear attention is nearly a step at 0, which amplifies rounding.
+  if (is_hybrid) model["rms_norm_eps"] = 0.01;
   model.update(draw_layer_kinds(mesh.tensor, dice));
   // A single choice that is normalised has the weight 1, so the router's gradient would be noise.
   const bool is_balanced = dice.between(0, 3) > 0 || member(model, "num_experts_per_tok") == 1;

@@ -107,6 +107,8 @@ void load_random_weights(Worker& worker, const Workload& work) {
   std::vector<NamedTensor> tensors = loss_graph(work).named_tensors();
   for (NamedTensor& tensor : tensors) {
     if (tensor.fill == Fill::zeros) tensor.fill = Fill::normal;
+    // The usual rates can decay a state so fully that their gradient is below exact mode's unit.
+    if (tensor.fill == Fill::log_rate) tensor.fill = Fill::normal;
   }
   worker.load_state(RandomTensors(tensors, 7, work.model.init_deviation));
 }

@@ -28,10 +28,21 @@ TEST_P(EachFamily, MatchesOneWorkerUnderTensorContextAndExpertParallelism) {
   const Family family = all_families().at(GetParam());
   const DrawnRun run = draw_run_where(0, [&](const DrawnRun& each) {
     const Mesh& mesh = each.layout.mesh;
-    return each.work.model.family == family.model_type && mesh.tensor > 1 && mesh.context > 1 &&
+    return each.work.model.family == family.model_type && mesh.tensor > 1 &&
+           (mesh.context > 1 || each.work.model.linear_attention() != nullptr) &&
            (mesh.expert > 1 || family.expert_count_key.empty());
   });
   expect_one_workers_results(run, 3);
+}
+
+TEST_P(EachFamily, KeepsItsBitsInExactModeWithAnAdapter) {
+  const Family family = all_families().at(GetParam());
+  DrawnRun run = draw_run_where(0, [&](const DrawnRun& each) {
+    return each.work.model.family == family.model_type && each.layout.exact &&
+           each.layout.mesh.pipeline > 1 && each.layout.data() > 1;
+  });
+  run.work.lora = LoraSpec{.rank = 2, .alpha = 3, .targets = linear_modules(run.work.model)};
+  expect_exact(run.work, run.layout, 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, EachFamily, testing::Range<size_t>(0, all_families().size()));

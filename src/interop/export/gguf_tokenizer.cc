@@ -3,7 +3,9 @@
 
 #include "base/text.h"
 #include "data/tokenizer/tokenizer.h"
+#include "data/tokenizer/vocabulary.h"
 #include "interop/export/gguf.h"
+#include "io/console.h"
 
 namespace grappe {
 namespace {
@@ -58,7 +60,10 @@ void describe_tokens(const Json& json, int64_t count, bool is_byte_level, GgufHe
   }
   for (const Json& token : member(json, "added_tokens")) {
     const size_t id = token.at("id");
-    texts.at(id) = token.at("content");
+    if (id >= texts.size()) continue;
+    texts[id] = token.at("content");
+    // llama.cpp prints a user-defined token as it is written, and Gemma's runs of spaces are added.
+    if (types[id] == kNormal && !is_byte_level && texts[id].starts_with(kSpaceMark)) continue;
     if (token.at("content") == member(model, "unk_token") && !is_byte_level) {
       types.at(id) = kUnknown;
     } else if (member(token, "special") == true) {
@@ -96,7 +101,8 @@ void describe_special_ids(const ModelDescription& model, const Tokenizer& tokeni
     return names.contains(key) ? tokenizer.find(names.at(key)) : std::nullopt;
   };
   const auto add = [&](std::string_view kind, std::optional<int32_t> id) {
-    if (id) header.add_count(fmt::format("tokenizer.ggml.{}_token_id", kind), *id);
+    if (id && *id < model.config.vocabulary)
+      header.add_count(fmt::format("tokenizer.ggml.{}_token_id", kind), *id);
   };
   const int32_t end_id = model.text_encoding().end_id;
   const std::vector<int32_t>& leading = tokenizer.leading_ids();
@@ -126,12 +132,17 @@ void describe_tokenizer(const ModelDescription& model, GgufHeader& header) {
   }
   Tokenizer tokenizer = Tokenizer::parse(model.tokenizer_json(), model.tokenizer_origin);
   const int64_t count = model.config.vocabulary;
-  if (tokenizer.size() > count) {
+  const Json json = json_file(model.files, kTokenizerFile);
+  if (std::ranges::any_of(json.at("model").at("vocab"),
+                          [&](const Json& id) { return id >= count; })) {
     reject(
         "{} has {} tokens and the model only {}, which GGUF cannot hold. Export it as safetensors",
         model.tokenizer_origin, tokenizer.size(), count);
   }
-  const Json json = json_file(model.files, kTokenizerFile);
+  // The text-only Gemma 3 models have such a token, for images.
+  if (tokenizer.size() > count)
+    note("the file leaves out {}, for which the model has no row",
+         count_of(tokenizer.size() - count, "added token"));
   const bool is_byte_level = tokenizer.pre_tokenizer().is_byte_level();
   std::vector<int32_t> ids;
   tokenizer.encode("a", ids, {.end = false});

@@ -44,7 +44,8 @@ void describe_gemma3_for_gguf(const std::vector<bool>& are_sliding, ModelConfig&
 }
 
 void configure_gemma3(const ConfigReader& json, ModelConfig& config) {
-  json.require("hidden_activation", "gelu_pytorch_tanh");
+  for (const char* key : {"hidden_activation", "hidden_act"})
+    json.require(key, "gelu_pytorch_tanh");
   json.require("use_bidirectional_attention", false);
   for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"})
     json.refuse_if_set(key, "Grappe does not cap logits");

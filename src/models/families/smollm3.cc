@@ -19,6 +19,8 @@ void configure_smollm3(const ConfigReader& json, ModelConfig& config) {
     if (!rotates[index]) attention.unrotated = attention.heads.size;
   }
   const bool has_window = json.flag("use_sliding_window", false) && json.has("sliding_window");
+  if (!has_window && !json.has("layer_types"))
+    json.refuse_if_set("sliding_window", "it takes effect only with use_sliding_window = true");
   apply_window(json,
                read_layer_types(json, config, kSlidingAttention,
                                 [&](int64_t index) { return has_window && !rotates[index]; }),
