@@ -22,7 +22,9 @@ def loss_and_greedy_text(name: str) -> dict[str, str]:
         logits = model(ids[:-1].view(2, 512)).logits
         their_loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[1:]).item()
         inputs = tokenizer(prompt, return_tensors="pt")
-        their_ids = model.generate(**inputs, max_new_tokens=60, do_sample=False)[0].tolist()
+        their_ids = model.generate(**inputs, max_new_tokens=60, do_sample=False, use_cache=True)[
+            0
+        ].tolist()
     del model
 
     def result(*command: object) -> dict[str, Any]:
