@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import audit_cost
+import bucket as object_storage
 import chaos as faults
 import chat_data
 import experts
@@ -22,6 +23,8 @@ import per_op
 import planner
 import preparation
 import real_weights
+import recovery as real_size
+import scaling
 import shared_pool
 import thermal_plant
 import trl
@@ -201,6 +204,21 @@ def goodput(args: argparse.Namespace) -> None:
     print_table(restarts.table(args.kills))
 
 
+def recovery(args: argparse.Namespace) -> None:
+    """A worker is killed every 60 s at 100M parameters: delay, lost steps, goodput and memory."""
+    print_table([real_size.row(workers, args.kills) for workers in (2, 4)])
+
+
+def scale(args: argparse.Namespace) -> None:
+    """From 16 to 256 workers: descriptors, and the CPU time of a start and of a recovery."""
+    print_table(scaling.table(args.rounds))
+
+
+def bucket(args: argparse.Namespace) -> None:
+    """The time to the first step on tokens in MinIO, and on ten times as many."""
+    print_table(object_storage.table(args.rounds))
+
+
 def straggler(args: argparse.Namespace) -> None:
     """One worker of two is held to a third of its speed, and released."""
     print_table([held_worker.row() for _ in range(args.rounds)])
@@ -293,10 +311,10 @@ def smollm3(_: argparse.Namespace) -> None:
 
 def main() -> None:
     speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu)
-    data = (prepare, chat, defaults, plan)
+    data = (prepare, bucket, chat, defaults, plan)
     tuning = (lora, dpo, narrow, frozen)
     models = (sparse, balance, granite, spread, families, linear, smollm3)
-    care = (chaos, goodput, straggler, audit, power, pool, watch)
+    care = (chaos, goodput, recovery, scale, straggler, audit, power, pool, watch)
     benchmarks = {run.__name__: run for run in speed + data + tuning + models + care}
     parser = argparse.ArgumentParser(
         prog="bench/run",

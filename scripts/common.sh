@@ -10,7 +10,7 @@ build_packages=(
   libcli11-dev libcurl4-openssl-dev libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev
   libsimdjson-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   libcpp-httplib-dev libssl-dev libzstd-dev zlib1g-dev libisal-dev libprotozero-dev prometheus-cpp-dev
-  libarchive-dev libgtest-dev libgmock-dev
+  libarchive-dev libexpat1-dev libgtest-dev libgmock-dev
 )
 
 say() { printf '%s\n' "$*" >&2; }
@@ -210,6 +210,12 @@ need_from_conda() {
     touch "$folder/ready"
   fi
   programs=$folder/bin
+}
+
+need_minio() {
+  need_packages curl
+  need_from_conda minio minio-server
+  export PATH=$PATH:$programs
 }
 
 need_kubernetes() {

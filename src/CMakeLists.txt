@@ -2,7 +2,8 @@
 grappe_module(base
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::xxhash PkgConfig::utf8proc)
-grappe_module(io USES base PRIVATE CURL::libcurl ${CMAKE_DL_LIBS})
+grappe_module(io USES base SUBFOLDERS s3
+  PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::expat ${CMAKE_DL_LIBS})
 grappe_module(config USES io PRIVATE tomlplusplus::tomlplusplus)
 grappe_module(ir USES base SUBFOLDERS ops)
 grappe_module(models USES ir SUBFOLDERS families)

@@ -14,8 +14,8 @@ int64_t make_branch(const RunDirectory& parent, std::optional<int64_t> step, con
 std::optional<int64_t> branch_step(const RunDirectory& run);
 
 // The parent's settings.toml. It is absent where the parent had none.
-Path parent_settings_file(const RunDirectory& run);
+Location parent_settings_file(const RunDirectory& run);
 // The file, named by its hash, with the positions of the tokens seen before the branch.
-Path seen_tokens_file(const RunDirectory& run, const std::string& hash);
+Location seen_tokens_file(const RunDirectory& run, const std::string& hash);
 
 }  // namespace grappe

@@ -18,8 +18,6 @@ namespace {
 constexpr std::string_view kStepPrefix = "step-";
 constexpr const char* kScoreFile = "evaluation.json";
 
-std::string shard_file(int rank) { return fmt::format("shard-{:05}.safetensors", rank); }
-
 std::string key_of(int64_t step, const std::string& file) {
   return CheckpointStore::folder_of(step) + "/" + file;
 }
@@ -46,15 +44,23 @@ Manifest CheckpointStore::read_manifest(int64_t step) const {
 }
 
 Checkpoint CheckpointStore::open(int64_t step, Checkpoint::Verify verify) const {
-  return {*storage_, folder_of(step), verify};
+  return {shards(step), verify};
 }
 
-std::optional<Checkpoint> CheckpointStore::open_newest(
-    const std::function<void(int64_t, const std::string&)>& on_damage) const {
+std::optional<Checkpoint> CheckpointStore::open_newest(const OnDamage& on_damage,
+                                                       Checkpoint::Verify verify) const {
+  std::optional<Checkpoint> newest;
+  newest_intact([&](int64_t step) { newest = open(step, verify); }, on_damage);
+  return newest;
+}
+
+int64_t CheckpointStore::newest_intact(const std::function<void(int64_t)>& check,
+                                       const OnDamage& on_damage) const {
   std::vector<int64_t> left = steps();
   while (!left.empty()) {
     try {
-      return open(left.back());
+      check(left.back());
+      return left.back();
     } catch (const DamagedCheckpoint& error) {
       if (std::vector<int64_t> now = steps(); std::ranges::count(now, left.back()) == 0) {
         left = std::move(now);  // a live run has pruned it, so there is a newer one
@@ -70,7 +76,7 @@ std::optional<Checkpoint> CheckpointStore::open_newest(
     }
     left.pop_back();
   }
-  return std::nullopt;
+  return 0;
 }
 
 int64_t CheckpointStore::newest_step() const {
@@ -78,11 +84,22 @@ int64_t CheckpointStore::newest_step() const {
   return all.empty() ? 0 : all.back();
 }
 
-ShardIndex CheckpointStore::write_shard(int64_t step, int rank,
-                                        std::span<const StatePart> parts) const {
+// In a bucket, a stale generation could otherwise overwrite the shards of a later one.
+Manifest CheckpointStore::begin(int64_t step, const RunSpec& run, int shards,
+                                const std::string& id) const {
+  return {.step = step,
+          .run = run,
+          .id = id,
+          .shards = shards,
+          .suffix = storage_->is_bucket() ? "-" + id : ""};
+}
+
+int64_t CheckpointStore::write_shard(const Manifest& manifest, int number,
+                                     std::span<const StatePart> parts) const {
+  const int64_t step = manifest.step;
   const std::string header = shard_header(parts);
   ChunkHasher hasher;
-  storage_->upload(key_of(step, shard_file(rank)), [&](const Storage::Append& append) {
+  storage_->upload(key_of(step, manifest.shard_file(number)), [&](const Append& append) {
     const auto write = [&](std::span<const std::byte> bytes) {
       hasher.add(bytes);
       append(bytes);
@@ -97,24 +114,30 @@ ShardIndex CheckpointStore::write_shard(int64_t step, int rank,
       write(std::as_bytes(values));
     });
   });
-  return {.file = shard_file(rank),
-          .bytes = hasher.bytes(),
-          .chunk_bytes = kChunkBytes,
-          .chunk_hashes = hasher.finish(),
-          .slices = slices_of_parts(parts, std::ssize(header))};
+  const ShardIndex index{.file = manifest.shard_file(number),
+                         .bytes = hasher.bytes(),
+                         .chunk_bytes = kChunkBytes,
+                         .chunk_hashes = hasher.finish(),
+                         .slices = slices_of_parts(parts, std::ssize(header))};
+  const std::string text = encode_shard_index(index, manifest);
+  storage_->upload(key_of(step, manifest.index_file(number)),
+                   [&](const Append& append) { append(std::as_bytes(std::span(text))); });
+  return index.bytes;
 }
 
 // If the manifest exists, an earlier attempt that seemed to fail has committed the same step.
 void CheckpointStore::commit(const Manifest& manifest) const {
-  const std::string text = encode_manifest(manifest);
-  if (std::ssize(text) > kMaxManifestBytes)
-    fail("the manifest is too large to be read back. Lower parallel.shard_group");
-  storage_->put_if_absent(key_of(manifest.step, kManifestFile), text);
+  if (!storage_->put_if_absent(key_of(manifest.step, kManifestFile), encode_manifest(manifest)))
+    return;
+  storage_->remove_abandoned(folder_of(manifest.step), [&](const std::string& name) {
+    return name.starts_with("shard-") && name.find(manifest.suffix) == std::string::npos;
+  });
 }
 
-void CheckpointStore::remove_shard(int64_t step, int rank) const {
-  storage_->cancel_upload(key_of(step, kManifestFile));
-  storage_->cancel_upload(key_of(step, shard_file(rank)));
+void CheckpointStore::remove_shard(const Manifest& manifest, int number) const {
+  for (const std::string& file :
+       {std::string(kManifestFile), manifest.index_file(number), manifest.shard_file(number)})
+    storage_->cancel_upload(key_of(manifest.step, file));
 }
 
 void CheckpointStore::add_score(const Score& score) const {

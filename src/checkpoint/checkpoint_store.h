@@ -31,6 +31,8 @@ class CheckpointStore {
     EvaluationKey data{};
   };
 
+  using OnDamage = std::function<void(int64_t step, const std::string& why)>;
+
   explicit CheckpointStore(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {}
 
   static std::string folder_of(int64_t step);
@@ -39,16 +41,22 @@ class CheckpointStore {
 
   Manifest read_manifest(int64_t step) const;
   Checkpoint open(int64_t step, Checkpoint::Verify verify = Checkpoint::Verify::at_once) const;
+  CheckpointShards shards(int64_t step) const { return {storage_, folder_of(step)}; }
   // Skips damaged checkpoints, and calls `on_damage` for each. Rejects a run in which all are
   // damaged.
   std::optional<Checkpoint> open_newest(
-      const std::function<void(int64_t step, const std::string& why)>& on_damage) const;
+      const OnDamage& on_damage, Checkpoint::Verify verify = Checkpoint::Verify::at_once) const;
+  // The same for any kind of check, which throws DamagedCheckpoint. Returns 0 if there is none.
+  int64_t newest_intact(const std::function<void(int64_t step)>& check,
+                        const OnDamage& on_damage) const;
 
-  // Every rank writes its shard. Then one commits them all, by writing the manifest.
-  ShardIndex write_shard(int64_t step, int rank, std::span<const StatePart> parts) const;
+  // All ranks begin with the same manifest, and each writes its shard. Then one commits them all,
+  // with the sum of their bytes.
+  Manifest begin(int64_t step, const RunSpec& run, int shards, const std::string& id) const;
+  int64_t write_shard(const Manifest& manifest, int number, std::span<const StatePart> parts) const;
   void commit(const Manifest& manifest) const;
   // Frees the space that a failed save has taken.
-  void remove_shard(int64_t step, int rank) const;
+  void remove_shard(const Manifest& manifest, int number) const;
 
   void add_score(const Score& score) const;
   // The lowest loss on the data of the newest score.

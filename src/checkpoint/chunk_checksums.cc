@@ -25,43 +25,71 @@ std::vector<std::string> ChunkHasher::finish() {
   return std::move(hashes_);
 }
 
-VerifiedShard::VerifiedShard(std::shared_ptr<const Readable> file, const ShardIndex& index)
-    : file_(std::move(file)),
+void RecentChunks::add(Chunk chunk) {
+  constexpr size_t kMaxChunks = 12;
+  const std::scoped_lock lock(mutex_);
+  chunks_.push_back(std::move(chunk));
+  if (chunks_.size() > kMaxChunks) chunks_.pop_front();
+}
+
+VerifiedShard::VerifiedShard(std::shared_ptr<const Readable> file, const ShardIndex& index,
+                             int number, std::shared_ptr<RecentChunks> recent)
+    : number_(number),
+      recent_(std::move(recent)),
+      file_(std::move(file)),
       bytes_(index.bytes),
       chunk_bytes_(index.chunk_bytes),
       hashes_(index.chunk_hashes),
       chunks_(hashes_.size()) {
-  if (const int64_t actual = file_->size(); actual != bytes_)
-    throw DamagedCheckpoint(fmt::format("{} has {} bytes, not {}", file_->name(), actual, bytes_));
+  if (const int64_t actual = file_->size(); actual != bytes_) {
+    throw DamagedShard(fmt::format("{} has {} bytes, not {}", file_->name(), actual, bytes_),
+                       number_);
+  }
 }
 
-// In pieces, since a migrated shard is one chunk.
-std::string VerifiedShard::hash_of_chunk(int64_t chunk) const {
-  const Range range = Range{chunk, chunk + 1}.scaled(chunk_bytes_).intersect({0, bytes_});
-  std::vector<std::byte> buffer(std::min<int64_t>(range.size(), 1 << 20));
+Range VerifiedShard::range_of(int64_t chunk) const {
+  return Range{chunk, chunk + 1}.scaled(chunk_bytes_).intersect({0, bytes_});
+}
+
+RecentChunks::Chunk VerifiedShard::verify(int64_t chunk) const {
+  ChunkState& state = chunks_.at(chunk);
+  const std::scoped_lock lock(state.mutex);
+  if (state.is_verified) return state.bytes.lock();
+
+  // In pieces, since a migrated shard is one chunk.
+  const Range range = range_of(chunk);
+  RecentChunks::Chunk piece;
   Hasher hasher;
-  for (int64_t at = range.begin; at < range.end; at += std::ssize(buffer)) {
-    const std::span piece = std::span(buffer).first(std::min(std::ssize(buffer), range.end - at));
-    file_->read_at(at, piece);
-    hasher.add(piece);
+  for (int64_t at = range.begin; at < range.end; at += kChunkBytes) {
+    piece = std::make_shared<const std::string>(
+        file_->read_text_at(at, std::min(kChunkBytes, range.end - at)));
+    hasher.add(std::as_bytes(std::span(*piece)));
   }
-  return to_hex(hasher.digest());
+  if (to_hex(hasher.digest()) != hashes_[chunk])
+    throw DamagedShard(fmt::format("{} does not match its checksum", name()), number_);
+  state.is_verified = true;
+  if (range.size() > kChunkBytes) return nullptr;
+  state.bytes = piece;
+  recent_->add(piece);
+  return piece;
 }
 
-void VerifiedShard::verify(Range bytes) const {
-  for (int64_t chunk = bytes.begin / chunk_bytes_; chunk * chunk_bytes_ < bytes.end; ++chunk) {
-    ChunkState& state = chunks_.at(chunk);
-    const std::scoped_lock lock(state.mutex);
-    if (state.is_verified) continue;
-    if (hash_of_chunk(chunk) != hashes_[chunk])
-      throw DamagedCheckpoint(fmt::format("{} does not match its checksum", name()));
-    state.is_verified = true;
-  }
+void VerifiedShard::verify_all() const {
+  for (int64_t chunk = 0; chunk < std::ssize(chunks_); ++chunk) verify(chunk);
 }
 
 void VerifiedShard::read_at(int64_t offset, std::span<std::byte> out) const {
-  verify({offset, offset + std::ssize(out)});
-  file_->read_at(offset, out);
+  const Range wanted{offset, offset + std::ssize(out)};
+  for (int64_t chunk = offset / chunk_bytes_; chunk * chunk_bytes_ < wanted.end; ++chunk) {
+    const Range part = range_of(chunk).intersect(wanted);
+    const std::span to = out.subspan(part.begin - offset, part.size());
+    if (const RecentChunks::Chunk bytes = verify(chunk)) {
+      bytes->copy(reinterpret_cast<char*>(to.data()), to.size(),
+                  part.begin - range_of(chunk).begin);
+    } else {
+      file_->read_at(part.begin, to);
+    }
+  }
 }
 
 }  // namespace grappe

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <deque>
 #include "base/hash.h"
 #include "checkpoint/manifest.h"
 
@@ -30,25 +31,42 @@ class ChunkHasher {
   std::vector<std::string> hashes_;
 };
 
-// Verifies each chunk before the first read of any part of it, and throws DamagedCheckpoint.
+// Keeps the chunks that were verified last, so that reading them takes no second request.
+class RecentChunks {
+ public:
+  using Chunk = std::shared_ptr<const std::string>;
+  void add(Chunk chunk);
+
+ private:
+  std::mutex mutex_;
+  std::deque<Chunk> chunks_;
+};
+
+// Verifies each chunk before the first read of any part of it, and throws DamagedShard.
 class VerifiedShard : public Readable {
  public:
-  VerifiedShard(std::shared_ptr<const Readable> file, const ShardIndex& index);
+  // All shards of a checkpoint share `recent`.
+  VerifiedShard(std::shared_ptr<const Readable> file, const ShardIndex& index, int number,
+                std::shared_ptr<RecentChunks> recent);
 
   std::string name() const override { return file_->name(); }
   int64_t size() const override { return bytes_; }
   void read_at(int64_t offset, std::span<std::byte> out) const override;
-  void verify_all() const { verify({0, bytes_}); }
+  void verify_all() const;
 
  private:
   struct ChunkState {
     std::mutex mutex;  // other readers wait while one verifies the chunk
     bool is_verified = false;
+    std::weak_ptr<const std::string> bytes;
   };
 
-  void verify(Range bytes) const;
-  std::string hash_of_chunk(int64_t chunk) const;
+  Range range_of(int64_t chunk) const;
+  // Returns the chunk's bytes, if they are still at hand.
+  RecentChunks::Chunk verify(int64_t chunk) const;
 
+  int number_;
+  std::shared_ptr<RecentChunks> recent_;
   std::shared_ptr<const Readable> file_;
   int64_t bytes_;
   int64_t chunk_bytes_;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <algorithm>
 #include "base/hash.h"
 #include "base/text.h"
 #include "io/system.h"
@@ -114,14 +115,14 @@ ShardIndex read_shard(const Json& shard, const OpenShard& open_shard) {
   return index;
 }
 
-[[noreturn]] void reject_unreleased(const std::string& origin) {
+}  // namespace
+
+void reject_unreleased(const std::string& origin) {
   reject(
       "{} was written by a development build between two releases. Export the run with that build, "
       "and go on from the export",
       origin);
 }
-
-}  // namespace
 
 void require_released(const Json& manifest, const std::string& origin) {
   if (!member(member(manifest, "run"), "resolved").is_null()) reject_unreleased(origin);
@@ -130,17 +131,20 @@ void require_released(const Json& manifest, const std::string& origin) {
 Manifest read_manifest(const Json& manifest, const OpenShard& open_shard) {
   const Json& run = manifest.at("run");
   // The values that it did not store are the defaults of its release.
-  Manifest migrated{.step = manifest.at("step"),
-                    .run = {.model = read_model(run.at("model")),
-                            .data = read_data(run.at("data")),
-                            .schedule = {.steps = 1000, .lr = 3e-4},
-                            .numerics = read_numerics(run.at("numerics")),
-                            .holds_out_documents = false,
-                            .checkpoint_every = 500,
-                            .is_migrated = true}};
+  Manifest result{.step = manifest.at("step"),
+                  .run = {.model = read_model(run.at("model")),
+                          .data = read_data(run.at("data")),
+                          .schedule = {.steps = 1000, .lr = 3e-4},
+                          .numerics = read_numerics(run.at("numerics")),
+                          .holds_out_documents = false,
+                          .checkpoint_every = 500,
+                          .is_migrated = true}};
   for (const Json& shard : manifest.at("shards"))
-    migrated.shards.push_back(read_shard(shard, open_shard));
-  return migrated;
+    result.migrated.push_back(read_shard(shard, open_shard));
+  result.shards = static_cast<int>(result.migrated.size());
+  for (const ShardIndex& shard : result.migrated)
+    result.bytes += std::clamp<int64_t>(shard.bytes, 0, int64_t{1} << 40);
+  return result;
 }
 
 RunDescription read_run_description(const Json& description, const Path& run_directory) {

@@ -19,4 +19,6 @@ RunDescription read_run_description(const Json& description, const Path& run_dir
 // Returns the generation's last rank assignment as format 2 encodes it, or "" if it has none.
 std::string read_last_assignment(const Path& generation_folder);
 
+[[noreturn]] void reject_unreleased(const std::string& origin);
+
 }  // namespace grappe::format_1

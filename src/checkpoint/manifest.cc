@@ -23,7 +23,7 @@ void from_json(const Json& json, ShardSlice& slice) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardIndex, file, bytes, chunk_bytes, chunk_hashes, slices)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, run, shards)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, step, run, id, shards, bytes, suffix)
 
 namespace {
 
@@ -48,23 +48,45 @@ bool is_consistent(const ShardIndex& shard) {
          std::ranges::all_of(shard.slices, lies_in_file);
 }
 
+std::string with_checksum(Json json) {
+  json["checksum"] = checksum_of(json);
+  return to_text(json) + "\n";
+}
+
+Json verified_json(std::string_view text, const std::string& origin) {
+  Json json = parse_json(text, origin);
+  const Json checksum = json.at("checksum");
+  json.erase("checksum");
+  if (checksum != checksum_of(json)) reject("{} does not match its checksum", origin);
+  return json;
+}
+
+void require_consistent(const ShardIndex& shard, const std::string& origin) {
+  if (!is_consistent(shard))
+    reject("{} has an index of {} that cannot be right", origin, shard.file);
+}
+
 }  // namespace
+
+std::string Manifest::shard_file(int number) const {
+  return fmt::format("shard-{:05}{}.safetensors", number, suffix);
+}
+
+std::string Manifest::index_file(int number) const {
+  return fmt::format("shard-{:05}{}.json", number, suffix);
+}
 
 std::string encode_manifest(const Manifest& manifest) {
   Json json = manifest;
   json["format_version"] = kCheckpointVersion;
-  json["checksum"] = checksum_of(json);
-  return to_text(json) + "\n";
+  return with_checksum(json);
 }
 
 Manifest decode_manifest(std::string_view text, const std::string& origin,
                          const OpenShard& open_shard) {
   Json json;
   const int version = as_damage(origin, [&] {
-    json = parse_json(text, origin);
-    const Json checksum = json.at("checksum");
-    json.erase("checksum");
-    if (checksum != checksum_of(json)) reject("{} does not match its checksum", origin);
+    json = verified_json(text, origin);
     return json.at("format_version").get<int>();
   });
   if (version == format_1::kVersion) {
@@ -72,22 +94,37 @@ Manifest decode_manifest(std::string_view text, const std::string& origin,
   } else if (version != kCheckpointVersion) {
     reject("{} has format version {}, and this Grappe reads up to version {}. Use a newer Grappe",
            origin, version, kCheckpointVersion);
+  } else if (member(json, "shards").is_array()) {
+    format_1::reject_unreleased(origin);
   }
   return as_damage(origin, [&] {
     Manifest manifest = version == kCheckpointVersion ? json.get<Manifest>()
                                                       : format_1::read_manifest(json, open_shard);
-    for (const ShardIndex& shard : manifest.shards) {
-      if (!is_consistent(shard))
-        reject("{} has an index of {} that cannot be right", origin, shard.file);
-    }
+    for (const ShardIndex& shard : manifest.migrated) require_consistent(shard, origin);
+    constexpr int kMaxShards = 1 << 24;
+    if (!is_within({0, manifest.shards}, kMaxShards) ||
+        manifest.suffix.find('/') != std::string::npos)
+      reject("{} names shards that cannot be right", origin);
     return manifest;
   });
 }
 
-std::string encode_shard_index(const ShardIndex& index) { return to_text(index); }
+std::string encode_shard_index(const ShardIndex& index, const Manifest& manifest) {
+  Json json = index;
+  json["id"] = manifest.id;
+  return with_checksum(json);
+}
 
-ShardIndex decode_shard_index(const std::string& text) {
-  return Json::parse(text).get<ShardIndex>();
+ShardIndex decode_shard_index(std::string_view text, const std::string& origin,
+                              const Manifest& manifest, int number) {
+  return as_damage(origin, [&] {
+    const Json json = verified_json(text, origin);
+    auto index = json.get<ShardIndex>();
+    if (json.at("id") != manifest.id || index.file != manifest.shard_file(number))
+      reject("{} belongs to another checkpoint or shard", origin);
+    require_consistent(index, origin);
+    return index;
+  });
 }
 
 }  // namespace grappe

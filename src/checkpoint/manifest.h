@@ -1,4 +1,5 @@
-// A checkpoint's manifest, which commits it. docs/run-directory.md describes the format.
+// A checkpoint's manifest, which commits it, and its shards' indexes.
+// docs/run-directory.md describes the format.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +15,7 @@
 namespace grappe {
 
 constexpr int kCheckpointVersion = 2;
-// The index of a 70B model that is sharded over 8,192 workers takes a tenth of this.
-constexpr int64_t kMaxManifestBytes = int64_t{4} << 30;
+constexpr int64_t kMaxManifestBytes = int64_t{256} << 20;  // also of a shard's index
 
 // All that a reader needs to find and to verify any slice of one shard file.
 struct ShardIndex {
@@ -26,16 +26,30 @@ struct ShardIndex {
   std::vector<ShardSlice> slices{};
 };
 
+// Its size does not depend on the number of workers.
 struct Manifest {
   int64_t step = 0;
   RunSpec run{};
-  std::vector<ShardIndex> shards{};
+  std::string id{};  // of this save, which each shard's index repeats
+  int shards = 0;
+  int64_t bytes = 0;                   // of all shards
+  std::string suffix{};                // of their files' names
+  std::vector<ShardIndex> migrated{};  // format 1 had no files of indexes
+
+  std::string shard_file(int number) const;
+  std::string index_file(int number) const;
 };
 
 // Thrown when a checkpoint's files differ from what was written.
 class DamagedCheckpoint : public InputError {
  public:
   using InputError::InputError;
+};
+
+class DamagedShard : public DamagedCheckpoint {
+ public:
+  DamagedShard(const std::string& message, int shard) : DamagedCheckpoint(message), number(shard) {}
+  int number;
 };
 
 std::string encode_manifest(const Manifest& manifest);
@@ -48,9 +62,9 @@ using OpenShard = std::function<std::shared_ptr<const Readable>(const std::strin
 Manifest decode_manifest(std::string_view text, const std::string& origin,
                          const OpenShard& open_shard);
 
-// The form in which a rank sends its index to the rank that commits.
-std::string encode_shard_index(const ShardIndex& index);
-ShardIndex decode_shard_index(const std::string& text);
+std::string encode_shard_index(const ShardIndex& index, const Manifest& manifest);
+ShardIndex decode_shard_index(std::string_view text, const std::string& origin,
+                              const Manifest& manifest, int number);
 
 // Runs `read`, and reports what it rejects as damage.
 template <class Read>

@@ -27,6 +27,11 @@ void read_part(const StoredTensors::Slice& slice, const Box& part, const Box& bo
         (row - slice.box.rows.begin) * width + part.columns.begin - slice.box.columns.begin;
     const int64_t to =
         (row - box.rows.begin) * box.columns.size() + part.columns.begin - box.columns.begin;
+    if (slice.type == DType::f32 && part.columns.size() == width && box.columns.size() == width) {
+      slice.file->read_at(slice.file_offset + first * element_bytes,
+                          std::as_writable_bytes(out.subspan(to, rows * width)));
+      continue;
+    }
     raw.resize(((rows - 1) * width + part.columns.size()) * element_bytes);
     slice.file->read_at(slice.file_offset + first * element_bytes, raw);
     for (int64_t i = 0; i < rows; ++i) {
@@ -55,18 +60,27 @@ using Read = std::function<void(const std::string&, const Box&, std::span<float>
 
 class ComputedTensors : public TensorSource {
  public:
-  explicit ComputedTensors(Read read) : read_(std::move(read)) {}
+  ComputedTensors(Read read, int concurrency) : read_(std::move(read)), concurrency_(concurrency) {}
+  int concurrency() const override { return concurrency_; }
   void read(const std::string& name, const Box& box, std::span<float> out) const override {
     read_(name, box, out);
   }
 
  private:
   Read read_;
+  int concurrency_;
 };
 
 }  // namespace
 
-SharedTensors tensors_from(Read read) { return std::make_shared<ComputedTensors>(std::move(read)); }
+SharedTensors tensors_from(Read read, int concurrency) {
+  return std::make_shared<ComputedTensors>(std::move(read), concurrency);
+}
+
+SharedTensors with_concurrency(const SharedTensors& source, int concurrency) {
+  if (concurrency <= source->concurrency()) return source;
+  return tensors_from(std::bind_front(&TensorSource::read, source), concurrency);
+}
 
 RandomTensors::RandomTensors(std::span<const NamedTensor> tensors, uint64_t seed, float deviation)
     : seed_(seed), deviation_(deviation) {
@@ -116,6 +130,7 @@ void StoredTensors::read(const std::string& name, const Box& box, std::span<floa
 
 void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DType type,
              const SliceSink& sink, int threads) {
+  threads = std::max(threads, source.concurrency());
   const size_t max_pending = std::min(threads, 16);
   const std::launch policy = threads > 1 ? std::launch::async : std::launch::deferred;
   std::deque<std::future<Chunk>> pending;

@@ -19,13 +19,19 @@ class TensorSource {
   virtual ~TensorSource() = default;
   // Fills `out` with the box, row by row. May be called from several threads at once.
   virtual void read(const std::string& name, const Box& box, std::span<float> out) const = 0;
+  // How many reads should be under way at once, to hide the latency of a network.
+  virtual int concurrency() const { return 1; }
 };
 
 using SharedTensors = std::shared_ptr<const TensorSource>;
 
 // A source whose read() is that function.
 SharedTensors tensors_from(
-    std::function<void(const std::string&, const Box&, std::span<float>)> read);
+    std::function<void(const std::string&, const Box&, std::span<float>)> read,
+    int concurrency = 1);
+
+// The same tensors, read with that many requests at once.
+SharedTensors with_concurrency(const SharedTensors& source, int concurrency);
 
 // Initial weights: each element is a function of the seed, the tensor's name and its index.
 class RandomTensors : public TensorSource {
@@ -49,17 +55,22 @@ class StoredTensors : public TensorSource {
     int64_t file_offset;
   };
 
+  explicit StoredTensors(int concurrency = 1) : concurrency_(concurrency) {}
+
+  int concurrency() const override { return concurrency_; }
   void add(const std::string& name, Slice slice) { slices_[name].push_back(std::move(slice)); }
   void read(const std::string& name, const Box& box, std::span<float> out) const override;
 
  private:
+  int concurrency_;
   std::map<std::string, std::vector<Slice>> slices_;
 };
 
 // Takes the elements from `offset` on, in the type asked for.
 using SliceSink = std::function<void(int64_t offset, std::span<const std::byte>)>;
 
-// Gives the sink each piece in order, a few megabytes at a time, and reads on `threads` threads.
+// Gives the sink each piece in order, a few megabytes at a time, and reads on at least `threads`
+// threads.
 void reshard(const TensorSource& source, std::span<const TensorSlice> pieces, DType type,
              const SliceSink& sink, int threads = 1);
 

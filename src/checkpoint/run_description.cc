@@ -18,15 +18,20 @@ std::string encode_run_description(const RunDescription& description) {
   return to_text(json) + "\n";
 }
 
-RunDescription read_run_description(const Path& file) {
+RunDescription read_run_description(const Location& file) {
   const Json json = read_json_object(file);
   const Json& version = member(json, "format_version");
-  return reading_json(file.native(), [&] {
+  return reading_json(file.string(), [&] {
     if (version == kRunDirectoryVersion) return json.get<RunDescription>();
+    if (version == format_1::kVersion && file.is_in_bucket())
+      reject(
+          "{} has format 1, which is read only on a file system. `grappe branch` copies a run from "
+          "there to a bucket",
+          file.string());
     if (version == format_1::kVersion)
-      return format_1::read_run_description(json, file.parent_path());
+      return format_1::read_run_description(json, file.path().parent_path());
     reject("{} has format version {}, and this Grappe reads up to version {}. Use a newer Grappe",
-           file.parent_path().string(), to_text(version), kRunDirectoryVersion);
+           file.path().parent_path().string(), to_text(version), kRunDirectoryVersion);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "config/run_config.h"
+#include "io/location.h"
 
 namespace grappe {
 
@@ -18,6 +19,6 @@ struct RunDescription {
 
 std::string encode_run_description(const RunDescription& description);
 // Reads any supported format version.
-RunDescription read_run_description(const Path& file);
+RunDescription read_run_description(const Location& file);
 
 }  // namespace grappe

@@ -58,6 +58,24 @@ TensorEntry read_entry(const std::string& name, const Json& json, Range data,
   return entry;
 }
 
+std::string header_text(std::span<const TensorEntry> entries, int64_t data_begin) {
+  Json json = {{"__metadata__", {{"format", "pt"}}}};
+  for (const TensorEntry& entry : entries) {
+    const auto* type =
+        std::ranges::find(kTypes, entry.type, [](const auto& known) { return known.first; });
+    const int64_t begin = entry.file_offset - data_begin;
+    json[entry.name] = {{"dtype", type->second},
+                        {"shape", entry.shape},
+                        {"data_offsets", {begin, begin + bytes_of(entry)}}};
+  }
+  return to_text(json);
+}
+
+std::string with_length(std::string text, int64_t length) {
+  text.resize(length, ' ');
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
+
 }  // namespace
 
 std::vector<TensorEntry> parse_safetensors_header(std::string_view header, int64_t file_bytes,
@@ -91,20 +109,20 @@ std::vector<TensorEntry> read_safetensors_header(const Readable& file) {
 }
 
 std::string make_safetensors_header(std::span<const TensorEntry> entries) {
-  Json json = {{"__metadata__", {{"format", "pt"}}}};
-  int64_t offset = 0;
-  for (const TensorEntry& entry : entries) {
-    const auto* type =
-        std::ranges::find(kTypes, entry.type, [](const auto& known) { return known.first; });
-    const int64_t end = offset + bytes_of(entry);
-    json[entry.name] = {
-        {"dtype", type->second}, {"shape", entry.shape}, {"data_offsets", {offset, end}}};
-    offset = end;
+  std::vector placed(entries.begin(), entries.end());
+  for (int64_t offset = 0; TensorEntry & entry : placed) {
+    entry.file_offset = offset;
+    offset += bytes_of(entry);
   }
-  std::string text = to_text(json);
-  const int64_t length = round_up(std::ssize(text), 8);
-  text.resize(length, ' ');
-  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+  const std::string text = header_text(placed, 0);
+  return with_length(text, round_up(std::ssize(text), 8));
+}
+
+std::optional<std::string> make_safetensors_header(std::span<const TensorEntry> entries,
+                                                   int64_t header_bytes) {
+  const std::string text = header_text(entries, header_bytes);
+  if (kLengthBytes + std::ssize(text) > header_bytes) return std::nullopt;
+  return with_length(text, header_bytes - kLengthBytes);
 }
 
 }  // namespace grappe

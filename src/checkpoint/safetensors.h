@@ -28,5 +28,9 @@ std::vector<TensorEntry> parse_safetensors_header(std::string_view header, int64
 
 // All that comes before the tensors' bytes, which follow in the entries' order.
 std::string make_safetensors_header(std::span<const TensorEntry> entries);
+// For tensors that lie at their file_offset, after a header that is padded to `header_bytes`.
+// Returns nullopt if it needs more.
+std::optional<std::string> make_safetensors_header(std::span<const TensorEntry> entries,
+                                                   int64_t header_bytes);
 
 }  // namespace grappe

@@ -13,14 +13,17 @@ std::string tensor_set_name(std::string_view name, int replica) {
   return replica == 0 ? std::string(name) : fmt::format("replica{}.{}", replica, name);
 }
 
+std::string entry_name(const std::string& set, const TensorSlice& slice) {
+  return fmt::format("{}/{}@{},{}", set, slice.name, slice.box.rows.begin, slice.box.columns.begin);
+}
+
 std::string shard_header(std::span<const StatePart> parts) {
   std::vector<TensorEntry> entries;
   for (const StatePart& part : parts) {
-    for (const auto& [name, box, offset] : part.slices) {
-      entries.push_back(
-          {.name = fmt::format("{}/{}@{},{}", part.set, name, box.rows.begin, box.columns.begin),
-           .type = DType::f32,
-           .shape = {box.rows.size(), box.columns.size()}});
+    for (const TensorSlice& slice : part.slices) {
+      entries.push_back({.name = entry_name(part.set, slice),
+                         .type = DType::f32,
+                         .shape = {slice.box.rows.size(), slice.box.columns.size()}});
     }
   }
   return make_safetensors_header(entries);
@@ -86,26 +89,36 @@ std::vector<StatePart> parts_of_shard(const std::shared_ptr<const Readable>& sha
   return parts;
 }
 
-void ShardedState::add_shard(const std::shared_ptr<const Readable>& shard,
-                             std::span<const ShardSlice> slices) {
-  for (const ShardSlice& slice : slices) {
+std::optional<std::string> SavedSets::source_of(const OptimizerState& contents, int replica) const {
+  int replicas = 1;
+  while (names.contains(tensor_set_name(kWeightsSet, replicas))) ++replicas;
+  // A DiLoCo replica without saved state of its own takes another replica's.
+  std::string set = tensor_set_name(contents.name, contents.is_outer ? 0 : replica % replicas);
+  if (names.contains(set)) return set;
+  if (!contents.is_outer) reject("the saved state has no {}", contents.name);
+  if (contents.starts_as_weights) return std::string(kWeightsSet);
+  return std::nullopt;
+}
+
+void ShardedState::add_shard(const OpenedShard& shard, int concurrency) {
+  for (const ShardSlice& slice : shard.slices) {
     std::shared_ptr<StoredTensors>& set = sets_[slice.set];
-    if (!set) set = std::make_shared<StoredTensors>();
-    set->add(
-        slice.tensor,
-        {.box = slice.box, .type = DType::f32, .file = shard, .file_offset = slice.file_offset});
+    if (!set) set = std::make_shared<StoredTensors>(concurrency);
+    set->add(slice.tensor, {.box = slice.box,
+                            .type = DType::f32,
+                            .file = shard.file,
+                            .file_offset = slice.file_offset});
   }
 }
 
-int ShardedState::replicas() const {
-  int count = 1;
-  while (tensors(kWeightsSet, count)) ++count;
-  return count;
+SavedSets ShardedState::sets() const {
+  SavedSets sets;
+  for (const auto& [name, tensors] : sets_) sets.names.insert(name);
+  return sets;
 }
 
-std::shared_ptr<const TensorSource> ShardedState::tensors(std::string_view name,
-                                                          int replica) const {
-  const auto found = sets_.find(tensor_set_name(name, replica));
+std::shared_ptr<const TensorSource> ShardedState::tensors(std::string_view set) const {
+  const auto found = sets_.find(set);
   return found == sets_.end() ? nullptr : found->second;
 }
 

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
+#include <set>
 #include "checkpoint/resharding.h"
 #include "compile/state_layout.h"
 
@@ -29,6 +31,9 @@ struct StatePart {
 
 // The safetensors header. In the file, the slices' elements follow it in order.
 std::string shard_header(std::span<const StatePart> parts);
+// The name of a slice's entry in that header.
+std::string entry_name(const std::string& set, const TensorSlice& slice);
+
 // Receives the slices' elements, a megabyte at a time.
 using ChunkSink = std::function<void(const StatePart&, const TensorSlice&, std::span<const float>)>;
 void for_each_chunk(std::span<const StatePart> parts, const ChunkSink& sink);
@@ -46,19 +51,40 @@ std::vector<ShardSlice> slices_in_header(const Readable& shard);
 // The shard's contents, to be written again.
 std::vector<StatePart> parts_of_shard(const std::shared_ptr<const Readable>& shard);
 
+struct OpenedShard {
+  std::shared_ptr<const Readable> file;
+  std::vector<ShardSlice> slices;
+};
+
+// The shards of a checkpoint or a snapshot, which are opened one by one.
+struct ShardSource {
+  int count = 0;
+  std::function<OpenedShard(int number)> open{};  // any thread may call it
+  int concurrency = 1;                            // see TensorSource
+  // Whether each replica's ranks would find their whole part in one shard.
+  bool has_whole_replicas = false;
+};
+
+// Which sets a saved state has.
+struct SavedSets {
+  std::set<std::string> names{};
+
+  // The set from which that DiLoCo replica loads `contents`; nullopt if those start as zeros.
+  std::optional<std::string> source_of(const OptimizerState& contents, int replica) const;
+};
+
 // The state that some shards make up.
 class ShardedState {
  public:
-  void add_shard(const std::shared_ptr<const Readable>& shard, std::span<const ShardSlice> slices);
+  void add_shard(const OpenedShard& shard, int concurrency = 1);
 
-  // The DiLoCo replicas that have tensors of their own; at least 1.
-  int replicas() const;
+  SavedSets sets() const;
   // Null where there is no such set.
-  std::shared_ptr<const TensorSource> tensors(std::string_view name, int replica = 0) const;
+  std::shared_ptr<const TensorSource> tensors(std::string_view set) const;
   std::shared_ptr<const TensorSource> weights() const { return tensors(kWeightsSet); }
 
  private:
-  std::map<std::string, std::shared_ptr<StoredTensors>> sets_;
+  std::map<std::string, std::shared_ptr<StoredTensors>, std::less<>> sets_;
 };
 
 }  // namespace grappe

@@ -16,6 +16,11 @@ struct SnapshotId {
   bool is_verified = false;  // an audit passed at this step
 
   auto operator<=>(const SnapshotId&) const = default;
+
+  // Once `newer` is complete. Only a verified snapshot replaces another.
+  bool is_replaced_by(const SnapshotId& newer) const {
+    return *this < newer && (newer.is_verified || !is_verified);
+  }
 };
 
 struct SnapshotPartId {

@@ -7,7 +7,7 @@ namespace grappe::cli {
 
 std::optional<RunDirectory> find_run(const std::string& argument,
                                      std::span<const std::string> overrides) {
-  reject_url(argument);
+  const Location location = checked_location(argument);
   if (is_run_file(argument)) {
     RunDirectory run(load_run_file(argument, overrides).run.dir);
     if (!run.exists())
@@ -15,9 +15,8 @@ std::optional<RunDirectory> find_run(const std::string& argument,
     return run;
   }
   if (!overrides.empty()) reject("--set needs a run file, and {} is none", argument);
-  if (RunDirectory run(argument); run.exists()) return run;
-  if (RunDirectory(Path(argument) / "../..").exists() &&
-      std::filesystem::exists(Path(argument) / "manifest.json")) {
+  if (RunDirectory run(location); run.exists()) return run;
+  if ((location / "manifest.json").exists() && RunDirectory(location / "../..").exists()) {
     reject(
         "{} is one checkpoint. Give its run directory; export, eval and generate also take --step",
         argument);

@@ -23,10 +23,10 @@ InferenceArguments with_run_file_defaults(InferenceArguments arguments) {
 
 // A hub id is first taken for a whole model's, and that error is the one to show.
 std::optional<ModelFolder> adapter_folder(const std::string& name) {
-  if (std::filesystem::exists(name) || !looks_like_hub_id(name)) {
-    const bool is_adapter = std::filesystem::exists(Path(name) / kAdapterConfigFile) &&
-                            (std::filesystem::exists(Path(name) / kAdapterWeightsFile) ||
-                             !std::filesystem::exists(Path(name) / "config.json"));
+  if (const Location folder = name; folder.exists() || !looks_like_hub_id(name)) {
+    const bool is_adapter =
+        (folder / kAdapterConfigFile).exists() &&
+        ((folder / kAdapterWeightsFile).exists() || !(folder / "config.json").exists());
     return is_adapter ? std::optional(ModelFolder("", name, kAdapterConfigFile)) : std::nullopt;
   }
   try {
@@ -71,7 +71,7 @@ Inference::Inference(const InferenceArguments& arguments)
   if (!run_ && (arguments.step.step || arguments.step.is_best))
     reject("--step needs a run directory, and {} is none", arguments.model);
   if (run_) {
-    model_ = describe_model(run_->model_folder());
+    model_ = describe_model(run_->model_folder().string());
     model_.name = run_->path();
     checkpoint_ = run_->open_checkpoint(step_of(arguments_.step, *run_));
     if (spec().model.lora) adapter_ = {*spec().model.lora, checkpoint_->weights()};

@@ -31,7 +31,7 @@ RunStatus ask_until(const RunDirectory& run, const OwnerRequest& request,
   StatusLine line;
   ControlFolder(run).ask(request, [&] {
     // A directory that is briefly unreachable must not be mistaken for the run's end.
-    if (!run.exists() || !try_read_status(run)) return false;
+    if (!try_read_status(run) || !run.exists()) return false;
     status = confirm_status(run);
     if (line.due()) line.show(fmt::format("waiting: the run {}", condition_of(status)));
     return !status.is_live() || is_done(status);

@@ -23,6 +23,10 @@ class Communicator : public Interface<Communicator> {
   // Queues a collective on the stream. `launch` must stay alive until it has run. After a lost peer
   // or a missed deadline, whatever waits for the collective throws PeerError.
   virtual void launch(const Launch& launch, Stream& stream) = 0;
+  // Blocking transfers of host memory with one of ProcessGroupInfo::peers. Only the host's
+  // transport has them.
+  virtual void send(int member, std::span<const std::byte> bytes);
+  virtual void receive(int member, std::span<std::byte> bytes);
   // Makes the collectives in progress fail, and all later ones. Any thread may call it.
   virtual void abort() = 0;
 };
@@ -31,8 +35,8 @@ class Communicator : public Interface<Communicator> {
 class Rendezvous : public Interface<Rendezvous> {
  public:
   virtual void put(const std::string& key, const std::string& value) = 0;
-  // Waits until the key is there.
-  virtual std::string get(const std::string& key) = 0;
+  // Waits until the key is there. `owner` is the rank that puts it.
+  virtual std::string get(const std::string& key, int owner) = 0;
 
   // A barrier that returns when all ranks have called it.
   void exit_barrier(int rank, int ranks);
@@ -47,26 +51,6 @@ class Transport : public Interface<Transport> {
   // Aborts the transfers of all its groups on the device, where they would otherwise spin waiting
   // for a lost peer. Peers may then receive garbage without an error. Any thread may call it.
   virtual void free_device() = 0;
-};
-
-// Small blocking collectives over host memory among all workers.
-class HostGroup {
- public:
-  // `transport` must work on host memory. Each thread that communicates needs its own `name`.
-  HostGroup(Transport& transport, const std::string& name, int rank, int workers);
-
-  void sum(std::span<int64_t> values);
-  void sum(std::span<float> values);
-  // An all-gather: returns every rank's text, indexed by rank.
-  std::vector<std::string> gather(const std::string& own);
-  void abort();
-
- private:
-  void all_reduce(const Operand& values);
-
-  int rank_;
-  int workers_;
-  std::unique_ptr<Communicator> communicator_;  // null if there is only one worker
 };
 
 }  // namespace grappe

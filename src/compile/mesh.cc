@@ -121,7 +121,8 @@ ProcessGroupInfo process_group_of(const Mesh& mesh, Group group, int rank) {
   return {.key = fmt::format("{}-{}", name_of(named_after), ranks.front()),
           .ranks = ranks,
           .index = static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
-          .is_link = is_link(group)};
+          .is_link = is_link(group),
+          .has_all_to_all = group == Group::context || group == Group::expert};
 }
 
 }  // namespace grappe

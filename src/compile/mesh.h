@@ -28,6 +28,9 @@ struct ProcessGroupInfo {
   std::vector<int> ranks;
   int index = 0;         // of the rank that asked
   bool is_link = false;  // it only sends and receives
+  bool has_all_to_all = false;
+  // If given, the members that this one exchanges with. The group then has no collectives.
+  std::vector<int> peers{};
 };
 
 ProcessGroupInfo process_group_of(const Mesh& mesh, Group group, int rank);

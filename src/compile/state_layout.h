@@ -76,6 +76,11 @@ class StateLayout {
 
   // All that the rank keeps in the region.
   std::vector<TensorSlice> held_slices(const Region& region) const;
+  // Those of one range of a bucket.
+  void add_slices(const Region& region, const Bucket& bucket, Range range,
+                  std::vector<TensorSlice>& out) const;
+  // This rank's even share of a range, in whole units of the alignment.
+  Range own_part(Range whole, Group among) const;
   // The part that this rank saves. Across the ranks of one optimizer step the slices cover each
   // tensor once, or with `in_each_replica` once in each replica. Outer state is covered once across
   // all ranks.
@@ -93,10 +98,7 @@ class StateLayout {
 
   void fill_buckets(const Graph& graph, std::span<const int> stage_of_block);
   void lay_out_group(int32_t index, Shard shard);
-  Range own_part(Range whole, Group among) const;
   Range part_in_replica(const Bucket& bucket) const;
-  void add_slices(const Region& region, const Bucket& bucket, Range range,
-                  std::vector<TensorSlice>& out) const;
 
   std::vector<Parameter> parameters_;
   ParameterGroups groups_;

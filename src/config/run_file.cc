@@ -11,6 +11,7 @@
 #include "config/setting.h"
 #include "config/spellings.h"
 #include "config/toml_text.h"
+#include "io/location.h"
 #include "io/system.h"
 
 namespace grappe {
@@ -62,7 +63,7 @@ struct Key {
 // clang-format off
 #define KEY(name, statement) Key{name, [](const Setting& v, [[maybe_unused]] RunConfig& c) { statement; }}
 constexpr std::array kKeys = {
-    KEY("run.dir", c.run.dir = resolve_path(c.folder, v.text())),
+    KEY("run.dir", c.run.dir = resolve_location(c.folder, v.text())),
     KEY("run.seed", c.run.seed = v.integer(0, std::numeric_limits<int64_t>::max())),
     KEY("run.device", c.run.device = v.choice_or_auto<DeviceKind>(kDevices)),
     KEY("run.threads", c.run.threads = v.count_or("auto", 1024)),
@@ -311,10 +312,22 @@ void reject_url(std::string_view written) {
   // The message omits the part before the host, which may hold a password.
   const size_t host = written.substr(0, written.find('/', end + 3)).rfind('@');
   reject(
-      "{}{} is a URL, and a path is needed here. Mount or copy it, and give that path. A model on "
+      "{}{} is a URL, and a path is needed here. Mount or copy it, and give that path. Data, "
+      "models, "
+      "exports and run directories may be in a bucket, as s3://BUCKET/KEY. A model on "
       "the hub is OWNER/NAME, and a data set there is hf://datasets/OWNER/NAME",
       written.substr(0, end + 3),
       written.substr(host == std::string_view::npos ? end + 3 : host + 1));
+}
+
+Path resolve_location(const Path& folder, std::string_view written) {
+  return is_in_bucket(written) ? absolute_location(written) : resolve_path(folder, written);
+}
+
+Path checked_location(const std::string& written) {
+  if (is_in_bucket(written)) return absolute_location(written);
+  reject_url(written);
+  return written;
 }
 
 Path resolve_path(const Path& folder, std::string_view written) {

@@ -37,5 +37,9 @@ void reject_url(std::string_view written);
 
 // Resolves a path as the user wrote it: `~/` is the home folder, and others start at `folder`.
 Path resolve_path(const Path& folder, std::string_view written);
+// The same, and it also takes an s3:// URL.
+Path resolve_location(const Path& folder, std::string_view written);
+// For a command's argument, which may be a path or an s3:// URL. Rejects any other URL.
+Path checked_location(const std::string& written);
 
 }  // namespace grappe

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "config/run_file.h"
 #include "config/spellings.h"
+#include "io/location.h"
 
 namespace grappe {
 namespace {
@@ -56,9 +57,7 @@ Json count_or_word(std::optional<int> count, const char* word) {
 }
 Json or_auto(const std::string& text) { return text.empty() ? "auto" : text; }
 Json limit_value(double limit) { return limit > 0 ? Json(limit) : "none"; }
-Json path_value(const Path& path) {
-  return path.empty() ? Json() : Json(std::filesystem::absolute(path).lexically_normal());
-}
+Json path_value(const Path& path) { return path.empty() ? Json() : Json(absolute_location(path)); }
 
 Json sources_value(const std::vector<DataSource>& sources) {
   Json list = Json::array();

@@ -57,10 +57,7 @@ Json machine_map(const WriteFence& fence, const Json& status) {
 }  // namespace
 
 std::string Overview::name() const {
-  return (std::filesystem::absolute(directory_.path()) / "")
-      .lexically_normal()
-      .parent_path()
-      .filename();
+  return (absolute_location(directory_.path()) / "").parent_path().filename();
 }
 
 Json Overview::figures() {

@@ -1,4 +1,5 @@
-// A file's stamp is its canonical path, size, modification time and status change time.
+// A file's stamp is its canonical path, size, modification time and status change time. An
+// object has an ETag for that.
 
 #include "data/cache_folder.h"
 
@@ -21,7 +22,10 @@ Path private_folder(const Path& parent, std::string_view name) {
   return folder;
 }
 
-std::string file_stamp(const Path& file) {
+std::string file_stamp(const Location& location) {
+  const Path& file = location.path();
+  if (location.is_in_bucket())
+    return fmt::format("{} {}", file.string(), location.info().value_or(FileInfo()).etag);
   struct stat status {};
   if (::fstat(File(file, File::Mode::read).descriptor(), &status) != 0)
     fail("cannot inspect {}", file.string());

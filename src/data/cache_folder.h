@@ -1,7 +1,7 @@
 // Locates the user's cache folder, and stamps files so that stale cache entries are not used.
 #pragma once
 
-#include "io/file.h"
+#include "io/location.h"
 
 namespace grappe {
 
@@ -13,6 +13,6 @@ Path cache_folder();
 Path private_folder(const Path& parent, std::string_view name);
 
 // Returns a string that changes whenever the file is written or replaced.
-std::string file_stamp(const Path& file);
+std::string file_stamp(const Location& file);
 
 }  // namespace grappe

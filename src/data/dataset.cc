@@ -199,6 +199,8 @@ SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSe
   SampleCutter cutter(data, held_out, key);
   Dataset all{.sources = {}, .seq_len = data.seq_len};
   all.has_pairs = !parts.empty() && parts[0].has_pairs;
+  for (const TokenizedPart& part : parts)
+    all.concurrency = std::max(all.concurrency, part.stream->concurrency());
   while (!parts.empty()) {
     // A source ends where a part has a mixture weight, or belongs to another evaluation set.
     const auto end = std::find_if(parts.begin() + 1, parts.end(), [&](const TokenizedPart& next) {
@@ -234,7 +236,8 @@ SplitDataset cut_into_samples(std::span<const TokenizedPart> parts, const DataSe
                        .seq_len = data.seq_len,
                        .tokens = held->size() * data.seq_len,
                        .fingerprint = all.fingerprint,
-                       .has_pairs = all.has_pairs}};
+                       .has_pairs = all.has_pairs,
+                       .concurrency = all.concurrency}};
 }
 
 SharedSamples samples_without(const Dataset::Source& source, std::span<const RangeSet> positions,

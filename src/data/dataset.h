@@ -41,6 +41,7 @@ struct Dataset {
   uint64_t fingerprint = 0;
   bool has_pairs = false;         // each sample is a preference pair: see packed_pairs.h
   int64_t tokens_per_sample = 0;  // of pairs, the mean
+  int concurrency = 1;            // how many samples should be read at once
 
   // Of a batch's sequences.
   int64_t sequence_length() const { return sequence_length_for(seq_len, has_pairs); }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "data/read/corpus_files.h"
+#include "io/location.h"
 #include "io/system.h"
 
 namespace grappe {
@@ -101,12 +102,15 @@ void encode_files(std::span<const RecordFile> files, InputPosition start,
     }
   };
   int64_t earlier_bytes = 0;
+  Location location = "";
   for (size_t index = 0; index < files.size(); ++index) {
     const RecordFile& source = files[index];
-    const File file = flush_on_error([&] { return File(source.path, File::Mode::read); });
+    location = location.at(source.path);
+    const auto file = flush_on_error([&] { return location.open(Location::ReadAhead::much); });
     if (index >= start.file) {
-      const auto reader = flush_on_error(
-          [&] { return read_records(file, corpus_format(source.path), source.options, find_cut); });
+      const auto reader = flush_on_error([&] {
+        return read_records(*file, corpus_format(source.path), source.options, find_cut);
+      });
       // A compressed file cannot be entered in the middle, so records that are already encoded are
       // read and skipped.
       for (int64_t count = 1; auto record = flush_on_error([&] { return reader->next(); });
@@ -116,7 +120,7 @@ void encode_files(std::span<const RecordFile> files, InputPosition start,
                      earlier_bytes + reader->bytes_read());
       }
     }
-    earlier_bytes += file.size();
+    earlier_bytes += file->size();
   }
   pipeline.finish();
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/token.h"
 
 namespace grappe {
@@ -121,11 +122,11 @@ void Sampler::fill(Range positions, int64_t sequences, Batch& batch) const {
   batch.tokens.assign(sequences * length, 0);
   batch.targets.assign(sequences * length, kNoTarget);
   batch.positions.assign(sequences * length, 0);
-  for (int64_t i = 0; i < positions.size(); ++i) {
+  for_each_index(positions.size(), dataset_.concurrency, [&](int64_t i) {
     const auto part = [&](std::span<int32_t> all) { return all.subspan(i * length, length); };
     const auto [source, sample, among] = pick(positions.begin + i);
     among->read(sample, {part(batch.tokens), part(batch.targets), part(batch.positions)});
-  }
+  });
 }
 
 }  // namespace grappe

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "data/cache_folder.h"
 #include "io/console.h"
@@ -114,11 +115,29 @@ uint64_t hash_of_rules(const TokenizerSetup& encoding, const EncodingRules& rule
   return key.digest();
 }
 
-std::string name_of_entry(std::span<const RecordFile> files, uint64_t rules_hash) {
+struct Stamp {
+  int64_t bytes = 0;
+  std::string text{};
+};
+
+std::vector<Stamp> stamps_of(std::span<const RecordFile> files) {
+  std::vector<Path> paths;
+  for (const RecordFile& file : files) paths.push_back(file.path);
+  const std::vector<Location> locations = locations_of(paths);
+  std::vector<Stamp> stamps(files.size());
+  for_each_index(std::ssize(files), concurrency_of(locations), [&](int64_t index) {
+    stamps[index] = {locations[index].open()->size(), file_stamp(locations[index])};
+  });
+  return stamps;
+}
+
+std::string name_of_entry(std::span<const RecordFile> files, std::span<const Stamp> stamps,
+                          uint64_t rules_hash) {
   Hasher key;
   key.add_field(to_hex(rules_hash));
-  for (const auto& [path, names, options] : files) {
-    for (const std::string& part : {file_stamp(path), path.filename().string(), options.encoding,
+  for (size_t index = 0; index < files.size(); ++index) {
+    const auto& [path, names, options] = files[index];
+    for (const std::string& part : {stamps[index].text, path.filename().string(), options.encoding,
                                     names.text, join(names.prompt, "\n"), names.completion}) {
       key.add_field(part);
     }
@@ -150,15 +169,17 @@ std::vector<CachedIds> cached_ids(std::span<const RecordFile> files, const Token
                                   const EncodingRules& rules, const CacheOptions& options) {
   const uint64_t rules_hash = hash_of_rules(encoding, rules);
   const std::vector<Path> folders = token_folders(options.shared_folder);
+  const std::vector<Stamp> all_stamps = stamps_of(files);
   std::vector<Entry> entries;
   while (!files.empty()) {
     Entry& entry = entries.emplace_back();
+    const std::span stamps = std::span(all_stamps).last(files.size());
     size_t count = 0;
     for (; count < files.size() && entry.bytes < options.entry_bytes; ++count)
-      entry.bytes += File(files[count].path, File::Mode::read).size();
+      entry.bytes += stamps[count].bytes;
     entry.files = files.first(count);
     files = files.subspan(count);
-    const std::string name = name_of_entry(entry.files, rules_hash);
+    const std::string name = name_of_entry(entry.files, stamps, rules_hash);
     for (const Path& folder : folders) {
       if (entry.ids) break;
       entry.path = folder / name;

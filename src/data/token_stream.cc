@@ -1,4 +1,5 @@
 // Ids stay on disk. They are scanned when added, to hash them and to check the vocabulary bound.
+// Ids in a bucket are not scanned, so that a start does not take longer with more of them.
 
 #include "data/token_stream.h"
 
@@ -7,11 +8,13 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/parallel.h"
 #include "data/cache_folder.h"
 #include "data/read/file_kind.h"
 #include "data/read/npy.h"
 #include "io/console.h"
 #include "io/json_file.h"
+#include "io/s3/object_reader.h"
 
 namespace grappe {
 
@@ -22,6 +25,19 @@ constexpr int64_t kBlockIds = 16384;
 
 Path index_of(const Path& file) {
   return Path(file).replace_extension(file.extension() == ".BIN" ? ".IDX" : ".idx");
+}
+
+IdLayout find_ids(const Readable& file, const Readable* index) {
+  if (corpus_format(file.name()) == CorpusFormat::npy) return npy_ids(file);
+  return index != nullptr ? megatron_ids(file, *index) : llmc_ids(file);
+}
+
+[[noreturn]] void reject_id(const std::string& label, int64_t id, int64_t position,
+                            int64_t vocabulary) {
+  reject(
+      "{}: the token id {} at position {} is outside the model's vocabulary (vocab_size = {}). "
+      "Use the model's own tokenizer, or a larger vocab_size",
+      label, id, position, vocabulary);
 }
 
 }  // namespace
@@ -57,9 +73,9 @@ struct TokenStream::Summary {
 };
 
 void TokenStream::Segment::read(int64_t first, std::span<int64_t> out) const {
-  const std::string bytes =
-      file->read_text_at(first_byte + (first - range.begin) * width, std::ssize(out) * width);
-  IdArray(bytes, width, is_signed).read(0, out);
+  const std::string bytes = file->read_text_at(ids.first_byte + (first - range.begin) * ids.width,
+                                               std::ssize(out) * ids.width);
+  IdArray(bytes, ids.width, ids.is_signed).read(0, out);
 }
 
 std::shared_ptr<const ChangeCheckedFile> TokenStream::open(const Path& path,
@@ -67,7 +83,42 @@ std::shared_ptr<const ChangeCheckedFile> TokenStream::open(const Path& path,
   return std::make_shared<ChangeCheckedFile>(path, checksum, segments_.size() < kMaxOpenFiles);
 }
 
-void TokenStream::add_file(const Path& path) {
+TokenStream::Segment TokenStream::open_in_bucket(const Location& file) const {
+  Segment segment;
+  const auto open_object = [&](const Location& location, std::shared_ptr<const Readable>& cached) {
+    const auto object = std::make_shared<const ObjectReader>(location.object(), 0);
+    const std::string version = fmt::format("{} {}", object->size(), object->etag());
+    segment.version += version;
+    cached = with_block_cache(object, location.string() + version, blocks_);
+    return object;
+  };
+  const bool is_npy = corpus_format(file.path()) == CorpusFormat::npy;
+  const auto object = open_object(file, segment.file);
+  if (const Location index = file.at(index_of(file.path())); !is_npy && index.is_file())
+    open_object(index, segment.index);
+  segment.is_llmc = !is_npy && !segment.index;
+  segment.ids = find_ids(*object, segment.index.get());
+  return segment;
+}
+
+void TokenStream::add_files(std::span<const Location> files) {
+  if (!blocks_ && concurrency_of(files) > 1) blocks_ = BlockCache::open();
+  std::vector<Segment> opened(files.size());
+  for_each_index(std::ssize(files), concurrency_of(files), [&](int64_t index) {
+    if (files[index].is_in_bucket()) opened[index] = open_in_bucket(files[index]);
+  });
+  for (size_t index = 0; index < files.size(); ++index) {
+    if (files[index].is_in_bucket()) {
+      fingerprint_ = hash_of(to_hex(fingerprint_) + opened[index].version);
+      append(std::move(opened[index]));
+    } else {
+      add_local(files[index].path());
+    }
+    files_.push_back(segments_.back().range);
+  }
+}
+
+void TokenStream::add_local(const Path& path) {
   const bool is_npy = corpus_format(path) == CorpusFormat::npy;
   const bool has_index = !is_npy && std::filesystem::exists(index_of(path));
   Segment segment{.file = open(path),
@@ -75,20 +126,8 @@ void TokenStream::add_file(const Path& path) {
                   .is_llmc = !is_npy && !has_index};
   const std::string stamps = file_stamp(path) + (has_index ? file_stamp(index_of(path)) : "");
 
-  // The mapping is used only for the header, since reading a mapped file that has been truncated
-  // kills the process.
-  const MappedFile file(path);
-  const IdArray ids = [&] {
-    if (is_npy) return npy_ids(file.text(), path.native());
-    if (has_index)
-      return megatron_ids(file.text(), MappedFile(index_of(path)).text(), path.native());
-    return llmc_ids(file.text(), path.native());
-  }();
-  segment.first_byte = ids.bytes().data() - file.text().data();
-  segment.width = ids.width();
-  segment.is_signed = ids.is_signed();
-  append(std::move(segment), ids.size());
-  files_.push_back(segments_.back().range);
+  segment.ids = find_ids(*segment.file, segment.index.get());
+  append(std::move(segment));
   check(segments_.size() - 1, stamps, path);
 }
 
@@ -101,15 +140,15 @@ void TokenStream::add_cached(std::span<const CachedIds> entries, const std::stri
       files_.push_back({begin, begin + size});
       begin += size;
     }
-    append({.file = open(entry.path, entry.checksum), .width = entry.width},
-           entry.bytes / entry.width);
+    append({.file = open(entry.path, entry.checksum),
+            .ids = {.count = entry.bytes / entry.width, .width = entry.width}});
     stamps += file_stamp(entry.path);
   }
   check(segments_.size() - entries.size(), stamps, label);
 }
 
-void TokenStream::append(Segment segment, int64_t ids) {
-  segment.range = {size_, size_ + ids};
+void TokenStream::append(Segment segment) {
+  segment.range = {size_, size_ + segment.ids.count};
   size_ = segment.range.end;
   segments_.push_back(std::move(segment));
 }
@@ -148,12 +187,8 @@ void TokenStream::check(size_t first_segment, const std::string& stamps, const s
   const std::optional<Summary> saved = is_large ? Summary::load(stamps) : std::nullopt;
   const Summary summary = saved ? *saved : scan(first_segment, label);
   if (is_large && !saved) summary.save(stamps, label);
-  if (std::cmp_greater_equal(summary.largest, vocabulary_)) {
-    reject(
-        "{}: the token id {} at position {} is outside the model's vocabulary (vocab_size = {}). "
-        "Use the model's own tokenizer, or a larger vocab_size",
-        label, static_cast<int64_t>(summary.largest), summary.largest_at, vocabulary_);
-  }
+  if (std::cmp_greater_equal(summary.largest, vocabulary_))
+    reject_id(label, static_cast<int64_t>(summary.largest), summary.largest_at, vocabulary_);
   largest_id_ = std::max(largest_id_, static_cast<int64_t>(summary.largest));
   fingerprint_ = hash_of(to_hex(fingerprint_) + to_hex(summary.hash));
 }
@@ -170,6 +205,11 @@ void TokenStream::read(int64_t first, std::span<int32_t> out) const {
     const Segment& segment = segment_at(first);
     wide.resize(std::min({std::ssize(out), kBlockIds, segment.range.end - first}));
     segment.read(first, wide);
+    for (int64_t i = 0; !segment.version.empty() && i < std::ssize(wide); ++i) {
+      if (wide[i] < 0 || wide[i] >= fixed_vocabulary_)
+        reject_id(segment.file->name(), wide[i], first + i - segment.range.begin,
+                  fixed_vocabulary_);
+    }
     std::ranges::copy(wide, out.begin());
     out = out.subspan(wide.size());
     first += std::ssize(wide);

@@ -48,7 +48,10 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
   const Corpus& first = corpora[0];
   const bool has_answers = first.has_answers();
   // Marked ids exceed the vocabulary by design, and the encoder has already checked them.
-  const auto stream = std::make_shared<TokenStream>(has_answers ? INT32_MAX : space.vocabulary);
+  const auto stream = std::make_shared<TokenStream>(has_answers ? INT32_MAX : space.vocabulary,
+                                                    space.fixed_vocabulary);
+  std::vector<Path> id_files;
+  const auto add_id_files = [&] { stream->add_files(locations_of(std::exchange(id_files, {}))); };
   std::vector<RecordFile> pending;
   RecordStats tally;
   const auto add_pending = [&] {
@@ -71,13 +74,15 @@ TokenizedPart tokenize_part(std::span<const Corpus> corpora, const DataSection& 
     for (const Path& file : corpus.files) {
       if (holds_ids(corpus_format(file))) {
         add_pending();
-        stream->add_file(file);
+        id_files.push_back(file);
       } else {
+        add_id_files();
         pending.push_back({.path = file, .names = corpus.names, .options = options});
       }
     }
   }
   add_pending();
+  add_id_files();
   report_stats(tally, first, key);
   if (tally.largest_id >= space.vocabulary) {
     reject(
@@ -113,18 +118,21 @@ std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataS
   return parts;
 }
 
-void write_npy(std::span<const TokenizedPart> parts, const Path& path, int64_t vocabulary) {
-  NpyWriter writer(path, vocabulary);
-  std::vector<int32_t> ids;
-  for (const TokenizedPart& part : parts) {
-    for (int64_t first = 0; first < part.stream->size(); first += std::ssize(ids)) {
-      ids.resize(std::min<int64_t>(1 << 20, part.stream->size() - first));
-      part.stream->read(first, ids);
-      for (int32_t& id : ids) id = part.has_answers() ? id & kMaxTokenId : id;
-      writer.append(ids);
+void write_npy(std::span<const TokenizedPart> parts, const Location& file, int64_t vocabulary) {
+  int64_t count = 0;
+  for (const TokenizedPart& part : parts) count += part.stream->size();
+  file.write([&](const Append& append) {
+    const NpyWriter writer(append, count, vocabulary);
+    std::vector<int32_t> ids;
+    for (const TokenizedPart& part : parts) {
+      for (int64_t first = 0; first < part.stream->size(); first += std::ssize(ids)) {
+        ids.resize(std::min<int64_t>(1 << 20, part.stream->size() - first));
+        part.stream->read(first, ids);
+        for (int32_t& id : ids) id = part.has_answers() ? id & kMaxTokenId : id;
+        writer.append(ids);
+      }
     }
-  }
-  writer.commit();
+  });
 }
 
 }  // namespace grappe

@@ -17,6 +17,7 @@ struct ModelTokenInfo {
   int64_t vocabulary;
   std::function<TokenizerSetup()> encoding{};  // called only where there is text
   Delimiters delimiters{};
+  int64_t fixed_vocabulary = INT64_MAX;  // its size now, where `vocabulary` is what it can grow to
 };
 
 struct TokenizedPart {
@@ -39,6 +40,6 @@ std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataS
                                     const ModelTokenInfo& space, const CacheOptions& cache,
                                     std::string_view key);
 
-void write_npy(std::span<const TokenizedPart> parts, const Path& path, int64_t vocabulary);
+void write_npy(std::span<const TokenizedPart> parts, const Location& file, int64_t vocabulary);
 
 }  // namespace grappe

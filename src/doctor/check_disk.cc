@@ -5,6 +5,7 @@
 #include "base/stopwatch.h"
 #include "doctor/checks.h"
 #include "io/console.h"
+#include "io/s3/bucket_fence.h"
 #include "io/system.h"
 #include "runtime/subprocess_call.h"
 
@@ -49,9 +50,37 @@ Json measure_disk(const Path& folder, int64_t free_bytes) {
           {"read_bytes_per_s", std::llround(bytes / reading.seconds())}};
 }
 
+Json measure_bucket(const Location& folder) {
+  constexpr int64_t kBytes = 64 << 20;
+  require_conditional_writes(folder);
+  const Location file = folder / (".grappe-doctor-" + random_hex(4));
+  const std::string contents = random_hex(8) + std::string(kBytes, 'x');
+  const Stopwatch writing;
+  file.write(contents);
+  const double write_s = writing.seconds();
+  const Stopwatch reading;
+  const bool is_same = file.read(INT64_MAX) == contents;
+  const double read_s = reading.seconds();
+  file.remove();
+  if (!is_same) fail("it gives back other bytes than were written");
+  return {{"write_bytes_per_s", std::llround(kBytes / write_s)},
+          {"read_bytes_per_s", std::llround(kBytes / read_s)}};
+}
+
+Json check_bucket(const Path& folder) {
+  Json disk = {{"path", folder.string()}, {"free_bytes", nullptr}};
+  try {
+    disk.update(measure_bucket(folder));
+  } catch (const std::exception& error) {
+    disk["error"] = error.what();
+  }
+  return disk;
+}
+
 }  // namespace
 
 Json check_disk(const Path& folder) {
+  if (is_in_bucket(folder)) return check_bucket(folder);
   const Path existing = nearest_folder(folder);
   Json disk = {{"path", existing.string()}};
   try {

@@ -46,7 +46,7 @@ double measure_link(Device& device, Communicator& communicator, EtcdRendezvous& 
     const std::string key = fmt::format("rate-{}-{}", link.key, bytes);
     const double own = measure_bandwidth(device, communicator, 2, bytes);
     if (link.index == 0) rendezvous.put(key, to_text(own));
-    best = std::max(best, parse_json(rendezvous.get(key), "a rate").get<double>());
+    best = std::max(best, parse_json(rendezvous.get(key, link.ranks[0]), "a rate").get<double>());
     if (static_cast<double>(bytes) > best / 8) break;
   }
   return best;
@@ -76,7 +76,7 @@ Json measure_ring(EtcdRendezvous& rendezvous, std::span<const std::string> hosts
   }
   Json measured = Json::array();
   for (int link = 0; link < links; ++link) {
-    const double rate = parse_json(rendezvous.get(fmt::format("link-{}", link)), "a rate");
+    const double rate = parse_json(rendezvous.get(fmt::format("link-{}", link), link), "a rate");
     measured.push_back({{"from", hosts[link]},
                         {"to", hosts[(link + 1) % machines]},
                         {"bytes_per_s", std::llround(rate)}});

@@ -18,7 +18,7 @@ class SharingTest {
   SharingTest(Rendezvous& rendezvous, int index, int machines, const Path& parent)
       : rendezvous_(rendezvous), index_(index), machines_(machines) {
     if (index == 0) rendezvous.put("folder", ".grappe-doctor-" + random_hex(4));
-    folder_ = parent / rendezvous.get("folder");
+    folder_ = parent / rendezvous.get("folder", 0);
   }
   SharingTest(const SharingTest&) = delete;
   SharingTest& operator=(const SharingTest&) = delete;
@@ -49,7 +49,8 @@ class SharingTest {
     rendezvous_.put(fmt::format("sharing-{}", index_), to_text(own));
     Json all = Json::array();
     for (int machine = 0; machine < machines_; ++machine)
-      all.push_back(parse_json(get_with_retries(fmt::format("sharing-{}", machine)), "an answer"));
+      all.push_back(
+          parse_json(get_with_retries(fmt::format("sharing-{}", machine), machine), "an answer"));
     return all;
   }
 
@@ -57,14 +58,14 @@ class SharingTest {
   void barrier(const std::string& key) {
     rendezvous_.put(fmt::format("{}-{}", key, index_), "here");
     for (int machine = 0; machine < machines_; ++machine)
-      rendezvous_.get(fmt::format("{}-{}", key, machine));
+      rendezvous_.get(fmt::format("{}-{}", key, machine), machine);
   }
 
   // Another machine may still be waiting for its cached lookup to expire.
-  std::string get_with_retries(const std::string& key) {
+  std::string get_with_retries(const std::string& key, int owner) {
     for (const Stopwatch waited;;) {
       try {
-        return rendezvous_.get(key);
+        return rendezvous_.get(key, owner);
       } catch (const PeerError&) {
         if (waited.seconds() > kVisibleTimeoutSeconds) throw;
       }
@@ -75,7 +76,7 @@ class SharingTest {
   double measure_clock() {
     barrier("clock");
     if (index_ == 0) rendezvous_.put("time", to_text(unix_seconds()));
-    const double theirs = parse_json(rendezvous_.get("time"), "a time");
+    const double theirs = parse_json(rendezvous_.get("time", 0), "a time");
     return index_ == 0 ? 0 : std::round((unix_seconds() - theirs) * 10) / 10;
   }
 

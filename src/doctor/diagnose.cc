@@ -51,7 +51,7 @@ class Diagnosis {
       return add("error", fmt::format("the disk of {} fails: {}", path, text(disk["error"])),
                  "Choose another run.dir, or fix the folder's rights and space");
     }
-    if (disk["free_bytes"] < kLowDiskBytes) {
+    if (disk["free_bytes"].is_number() && disk["free_bytes"] < kLowDiskBytes) {
       add("warning", fmt::format("{} has only {} free", path, format_bytes(disk["free_bytes"])),
           "Make room: each checkpoint takes 12 bytes for each parameter");
     }

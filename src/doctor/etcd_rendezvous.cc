@@ -84,7 +84,7 @@ void EtcdRendezvous::put(const std::string& key, const std::string& value) {
   write(group_id_ + "/" + key, value, lease_);
 }
 
-std::string EtcdRendezvous::get(const std::string& key) {
+std::string EtcdRendezvous::get(const std::string& key, int /*owner*/) {
   for (const Stopwatch waited; waited.seconds() < kPeerTimeoutSeconds;
        std::this_thread::sleep_for(kPollInterval / 10)) {
     if (const std::optional<std::string> value = read(group_id_ + "/" + key)) return *value;

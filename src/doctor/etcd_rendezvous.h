@@ -18,7 +18,7 @@ class EtcdRendezvous : public Rendezvous {
 
   // These keys are private to the group.
   void put(const std::string& key, const std::string& value) override;
-  std::string get(const std::string& key) override;
+  std::string get(const std::string& key, int owner) override;
 
  private:
   Json grant_lease(int seconds);

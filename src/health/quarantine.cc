@@ -17,19 +17,19 @@ Json to_json(const FaultyDevice& device) {
           {"time", device.time}};
 }
 
-Path Quarantine::path_of(const FaultyDevice& device) const {
+Location Quarantine::path_of(const FaultyDevice& device) const {
   return folder_ / (to_hex(hash_of(device.key())) + ".json");
 }
 
 std::vector<FaultyDevice> Quarantine::list() const {
   std::vector<FaultyDevice> devices;
-  for (const Path& path : entries_of(folder_)) {
-    if (path.extension() != ".json") continue;
+  for (const Location& path : folder_.entries()) {
+    if (path.path().extension() != ".json") continue;
     try {
       const Json json = read_json_object(path);
       if (member(json, "format_version") != kQuarantineVersion)
         reject("{} is of another version, which a newer Grappe reads", path.string());
-      devices.push_back(reading_json(path.native(), [&] {
+      devices.push_back(reading_json(path.string(), [&] {
         return FaultyDevice{.host = json.at("host"),
                             .device = json.at("device"),
                             .uuid = member_or<std::string>(json, "uuid", ""),
@@ -37,8 +37,7 @@ std::vector<FaultyDevice> Quarantine::list() const {
                             .time = json.at("time")};
       }));
     } catch (const InputError& error) {
-      if (std::filesystem::exists(path))
-        reject("{}. Removing that file clears its device", error.what());
+      if (path.exists()) reject("{}. Removing that file clears its device", error.what());
     }
   }
   std::ranges::sort(devices, {}, &FaultyDevice::time);
@@ -46,20 +45,21 @@ std::vector<FaultyDevice> Quarantine::list() const {
 }
 
 bool Quarantine::holds(const FaultyDevice& device) const {
-  std::error_code unreadable;
-  return std::filesystem::exists(path_of(device), unreadable) || unreadable ||
-         !std::filesystem::exists(folder_, unreadable);  // the run directory is unavailable
+  try {
+    // Without the folder, the run directory is unavailable.
+    return path_of(device).is_file() || (!folder_.is_in_bucket() && !folder_.exists());
+  } catch (const std::exception&) {
+    return true;
+  }
 }
 
 void Quarantine::add(const FaultyDevice& device) const {
   Json json = to_json(device);
   json["format_version"] = kQuarantineVersion;
-  make_folder(folder_);
+  folder_.make_folder();
   write_json_file(path_of(device), json);
 }
 
-void Quarantine::clear(const FaultyDevice& device) const {
-  std::filesystem::remove(path_of(device));
-}
+void Quarantine::clear(const FaultyDevice& device) const { path_of(device).remove(); }
 
 }  // namespace grappe

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "io/file.h"
+#include "io/location.h"
 
 namespace grappe {
 
@@ -26,18 +27,20 @@ struct FaultyDevice {
 // faulty device is faulty in every generation.
 class Quarantine {
  public:
-  explicit Quarantine(const Path& run_directory) : folder_(run_directory / "quarantine") {}
+  explicit Quarantine(const Location& run_directory) : folder_(run_directory / "quarantine") {}
 
   std::vector<FaultyDevice> list() const;
   // Whether the device is quarantined. If its file cannot be checked, the answer is true.
   bool holds(const FaultyDevice& device) const;
+  // How often holds() may be called.
+  double check_every_s() const { return folder_.is_in_bucket() ? 10 : 0.5; }
   void add(const FaultyDevice& device) const;
   void clear(const FaultyDevice& device) const;
 
  private:
-  Path path_of(const FaultyDevice& device) const;
+  Location path_of(const FaultyDevice& device) const;
 
-  Path folder_;
+  Location folder_;
 };
 
 Json to_json(const FaultyDevice& device);

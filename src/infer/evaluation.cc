@@ -48,8 +48,8 @@ std::optional<Score> evaluate_set(Worker& worker, const Dataset& data, int64_t s
                .pairs_won = totals.pairs_won,
                .reward_margin_sum = totals.reward_margin_sum()});
   }
-  for (const int64_t count : worker.gather(own_targets)) score.tokens += count;
-  score.tokens /= layout.workers() / layout.data();
+  worker.heartbeat().waiting([&] { worker.everyone().sum(std::span(&own_targets, 1)); });
+  score.tokens = own_targets / (layout.workers() / layout.data());
   return score;
 }
 
@@ -60,8 +60,10 @@ std::map<std::string, Dataset> evaluation_sets(const Dataset& data) {
   for (const Dataset::Source& source : data.sources) parts[source.name].push_back(source.samples);
   std::map<std::string, Dataset> sets;
   for (const auto& [name, samples] : parts) {
-    sets[name] = {
-        .sources = {{joined(samples)}}, .seq_len = data.seq_len, .has_pairs = data.has_pairs};
+    sets[name] = {.sources = {{joined(samples)}},
+                  .seq_len = data.seq_len,
+                  .has_pairs = data.has_pairs,
+                  .concurrency = data.concurrency};
   }
   return sets;
 }

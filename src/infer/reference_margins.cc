@@ -23,11 +23,11 @@ uint64_t checksum_of(std::span<const int64_t> words) {
 }
 
 // Returns the entries, or nothing if the file is of no use.
-std::vector<int64_t> read_entries(const Path& path, uint64_t model_key) {
+std::vector<int64_t> read_entries(const Location& location, uint64_t model_key) {
   try {
-    const File file(path, File::Mode::read);
-    std::vector<int64_t> words(file.size() / sizeof(int64_t));
-    file.read_at(0, std::as_writable_bytes(std::span(words)));
+    const auto file = location.open();
+    std::vector<int64_t> words(file->size() / sizeof(int64_t));
+    file->read_at(0, std::as_writable_bytes(std::span(words)));
     if (words.size() < 2 || std::bit_cast<uint64_t>(words.front()) != model_key ||
         std::bit_cast<uint64_t>(words.back()) !=
             checksum_of(std::span(words).first(words.size() - 1)))
@@ -45,13 +45,12 @@ uint64_t key_of(const ModelSpec& model, DType type) {
 
 }  // namespace
 
-ReferenceMargins::ReferenceMargins(Worker& worker, const ModelSpec& reference, Path file)
+ReferenceMargins::ReferenceMargins(Worker& worker, const ModelSpec& reference, Location file)
     : worker_(worker), model_key_(key_of(reference, worker.layout().type)), file_(std::move(file)) {
   std::vector<int64_t> words;
   worker.heartbeat().waiting([&] {
     if (worker.rank() == 0) words = read_entries(file_, model_key_);
-    words.resize(worker.gather(int64_t{std::ssize(words)})[0]);
-    if (!words.empty()) worker.everyone().sum(words);
+    words = worker.broadcast(words);
   });
   for (size_t i = 0; i + 1 < words.size(); i += 2)
     margins_[words[i]] = static_cast<float>(std::bit_cast<double>(words[i + 1]));
@@ -178,9 +177,7 @@ void ReferenceMargins::save() const {
   words.push_back(std::bit_cast<int64_t>(checksum_of(words)));
   try {
     worker_.heartbeat().waiting([&] {
-      AtomicFile file(file_);
-      file.file().write(std::as_bytes(std::span(words)));
-      file.commit();
+      file_.write([&](const Append& append) { append(std::as_bytes(std::span(words))); });
     });
   } catch (const std::exception& error) {
     if (!is_storage_error(error)) throw;

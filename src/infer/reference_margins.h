@@ -11,6 +11,7 @@
 
 #include "checkpoint/run_spec.h"
 #include "data/packed_pairs.h"
+#include "io/location.h"
 #include "runtime/worker.h"
 
 namespace grappe {
@@ -19,7 +20,7 @@ namespace grappe {
 class ReferenceMargins {
  public:
   // Starts from those in `file`, if they are of this model. Only rank 0 reads it.
-  ReferenceMargins(Worker& worker, const ModelSpec& reference, Path file);
+  ReferenceMargins(Worker& worker, const ModelSpec& reference, Location file);
 
   // NaN for a pair whose margin has not been computed.
   float of(const PreferencePair& pair) const;
@@ -50,7 +51,7 @@ class ReferenceMargins {
 
   Worker& worker_;
   uint64_t model_key_;
-  Path file_;
+  Location file_;
   std::unordered_map<uint64_t, float> margins_;  // by the pair's hash
   std::unordered_set<uint64_t> requested_;
   std::vector<PackedPairs> requests_;

@@ -20,13 +20,13 @@ constexpr int64_t kMaxTemplateFileBytes = 2'000'000;
 // The files of the tokenizer that data.tokenizer names, and where it is from.
 std::pair<ModelFiles, std::string> chosen_tokenizer(const Path& base, const std::string& choice,
                                                     HubPins& pins) {
-  const Path path = resolve_path(base, choice);
-  if (choice == "byte" && !std::filesystem::exists(path))
-    reject("data.tokenizer: did you mean \"bytes\"?");
+  const Location location = resolve_location(base, choice);
+  const Path& path = location.path();
+  if (choice == "byte" && !location.exists()) reject("data.tokenizer: did you mean \"bytes\"?");
   if (choice == "bytes") return {{{kTokenizerFile, byte_tokenizer_json()}}, "the byte tokenizer"};
-  const bool is_file = std::filesystem::is_regular_file(path);
+  const bool is_file = location.is_file();
   if (is_file && path.filename() != kTokenizerFile)
-    return {{{kTokenizerFile, read_file(path, kMaxJsonBytes)}}, path};
+    return {{{kTokenizerFile, location.read(kMaxJsonBytes)}}, path};
   if (!is_file && path.extension() == ".json")
     reject("data.tokenizer: there is no file {}", path.string());
   ModelFolder folder = is_file ? ModelFolder(path.parent_path(), ".", kTokenizerFile)
@@ -62,13 +62,14 @@ void adopt_tokenizer(ModelDescription& model, ModelFiles files, const Json& over
 
 ChatFormat chosen_template(const Path& base, const std::string& choice, HubPins& pins) {
   if (choice == "none") return {};
-  const Path path = resolve_path(base, choice);
-  const bool is_file = std::filesystem::is_regular_file(path);
+  const Location location = resolve_location(base, choice);
+  const Path& path = location.path();
+  const bool is_file = location.is_file();
   const auto may_be_hub_id = [&] {
     return looks_like_hub_id(choice) && choice.find('/') != std::string::npos &&
            path.extension() != ".jinja";
   };
-  if (!is_file && !std::filesystem::is_directory(path) && !may_be_hub_id()) {
+  if (!is_file && !location.is_folder() && !may_be_hub_id()) {
     reject(
         "data.chat_template: there is no file {:.200}. Give \"model\", \"none\", a Jinja file, "
         "or the folder or hub id of a model that has a template",
@@ -78,10 +79,10 @@ ChatFormat chosen_template(const Path& base, const std::string& choice, HubPins&
   if (!is_file) {
     chat = chat_format_in(ModelFolder(base, choice, kTokenizerConfigFile, &pins).companion_files());
   } else if (path.extension() == ".json") {
-    chat = chat_format_in({{kTokenizerConfigFile, read_file(path, kMaxJsonBytes)}});
+    chat = chat_format_in({{kTokenizerConfigFile, location.read(kMaxJsonBytes)}});
   } else {
-    const File file(path, File::Mode::read);
-    TextInput input(file, "utf-8");
+    const auto file = location.open();
+    TextInput input(*file, "utf-8");
     input.reaches(kMaxTemplateFileBytes);  // the parser's own limit is far lower
     chat.source = input.ahead();
     if (find_invalid_utf8(chat.source)) reject("data.chat_template: save {} as UTF-8", choice);

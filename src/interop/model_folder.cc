@@ -30,10 +30,10 @@ std::vector<std::string> weight_files(ModelFolder& folder) {
     reject("{} has no {} and no {}. Save the model as safetensors, or set model.init = \"random\"",
            folder.path().string(), kSingleFile, kIndexFile);
   }
-  const Path index = folder.path() / kIndexFile;
+  const Location index = folder.location() / kIndexFile;
   const Json json = read_json_object(index);
   std::set<std::string> names;
-  reading_json(index.native(), [&] {
+  reading_json(index.string(), [&] {
     for (const Json& name : json.at("weight_map")) names.insert(name.get<std::string>());
   });
   for (const std::string& name : names) {
@@ -96,39 +96,40 @@ bool has_row_per_token(std::string_view tensor) { return tensor == kEmbedding ||
 
 ModelFolder::ModelFolder(const Path& base, const std::string& written, const std::string& probe,
                          HubPins* pins)
-    : path_(resolve_path(base, written)) {
-  if (std::filesystem::is_regular_file(path_)) {
-    reject("{} is a file. Give the folder that holds {}", path_.string(), probe);
+    : location_(resolve_location(base, written)) {
+  if (location_.is_file()) {
+    reject("{} is a file. Give the folder that holds {}", location_.string(), probe);
   }
-  if (!std::filesystem::is_directory(path_)) {
-    if (!looks_like_hub_id(written))
-      reject("there is no folder {}", std::filesystem::absolute(path_).string());
+  if (!location_.is_folder()) {
+    if (location_.is_in_bucket() || !looks_like_hub_id(written))
+      reject("there is no folder {}",
+             (location_.is_in_bucket() ? path() : std::filesystem::absolute(path())).string());
     const std::string id = pins ? pinned_id(written, *pins, written) : written;
-    path_ = hub_.emplace(id, probe, HubSettings::from_environment()).folder();
+    location_ = hub_.emplace(id, probe, HubSettings::from_environment()).folder();
     if (pins) (*pins)[written] = hub_->commit();
   }
   const bool is_adapter = probe == kAdapterConfigFile;
-  if (!has(probe) && std::filesystem::exists(path_ / "run.json")) {
-    reject("{} is a run directory. `grappe export{}` makes a folder of it", path_.string(),
+  if (!has(probe) && (location_ / "run.json").exists()) {
+    reject("{} is a run directory. `grappe export{}` makes a folder of it", location_.string(),
            is_adapter ? " --adapter" : "");
   }
-  if (!has(probe) && std::filesystem::exists(path_ / kAdapterConfigFile)) {
+  if (!has(probe) && (location_ / kAdapterConfigFile).exists()) {
     reject("{} is a LoRA adapter. Give it as lora.from, and its base as model.from",
-           path_.string());
+           location_.string());
   }
   if (!has(probe))
-    reject("{} has no {}, so it is not {}", path_.string(), probe,
+    reject("{} has no {}, so it is not {}", location_.string(), probe,
            is_adapter ? "a PEFT adapter" : "a Hugging Face folder");
 }
 
 bool ModelFolder::has(const std::string& name) {
-  return hub_ ? hub_->fetch(name) : std::filesystem::exists(path_ / name);
+  return hub_ ? hub_->fetch(name) : (location_ / name).is_file();
 }
 
 ModelFiles ModelFolder::read_those_there(std::initializer_list<const char*> names) {
   ModelFiles files;
   for (const char* name : names) {
-    if (has(name)) files[name] = read_file(path_ / name, kMaxJsonBytes);
+    if (has(name)) files[name] = (location_ / name).read(kMaxJsonBytes);
   }
   return files;
 }
@@ -146,8 +147,8 @@ ModelFiles ModelFolder::processor_files() {
 
 PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model) {
   const auto [stored_config, wrapper] =
-      unwrap_config(read_json_object(folder.path() / "config.json"));
-  WeightFiles files(folder.path(), weight_files(folder), fp8_block_of(stored_config));
+      unwrap_config(read_json_object(folder.location() / "config.json"));
+  WeightFiles files(folder.location(), weight_files(folder), fp8_block_of(stored_config));
   files.rename(
       [&](const std::string& name) { return unwrapped_name(name, model.published.wrapper); });
   const Json& vocabulary = member(stored_config, "vocab_size");
@@ -176,11 +177,13 @@ PretrainedWeights open_pretrained(ModelFolder& folder, const ModelConfig& model)
     reject("{}: the weights have the tensor {}, for which the model's config has no place",
            folder.path().string(), name);
   }
-  const SharedTensors stored = tensors_of(std::move(matrices));
+  const int concurrency = folder.location().concurrency();
+  const SharedTensors stored = with_concurrency(tensors_of(std::move(matrices)), concurrency);
   std::vector<TensorSlice> sample = whole_slices(as_stored);
   for (TensorSlice& piece : sample)
     piece.box.rows = piece.box.rows.intersect({0, 1 + 4096 / piece.box.columns.size()});
-  return {with_mean_rows(stored, grown), hash_slices(*stored, sample), std::move(untrained)};
+  return {with_concurrency(with_mean_rows(stored, grown), concurrency),
+          hash_slices(*stored, sample), std::move(untrained)};
 }
 
 }  // namespace grappe

@@ -1,5 +1,5 @@
-// Opens a Hugging Face model folder and its pretrained weights. The folder is on disk, or is
-// fetched from the hub file by file.
+// Opens a Hugging Face model folder and its pretrained weights. The folder is on disk or in a
+// bucket, or is fetched from the hub file by file.
 #pragma once
 
 #include <map>
@@ -10,6 +10,7 @@
 #include "checkpoint/run_directory.h"
 #include "interop/hub/repository.h"
 #include "interop/tensor_views.h"
+#include "io/location.h"
 #include "models/model_config.h"
 
 namespace grappe {
@@ -22,7 +23,8 @@ class ModelFolder {
   ModelFolder(const Path& base, const std::string& written, const std::string& probe,
               HubPins* pins = nullptr);
 
-  const Path& path() const { return path_; }
+  const Location& location() const { return location_; }
+  const Path& path() const { return location_.path(); }
   bool has(const std::string& name);
   // The tokenizer's files and generation_config.json, as far as they are there.
   ModelFiles companion_files();
@@ -33,7 +35,7 @@ class ModelFolder {
   ModelFiles read_those_there(std::initializer_list<const char*> names);
 
   std::optional<HubRepository> hub_;
-  Path path_;
+  Location location_;
 };
 
 // Whether it is the embedding or the head.

@@ -151,7 +151,7 @@ void read_tensors(PeftAdapter& peft, const Json& config) {
   };
   const bool has_down = std::ranges::any_of(member(config, "target_parameters"), adapts_down);
   std::map<std::string, MatrixReader> matrices;
-  const auto file = std::make_shared<const File>(peft.file, File::Mode::read);
+  const auto file = Location(peft.file).open(Location::ReadAhead::much);
   const auto stored = std::make_shared<StoredTensors>();
   for (const TensorEntry& entry : read_safetensors_header(*file)) {
     const std::string stored_name = unwrapped_name(
@@ -263,7 +263,8 @@ PeftAdapter open_adapter(ModelFolder& folder) {
 std::string adapter_config_text(const LoraSpec& lora, const std::string& base,
                                 const ModelDescription& model,
                                 std::span<const NamedTensor> tensors) {
-  const size_t at = base.starts_with('/') ? std::string::npos : base.find('@');
+  const size_t at =
+      base.starts_with('/') || is_in_bucket(base) ? std::string::npos : base.find('@');
   const bool is_whole = lora.alpha == std::floor(lora.alpha);
   Json config = {{"peft_type", "LORA"},
                  {"task_type", "CAUSAL_LM"},

@@ -11,9 +11,9 @@ namespace grappe {
 namespace {
 
 // Keeps the block that was read last, since a box of its transpose touches all of it.
-class BlockCache {
+class LastBlock {
  public:
-  BlockCache(MatrixReader matrix, Shape block) : matrix_(std::move(matrix)), block_(block) {}
+  LastBlock(MatrixReader matrix, Shape block) : matrix_(std::move(matrix)), block_(block) {}
 
   std::shared_ptr<const std::vector<float>> block(int64_t index) {
     const std::scoped_lock lock(mutex_);
@@ -101,7 +101,7 @@ MatrixReader with_values(MatrixReader matrix, std::function<float(float)> change
 }
 
 MatrixReader with_blocks_transposed(MatrixReader matrix, Shape block) {
-  return [cache = std::make_shared<BlockCache>(std::move(matrix), block), block](
+  return [cache = std::make_shared<LastBlock>(std::move(matrix), block), block](
              const Box& box, std::span<float> out) {
     auto to = out.begin();
     for (int64_t row = box.rows.begin; row < box.rows.end; ++row) {
@@ -138,18 +138,19 @@ FileTensor FileTensor::of(const NamedTensor& tensor, const TensorSource& source)
           .read = reader_of(source, tensor.name)};
 }
 
-void FileTensor::write(DType wanted, File& file) const {
+void FileTensor::write(DType wanted, const Append& append) const {
   const NamedTensor whole{.name = name, .shape = matrix};
   reshard(*tensors_of({{name, read}}), whole_slices({&whole, 1}), type_for(wanted),
-          [&](int64_t /*offset*/, std::span<const std::byte> bytes) { file.write(bytes); });
+          [&](int64_t /*offset*/, std::span<const std::byte> bytes) { append(bytes); });
 }
 
-void write_safetensors(std::span<const FileTensor> tensors, DType type, File& file) {
+void write_safetensors(std::span<const FileTensor> tensors, DType type, const Append& append) {
   std::vector<TensorEntry> entries;
   for (const FileTensor& tensor : tensors)
     entries.push_back({.name = tensor.name, .type = tensor.type_for(type), .shape = tensor.shape});
-  file.write(make_safetensors_header(entries));
-  for (const FileTensor& tensor : tensors) tensor.write(type, file);
+  const std::string header = make_safetensors_header(entries);
+  append(std::as_bytes(std::span(header)));
+  for (const FileTensor& tensor : tensors) tensor.write(type, append);
 }
 
 }  // namespace grappe

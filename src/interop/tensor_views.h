@@ -11,6 +11,7 @@
 
 #include "checkpoint/resharding.h"
 #include "io/file.h"
+#include "io/location.h"
 
 namespace grappe {
 
@@ -47,9 +48,9 @@ struct FileTensor {
   static FileTensor of(const NamedTensor& tensor, const TensorSource& source);
   DType type_for(DType wanted) const { return own_type.value_or(wanted); }
   // Holds only a few megabytes at a time.
-  void write(DType wanted, File& file) const;
+  void write(DType wanted, const Append& append) const;
 };
 
-void write_safetensors(std::span<const FileTensor> tensors, DType type, File& file);
+void write_safetensors(std::span<const FileTensor> tensors, DType type, const Append& append);
 
 }  // namespace grappe

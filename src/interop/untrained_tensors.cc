@@ -13,16 +13,14 @@ constexpr const char* kUntrainedFile = "untrained.safetensors";
 }  // namespace
 
 void store_untrained(std::span<const FileTensor> tensors, const RunDirectory& directory) {
-  const Path path = directory.model_folder() / kUntrainedFile;
-  if (tensors.empty() || std::filesystem::exists(path)) return;
-  remove_partial_files(path);
-  AtomicFile written(path);
-  write_safetensors(tensors, DType::f32, written.file());
-  written.commit();
+  const Location file = directory.model_folder() / kUntrainedFile;
+  if (tensors.empty() || file.is_file()) return;
+  file.remove_partial_files();
+  file.write([&](const Append& append) { write_safetensors(tensors, DType::f32, append); });
 }
 
 std::vector<FileTensor> open_untrained(const RunDirectory& directory) {
-  if (!std::filesystem::exists(directory.model_folder() / kUntrainedFile)) return {};
+  if (!(directory.model_folder() / kUntrainedFile).is_file()) return {};
   return WeightFiles(directory.model_folder(), std::array<std::string, 1>{kUntrainedFile}, {})
       .take_all([](const std::string& /*name*/) { return true; });
 }

@@ -39,10 +39,11 @@ void apply_scales(const MatrixReader& scales, Shape block, const Box& box, std::
 
 }  // namespace
 
-WeightFiles::WeightFiles(Path folder, std::span<const std::string> names, Shape fp8_block)
-    : folder_(std::move(folder)), fp8_block_(fp8_block) {
+WeightFiles::WeightFiles(const Location& folder, std::span<const std::string> names,
+                         Shape fp8_block)
+    : folder_(folder.path()), fp8_block_(fp8_block) {
   for (const std::string& name : names) {
-    const auto file = std::make_shared<const File>(folder_ / name, File::Mode::read);
+    const auto file = (folder / name).open(Location::ReadAhead::little);
     for (const TensorEntry& entry : read_safetensors_header(*file)) {
       if (!found_.emplace(entry.name, Found{entry, file}).second)
         reject("{}: the tensor {} is in two files", folder_.string(), entry.name);
@@ -95,7 +96,7 @@ MatrixReader WeightFiles::take_as_stored(const std::string& name, const std::vec
     reject(
         "{}: the tensor {} has the shape [{}], and the model's config needs [{}]. Fix the "
         "config, or set model.init = \"random\"",
-        file->path().string(), name, fmt::join(entry.shape, ", "), fmt::join(shape, ", "));
+        file->name(), name, fmt::join(entry.shape, ", "), fmt::join(shape, ", "));
   }
   const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
   auto stored = std::make_shared<StoredTensors>();

@@ -10,13 +10,14 @@
 #include "checkpoint/safetensors.h"
 #include "interop/tensor_views.h"
 #include "io/file.h"
+#include "io/location.h"
 
 namespace grappe {
 
 class WeightFiles {
  public:
   // `fp8_block` is the part of a matrix that shares a scale.
-  WeightFiles(Path folder, std::span<const std::string> names, Shape fp8_block);
+  WeightFiles(const Location& folder, std::span<const std::string> names, Shape fp8_block);
 
   bool has(const std::string& name) const { return found_.contains(name); }
   bool has_mxfp4(const std::string& name) const { return has(name + "_blocks"); }
@@ -33,7 +34,7 @@ class WeightFiles {
  private:
   struct Found {
     TensorEntry entry;
-    std::shared_ptr<const File> file;
+    std::shared_ptr<const Readable> file;
   };
 
   MatrixReader take_as_stored(const std::string& name, const std::vector<int64_t>& shape,

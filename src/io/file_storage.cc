@@ -25,7 +25,7 @@ std::shared_ptr<const Readable> FileStorage::open(const std::string& key) const 
   return std::make_shared<const File>(root_ / key, File::Mode::read);
 }
 
-void FileStorage::upload(const std::string& key, const std::function<void(const Append&)>& write) {
+void FileStorage::upload(const std::string& key, const WriteContents& write) {
   make_folder(staged(key).parent_path());
   File file(staged(key), File::Mode::replace);
   write([&](std::span<const std::byte> bytes) { file.write(bytes); });

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/fence.h"
+#include "io/file_fence.h"
 #include "io/storage.h"
 
 namespace grappe {
@@ -16,12 +16,12 @@ namespace grappe {
 // `root` is always whole, and a generation that has lost the fence can change nothing.
 class FileStorage : public Storage {
  public:
-  FileStorage(Path root, WriteFence fence) : root_(std::move(root)), fence_(std::move(fence)) {}
+  FileStorage(Path root, FileFence fence) : root_(std::move(root)), fence_(std::move(fence)) {}
 
   std::string location(const std::string& key) const override;
   std::vector<std::string> list() const override;
   std::shared_ptr<const Readable> open(const std::string& key) const override;
-  void upload(const std::string& key, const std::function<void(const Append&)>& write) override;
+  void upload(const std::string& key, const WriteContents& write) override;
   void cancel_upload(const std::string& key) override;
   bool put_if_absent(const std::string& key, std::string_view contents) override;
   void put(const std::string& key, std::string_view contents) override;
@@ -32,7 +32,7 @@ class FileStorage : public Storage {
   Path staged(const Path& key) const;
 
   Path root_;
-  WriteFence fence_;
+  FileFence fence_;
 };
 
 }  // namespace grappe

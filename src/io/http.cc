@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include <unistd.h>
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "io/system.h"
@@ -79,7 +80,7 @@ size_t receive_body(char* data, size_t /*one*/, size_t size, void* context) {
 
 void apply_settings(const HttpSettings& settings, CURL* curl) {
   if (settings.is_for_internet) {
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, settings.forbids_redirects ? 0L : 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
     for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
@@ -111,6 +112,20 @@ HeaderList apply_request(const HttpRequest& request, CURL* curl) {
     lines.insert(lines.end(), {"Expect:", "Content-Type: application/octet-stream"});
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body->data());
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, static_cast<long>(request.body->size()));
+  }
+  if (request.upload) {
+    lines.emplace_back("Content-Type: application/octet-stream");
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS,
+                     request.upload->empty() ? "" : request.upload->data());
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, static_cast<long>(request.upload->size()));
+  }
+  if (!request.method.empty())
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method.c_str());
+  if (request.aws) {
+    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4,
+                     fmt::format("aws:amz:{}:s3", request.aws->region).c_str());
+    curl_easy_setopt(curl, CURLOPT_USERNAME, request.aws->key_id.c_str());
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, request.aws->secret.c_str());
   }
   if (request.first_byte > 0)
     curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
@@ -160,13 +175,16 @@ class HttpClient::Session {
 
  private:
   // Runs the transfer to its end. Returns nullopt if it is cancelled.
-  std::optional<CURLcode> drive(const Transfer& transfer) {
-    while (true) {
+  std::optional<CURLcode> drive(Transfer& transfer) {
+    for (curl_off_t sent_before = 0;;) {
       int count = 0;
       curl_multi_perform(multi_.get(), &count);
       if (const CURLMsg* done = curl_multi_info_read(multi_.get(), &count))
         return done->data.result;
       if (transfer.request.is_cancelled && transfer.request.is_cancelled()) return std::nullopt;
+      curl_off_t sent = 0;
+      curl_easy_getinfo(transfer.curl, CURLINFO_SIZE_UPLOAD_T, &sent);
+      if (std::exchange(sent_before, sent) != sent) transfer.silence = {};
       if (transfer.silence.seconds() > transfer.request.silence_s) return CURLE_OPERATION_TIMEDOUT;
       curl_multi_poll(multi_.get(), nullptr, 0, kPollMilliseconds, nullptr);
     }
@@ -178,15 +196,23 @@ class HttpClient::Session {
                                                                curl_multi_cleanup};
 };
 
-HttpClient::HttpClient(HttpSettings settings) : settings_(std::move(settings)) {
+HttpClient::HttpClient(HttpSettings settings) : settings_(std::move(settings)), owner_(::getpid()) {
   // The first session initialises libcurl, which two threads must not do at once.
   idle_.push_back(std::make_unique<Session>());
 }
 
-HttpClient::~HttpClient() = default;
+HttpClient::~HttpClient() { leave_parents_sessions(); }
+
+// Even closing one would write to a connection that the parent still uses.
+void HttpClient::leave_parents_sessions() {
+  if (std::exchange(owner_, ::getpid()) == ::getpid()) return;
+  for (std::unique_ptr<Session>& session : std::exchange(idle_, {}))
+    std::ignore = session.release();
+}
 
 HttpResponse HttpClient::send(const HttpRequest& request) {
   std::unique_lock lock(mutex_);
+  leave_parents_sessions();
   if (idle_.empty()) idle_.push_back(std::make_unique<Session>());
   std::unique_ptr<Session> session = std::move(idle_.back());
   idle_.pop_back();
@@ -202,6 +228,14 @@ std::string escape_url_path(const std::string& path) {
       curl_easy_escape(nullptr, path.data(), static_cast<int>(path.size())), curl_free);
   if (!escaped) throw std::bad_alloc();
   return replaced(escaped.get(), "%2F", "/");
+}
+
+std::string unescape_url(const std::string& text) {
+  int size = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> plain(
+      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
+  if (!plain) throw std::bad_alloc();
+  return {plain.get(), static_cast<size_t>(size)};
 }
 
 }  // namespace grappe

@@ -1,4 +1,4 @@
-// The one HTTP client, for the model hub, etcd and other agents.
+// The one HTTP client, for the model hub, buckets, etcd and other agents.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,13 @@
 
 namespace grappe {
 
+// Signs a request with AWS Signature Version 4.
+struct AwsSignature {
+  std::string region;
+  std::string key_id;
+  std::string secret;
+};
+
 struct HttpRequest {
   std::string url{};
   std::optional<std::string> body{};  // POST; without it, GET
@@ -29,6 +36,9 @@ struct HttpRequest {
   std::function<bool()> is_cancelled{};
   // "Name: value". A 2xx response without it is a failure, before any of its body is taken.
   std::string required_header{};
+  std::string method{};                      // in place of POST or GET
+  std::optional<std::string_view> upload{};  // in place of `body`, for one that is large
+  std::optional<AwsSignature> aws{};
 };
 
 struct HttpResponse {
@@ -51,9 +61,11 @@ struct HttpSettings {
   Path tls_ca{};
   Path tls_cert{};
   Path tls_key{};
+  bool forbids_redirects = false;
 };
 
-// Any thread may call. Connections stay open for as long as the client lives.
+// Any thread may call. Connections stay open for as long as the client lives. A forked child opens
+// its own.
 class HttpClient {
  public:
   explicit HttpClient(HttpSettings settings = {});
@@ -67,12 +79,16 @@ class HttpClient {
  private:
   class Session;
 
+  void leave_parents_sessions();
+
   HttpSettings settings_;
+  int owner_;  // the process that opened the idle sessions
   std::mutex mutex_;
   std::vector<std::unique_ptr<Session>> idle_;
 };
 
 // Slashes stay as they are.
 std::string escape_url_path(const std::string& path);
+std::string unescape_url(const std::string& text);
 
 }  // namespace grappe

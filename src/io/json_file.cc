@@ -3,14 +3,14 @@
 
 namespace grappe {
 
-Json read_json_object(const Path& path) {
-  Json value = parse_json(read_file(path, kMaxJsonBytes), path.string());
-  if (!value.is_object()) reject("{} must hold a JSON object", path.string());
+Json read_json_object(const Location& file) {
+  Json value = parse_json(file.read(kMaxJsonBytes), file.string());
+  if (!value.is_object()) reject("{} must hold a JSON object", file.string());
   return value;
 }
 
-void write_json_file(const Path& path, const Json& value) {
-  write_file_atomically(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+void write_json_file(const Location& file, const Json& value) {
+  file.write(value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 }  // namespace grappe

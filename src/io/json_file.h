@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/json.h"
-#include "io/file.h"
+#include "io/location.h"
 
 namespace grappe {
 
-Json read_json_object(const Path& path);
-void write_json_file(const Path& path, const Json& value);
+Json read_json_object(const Location& file);
+void write_json_file(const Location& file, const Json& value);
 
 }  // namespace grappe

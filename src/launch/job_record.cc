@@ -1,7 +1,7 @@
 // A failure is stored with the run directory's claim id, and is ignored under any other claim.
 #include "launch/job_record.h"
 
-#include <fstream>
+#include <sstream>
 
 #include "io/json_file.h"
 #include "io/system.h"
@@ -11,21 +11,21 @@ namespace {
 
 constexpr int kJobRecordVersion = 1;
 
-Path record_file(const RunDirectory& directory) { return jobs_folder(directory) / "jobs.json"; }
-Path stop_file(const RunDirectory& directory) { return jobs_folder(directory) / "stopped"; }
-Path failure_file(const RunDirectory& directory) { return jobs_folder(directory) / "failure"; }
+Location record_file(const RunDirectory& directory) { return jobs_folder(directory) / "jobs.json"; }
+Location stop_file(const RunDirectory& directory) { return jobs_folder(directory) / "stopped"; }
+Location failure_file(const RunDirectory& directory) { return jobs_folder(directory) / "failure"; }
 
 }  // namespace
 
-Path jobs_folder(const RunDirectory& directory) { return directory.path() / "jobs"; }
+Location jobs_folder(const RunDirectory& directory) { return directory.location() / "jobs"; }
 
 std::optional<JobRecord> JobRecord::read(const RunDirectory& directory) {
-  const Path path = record_file(directory);
-  if (!std::filesystem::exists(path)) return std::nullopt;
+  const Location path = record_file(directory);
+  if (!path.is_file()) return std::nullopt;
   const Json json = read_json_object(path);
   if (member(json, "format_version") != kJobRecordVersion)
     reject("{} is of another version. Use a newer Grappe", path.string());
-  return reading_json(path.native(), [&] {
+  return reading_json(path.string(), [&] {
     return JobRecord{
         .scheduler = json.at("scheduler") == "slurm" ? Scheduler::slurm : Scheduler::k8s,
         .id = json.at("id"),
@@ -39,7 +39,7 @@ std::optional<JobRecord> JobRecord::read(const RunDirectory& directory) {
 }
 
 void JobRecord::write(const RunDirectory& directory) const {
-  make_folders(jobs_folder(directory));
+  jobs_folder(directory).make_folders();
   write_json_file(record_file(directory), {{"format_version", kJobRecordVersion},
                                            {"scheduler", name_of(scheduler)},
                                            {"id", id},
@@ -52,17 +52,16 @@ void JobRecord::write(const RunDirectory& directory) const {
 }
 
 void begin_submission(const RunDirectory& directory) {
-  make_folders(jobs_folder(directory));
-  for (const Path& path : {stop_file(directory), failure_file(directory)})
-    std::filesystem::remove(path);
+  jobs_folder(directory).make_folders();
+  for (const Location& file : {stop_file(directory), failure_file(directory)}) file.remove();
 }
 
 void set_job_failure(const RunDirectory& directory, const std::string& reason) {
-  write_file_atomically(failure_file(directory), directory.claim_id() + "\n" + reason);
+  failure_file(directory).write(directory.claim_id() + "\n" + reason);
 }
 
 std::string job_failure(const RunDirectory& directory) {
-  std::ifstream file(failure_file(directory));
+  std::istringstream file(failure_file(directory).read_if_there(kMaxJsonBytes));
   std::string claim;
   std::string reason;
   std::getline(file, claim);
@@ -70,12 +69,8 @@ std::string job_failure(const RunDirectory& directory) {
   return claim == directory.claim_id() ? reason : "";
 }
 
-void set_stopped_by_owner(const RunDirectory& directory) {
-  write_file_atomically(stop_file(directory), "");
-}
+void set_stopped_by_owner(const RunDirectory& directory) { stop_file(directory).write(""); }
 
-bool is_stopped_by_owner(const RunDirectory& directory) {
-  return std::filesystem::exists(stop_file(directory));
-}
+bool is_stopped_by_owner(const RunDirectory& directory) { return stop_file(directory).is_file(); }
 
 }  // namespace grappe

@@ -22,7 +22,7 @@ struct JobRecord {
   void write(const RunDirectory& directory) const;
 };
 
-Path jobs_folder(const RunDirectory& directory);
+Location jobs_folder(const RunDirectory& directory);
 
 // Clears the record of how the previous submission ended.
 void begin_submission(const RunDirectory& directory);

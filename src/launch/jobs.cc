@@ -38,7 +38,7 @@ JobRecord submit(Submission submission) {
   // The job gets its own copy of the run file, since it may start or restart long after the user
   // has edited the original.
   Submission frozen = submission;
-  frozen.file = jobs_folder(directory) / Path(submission.file).filename();
+  frozen.file = slurm::local_folder(config) / "jobs" / Path(submission.file).filename();
   frozen.folder = config.folder;
   const slurm::Script script = slurm::script(frozen, config, slurm::Role::batch);
   require_program("sbatch", "Submit from one of the cluster's login nodes");
@@ -56,6 +56,7 @@ JobRecord submit(Submission submission) {
     const File lock = directory.claim("");
     ControlFolder(directory).open();
     begin_submission(directory);
+    make_folders(Path(frozen.file).parent_path());
     write_file_atomically(frozen.file, read_file(submission.file, kMaxRunFileBytes));
   }
   const slurm::Job job = slurm::submit_script(script);

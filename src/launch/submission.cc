@@ -81,7 +81,7 @@ Command Submission::train_options() const {
 
 RunConfig Submission::load() const {
   RunConfig config = load_run_file(std::filesystem::absolute(file), overrides, folder);
-  config.run.dir = (config.run.dir / "").lexically_normal().parent_path();
+  config.run.dir = (absolute_location(config.run.dir) / "").parent_path();
   return config;
 }
 

@@ -110,6 +110,12 @@ void MemoryNeed::add_stage(const RankPlan& plan, const Layout& layout, const Bac
     const bool is_weights = each.region.kind == Region::Kind::weights;
     state += each.bytes;
     if (each.is_saved()) saved += elements * size_of(DType::f32);
+    has_narrow_state |= each.is_saved() && each.type != DType::f32;
+    for (const TensorSlice& slice :
+         each.is_saved() ? plan.state.saved_slices(each, true) : std::vector<TensorSlice>()) {
+      all_saved_bytes += slice.box.size() * size_of(DType::f32) *
+                         (layout.workers() / layout.mesh.pipeline / layout.mesh.dp_replicate);
+    }
     if (is_elsewhere(each.region)) continue;
     (is_weights ? own.weights : own.optimizer) += each.bytes;
     if (is_weights && !each.is_frozen) own.gradients += elements * size_of(layout.gradient_type());

@@ -12,6 +12,9 @@ namespace grappe {
 // Snapshots are spaced so that they take this fraction of the run's time.
 constexpr double kSnapshotTimeFraction = 0.02;
 
+// A worker has this many buffers for them: the last, the one being taken, and a verified one.
+constexpr int kSnapshotBuffers = 3;
+
 struct MemoryKinds {
   int64_t weights = 0;
   int64_t optimizer = 0;  // with fp32 master weights
@@ -21,12 +24,14 @@ struct MemoryKinds {
 };
 
 struct MemoryNeed {
-  int64_t state_bytes = 0;      // of the largest worker: weights and the optimizer's state
-  int64_t saved_bytes = 0;      // at most, of one worker's snapshot
-  int64_t offloaded_bytes = 0;  // of one worker, in the host memory of a GPU's machine
-  int64_t peak_bytes = 0;       // of the largest worker, with gradients, activations and overhead
-  int64_t machine_bytes = 0;    // of all workers
-  MemoryKinds kinds{};          // of that peak
+  int64_t state_bytes = 0;        // of the largest worker: weights and the optimizer's state
+  int64_t saved_bytes = 0;        // at most, of one worker's snapshot
+  int64_t offloaded_bytes = 0;    // of one worker, in the host memory of a GPU's machine
+  int64_t peak_bytes = 0;         // of the largest worker, with gradients, activations and overhead
+  int64_t machine_bytes = 0;      // of all workers
+  int64_t all_saved_bytes = 0;    // of a whole snapshot
+  bool has_narrow_state = false;  // some of what is saved is not held in fp32
+  MemoryKinds kinds{};            // of that peak
 
   // Adds the most loaded rank of a pipeline stage. Its real step is `repeats` times as long as the
   // one in `plan`.

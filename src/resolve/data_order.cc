@@ -14,11 +14,11 @@ namespace {
 std::vector<RangeSet> seen_positions(const DataOrder::Source& source, size_t parts,
                                      const RunDirectory& directory) {
   if (source.seen.empty()) return std::vector<RangeSet>(parts);
-  const MappedFile file(seen_tokens_file(directory, source.seen));
-  if (to_hex(hash_of(file.text())) != source.seen)
+  const std::string bytes = seen_tokens_file(directory, source.seen).read(INT64_MAX);
+  if (to_hex(hash_of(bytes)) != source.seen)
     reject("{} is damaged. Restore it from a backup",
            seen_tokens_file(directory, source.seen).string());
-  return decode_positions(file.text(), parts);
+  return decode_positions(bytes, parts);
 }
 
 DataOrder first_order(const Dataset& data) {
@@ -132,8 +132,9 @@ class Branching {
     if (bytes.empty()) return;
     entry.seen = to_hex(hash_of(bytes));
     entry.credited += size - samples_without(source, positions, config_.data)->size();
-    make_folders(seen_tokens_file(directory_, entry.seen).parent_path());
-    write_file_atomically(seen_tokens_file(directory_, entry.seen), bytes);
+    const Location file = seen_tokens_file(directory_, entry.seen);
+    file.at(file.path().parent_path()).make_folders();
+    file.write(bytes);
   }
 
   const StoredRun& stored_;

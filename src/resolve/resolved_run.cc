@@ -55,7 +55,7 @@ void announce_frozen_parts(const Workload& work, const RunResolver& inputs) {
 
 RunLog open_log(const RunDirectory& directory, int64_t generation) {
   return {directory.metrics_file(), directory.events_file(),
-          [fence = directory.fence(generation)] { fence.check(); }};
+          [directory, generation] { directory.check_logs(generation); }};
 }
 
 ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,

@@ -56,7 +56,7 @@ void require_same_model(const RunDirectory& directory, int64_t step, const RunSp
 void require_same_objective(const RunDirectory& directory, const StoredRun& stored,
                             const ObjectiveSpec& now) {
   const ObjectiveSpec& before = stored.spec->objective;
-  const std::string checkpoint = directory.checkpoint_folder(stored.step);
+  const std::string checkpoint = directory.checkpoint_folder(stored.step).string();
   // The reference model is the one that the run began with.
   if (before.dpo_beta.has_value() != now.dpo_beta.has_value()) {
     reject(
@@ -84,7 +84,7 @@ void require_same_data(const RunDirectory& directory, int64_t step, const RunSpe
         "If the files are as they were, this Grappe has corrected how they are read, which gives "
         "other samples (see CHANGELOG.md)";
   }
-  const Path checkpoint = directory.checkpoint_folder(step);
+  const Path checkpoint = directory.checkpoint_folder(step).path();
   reject(
       "cannot resume from {0} with other data:\n  {1}\n{2}. To go on from these weights and "
       "optimizer state, run `grappe branch {3} {3}-2`, and train with that as run.dir",

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include <atomic>
+#include "base/parallel.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "checkpoint/branch.h"
@@ -27,17 +29,17 @@ std::vector<DataSource> as_sources(std::span<const Corpus> corpora) {
   for (const Corpus& corpus : corpora) {
     sources.push_back(
         {.paths = {}, .weight = corpus.weight, .field = corpus.names.text, .name = corpus.name});
-    for (const Path& file : corpus.files)
-      sources.back().paths.push_back(std::filesystem::absolute(file).lexically_normal());
+    for (const Path& file : corpus.files) sources.back().paths.push_back(absolute_location(file));
   }
   return sources;
 }
 
 int64_t bytes_of(std::span<const Corpus> corpora) {
-  int64_t bytes = 0;
+  std::atomic<int64_t> bytes = 0;
   for (const Corpus& corpus : corpora) {
-    for (const Path& file : corpus.files)
-      bytes += static_cast<int64_t>(std::filesystem::file_size(file));
+    const std::vector<Location> files = locations_of(corpus.files);
+    for_each_index(std::ssize(files), concurrency_of(files),
+                   [&](int64_t index) { bytes += files[index].open()->size(); });
   }
   return bytes;
 }
@@ -67,8 +69,11 @@ void require_same_tokens(const ModelDescription& student, const ModelDescription
 }
 
 // The cache goes beside the run directory, the only place that all machines are known to share.
+// With a bucket, each machine has its own.
 CacheOptions cache_for(const RunConfig& config) {
-  if (config.cluster.store.endpoints.empty() || !environment("GRAPPE_CACHE").empty()) return {};
+  if (config.cluster.store.endpoints.empty() || !environment("GRAPPE_CACHE").empty() ||
+      is_in_bucket(config.run.dir))
+    return {};
   return {(std::filesystem::absolute(config.run.dir) / "..").lexically_normal()};
 }
 
@@ -172,9 +177,9 @@ std::optional<Distillation> RunResolver::distillation() const {
 }
 
 std::string RunResolver::location_of(const std::string& written) const {
-  const Path path = resolve_path(config.folder, written);
-  return std::filesystem::exists(path) ? std::filesystem::absolute(path).lexically_normal().string()
-                                       : pinned_id(written, pins, written);
+  const Path path = resolve_location(config.folder, written);
+  return is_in_bucket(path) || std::filesystem::exists(path) ? absolute_location(path).string()
+                                                             : pinned_id(written, pins, written);
 }
 
 Workload RunResolver::workload() const {
@@ -198,6 +203,7 @@ std::vector<TokenizedPart> RunResolver::tokenize(std::span<const Corpus> inputs,
                                                  const DataSection& section,
                                                  std::string_view key) const {
   ModelTokenInfo space = model.token_space();
+  space.fixed_vocabulary = space.vocabulary;
   space.vocabulary = largest_vocabulary();
   return grappe::tokenize(inputs, section, space, cache_for(config), key);
 }
@@ -217,10 +223,13 @@ void RunResolver::grow_vocabulary(std::span<const TokenizedPart> parts) {
 // tokens as the parent did.
 ParentData RunResolver::load_parent(std::span<const TokenizedPart> own_parts) {
   constexpr std::string_view kKey = "the parent's data";
-  const Path file = parent_settings_file(RunDirectory(config.run.dir));
-  const bool has_settings = std::filesystem::exists(file);
+  const Location file = parent_settings_file(RunDirectory(config.run.dir));
+  const bool has_settings = file.exists();
   DataSection section =
-      has_settings ? parse_run_file(read_file(file, kMaxJsonBytes), file, {}).data : config.data;
+      has_settings ? parse_run_file(file.read(kMaxJsonBytes),
+                                    file.is_in_bucket() ? file.path().filename() : file.path(), {})
+                         .data
+                   : config.data;
   const DataSpec& before = stored.spec->data;
   section.eval.clear();
   section.seq_len = before.seq_len;

@@ -69,6 +69,7 @@ StartWeights open_start_weights(RunResolver& inputs, RunSpec& spec) {
     spec.objective.teacher_hash = to_hex(teacher.fingerprint);
     weights = with_teacher(weights, teacher.source);
   }
+  if (pretrained) weights = with_concurrency(weights, pretrained->source->concurrency());
   if (stored.exists()) {
     const RunDirectory directory(config.run.dir);
     require_same_objective(directory, stored, spec.objective);

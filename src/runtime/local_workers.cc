@@ -50,9 +50,8 @@ int run_as_rank(int rank, const WorkerSetup& hardware, SharedMemoryRendezvous& r
 }  // namespace
 
 void run_workers(const WorkerSetup& hardware, const Work& work) {
-  // Each member of a group posts an address for each other member.
   const size_t workers = hardware.workers;
-  SharedMemoryRendezvous rendezvous(workers * (workers * 2048 + 16384));
+  SharedMemoryRendezvous rendezvous(workers * 16384);
   std::vector<ChildProcess> children;
   children.reserve(workers);
   for (int rank = 0; rank < hardware.workers; ++rank)

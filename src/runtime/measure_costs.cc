@@ -11,6 +11,7 @@
 #include "base/stopwatch.h"
 #include "base/token.h"
 #include "comm/bandwidth.h"
+#include "comm/host_group.h"
 #include "io/console.h"
 #include "runtime/local_workers.h"
 #include "runtime/shared_memory_rendezvous.h"
@@ -185,7 +186,7 @@ CostModel measure_costs(const WorkerSetup& hardware, const Workload& work,
     if (environment.rank == 0) rendezvous.put("results", to_text(results));
   });
 
-  const Json results = Json::parse(rendezvous.get("results"));
+  const Json results = Json::parse(rendezvous.get("results", 0));
   CostModel costs{nominal};
   costs.rates.within_machine = {results["link"][0], results["link"][1]};
   costs.rates.peak_flops = results["peak_flops"];

@@ -66,7 +66,7 @@ std::optional<std::string> SharedMemoryRendezvous::find(const std::string& key) 
   }
 }
 
-std::string SharedMemoryRendezvous::get(const std::string& key) {
+std::string SharedMemoryRendezvous::get(const std::string& key, int /*owner*/) {
   const auto deadline = std::chrono::steady_clock::now() + kCollectiveDeadline;
   while (std::chrono::steady_clock::now() < deadline) {
     if (auto value = find(key)) return *value;

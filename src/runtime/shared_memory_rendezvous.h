@@ -15,7 +15,7 @@ class SharedMemoryRendezvous : public Rendezvous {
   ~SharedMemoryRendezvous() override;
 
   void put(const std::string& key, const std::string& value) override;
-  std::string get(const std::string& key) override;
+  std::string get(const std::string& key, int owner) override;
   std::optional<std::string> find(const std::string& key) const;
 
  private:

@@ -81,9 +81,9 @@ void settle_startup_checks(Worker& worker, const WorkerEnvironment& environment,
                            const std::string& mismatch) {
   const bool fails_self_test = !environment.self_test_error.empty();
   const std::string& error = fails_self_test ? environment.self_test_error : mismatch;
+  if (!worker.anyone(!error.empty())) return;
   const std::vector<CheckResult> results =
-      worker.gather(CheckResult{worker.device_kind(), error.empty() ? 0 : 1});
-  if (std::ranges::none_of(results, &CheckResult::has_failed)) return;
+      worker.broadcast(worker.gather(CheckResult{worker.device_kind(), error.empty() ? 0 : 1}));
 
   const char* check = fails_self_test ? "the self-test" : "the check of its fast paths";
   const Cause cause = find_cause(results, worker, fails_self_test);

@@ -13,7 +13,7 @@
 namespace grappe {
 
 Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& environment,
-               RankPlan plan)
+               RankPlan plan, const std::map<Region, std::byte*>& placed)
     : rank_(environment.rank),
       traits_(environment.backend.traits()),
       work_(std::move(work)),
@@ -24,7 +24,8 @@ Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& env
       telemetry_(environment.telemetry),
       device_transport_(environment.device_transport),
       everyone_(heartbeat_->waiting([&] {
-        return HostGroup(environment.host_transport, "everyone", rank_, layout.workers());
+        return HostGroup(environment.host_transport, "everyone", rank_, layout.workers(),
+                         environment.first_ranks);
       })),
       device_(heartbeat_->waiting(
           [&] { return environment.backend.open(environment.device_index.value_or(rank_)); })),
@@ -35,7 +36,7 @@ Worker::Worker(Workload work, const Layout& layout, const WorkerEnvironment& env
   resources_.trace = &trace_;
   resources_.kernels_per_run = traits_.kernels_per_run;
   resources_.is_asynchronous = is_asynchronous();
-  allocate(environment.backend);
+  allocate(environment.backend, placed);
   check_device(environment);
   upload_constants();
   heartbeat_->waiting([&] { connect(); });
@@ -132,9 +133,13 @@ Worker::~Worker() {
   for (const auto& communicator : communicators_) communicator->abort();
 }
 
-void Worker::allocate(const Backend& backend) {
+void Worker::allocate(const Backend& backend, const std::map<Region, std::byte*>& placed) {
   sizes_[kTotals] = sizeof(StepTotals);
   for (const auto& [region, bytes] : sizes_) {
+    if (const auto found = placed.find(region); found != placed.end()) {
+      resources_.bases[region] = found->second;
+      continue;
+    }
     memory_[region] =
         layout_.offloads(region)
             ? heartbeat_->waiting([&, size = bytes] { return device_->allocate_on_host(size); })
@@ -178,7 +183,8 @@ void Worker::upload(const Region& region, std::span<const std::byte> bytes) {
   device_->upload(bytes.first(std::min<size_t>(bytes.size(), sizes_.at(region))), memory(region));
 }
 
-void Worker::load(const StateRegion& state, const TensorSource& source) {
+void Worker::load(const StateRegion& state, std::span<const TensorSlice> slices,
+                  const TensorSource& source) {
   const auto upload_chunk = [&](int64_t offset, std::span<const std::byte> bytes) {
     std::byte* to = memory(state.region) + offset * size_of(state.type);
     if (layout_.offloads(state.region)) {
@@ -187,26 +193,17 @@ void Worker::load(const StateRegion& state, const TensorSource& source) {
       device_->upload(bytes, to);
     }
   };
-  reshard(source, plan_.state.held_slices(state.region), state.type, upload_chunk, traits_.threads);
-}
-
-// Returns null for state that is initialised to zeros.
-std::shared_ptr<const TensorSource> Worker::source_in(const ShardedState& saved,
-                                                      const OptimizerState& contents) const {
-  // A DiLoCo replica without saved state of its own takes another replica's.
-  const int replica = contents.is_outer ? 0 : coordinates().diloco % saved.replicas();
-  if (auto source = saved.tensors(contents.name, replica)) return source;
-  if (!contents.is_outer) reject("the saved state has no {}", contents.name);
-  return contents.starts_as_weights ? saved.weights() : nullptr;
+  reshard(source, slices, state.type, upload_chunk, traits_.threads);
 }
 
 void Worker::load_state(const TensorSource& initial_weights, const ShardedState* saved) {
   if (layout_.offload != Offload::none) synchronize();  // a copy may still be reading the state
   for (const StateRegion& state : plan_.state.regions()) {
+    const std::vector<TensorSlice> slices = plan_.state.held_slices(state.region);
     if (saved == nullptr || state.is_frozen) {
-      if (state.contents.starts_as_weights) load(state, initial_weights);
-    } else if (const auto source = source_in(*saved, state.contents)) {
-      load(state, *source);
+      if (state.contents.starts_as_weights) load(state, slices, initial_weights);
+    } else if (const auto set = saved->sets().source_of(state.contents, coordinates().diloco)) {
+      load(state, slices, *saved->tensors(*set));
     }
   }
 }
@@ -304,17 +301,8 @@ StepTotals Worker::sum_over_everyone(const StepTotals& own) {
   return std::bit_cast<StepTotals>(words);
 }
 
-std::vector<int64_t> Worker::gather_words(std::span<const int64_t> own) {
-  std::vector<int64_t> all(own.size() * layout_.workers());
-  std::ranges::copy(own, all.begin() + rank_ * std::ssize(own));
-  heartbeat_->waiting([&] { everyone_.sum(all); });
-  return all;
-}
-
 bool Worker::anyone(bool own) {
-  int64_t count = own ? 1 : 0;
-  heartbeat_->waiting([&] { everyone_.sum(std::span(&count, 1)); });
-  return count > 0;
+  return heartbeat_->waiting([&] { return everyone_.anyone(own); });
 }
 
 }  // namespace grappe

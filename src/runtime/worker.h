@@ -7,6 +7,7 @@
 #include <map>
 
 #include "checkpoint/shards.h"
+#include "comm/host_group.h"
 #include "data/sampler.h"
 #include "ir/step_values.h"
 #include "plan/rank_plan.h"
@@ -32,6 +33,7 @@ struct WorkerEnvironment {
   std::string self_test_error{};  // set if its device has just failed the self-test
   // Reports the device as faulty, which gets it quarantined.
   std::function<void(const std::string& reason)> report_faulty_device = [](const std::string&) {};
+  std::vector<int> first_ranks{};  // of each machine; may be empty if there is only one
 };
 
 // How many tokens experts got in a step, over the mean.
@@ -44,7 +46,9 @@ class Worker {
  public:
   Worker(const Workload& work, const Layout& layout, const WorkerEnvironment& environment)
       : Worker(work, layout, environment, plan_rank(work, layout, environment.rank)) {}
-  Worker(Workload work, const Layout& layout, const WorkerEnvironment& environment, RankPlan plan);
+  // The regions in `placed` lie in the caller's memory, which must be zeroed or hold their state.
+  Worker(Workload work, const Layout& layout, const WorkerEnvironment& environment, RankPlan plan,
+         const std::map<Region, std::byte*>& placed = {});
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -78,8 +82,10 @@ class Worker {
   StepTrace* trace() const { return trace_.get(); }
 
   // Loads this rank's part of the state from `saved`. Frozen weights, and all weights if `saved` is
-  // null, come from `initial_weights`.
+  // null, come from `initial_weights`. A training run resumes through load_shards().
   void load_state(const TensorSource& initial_weights, const ShardedState* saved = nullptr);
+  void load(const StateRegion& state, std::span<const TensorSlice> slices,
+            const TensorSource& source);
   // This rank's part of the state, which is read from the device on demand. The parts of all ranks
   // make up the whole state, or with `as_replica` the parts of each replica's ranks do.
   std::vector<StatePart> state_parts(bool as_replica);
@@ -99,16 +105,16 @@ class Worker {
   // Collectives over all workers, on the host.
   StepTotals sum_over_everyone(const StepTotals& own);
   bool anyone(bool own);
-  // All-gathers one record from each rank, bit for bit.
+  // Rank 0 gets one record from each rank, bit for bit. The others get none.
   template <class Record>
   std::vector<Record> gather(const Record& own) {
-    using Words = std::array<int64_t, sizeof(Record) / 8>;
-    const auto words = std::bit_cast<Words>(own);
-    const std::vector<int64_t> all = gather_words(words);
-    std::vector<Record> records(layout_.workers());
-    std::ranges::copy(std::as_bytes(std::span(all)),
-                      std::as_writable_bytes(std::span(records)).begin());
-    return records;
+    return heartbeat_->waiting([&] { return everyone_.gather_records(own); });
+  }
+  // Every rank gets rank 0's records.
+  template <class Record>
+  std::vector<Record> broadcast(const std::vector<Record>& records) {
+    return unpack<Record>(
+        heartbeat_->waiting([&] { return everyone_.broadcast(pack<Record>(records)); }));
   }
 
   // May be called from any thread, when the run cannot go on. See Transport::free_device.
@@ -120,16 +126,12 @@ class Worker {
   }
 
  private:
-  void allocate(const Backend& backend);
+  void allocate(const Backend& backend, const std::map<Region, std::byte*>& placed);
   void check_device(const WorkerEnvironment& environment);
   void upload_constants();
-  void load(const StateRegion& state, const TensorSource& source);
-  std::shared_ptr<const TensorSource> source_in(const ShardedState& saved,
-                                                const OptimizerState& contents) const;
   void make_executors();
   void add_training_executor();
   StatePart state_part(const StateRegion& state, bool as_replica);
-  std::vector<int64_t> gather_words(std::span<const int64_t> own);
   void connect();
   // Leaves out what this rank's programs do not read, which may be the whole region.
   void upload(const Region& region, std::span<const std::byte> bytes);

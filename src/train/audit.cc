@@ -77,7 +77,21 @@ std::vector<int> ranks_where(Worker& worker, bool own) {
   for (int rank = 0; rank < std::ssize(flags); ++rank) {
     if (flags[rank] != 0) ranks.push_back(rank);
   }
-  return ranks;
+  return worker.broadcast(ranks);
+}
+
+// What rank 0 has found. The others need the digests only if that is a mismatch.
+Digests mismatched_digests(Worker& worker, const RankDigests& own, double tolerance) {
+  std::vector<RankDigests> all = worker.gather(own);
+  if (!all.empty()) {
+    const Digests digests = group_digests(all, worker.layout());
+    if (find_mismatch(digests.weights).ranks.empty() &&
+        find_mismatch(digests.optimizer).ranks.empty() &&
+        find_mismatch(digests.gradient, tolerance).ranks.empty())
+      all.clear();
+  }
+  all = worker.broadcast(all);
+  return all.empty() ? Digests() : group_digests(all, worker.layout());
 }
 
 }  // namespace
@@ -179,7 +193,7 @@ AuditResult Auditor::compare(const Batch& sample) {
                         .weights = checksum(true),
                         .optimizer = has_replicas ? checksum(false) : 0,
                         .gradient = gradient_digest(sample)};
-  const Digests digests = group_digests(worker_.gather(own), worker_.layout());
+  const Digests digests = mismatched_digests(worker_, own, tolerance_);
 
   // Wrong weights corrupt the gradient of their whole data-parallel rank, so they are compared
   // first.

@@ -125,15 +125,17 @@ TargetCounts BatchReader::count_targets() {
     own.earlier_keys =
         std::accumulate(batch_.positions.begin(), batch_.positions.end(), int64_t{0});
   }
-  const std::vector<TargetCounts> counts = worker_.gather(own);
-  TargetCounts all{.tokens = work.dpo_beta ? 0 : tokens};
-  for (int rank = 0; rank < layout.workers(); ++rank) {
-    if (layout.coordinates(rank).diloco == at.diloco) all.of_replica += counts[rank].of_batch;
-    for (const auto count : {&TargetCounts::of_batch, &TargetCounts::tokens,
-                             &TargetCounts::target_tokens, &TargetCounts::earlier_keys})
-      all.*count += counts[rank].*count;
-  }
-  return all;
+  // The whole batch's counts, and then each DiLoCo replica's.
+  std::vector sums = {own.of_batch, own.tokens, own.target_tokens, own.earlier_keys};
+  const size_t of_replica = sums.size() + at.diloco;
+  sums.resize(sums.size() + layout.mesh.diloco);
+  sums[of_replica] = own.of_batch;
+  worker_.heartbeat().waiting([&] { worker_.everyone().sum(sums); });
+  return {.of_replica = sums[of_replica],
+          .of_batch = sums[0],
+          .tokens = sums[1] + (work.dpo_beta ? 0 : tokens),
+          .target_tokens = sums[2],
+          .earlier_keys = sums[3]};
 }
 
 Batch BatchReader::sample(int64_t step) const {

@@ -1,10 +1,10 @@
 // Every rank writes its shard on a background thread, and then rank 0 commits the manifest.
 #include "train/checkpoint_saver.h"
 
-#include <fstream>
-
+#include <sstream>
 #include "base/stopwatch.h"
 #include "io/console.h"
+#include "runtime/save_together.h"
 
 namespace grappe {
 namespace {
@@ -18,18 +18,19 @@ void prune(const CheckpointStore& store, int64_t keep) {
   }
 }
 
-void commit(const RunConfig& config, const CheckpointStore& store, const Manifest& manifest,
-            RunLog& log, const Stopwatch& stopwatch) {
+}  // namespace
+
+void commit_checkpoint(const RunConfig& config, const RunDirectory& directory, int64_t generation,
+                       const Manifest& manifest, RunLog& log, const Stopwatch& since_start) {
+  const CheckpointStore store = directory.checkpoints(generation);
   log.sync_metrics();
+  directory.upload_logs(generation, true);
   store.commit(manifest);
-  int64_t bytes = 0;
-  for (const ShardIndex& shard : manifest.shards) bytes += shard.bytes;
-  log.add_event("checkpoint",
-                {{"step", manifest.step}, {"bytes", bytes}, {"seconds", stopwatch.seconds()}});
+  log.add_event(
+      "checkpoint",
+      {{"step", manifest.step}, {"bytes", manifest.bytes}, {"seconds", since_start.seconds()}});
   prune(store, config.checkpoint.keep);
 }
-
-}  // namespace
 
 CheckpointSaver::CheckpointSaver(const ResolvedRun& run, const WorkerTask& task, Worker& worker,
                                  const WorkerEnvironment& environment, AgentClient& agent)
@@ -41,7 +42,7 @@ CheckpointSaver::CheckpointSaver(const ResolvedRun& run, const WorkerTask& task,
       abandon_(environment.abandon),
       savers_(heartbeat_.waiting([&] {
         return HostGroup(environment.host_transport, "savers", worker.rank(),
-                         worker.layout().workers());
+                         worker.layout().workers(), environment.first_ranks);
       })),
       saved_step_(task.saved_step),
       backoff_(3 * run.config.cluster.timeout_s) {}
@@ -50,21 +51,26 @@ bool CheckpointSaver::is_retry_due() const {
   return !heartbeat_.is_saving && backoff_.has_failed() && backoff_.is_due();
 }
 
-void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
+void CheckpointSaver::start(int64_t step, std::optional<Snapshotter::Taken> snapshot,
+                            bool more_steps_follow, RunLog* log) {
   finish();
   worker_.synchronize();
-  const bool takes_snapshot = more_steps_follow && task_.plan.has_room_for_snapshot;
-  const std::shared_ptr<SnapshotBuffer> snapshot = takes_snapshot ? snapshot_buffer() : nullptr;
+  if (!snapshot && more_steps_follow && task_.plan.has_room_for_snapshot) {
+    const std::shared_ptr<SnapshotBuffer> buffer = snapshot_buffer();
+    snapshot = {buffer, std::async(std::launch::deferred,
+                                   [step, &memory = *buffer] { memory.fill(step, {}, [] {}); })};
+  }
+  const bool has_snapshot = snapshot.has_value();
   std::promise<void> released;
   state_released_ = released.get_future();
   heartbeat_.is_saving = true;
-  saving_ = std::async(std::launch::async, [this, step, log, snapshot = snapshot,
+  saving_ = std::async(std::launch::async, [this, step, log, snapshot = std::move(snapshot),
                                             released = std::move(released)]() mutable {
     try {
       if (snapshot) {
-        snapshot->fill({}, [] {});
+        snapshot->filled.get();
         released.set_value();
-        write(step, parts_of_shard({snapshot, &snapshot->file()}), log);
+        write(step, parts_of_shard({snapshot->buffer, &snapshot->buffer->file()}), log);
         snapshot.reset();
       } else {
         write(step, worker_.state_parts(false), log);
@@ -77,7 +83,7 @@ void CheckpointSaver::start(int64_t step, bool more_steps_follow, RunLog* log) {
     heartbeat_.is_saving = false;
   });
   // On a CPU, the next step would only compete with the snapshot for cores.
-  if (takes_snapshot && !worker_.is_asynchronous()) release_state();
+  if (has_snapshot && !worker_.is_asynchronous()) release_state();
 }
 
 void CheckpointSaver::add_score(const CheckpointStore::Score& score) {
@@ -116,36 +122,26 @@ void CheckpointSaver::finish() {
   if (saving_.valid()) heartbeat_.waiting([&] { saving_.get(); });
 }
 
-// A collective. Returns whether `own_part` ran without a storage error on every rank.
-bool CheckpointSaver::all_succeed(const std::function<void()>& own_part) {
-  int64_t failures = 0;
-  try {
-    own_part();
-  } catch (const std::exception& error) {
-    if (!is_storage_error(error)) throw;
-    agent_.report_outage(Outage::checkpoint, error.what());
-    ++failures;
-  }
-  savers_.sum(std::span(&failures, 1));
-  return failures == 0;
-}
-
 void CheckpointSaver::write(int64_t step, std::span<const StatePart> parts, RunLog* log) {
   const Stopwatch stopwatch;
-  const CheckpointStore store = run_.directory.checkpoints(task_.generation);
-  ShardIndex own;
-  const auto write_own = [&] { own = store.write_shard(step, worker_.rank(), parts); };
-  const auto commit_all = [&] {
-    const std::vector<std::string> indexes = savers_.gather(encode_shard_index(own));
-    if (log == nullptr) return;
-    Manifest manifest{.step = step, .run = task_.spec};
-    for (const std::string& index : indexes) manifest.shards.push_back(decode_shard_index(index));
-    commit(run_.config, store, manifest, *log, stopwatch);
-  };
-  if (!all_succeed(write_own) || !all_succeed(commit_all)) {
-    store.remove_shard(step, worker_.rank());
+  const int rank = worker_.rank();
+  const CollectiveSave save{
+      .step = step,
+      .run = task_.spec,
+      .shards = savers_.workers(),
+      .own = {&rank, 1},
+      .parts_of = [&](int /*number*/) { return std::vector(parts.begin(), parts.end()); },
+      .commit =
+          [&](const Manifest& manifest) {
+            commit_checkpoint(run_.config, run_.directory, task_.generation, manifest, *log,
+                              stopwatch);
+          },
+      .on_storage_error =
+          [&](const std::exception& error) {
+            agent_.report_outage(Outage::checkpoint, error.what());
+          }};
+  if (!save_together(savers_, run_.directory.checkpoints(task_.generation), save))
     return backoff_.on_failure();
-  }
   backoff_.on_success();
   saved_step_ = step;
   seconds_ = stopwatch.seconds();
@@ -162,7 +158,7 @@ double seconds_between_saves(const Interval& every, bool is_first, double save_s
   return is_first ? kFirstSeconds : std::max(kUsualSeconds, save_s / kMaxTimeFraction);
 }
 
-Path rescued_metrics_file(const RunDirectory& directory, int64_t step) {
+Location rescued_metrics_file(const RunDirectory& directory, int64_t step) {
   return directory.checkpoint_folder(step) / "metrics.jsonl";
 }
 
@@ -176,29 +172,11 @@ std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& 
   }
   restore_metrics(log, last_line, task.recent, task.step);
   const auto logged = member_or<int64_t>(last_metrics(directory.metrics_file()), "step", 0);
-  std::ifstream rescued(rescued_metrics_file(directory, task.step));
+  std::istringstream rescued(rescued_metrics_file(directory, task.step).read_if_there(INT64_MAX));
   for (std::string line; std::getline(rescued, line);) {
     if (member(Json::parse(line, nullptr, false), "step") > logged) log.add_step_line(line + "\n");
   }
   return {std::move(log), last_line};
-}
-
-void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
-                   std::span<const std::shared_ptr<const Readable>> parts) {
-  const Stopwatch stopwatch;
-  const CheckpointStore store = directory.checkpoints(task.generation);
-  RunLog log = resume_log(config, directory, task).first;
-  Manifest manifest{.step = task.step, .run = task.spec};
-  try {
-    for (const auto& part : parts) {
-      const auto rank = static_cast<int>(manifest.shards.size());
-      manifest.shards.push_back(store.write_shard(task.step, rank, parts_of_shard(part)));
-    }
-    commit(config, store, manifest, log, stopwatch);
-  } catch (const std::exception&) {
-    for (int part = 0; part < std::ssize(parts); ++part) store.remove_shard(task.step, part);
-    throw;
-  }
 }
 
 }  // namespace grappe

@@ -7,6 +7,7 @@
 #include "resolve/resolved_run.h"
 #include "runtime/worker.h"
 #include "train/agent_client.h"
+#include "train/snapshotter.h"
 #include "train/worker_task.h"
 
 namespace grappe {
@@ -18,10 +19,11 @@ class CheckpointSaver {
   CheckpointSaver(const ResolvedRun& run, const WorkerTask& task, Worker& worker,
                   const WorkerEnvironment& environment, AgentClient& agent);
 
-  // Waits for the previous save first. If memory allows and more steps follow, the thread takes a
-  // snapshot and writes that; otherwise it writes the live state. It reads a GPU's state while the
-  // next step's gradients are computed. Only rank 0 passes a log.
-  void start(int64_t step, bool more_steps_follow, RunLog* log);
+  // Waits for the previous save first. The thread writes `snapshot`, which must be of this step.
+  // Without one it takes its own, if memory allows and more steps follow, and otherwise writes the
+  // live state. Only rank 0 passes a log.
+  void start(int64_t step, std::optional<Snapshotter::Taken> snapshot, bool more_steps_follow,
+             RunLog* log);
   // Rank 0 only: attaches the held-out loss to that step's checkpoint, once it is committed.
   void add_score(const CheckpointStore::Score& score);
 
@@ -39,7 +41,6 @@ class CheckpointSaver {
  private:
   std::shared_ptr<SnapshotBuffer> snapshot_buffer();
   void write(int64_t step, std::span<const StatePart> parts, RunLog* log);
-  bool all_succeed(const std::function<void()>& own_part);
   void write_score();
 
   const ResolvedRun& run_;
@@ -61,17 +62,17 @@ class CheckpointSaver {
 // Applies if checkpoint.every is not a number of steps. `save_s` is how long the last save took.
 double seconds_between_saves(const Interval& every, bool is_first, double save_s);
 
+// Commits a checkpoint whose shards are written, logs that, and prunes the older ones.
+void commit_checkpoint(const RunConfig& config, const RunDirectory& directory, int64_t generation,
+                       const Manifest& manifest, RunLog& log, const Stopwatch& since_start);
+
 // A checkpoint that was saved outside its run directory carries this copy of the metrics, since the
 // run directory's may lack lines.
-Path rescued_metrics_file(const RunDirectory& directory, int64_t step);
+Location rescued_metrics_file(const RunDirectory& directory, int64_t step);
 
 // Opens the logs, and makes the metrics end at the task's step. Also returns their previous last
 // line.
 std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
                                    const WorkerTask& task);
-
-// Writes the task's step as a checkpoint, straight from the parts of its snapshot.
-void save_snapshot(const RunConfig& config, const RunDirectory& directory, const WorkerTask& task,
-                   std::span<const std::shared_ptr<const Readable>> parts);
 
 }  // namespace grappe

@@ -9,7 +9,7 @@
 namespace grappe {
 namespace {
 
-// Returns the refusals of the first rank that has any.
+// On rank 0, returns the refusals of the first rank that has any.
 std::vector<SlowPath> gather_refusals(Worker& worker) {
   const std::vector<SlowPath> own = worker.device().refusals();
   Json list = Json::array();

@@ -1,65 +1,72 @@
-// The buffer is an in-memory file, which is filled through a pinned mapping or by writes.
+// The buffer is an in-memory file, which is filled through a mapping.
 #include "train/snapshot_buffer.h"
 
-#include <sys/mman.h>
+#include <atomic>
+#include <cstddef>
+#include "base/stopwatch.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
 
-int64_t snapshot_bytes(std::span<const StatePart> parts, const std::string& header) {
-  int64_t bytes = std::ssize(header) + static_cast<int64_t>(sizeof(RecentSteps));
+SharedMemory memory_for(std::span<const StatePart> parts, const std::string& header,
+                        std::optional<File> earlier) {
+  int64_t bytes = std::ssize(header) + static_cast<int64_t>(sizeof(SnapshotTrailer));
   for (const StatePart& part : parts) {
     for (const TensorSlice& piece : part.slices) bytes += piece.box.size() * size_of(DType::f32);
   }
-  return bytes;
+  bytes = round_up(bytes, alignof(SnapshotTrailer));
+  if (earlier && earlier->size() == bytes) return SharedMemory(std::move(*earlier));
+  return SharedMemory(bytes);
+}
+
+// The slices' elements in their region, with neighbours joined: long copies bypass the cache.
+std::vector<Range> runs_of(const StatePart& part) {
+  constexpr int64_t kMaxElements = int64_t{1} << 26;
+  std::vector<Range> runs;
+  for (const TensorSlice& piece : part.slices) {
+    if (runs.empty() || runs.back().end != piece.offset || runs.back().size() >= kMaxElements)
+      runs.push_back({piece.offset, piece.offset});
+    runs.back().end += piece.box.size();
+  }
+  return runs;
 }
 
 }  // namespace
 
-SnapshotBuffer::SnapshotBuffer(std::vector<StatePart> parts)
+void SnapshotTrailer::seal(int64_t value) { std::atomic_ref(step).exchange(value); }
+
+SnapshotTrailer& trailer_of(const SharedMemory& snapshot) {
+  static_assert(offsetof(SnapshotTrailer, step) + sizeof(int64_t) == sizeof(SnapshotTrailer));
+  return *reinterpret_cast<SnapshotTrailer*>(snapshot.bytes().last(sizeof(SnapshotTrailer)).data());
+}
+
+SnapshotBuffer::SnapshotBuffer(std::vector<StatePart> parts, std::optional<File> earlier)
     : parts_(std::move(parts)),
       header_(shard_header(parts_)),
-      file_(File::in_memory(snapshot_bytes(parts_, header_))) {
-  file_.write_at(0, std::as_bytes(std::span(header_)));
-}
+      memory_(memory_for(parts_, header_, std::move(earlier))) {}
 
-void SnapshotBuffer::pin(Device& device) {
-  const size_t size = file_.size();
-  void* address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.descriptor(), 0);
-  if (address == MAP_FAILED) return;
-  mapping_.reset(static_cast<std::byte*>(address), [size](std::byte* at) { ::munmap(at, size); });
-  pin_ = device.pin({mapping_.get(), size});
-  if (!pin_) mapping_.reset();
-}
-
-void SnapshotBuffer::fill(const RecentSteps& recent, const std::function<void()>& on_progress) {
-  int64_t at = std::ssize(header_);
-  const auto advance = [&](int64_t floats) {
-    at += floats * size_of(DType::f32);
-    on_progress();
-  };
-  if (is_pinned()) {
-    for (const StatePart& part : parts_) {
-      for (const TensorSlice& piece : part.slices) {
-        part.read(piece.offset, std::span(reinterpret_cast<float*>(mapping_.get() + at),
-                                          static_cast<size_t>(piece.box.size())));
-        advance(piece.box.size());
-      }
+void SnapshotBuffer::fill(int64_t step, const RecentSteps& recent,
+                          const std::function<void()>& on_progress) {
+  const Stopwatch stopwatch;
+  trailer().seal(kUnsealed);
+  std::byte* at = std::ranges::copy(std::as_bytes(std::span(header_)), memory_.bytes().data()).out;
+  for (const StatePart& part : parts_) {
+    for (const Range& run : runs_of(part)) {
+      part.read(run.begin, std::span(reinterpret_cast<float*>(at), run.size()));
+      at += run.size() * size_of(DType::f32);
+      on_progress();
     }
-  } else {
-    // Writing, unlike mapping, spares fresh pages a page fault and zeroing.
-    for_each_chunk(parts_, [&](const StatePart& /*part*/, const TensorSlice& /*piece*/,
-                               std::span<const float> chunk) {
-      file_.write_at(at, std::as_bytes(chunk));
-      advance(std::ssize(chunk));
-    });
   }
-  file_.write_at(at, std::as_bytes(std::span(recent)));
+  trailer().recent = recent;
+  trailer().cost_s = stopwatch.seconds();
+  trailer().time = unix_seconds();
+  trailer().seal(step);
 }
 
 RecentSteps recent_steps_of(const Readable& snapshot) {
   RecentSteps recent;
-  snapshot.read_at(snapshot.size() - static_cast<int64_t>(sizeof recent),
+  snapshot.read_at(snapshot.size() - static_cast<int64_t>(sizeof(SnapshotTrailer)),
                    std::as_writable_bytes(std::span(recent)));
   return recent;
 }

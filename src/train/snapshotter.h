@@ -5,10 +5,12 @@
 #include <future>
 #include <mutex>
 
+#include <deque>
 #include "base/stopwatch.h"
 #include "io/console.h"
 #include "runtime/worker.h"
 #include "train/agent_client.h"
+#include "train/shared_state.h"
 #include "train/worker_task.h"
 
 namespace grappe {
@@ -20,7 +22,17 @@ namespace grappe {
 // both the old state and the new, so that all survivors have a step in common.
 class Snapshotter {
  public:
-  Snapshotter(Worker& worker, const WorkerTask& task, AgentClient& agent);
+  // A periodic snapshot, from which a checkpoint can be written. Its buffer is not reused while
+  // this exists.
+  struct Taken {
+    std::shared_ptr<const SnapshotBuffer> buffer;
+    std::shared_future<void> filled;
+  };
+
+  // `shared_state` is where the worker's state lies, or null.
+  Snapshotter(Worker& worker, const WorkerTask& task, AgentClient& agent,
+              SharedState* shared_state = nullptr,
+              std::vector<InheritedMemory::Buffer> inherited = {});
 
   void on_loaded();
   // `vote` is a collective over all workers. `update` only queues work, and waits for no peer.
@@ -30,9 +42,11 @@ class Snapshotter {
 
   // All workers take a snapshot after the same step, once each of them is ready.
   bool is_ready_for_snapshot();
+  // Or else once each has returned from this.
+  void await_replication();
   // The newest verified snapshot is kept beside the last two. The copy from a GPU overlaps with the
-  // next step's gradients, and that step's update waits for it.
-  void take_snapshot(bool is_verified);
+  // next step's gradients, and that step's update waits for it. A step has only one snapshot.
+  Taken take_snapshot(bool is_verified);
 
   // Takes the just-in-time snapshot if it can, and forbids further updates. Any thread may call it.
   // Returns false if it must be called again.
@@ -41,6 +55,15 @@ class Snapshotter {
  private:
   enum class StateStatus { inconsistent, consistent, in_vote, interrupted };
 
+  struct Buffer {
+    std::shared_ptr<SnapshotBuffer> memory;
+    std::optional<SnapshotId> holds{};
+  };
+
+  Buffer& add_buffer(std::optional<File> earlier = {});
+  Buffer* free_buffer();
+  double interval_s() const;
+  void seal(int64_t step);
   void enter(StateStatus status);
   void await_snapshot();
   void apply(const std::function<StepMetrics()>& update);
@@ -50,17 +73,22 @@ class Snapshotter {
   Worker& worker_;
   const WorkerTask& task_;
   AgentClient& agent_;
+  SharedState* shared_state_;
 
-  std::timed_mutex mutex_;  // guards the device's state and these three
+  std::timed_mutex mutex_;  // guards the device's state and these four
   StateStatus status_ = StateStatus::inconsistent;
   int64_t step_;
   RecentSteps recent_{};
 
-  std::array<std::unique_ptr<SnapshotBuffer>, 2> snapshots_;  // the newer first
-  std::unique_ptr<SnapshotBuffer> verified_snapshot_;
-  std::optional<SnapshotId> last_snapshot_;
+  const SnapshotBuffer* current_ = nullptr;  // of the last snapshot
+
+  std::deque<Buffer> buffers_;
+  std::optional<SnapshotId> last_snapshot_;  // of this generation
   Stopwatch since_snapshot_;
+  // At the start, an inherited snapshot may be this old already. Without one, the first is due.
+  double snapshot_age_s_ = INFINITY;
   double snapshot_cost_s_ = 0;
+  double stalled_s_ = 0;  // for how long the last snapshot has held up training
   std::shared_future<void> copying_;
   std::future<double> replicating_;  // gives the seconds spent copying and replicating
 };

@@ -1,4 +1,4 @@
-// One all-gather of a fixed record gives every rank the same input for its decisions.
+// Rank 0 gathers a fixed record from every rank, and sends out only what changes.
 #include "train/telemetry_exchange.h"
 
 #include <fmt/format.h>
@@ -56,8 +56,8 @@ TelemetryExchange::TelemetryExchange(const RunConfig& config, const WorkerTask& 
   }
   const int in_lock_step = layout.lock_step();
   // What DiLoCo replicas learn depends on their micro-batch counts, so they are not rebalanced.
-  if (config.health.balance && layout.mesh.diloco == 1 && layout.data() > in_lock_step &&
-      count > layout.data() && task.plan.has_room_for_more_work)
+  if (config.health.balance && worker.rank() == 0 && layout.mesh.diloco == 1 &&
+      layout.data() > in_lock_step && count > layout.data() && task.plan.has_room_for_more_work)
     balancer_.emplace(count, layout.data(), in_lock_step, layout.mesh.pipeline - 1);
   if (config.health.replace_after_s > 0 && worker.rank() == 0)
     stragglers_.emplace(config.health.replace_after_s, layout.micro_batches(batch_, {}));
@@ -117,9 +117,10 @@ bool TelemetryExchange::exchange(int64_t step, RunLog* log) {
   share_power(ranks);
   if (log != nullptr) environment_.heartbeat->waiting([&] { watch_limits(ranks, step, *log); });
   watch_for_stragglers(ranks);
-  if (!balance(ranks)) return false;
+  const std::vector<int> counts = worker_.broadcast(balance(ranks));
+  if (counts.empty()) return false;
+  worker_.set_micro_batch_counts(counts);
   if (log != nullptr) {
-    const std::vector<int>& counts = balancer_->micro_batch_counts();
     environment_.heartbeat->waiting([&] {
       log->add_event("rebalance", {{"step", step}, {"micro_batches", counts}});
     });
@@ -132,20 +133,28 @@ bool TelemetryExchange::exchange(int64_t step, RunLog* log) {
 }
 
 void TelemetryExchange::share_power(std::span<const RankTelemetry> ranks) {
-  if (ranks[0].budget_w == 0) return;
   std::vector<PowerClaim> claims;
   for (const RankTelemetry& telemetry : ranks) {
-    if (std::isnan(telemetry.watts)) return;
+    if (std::isnan(telemetry.watts)) break;
     claims.push_back({.watts = telemetry.watts,
                       .power_duty = telemetry.power_duty,
                       .wants_power = telemetry.wants_power > 0,
                       .share = telemetry.budget_fraction});
   }
-  environment_.telemetry->budget_fraction = share_budget(claims, ranks[0].budget_w)[worker_.rank()];
+  std::vector<std::string> shares(ranks.size());
+  if (!ranks.empty() && ranks[0].budget_w != 0 && claims.size() == ranks.size()) {
+    std::ranges::transform(share_budget(claims, ranks[0].budget_w), shares.begin(),
+                           [](double share) {
+                             return pack<double>({&share, 1});
+                           });
+  }
+  const std::string own =
+      environment_.heartbeat->waiting([&] { return worker_.everyone().scatter(shares); });
+  if (!own.empty()) environment_.telemetry->budget_fraction = unpack<double>(own)[0];
 }
 
-bool TelemetryExchange::balance(std::span<const RankTelemetry> ranks) {
-  if (!balancer_) return false;
+std::vector<int> TelemetryExchange::balance(std::span<const RankTelemetry> ranks) {
+  if (!balancer_) return {};
   const Layout& layout = worker_.layout();
   LoadBalancer::Window window{.seconds = ranks[0].interval_s,
                               .step_s = ranks[0].times.whole_s,
@@ -154,9 +163,8 @@ bool TelemetryExchange::balance(std::span<const RankTelemetry> ranks) {
     double& cost_s = window.costs[layout.data_rank(layout.coordinates(rank))];
     cost_s = std::max(cost_s, ranks[rank].cost_s());
   }
-  if (!balancer_->observe(std::move(window))) return false;
-  worker_.set_micro_batch_counts(balancer_->micro_batch_counts());
-  return true;
+  if (!balancer_->observe(std::move(window))) return {};
+  return balancer_->micro_batch_counts();
 }
 
 void TelemetryExchange::watch_for_stragglers(std::span<const RankTelemetry> ranks) {

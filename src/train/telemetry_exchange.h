@@ -1,5 +1,5 @@
-// About twice a second, between two steps, all ranks exchange their timings and sensor readings.
-// From these, each computes the same distribution of the micro-batches and of the power budget.
+// About twice a second, between two steps, rank 0 gathers all ranks' timings and sensor readings.
+// From these it distributes the micro-batches and the power budget.
 #pragma once
 
 #include "base/stopwatch.h"
@@ -36,7 +36,8 @@ class TelemetryExchange {
 
   RankTelemetry own_telemetry();
   void share_power(std::span<const RankTelemetry> ranks);
-  bool balance(std::span<const RankTelemetry> ranks);
+  // Returns the new micro-batch counts, or none.
+  std::vector<int> balance(std::span<const RankTelemetry> ranks);
   void watch_for_stragglers(std::span<const RankTelemetry> ranks);
   void watch_limits(std::span<const RankTelemetry> ranks, int64_t step, RunLog& log);
   void report(std::span<const RankTelemetry> ranks);

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include <cmath>
 #include "train/trace_formats.h"
 
 namespace grappe {
@@ -46,7 +47,9 @@ void Tracer::end(int64_t step) {
 void Tracer::write_timeline(int64_t step, std::span<const StepTrace::Span> spans) {
   double own_s = 1e-6;
   for (const StepTrace::Span& span : spans) own_s = std::max(own_s, span.end_s);
-  const double step_s = std::ranges::max(worker_.gather(own_s));
+  int64_t nanoseconds = std::llround(own_s * 1e9) + 1;
+  heartbeat_.waiting([&] { worker_.everyone().max(std::span(&nanoseconds, 1)); });
+  const double step_s = static_cast<double>(nanoseconds) * 1e-9;
   const std::vector<TimelineRow> rows = worker_.gather(timeline_row(spans, step_s));
   since_timeline_.emplace();
   if (worker_.rank() != 0) return;

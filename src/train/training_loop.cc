@@ -10,6 +10,7 @@
 #include "infer/evaluation.h"
 #include "observe/progress.h"
 #include "optim/learning_rate.h"
+#include "runtime/load_shards.h"
 #include "train/checkpoint_saver.h"
 #include "train/power_meter.h"
 #include "train/slow_path_report.h"
@@ -55,7 +56,8 @@ std::string describe(const Score& score) {
 class TrainingLoop {
  public:
   TrainingLoop(const ResolvedRun& run, const WorkerTask& task, const WorkerEnvironment& environment,
-               AgentClient& agent, HealthReporter& reporter, TraceReporter& traces)
+               RankPlan plan, InheritedMemory inherited, AgentClient& agent,
+               HealthReporter& reporter, TraceReporter& traces)
       : run_(run),
         config_(run.config),
         task_(task),
@@ -63,8 +65,10 @@ class TrainingLoop {
         agent_(agent),
         reporter_(reporter),
         heartbeat_(*environment.heartbeat),
-        worker_(run.work, task.plan.layout, environment),
-        snapshotter_(worker_, task, agent),
+        shared_state_(share_state(plan, inherited)),
+        worker_(run.work, task.plan.layout, environment, std::move(plan),
+                shared_state_ ? shared_state_->regions() : std::map<Region, std::byte*>()),
+        snapshotter_(worker_, task, agent, shared_state_.get(), std::move(inherited.buffers)),
         saver_(run, task, worker_, environment, agent),
         reader_(run, worker_),
         guard_(run, worker_, environment, reader_, reporter),
@@ -80,7 +84,7 @@ class TrainingLoop {
   Snapshotter& snapshotter() { return snapshotter_; }
 
   // Returns whether the run is finished.
-  bool run(std::shared_ptr<const ShardedState> state) {
+  bool run(ShardSource state) {
     load(std::move(state));
     heartbeat_.waiting([&] { start(); });
     // The generation before may have ended in this step's checkpoint or evaluation.
@@ -109,6 +113,19 @@ class TrainingLoop {
   }
 
  private:
+  std::unique_ptr<SharedState> share_state(const RankPlan& plan, InheritedMemory& inherited) {
+    // DPO may have to run the reference model in the state's place first.
+    if (run_.work.dpo_beta && inherited.has_state) inherited.state.reset();
+    const Layout& layout = task_.plan.layout;
+    std::unique_ptr<SharedState> state = heartbeat_.waiting([&] {
+      return SharedState::make(plan, layout, environment_.rank, environment_.backend.traits(),
+                               std::move(inherited.state), inherited.has_state);
+    });
+    const int parts = layout.workers() / layout.mesh.dp_replicate;
+    if (state) agent_.share_state(state->file(), environment_.rank % parts, parts);
+    return state;
+  }
+
   bool is_rank_zero() const { return worker_.rank() == 0; }
 
   RunLog* log() { return is_rank_zero() ? &*log_ : nullptr; }
@@ -131,7 +148,7 @@ class TrainingLoop {
   }
 
   bool try_last_save() {
-    if (saver_.saved_step() != step_) saver_.start(step_, false, log());
+    if (saver_.saved_step() != step_) saver_.start(step_, std::nullopt, false, log());
     saver_.finish();
     return saver_.saved_step() == step_;
   }
@@ -154,7 +171,7 @@ class TrainingLoop {
   }
 
   // NFS cannot prune a checkpoint that is open, so this takes the state and drops it.
-  void load(std::shared_ptr<const ShardedState> state) {
+  void load(ShardSource state) {
     bool holds_initial_weights = false;
     const auto load_initial_weights = [&] {
       worker_.load_state(*run_.initial_weights);
@@ -164,9 +181,15 @@ class TrainingLoop {
       return environment_.stop_requested() || agent_.request() != PauseRequest::none;
     };
     lacks_margins_ = run_.work.dpo_beta && !reader_.prepare_pairs(load_initial_weights, must_end);
-    if (state || !holds_initial_weights)
-      heartbeat_.waiting([&] { worker_.load_state(*run_.initial_weights, state.get()); });
-    state.reset();
+    heartbeat_.waiting([&] {
+      if (state.count > 0) {
+        load_shards(worker_, state, *run_.initial_weights,
+                    shared_state_ && shared_state_->has_state());
+      } else if (!holds_initial_weights) {
+        load_initial_weights();
+      }
+    });
+    state = {};
   }
 
   void start() {
@@ -397,11 +420,19 @@ class TrainingLoop {
     if (verified_step_ != step_ && guard_.audit(step_)) verified_step_ = step_;
   }
 
+  // It writes from a periodic snapshot where there are any, and so needs no memory of its own.
   void save(bool more_steps_follow) {
     if (saved_step_ == step_) return;
     saved_step_ = step_;
     audit_once();
-    saver_.start(step_, more_steps_follow, log());
+    std::optional<Snapshotter::Taken> snapshot;
+    if (more_steps_follow && task_.plan.takes_snapshots) {
+      saver_.finish();
+      snapshotter_.await_replication();
+      worker_.anyone(false);
+      snapshot = snapshotter_.take_snapshot(verified_step_ == step_);
+    }
+    saver_.start(step_, std::move(snapshot), more_steps_follow, log());
     since_save_ = {};
     save_age_s_ = 0;
   }
@@ -457,8 +488,9 @@ class TrainingLoop {
   AgentClient& agent_;
   HealthReporter& reporter_;
   Heartbeat& heartbeat_;
-  std::optional<RunLog> log_;                 // only on rank 0
-  std::optional<TrainingProgress> progress_;  // likewise
+  std::optional<RunLog> log_;                  // only on rank 0
+  std::optional<TrainingProgress> progress_;   // likewise
+  std::unique_ptr<SharedState> shared_state_;  // may be null
   Worker worker_;
   Snapshotter snapshotter_;
   CheckpointSaver saver_;
@@ -484,13 +516,15 @@ class TrainingLoop {
 
 }  // namespace
 
-void train(const ResolvedRun& run, WorkerTask task, const WorkerEnvironment& environment,
-           AgentClient& agent, HealthReporter& reporter, TraceReporter& traces) {
-  TrainingLoop loop(run, task, environment, agent, reporter, traces);
+void train(const ResolvedRun& run, WorkerTask task, InheritedMemory inherited,
+           const WorkerEnvironment& environment, AgentClient& agent, HealthReporter& reporter,
+           TraceReporter& traces) {
+  TrainingLoop loop(run, task, environment, plan_rank(run.work, task.plan.layout, environment.rank),
+                    std::move(inherited), agent, reporter, traces);
   agent.set_exit_snapshotter(
       [&](const auto& on_progress) { return loop.snapshotter().interrupt(on_progress); });
   try {
-    agent.leave(loop.run(std::move(task.state)));
+    agent.leave(loop.run(std::exchange(task.state, {})));
   } catch (...) {
     environment.abandon();
   }

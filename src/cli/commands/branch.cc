@@ -25,11 +25,11 @@ void add_branch_options(CLI::App& command, BranchArguments& arguments) {
 }
 
 ExitCode branch(const BranchArguments& arguments) {
-  reject_url(arguments.out);
+  const Path out = checked_location(arguments.out);
   const RunDirectory parent = require_run(arguments.run);
-  const int64_t step = make_branch(parent, step_of(arguments.step, parent), arguments.out);
+  const int64_t step = make_branch(parent, step_of(arguments.step, parent), out);
   note("{} goes on from step {}. Train it with run.dir = \"{}\"", arguments.out, step,
-       std::filesystem::absolute(arguments.out).lexically_normal().string());
+       absolute_location(out).string());
   return ExitCode::done;
 }
 

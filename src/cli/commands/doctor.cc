@@ -84,9 +84,10 @@ std::string report_text(const Json& report) {
   std::string text;
   for (const Json& device : report["devices"]) text += device_text(device);
   if (const Json& disk = report["disk"]; !disk.contains("error")) {
-    text += fmt::format("disk     {}: {} free, writes {}, reads {}\n",
-                        disk["path"].get<std::string>(), format_bytes(disk["free_bytes"]),
-                        rate(disk["write_bytes_per_s"]), rate(disk["read_bytes_per_s"]));
+    text +=
+        fmt::format("disk     {}: {} free, writes {}, reads {}\n", disk["path"].get<std::string>(),
+                    disk["free_bytes"].is_null() ? "any amount" : format_bytes(disk["free_bytes"]),
+                    rate(disk["write_bytes_per_s"]), rate(disk["read_bytes_per_s"]));
   }
   for (const Json& machine : member(report["shared_directory"], "machines")) {
     if (machine["is_shared"] == false) continue;
@@ -126,11 +127,11 @@ ExitCode doctor(const DoctorArguments& arguments) {
     note("waiting for the other machines in the store");
     const std::string prefix =
         has_run || !cluster.store.prefix.empty() ? key_prefix(config) : "/grappe";
-    const bool has_no_run_dir = config.run.dir == "." && !has_run;
+    const bool has_no_folder = (config.run.dir == "." && !has_run) || is_in_bucket(config.run.dir);
     report["network"] = check_network({.cluster = cluster,
                                        .prefix = prefix,
                                        .machines = arguments.machines,
-                                       .shared_folder = has_no_run_dir ? Path() : config.run.dir},
+                                       .shared_folder = has_no_folder ? Path() : config.run.dir},
                                       hardware);
     report["shared_directory"] = member(report["network"], "shared_directory");
     report["network"].erase("shared_directory");

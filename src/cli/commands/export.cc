@@ -54,7 +54,7 @@ void add_export_options(CLI::App& command, ExportArguments& arguments) {
 
 bool holds_initial_weights(const std::string& out, const ModelDescription& model,
                            const Checkpoint& checkpoint) {
-  if (!std::filesystem::is_directory(out)) return false;
+  if (!Location(out).is_folder()) return false;
   try {
     ModelFolder folder("", out, "config.json");
     return checkpoint.run().model.initial_weights.pretrained_hash ==
@@ -79,8 +79,8 @@ void write_adapter(const ExportArguments& arguments, const ModelDescription& mod
   const RunSpec& spec = checkpoint.run();
   if (spec.origins.model.empty())
     reject("--adapter: the run's base is random, and no folder holds it. Export it merged");
-  std::error_code absent;
-  if (std::filesystem::equivalent(destination.path, spec.origins.adapter, absent)) {
+  if (!spec.origins.adapter.empty() &&
+      canonical_location(destination.path) == canonical_location(spec.origins.adapter)) {
     reject(
         "{} holds the adapter that this run started from, and a resume needs it. Give another "
         "folder",
@@ -94,14 +94,13 @@ void write_adapter(const ExportArguments& arguments, const ModelDescription& mod
 }
 
 ExitCode export_run(const ExportArguments& arguments) {
+  Path out = checked_location(arguments.out);
   const RunDirectory run = find_run(arguments.run.run_dir, arguments.run.overrides)
                                .value_or(RunDirectory(arguments.run.run_dir));
   const Checkpoint checkpoint = run.open_checkpoint(step_of(arguments.step, run));
-  ModelDescription model = describe_model(run.model_folder());
+  ModelDescription model = describe_model(run.model_folder().string());
   model.extend_context(checkpoint.run().data.seq_len);
-  reject_url(arguments.out);
   const DType type = arguments.precision == Precision::bf16 ? DType::bf16 : DType::f32;
-  Path out = arguments.out;
   const bool is_gguf = arguments.is_gguf.value_or(to_lower(out.extension()) == ".gguf");
   if ((arguments.is_adapter || arguments.base) && !checkpoint.run().model.lora)
     reject("--adapter and --base are for a run with [lora], and {} trains all its weights",
@@ -112,7 +111,7 @@ ExitCode export_run(const ExportArguments& arguments) {
     write_adapter(arguments, model, checkpoint, type,
                   {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
   } else if (is_gguf) {
-    if (std::filesystem::is_directory(out) || !out.has_filename()) out /= "model.gguf";
+    if (Location(out).is_folder() || arguments.out.ends_with('/')) out /= "model.gguf";
     export_gguf(model, *whole_weights(arguments, model, checkpoint), type,
                 {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
   } else if (holds_initial_weights(out, model, checkpoint)) {
@@ -129,7 +128,7 @@ ExitCode export_run(const ExportArguments& arguments) {
     export_folder(model, *whole_weights(arguments, model, checkpoint), untrained, checkpoint.step(),
                   type, arguments.max_shard_mb * 1'000'000,
                   {.path = out, .run_id = run.id(), .replaces_any_export = arguments.force});
-    if (std::filesystem::exists(out / "model.gguf"))
+    if (Location(out / "model.gguf").exists())
       note("warning: {} is still that of an earlier export", (out / "model.gguf").string());
   }
   note("exported step {} to {}", checkpoint.step(), out.string());

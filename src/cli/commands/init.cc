@@ -11,6 +11,7 @@
 #include "config/settings_text.h"
 #include "interop/hub/datasets.h"
 #include "io/console.h"
+#include "io/location.h"
 #include "resolve/run_resolver.h"
 
 namespace grappe::cli {
@@ -64,7 +65,8 @@ rank = 16
 // Rewrites a path from the command line, which is relative to the working directory, for a run file
 // in `folder`, whose paths are relative to that.
 std::string path_for_run_file(const Path& folder, const std::string& given, bool may_be_hub_id) {
-  if (given.starts_with(kHubDataPrefix) || (may_be_hub_id && !std::filesystem::exists(given)))
+  if (given.starts_with(kHubDataPrefix) || is_in_bucket(given) ||
+      (may_be_hub_id && !std::filesystem::exists(given)))
     return given;
   reject_url(given);
   if (folder.empty() || Path(given).is_absolute()) return given;

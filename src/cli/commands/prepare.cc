@@ -36,8 +36,7 @@ void add_prepare_options(CLI::App& command, PrepareArguments& arguments) {
 }
 
 ExitCode prepare(const PrepareArguments& arguments) {
-  const std::string& out = arguments.out;
-  reject_url(out);
+  const std::string out = checked_location(arguments.out);
   if (arguments.json && !arguments.show && !arguments.step) reject("--json needs --show N");
   if (!out.empty() && Path(out).extension() != ".npy")
     reject("--out must name a .npy file, not {}", out);
@@ -48,7 +47,7 @@ ExitCode prepare(const PrepareArguments& arguments) {
     for (const Corpus& corpus : *corpora) {
       const auto is_out = [&](const Path& file) {
         std::error_code absent;
-        return std::filesystem::equivalent(file, out, absent);
+        return file.native() == out || std::filesystem::equivalent(file, out, absent);
       };
       if (std::ranges::any_of(corpus.files, is_out))
         reject("--out {} is one of the run's own data files. Name another", out);
@@ -70,7 +69,7 @@ ExitCode prepare(const PrepareArguments& arguments) {
     if (config.data.evaluates()) report("eval", data.eval);
   }
   if (!out.empty()) {
-    make_folders(std::filesystem::absolute(out).parent_path());
+    if (!is_in_bucket(out)) make_folders(std::filesystem::absolute(out).parent_path());
     write_npy(data.train.tokenized(), out, inputs.model.config.vocabulary);
   }
   return ExitCode::done;

@@ -32,20 +32,20 @@ ExitCode write_report(const ReportArguments& arguments) {
     write_result(page);
     return ExitCode::done;
   }
-  reject_url(arguments.out.value_or(""));
-  Path path = arguments.out.value_or(run.path());
-  if (std::filesystem::is_directory(path)) path /= "report.html";
+  Path path = arguments.out ? checked_location(*arguments.out) : run.path();
+  if (Location(path).is_folder()) path /= "report.html";
   if (std::filesystem::is_other(path))
     reject("{} is no file. `--out -` prints the page", path.string());
   // Write through a symbolic link rather than replace it. Only an earlier report may be
   // overwritten, so that a typo cannot destroy a run file or the metrics.
-  const Path file = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
-  if (std::filesystem::is_symlink(file)) reject("{} is a link that leads nowhere", path.string());
-  const bool has_contents = std::filesystem::exists(file) && std::filesystem::file_size(file) > 0;
-  if (has_contents && first_line(file) != page.substr(0, page.find('\n')))
+  const Location file = canonical_location(path);
+  if (std::filesystem::is_symlink(file.path()))
+    reject("{} is a link that leads nowhere", path.string());
+  if (file.info().value_or(FileInfo()).size > 0 &&
+      file.first_line() != page.substr(0, page.find('\n')))
     reject("{} exists, and is no earlier report. Choose another --out", path.string());
-  make_folders(file.parent_path());
-  write_file_atomically(file, page);
+  file.at(file.path().parent_path()).make_folders();
+  file.write(page);
   write_result(path.string() + "\n");
   return ExitCode::done;
 }

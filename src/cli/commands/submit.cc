@@ -8,6 +8,7 @@
 #include "launch/jobs.h"
 #include "launch/k8s/roles.h"
 #include "launch/slurm/roles.h"
+#include "launch/slurm/slurm.h"
 
 namespace grappe::cli {
 namespace {
@@ -45,10 +46,14 @@ ExitCode run_submit(const SubmitArguments& arguments) {
     return ExitCode::done;
   }
   const JobRecord record = grappe::submit(submission);
-  const Path directory = submission.load().run.dir;
+  const RunConfig config = submission.load();
   if (record.scheduler == Scheduler::slurm) {
-    note("submitted. Its logs go to {}; `grappe status` follows it", (directory / "jobs").string());
-  } else if (JobRecord::read(RunDirectory(directory))) {
+    note("submitted. Its logs go to {}; `grappe status` follows it",
+         (slurm::local_folder(config) / "jobs").string());
+  } else if (is_in_bucket(config.run.dir)) {
+    note("submitted. `grappe status` follows it, and `kubectl logs job/{}-workers` has its logs",
+         record.id);
+  } else if (JobRecord::read(RunDirectory(config.run.dir))) {
     note("submitted. `grappe status` follows it, and `kubectl logs job/{}` has its logs",
          record.id);
   } else {

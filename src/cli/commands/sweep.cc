@@ -10,6 +10,7 @@
 #include "cli/run_options.h"
 #include "config/run_file.h"
 #include "io/console.h"
+#include "io/location.h"
 #include "launch/sweep/results.h"
 
 namespace grappe::cli {
@@ -56,6 +57,10 @@ ExitCode run_sweep(const SweepArguments& arguments) {
   const bool is_scheduled = arguments.launch.scheduler.has_value();
   const auto first = sweep::trials_of(arguments.space).front();
   const RunConfig config = load_run_file(submission.file, submission.overrides + first);
+  if (is_in_bucket(arguments.folder.empty() ? config.run.dir : Path(arguments.folder)))
+    reject(
+        "a sweep cannot be kept in a bucket. Give a folder with --dir; its data and model can be "
+        "in one");
   reject_url(arguments.folder);
   Path folder = arguments.folder;
   if (arguments.folder.empty()) {

@@ -40,7 +40,7 @@ ExitCode trace(const TraceArguments& arguments) {
     return status.is_live();
   });
   if (!step) fail("no step was traced: the run {}", condition_of(status));
-  if (!std::filesystem::exists(run.trace_file(*step)))
+  if (!run.trace_file(*step).exists())
     fail("the trace could not be written. The run's own output says why");
   if (arguments.step && *step != wanted)
     note("step {} had already begun, so step {} was traced", wanted, *step);

@@ -1,6 +1,6 @@
 // Carries the owner's requests to a live run through control/, a folder of the run directory that
-// only the owner can enter. So `grappe stop` works wherever the directory is mounted, without a
-// network route to the cluster.
+// only the owner can enter. So `grappe stop` works wherever the directory is mounted or its bucket
+// answers, without a network route to the cluster.
 #pragma once
 
 #include "checkpoint/run_directory.h"
@@ -17,14 +17,15 @@ class ControlFolder {
   };
 
   explicit ControlFolder(const RunDirectory& directory)
-      : directory_(directory), path_(directory.path() / "control") {}
+      : directory_(directory), folder_(directory.location() / "control") {}
 
-  const Path& path() const { return path_; }
+  // How often it may be read for requests.
+  double poll_every_s() const { return folder_.is_in_bucket() ? 1 : 0; }
   // Creates the folder if it is missing. The caller must have claimed the run directory.
   Keys open() const;
   struct Request {
     OwnerRequest request;
-    Path refusal_file;  // where the leader may write why it refuses
+    Location refusal_file;  // where the leader may write why it refuses
   };
   // Called by the leader. Returns the pending requests, and removes their files.
   std::vector<Request> take_requests() const;
@@ -43,9 +44,11 @@ class ControlFolder {
 
  private:
   void require_owner() const;
+  void make_secret() const;
+  void pause() const;
 
   RunDirectory directory_;
-  Path path_;
+  Location folder_;
 };
 
 }  // namespace grappe

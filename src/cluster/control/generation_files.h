@@ -37,6 +37,15 @@ GenerationMetrics read_generation_metrics(const WriteFence& fence, int64_t gener
 void write_timeline(const WriteFence& fence, const Json& timeline);
 Json read_timeline(const WriteFence& fence);
 
+// A shard that a worker has found damaged, for the leader to check.
+struct DamageReport {
+  int64_t step = 0;  // 0: none
+  int shard = 0;
+};
+// Write errors are ignored.
+void write_damage(const WriteFence& fence, const DamageReport& report);
+DamageReport read_damage(const WriteFence& fence);
+
 void write_session(const WriteFence& fence, const Session& session);
 Session read_session(const WriteFence& fence);
 

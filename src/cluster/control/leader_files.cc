@@ -44,10 +44,13 @@ struct LeaderFiles::Mailbox {
   void exchange_requests(std::unique_lock<std::mutex>& lock) {
     std::vector<ControlFolder::Request> found;
     const auto answers = std::exchange(refusals, {});
-    const bool reads_requests = std::exchange(wants_requests, false);
+    const ControlFolder control(directory);
+    const bool reads_requests =
+        since_requests.seconds() >= control.poll_every_s() && std::exchange(wants_requests, false);
+    if (reads_requests) since_requests = {};
     run_unlocked(lock, [&] {
-      for (const auto& [file, reason] : answers) write_file_atomically(file, reason);
-      if (reads_requests) found = ControlFolder(directory).take_requests();
+      for (const auto& [file, reason] : answers) file.write(reason);
+      if (reads_requests) found = control.take_requests();
     });
     requests.insert(requests.end(), found.begin(), found.end());
   }
@@ -56,7 +59,7 @@ struct LeaderFiles::Mailbox {
     if (!fence || events.empty()) return true;
     const std::string lines = events;
     const bool succeeds = run_unlocked(lock, [&, own_fence = *fence] {
-      own_fence.check();
+      directory.check_logs(own_fence.generation());
       File file(directory.events_file(), File::Mode::append);
       append_lines(file, lines);
       file.flush();
@@ -71,6 +74,7 @@ struct LeaderFiles::Mailbox {
     if (is_fresh) return true;
     const int64_t version_to_write = version;
     if (!run_unlocked(lock, [&, own_fence = *fence, copy = status] {
+          directory.upload_logs(own_fence.generation(), copy.has_left || !is_live(copy.run.state));
           write_status(directory, own_fence, copy);
         }))
       return false;
@@ -89,8 +93,9 @@ struct LeaderFiles::Mailbox {
   Stopwatch since_status;
   std::string events;
   bool wants_requests = false;
+  Stopwatch since_requests;
   std::vector<ControlFolder::Request> requests;
-  std::vector<std::pair<Path, std::string>> refusals;
+  std::vector<std::pair<Location, std::string>> refusals;
 };
 
 LeaderFiles::LeaderFiles(const RunDirectory& directory)

@@ -44,13 +44,12 @@ void add_figures(const RunDirectory& directory, RunStatus& status) {
 
 // The result's `time` is 0 if there is no status.
 PublishedStatus published_status(const RunDirectory& directory) {
-  const Path file = directory.status_file();
-  if (!is_there(file)) return {};
-  const Json json = Json::parse(read_file(file, kMaxJsonBytes), nullptr, false);
+  const Location file = directory.status_file();
+  const Json json = Json::parse(file.read_if_there(kMaxJsonBytes), nullptr, false);
   if (!json.is_object()) return {};
   if (member(json, "format_version") != kStatusVersion)
     reject("{} is of another version. Use the Grappe that the run uses", file.string());
-  return reading_json(file.native(), [&] { return json.get<PublishedStatus>(); });
+  return reading_json(file.string(), [&] { return json.get<PublishedStatus>(); });
 }
 
 // Some file systems show a lock only on the machine that holds it, and some nowhere.
@@ -74,12 +73,11 @@ bool is_seen_writing(const RunDirectory& directory) {
 void add_checkpoint(const RunDirectory& directory, RunStatus& status) {
   const int64_t step = directory.checkpoints().newest_step();
   if (step > 0) status.checkpoint_step = step;
-  std::error_code absent;
-  const auto saved =
-      std::filesystem::last_write_time(directory.checkpoint_folder(step) / kManifestFile, absent);
-  if (absent) return;
-  const std::chrono::duration<double> age = decltype(saved)::clock::now() - saved;
-  status.checkpoint_age_s = std::max(0.0, age.count());
+  try {
+    if (const auto saved = (directory.checkpoint_folder(step) / kManifestFile).info())
+      status.checkpoint_age_s = std::max(0.0, unix_seconds() - saved->modified);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): it has just been pruned
+  }
 }
 
 // A leader that cannot write cannot report that either, so an old status counts as an outage.
@@ -97,7 +95,7 @@ void add_silent_leader_outage(const PublishedStatus& published, RunStatus& statu
 
 // Returns the Unix time of the last step, or 0.
 double add_last_step(const RunDirectory& directory, RunStatus& status) {
-  const Json last = reading_metrics([&] { return last_metrics(directory.metrics_file()); });
+  const Json last = reading_metrics([&] { return last_metrics(directory.end_of_metrics()); });
   if (last.is_null()) return 0;
   return reading_json(directory.metrics_file().native(), [&] {
     status.step = member_or<int64_t>(last, "step", 0);
@@ -122,7 +120,7 @@ RunStatus status_of(const RunDirectory& directory, History* history, bool is_kno
   RunStatus status;
   static_cast<LeaderView&>(status) = published.run;
   const double last_step_time = add_last_step(directory, status);
-  status.quarantine = Quarantine(directory.path()).list();
+  status.quarantine = Quarantine(directory.location()).list();
   const bool has_leader =
       is_claimed || is_known_live || may_be_live_unseen(published, kFreshSeconds);
   if (status.is_live() && !has_leader) status.state = RunState::interrupted;
@@ -139,6 +137,7 @@ RunStatus status_of(const RunDirectory& directory, History* history, bool is_kno
 
   if (history == nullptr) return status;
   const double end = status.is_live() ? unix_seconds() : std::max(published.time, last_step_time);
+  reading_metrics([&] { directory.refresh_logs(); });
   history->refresh();
   if (published.began > 0 && end > published.began)
     status.goodput =

@@ -93,8 +93,9 @@ void write_status(const RunDirectory& directory, const WriteFence& fence, Publis
   try {
     fence.write(directory.status_file(), text + std::string(kSpareBytes, ' '));
   } catch (const StorageFault&) {
+    if (directory.is_in_bucket()) throw;
     fence.check();
-    File file(directory.status_file(), File::Mode::update);
+    File file(directory.status_file().path(), File::Mode::update);
     if (std::ssize(text) > file.size()) throw;
     text.resize(file.size(), ' ');
     file.write(text);

@@ -67,13 +67,16 @@ class LeaderIo : public Interface<LeaderIo> {
     std::string plan{};       // empty where no layout works
     std::string choices{};    // see Directive::choices
     std::string objection{};  // why no layout works
+    // These many neighbouring ranks form a tensor group, and a tensor and expert group.
+    int tensor_ranks = 1;
+    int expert_ranks = 1;
   };
 
   // Fences the run directory, so that no earlier generation can write to it. It may be called again
   // after a failure.
   virtual Claim claim(int64_t generation) = 0;
   // The step of the newest checkpoint, or 0. Checkpoints after `trusted_step` are checked for
-  // damage.
+  // damage, as far as that is quick or a worker has found some.
   virtual int64_t saved_step(int64_t trusted_step) = 0;
   // Whether there is held-out data, and no evaluation of the run's last step.
   virtual bool needs_last_evaluation() = 0;

@@ -5,17 +5,19 @@
 #include <limits>
 #include <set>
 
+#include <numeric>
 #include "base/text.h"
 
 namespace grappe {
 namespace {
 
 // Returns each member's worker count. All offers are used up before any member is asked for more.
-std::vector<int> distribute_workers(const Members& members, int workers) {
+// The counts are multiples of `unit`, and so may add up to fewer.
+std::vector<int> distribute_workers(const Members& members, int workers, int unit) {
   std::vector<int> counts(members.size());
   for (const int Member::*limit : {&Member::workers, &Member::most_workers}) {
     for (size_t i = 0; i < members.size(); ++i) {
-      const int more = std::min(workers, members[i]->*limit - counts[i]);
+      const int more = std::min(workers, members[i]->*limit - counts[i]) / unit * unit;
       counts[i] += more;
       workers -= more;
     }
@@ -23,9 +25,13 @@ std::vector<int> distribute_workers(const Members& members, int workers) {
   return counts;
 }
 
-ProposedRanks propose_for_count(const Members& members, int workers, const Directive& constraints,
-                                bool may_override_degrees, LeaderIo& leader_io) {
-  const std::vector<int> counts = distribute_workers(members, workers);
+ProposedRanks propose_for_count(const Members& members, int workers, int unit,
+                                const Directive& constraints, bool may_override_degrees,
+                                LeaderIo& leader_io) {
+  const std::vector<int> counts = distribute_workers(members, workers, unit);
+  if (counts[0] < std::min(1, members[0]->workers) ||
+      std::reduce(counts.begin(), counts.end()) < workers)
+    return {};
   ProposedRanks proposal;
   int64_t bytes_per_worker = std::numeric_limits<int64_t>::max();
   for (size_t i = 0; i < members.size(); ++i) {
@@ -44,6 +50,44 @@ ProposedRanks propose_for_count(const Members& members, int workers, const Direc
   return proposal;
 }
 
+// The size of the groups that should not span machines: the largest that fit into one.
+int local_group_size(const LeaderIo::Planned& planned, const Members& members) {
+  const int largest = std::ranges::max(members, {}, &Member::workers)->workers;
+  if (planned.expert_ranks <= largest) return planned.expert_ranks;
+  return planned.tensor_ranks <= largest ? planned.tensor_ranks : 1;
+}
+
+bool keeps_groups_local(const ProposedRanks& proposal, const Members& members) {
+  const int unit = local_group_size(proposal.planned, members);
+  return std::ranges::all_of(proposal.machines,
+                             [&](const MachineRanks& each) { return each.workers % unit == 0; });
+}
+
+// Returns a proposal without machines if the groups cannot be kept within them.
+ProposedRanks with_local_groups(ProposedRanks proposal, const Members& members,
+                                const Directive& constraints, bool may_override_degrees,
+                                LeaderIo& leader_io) {
+  if (keeps_groups_local(proposal, members)) return proposal;
+  // No machine is asked for more than it offers, unless the owner has asked for the count.
+  std::vector<Member> capped;
+  capped.reserve(members.size());
+  Members offering;
+  for (const Member* member : members) {
+    offering.push_back(&capped.emplace_back(
+        Member{.id = member->id,
+               .host = member->host,
+               .address = member->address,
+               .workers = member->workers,
+               .most_workers = constraints.workers > 0 ? member->most_workers : member->workers,
+               .memory_bytes = member->memory_bytes}));
+  }
+  proposal =
+      propose_for_count(offering, proposal.workers, local_group_size(proposal.planned, members),
+                        constraints, may_override_degrees, leader_io);
+  if (proposal.planned.plan.empty() || !keeps_groups_local(proposal, members)) return {};
+  return proposal;
+}
+
 int available_workers(const Members& members, const Directive& constraints) {
   int count = 0;
   for (const Member* member : members)
@@ -59,17 +103,38 @@ bool can_work(const Member& member, const std::string& leader) {
 
 Members in_rank_order(Members members, const RankAssignment& previous, const std::string& leader) {
   std::erase_if(members, [](const Member* member) { return member->leaving != Leaving::no; });
-  std::map<std::string_view, int> first_ranks;
+  std::ranges::stable_sort(members, {}, &Member::host);
+  std::map<std::string_view, size_t> place_of;
   for (const MachineRanks& machine_ranks : previous.machines)
-    first_ranks[machine_ranks.member] = machine_ranks.first_rank;
-  first_ranks[leader] = -1;
-  std::ranges::stable_sort(members, {}, [&](const Member* member) {
-    const auto found = first_ranks.find(member->id);
-    const int first_rank =
-        found == first_ranks.end() ? std::numeric_limits<int>::max() : found->second;
-    return std::pair(first_rank, std::string_view(member->host));
-  });
-  return members;
+    place_of.emplace(machine_ranks.member, place_of.size());
+
+  Members places(std::max<size_t>(1, place_of.size()), nullptr);
+  Members newcomers;
+  for (const Member* member : members) {
+    const auto found = place_of.find(member->id);
+    if (found != place_of.end()) {
+      places[found->second] = member;
+    } else {
+      newcomers.push_back(member);
+    }
+  }
+  const auto leads = [&](const Member* member) {
+    return member != nullptr && member->id == leader;
+  };
+  // Whoever was first takes the leader's place.
+  for (Members* list : {&places, &newcomers}) {
+    if (const auto found = std::ranges::find_if(*list, leads); found != list->end())
+      std::swap(*found, places[0]);
+  }
+  std::erase(newcomers, nullptr);
+
+  auto next = newcomers.begin();
+  for (const Member*& place : places) {
+    if (place == nullptr && next != newcomers.end()) place = *next++;
+  }
+  places.insert(places.end(), next, newcomers.end());
+  std::erase(places, nullptr);
+  return places;
 }
 
 int total_offered_workers(const Members& members) {
@@ -89,14 +154,24 @@ ProposedRanks assign_ranks(const Members& members, const Directive& constraints,
       objection += fmt::format(", and cluster.min_workers is {}", rules.min_workers);
   }
   const int most_workers = limit > 0 ? std::min(limit, available) : available;
-  for (const bool is_last_resort : {false, true}) {
+  enum class Resort : uint8_t { none, span_machines, override_degrees };
+  for (const Resort resort : {Resort::none, Resort::span_machines, Resort::override_degrees}) {
     for (int workers = most_workers; workers >= rules.min_workers; --workers) {
-      const bool may_override_degrees = is_last_resort || workers == constraints.workers;
+      const bool is_requested = workers == constraints.workers;
+      const bool may_override_degrees = resort == Resort::override_degrees || is_requested;
       ProposedRanks proposal =
-          propose_for_count(members, workers, constraints, may_override_degrees, leader_io);
+          propose_for_count(members, workers, 1, constraints, may_override_degrees, leader_io);
       if (objection.empty()) objection = proposal.planned.objection;
+      if (proposal.planned.plan.empty()) continue;
+      ProposedRanks local =
+          with_local_groups(proposal, members, constraints, may_override_degrees, leader_io);
+      if (!local.machines.empty()) {
+        proposal = std::move(local);
+      } else if (resort == Resort::none && !is_requested) {
+        continue;
+      }
       proposal.planned.objection = objection;
-      if (!proposal.planned.plan.empty()) return proposal;
+      return proposal;
     }
   }
   return {.planned = {.objection = objection}};
@@ -136,6 +211,40 @@ std::vector<SnapshotHolders> holders_of(const SnapshotId& set, const Members& me
     }
   }
   return holders;
+}
+
+std::vector<std::vector<int>> share_out_parts(std::span<const SnapshotHolders> holders,
+                                              std::span<const std::string> savers) {
+  std::map<std::string_view, size_t> index_of;
+  for (const std::string& address : savers) index_of.emplace(address, index_of.size());
+  std::vector<std::vector<int>> parts(savers.size());
+  for (int part = 0; part < std::ssize(holders); ++part) {
+    std::optional<size_t> chosen;
+    for (const std::string& address : holders[part].addresses) {
+      const auto found = index_of.find(address);
+      if (found != index_of.end() &&
+          (!chosen || parts[found->second].size() < parts[*chosen].size()))
+        chosen = found->second;
+    }
+    parts[chosen.value_or(part % savers.size())].push_back(part);
+  }
+  return parts;
+}
+
+const MachineRanks* replica_holder(const RankAssignment& assignment, int rank) {
+  const std::vector<MachineRanks>& machines = assignment.machines;
+  const MachineRanks& own = assignment.machine_of(rank);
+  const size_t wanted = rank - own.first_rank;
+  // The next machines in rank order, as a ring.
+  for (const bool may_share_host : {false, true}) {
+    std::vector<const MachineRanks*> next;
+    for (size_t distance = 1; distance < machines.size() && next.size() <= wanted; ++distance) {
+      const MachineRanks& other = machines[(&own - machines.data() + distance) % machines.size()];
+      if (may_share_host || other.host != own.host) next.push_back(&other);
+    }
+    if (!next.empty()) return next[wanted % next.size()];
+  }
+  return nullptr;
 }
 
 }  // namespace grappe

@@ -10,7 +10,6 @@
 namespace grappe {
 namespace {
 
-constexpr size_t kMaxAncestors = 4;
 constexpr size_t kMaxCauses = 8;
 constexpr int kResizeAttempts = 2;
 // After this many failures in a row, the state in memory is saved before the next attempt.
@@ -174,14 +173,9 @@ void GenerationDecision::choose_phase() {
   if (can_load) {
     begin_loading(proposal);
   } else if (step_in_memory > saved) {
-    const Member& self = **std::ranges::find(halted_, leader_.id, &Member::id);
     next_.phase = RunPhase::save;
     next_.stops = stops;
-    assignment_.machines = {{.member = self.id,
-                             .host = self.host,
-                             .address = self.address,
-                             .first_rank = 0,
-                             .workers = 1}};
+    assignment_.machines = choose_savers(sets.front());
   } else if (stops) {
     return end_with(has_bad_input ? next_.outcome : Outcome{ExitCode::stopped, ""});
   } else {
@@ -216,20 +210,52 @@ void GenerationDecision::begin_loading(const ProposedRanks& proposal) {
                                              : "`grappe resize` asked for another size");
 }
 
+// The leader, and each sound machine that holds a part. If they fail, the leader tries alone.
+std::vector<MachineRanks> GenerationDecision::choose_savers(const SnapshotId& set) const {
+  const bool have_failed =
+      previous_.directive.phase == RunPhase::save && previous_.machines.size() > 1;
+  Members savers = reachable_;
+  std::erase_if(savers, [&](const Member* member) {
+    const bool is_sound = member->leaving <= Leaving::signalled && !member->lacks_storage() &&
+                          !member->problems.contains(Outage::store) && member->id != next_.blamed;
+    const bool holds_part = std::ranges::any_of(
+        member->snapshots, [&](const HeldSnapshot& held) { return held.name.set == set; });
+    return member->id != leader_.id && (have_failed || !is_sound || !holds_part);
+  });
+  std::ranges::stable_partition(savers,
+                                [&](const Member* member) { return member->id == leader_.id; });
+  std::vector<MachineRanks> machines;
+  for (const Member* member : savers) {
+    machines.push_back({.member = member->id,
+                        .host = member->host,
+                        .address = member->address,
+                        .first_rank = static_cast<int>(machines.size()),
+                        .workers = 1});
+  }
+  return machines;
+}
+
 void GenerationDecision::choose_source(std::vector<SnapshotId> sets) {
   if (newest_step_of(sets) == assignment_.step) {
     assignment_.source = sets.front();
     assignment_.holders = holders_of(sets.front(), reachable_);
   }
   std::erase_if(sets, [&](const SnapshotId& set) { return set.step < next_.saved_step; });
-  // The newest verified snapshot stays among the ancestors, however old it is.
-  const auto verified = std::ranges::find(sets, true, &SnapshotId::is_verified);
-  if (verified != sets.end() && verified - sets.begin() >= int64_t{kMaxAncestors})
-    sets[kMaxAncestors - 1] = *verified;
-  sets.resize(std::min(sets.size(), kMaxAncestors));
+  // All others give their memory back. With several machines, the newest periodic snapshot may not
+  // have been replicated yet.
+  std::vector<SnapshotId> needed;
+  int periodic_left = halted_.size() > 1 ? 2 : 1;
+  bool has_verified = false;
+  for (const SnapshotId& set : sets) {
+    const bool is_periodic = !set.is_just_in_time;
+    if (needed.empty() || (is_periodic && periodic_left > 0) || (set.is_verified && !has_verified))
+      needed.push_back(set);
+    periodic_left -= is_periodic ? 1 : 0;
+    has_verified |= set.is_verified;
+  }
   next_.trusts_only_verified = false;
   next_.last_loaded = next_.generation;
-  next_.ancestors = sets;
+  next_.ancestors = needed;
 }
 
 void GenerationDecision::add_causes(std::span<const std::string> causes) {

@@ -36,6 +36,7 @@ class GenerationDecision {
   void choose_phase();
   ProposedRanks propose_ranks(const Members& staying);
   void begin_loading(const ProposedRanks& proposal);
+  std::vector<MachineRanks> choose_savers(const SnapshotId& set) const;
   void choose_source(std::vector<SnapshotId> sets);
   void add_causes(std::span<const std::string> causes);
   void end_with(Outcome outcome);

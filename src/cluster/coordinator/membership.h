@@ -156,7 +156,7 @@ struct SnapshotHolders {
 struct RankAssignment {
   int64_t generation = 0;
   std::vector<MachineRanks> machines{};
-  std::string plan{};  // empty where a single worker only saves
+  std::string plan{};  // empty where one worker on each machine only saves
   int64_t step = 0;    // training resumes after this step
   // The snapshot to load. If it has no parts, workers load the checkpoint or the initial weights.
   SnapshotId source{};

@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
+#include "data/cache_folder.h"
 #include "io/console.h"
+#include "io/location.h"
 
 namespace grappe {
 namespace {
@@ -14,13 +16,23 @@ constexpr double kSetGpuLimitsEverySeconds = 2;
 
 }  // namespace
 
+namespace {
+
+// With a bucket the limits stay on this machine, and are put back even while that does not answer.
+Path power_limits_folder(const RunConfig& config, const WorkerSetup& hardware) {
+  if (!is_in_bucket(config.run.dir)) return config.run.dir / "power-limits";
+  return hardware.gpu_uuids.empty() ? Path() : private_folder(cache_folder(), "power-limits");
+}
+
+}  // namespace
+
 DeviceMonitor::DeviceMonitor(const RunConfig& config, const WorkerSetup& hardware,
                              TelemetryTable& telemetry_table)
     : power_(config.power),
       hardware_(hardware),
       telemetry_table_(telemetry_table),
       sensors_(hardware.open_sensors()),
-      limits_(*sensors_, hardware.gpu_uuids, config.run.dir / "power-limits"),
+      limits_(*sensors_, hardware.gpu_uuids, power_limits_folder(config, hardware)),
       governor_(power_, hardware.zones()),
       seen_s_(telemetry_table.size()) {
   // The governor learns what the idle machine draws.

@@ -11,7 +11,6 @@ namespace {
 
 constexpr double kFirstEvictionSeconds = 600;
 constexpr double kCrashWindowSeconds = 86'400;
-constexpr double kCheckEverySeconds = 0.5;
 
 }  // namespace
 
@@ -101,7 +100,7 @@ void DevicePool::count_crash(int device, const std::string& reason) {
 }
 
 std::optional<DeviceOffer> DevicePool::take_updates() {
-  if (age_.seconds() - last_check_s_ >= kCheckEverySeconds) {
+  if (age_.seconds() - last_check_s_ >= quarantine_.check_every_s()) {
     last_check_s_ = age_.seconds();
     for (int device = 0; device < std::ssize(devices_); ++device) {
       State& state = devices_[device];

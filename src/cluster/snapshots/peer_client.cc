@@ -3,7 +3,9 @@
 
 #include <algorithm>
 
+#include <atomic>
 #include "base/json.h"
+#include "base/text.h"
 #include "cluster/snapshots/signature.h"
 #include "cluster/snapshots/snapshot_store.h"
 #include "io/system.h"
@@ -40,16 +42,19 @@ class RemoteSnapshot : public Readable {
 
  private:
   void fetch(int64_t offset, std::span<std::byte> out) const {
+    const size_t first = is_striped_ ? fetches_++ : fetches_.load();
     for (size_t i = 0;; ++i) {
       try {
         std::byte* next = out.data();
         return peers_.read_snapshot(
-            holders_.addresses.at(i), name_, {offset, offset + std::ssize(out)},
-            [&](std::string_view bytes) {
+            holders_.addresses.at((first + i) % holders_.addresses.size()), name_,
+            {offset, offset + std::ssize(out)}, [&](std::string_view bytes) {
               next = std::ranges::copy(std::as_bytes(std::span(bytes)), next).out;
             });
       } catch (const PeerError&) {
         if (i + 1 == holders_.addresses.size()) throw;
+        fetches_ = first + i + 1;
+        is_striped_ = false;  // each try of a lost holder would take a timeout
       }
     }
   }
@@ -57,6 +62,8 @@ class RemoteSnapshot : public Readable {
   PeerClient& peers_;
   SnapshotPartId name_;
   SnapshotHolders holders_;
+  mutable std::atomic<size_t> fetches_ = 0;
+  mutable std::atomic<bool> is_striped_ = true;
   mutable std::mutex mutex_;
   mutable Range window_range_;
   mutable std::vector<std::byte> window_;
@@ -66,31 +73,49 @@ class RemoteSnapshot : public Readable {
 
 class PeerClient::RemoteRendezvous : public Rendezvous {
  public:
-  RemoteRendezvous(PeerClient& peers, std::string address, int64_t generation)
-      : peers_(peers), address_(std::move(address)), generation_(generation) {}
+  RemoteRendezvous(PeerClient& peers, std::string address, const RankAssignment& assignment)
+      : peers_(peers), address_(std::move(address)), assignment_(assignment) {}
 
   void put(const std::string& key, const std::string& value) override {
-    peers_.call(address_, {.url = path_of(key), .body = value, .silence_s = peers_.timeout_s_});
+    peers_.call(address_, {.url = fmt::format("/rendezvous?generation={}&key={}",
+                                              assignment_.generation, key),
+                           .body = value,
+                           .silence_s = peers_.timeout_s_});
   }
 
   // Waits without a timeout, since it is the agents that detect a peer that never arrives.
-  std::string get(const std::string& key) override {
+  std::string get(const std::string& key, int owner) override {
     while (true) {
-      HttpResponse answer = peers_.call(
-          address_, {.url = path_of(key), .silence_s = peers_.timeout_s_ + kLongPollSeconds});
-      if (answer.status == 200) return std::move(answer.body);
+      if (auto value = peers_.look_up(address_, assignment_.generation, key,
+                                      assignment_.machine_of(owner).address))
+        return std::move(*value);
     }
   }
 
  private:
-  std::string path_of(const std::string& key) const {
-    return fmt::format("/rendezvous?generation={}&key={}", generation_, key);
-  }
-
   PeerClient& peers_;
   std::string address_;
-  int64_t generation_;
+  const RankAssignment& assignment_;
 };
+
+std::optional<std::string> PeerClient::look_up(const std::string& address, int64_t generation,
+                                               const std::string& key, const std::string& owner) {
+  const int hops = address == owner ? 1 : 2;
+  HttpResponse answer =
+      call(address, {.url = fmt::format("/rendezvous?generation={}&key={}&owner={}", generation,
+                                        key, escape_url_path(owner)),
+                     .silence_s = timeout_s_ + hops * kLongPollSeconds});
+  return answer.status == 200 ? std::optional(std::move(answer.body)) : std::nullopt;
+}
+
+int64_t PeerClient::write_shard(const std::string& address, const ShardOrder& order) {
+  const HttpResponse answer = call(
+      address,
+      {.url = fmt::format("/shard?name={}&generation={}", to_word(order.name), order.generation),
+       .body = order.id,
+       .silence_s = std::chrono::duration<double>(kCollectiveDeadline).count()});
+  return parse_integer(answer.body).value();
+}
 
 HttpResponse PeerClient::call(const std::string& address, HttpRequest call) {
   call.url = "http://" + address + call.url;
@@ -163,8 +188,9 @@ std::shared_ptr<const Readable> PeerClient::open_snapshot(const SnapshotPartId& 
   return std::make_shared<RemoteSnapshot>(*this, name, std::move(holders));
 }
 
-std::unique_ptr<Rendezvous> PeerClient::rendezvous(const std::string& address, int64_t generation) {
-  return std::make_unique<RemoteRendezvous>(*this, address, generation);
+std::unique_ptr<Rendezvous> PeerClient::rendezvous(const std::string& address,
+                                                   const RankAssignment& assignment) {
+  return std::make_unique<RemoteRendezvous>(*this, address, assignment);
 }
 
 }  // namespace grappe

@@ -9,6 +9,13 @@
 
 namespace grappe {
 
+// Asks an agent to write a part that it holds as a shard of an emergency checkpoint.
+struct ShardOrder {
+  SnapshotPartId name;
+  int64_t generation = 0;  // whose fence to write through
+  std::string id{};        // of the save
+};
+
 // Thread-safe. Failures are PeerErrors that name the interface and the peer.
 class PeerClient {
  public:
@@ -33,13 +40,22 @@ class PeerClient {
   // Has the agent at `address` fetch a snapshot from the agent at `source`.
   void send_snapshot(const std::string& address, const HeldSnapshot& snapshot,
                      const std::string& source);
-  // Reads from the first of the holders that answers. This client must outlive the result.
+  // Returns the shard's size.
+  int64_t write_shard(const std::string& address, const ShardOrder& order);
+
+  // Spreads its reads over the holders, and passes over those that do not answer. This client must
+  // outlive the result.
   std::shared_ptr<const Readable> open_snapshot(const SnapshotPartId& name,
                                                 SnapshotHolders holders);
 
-  // A generation's rendezvous store, which is on the leader's server. This client must outlive the
-  // result.
-  std::unique_ptr<Rendezvous> rendezvous(const std::string& address, int64_t generation);
+  // A generation's rendezvous store, as a worker sees it through the agent at `address`. Each key
+  // lies with its owner's agent. This client and the assignment must outlive the result.
+  std::unique_ptr<Rendezvous> rendezvous(const std::string& address,
+                                         const RankAssignment& assignment);
+  // Asks the agent at `address` for a key that lies with the one at `owner`. Returns nullopt if it
+  // has not come after a moment.
+  std::optional<std::string> look_up(const std::string& address, int64_t generation,
+                                     const std::string& key, const std::string& owner);
 
  private:
   class RemoteRendezvous;

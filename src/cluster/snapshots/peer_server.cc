@@ -9,6 +9,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "checkpoint/snapshot_seal.h"
+#include "cluster/snapshots/rendezvous_store.h"
 #include "cluster/snapshots/signature.h"
 
 namespace grappe {
@@ -62,8 +64,9 @@ SnapshotPartId name_in(const Request& request) {
 
 class PeerServer::Routes {
  public:
-  Routes(const std::string& secret, SnapshotStore& snapshot_store, PeerClient& peers)
-      : snapshot_store_(snapshot_store), peers_(peers) {
+  Routes(const std::string& secret, SnapshotStore& snapshot_store, PeerClient& peers,
+         WriteShard write_shard)
+      : snapshot_store_(snapshot_store), peers_(peers), write_shard_(std::move(write_shard)) {
     server_.new_task_queue = [] { return new ThreadPerTask; };
     server_.set_tcp_nodelay(true)
         .set_keep_alive_max_count(std::numeric_limits<size_t>::max())
@@ -86,6 +89,7 @@ class PeerServer::Routes {
     server_.Get("/rendezvous", handler(&Routes::rendezvous_get));
     server_.Post("/copy", handler(&Routes::fetch_snapshot));
     server_.Get("/copy", handler(&Routes::serve_snapshot));
+    server_.Post("/shard", handler(&Routes::write_shard));
     server_.Get("/snapshots", handler(&Routes::list_snapshots));
   }
   Routes(const Routes&) = delete;
@@ -93,7 +97,7 @@ class PeerServer::Routes {
 
   ~Routes() {
     is_closing_ = true;
-    posted_.notify_all();
+    rendezvous_.close();
     server_.stop();
   }
 
@@ -125,34 +129,28 @@ class PeerServer::Routes {
     if (!request.body.empty()) peers_.ping(request.body, "");
   }
 
-  // The rendezvous store holds only the newest generation's entries.
-  void reset_rendezvous_to(int64_t generation) {
-    if (generation < generation_) fail("the generation has ended");
-    if (generation == generation_) return;
-    generation_ = generation;
-    rendezvous_.clear();
-    posted_.notify_all();
-  }
-
   void rendezvous_put(const Request& request, Response& /*response*/) {
-    const std::scoped_lock lock(mutex_);
-    reset_rendezvous_to(number_in(request, "generation"));
-    rendezvous_[request.get_param_value("key")] = request.body;
-    posted_.notify_all();
+    rendezvous_.put(number_in(request, "generation"), request.get_param_value("key"), request.body);
   }
 
   void rendezvous_get(const Request& request, Response& response) {
     const int64_t generation = number_in(request, "generation");
     const std::string key = request.get_param_value("key");
-    std::unique_lock lock(mutex_);
-    reset_rendezvous_to(generation);
-    posted_.wait_for(lock, std::chrono::milliseconds(500), [&] {
-      return is_closing_ || generation != generation_ || rendezvous_.contains(key);
-    });
-    reset_rendezvous_to(generation);
-    if (const auto found = rendezvous_.find(key); found != rendezvous_.end())
-      return response.set_content(found->second, "application/octet-stream");
+    const std::string owner = request.get_param_value("owner");
+    RendezvousStore::Fetch fetch;
+    if (owner != address_) fetch = [&] { return peers_.look_up(owner, generation, key, owner); };
+    if (const std::optional<std::string> value = rendezvous_.get(generation, key, fetch))
+      return response.set_content(*value, "application/octet-stream");
     response.status = 204;
+  }
+
+  void write_shard(const Request& request, Response& response) {
+    const ShardOrder order{name_in(request), number_in(request, "generation"), request.body};
+    const std::shared_ptr<const File> snapshot = snapshot_store_.find(order.name);
+    if (!snapshot || !write_shard_) fail("that it holds no such copy");
+    const int64_t bytes = write_shard_(order, snapshot);
+    if (sealed_step(*snapshot) != order.name.set.step) fail("that the copy has changed");
+    response.set_content(std::to_string(bytes), "text/plain");
   }
 
   void fetch_snapshot(const Request& request, Response& /*response*/) {
@@ -162,7 +160,7 @@ class PeerServer::Routes {
     peers_.read_snapshot(
         request.body, name, {0, bytes}, [&](std::string_view piece) { snapshot.write(piece); },
         [this] { return is_closing_.load(); });
-    snapshot_store_.add(name, std::move(snapshot));
+    snapshot_store_.add(name, held_for_long(std::move(snapshot)));
   }
 
   void list_snapshots(const Request& /*request*/, Response& response) {
@@ -174,28 +172,29 @@ class PeerServer::Routes {
   }
 
   void serve_snapshot(const Request& request, Response& response) {
-    const std::shared_ptr<const File> snapshot = snapshot_store_.find(name_in(request));
+    const SnapshotPartId name = name_in(request);
+    const std::shared_ptr<const File> snapshot = snapshot_store_.find(name);
     const int64_t begin = number_in(request, "offset");
     const int64_t bytes = number_in(request, "bytes");
     if (!snapshot || bytes > snapshot->size() - begin) fail("that it holds no such copy");
     if (bytes == 0) return;
     response.set_content_provider(
         bytes, "application/octet-stream",
-        [snapshot, begin](size_t offset, size_t left, httplib::DataSink& sink) {
+        [snapshot, begin, step = name.set.step](size_t offset, size_t left,
+                                                httplib::DataSink& sink) {
           const std::string piece =
               snapshot->read_text_at(begin + static_cast<int64_t>(offset),
                                      std::min(kPieceBytes, static_cast<int64_t>(left)));
-          return sink.write(piece.data(), piece.size());
+          // The seal is checked after the read, since the memory may be reused at any time.
+          return sealed_step(*snapshot) == step && sink.write(piece.data(), piece.size());
         });
   }
 
   SnapshotStore& snapshot_store_;
   PeerClient& peers_;
   std::atomic<bool> is_closing_ = false;
-  std::mutex mutex_;  // guards the rendezvous store
-  std::condition_variable posted_;
-  int64_t generation_ = 0;
-  std::map<std::string, std::string> rendezvous_;
+  WriteShard write_shard_;
+  RendezvousStore rendezvous_;
   int socket_ = -1;
   std::string address_;
   httplib::Server server_;
@@ -203,8 +202,8 @@ class PeerServer::Routes {
 };
 
 PeerServer::PeerServer(const std::string& secret, const NetworkInterface& interface,
-                       SnapshotStore& snapshot_store, PeerClient& peers)
-    : routes_(std::make_unique<Routes>(secret, snapshot_store, peers)),
+                       SnapshotStore& snapshot_store, PeerClient& peers, WriteShard write_shard)
+    : routes_(std::make_unique<Routes>(secret, snapshot_store, peers, std::move(write_shard))),
       address_(routes_->listen(interface)) {}
 
 PeerServer::~PeerServer() = default;

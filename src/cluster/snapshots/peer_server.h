@@ -12,8 +12,11 @@ namespace grappe {
 // Listens on a free port of one interface. Every request must be signed with the run's secret.
 class PeerServer {
  public:
+  // Writes a shard of an emergency checkpoint, and returns its size.
+  using WriteShard = std::function<int64_t(const ShardOrder&, std::shared_ptr<const Readable>)>;
+
   PeerServer(const std::string& secret, const NetworkInterface& interface,
-             SnapshotStore& snapshot_store, PeerClient& peers);
+             SnapshotStore& snapshot_store, PeerClient& peers, WriteShard write_shard = {});
   PeerServer(const PeerServer&) = delete;
   PeerServer& operator=(const PeerServer&) = delete;
   ~PeerServer();

@@ -12,7 +12,7 @@ namespace grappe {
 namespace {
 
 constexpr const char* kDirectoryKey =
-    "the id of run.dir, which must be one folder on a shared file system,";
+    "the id of run.dir, which must be one folder on a shared file system or in one bucket,";
 
 // If a store that the user named is silent, its address is probably wrong. A job's own store may
 // just not be up yet, so it gets longer.
@@ -53,9 +53,7 @@ bool try_to_enter(EtcdStore& store, PeerClient& peers, const Member& self, bool 
 std::string key_prefix(const RunConfig& config) {
   const StoreAddress& store = config.cluster.store;
   if (store.endpoints.empty() || !store.prefix.empty()) return store.prefix;
-  Path directory = std::filesystem::weakly_canonical(std::filesystem::absolute(config.run.dir));
-  if (!directory.has_filename()) directory = directory.parent_path();
-  return "/grappe/" + to_hex(hash_of(directory.native()));
+  return "/grappe/" + to_hex(hash_of(canonical_location(config.run.dir).native()));
 }
 
 NetworkInterface reach_store(EtcdClient& client, const ClusterSection& cluster) {

@@ -67,10 +67,9 @@ class AgentLoop {
  private:
   void tick() {
     const Stopwatch lap;
-    std::vector<pollfd> watched = {{parts_.signals.descriptor(), POLLIN, 0},
-                                   {parts_.store.descriptor(), POLLIN, 0}};
-    for (const int descriptor : parts_.worker_group.descriptors())
-      watched.push_back({descriptor, POLLIN, 0});
+    std::array watched = {pollfd{parts_.signals.descriptor(), POLLIN, 0},
+                          pollfd{parts_.store.descriptor(), POLLIN, 0},
+                          pollfd{parts_.worker_group.descriptor(), POLLIN, 0}};
     ::poll(watched.data(), watched.size(), kTickMilliseconds);
     *last_tick_s_ = age_.seconds();
     // Time in which this process was suspended or busy is not counted against its workers.
@@ -168,7 +167,8 @@ class AgentLoop {
       if (directory_problem().empty() && run_.directory.exists())
         return run_.directory.checkpoints().newest_step();
       return known;
-    } catch (const std::filesystem::filesystem_error&) {
+    } catch (const std::exception& error) {
+      if (!is_storage_error(error)) throw;
       return known;
     }
   }

@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "base/parallel.h"
 #include "cluster/control/generation_files.h"
 #include "cluster/coordinator/assign_ranks.h"
 #include "data/cache_folder.h"
@@ -24,11 +25,20 @@ dev_t mount_of(const Path& path) {
 
 bool shares_mount_with_cache(const RunDirectory& directory) {
   try {
-    return mount_of(cache_folder()) == mount_of(directory.path());
+    return !directory.is_in_bucket() && mount_of(cache_folder()) == mount_of(directory.path());
   } catch (const InputError&) {
     return false;  // there is no cache folder
   }
 }
+
+std::string copy_command(const Path& rescued, const RunDirectory& to) {
+  const std::string from = rescued / "checkpoints";
+  if (!to.is_in_bucket()) return fmt::format("cp -a {:?} {:?}", from, (to.path() / ".").string());
+  return fmt::format("aws s3 cp --recursive {:?} {:?}", from, (to.path() / "checkpoints").string());
+}
+
+// How many other machines are called at once.
+constexpr int kCallers = 256;
 
 }  // namespace
 
@@ -45,30 +55,37 @@ EmergencyCheckpoint::EmergencyCheckpoint(const ResolvedRun& run, RunDirectoryIo&
 EmergencyCheckpoint::Survey EmergencyCheckpoint::survey(const std::set<std::string>& addresses,
                                                         const std::string& own_address) {
   Survey found{{{.id = "", .address = own_address, .snapshots = snapshot_store_.list()}}};
-  std::map<std::string, std::future<PeerClient::Holdings>> answers;
-  for (const std::string& address : addresses)
-    answers[address] =
-        std::async(std::launch::async, &PeerClient::list_snapshots, &peers_, address);
-  for (auto& [address, answer] : answers) {
+  const std::vector<std::string> all(addresses.begin(), addresses.end());
+  std::mutex mutex;
+  for_each_index(std::ssize(all), kCallers, [&](int64_t index) {
+    std::unique_lock lock(mutex);
+    if (!found.saver.empty()) return;
+    lock.unlock();
     try {
-      const PeerClient::Holdings holdings = answer.get();
-      found.holders.push_back({.id = "", .address = address, .snapshots = holdings.snapshots});
-      found.is_another_saving |= holdings.is_saving;
+      const PeerClient::Holdings holdings = peers_.list_snapshots(all[index]);
+      lock.lock();
+      found.holders.push_back({.id = "", .address = all[index], .snapshots = holdings.snapshots});
+      if (holdings.is_saving) found.saver = all[index];
     } catch (const PeerError&) {
+      lock.lock();
       found.is_complete = false;
     }
-  }
+  });
   return found;
 }
 
-// Two machines that begin at once both back off, for random times.
+// Two machines that begin at once both back off, for random times. While another saves, only that
+// one is asked.
 EmergencyCheckpoint::Survey EmergencyCheckpoint::await_turn(const std::set<std::string>& addresses,
                                                             const std::string& own_address) {
+  std::string saver;
   for (std::random_device random;;
        std::this_thread::sleep_for(std::chrono::milliseconds(50 + random() % 200))) {
-    if (survey(addresses, own_address).is_another_saving) continue;
+    if (!saver.empty() && !survey({saver}, own_address).saver.empty()) continue;
+    saver = survey(addresses, own_address).saver;
+    if (!saver.empty()) continue;
     snapshot_store_.set_saving(true);
-    if (Survey found = survey(addresses, own_address); !found.is_another_saving) return found;
+    if (Survey found = survey(addresses, own_address); found.saver.empty()) return found;
     snapshot_store_.set_saving(false);
   }
 }
@@ -129,7 +146,7 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::run(const Member& self, Directi
   in_directory([&](const RunDirectory& directory) {
     const int64_t generation = fence_holder + 1;
     leader_io_.claim(generation);
-    write(directory, generation, lineage, snapshots[0], holders);
+    write(directory, generation, lineage, snapshots[0], holders, true);
     tell_the_others(directory.fence(generation));
   });
   return refusal.empty() ? Result() : write_elsewhere(lineage, snapshots[0], holders, refusal);
@@ -137,16 +154,51 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::run(const Member& self, Directi
 
 void EmergencyCheckpoint::write(const RunDirectory& directory, int64_t generation,
                                 const Directive& lineage, const SnapshotId& set,
-                                const Members& holders) {
-  std::vector<std::shared_ptr<const Readable>> parts;
-  for (const SnapshotHolders& part_holders : holders_of(set, holders))
-    parts.push_back(peers_.open_snapshot({set, static_cast<int>(parts.size())}, part_holders));
+                                const Members& holders, bool shares_out) {
+  const Stopwatch stopwatch;
+  const std::vector<SnapshotHolders> parts = holders_of(set, holders);
+  const auto open_part = [&](int part) { return peers_.open_snapshot({set, part}, parts[part]); };
   WorkerTask task{.generation = generation,
                   .spec = run_.spec,
                   .step = set.step,
-                  .recent = recent_steps_of(*parts.front())};
+                  .recent = recent_steps_of(*open_part(0))};
   task.spec.numerics = decode_numerics(lineage.choices);
-  save_snapshot(run_.config, directory, task, parts);
+  RunLog log = resume_log(run_.config, directory, task).first;
+
+  std::vector<std::string> savers;
+  for (const Member* holder : holders) savers.push_back(holder->address);
+  if (!shares_out) savers.resize(1);
+  const std::vector<std::vector<int>> shares = share_out_parts(parts, savers);
+  const CheckpointStore store = directory.checkpoints(generation);
+  Manifest manifest = store.begin(set.step, task.spec, set.parts, random_hex(8));
+  const auto write_part = [&](int64_t saver, int part) {
+    try {
+      if (saver > 0)
+        return peers_.write_shard(savers[saver], {{set, part}, generation, manifest.id});
+    } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch): this machine writes it instead
+    }
+    return store.write_shard(manifest, part, parts_of_shard(open_part(part)));
+  };
+  try {
+    std::atomic<int64_t> bytes = 0;
+    for_each_index(std::ssize(savers), kCallers, [&](int64_t saver) {
+      for (const int part : shares[saver]) bytes += write_part(saver, part);
+    });
+    manifest.bytes = bytes;
+    commit_checkpoint(run_.config, directory, generation, manifest, log, stopwatch);
+  } catch (const std::exception&) {
+    for (int part = 0; part < set.parts; ++part) store.remove_shard(manifest, part);
+    throw;
+  }
+}
+
+int64_t write_ordered_shard(const ResolvedRun& run, const StorageProbe& storage,
+                            const ShardOrder& order, const std::shared_ptr<const Readable>& part) {
+  if (storage.problems().contains(Outage::directory)) fail("that it lacks the run directory");
+  const CheckpointStore store = run.directory.checkpoints(order.generation);
+  const SnapshotId& set = order.name.set;
+  return store.write_shard(store.begin(set.step, run.spec, set.parts, order.id), order.name.part,
+                           parts_of_shard(part));
 }
 
 EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive& lineage,
@@ -167,14 +219,14 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive
       run_.describe_in(other);
       other.fence(1).take();
       other.fence(1).secure();
-      write(other, 1, lineage, set, holders);
-      std::filesystem::copy_file(other.metrics_file(), rescued_metrics_file(other, set.step));
+      write(other, 1, lineage, set, holders, false);
+      std::filesystem::copy_file(other.metrics_file(),
+                                 rescued_metrics_file(other, set.step).path());
       return {
           Result::Kind::elsewhere,
-          fmt::format("{}. So step {} is saved on {} instead. To go on from it, run `cp -a {:?} "
-                      "{:?}` once the run directory is back",
-                      refusal, set.step, host_name(), (path / "checkpoints").string(),
-                      (run_.directory.path() / ".").string())};
+          fmt::format("{}. So step {} is saved on {} instead. To go on from it, run `{}` once the "
+                      "run directory is back",
+                      refusal, set.step, host_name(), copy_command(path, run_.directory))};
     } catch (const std::exception& error) {
       note("warning: {}", error.what());
       std::error_code ignored;

@@ -12,8 +12,8 @@
 
 namespace grappe {
 
-// It needs neither the store nor a worker. One machine saves at a time, and the others stay to
-// serve their snapshot parts.
+// It needs neither the store nor a worker. One machine leads the save, and the others stay to
+// write the parts that they hold.
 class EmergencyCheckpoint {
  public:
   struct Result {
@@ -41,13 +41,13 @@ class EmergencyCheckpoint {
   struct Survey {
     std::vector<Member> holders;
     bool is_complete = true;  // every machine has answered
-    bool is_another_saving = false;
+    std::string saver{};      // the address of another machine that is saving
   };
 
   Survey survey(const std::set<std::string>& addresses, const std::string& own_address);
   Survey await_turn(const std::set<std::string>& addresses, const std::string& own_address);
   void write(const RunDirectory& directory, int64_t generation, const Directive& lineage,
-             const SnapshotId& set, const Members& holders);
+             const SnapshotId& set, const Members& holders, bool shares_out);
   Result write_elsewhere(const Directive& lineage, const SnapshotId& set, const Members& holders,
                          const std::string& refusal);
 
@@ -58,5 +58,9 @@ class EmergencyCheckpoint {
   const StorageProbe& storage_;
   bool is_cache_on_same_mount_;
 };
+
+// This machine's share of a save that another leads. Returns the shard's size.
+int64_t write_ordered_shard(const ResolvedRun& run, const StorageProbe& storage,
+                            const ShardOrder& order, const std::shared_ptr<const Readable>& part);
 
 }  // namespace grappe

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include <sys/epoll.h>
 #include "base/text.h"
 #include "cluster/control/generation_files.h"
 #include "cluster/worker/worker_main.h"
@@ -34,6 +35,23 @@ bool is_fault(int status) {
 
 }  // namespace
 
+LocalWorkerGroup::LocalWorkerGroup(const ResolvedRun& run, std::string member,
+                                   NetworkInterface interface, ForkServer& fork_server,
+                                   SnapshotStore& snapshot_store, DevicePool& pool,
+                                   DeviceMonitor& monitor, StorageProbe& storage)
+    : run_(run),
+      member_(std::move(member)),
+      interface_(std::move(interface)),
+      fork_server_(fork_server),
+      snapshot_store_(snapshot_store),
+      pool_(pool),
+      monitor_(monitor),
+      storage_(storage),
+      memory_(snapshot_store),
+      ready_channels_("epoll", ::epoll_create1(EPOLL_CLOEXEC)) {
+  if (descriptor() < 0) fail("cannot make an epoll descriptor. Raise `ulimit -n`");
+}
+
 std::vector<int> LocalWorkerGroup::start(int64_t generation) {
   const std::optional<RankAssignment> assignment =
       read_assignment(run_.directory.fence(generation));
@@ -53,8 +71,9 @@ std::vector<int> LocalWorkerGroup::start(int64_t generation) {
   devices_ = devices.value_or(std::vector<int>());
   monitor_.set_devices(devices_, assignment ? assignment->workers() : 0);
   crashes_.clear();
+  if (assignment) memory_.begin_generation(*assignment, machine_ranks);
   if (machine_ranks == nullptr || !devices) return {};
-  if (machine_ranks->first_rank > 0) {
+  if (machine_ranks->first_rank > 0 && trains_here) {
     note("from step {}, this machine runs {} of {}, from rank {}; {} leads, and shows the progress",
          assignment->step, count_of(machine_ranks->workers, "worker"), assignment->workers(),
          machine_ranks->first_rank, assignment->machines[0].host);
@@ -66,6 +85,7 @@ std::vector<int> LocalWorkerGroup::start(int64_t generation) {
   try {
     spawn_workers(*assignment, *machine_ranks);
   } catch (const std::exception&) {
+    for (const Process& worker : workers_) stop_watching(worker);
     workers_.clear();
     throw;
   }
@@ -77,9 +97,14 @@ std::vector<int> LocalWorkerGroup::start(int64_t generation) {
 
 void LocalWorkerGroup::spawn_workers(const RankAssignment& assignment,
                                      const MachineRanks& machine_ranks) {
+  // The workers need no storage request for it.
+  const auto assignment_file = std::make_shared<File>(File::in_memory(0));
+  assignment_file->write(encode(assignment));
   for (int index = 0; index < machine_ranks.workers; ++index) {
     const int rank = machine_ranks.first_rank + index;
     const int device = devices_.empty() ? -1 : devices_[index];
+    RankMemory::Handovers handovers = memory_.handovers_for(rank, assignment);
+    handovers.emplace_back(Handover{Handover::Kind::assignment}, assignment_file);
     auto [child, channel] = fork_server_.spawn(
         {.generation = assignment.generation,
          .machine = static_cast<size_t>(&machine_ranks - assignment.machines.data()),
@@ -87,11 +112,17 @@ void LocalWorkerGroup::spawn_workers(const RankAssignment& assignment,
          .device = device,
          .needs_self_test = device >= 0 && pool_.needs_self_test(device),
          .since_save_s = since_save_.seconds(),
-         .interface = interface_});
-    workers_.push_back({.name = worker_name(rank, machine_ranks.host),
-                        .child = std::move(child),
-                        .channel = std::move(channel),
-                        .device = device});
+         .interface = interface_,
+         .handovers = static_cast<int>(handovers.size())});
+    for (const auto& [handover, file] : handovers)
+      channel.send(encode_handover(handover), file.get());
+    Process& worker = workers_.emplace_back(Process{.name = worker_name(rank, machine_ranks.host),
+                                                    .child = std::move(child),
+                                                    .channel = std::move(channel),
+                                                    .rank = rank,
+                                                    .device = device});
+    epoll_event event{.events = EPOLLIN, .data = {.ptr = &worker}};
+    ::epoll_ctl(descriptor(), EPOLL_CTL_ADD, worker.channel.socket().descriptor(), &event);
   }
 }
 
@@ -126,14 +157,6 @@ void LocalWorkerGroup::keep_only(std::span<const SnapshotId> sets, int64_t gener
   });
 }
 
-std::vector<int> LocalWorkerGroup::descriptors() const {
-  std::vector<int> descriptors;
-  for (const Process& worker : workers_) {
-    if (!worker.channel.is_closed()) descriptors.push_back(worker.channel.socket().descriptor());
-  }
-  return descriptors;
-}
-
 void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
   while (std::optional<Channel::Message> message = worker.channel.receive(0)) {
     worker.silent_s = 0;
@@ -142,13 +165,20 @@ void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
         [&](const messages::SelfTestPassed& /*passed*/) { pool_.on_tested(worker.device); },
         [&](const messages::StateLoaded& /*loaded*/) { agent.on_loaded(); },
         [&](const messages::SnapshotTaken& taken) {
-          if (message->file) snapshot_store_.add(taken.id, std::move(*message->file));
+          if (message->file)
+            snapshot_store_.add(taken.id, held_for_long(std::move(*message->file)));
+        },
+        [&](const messages::StateShared& shared) {
+          if (message->file) memory_.add_state(worker.rank, shared, std::move(*message->file));
+        },
+        [&](const messages::BufferShared& /*shared*/) {
+          if (message->file) memory_.add_buffer(worker.rank, std::move(*message->file));
         },
         [&](const messages::OlderSnapshotsObsolete& obsolete) {
-          const SnapshotId& kept = obsolete.kept;
-          snapshot_store_.forget_if([&](const SnapshotId& id) {
-            return id < kept && (kept.is_verified || !id.is_verified);
-          });
+          // Every worker says so, and the first is enough.
+          if (std::exchange(newest_complete_, obsolete.kept) == obsolete.kept) return;
+          snapshot_store_.forget_if(
+              [&](const SnapshotId& id) { return id.is_replaced_by(obsolete.kept); });
         },
         [&](const messages::CheckpointSaved& saved) {
           saved_step_ = saved.step;
@@ -166,6 +196,11 @@ void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
         [&](const messages::Exited& /*exited*/) { worker.is_exiting = true; }};
     std::visit(handlers, decode_message(message->body));
   }
+  if (worker.channel.is_closed()) stop_watching(worker);
+}
+
+void LocalWorkerGroup::stop_watching(const Process& worker) const {
+  ::epoll_ctl(descriptor(), EPOLL_CTL_DEL, worker.channel.socket().descriptor(), nullptr);
 }
 
 void LocalWorkerGroup::on_outage(Outage outage, const std::string& reason) {
@@ -177,6 +212,12 @@ void LocalWorkerGroup::on_ended(Process& worker, int status) {
   ExitReason& exit_reason = worker.exit_reason;
   const bool gave_no_reason = exit_reason.kind == ExitReason::Kind::none;
   const bool died_unexpectedly = status != 0 && exit_reason.kind < ExitReason::Kind::crashed;
+  const bool is_killed_from_outside =
+      WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && (gave_no_reason || worker.was_silent);
+  const bool is_blameless =
+      exit_reason.takes_snapshot() || exit_reason.kind == ExitReason::Kind::paused;
+  if (is_killed_from_outside || (is_blameless && !is_fault(status)))
+    memory_.keep_state(worker.rank, generation_);
   if (gave_no_reason || died_unexpectedly) {
     exit_reason = {.kind = ExitReason::Kind::crashed,
                    .reason = worker.name + " " + describe_status(status),
@@ -221,6 +262,7 @@ bool LocalWorkerGroup::has_ended(Process& worker, std::optional<int> status, Age
   if (worker.silent_s <= timeout_s) return false;
   if (!worker.channel.is_closed() && !worker.is_exiting) {
     if (worker.exit_reason.kind < ExitReason::Kind::crashed) {
+      worker.was_silent = true;
       worker.exit_reason = {ExitReason::Kind::crashed,
                             fmt::format("{} (process {}) is stuck: it has been silent for {:g} s",
                                         worker.name, worker.child.pid(), timeout_s)};
@@ -235,18 +277,29 @@ bool LocalWorkerGroup::has_ended(Process& worker, std::optional<int> status, Age
         "{} (process {}) does not end when killed. Check this machine's driver and mounts",
         worker.name, worker.child.pid()));
   }
+  // With SIGKILL pending, a process runs none of its own code again. A GPU may still be copying.
   on_ended(worker, 0);
+  memory_.abandon(worker.rank);
   unkillable_.push_back(std::move(worker.child));
   return true;
 }
 
 int LocalWorkerGroup::poll(Agent& agent, double seconds) {
   kill_workers_on_faulty_devices();
+  std::array<epoll_event, kMaxLocalWorkers> events{};
+  const int ready = ::epoll_wait(descriptor(), events.data(), events.size(), 0);
+  for (int i = 0; i < ready; ++i) static_cast<Process*>(events.at(i).data.ptr)->is_readable = true;
+  // A process may end without closing its channel, if a child of it has that open too.
+  constexpr double kFullPollSeconds = 0.25;
+  const bool polls_all = since_full_poll_.seconds() > kFullPollSeconds;
+  if (polls_all) since_full_poll_ = {};
   workers_.remove_if([&](Process& worker) {
     worker.silent_s += seconds;
-    const std::optional<int> status = worker.child.status();
-    read_messages(worker, agent);
+    const bool has_news = std::exchange(worker.is_readable, false) || worker.channel.is_closed();
+    const std::optional<int> status = has_news || polls_all ? worker.child.status() : std::nullopt;
+    if (has_news || status) read_messages(worker, agent);
     if (!has_ended(worker, status, agent)) return false;
+    stop_watching(worker);
     agent.on_worker_ended(worker.exit_reason);
     return true;
   });

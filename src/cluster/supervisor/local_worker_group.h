@@ -10,6 +10,7 @@
 #include "cluster/devices/device_pool.h"
 #include "cluster/snapshots/snapshot_store.h"
 #include "cluster/supervisor/fork_server.h"
+#include "cluster/supervisor/rank_memory.h"
 #include "cluster/supervisor/storage_probe.h"
 #include "io/network.h"
 #include "resolve/resolved_run.h"
@@ -20,15 +21,7 @@ class LocalWorkerGroup : public WorkerGroup {
  public:
   LocalWorkerGroup(const ResolvedRun& run, std::string member, NetworkInterface interface,
                    ForkServer& fork_server, SnapshotStore& snapshot_store, DevicePool& pool,
-                   DeviceMonitor& monitor, StorageProbe& storage)
-      : run_(run),
-        member_(std::move(member)),
-        interface_(std::move(interface)),
-        fork_server_(fork_server),
-        snapshot_store_(snapshot_store),
-        pool_(pool),
-        monitor_(monitor),
-        storage_(storage) {}
+                   DeviceMonitor& monitor, StorageProbe& storage);
 
   std::vector<int> start(int64_t generation) override;
   void pause(bool saves) override;
@@ -40,8 +33,8 @@ class LocalWorkerGroup : public WorkerGroup {
   std::vector<HeldSnapshot> snapshots() override { return snapshot_store_.list(); }
   void keep_only(std::span<const SnapshotId> sets, int64_t generation) override;
 
-  // These become readable when poll() has messages to handle. A worker's exit shows as SIGCHLD.
-  std::vector<int> descriptors() const;
+  // Readable when poll() has messages to handle. A worker's exit shows as SIGCHLD.
+  int descriptor() const { return ready_channels_.descriptor(); }
   // Passes worker messages and sensor findings to the agent, and kills workers that are silent or
   // whose device is faulty. `seconds` have passed since the last call. Returns a stop signal that a
   // worker has received, or 0.
@@ -59,13 +52,17 @@ class LocalWorkerGroup : public WorkerGroup {
     std::string name;
     ChildProcess child;
     Channel channel;
+    int rank;
     int device;  // -1 for one that only saves
     ExitReason exit_reason{};
     double silent_s = 0;
+    bool is_readable = false;
+    bool was_silent = false;  // and was killed for that
     bool is_exiting = false;  // its last message has arrived
   };
 
   void read_messages(Process& worker, Agent& agent);
+  void stop_watching(const Process& worker) const;
   void on_ended(Process& worker, int status);
   void kill_workers_on_faulty_devices();
   void check_fence();
@@ -81,6 +78,10 @@ class LocalWorkerGroup : public WorkerGroup {
   DevicePool& pool_;
   DeviceMonitor& monitor_;
   StorageProbe& storage_;
+  RankMemory memory_;
+  File ready_channels_;  // an epoll, so that a message costs the same with any number of workers
+  Stopwatch since_full_poll_;
+  SnapshotId newest_complete_;
   int64_t generation_ = 0;
   bool has_room_for_snapshot_ = false;
   std::vector<int> devices_;  // of that generation's workers, in order

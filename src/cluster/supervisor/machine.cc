@@ -1,12 +1,14 @@
 // Validates the run, starts the fork server before any thread, then builds the agent's parts.
 #include "cluster/supervisor/machine.h"
 
+#include <sys/resource.h>
 #include "cluster/control/control_folder.h"
 #include "cluster/control/status.h"
 #include "cluster/devices/power_settings.h"
 #include "cluster/snapshots/peer_server.h"
 #include "cluster/supervisor/admission.h"
 #include "cluster/supervisor/agent_loop.h"
+#include "cluster/supervisor/emergency_checkpoint.h"
 #include "cluster/worker/worker_main.h"
 #include "io/console.h"
 
@@ -23,6 +25,14 @@ auto unfit_on_input_error(const RunConfig& config, const Make& make) {
     if (config.cluster.store.endpoints.empty()) throw;
     throw UnfitMachineError(error.what());
   }
+}
+
+// An agent holds several descriptors for each worker, and the usual soft limit is 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace
@@ -52,6 +62,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   const ControlFolder::Keys keys = ControlFolder(run.directory).open();
   announce(run, inputs);
 
+  raise_descriptor_limit();
   const HeldSignals signals;
   PeerClient peers(keys.secret, interface, cluster.timeout_s);
   const std::shared_ptr<TelemetryTable> telemetry_table = make_shared_telemetry();
@@ -67,8 +78,11 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
       signals);
   DeviceMonitor monitor(config, hardware, *telemetry_table);
   SnapshotStore snapshot_store;
-  const PeerServer server(keys.secret, interface, snapshot_store, peers);
-  const std::unique_ptr<Dashboard> dashboard = open_dashboard(run.directory, server.address());
+  StorageProbe storage(run.directory, cluster.timeout_s);
+  const PeerServer server(keys.secret, interface, snapshot_store, peers,
+                          std::bind_front(write_ordered_shard, std::cref(run), std::cref(storage)));
+  const std::unique_ptr<Dashboard> dashboard =
+      open_dashboard(run.directory.for_reading(), server.address());
   if (!dashboard->url().empty()) note("dashboard: {}", dashboard->url());
   const Member self{.id = random_hex(8),
                     .host = host_name(),
@@ -87,7 +101,6 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
       return ExitCode::stopped;
     store = std::move(etcd);
   }
-  StorageProbe storage(run.directory, cluster.timeout_s);
   LocalWorkerGroup worker_group(run, self.id, interface, fork_server, snapshot_store, pool, monitor,
                                 storage);
   RunDirectoryIo leader_io(run, hardware, *planner);

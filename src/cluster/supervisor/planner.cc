@@ -51,8 +51,11 @@ LeaderIo::Planned Planner::try_constraints(const LayoutConstraints& constraints,
   try {
     const Plan plan =
         choose_layout(work_, constraints, plan_target(*hardware.backend, limits, hardware.workers));
-    return {encode_plan(plan),
-            encode_numerics(numerics_of(plan.layout, hardware.backend->traits()))};
+    const Mesh& mesh = plan.layout.mesh;
+    return {.plan = encode_plan(plan),
+            .choices = encode_numerics(numerics_of(plan.layout, hardware.backend->traits())),
+            .tensor_ranks = mesh.tensor,
+            .expert_ranks = mesh.tensor * mesh.expert};
   } catch (const InputError& error) {
     return {.objection = error.what()};
   }

@@ -1,14 +1,29 @@
 // All writes go through the generation's fence, so a deposed leader cannot change the directory.
 #include "cluster/supervisor/run_directory_io.h"
 
+#include <unistd.h>
+#include <fstream>
 #include "base/text.h"
 #include "checkpoint/branch.h"
 #include "cluster/control/generation_files.h"
 #include "io/console.h"
+#include "plan/host_memory.h"
 #include "plan/plan_text.h"
 #include "resolve/resume_checks.h"
 
 namespace grappe {
+
+namespace {
+
+// Of this process, which the fork servers and the workers share.
+int64_t resident_bytes() {
+  int64_t all_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> all_pages >> resident_pages;
+  return resident_pages * ::sysconf(_SC_PAGESIZE);
+}
+
+}  // namespace
 
 // Runs `work`. If it fails because a later generation has the directory, or because the mount is
 // gone, that is thrown instead, so that the failure is not mistaken for damaged files.
@@ -47,11 +62,8 @@ LeaderIo::Claim RunDirectoryIo::claim(int64_t generation) {
   if (!fence_ || fence_->generation() != generation) take_fence(generation);
   return fenced([&] {
     fence_->secure();
-    if (may_have_writers_) {
-      fence_->detach_writers(directory.metrics_file());
-      fence_->detach_writers(directory.events_file());
-      may_have_writers_ = false;
-    }
+    directory.take_over_logs(generation, may_have_writers_, may_have_writers_ || !has_described_);
+    may_have_writers_ = false;
     if (!has_described_) run_.describe_in(directory);
     has_described_ = true;
     log_.emplace(open_log(directory, generation));
@@ -74,23 +86,38 @@ int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
     if (steps.empty()) return 0;
     if (steps.back() <= trusted_step) return steps.back();
 
-    std::vector<std::pair<int64_t, std::string>> damage;
-    const auto open_newest = [&] {
-      damage.clear();
-      return folder.open_newest(
-          [&](int64_t step, const std::string& why) { damage.emplace_back(step, why); });
+    // Workers verify what they read. Here only a small checkpoint is read through, and of a large
+    // one the shard that a worker has reported.
+    constexpr int64_t kQuickToVerify = 64 << 20;
+    const DamageReport report = read_damage(*fence_);
+    Manifest newest;
+    const auto check = [&](int64_t step) {
+      const CheckpointShards shards = folder.shards(step);
+      newest = shards.manifest();
+      if (newest.bytes <= kQuickToVerify) {
+        folder.open(step);
+      } else if (report.step == step && report.shard < newest.shards) {
+        shards.verify(report.shard);
+      }
     };
-    std::optional<Checkpoint> newest = open_newest();
-    if (!damage.empty()) newest = open_newest();  // the storage may only have failed for a moment
-    require_same_model(run_.directory, newest.value().step(), newest->run(), run_.spec.model);
-    if (newest->step() != branch_step(run_.directory))
-      require_same_data(run_.directory, newest->step(), newest->run(), run_.spec.data);
+    std::vector<std::pair<int64_t, std::string>> damage;
+    const auto find_newest = [&] {
+      damage.clear();
+      folder.newest_intact(
+          check, [&](int64_t step, const std::string& why) { damage.emplace_back(step, why); });
+    };
+    find_newest();
+    if (!damage.empty()) find_newest();  // the storage may only have failed for a moment
+    require_same_model(run_.directory, newest.step, newest.run, run_.spec.model);
+    if (newest.step != branch_step(run_.directory))
+      require_same_data(run_.directory, newest.step, newest.run, run_.spec.data);
     for (const auto& [step, why] : damage) {
       folder.set_aside(step);
       note("warning: {}; going back to the checkpoint before step {}", why, step);
       log_->add_event("damaged_checkpoint", {{"step", step}, {"reason", why}});
     }
-    return newest->step();
+    if (report.step > 0) write_damage(*fence_, {});
+    return newest.step;
   });
 }
 
@@ -115,6 +142,14 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
   const char* precision = precision_name(layout.type);
   note("layout: {} on {} in {}; {}; up to {} each", count_of(layout.workers(), "worker"), device,
        precision, layout.describe(), format_bytes(plan.memory.peak_bytes));
+  const int machines = static_cast<int>(assignment.machines.size());
+  const HostMemory memory =
+      host_memory(plan, hardware_.backend->traits(), assignment.machines[0].workers, machines);
+  const int64_t agent_bytes = resident_bytes();
+  const int64_t machine_bytes = memory.workers_bytes + memory.snapshots_bytes + agent_bytes;
+  note("memory: up to {} on this machine: {} for its workers, {} for snapshots, {} for the rest",
+       format_bytes(machine_bytes), format_bytes(memory.workers_bytes),
+       format_bytes(memory.snapshots_bytes), format_bytes(agent_bytes));
   if (const int idle = idle_workers(layout, run_.work.batch); idle > 0) {
     note("warning: train.batch = {} leaves {} without a sequence. Raise it, or use fewer workers",
          run_.work.batch, count_of(idle, "worker"));
@@ -143,7 +178,8 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
                             {"parameters", run_.work.model.parameter_count()},
                             {"trained_parameters", trained_parameter_count(run_.work)},
                             {"state_bytes", plan.memory.state_bytes},
-                            {"peak_bytes", plan.memory.peak_bytes}});
+                            {"peak_bytes", plan.memory.peak_bytes},
+                            {"machine_bytes", machine_bytes}});
   if (assignment.step == 0) return;
 
   note("resuming from step {}", assignment.step);

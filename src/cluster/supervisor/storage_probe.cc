@@ -94,8 +94,8 @@ class StorageProbe::Prober {
     const Path path = file_;
     lock.unlock();
     if (path.empty()) return;
-    const File file(path, File::Mode::read);
-    file.read_text_at(0, std::min<int64_t>(1, file.size()));
+    const auto file = directory_.location().at(path).open();
+    file->read_text_at(0, std::min<int64_t>(1, file->size()));
     lock.lock();
     if (file_ == path) file_.clear();
   }

@@ -9,7 +9,7 @@ namespace {
 // References to the fields of each kind, for reading and for writing.
 auto fields_of(WorkerIdentity& x) {
   return std::tie(x.generation, x.machine, x.rank, x.device, x.needs_self_test, x.since_save_s,
-                  x.interface.name, x.interface.ip);
+                  x.interface.name, x.interface.ip, x.handovers);
 }
 auto fields_of(SnapshotId& x) {
   return std::tie(x.generation, x.step, x.is_just_in_time, x.parts, x.is_verified);
@@ -17,6 +17,8 @@ auto fields_of(SnapshotId& x) {
 auto fields_of(messages::SnapshotTaken& x) {
   return std::tuple_cat(fields_of(x.id.set), std::tie(x.id.part));
 }
+auto fields_of(Handover& x) { return std::tuple_cat(std::tie(x.kind), fields_of(x.holds)); }
+auto fields_of(messages::StateShared& x) { return std::tie(x.part, x.parts); }
 auto fields_of(messages::OlderSnapshotsObsolete& x) { return fields_of(x.kept); }
 auto fields_of(messages::CheckpointSaved& x) { return std::tie(x.step); }
 auto fields_of(messages::DeviceFaulty& x) { return std::tie(x.reason); }
@@ -63,6 +65,9 @@ WorkerMessage read_message(size_t kind, const Json& fields) {
 Json encode_order(const WorkerIdentity& order) { return write_fields(order); }
 
 WorkerIdentity decode_order(const Json& json) { return read_fields<WorkerIdentity>(json); }
+
+Json encode_handover(const Handover& handover) { return write_fields(handover); }
+Handover decode_handover(const Json& json) { return read_fields<Handover>(json); }
 
 Json encode_message(const WorkerMessage& message) {
   return {{"kind", message.index()},

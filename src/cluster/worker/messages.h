@@ -23,6 +23,20 @@ struct WorkerIdentity {
   bool needs_self_test = false;
   double since_save_s = 0;
   NetworkInterface interface {};
+  int handovers = 0;  // that follow on its channel
+};
+
+// A file that the agent hands to a new worker.
+struct Handover {
+  enum class Kind : uint8_t {
+    assignment,
+    source,        // the part of the source snapshot that this rank is likeliest to need
+    state,         // the last worker's SharedState, which holds the source
+    state_memory,  // likewise, but free to be overwritten
+    buffer,        // for periodic snapshots
+  };
+  Kind kind = Kind::assignment;
+  SnapshotId holds{};  // of a buffer; without parts if it is free
 };
 
 // From the agent to a running worker.
@@ -43,6 +57,12 @@ struct StateLoaded {};
 struct SnapshotTaken {
   SnapshotPartId id;
 };
+// These two come with their memory too.
+struct StateShared {
+  int part = 0;
+  int parts = 0;
+};
+struct BufferShared {};
 struct OlderSnapshotsObsolete {
   SnapshotId kept;
 };
@@ -76,13 +96,16 @@ struct Exited {};
 
 using WorkerMessage =
     std::variant<messages::Alive, messages::SelfTestPassed, messages::StateLoaded,
-                 messages::SnapshotTaken, messages::OlderSnapshotsObsolete,
-                 messages::CheckpointSaved, messages::DeviceFaulty, messages::StragglerFound,
-                 messages::FileUnreadable, messages::OutageChanged, messages::SignalReceived,
-                 messages::Exiting, messages::Exited>;
+                 messages::SnapshotTaken, messages::StateShared, messages::BufferShared,
+                 messages::OlderSnapshotsObsolete, messages::CheckpointSaved,
+                 messages::DeviceFaulty, messages::StragglerFound, messages::FileUnreadable,
+                 messages::OutageChanged, messages::SignalReceived, messages::Exiting,
+                 messages::Exited>;
 
 Json encode_order(const WorkerIdentity& order);
 WorkerIdentity decode_order(const Json& json);
+Json encode_handover(const Handover& handover);
+Handover decode_handover(const Json& json);
 Json encode_message(const WorkerMessage& message);
 WorkerMessage decode_message(const Json& json);
 

@@ -12,24 +12,27 @@ std::string TraceFiles::name_of_track(int rank) const {
   return worker_name(rank, assignment_.machine_of(rank).host);
 }
 
-Path TraceFiles::part_file(int rank) const {
+Location TraceFiles::part_file(int rank) const {
   return fence_.staging() / fmt::format("trace-{}.part", rank);
 }
 
 void TraceFiles::write_part(int64_t step, int rank, const std::string& events) {
   try {
-    File file(part_file(rank), File::Mode::replace);
-    file.write(events);
-    file.flush();
+    part_file(rank).write(events);
   } catch (const std::exception& error) {
     note("warning: step {} is not traced: {}", step, error.what());
   }
 }
 
 bool TraceFiles::is_asked_for(int64_t step, bool follows_a_trace) {
-  if (!since_poll_ || since_poll_->seconds() >= kTracePollSeconds) {
-    requested_steps_ = ControlFolder(directory_).wanted_traces();
-    since_poll_.emplace();
+  const ControlFolder control(directory_);
+  if (!poll_.is_busy()) {
+    const double every_s = std::max(kTracePollSeconds, control.poll_every_s());
+    if (!polled_steps_ && (!since_poll_ || since_poll_->seconds() >= every_s)) {
+      poll_.run([this, control] { polled_steps_ = control.wanted_traces(); });
+      since_poll_.emplace();
+    }
+    if (!poll_.is_busy() && polled_steps_) requested_steps_ = *std::exchange(polled_steps_, {});
   }
   // The previous step is still being traced, and its trace will answer these requests.
   if (follows_a_trace)
@@ -38,20 +41,21 @@ bool TraceFiles::is_asked_for(int64_t step, bool follows_a_trace) {
 }
 
 void TraceFiles::join_parts(int64_t step) {
-  const Path path = directory_.trace_file(step);
+  const Location path = directory_.trace_file(step);
   try {
-    const Path draft = fence_.staging() / "trace.part";
-    File file(draft, File::Mode::replace);
-    file.write("{\"traceEvents\":[\n");
-    for (int rank = 0; rank < assignment_.workers(); ++rank) {
-      std::string events = read_file(part_file(rank), INT64_MAX);
-      if (rank + 1 == assignment_.workers()) events.resize(events.rfind(','));
-      file.write(events);
-      std::filesystem::remove(part_file(rank));
-    }
-    file.write(fmt::format("\n],\"displayTimeUnit\":\"ms\",\"step\":{}}}\n", step));
-    make_folder(path.parent_path());
-    rename_durably(draft, path);
+    fence_.check();
+    path.at(path.path().parent_path()).make_folder();
+    fence_.write(path, [&](const Append& append) {
+      const auto add = [&](std::string_view text) { append(std::as_bytes(std::span(text))); };
+      add("{\"traceEvents\":[\n");
+      for (int rank = 0; rank < assignment_.workers(); ++rank) {
+        std::string events = part_file(rank).read(INT64_MAX);
+        if (rank + 1 == assignment_.workers()) events.resize(events.rfind(','));
+        add(events);
+        part_file(rank).remove();
+      }
+      add(fmt::format("\n],\"displayTimeUnit\":\"ms\",\"step\":{}}}\n", step));
+    });
     note("step {} is traced in {}", step, path.string());
   } catch (const std::exception& error) {
     note("warning: step {} is not traced: {}", step, error.what());
@@ -66,7 +70,7 @@ void TraceFiles::join_parts(int64_t step) {
 void TraceFiles::write_timeline(Json timeline) {
   int rank = 0;
   for (Json& row : timeline.at("ranks")) row["host"] = assignment_.machine_of(rank++).host;
-  grappe::write_timeline(fence_, timeline);
+  timeline_.run([this, timeline] { grappe::write_timeline(fence_, timeline); });
 }
 
 }  // namespace grappe

@@ -4,6 +4,7 @@
 
 #include "base/stopwatch.h"
 #include "cluster/control/control_folder.h"
+#include "cluster/worker/side_task.h"
 #include "io/console.h"
 #include "train/agent_client.h"
 
@@ -23,13 +24,16 @@ class TraceFiles : public TraceReporter {
   void write_timeline(Json timeline) override;
 
  private:
-  Path part_file(int rank) const;
+  Location part_file(int rank) const;
 
   const RunDirectory& directory_;
   const RankAssignment& assignment_;
   WriteFence fence_;
   std::vector<int64_t> requested_steps_;
   std::optional<Stopwatch> since_poll_;
+  std::optional<std::vector<int64_t>> polled_steps_;  // the poll's, while that is busy
+  SideTask poll_{directory_.is_in_bucket()};
+  SideTask timeline_{directory_.is_in_bucket()};
 };
 
 }  // namespace grappe

@@ -6,25 +6,22 @@
 
 #include "base/text.h"
 #include "cluster/control/generation_files.h"
+#include "cluster/coordinator/assign_ranks.h"
 #include "cluster/snapshots/peer_client.h"
 #include "cluster/snapshots/snapshot_store.h"
+#include "cluster/worker/inheritance.h"
 #include "cluster/worker/peer_probe.h"
 #include "cluster/worker/trace_files.h"
 #include "cluster/worker/worker_reporter.h"
 #include "comm/host/host_transport.h"
 #include "health/checks/self_test.h"
 #include "plan/plan_text.h"
+#include "runtime/save_together.h"
 #include "train/checkpoint_saver.h"
 #include "train/training_loop.h"
 
 namespace grappe {
 namespace {
-
-RankAssignment assignment_of(const RunDirectory& directory, int64_t generation) {
-  std::optional<RankAssignment> assignment = read_assignment(directory.fence(generation));
-  if (!assignment) throw PeerError("a later generation has the run directory");
-  return std::move(*assignment);
-}
 
 // Must be called from a catch block. In a live run, a storage error counts as an outage, never as
 // bad input or a crash.
@@ -33,7 +30,7 @@ ExitReason exit_reason_of_worker(const std::string& name, const RunDirectory& di
   try {
     throw;
   } catch (const std::exception& error) {
-    // The leader has just found the checkpoint intact, and will check it again.
+    // The leader will check the checkpoint, and go back to the one before if it is damaged.
     const bool seems_damaged = dynamic_cast<const DamagedCheckpoint*>(&error) != nullptr;
     if (!seems_damaged && !is_storage_error(error)) return exit_reason_of_exception(name);
     const auto* fault = dynamic_cast<const StorageFault*>(&error);
@@ -53,7 +50,8 @@ std::vector<std::string> addresses_after(size_t own, const std::vector<MachineRa
 
 class TrainingWorker : public AgentClient {
  public:
-  TrainingWorker(const WorkerContext& context, const WorkerIdentity& order, AgentLink& link)
+  TrainingWorker(const WorkerContext& context, const WorkerIdentity& order, Inheritance inheritance,
+                 AgentLink& link)
       : run_(context.run),
         hardware_(context.hardware),
         link_(link),
@@ -63,36 +61,46 @@ class TrainingWorker : public AgentClient {
         device_(order.device),
         needs_self_test_(order.needs_self_test && run_.config.health.self_test),
         interface_(order.interface),
-        assignment_(link.heartbeat()->waiting(
-            [&] { return assignment_of(run_.directory, order.generation); })),
+        assignment_(std::move(inheritance.assignment)),
+        source_part_(std::move(inheritance.source_part)),
+        inherited_(std::move(inheritance.memory)),
         own_ranks_(assignment_.machines.at(order.machine)),
-        other_machines_(addresses_after(order.machine, assignment_.machines)),
         peers_(context.secret, interface_, run_.config.cluster.timeout_s),
         reporter_(link, assignment_, run_.directory.fence(assignment_.generation), interface_) {}
 
   void work() {
     link_.heartbeat()->is_saving = assignment_.plan.empty();
-    const std::vector<std::shared_ptr<const Readable>> snapshot_parts = open_snapshots();
     WorkerTask task{.generation = assignment_.generation,
                     .spec = run_.spec,
                     .step = assignment_.step,
                     .saved_step = assignment_.directive.saved_step,
                     .since_save_s = since_save_s_,
+                    .is_first = assignment_.is_first,
                     .shares_directory = assignment_.machines.size() > 1};
     task.spec.numerics = decode_numerics(assignment_.directive.choices);
-    if (!snapshot_parts.empty())
+    if (rank_ == 0 && assignment_.source.parts > 0)
       task.recent =
-          link_.heartbeat()->waiting([&] { return recent_steps_of(*snapshot_parts.front()); });
-    if (assignment_.plan.empty()) {  // this worker only saves the snapshot as a checkpoint
-      link_.heartbeat()->waiting(
-          [&] { save_snapshot(run_.config, run_.directory, task, snapshot_parts); });
+          link_.heartbeat()->waiting([&] { return recent_steps_of(*open_part(0, source_part_)); });
+
+    const std::chrono::duration<double> timeout(std::max(10.0, run_.config.cluster.timeout_s));
+    const std::unique_ptr<Transport> host_transport = make_host_transport(
+        *rendezvous_, {.address = interface_.ip,
+                       .deadline = kCollectiveDeadline,
+                       .connect_deadline = std::chrono::ceil<std::chrono::milliseconds>(timeout)});
+    const PeerProbe probe = probe_other_machines();
+    if (assignment_.plan.empty()) {
+      try {
+        link_.heartbeat()->waiting([&] { save_snapshot(task, *host_transport); });
+      } catch (...) {
+        link_.end(current_exit_reason());
+      }
       on_saved(assignment_.step);
       return leave(false);
     }
     task.plan = decode_plan(assignment_.plan);
-    task.state = link_.heartbeat()->waiting([&] { return open_state(snapshot_parts); });
+    task.state = link_.heartbeat()->waiting([&] { return open_state(); });
     layout_ = task.plan.layout;
-    train_as(std::move(task));
+    train_as(std::move(task), *host_transport);
   }
 
   PauseRequest request() const override { return link_.request(); }
@@ -104,11 +112,14 @@ class TrainingWorker : public AgentClient {
     link_.send(messages::SnapshotTaken{name}, &part);
   }
 
-  void replicate(const SnapshotPartId& name, int64_t bytes) override {
-    if (other_machines_.empty()) return;
-    peers_.send_snapshot(other_machines_.front(), {name, bytes}, own_ranks_.address);
+  void share_state(const File& state, int part, int parts) override {
+    link_.send(messages::StateShared{part, parts}, &state);
   }
-
+  void share_buffer(const File& buffer) override { link_.send(messages::BufferShared{}, &buffer); }
+  void replicate(const SnapshotPartId& name, int64_t bytes) override {
+    if (const MachineRanks* holder = replica_holder(assignment_, rank_))
+      peers_.send_snapshot(holder->address, {name, bytes}, own_ranks_.address);
+  }
   void drop_snapshots_before(const SnapshotId& set) override {
     link_.send(messages::OlderSnapshotsObsolete{set});
   }
@@ -154,32 +165,76 @@ class TrainingWorker : public AgentClient {
     return assignment_.step > 0 ? "disk" : "initial";
   }
 
-  // Opens each part on this machine if it is here. Otherwise the ranks spread their reads over the
-  // machines that hold it.
-  std::vector<std::shared_ptr<const Readable>> open_snapshots() {
-    std::vector<std::shared_ptr<const Readable>> snapshot_parts;
-    for (SnapshotHolders holders : assignment_.holders) {
-      std::vector<std::string>& addresses = holders.addresses;
-      auto preferred = std::ranges::find(addresses, own_ranks_.address);
-      if (preferred == addresses.end())
-        preferred = addresses.begin() + rank_ % std::ssize(addresses);
-      std::ranges::rotate(addresses, preferred);
-      snapshot_parts.push_back(peers_.open_snapshot(
-          {assignment_.source, static_cast<int>(snapshot_parts.size())}, holders));
-    }
-    return snapshot_parts;
+  // Reads a part from this machine if it is here, and otherwise from all that hold it.
+  std::shared_ptr<const Readable> open_part(int part,
+                                            const std::shared_ptr<const Readable>& local) {
+    if (local && part == rank_ % assignment_.source.parts) return local;
+    SnapshotHolders holders = assignment_.holders.at(part);
+    std::vector<std::string>& addresses = holders.addresses;
+    if (std::ranges::count(addresses, own_ranks_.address) > 0) addresses = {own_ranks_.address};
+    std::ranges::rotate(addresses, addresses.begin() + rank_ % std::ssize(addresses));
+    return peers_.open_snapshot({assignment_.source, part}, holders);
   }
 
-  std::shared_ptr<const ShardedState> open_state(
-      std::span<const std::shared_ptr<const Readable>> snapshot_parts) const {
-    if (assignment_.step == 0) return nullptr;
-    if (snapshot_parts.empty()) {
-      return std::make_shared<Checkpoint>(
-          run_.directory.checkpoints().open(assignment_.step, Checkpoint::Verify::on_read));
-    }
-    const auto state = std::make_shared<ShardedState>();
-    for (const auto& part : snapshot_parts) state->add_shard(part, slices_in_header(*part));
-    return state;
+  ShardSource open_state() {
+    if (assignment_.step == 0) return {};
+    if (assignment_.source.parts == 0)
+      return run_.directory.checkpoints().shards(assignment_.step).source();
+    constexpr int kStreams = 4;
+    const int concurrency = source_part_ ? 1 : kStreams;
+    // The part goes with the source, or this worker would hold on to its memory.
+    const auto open = [this, local = std::move(source_part_)](int part) {
+      const std::shared_ptr<const Readable> file = open_part(part, local);
+      return OpenedShard{file, slices_in_header(*file)};
+    };
+    return {.count = assignment_.source.parts,
+            .open = open,
+            .concurrency = concurrency,
+            .has_whole_replicas = assignment_.source.is_just_in_time};
+  }
+
+  // Together with one worker of each other machine that holds some of it.
+  void save_snapshot(const WorkerTask& task, Transport& transport) {
+    const Stopwatch stopwatch;
+    std::vector<std::string> savers;
+    savers.reserve(assignment_.machines.size());
+    for (const MachineRanks& machine : assignment_.machines) savers.push_back(machine.address);
+    const std::vector<int> own = share_out_parts(assignment_.holders, savers).at(rank_);
+    HostGroup group(transport, "savers", rank_, assignment_.workers());
+
+    std::exception_ptr failure;
+    const CollectiveSave save{
+        .step = task.step,
+        .run = task.spec,
+        .shards = assignment_.source.parts,
+        .own = own,
+        .parts_of = [&](int part) { return parts_of_shard(open_part(part, source_part_)); },
+        .commit =
+            [&](const Manifest& manifest) {
+              RunLog log = resume_log(run_.config, run_.directory, task).first;
+              commit_checkpoint(run_.config, run_.directory, task.generation, manifest, log,
+                                stopwatch);
+            },
+        .on_storage_error =
+            [&](const std::exception& /*error*/) { failure = std::current_exception(); }};
+    if (save_together(group, run_.directory.checkpoints(task.generation), save)) return;
+    if (failure) std::rethrow_exception(failure);
+    throw PeerError("another machine could not write its shards");
+  }
+
+  // One worker does this for its machine.
+  PeerProbe probe_other_machines() {
+    const bool probes = rank_ == own_ranks_.first_rank;
+    return {probes
+                ? addresses_after(&own_ranks_ - assignment_.machines.data(), assignment_.machines)
+                : std::vector<std::string>(),
+            *link_.heartbeat(), run_.config.cluster.timeout_s,
+            [this](const std::string& address) { peers_.ping(address, ""); },
+            [this](const std::string& reason) {
+              link_.end(
+                  {ExitReason::Kind::lost_peer,
+                   fmt::format("{} is cut off: {}", worker_name(rank_, own_ranks_.host), reason)});
+            }};
   }
 
   // Returns the first error, or an empty string. Whether this device is at fault is known only once
@@ -192,40 +247,27 @@ class TrainingWorker : public AgentClient {
     return "";
   }
 
-  void train_as(WorkerTask task) {
+  void train_as(WorkerTask task, Transport& host_transport) {
     const WorkerSetup hardware = hardware_.resized(own_ranks_.workers);
     if (layout_.workers() > 1) hardware.prepare_for_peers();
     const std::string self_test_error = needs_self_test_ ? test_device(*hardware.backend) : "";
-    const std::unique_ptr<Rendezvous> rendezvous =
-        peers_.rendezvous(assignment_.machines[0].address, assignment_.generation);
-    const std::chrono::duration<double> timeout(std::max(10.0, run_.config.cluster.timeout_s));
-    const std::unique_ptr<Transport> host_transport = make_host_transport(
-        *rendezvous, {.address = interface_.ip,
-                      .deadline = kCollectiveDeadline,
-                      .connect_deadline = std::chrono::ceil<std::chrono::milliseconds>(timeout)});
     ::setenv("NCCL_SOCKET_IFNAME", ("=" + interface_.name).c_str(), 0);
     const std::unique_ptr<Transport> device_transport =
-        hardware.make_transport ? hardware.make_transport(*rendezvous) : nullptr;
+        hardware.make_transport ? hardware.make_transport(*rendezvous_) : nullptr;
 
-    const auto exit_barrier = [&] { rendezvous->exit_barrier(rank_, layout_.workers()); };
+    const auto exit_barrier = [&] { rendezvous_->exit_barrier(rank_, layout_.workers()); };
     const auto abandon = [&] { link_.end(current_exit_reason()); };
-    const bool probes = rank_ == own_ranks_.first_rank;  // one worker does, for its machine
-    const PeerProbe probe(
-        probes ? other_machines_ : std::vector<std::string>(), *link_.heartbeat(),
-        run_.config.cluster.timeout_s,
-        [this](const std::string& address) { peers_.ping(address, ""); },
-        [this](const std::string& reason) {
-          link_.end(
-              {ExitReason::Kind::lost_peer,
-               fmt::format("{} is cut off: {}", worker_name(rank_, own_ranks_.host), reason)});
-        });
+    std::vector<int> first_ranks;
+    first_ranks.reserve(assignment_.machines.size());
+    for (const MachineRanks& machine : assignment_.machines)
+      first_ranks.push_back(machine.first_rank);
     TraceFiles traces(run_.directory, assignment_);
     try {
-      train(run_, std::move(task),
+      train(run_, std::move(task), std::move(inherited_),
             {.rank = rank_,
              .backend = *hardware.backend,
-             .host_transport = *host_transport,
-             .device_transport = device_transport ? *device_transport : *host_transport,
+             .host_transport = host_transport,
+             .device_transport = device_transport ? *device_transport : host_transport,
              .stop_requested = [this] { return request() == PauseRequest::save_and_pause; },
              .exit_barrier = exit_barrier,
              .abandon = abandon,
@@ -234,14 +276,26 @@ class TrainingWorker : public AgentClient {
              .telemetry = {telemetry_table_, &telemetry_table_->at(device_)},
              .self_test_error = self_test_error,
              .report_faulty_device =
-                 [this](const std::string& reason) { reporter_.report_faulty_device(reason); }},
+                 [this](const std::string& reason) { reporter_.report_faulty_device(reason); },
+             .first_ranks = first_ranks},
             *this, reporter_, traces);
     } catch (...) {
       abandon();
     }
   }
 
+  // Tells the leader which shard to check, so that it need not read the whole checkpoint.
+  void report_damage() const {
+    try {
+      throw;
+    } catch (const DamagedShard& error) {
+      write_damage(run_.directory.fence(assignment_.generation), {assignment_.step, error.number});
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the caller handles it
+    }
+  }
+
   ExitReason current_exit_reason() const {
+    report_damage();
     ExitReason exit_reason =
         exit_reason_of_worker(worker_name(rank_, own_ranks_.host), run_.directory, link_);
     if (exit_reason.kind == ExitReason::Kind::lost_peer)
@@ -259,9 +313,11 @@ class TrainingWorker : public AgentClient {
   bool needs_self_test_;
   NetworkInterface interface_;
   RankAssignment assignment_;
+  std::shared_ptr<const Readable> source_part_;
+  InheritedMemory inherited_;
   const MachineRanks& own_ranks_;
-  std::vector<std::string> other_machines_;
   PeerClient peers_;
+  std::unique_ptr<Rendezvous> rendezvous_ = peers_.rendezvous(own_ranks_.address, assignment_);
   WorkerReporter reporter_;
   Layout layout_;
 };
@@ -274,9 +330,17 @@ std::string worker_name(int rank, const std::string& host) {
 
 void run_worker(const WorkerContext& context, const WorkerIdentity& order, Channel& to_agent) {
   const std::string name = worker_name(order.rank, host_name());
+  std::optional<Inheritance> inheritance;
+  std::exception_ptr failure;
+  try {
+    inheritance.emplace(receive_inheritance(to_agent, order.handovers));
+  } catch (...) {
+    failure = std::current_exception();
+  }
   AgentLink link(to_agent, context.signals, name, context.run.config.cluster.timeout_s);
   try {
-    TrainingWorker(context, order, link).work();
+    if (failure) std::rethrow_exception(failure);
+    TrainingWorker(context, order, std::move(inheritance.value()), link).work();
     fail("it has nothing left to do");
   } catch (...) {
     link.end(exit_reason_of_worker(name, context.run.directory, link));

@@ -40,9 +40,9 @@ void WorkerReporter::report_network(RunLog& log, const std::string& transport, d
 }
 
 void WorkerReporter::report_workers(std::vector<WorkerMetrics> workers) {
-  write_generation_metrics(
-      fence_,
-      {.generation = fence_.generation(), .network = network_, .workers = std::move(workers)});
+  const GenerationMetrics figures{
+      .generation = fence_.generation(), .network = network_, .workers = std::move(workers)};
+  writing_.run([this, figures] { write_generation_metrics(fence_, figures); });
 }
 
 }  // namespace grappe

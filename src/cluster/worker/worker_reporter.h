@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cluster/worker/agent_link.h"
+#include "cluster/worker/side_task.h"
 #include "io/fence.h"
 #include "io/network.h"
 
@@ -28,6 +29,7 @@ class WorkerReporter : public HealthReporter {
   WriteFence fence_;
   NetworkInterface interface_;
   std::optional<NetworkMetrics> network_;
+  SideTask writing_{fence_.folder().is_in_bucket()};
 };
 
 }  // namespace grappe

@@ -1,4 +1,4 @@
-// Gives each process group its own mesh of connections.
+// Gives each process group its own connections.
 #include "comm/host/host_transport.h"
 
 #include <atomic>
@@ -8,6 +8,7 @@
 #include "comm/host/host_communicator.h"
 #include "comm/host/shared_memory_connection.h"
 #include "comm/host/socket_mesh.h"
+#include "comm/host/topology.h"
 
 namespace grappe {
 namespace {
@@ -18,8 +19,7 @@ class HostTransport : public Transport {
       : rendezvous_(rendezvous), options_(std::move(options)) {}
 
   std::unique_ptr<Communicator> connect(const ProcessGroupInfo& group) override {
-    std::map<int, PeerSocket> sockets =
-        connect_mesh(rendezvous_, group, options_.address, options_.connect_deadline);
+    std::map<int, PeerSocket> sockets = connect_mesh(rendezvous_, group, options_);
     Connections connections;
     // In the order of the members, since each pair waits for both of its ends.
     for (auto& [peer, socket] : sockets) {
@@ -37,10 +37,12 @@ class HostTransport : public Transport {
   std::unique_ptr<Connection> share_memory(const ProcessGroupInfo& group, int peer,
                                            File socket) const {
     constexpr int64_t kBytesOfAllRings = 512 << 10;  // that a member writes to; they fit the cache
-    const int64_t ring_bytes = round_up(kBytesOfAllRings / (std::ssize(group.ranks) - 1), 16 << 10);
+    // Both ends must agree, so this does not count the peers.
+    const int64_t rings = is_full_mesh(group) ? std::ssize(group.ranks) - 1 : 16;
+    const int64_t ring_bytes = round_up(kBytesOfAllRings / rings, 16 << 10);
     try {
       return connect_by_shared_memory(std::move(socket), group.index < peer, ring_bytes,
-                                      options_.connect_deadline);
+                                      options_.deadline);
     } catch (const std::system_error& error) {
       throw PeerError(
           fmt::format("cannot form the group {}: no memory shared with its member {}: {}",

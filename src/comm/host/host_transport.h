@@ -9,7 +9,7 @@ namespace grappe {
 struct HostTransportOptions {
   std::string address = "127.0.0.1";  // of the interface to listen on
   std::chrono::milliseconds deadline = kCollectiveDeadline;
-  // The time that the members of a group have to connect, once all have published their addresses.
+  // The time in which the network must give a connection to a member that has its address out.
   std::chrono::milliseconds connect_deadline = deadline;
 };
 

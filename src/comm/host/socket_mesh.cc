@@ -9,9 +9,10 @@
 #include <list>
 #include <sstream>
 
+#include <algorithm>
 #include "base/error.h"
-#include "base/stopwatch.h"
 #include "base/text.h"
+#include "comm/host/topology.h"
 #include "io/console.h"
 #include "io/system.h"
 
@@ -58,11 +59,12 @@ std::string hello_message(const Endpoint& server, int client) {
   return fmt::format("{}{:08}", server.client_secret, client);
 }
 
-// Each member connects to those with a lower index, and accepts those with a higher index.
+// Each member connects to the peers with a lower index, and accepts those with a higher index.
 class MeshBuilder {
  public:
   MeshBuilder(const ProcessGroupInfo& group, const std::string& ip)
       : group_(group),
+        peers_(peers_of(group)),
         own_{.ip = ip,
              .port = "0",
              .local_name = "grappe-" + random_hex(kSecretBytes),
@@ -89,25 +91,35 @@ class MeshBuilder {
 
   void exchange_endpoints(Rendezvous& rendezvous) {
     const auto key = [&](int index) { return fmt::format("{}.{}", group_.key, index); };
-    rendezvous.put(key(group_.index),
-                   fmt::format("{} {} {} {} {}", own_.ip, own_.port, own_.local_name,
-                               own_.client_secret, own_.server_secret));
-    for (int index = 0; index < std::ssize(group_.ranks); ++index) {
-      Endpoint& endpoint = endpoints_.emplace_back();
-      std::istringstream(rendezvous.get(key(index))) >> endpoint.ip >> endpoint.port >>
-          endpoint.local_name >> endpoint.client_secret >> endpoint.server_secret;
+    if (peers_.back() > group_.index) {
+      rendezvous.put(key(group_.index),
+                     fmt::format("{} {} {} {} {}", own_.ip, own_.port, own_.local_name,
+                                 own_.client_secret, own_.server_secret));
+    }
+    for (const int index : peers_) {
+      if (index > group_.index) break;
+      Endpoint& endpoint = endpoints_[index];
+      std::istringstream(rendezvous.get(key(index), group_.ranks[index])) >> endpoint.ip >>
+          endpoint.port >> endpoint.local_name >> endpoint.client_secret >> endpoint.server_secret;
     }
   }
 
-  std::map<int, PeerSocket> connect(std::chrono::milliseconds timeout) {
-    int next = 0;
-    const double wait_s = std::chrono::duration<double>(timeout).count();
-    for (const Stopwatch waited; connected_.size() + 1 < endpoints_.size(); poll_once()) {
-      while (next < group_.index && start_connecting(next)) ++next;
-      if (waited.seconds() < wait_s) continue;
-      int missing = 0;
-      while (missing == group_.index || connected_.contains(missing)) ++missing;
-      throw_peer_error("no connection with " + endpoints_[missing].ip, ETIMEDOUT);
+  // A peer may itself still wait for a slow one, so only the network's part has a short deadline.
+  std::map<int, PeerSocket> connect(const HostTransportOptions& options) {
+    auto next = endpoints_.begin();
+    const auto began = std::chrono::steady_clock::now();
+    for (; connected_.size() < peers_.size(); poll_once()) {
+      while (next != endpoints_.end() && start_connecting(next->first)) ++next;
+      const auto waited = std::chrono::steady_clock::now() - began;
+      for (const Handshake& link : pending_) {
+        const bool is_connecting = link.server && !link.socket.is_local && !link.has_sent_hello;
+        if (is_connecting && waited > options.connect_deadline)
+          throw_peer_error("no connection with " + endpoints_[*link.server].ip, ETIMEDOUT);
+      }
+      if (waited < options.deadline) continue;
+      const int missing =
+          *std::ranges::find_if(peers_, [&](int peer) { return !connected_.contains(peer); });
+      throw_peer_error(fmt::format("no connection with its member {}", missing), ETIMEDOUT);
     }
     return std::move(connected_);
   }
@@ -201,7 +213,8 @@ class MeshBuilder {
     if (link.received.size() < size) return false;
     const auto client = static_cast<int>(
         parse_integer(link.received.substr(own_.client_secret.size())).value_or(0));
-    const bool is_later_member = client > group_.index && client < std::ssize(endpoints_);
+    const bool is_later_member =
+        client > group_.index && std::ranges::binary_search(peers_, client);
     const bool is_authentic = is_later_member && link.received == hello_message(own_, client);
     if (is_authentic && send_text(link, own_.server_secret))
       connected_.emplace(client, std::move(link.socket));
@@ -209,10 +222,11 @@ class MeshBuilder {
   }
 
   const ProcessGroupInfo& group_;
+  std::vector<int> peers_;
   Endpoint own_;
   File listener_;
   File local_listener_;
-  std::vector<Endpoint> endpoints_;
+  std::map<int, Endpoint> endpoints_;  // of the peers that this member calls
   std::list<Handshake> pending_;
   std::map<int, PeerSocket> connected_;
 };
@@ -220,10 +234,10 @@ class MeshBuilder {
 }  // namespace
 
 std::map<int, PeerSocket> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
-                                       const std::string& ip, std::chrono::milliseconds timeout) {
-  MeshBuilder builder(group, ip);
+                                       const HostTransportOptions& options) {
+  MeshBuilder builder(group, options.address);
   builder.exchange_endpoints(rendezvous);
-  return builder.connect(timeout);
+  return builder.connect(options);
 }
 
 }  // namespace grappe

@@ -1,4 +1,4 @@
-// Connects each member of a process group to every other: by a Unix socket where both have
+// Connects each member of a process group to its peers: by a Unix socket where both have
 // the same address, and otherwise by TCP.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <map>
 
 #include "comm/communicator.h"
+#include "comm/host/host_transport.h"
 #include "io/file.h"
 
 namespace grappe {
@@ -15,10 +16,9 @@ struct PeerSocket {
   bool is_local;  // a Unix socket, of type SOCK_SEQPACKET
 };
 
-// Returns a socket to each other member, by its index in the group. Both ends authenticate with
-// a secret from the rendezvous store, and other connections are dropped. The timeout starts once
-// all members have published their addresses. Throws PeerError.
+// Returns a socket to each of peers_of(), by its index in the group. Both ends authenticate with
+// a secret from the rendezvous store, and other connections are dropped. Throws PeerError.
 std::map<int, PeerSocket> connect_mesh(Rendezvous& rendezvous, const ProcessGroupInfo& group,
-                                       const std::string& ip, std::chrono::milliseconds timeout);
+                                       const HostTransportOptions& options);
 
 }  // namespace grappe

@@ -293,7 +293,7 @@ class NcclTransport : public Transport {
         fail("NCCL could not start: {} {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
       rendezvous_.put(key, {id.internal, sizeof id.internal});
     }
-    rendezvous_.get(key).copy(id.internal, sizeof id.internal);
+    rendezvous_.get(key, group.ranks[0]).copy(id.internal, sizeof id.internal);
     auto communicator = std::make_unique<NcclCommunicator>(id, group, handles_, wait_);
     communicator->wait_until_queued();
     if (group.is_link) open_link(*communicator, group.index == 0);

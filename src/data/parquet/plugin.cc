@@ -145,11 +145,59 @@ std::string_view kind_of(const arrow::DataType& type) {
   return arrow::is_numeric(type.id()) ? "a number" : "";
 }
 
+// Lets Arrow read a file or an object. It keeps an error of the storage, which is not damage.
+class ArrowFile : public arrow::io::RandomAccessFile {
+ public:
+  explicit ArrowFile(const grappe::Readable& file) : file_(file), size_(file.size()) {}
+
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+  arrow::Status Close() override { return arrow::Status::OK(); }
+  bool closed() const override { return false; }
+  arrow::Result<int64_t> GetSize() override { return size_; }
+  arrow::Result<int64_t> Tell() const override { return position_; }
+
+  arrow::Status Seek(int64_t position) override {
+    if (position < 0) return arrow::Status::Invalid("an offset is negative");
+    position_ = std::min(position, size_);
+    return arrow::Status::OK();
+  }
+
+  arrow::Result<int64_t> Read(int64_t bytes, void* out) override {
+    bytes = std::clamp<int64_t>(bytes, 0, size_ - position_);
+    try {
+      file_.read_at(position_, {static_cast<std::byte*>(out), static_cast<size_t>(bytes)});
+    } catch (const std::exception& error) {
+      error_ = std::current_exception();
+      return arrow::Status::IOError(error.what());
+    }
+    position_ += bytes;
+    return bytes;
+  }
+
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t bytes) override {
+    ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer,
+                          arrow::AllocateBuffer(std::clamp<int64_t>(bytes, 0, size_ - position_)));
+    ARROW_RETURN_NOT_OK(Read(buffer->size(), buffer->mutable_data()));
+    return buffer;
+  }
+
+ private:
+  const grappe::Readable& file_;
+  int64_t size_;
+  int64_t position_ = 0;
+  std::exception_ptr error_;
+};
+
 class ColumnReader : public RecordReader {
  public:
-  ColumnReader(const Path& path, CorpusFormat format, ReadOptions options)
-      : name_(path), size_(File(path, File::Mode::read).size()), options_(std::move(options)) {
-    file_ = checked(arrow::io::ReadableFile::Open(name_));
+  ColumnReader(const Readable& file, CorpusFormat format, ReadOptions options)
+      : name_(file.name()),
+        size_(file.size()),
+        options_(std::move(options)),
+        file_(std::make_shared<ArrowFile>(file)) {
     if (format == CorpusFormat::parquet) {
       open_parquet();
     } else {
@@ -187,6 +235,7 @@ class ColumnReader : public RecordReader {
   using Batch = std::shared_ptr<arrow::RecordBatch>;
 
   [[noreturn]] void refuse(std::string_view why) const {
+    file_->rethrow();
     reject("{} is truncated, damaged or not of the format that its name says: {:.200}", name_, why);
   }
   void check(const arrow::Status& status) const {
@@ -216,6 +265,7 @@ class ColumnReader : public RecordReader {
   void open_parquet() {
     parquet::ReaderProperties properties;
     properties.enable_buffered_stream();  // a row group can be gigabytes
+    properties.set_buffer_size(4 << 20);  // for few requests to a bucket
     properties.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties batching;
     batching.set_batch_size(64);
@@ -288,7 +338,7 @@ class ColumnReader : public RecordReader {
   std::string name_;
   int64_t size_;
   ReadOptions options_;
-  std::shared_ptr<arrow::io::ReadableFile> file_;
+  std::shared_ptr<ArrowFile> file_;
   std::unique_ptr<parquet::arrow::FileReader> parquet_;
   std::function<Batch()> next_batch_;  // returns null at the end
   Batch batch_;
@@ -298,7 +348,7 @@ class ColumnReader : public RecordReader {
   ValueReader values_;
 };
 
-std::unique_ptr<RecordReader> open_columns(const Path& file, CorpusFormat format,
+std::unique_ptr<RecordReader> open_columns(const Readable& file, CorpusFormat format,
                                            const ReadOptions& options) {
   return std::make_unique<ColumnReader>(file, format, options);
 }

@@ -10,6 +10,7 @@
 #include "data/chat/example.h"
 #include "data/read/text_input.h"
 #include "io/console.h"
+#include "io/location.h"
 
 namespace grappe {
 namespace {
@@ -41,8 +42,8 @@ void warn_of_unread_fields(const Record& record, const Corpus& corpus, const Pat
 // Spreadsheets save tables as .txt.
 void warn_of_records_in_text(const Path& path, const DataSection& data) {
   constexpr size_t kProbeBytes = 1000;
-  const File file(path, File::Mode::read);
-  TextInput input(file, data.encoding);
+  const auto file = Location(path).open(Location::ReadAhead::little);
+  TextInput input(*file, data.encoding);
   input.reaches(kProbeBytes);
   const std::string start = to_lower(std::string(input.ahead().substr(0, kProbeBytes)));
   const std::string header = "\t" + start.substr(0, start.find('\n')) + "\t";
@@ -97,8 +98,8 @@ void detect_kind_from_file(const Path& path, const DataSection& data, Corpus& co
       ". If only a few records are so, set data.skip_broken = true";
   corpus.needs_tokenizer = true;
   const ReadOptions options = read_options(corpus.names, true, data.encoding);
-  const File file(path, File::Mode::read);
-  const auto reader = read_records(file, corpus_format(path), options, {});
+  const auto file = Location(path).open(Location::ReadAhead::little);
+  const auto reader = read_records(*file, corpus_format(path), options, {});
   JsonParser json;
   for (int i = 0; i < kMaxTries; ++i) {
     std::optional<Record> record = reader->next();
@@ -165,11 +166,11 @@ std::vector<Corpus> list_corpora(const DataLocations& locations, const DataSecti
 void leave_out_evaluation(Corpora& corpora) {
   std::set<Path> evaluated;
   for (const Corpus& corpus : corpora.eval) {
-    for (const Path& file : corpus.files) evaluated.insert(std::filesystem::canonical(file));
+    for (const Path& file : corpus.files) evaluated.insert(canonical_location(file));
   }
   if (evaluated.empty()) return;
   const auto is_evaluated = [&](const Path& file) {
-    return evaluated.contains(std::filesystem::canonical(file));
+    return evaluated.contains(canonical_location(file));
   };
   const auto is_all_evaluated = [&](const Corpus& corpus) {
     return std::ranges::all_of(corpus.files, is_evaluated);

@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <optional>
 
+#include <set>
 #include "base/error.h"
 #include "base/text.h"
 #include "config/run_file.h"
 #include "io/console.h"
+#include "io/location.h"
 
 namespace grappe {
 namespace {
@@ -115,6 +117,83 @@ std::vector<Path> local_files(const Path& folder, const std::string& pattern, Pu
   return files;
 }
 
+// As in a local pattern, only "**" matches a slash.
+bool matches_pattern(const Path& pattern, const Path& name) {
+  const std::string& text = pattern.native();
+  const size_t globstar = ("/" + text).find("/**/");
+  if (globstar == std::string::npos)
+    return ::fnmatch(text.c_str(), name.c_str(), FNM_PATHNAME) == 0;
+  const std::string before = text.substr(0, globstar);
+  std::string levels;
+  for (auto depth = std::ranges::count(name.native(), '/'); depth >= 0; --depth, levels += "*/") {
+    if (matches_pattern(before + levels + text.substr(globstar + 3), name)) return true;
+  }
+  return false;
+}
+
+// The objects below a prefix, without hidden ones and those of run directories.
+std::vector<ListedFile> list_objects(const Location& folder) {
+  const std::vector<S3Object::Entry> entries = folder.object().list(S3Object::Depth::all);
+  std::vector<std::string> runs;
+  for (const S3Object::Entry& entry : entries) {
+    if (entry.name.ends_with("/run.json")) runs.push_back(Path(entry.name).parent_path() / "");
+  }
+  std::vector<ListedFile> listed;
+  for (const S3Object::Entry& entry : entries) {
+    const auto is_inside = [&](const std::string& run) { return entry.name.starts_with(run); };
+    if (("/" + entry.name).find("/.") == std::string::npos && std::ranges::none_of(runs, is_inside))
+      listed.push_back({entry.name, entry.info.size});
+  }
+  return listed;
+}
+
+std::vector<Path> files_of_prefix(const Location& folder, Purpose purpose) {
+  const std::vector<ListedFile> listed = list_objects(folder);
+  const bool has_card = std::ranges::count(listed, "README.md", &ListedFile::name) > 0;
+  std::vector<Path> files;
+  for (const std::string& name :
+       data_files_among(listed, has_card ? (folder / "README.md").read(kMaxCardBytes) : "", purpose,
+                        folder.string()))
+    files.push_back(folder.path() / name);
+  return files;
+}
+
+std::vector<Path> matches_in_bucket(const Location& pattern, Purpose purpose) {
+  const std::string text = pattern.string();
+  const size_t wildcard = text.find_first_of("*?[");
+  if (wildcard == std::string::npos) return files_of_prefix(pattern, purpose);
+  const size_t slash = text.rfind('/', wildcard);
+  const Location top = pattern.at(text.substr(0, slash));
+  std::vector<Path> files;
+  std::set<Path> folders;
+  for (const auto& [name, bytes] : list_objects(top)) {
+    for (Path match = name; !match.empty(); match = match.parent_path()) {
+      if (!matches_pattern(text.substr(slash + 1), match)) continue;
+      if (match == name) {
+        files.push_back(top.path() / name);
+      } else {
+        folders.insert(match);
+      }
+    }
+  }
+  for (const Path& folder : folders)
+    std::ranges::move(files_of_prefix(top / folder, purpose), std::back_inserter(files));
+  return files;
+}
+
+std::vector<Path> bucket_files(const Location& pattern, Purpose purpose) {
+  std::vector<Path> files;
+  for (const Location& literal : {pattern, pattern.at(pattern.string() + ".idx")}) {
+    if (files.empty() && literal.is_file()) files = {literal.path()};
+  }
+  if (files.empty()) files = matches_in_bucket(pattern, purpose);
+  if (files.empty())
+    reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), pattern.string(),
+           kKnownFiles);
+  std::ranges::for_each(files, corpus_format);  // rejects an unknown format
+  return files;
+}
+
 // hf://datasets/OWNER/NAME[@REVISION][/FILE, FOLDER or PATTERN]
 std::vector<Path> remote_files(const DataLocations& locations, std::string address,
                                Purpose purpose) {
@@ -160,13 +239,17 @@ std::vector<Path> find_corpus_files(const DataLocations& locations,
                                     std::span<const std::string> patterns, Purpose purpose) {
   std::vector<Path> all;
   for (const std::string& pattern : patterns) {
-    std::vector<Path> files = pattern.starts_with(kHubDataPrefix)
-                                  ? remote_files(locations, pattern, purpose)
-                                  : local_files(locations.folder, pattern, purpose);
+    std::vector<Path> files;
+    if (pattern.starts_with(kHubDataPrefix)) {
+      files = remote_files(locations, pattern, purpose);
+    } else {
+      files = is_in_bucket(pattern) ? bucket_files(pattern, purpose)
+                                    : local_files(locations.folder, pattern, purpose);
+    }
     for (Path& file : files) {
       if (to_lower(file.extension()) == ".idx")
         file.replace_extension(file.extension() == ".IDX" ? ".BIN" : ".bin");
-      if (!std::filesystem::is_regular_file(file))
+      if (!is_in_bucket(file) && !std::filesystem::is_regular_file(file))
         reject("{}: {} is not a regular file", key_of(purpose), file.string());
     }
     std::ranges::sort(files, {}, [](const Path& path) { return path.native(); });

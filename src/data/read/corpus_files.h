@@ -1,5 +1,5 @@
-// Expands the paths, folders, glob patterns and hf:// addresses of a run file into local data
-// files.
+// Expands the paths, folders, glob patterns and hf:// addresses of a run file into data files,
+// which are local or in a bucket.
 #pragma once
 
 #include <functional>

@@ -29,13 +29,6 @@ void widen(const char* from, std::span<int64_t> out) {
 
 // Returns 0 beyond the end.
 template <class T>
-T number_at(std::string_view bytes, size_t at) {
-  T value{};
-  if (at + sizeof value <= bytes.size()) std::memcpy(&value, bytes.data() + at, sizeof value);
-  return value;
-}
-
-template <class T>
 T number_at(const Readable& file, size_t at) {
   T value{};
   if (std::cmp_less_equal(at + sizeof value, file.size()))
@@ -55,8 +48,9 @@ void IdArray::read(int64_t first, std::span<int64_t> out) const {
   }
 }
 
-IdArray llmc_ids(std::string_view file, std::string_view origin) {
-  constexpr size_t kHeaderBytes = 1024;  // 32-bit words: a magic number, a version, the count
+IdLayout llmc_ids(const Readable& file) {
+  const std::string origin = file.name();
+  constexpr int64_t kHeaderBytes = 1024;  // 32-bit words: a magic number, a version, the count
   const auto magic = number_at<int32_t>(file, 0);
   const auto version = number_at<int32_t>(file, 4);
   int width = 0;
@@ -70,38 +64,40 @@ IdArray llmc_ids(std::string_view file, std::string_view origin) {
         "numpy.save(\"ids.npy\", numpy.fromfile(FILE, numpy.uint16)) with their type",
         origin);
   }
-  const size_t count = number_at<uint32_t>(file, 8);
+  const int64_t count = number_at<uint32_t>(file, 8);
   if (file.size() != kHeaderBytes + count * width) {
     reject("{} is truncated or damaged: it has {} bytes, and its {} ids need {}", origin,
            file.size(), count, kHeaderBytes + count * width);
   }
-  return {file.substr(kHeaderBytes), width, false};
+  return {kHeaderBytes, count, width, false};
 }
 
 // The index holds a magic string, a version, a type code and two counts; then each sequence's
 // length, each sequence's offset, and each document's first sequence. Sequences are contiguous.
-IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin) {
-  if (index.size() < kIndexHeaderBytes || !index.starts_with(std::string_view("MMIDIDX\0\0", 9)) ||
+IdLayout megatron_ids(const Readable& file, const Readable& index) {
+  const std::string origin = file.name();
+  const auto index_bytes = static_cast<size_t>(index.size());
+  if (index_bytes < kIndexHeaderBytes ||
+      index.read_text_at(0, 9) != std::string_view("MMIDIDX\0\0", 9) ||
       number_at<uint64_t>(index, 9) != 1)
     reject("the .idx of {} is not a Megatron index of version 1", origin);
   const auto type = number_at<uint8_t>(index, 17);
   const int width = type < kWidthOfType.size() ? kWidthOfType.at(type) : 0;
   if (width == 0) reject("{} has the type code {}, and token ids must be integers", origin, type);
   const auto count = number_at<uint64_t>(index, 18);
-  if (count > (index.size() - kIndexHeaderBytes) / 12)
-    reject("the .idx of {} is truncated", origin);
+  if (count > (index_bytes - kIndexHeaderBytes) / 12) reject("the .idx of {} is truncated", origin);
   uint64_t end = 0;
   if (count > 0) {
     const auto last_offset = number_at<uint64_t>(index, kIndexHeaderBytes + 12 * count - 8);
     const uint64_t last_length = number_at<uint32_t>(index, kIndexHeaderBytes + 4 * count - 4);
     end = last_offset + last_length * width;
   }
-  if (end != file.size()) {
+  if (std::cmp_not_equal(end, file.size())) {
     reject("{} is truncated, or its .idx is another file's: it has {} bytes, and the index says {}",
            origin, file.size(), end);
   }
   const bool is_signed = type != 1 && type != 8;
-  return {file, width, is_signed};
+  return {0, file.size() / width, width, is_signed};
 }
 
 std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids) {

@@ -18,9 +18,7 @@ class IdArray {
       : bytes_(bytes), width_(width), is_signed_(is_signed) {}
 
   int64_t size() const { return std::ssize(bytes_) / width_; }
-  std::string_view bytes() const { return bytes_; }
-  int width() const { return width_; }
-  bool is_signed() const { return is_signed_; }
+
   // An unsigned value of 2^63 or more comes out negative.
   void read(int64_t first, std::span<int64_t> out) const;
 
@@ -30,10 +28,18 @@ class IdArray {
   bool is_signed_;
 };
 
+// Where a file's ids lie, and their type.
+struct IdLayout {
+  int64_t first_byte = 0;
+  int64_t count = 0;
+  int width = 0;
+  bool is_signed = false;
+};
+
 // A shard as llm.c writes it.
-IdArray llmc_ids(std::string_view file, std::string_view origin);
+IdLayout llmc_ids(const Readable& file);
 // Megatron's .bin file, as its .idx file describes it.
-IdArray megatron_ids(std::string_view file, std::string_view index, std::string_view origin);
+IdLayout megatron_ids(const Readable& file, const Readable& index);
 // Returns the positions in `ids` at which documents begin, in order. megatron_ids must have
 // validated the index.
 std::vector<int64_t> megatron_document_starts(const Readable& index, Range ids);

@@ -25,18 +25,20 @@ std::string_view header_field(std::string_view header, std::string_view key, cha
 
 }  // namespace
 
-IdArray npy_ids(std::string_view file, std::string_view origin) {
-  if (file.size() < 12 || !file.starts_with(kMagic)) {
+IdLayout npy_ids(const Readable& file) {
+  const std::string origin = file.name();
+  const std::string start = file.size() < 12 ? "" : file.read_text_at(0, 12);
+  if (!start.starts_with(kMagic)) {
     reject("{} is not a NumPy file. Write it with numpy.save", origin);
   }
-  const size_t length_bytes = file[6] == 1 ? 2 : 4;
+  const int64_t length_bytes = start[6] == 1 ? 2 : 4;
   uint32_t header_bytes = 0;
-  std::memcpy(&header_bytes, file.data() + 8, length_bytes);
-  const size_t data_begin = 8 + length_bytes + header_bytes;
+  std::memcpy(&header_bytes, start.data() + 8, length_bytes);
+  const int64_t data_begin = 8 + length_bytes + header_bytes;
   if (header_bytes > kMaxNpyHeaderBytes || data_begin > file.size()) {
     reject("{} is truncated or damaged: its header claims {} bytes", origin, header_bytes);
   }
-  const std::string_view header = file.substr(8 + length_bytes, header_bytes);
+  const std::string header = file.read_text_at(8 + length_bytes, header_bytes);
 
   const std::string_view type = header_field(header, "descr", '\'', '\'');
   const auto one_of = [&](size_t at, std::string_view allowed) {
@@ -56,35 +58,24 @@ IdArray npy_ids(std::string_view file, std::string_view origin) {
   if (!size || *size < 0) {
     reject("{} has the shape ({:.40}), and must be flat. Save array.reshape(-1)", origin, shape);
   }
-  const auto present = static_cast<int64_t>(file.size() - data_begin) / width;
+  const int64_t present = (file.size() - data_begin) / width;
   if (present < *size) reject("{} is truncated: it has {} of its {} ids", origin, present, *size);
-  return {file.substr(data_begin, *size * width), width, type[1] == 'i'};
+  return {data_begin, *size, width, type[1] == 'i'};
 }
 
-NpyWriter::NpyWriter(const Path& path, int64_t id_limit)
-    : out_(path), is_uint16_(id_limit <= 65536) {
-  write_header();
-}
-
-// The header is always 128 bytes, so that it can be rewritten once the size is known.
-void NpyWriter::write_header() {
+NpyWriter::NpyWriter(Append out, int64_t count, int64_t id_limit)
+    : out_(std::move(out)), is_uint16_(id_limit <= 65536) {
   const std::string dictionary =
       fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({},), }}",
-                  is_uint16_ ? "<u2" : "<i4", size_);
-  out_.file().write(fmt::format("{}\1{}\x76{}{:117}\n", kMagic, '\0', '\0', dictionary));
+                  is_uint16_ ? "<u2" : "<i4", count);
+  const std::string header = fmt::format("{}\1{}\x76{}{:117}\n", kMagic, '\0', '\0', dictionary);
+  out_(std::as_bytes(std::span(header)));
 }
 
-void NpyWriter::append(std::span<const int32_t> ids) {
-  size_ += std::ssize(ids);
-  if (!is_uint16_) return out_.file().write(std::as_bytes(ids));
-  uint16_ids_.assign(ids.begin(), ids.end());
-  out_.file().write(std::as_bytes(std::span(uint16_ids_)));
-}
-
-void NpyWriter::commit() {
-  out_.file().rewind();
-  write_header();
-  out_.commit();
+void NpyWriter::append(std::span<const int32_t> ids) const {
+  if (!is_uint16_) return out_(std::as_bytes(ids));
+  const std::vector<uint16_t> narrow(ids.begin(), ids.end());
+  out_(std::as_bytes(std::span(narrow)));
 }
 
 }  // namespace grappe

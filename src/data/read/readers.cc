@@ -59,8 +59,7 @@ std::unique_ptr<RecordReader> read_columns(const Readable& file, CorpusFormat fo
         "JSON Lines",
         file.name(), path.string());
   }
-  return load_plugin<ParquetPlugin>(path, "grappe_parquet_plugin")
-      .read(file.name(), format, options);
+  return load_plugin<ParquetPlugin>(path, "grappe_parquet_plugin").read(file, format, options);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ constexpr const char* kParquetPluginFile = "libgrappe-parquet.so";
 // The interface of that library. It is loaded at run time, since Arrow is large and optional.
 struct ParquetPlugin {
   std::string (*build)();
-  std::unique_ptr<RecordReader> (*read)(const Path& file, CorpusFormat format,
+  std::unique_ptr<RecordReader> (*read)(const Readable& file, CorpusFormat format,
                                         const ReadOptions& options);
 };
 

@@ -7,7 +7,7 @@
 
 namespace grappe {
 
-// It reads no clock, so all ranks that observe the same timings make the same decision.
+// It reads no clock, so the same timings give the same decision.
 class LoadBalancer {
  public:
   // The timings of one measurement interval, which lasted `seconds`.

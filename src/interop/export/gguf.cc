@@ -159,9 +159,10 @@ std::vector<FileTensor> gguf_tensors(const ModelConfig& config, const TensorSour
 
 void check_destination(const ExportDestination& destination) {
   constexpr int64_t kHeadBytes = 256;  // the run's id is the header's second entry
-  if (!std::filesystem::exists(destination.path)) return;
-  const File file(destination.path, File::Mode::read);
-  const std::string head = file.read_text_at(0, std::min(file.size(), kHeadBytes));
+  const Location location = destination.path;
+  if (!location.exists()) return;
+  const auto file = location.open();
+  const std::string head = file->read_text_at(0, std::min(file->size(), kHeadBytes));
   if (head.empty()) return;
   if (!head.starts_with("GGUF"))
     reject("{} exists, and is not a GGUF file. Give another name", destination.path.string());
@@ -193,19 +194,27 @@ void export_gguf(const ModelDescription& model, const TensorSource& weights, DTy
   for (const FileTensor& tensor : tensors)
     header.add_tensor(tensor.name, tensor.shape, tensor.type_for(type));
 
-  const Path path = std::filesystem::absolute(out);
-  make_folders(path.parent_path());
-  const ExportLock lock(path.parent_path() / ("." + path.filename().string() + ".lock"));
-  check_destination(destination);  // another export may have ended meanwhile
-  remove_partial_files(path);
-  AtomicFile written(path);
-  File& file = written.file();
-  file.write(header.bytes());
-  for (const FileTensor& tensor : tensors) {
-    tensor.write(type, file);
-    file.write(std::string(round_up(file.size(), GgufHeader::kAlignment) - file.size(), '\0'));
+  const Location file = is_in_bucket(out) ? out : std::filesystem::absolute(out);
+  std::optional<ExportLock> lock;
+  if (!file.is_in_bucket()) {
+    make_folders(file.path().parent_path());
+    lock.emplace(file.path().parent_path() / ("." + out.filename().string() + ".lock"));
+    check_destination(destination);  // another export may have ended meanwhile
   }
-  written.commit();
+  file.remove_partial_files();
+  file.write([&](const Append& append) {
+    int64_t size = 0;
+    const Append add = [&](std::span<const std::byte> bytes) {
+      append(bytes);
+      size += std::ssize(bytes);
+    };
+    const std::string start = header.bytes();
+    add(std::as_bytes(std::span(start)));
+    for (const FileTensor& tensor : tensors) {
+      tensor.write(type, add);
+      add(std::vector<std::byte>(round_up(size, GgufHeader::kAlignment) - size));
+    }
+  });
 }
 
 }  // namespace grappe

@@ -7,6 +7,7 @@
 #include "interop/peft.h"
 #include "interop/published_tensors.h"
 #include "io/json_file.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -16,15 +17,15 @@ constexpr const char* kMarkerFile = "grappe_export.json";
 constexpr const char* kExportLockFile = ".grappe_export.lock";
 
 std::vector<std::string> files_of_earlier_export(const ExportDestination& destination) {
-  const Path& out = destination.path;
-  if (std::filesystem::exists(out / kMarkerFile)) {
+  const Location out = destination.path;
+  if ((out / kMarkerFile).exists()) {
     const Json marker = read_json_object(out / kMarkerFile);
     if (!destination.replaces_any_export && member(marker, "run_id") != destination.run_id)
       destination.reject_foreign_export();
     return reading_json(kMarkerFile,
                         [&] { return marker.at("files").get<std::vector<std::string>>(); });
   }
-  for (const auto& entry : std::filesystem::directory_iterator(out)) {
+  for (const Location& entry : out.entries()) {
     if (entry.path().filename() != kExportLockFile)
       reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
   }
@@ -65,13 +66,44 @@ std::string index_of(const Shards& files, DType type) {
   return Json{{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}}.dump(2) + "\n";
 }
 
+// Every file is written before any is renamed, so a full disk leaves the earlier export intact.
+void write_files(const Shards& shards, DType type, const ModelFiles& files, const Path& out) {
+  std::list<AtomicFile> written;
+  for (const auto& [name, tensors] : shards) {
+    remove_partial_files(out / name);
+    File& file = written.emplace_back(out / name).file();
+    write_safetensors(tensors, type, [&](std::span<const std::byte> bytes) { file.write(bytes); });
+    file.sync();
+  }
+  for (const auto& [name, contents] : files)
+    written.emplace_back(out / name).file().write(contents);
+  for (AtomicFile& file : written) file.commit();
+}
+
+// A bucket cannot rename. So the folder has no config meanwhile, and nothing loads it half
+// replaced.
+void upload_files(const Shards& shards, DType type, const ModelFiles& files, const Location& out) {
+  const std::string config =
+      files.contains(kAdapterConfigFile) ? kAdapterConfigFile : "config.json";
+  (out / config).remove();
+  for (const auto& shard : shards)
+    (out / shard.first).write([&](const Append& append) {
+      write_safetensors(shard.second, type, append);
+    });
+  for (const auto& [name, contents] : files) {
+    if (name != config) (out / name).write(contents);
+  }
+  (out / config).write(files.at(config));
+}
+
 void write_folder(const Shards& shards, DType type, const ModelFiles& files, int64_t step,
                   const ExportDestination& destination) {
-  const Path& out = destination.path;
-  if (std::filesystem::exists(out) && !std::filesystem::is_directory(out))
+  const Location out = destination.path;
+  if (out.exists() && !out.is_folder())
     reject("{} exists, and is not an earlier export. Give a new or empty folder", out.string());
-  make_folders(out);
-  const ExportLock lock(out / kExportLockFile);
+  out.make_folders();
+  std::optional<ExportLock> lock;
+  if (!out.is_in_bucket()) lock.emplace(out.path() / kExportLockFile);
   const std::vector<std::string> earlier = files_of_earlier_export(destination);
   std::set<std::string> names;
   for (const auto& [name, tensors] : shards) names.insert(name);
@@ -79,19 +111,18 @@ void write_folder(const Shards& shards, DType type, const ModelFiles& files, int
 
   std::set<std::string> old_and_new = names;
   old_and_new.insert(earlier.begin(), earlier.end());
-  write_json_file(out / kMarkerFile, {{"run_id", destination.run_id}, {"files", old_and_new}});
-  // Every file is written before any is renamed, so a full disk leaves the earlier export intact.
-  std::list<AtomicFile> written;
-  for (const auto& [name, tensors] : shards) {
-    remove_partial_files(out / name);
-    write_safetensors(tensors, type, written.emplace_back(out / name).file());
-    written.back().file().sync();
+  const Json marker = {
+      {"run_id", destination.run_id}, {"files", old_and_new}, {"writer", random_hex(8)}};
+  write_json_file(out / kMarkerFile, marker);
+
+  out.is_in_bucket() ? upload_files(shards, type, files, out)
+                     : write_files(shards, type, files, out.path());
+  if (out.is_in_bucket() && read_json_object(out / kMarkerFile) != marker) {
+    for (const char* config : {"config.json", kAdapterConfigFile}) (out / config).remove();
+    fail("another export wrote to {} at the same time. Export again, one at a time", out.string());
   }
-  for (const auto& [name, contents] : files)
-    written.emplace_back(out / name).file().write(contents);
-  for (AtomicFile& file : written) file.commit();
   for (const std::string& name : earlier) {
-    if (!names.contains(name)) std::filesystem::remove(out / Path(name).filename());
+    if (!names.contains(name)) (out / Path(name).filename()).remove();
   }
   write_json_file(out / kMarkerFile,
                   {{"run_id", destination.run_id}, {"step", step}, {"files", names}});

@@ -34,9 +34,9 @@ void prepare_directory(const RunDirectory& directory, int user) {
   const bool is_new = !directory.exists();
   const File lock = directory.claim("");
   begin_submission(directory);
-  if (!is_new || ::geteuid() != 0) return;
-  for (const Path& path :
-       {directory.path(), lock.path(), directory.path() / "run.json", jobs_folder(directory)}) {
+  if (!is_new || ::geteuid() != 0 || directory.is_in_bucket()) return;
+  for (const Path& path : {directory.path(), lock.path(), directory.path() / "run.json",
+                           jobs_folder(directory).path()}) {
     if (::chown(path.c_str(), user, user) != 0)
       note("warning: cannot give {} to the pods' user, {}", path.string(), user);
   }
@@ -79,7 +79,7 @@ JobRecord submit(const Submission& submission, const RunConfig& config) {
                    "--selector=app.kubernetes.io/instance=" + record.id});
   kubectl(record, {"create", "--dry-run=server", "--filename=-"}, manifests.text());
   const RunDirectory directory(config.run.dir);
-  if (manifests.is_volume_here) prepare_directory(directory, manifests.user);
+  if (manifests.is_directory_here) prepare_directory(directory, manifests.user);
 
   const Reply reply =
       kubectl(record, {"create", "--output=json", "--filename=-"}, to_text(manifests.job));
@@ -95,7 +95,7 @@ JobRecord submit(const Submission& submission, const RunConfig& config) {
     remove(record);
     throw;
   }
-  if (manifests.is_volume_here) record.write(directory);
+  if (manifests.is_directory_here) record.write(directory);
   return record;
 }
 

@@ -11,6 +11,7 @@
 #include "cluster/supervisor/agent_loop.h"
 #include "cluster/supervisor/liveness_file.h"
 #include "config/run_file.h"
+#include "io/location.h"
 #include "io/system.h"
 #include "launch/credentials.h"
 #include "launch/k8s/roles.h"
@@ -45,13 +46,46 @@ Json all_escaped(const Command& words) {
 
 class ManifestBuilder {
  public:
-  ManifestBuilder(const Submission& submission, const RunConfig& config) : submission_(submission) {
+  ManifestBuilder(const Submission& submission, const RunConfig& config)
+      : submission_(submission),
+        uses_bucket_(
+            is_in_bucket(config.run.dir) ||
+            (read_file(submission.file, kMaxRunFileBytes) + join(submission.overrides, " "))
+                    .find(kBucketPrefix) != std::string::npos) {
     if (submission_.image.empty())
       reject("--image is needed: one with grappe, as deploy/ builds it");
-    if (submission_.volume.empty())
+    has_store_ = submission_.needs_own_store(config);
+    if (!config.common.contains("cluster.min_workers"))
+      min_workers_ =
+          suitable_workers(config, submission_.min_nodes * submission_.workers_per_machine());
+    if (!submission_.volume.empty()) {
+      place_on_volume(config);
+    } else if (is_in_bucket(config.run.dir)) {
+      run_dir_ = config.run.dir;
+      reject_local_inputs(config);
+    } else {
       reject(
           "--volume CLAIM[:PATH] is needed: a claim that all pods can write, for the data and the "
-          "run");
+          "run. Or put both in a bucket");
+    }
+  }
+
+  Manifests build() const {
+    const std::string text = read_file(submission_.file, kMaxRunFileBytes);
+    Json others =
+        Json::array({object("v1", "ConfigMap", name(), {{"data", {{"run.toml", text}}}})});
+    if (has_store_) {
+      for (const Json& part : store()) others.push_back(part);
+    }
+    others.push_back(workers_job());
+    return {.job = watcher_job(),
+            .others = others,
+            .user = user_,
+            .is_directory_here = is_volume_here_ || is_in_bucket(run_dir_)};
+  }
+
+ private:
+  void place_on_volume(const RunConfig& config) {
     const size_t colon = submission_.volume.find(':');
     const Path local_folder =
         std::filesystem::absolute(submission_.file).lexically_normal().parent_path();
@@ -67,35 +101,33 @@ class ManifestBuilder {
              to_text(mount_.string()));
     is_volume_here_ = is_inside(local_folder, mount_);
     folder_ = is_volume_here_ ? local_folder : mount_;
-    if (is_volume_here_) {
+    if (is_volume_here_ || is_in_bucket(config.run.dir)) {
       run_dir_ = config.run.dir;
     } else {
       const RunConfig in_pod = load_run_file(submission_.file, submission_.overrides, mount_);
       run_dir_ = in_pod.run.dir.lexically_normal();
     }
-    if (!is_inside(run_dir_, mount_)) {
+    if (!is_in_bucket(run_dir_) && !is_inside(run_dir_, mount_)) {
       reject("run.dir, {}, is not on the volume at {}, and would be lost with its pod",
              run_dir_.string(), mount_.string());
     }
-    has_store_ = submission_.needs_own_store(config);
-    if (!config.common.contains("cluster.min_workers"))
-      min_workers_ =
-          suitable_workers(config, submission_.min_nodes * submission_.workers_per_machine());
   }
 
-  Manifests build() const {
-    const std::string text = read_file(submission_.file, kMaxRunFileBytes);
-    Json others =
-        Json::array({object("v1", "ConfigMap", name(), {{"data", {{"run.toml", text}}}})});
-    if (has_store_) {
-      for (const Json& part : store()) others.push_back(part);
+  static void reject_local_inputs(const RunConfig& config) {
+    std::vector<std::string> paths;
+    for (const auto* sources : {&config.data.train, &config.data.eval}) {
+      for (const DataSource& source : *sources)
+        paths.insert(paths.end(), source.paths.begin(), source.paths.end());
     }
-    others.push_back(workers_job());
-    return {
-        .job = watcher_job(), .others = others, .user = user_, .is_volume_here = is_volume_here_};
+    if (!config.model.from.empty() && std::filesystem::exists(config.folder / config.model.from))
+      paths.push_back(config.model.from);
+    for (const std::string& path : paths) {
+      if (path.find("://") == std::string::npos)
+        reject("the pods cannot read {}. Put it in a bucket, or on a claim that --volume names",
+               path);
+    }
   }
 
- private:
   // The name must be a valid host name, with room for a pod's index.
   std::string name() const {
     std::string stem = to_lower(run_dir_.filename().string().substr(0, 30));
@@ -132,7 +164,9 @@ class ManifestBuilder {
       source["name"] = volume;
       spec["volumes"].push_back(source);
     };
-    mount("shared", mount_, {{"persistentVolumeClaim", {{"claimName", claim_}}}});
+    mount("shared", mount_,
+          claim_.empty() ? Json{{"emptyDir", Json::object()}}
+                         : Json{{"persistentVolumeClaim", {{"claimName", claim_}}}});
     if (has_store_ && component != std::string_view("watcher"))
       mount("keys", kKeysFolder,
             {{"secret", {{"secretName", store_name()}, {"defaultMode", 0444}}}});
@@ -181,6 +215,27 @@ class ManifestBuilder {
     return {{"name", key}, {"value", escaped(value)}};
   }
 
+  // The keys are not passed on: they belong in a Secret, which --pod-patch names.
+  static void add_bucket_variables(Json& variables) {
+    for (const char* name :
+         {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION"}) {
+      if (const std::string value = environment(name); !value.empty())
+        variables.push_back(variable(name, value));
+    }
+  }
+
+  // The watcher reads the run directory, and so gets the trainer's way into the bucket.
+  void share_bucket_access(Json& watcher) const {
+    const Json pod = workers_pod();
+    for (const Json& container : pod["spec"]["containers"]) {
+      if (container["name"] != "trainer") continue;
+      if (container.contains("envFrom")) watcher["envFrom"] = container["envFrom"];
+      for (const Json& each : container["env"]) {
+        if (each["name"].get<std::string>().starts_with("AWS_")) watcher["env"].push_back(each);
+      }
+    }
+  }
+
   Json trainer() const {
     const auto probe = [](int max_age_s, int failures) {
       return Json{
@@ -203,6 +258,7 @@ class ManifestBuilder {
         variable(kSubmissionVariable, submission_id_),
         {{"name", kNodeVariable}, {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}}};
     if (has_store_) variables.push_back(variable(kStoreStartsVariable, "1"));
+    if (uses_bucket_) add_bucket_variables(variables);
     return {{"image", submission_.image},
             {"command", all_escaped(command_for("worker"))},
             {"env", variables},
@@ -271,11 +327,12 @@ class ManifestBuilder {
 
   Json watcher_job() const {
     const Json amounts = {{"cpu", "100m"}, {"memory", "256Mi"}};
-    const Json container = {{"image", submission_.image},
-                            {"command", all_escaped(command_for("watcher"))},
-                            {"env", Json::array({variable(kSubmissionVariable, submission_id_)})},
-                            {"resources", {{"requests", amounts}, {"limits", amounts}}},
-                            {"terminationMessagePolicy", "FallbackToLogsOnError"}};
+    Json container = {{"image", submission_.image},
+                      {"command", all_escaped(command_for("watcher"))},
+                      {"env", Json::array({variable(kSubmissionVariable, submission_id_)})},
+                      {"resources", {{"requests", amounts}, {"limits", amounts}}},
+                      {"terminationMessagePolicy", "FallbackToLogsOnError"}};
+    if (is_in_bucket(run_dir_)) share_bucket_access(container);
     const Json fail_rule = {
         {"action", "FailJob"},
         {"onExitCodes", {{"operator", "In"}, {"values", {ExitCode::failed, ExitCode::bad_input}}}}};
@@ -295,17 +352,21 @@ class ManifestBuilder {
     return spec;
   }
 
-  // A single etcd member with its data on the volume. Training continues while it is rescheduled.
+  // A single etcd member with its data on the volume, if there is one. Training continues while it
+  // is rescheduled.
   std::vector<Json> store() const {
     const Credentials credentials = make_credentials(std::array{"DNS:" + store_name()});
-    const Command command = Command{"etcd",
-                                    "--data-dir=" + (run_dir_ / "store").string(),
-                                    "--logger=zap",
-                                    "--log-level=warn",
-                                    "--auto-compaction-retention=1",
-                                    "--listen-client-urls=https://0.0.0.0:2379",
-                                    "--advertise-client-urls=https://" + store_name() + ":2379"} +
-                            etcd_security_options(kKeysFolder);
+    const Command command =
+        Command{"etcd",
+                "--data-dir=" +
+                    (is_in_bucket(run_dir_) ? mount_ / (name() + "-store") : run_dir_ / "store")
+                        .string(),
+                "--logger=zap",
+                "--log-level=warn",
+                "--auto-compaction-retention=1",
+                "--listen-client-urls=https://0.0.0.0:2379",
+                "--advertise-client-urls=https://" + store_name() + ":2379"} +
+        etcd_security_options(kKeysFolder);
     const Json amounts = {{"cpu", "250m"}, {"memory", "512Mi"}};
     const Json container = {
         {"image", submission_.etcd_image.empty() ? kEtcdImage : submission_.etcd_image},
@@ -330,12 +391,13 @@ class ManifestBuilder {
   int user_ =
       submission_.user.value_or(::geteuid() == 0 ? kUserForRoot : static_cast<int>(::geteuid()));
   std::string claim_;
-  Path mount_;
+  Path mount_ = "/mnt/grappe";
   // These two are paths as the pods see them.
-  Path folder_;
+  Path folder_ = mount_;
   Path run_dir_;
   bool is_volume_here_ = false;
   bool has_store_ = false;
+  bool uses_bucket_;
   int min_workers_ = 0;  // used if the run file sets no cluster.min_workers
   std::string submission_id_ = random_hex(4);
 };

@@ -12,7 +12,7 @@ struct Manifests {
   Json job;     // the Job that represents the run: see roles.h
   Json others;  // an array: the run file's ConfigMap, etcd if needed, and last the workers' Job
   int user = 0;
-  bool is_volume_here = false;  // the run file's folder on this machine is on the volume
+  bool is_directory_here = false;  // this machine reaches the run directory as the pods do
 
   std::string text() const;
 };

@@ -33,17 +33,20 @@ class PodFiles {
 
   const RunDirectory& directory() const { return directory_; }
   void make_folder() const {
-    if (!std::filesystem::exists(jobs_folder(directory_))) make_folders(jobs_folder(directory_));
+    if (!jobs_folder(directory_).exists()) jobs_folder(directory_).make_folders();
   }
-  Path path(const std::string& name) const { return jobs_folder(directory_) / (id_ + "-" + name); }
-  std::vector<Path> all(const std::string& extension) const {
-    std::vector<Path> found = entries_of(jobs_folder(directory_));
-    std::erase_if(found, [&](const Path& each) {
-      return !each.filename().string().starts_with(id_) || each.extension() != extension;
+  Location path(const std::string& name) const {
+    return jobs_folder(directory_) / (id_ + "-" + name);
+  }
+  std::vector<Location> all(const std::string& extension) const {
+    std::vector<Location> found = jobs_folder(directory_).entries();
+    std::erase_if(found, [&](const Location& each) {
+      return !each.path().filename().string().starts_with(id_) ||
+             each.path().extension() != extension;
     });
     return found;
   }
-  std::optional<int64_t> result() const { return parse_integer(first_line(path("result"))); }
+  std::optional<int64_t> result() const { return parse_integer(path("result").first_line()); }
 
  private:
   RunDirectory directory_;
@@ -59,12 +62,13 @@ bool sleep_unless_signalled(const HeldSignals& signals, double seconds) {
   return true;
 }
 
-// If the log cannot be written, it misses those lines. The pod's own log still has them.
-void copy_output(const File& pipe, const Path& log) {
+// If the log cannot be written, it misses those lines. The pod's own log still has them, and a
+// bucket gets none.
+void copy_output(const File& pipe, const Location& log) {
   std::array<char, 4096> buffer{};
   for (ssize_t count = 0; (count = ::read(pipe.descriptor(), buffer.data(), buffer.size())) > 0;) {
     std::ignore = ::write(STDERR_FILENO, buffer.data(), count);
-    std::ofstream(log, std::ios::app).write(buffer.data(), count);
+    if (!log.is_in_bucket()) std::ofstream(log.path(), std::ios::app).write(buffer.data(), count);
   }
 }
 
@@ -133,14 +137,18 @@ class WorkerPod {
     const std::optional<RunStatus> status = try_read_status(files_.directory());
     const std::string kind = fmt::format("{} at step {} on ", code, status ? status->step : 0);
     const std::string node = environment(kNodeVariable);
-    std::ofstream(files_.path(random_hex(4) + ".exit")) << kind << node << "\n";
     Exits exits;
-    for (const Path& record : files_.all(".exit")) {
-      const std::string line = first_line(record);
-      if (!line.starts_with(kind)) continue;
-      ++exits.count;
-      exits.on_this_node += line == kind + node ? 1 : 0;
-      exits.nodes.insert(line.substr(kind.size()));
+    try {
+      files_.path(random_hex(4) + ".exit").write(fmt::format("{}{}\n", kind, node));
+      for (const Location& record : files_.all(".exit")) {
+        const std::string line = record.first_line();
+        if (!line.starts_with(kind)) continue;
+        ++exits.count;
+        exits.on_this_node += line == kind + node ? 1 : 0;
+        exits.nodes.insert(line.substr(kind.size()));
+      }
+    } catch (const std::exception& error) {
+      if (!is_storage_error(error)) throw;
     }
     if (exits.count == 0) exits.on_this_node = INT32_MAX;  // this pod cannot write the volume
     return exits;
@@ -157,10 +165,12 @@ class WorkerPod {
   bool end_run(int code) const {
     for (int failures = 1;; ++failures) {
       try {
-        if (!files_.result()) write_file_atomically(files_.path("result"), std::to_string(code));
+        if (!files_.result()) files_.path("result").write(std::to_string(code));
         if (code != 0) {
           set_job_failure(files_.directory(), fmt::format("its pods exited {}. {} say why", code,
-                                                          files_.path("*.log").string()));
+                                                          files_.directory().is_in_bucket()
+                                                              ? "Their logs"
+                                                              : files_.path("*.log").string()));
         }
         return true;
       } catch (const std::exception& error) {
@@ -179,9 +189,10 @@ class WorkerPod {
 };
 
 void print_new_lines(const PodFiles& files, std::map<Path, int64_t>& ends) {
-  const size_t id_size = files.path("").filename().string().size();
+  const size_t id_size = files.path("").path().filename().string().size();
   try {
-    for (const Path& log : files.all(".log")) {
+    for (const Location& location : files.all(".log")) {
+      const Path& log = location.path();
       const File file(log, File::Mode::read);
       read_lines(file, ends[log], file.size(), [&](std::string_view line, int64_t end) {
         note("{}: {}", log.stem().string().substr(id_size), line);

@@ -43,7 +43,7 @@ class Batch {
     if (!is_extra_ && reason.empty() && result != ExitCode::done && result != ExitCode::stopped) {
       set_job_failure(directory_,
                       fmt::format("its job exited {}. {} say why", static_cast<int>(result),
-                                  (jobs_folder(directory_) / (id_ + "*.log")).string()));
+                                  (local_folder(config_) / "jobs" / (id_ + "*.log")).string()));
     }
     return result;
   }
@@ -60,7 +60,7 @@ class Batch {
 
   void remove_job_folders() const {
     std::error_code ignored;
-    for (const Path& entry : entries_of(ControlFolder(directory_).path())) {
+    for (const Path& entry : entries_of(folder_.parent_path())) {
       if (entry.filename().string().starts_with("job-"))
         std::filesystem::remove_all(entry, ignored);
     }
@@ -72,7 +72,7 @@ class Batch {
     const std::optional<JobRecord> before = JobRecord::read(directory_);
     if (before) cancel({before->extra_id}, directory_);
     remove_job_folders();
-    make_folders(folder_);
+    make_private_folder(folder_);
     const Variables variables = {
         {kFolderVariable, folder_},
         {kBaseJobVariable, id_},
@@ -108,7 +108,7 @@ class Batch {
                     "--wait=0",    "--cpu-bind=none", "--open-mode=append",
                     "--export=ALL"};
     // Each node writes its own log, or its output would be lost with the batch host.
-    if (!is_extra_) srun.push_back("--output=" + log_pattern(directory_, "%j-%N.log"));
+    if (!is_extra_) srun.push_back("--output=" + log_pattern(config_, "%j-%N.log"));
     if (submission_.cpus) srun.push_back(fmt::format("--cpus-per-task={}", *submission_.cpus));
     ChildProcess tasks = start_command(
         srun + command_for(submission_, is_extra_ ? Role::extra_node : Role::node), srun_options_);
@@ -194,7 +194,7 @@ class Batch {
       is_extra_ ? environment("SLURM_ARRAY_JOB_ID") + "_" + environment("SLURM_ARRAY_TASK_ID")
                 : environment("SLURM_JOB_ID");
   std::string extra_id_;
-  Path folder_ = ControlFolder(directory_).path() / ("job-" + random_hex(4));  // base job only
+  Path folder_ = local_folder(config_) / "control" / ("job-" + random_hex(4));  // base job only
   CommandOptions srun_options_;  // how srun is started; the tasks inherit its environment
 
   bool has_signalled_ = false;

@@ -5,6 +5,7 @@
 
 #include "data/cache_folder.h"
 #include "interop/hub/repository.h"
+#include "launch/slurm/slurm.h"
 
 namespace grappe::slurm {
 namespace {
@@ -16,7 +17,7 @@ Path enclosing_folder(Path path) {
 }
 
 std::set<Path> folders_to_bind(const RunConfig& config) {
-  std::vector<Path> paths = {config.run.dir.parent_path(),
+  std::vector<Path> paths = {local_folder(config).parent_path(),
                              "",
                              config.model.from,
                              config.data.tokenizer,

@@ -40,10 +40,8 @@ std::string directive(const std::string& option) {
 }
 
 // The suffix, a hash of the run directory's path, tells this run's jobs from those of other runs.
-std::string job_name(const RunDirectory& directory) {
-  const Path path =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(directory.path() / "x"))
-          .parent_path();
+std::string job_name(const Path& directory) {
+  const Path path = canonical_location(directory);
   std::string name = path.filename().string().substr(0, 30);
   std::ranges::replace_if(
       name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; }, '_');
@@ -112,8 +110,13 @@ std::string call_sbatch(const std::string& mode, const Script& script) {
 
 }  // namespace
 
-std::string log_pattern(const RunDirectory& directory, const char* name) {
-  return replaced(jobs_folder(directory).string(), "%", "%%") + "/" + name;
+Path local_folder(const RunConfig& config) {
+  if (!is_in_bucket(config.run.dir)) return config.run.dir;
+  return absolute_location(config.folder / "grappe-jobs" / job_name(config.run.dir));
+}
+
+std::string log_pattern(const RunConfig& config, const char* name) {
+  return replaced((local_folder(config) / "jobs").string(), "%", "%%") + "/" + name;
 }
 
 Command command_for(const Submission& s, Role role) {
@@ -153,13 +156,13 @@ Script script(const Submission& s, const RunConfig& config, Role role, const Var
         "--time {} leaves no time to train before the {} s of --grace. Raise the one, or lower the "
         "other",
         s.time, s.grace_s);
-  const RunDirectory directory(config.run.dir);
-  Command options = {
-      "--job-name=" + job_name(directory), fmt::format("--nodes={}", is_extra ? 1 : s.min_nodes),
-      "--ntasks-per-node=1", "--no-kill", "--requeue",
-      // The base job's signal goes to its tasks, which may outlive its batch host.
-      fmt::format("--signal={}USR1@{}", is_extra ? "B:" : "", s.grace_s), "--open-mode=append",
-      "--output=" + log_pattern(directory, is_extra ? "%A_%a.log" : "%j.log")};
+  Command options = {"--job-name=" + job_name(config.run.dir),
+                     fmt::format("--nodes={}", is_extra ? 1 : s.min_nodes), "--ntasks-per-node=1",
+                     "--no-kill", "--requeue",
+                     // The base job's signal goes to its tasks, which may outlive its batch host.
+                     fmt::format("--signal={}USR1@{}", is_extra ? "B:" : "", s.grace_s),
+                     "--open-mode=append",
+                     "--output=" + log_pattern(config, is_extra ? "%A_%a.log" : "%j.log")};
   if (is_extra) options.push_back(fmt::format("--array=1-{}", s.max_nodes - s.min_nodes));
   add_if(options, "--gpus-per-node", s.gpus);
   add_if(options, "--cpus-per-task", s.cpus);
@@ -210,7 +213,7 @@ std::optional<std::string> job_state(const Job& job, const RunDirectory& directo
   std::istringstream words(reply.out);
   // With --clusters, squeue prints a "CLUSTER: name" line first.
   while (words >> state >> name && state == "CLUSTER:") continue;
-  return name == job_name(directory) ? state : "";
+  return name == job_name(directory.path()) ? state : "";
 }
 
 void requeue(const std::string& id, const RunDirectory& directory, const std::string& reason) {

@@ -22,7 +22,10 @@ using Variables = std::map<std::string, std::string>;
 Script script(const Submission& submission, const RunConfig& config, Role role,
               const Variables& variables = {});
 // The path of a log file in jobs/. `name` may contain Slurm's filename patterns, such as %j.
-std::string log_pattern(const RunDirectory& directory, const char* name);
+std::string log_pattern(const RunConfig& config, const char* name);
+// Holds jobs/ with the logs, and control/ with a job's own files. It is the run directory, unless
+// that is in a bucket: Slurm can write only to a file system.
+Path local_folder(const RunConfig& config);
 
 struct Job {
   std::string id;

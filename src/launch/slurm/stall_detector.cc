@@ -19,8 +19,12 @@ std::string StallDetector::check(const RunStatus& status, const RunDirectory& di
   const bool follows_gap = since_check_.seconds() > kMaxGapSeconds;
   since_check_ = {};
   if (follows_gap) since_leader_seen_ = since_healthy_ = {};
-  std::error_code absent;
-  const auto written = std::filesystem::last_write_time(directory.status_file(), absent);
+  double written = 0;
+  try {
+    written = directory.status_file().info().value_or(FileInfo()).modified;
+  } catch (const std::exception& error) {
+    if (!is_storage_error(error)) throw;
+  }
   if (written != written_ || status.state != RunState::training) since_leader_seen_ = {};
   written_ = written;
   const bool lacks_store = status.reason == kStoreIsSilent || status.reason == kStoreIsFull;

@@ -18,7 +18,7 @@ class StallDetector {
 
  private:
   double timeout_s_;
-  std::filesystem::file_time_type written_;  // when status.json was last written
+  double written_ = 0;  // when status.json was last written
   Stopwatch since_check_;
   Stopwatch since_healthy_;
   Stopwatch since_leader_seen_;

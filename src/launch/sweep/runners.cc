@@ -139,7 +139,8 @@ std::unique_ptr<Runner> make_local_runner(const Submission& each, const RunConfi
 }
 
 std::unique_ptr<Runner> make_scheduler_runner(const Submission& each, std::optional<int> parallel) {
-  if (each.scheduler == Scheduler::k8s && !k8s::make_manifests(each, each.load()).is_volume_here)
+  if (each.scheduler == Scheduler::k8s &&
+      (!k8s::make_manifests(each, each.load()).is_directory_here || each.volume.empty()))
     reject("a sweep reads its trials' results, so the run file must lie on the volume");
   return std::make_unique<SchedulerRunner>(each, parallel.value_or(kMaxTrials));
 }
