@@ -51,6 +51,12 @@ void SharedMemory::map(int flags) {
   bytes_ = {static_cast<std::byte*>(aligned), static_cast<size_t>(bytes)};
 }
 
+// For memory that is in a huge page already, the call succeeds without doing anything.
+bool has_shared_huge_pages() {
+  const SharedMemory sample(kHugePageBytes);
+  return ::madvise(sample.bytes().data(), kHugePageBytes, kCollapse) == 0;
+}
+
 bool is_same_file(const File& a, const File& b) {
   struct stat of_a {};
   struct stat of_b {};

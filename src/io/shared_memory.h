@@ -27,6 +27,9 @@ class SharedMemory {
   std::shared_ptr<void> mapping_;
 };
 
+// Whether the kernel gives huge pages for such memory.
+bool has_shared_huge_pages();
+
 // Whether both are descriptors of one file.
 bool is_same_file(const File& a, const File& b);
 

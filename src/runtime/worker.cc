@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "io/system.h"
 #include "runtime/startup_checks.h"
+#include <sys/mman.h>
 
 namespace grappe {
 
@@ -116,8 +117,10 @@ void Worker::add_training_executor() {
   bool has_moved = false;
   for (const auto& [region, bytes] : program.region_sizes()) {
     if (bytes <= sizes_.at(region)) continue;  // only the arena and the batch's columns can grow
+    // Frees the pages of a region that lay in the caller's memory.
+    if (!memory_.contains(region)) ::madvise(memory(region), sizes_.at(region), MADV_REMOVE);
     sizes_.at(region) = bytes;
-    DeviceMemory& block = memory_.at(region);
+    DeviceMemory& block = memory_[region];
     block.reset();
     block = device_->allocate(bytes);
     resources_.bases.at(region) = block.get();

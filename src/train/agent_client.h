@@ -28,9 +28,10 @@ class AgentClient : public Interface<AgentClient> {
 
   // Hands a part of a snapshot to this machine's snapshot store.
   virtual void keep(const SnapshotPartId& name, const File& snapshot) = 0;
-  // These two hand over memory that the next worker of this rank may use again. When this worker
+  // These three hand over memory that the next worker of this rank may use again. When this worker
   // ends, a sealed state becomes part `part` of a just-in-time snapshot of `parts`.
   virtual void share_state(const File& state, int part, int parts) = 0;
+  virtual void share_scratch(const File& scratch) = 0;
   virtual void share_buffer(const File& buffer) = 0;
   // Replicates a kept part to another machine, if there is one. Throws PeerError.
   virtual void replicate(const SnapshotPartId& name, int64_t bytes) = 0;

@@ -18,6 +18,7 @@
 #include "train/step_guard.h"
 #include "train/telemetry_exchange.h"
 #include "train/tracer.h"
+#include "train/scratch_memory.h"
 
 namespace grappe {
 namespace {
@@ -66,8 +67,9 @@ class TrainingLoop {
         reporter_(reporter),
         heartbeat_(*environment.heartbeat),
         shared_state_(share_state(plan, inherited)),
+        scratch_(share_scratch(plan, inherited)),
         worker_(run.work, task.plan.layout, environment, std::move(plan),
-                shared_state_ ? shared_state_->regions() : std::map<Region, std::byte*>()),
+                placed_regions()),
         snapshotter_(worker_, task, agent, shared_state_.get(), std::move(inherited.buffers)),
         saver_(run, task, worker_, environment, agent),
         reader_(run, worker_),
@@ -124,6 +126,21 @@ class TrainingLoop {
     const int parts = layout.workers() / layout.mesh.dp_replicate;
     if (state) agent_.share_state(state->file(), environment_.rank % parts, parts);
     return state;
+  }
+
+  std::unique_ptr<ScratchMemory> share_scratch(const RankPlan& plan, InheritedMemory& inherited) {
+    std::unique_ptr<ScratchMemory> scratch = heartbeat_.waiting([&] {
+      return ScratchMemory::make(plan, environment_.backend.traits(), std::move(inherited.scratch));
+    });
+    if (scratch) agent_.share_scratch(scratch->file());
+    return scratch;
+  }
+
+  std::map<Region, std::byte*> placed_regions() const {
+    std::map<Region, std::byte*> regions;
+    if (shared_state_) regions = shared_state_->regions();
+    if (scratch_) regions.insert(scratch_->regions().begin(), scratch_->regions().end());
+    return regions;
   }
 
   bool is_rank_zero() const { return worker_.rank() == 0; }
@@ -491,6 +508,7 @@ class TrainingLoop {
   std::optional<RunLog> log_;                  // only on rank 0
   std::optional<TrainingProgress> progress_;   // likewise
   std::unique_ptr<SharedState> shared_state_;  // may be null
+  std::unique_ptr<ScratchMemory> scratch_;  // likewise
   Worker worker_;
   Snapshotter snapshotter_;
   CheckpointSaver saver_;

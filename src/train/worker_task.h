@@ -17,6 +17,7 @@ struct InheritedMemory {
   std::vector<Buffer> buffers{};
   std::optional<File> state{};  // of a SharedState
   bool has_state = false;       // it holds the state that this generation starts from
+  std::optional<File> scratch{};  // of a ScratchMemory
 };
 
 struct WorkerTask {

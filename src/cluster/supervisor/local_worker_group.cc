@@ -171,6 +171,9 @@ void LocalWorkerGroup::read_messages(Process& worker, Agent& agent) {
         [&](const messages::StateShared& shared) {
           if (message->file) memory_.add_state(worker.rank, shared, std::move(*message->file));
         },
+        [&](const messages::ScratchShared& /*shared*/) {
+          if (message->file) memory_.add_scratch(worker.rank, std::move(*message->file));
+        },
         [&](const messages::BufferShared& /*shared*/) {
           if (message->file) memory_.add_buffer(worker.rank, std::move(*message->file));
         },

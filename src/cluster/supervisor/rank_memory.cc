@@ -40,6 +40,7 @@ RankMemory::Handovers RankMemory::handovers_for(int rank, const RankAssignment& 
       all.emplace_back(Handover{Kind::state_memory}, memory.state);
     }
   }
+  if (memory.scratch) all.emplace_back(Handover{Kind::scratch}, memory.scratch);
   for (const std::shared_ptr<const File>& buffer : memory.buffers) {
     // A buffer is needed for as long as any of its snapshots is.
     SnapshotId holds;
@@ -58,6 +59,10 @@ void RankMemory::add_state(int rank, const messages::StateShared& shared, File s
   if (memory.state && is_same_file(*memory.state, state)) return;
   memory.state = held_for_long(std::move(state));
   memory.state_ids.clear();
+}
+
+void RankMemory::add_scratch(int rank, File scratch) {
+  ranks_[rank].scratch = held_for_long(std::move(scratch));
 }
 
 void RankMemory::add_buffer(int rank, File buffer) {

@@ -1,5 +1,5 @@
-// Holds the memory of a machine's ranks from one generation to the next: their live states, and
-// their buffers for snapshots. A new worker so finds both in place, and allocates neither again.
+// Holds the memory of a machine's ranks from one generation to the next: their live states, their
+// scratch memory and their buffers for snapshots. A new worker so finds all in place.
 #pragma once
 
 #include <map>
@@ -22,6 +22,7 @@ class RankMemory {
   Handovers handovers_for(int rank, const RankAssignment& assignment);
 
   void add_state(int rank, const messages::StateShared& shared, File state);
+  void add_scratch(int rank, File scratch);
   void add_buffer(int rank, File buffer);
   // The worker has ended, and was not at fault. If that was between two updates, its state becomes
   // a part of a just-in-time snapshot.
@@ -35,6 +36,7 @@ class RankMemory {
     messages::StateShared place;
     bool is_shared_by_last_worker = false;
     std::vector<SnapshotId> state_ids;  // under which it was kept
+    std::shared_ptr<const File> scratch;
     std::vector<std::shared_ptr<const File>> buffers;
   };
 

@@ -24,6 +24,7 @@ Inheritance receive_inheritance(Channel& from_agent, int handovers) {
         all.memory.state.emplace(std::move(file));
         all.memory.has_state = kind == Handover::Kind::state;
         break;
+      case Handover::Kind::scratch: all.memory.scratch.emplace(std::move(file)); break;
       case Handover::Kind::buffer:
         all.memory.buffers.push_back(
             {std::move(file), holds.parts > 0 ? std::optional(holds) : std::nullopt});

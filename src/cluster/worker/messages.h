@@ -34,6 +34,7 @@ struct Handover {
     state,         // the last worker's SharedState, which holds the source
     state_memory,  // likewise, but free to be overwritten
     buffer,        // for periodic snapshots
+    scratch,
   };
   Kind kind = Kind::assignment;
   SnapshotId holds{};  // of a buffer; without parts if it is free
@@ -63,6 +64,7 @@ struct StateShared {
   int parts = 0;
 };
 struct BufferShared {};
+struct ScratchShared {};
 struct OlderSnapshotsObsolete {
   SnapshotId kept;
 };
@@ -96,7 +98,7 @@ struct Exited {};
 
 using WorkerMessage =
     std::variant<messages::Alive, messages::SelfTestPassed, messages::StateLoaded,
-                 messages::SnapshotTaken, messages::StateShared, messages::BufferShared,
+                 messages::SnapshotTaken, messages::StateShared, messages::BufferShared, messages::ScratchShared,
                  messages::OlderSnapshotsObsolete, messages::CheckpointSaved,
                  messages::DeviceFaulty, messages::StragglerFound, messages::FileUnreadable,
                  messages::OutageChanged, messages::SignalReceived, messages::Exiting,
