@@ -27,7 +27,12 @@ CORPORA = ((4, 25_000_000), (4, 250_000_000), (40, 25_000_000))
 def curl(environment: dict[str, str], path: str, *options: str) -> bool:
     user = f"{environment['AWS_ACCESS_KEY_ID']}:{environment['AWS_SECRET_ACCESS_KEY']}"
     command = ["curl", "--silent", "--fail", "--noproxy", "*", "--user", user, *options]
-    command += ["--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+    command += [
+        "--aws-sigv4",
+        "aws:amz:us-east-1:s3",
+        "-H",
+        "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+    ]
     return subprocess.run([*command, f"{environment['AWS_ENDPOINT_URL']}/{path}"]).returncode == 0
 
 
@@ -56,8 +61,12 @@ def seconds_to_first_step(corpus: str, environment: dict[str, str]) -> float:
         settings = {"data.train": [corpus], "train.steps": 1, "train.batch": SHAPE.micro_batch}
         run = LiveRun(Path(name), SHAPE, settings)
         began = time.time()
-        subprocess.run([GRAPPE, "train", run.file], check=True, capture_output=True,
-                       env=environment | {"GRAPPE_CACHE": name})
+        subprocess.run(
+            [GRAPPE, "train", run.file],
+            check=True,
+            capture_output=True,
+            env=environment | {"GRAPPE_CACHE": name},
+        )
         first = run.metrics()[0]
         return float(first["time"] - first["step_s"] - began)
 

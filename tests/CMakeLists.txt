@@ -29,6 +29,13 @@ target_compile_options(unit_tests PRIVATE -O0) # which halves the time to compil
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   PROPERTIES LABELS unit)
 
+# Its fibers would confuse the sanitizers, and it needs optimised code.
+glob_sources(sources scale)
+add_executable(scale_tests ${sources} cluster/simulation.cc cluster/simulated_machine.cc)
+target_link_libraries(scale_tests PRIVATE test_support GTest::gmock_main)
+target_compile_options(scale_tests PRIVATE -O1)
+gtest_discover_tests(scale_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
 set(emulators support/amx_emulator.cc support/bf16_emulator.cc)
 
 # The CPU back end's tests alone, for `scripts/test arm`.

@@ -6,10 +6,10 @@
 #include <numeric>
 #include <utility>
 
+#include <sys/mman.h>
 #include "base/hash.h"
 #include "io/system.h"
 #include "runtime/startup_checks.h"
-#include <sys/mman.h>
 
 namespace grappe {
 

@@ -13,8 +13,8 @@ namespace grappe {
 
 class ScratchMemory {
  public:
-  // Returns null where it would gain nothing, or be slower than a process's own memory. `earlier` is
-  // that of the last worker of this rank and layout.
+  // Returns null where it would gain nothing, or be slower than a process's own memory. `earlier`
+  // is that of the last worker of this rank and layout.
   static std::unique_ptr<ScratchMemory> make(const RankPlan& plan, const DeviceTraits& device,
                                              std::optional<File> earlier);
 

@@ -13,12 +13,12 @@
 #include "runtime/load_shards.h"
 #include "train/checkpoint_saver.h"
 #include "train/power_meter.h"
+#include "train/scratch_memory.h"
 #include "train/slow_path_report.h"
 #include "train/snapshotter.h"
 #include "train/step_guard.h"
 #include "train/telemetry_exchange.h"
 #include "train/tracer.h"
-#include "train/scratch_memory.h"
 
 namespace grappe {
 namespace {
@@ -68,8 +68,7 @@ class TrainingLoop {
         heartbeat_(*environment.heartbeat),
         shared_state_(share_state(plan, inherited)),
         scratch_(share_scratch(plan, inherited)),
-        worker_(run.work, task.plan.layout, environment, std::move(plan),
-                placed_regions()),
+        worker_(run.work, task.plan.layout, environment, std::move(plan), placed_regions()),
         snapshotter_(worker_, task, agent, shared_state_.get(), std::move(inherited.buffers)),
         saver_(run, task, worker_, environment, agent),
         reader_(run, worker_),
@@ -508,7 +507,7 @@ class TrainingLoop {
   std::optional<RunLog> log_;                  // only on rank 0
   std::optional<TrainingProgress> progress_;   // likewise
   std::unique_ptr<SharedState> shared_state_;  // may be null
-  std::unique_ptr<ScratchMemory> scratch_;  // likewise
+  std::unique_ptr<ScratchMemory> scratch_;     // likewise
   Worker worker_;
   Snapshotter snapshotter_;
   CheckpointSaver saver_;

@@ -15,8 +15,8 @@ struct InheritedMemory {
     std::optional<SnapshotId> holds;  // a snapshot that is still needed
   };
   std::vector<Buffer> buffers{};
-  std::optional<File> state{};  // of a SharedState
-  bool has_state = false;       // it holds the state that this generation starts from
+  std::optional<File> state{};    // of a SharedState
+  bool has_state = false;         // it holds the state that this generation starts from
   std::optional<File> scratch{};  // of a ScratchMemory
 };
 

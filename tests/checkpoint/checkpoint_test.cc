@@ -9,6 +9,7 @@
 #include "checkpoint/chunk_checksums.h"
 #include "interop/model_folder.h"
 #include "io/json_file.h"
+#include "io/system.h"
 #include "observe/run_log.h"
 #include "support/expect.h"
 #include "support/samples.h"
@@ -49,11 +50,12 @@ class Stored : public testing::Test {
     const std::vector<StatePart> parts = {
         {"weights", {{"w", {{0, 1}, {0, 3}}, 0}, {"w", {{1, 2}, {0, 1}}, 3}}, count},
         {"weights", {{"w", {{1, 2}, {1, 3}}, 4}, {"w", {{2, 4}, {0, 3}}, 6}}, count}};
-    const std::vector shards = {checkpoints().write_shard(step, 0, {parts.data(), 1}),
-                                checkpoints().write_shard(step, 1, {&parts[1], 1})};
-    checkpoints().commit({.step = step, .run = {.data = {.batch = 7}}, .shards = shards});
+    Manifest manifest = checkpoints().begin(step, {.data = {.batch = 7}}, 2, random_hex(8));
+    for (const int shard : {0, 1})
+      manifest.bytes += checkpoints().write_shard(manifest, shard, {&parts[shard], 1});
+    checkpoints().commit(manifest);
   }
-  Path folder_of(int64_t step) const { return RunDirectory(at("")).checkpoint_folder(step); }
+  Path folder_of(int64_t step) const { return RunDirectory(at("")).checkpoint_folder(step).path(); }
 
   CheckpointStore checkpoints() const {
     const WriteFence fence(at(""), 1);
@@ -119,7 +121,7 @@ TEST_F(Stored, ACheckpointGivesAnyBoxWhateverWroteIt) {
 
 TEST_F(Stored, AChangeOfAnyByteIsDamage) {
   save(1);
-  for (const char* name : {"shard-00001.safetensors", "manifest.json"}) {
+  for (const char* name : {"shard-00001.safetensors", "shard-00001.json", "manifest.json"}) {
     const Path path = folder_of(1) / name;
     const std::string whole = read_file(path, 10'000);
     for (size_t i = 0; i < whole.size(); ++i) {
@@ -138,8 +140,11 @@ TEST_F(Stored, AReaderVerifiesTheChunksThatItReadsAndNoOthers) {
     for (float& value : out) value = static_cast<float>(offset++);
   };
   const std::vector<StatePart> parts = {{"weights", {{"w", {{0, 3}, {0, kColumns}}, 0}}, count}};
-  const ShardIndex shard = checkpoints().write_shard(1, 0, parts);
-  checkpoints().commit({.step = 1, .shards = {shard}});
+  const Manifest manifest = checkpoints().begin(1, {}, 1, "id");
+  checkpoints().write_shard(manifest, 0, parts);
+  checkpoints().commit(manifest);
+  const ShardIndex shard = decode_shard_index(
+      read_file(folder_of(1) / manifest.index_file(0), INT32_MAX), "", manifest, 0);
   const Path file = folder_of(1) / shard.file;
   const std::string bytes = read_file(file, INT32_MAX);
   ASSERT_EQ(shard.chunk_hashes.size(), 4);
@@ -153,6 +158,13 @@ TEST_F(Stored, AReaderVerifiesTheChunksThatItReadsAndNoOthers) {
   const auto weights = checkpoints().open(1, Checkpoint::Verify::on_read).weights();
   EXPECT_THAT(read_box(*weights, "w", {{0, 2}, {5, 6}}), testing::ElementsAre(5, kColumns + 5));
   EXPECT_THROW(read_box(*weights, "w", {{2, 3}, {0, 1}}), DamagedCheckpoint);
+}
+
+TEST_F(Stored, AShardOfAnotherSaveIsDamage) {
+  for (const int64_t step : {1, 2}) save(step);
+  for (const char* name : {"shard-00001.safetensors", "shard-00001.json"})
+    std::filesystem::rename(folder_of(1) / name, folder_of(2) / name);
+  EXPECT_REJECTED(checkpoints().open(2), "belongs to another checkpoint");
 }
 
 TEST_F(Stored, ASecondCommitOfAStepLeavesTheFirst) {

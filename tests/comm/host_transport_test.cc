@@ -9,10 +9,13 @@
 
 #include <future>
 
+#include <numeric>
 #include "backend/cpu/cpu_backend.h"
 #include "backend/host_stream.h"
 #include "base/error.h"
 #include "comm/host/host_transport.h"
+#include "comm/host/topology.h"
+#include "comm/host_group.h"
 #include "runtime/shared_memory_rendezvous.h"
 #include "support/training.h"
 
@@ -76,7 +79,9 @@ TEST_P(HostTransport, SumsInTheOrderOfTheRanks) {
   on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
     constexpr std::array kTerms = {1e8F, -1e8F, 1.0F};  // any other order gives 0
     std::vector<float> values(300'001, kTerms[environment.rank]);
-    HostGroup(environment.host_transport, "all", environment.rank, 3).sum(values);
+    InlineStream stream;
+    environment.host_transport.connect({"all", {0, 1, 2}, environment.rank})
+        ->launch({ops::AllReduce{}, {}, {rows_of(values, {0, std::ssize(values)}, 1)}}, stream);
     EXPECT_EQ(std::ranges::count(values, 1.0F), std::ssize(values));
     environment.exit_barrier();
   });
@@ -104,7 +109,59 @@ TEST_P(HostTransport, HostsGatherTextsOfAnyLength) {
   on_ranks(GetParam(), [](const WorkerEnvironment& environment) {
     const std::vector<std::string> texts = {"\xff\xff\xff", "", "longer than a word"};
     HostGroup group(environment.host_transport, "texts", environment.rank, 3);
-    EXPECT_EQ(group.gather(texts[environment.rank]), texts);
+    EXPECT_EQ(group.gather(texts[environment.rank]),
+              environment.rank == 0 ? texts : std::vector<std::string>());
+    environment.exit_barrier();
+  });
+}
+
+class LargeGroup : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Members, LargeGroup, testing::Values(9, 11, 16));
+
+// Whole numbers below 256, which bf16 holds too, so that any order gives the same sums.
+TEST_P(LargeGroup, CollectivesNeedOnlyFewPeers) {
+  const int members = GetParam();
+  on_each_rank(members, *make_cpu_backend(1), [&](const WorkerEnvironment& environment) {
+    ProcessGroupInfo info{"group", std::vector<int>(members), environment.rank};
+    std::iota(info.ranks.begin(), info.ranks.end(), 0);
+    EXPECT_LE(peers_of(info).size(), 7);
+    const auto group = environment.host_transport.connect(info);
+    InlineStream stream;
+    for (const DType type : {DType::f32, DType::bf16}) {
+      // Fewer elements than members, an uneven split, and more than one chunk.
+      for (const int64_t size : {5, 1003, 1'100'001}) {
+        std::vector<float> values(size);
+        std::vector<float> sums(size);
+        for (int64_t i = 0; i < size; ++i) {
+          values[i] = static_cast<float>(environment.rank + i % 7);
+          sums[i] = static_cast<float>(members * (members - 1) + 2 * (i % 7) * members) / 2;
+        }
+        std::vector<std::byte> stored(size * size_of(type));
+        cast_from_f32(type, values, stored.data());
+        group->launch({ops::AllReduce{}, {}, {{stored.data(), type, size, 1}}}, stream);
+        cast_to_f32(type, stored.data(), values);
+        EXPECT_TRUE(values == sums) << size;
+      }
+    }
+    environment.exit_barrier();
+  });
+}
+
+TEST_P(LargeGroup, TheTreeReachesEveryRankOnMachinesOfAnySize) {
+  const int members = GetParam();
+  std::vector<std::string> names;
+  names.reserve(members);
+  for (int rank = 0; rank < members; ++rank) names.emplace_back(rank, 'x');
+  on_each_rank(members, *make_cpu_backend(1), [&](const WorkerEnvironment& environment) {
+    const int rank = environment.rank;
+    HostGroup group(environment.host_transport, "all", rank, members, std::array{0, 3, 4, 8});
+    const std::vector<std::string> on_root = rank == 0 ? names : std::vector<std::string>();
+    EXPECT_EQ(group.gather(names[rank]), on_root);
+    EXPECT_EQ(group.scatter(on_root), names[rank]);
+    EXPECT_EQ(group.broadcast(rank == 0 ? "root" : ""), "root");
+    std::array<int64_t, 1> sum = {int64_t{1} << rank};
+    group.sum(sum);
+    EXPECT_EQ(sum[0], (int64_t{1} << members) - 1);
     environment.exit_barrier();
   });
 }
@@ -168,7 +225,7 @@ TEST_P(HostTransport, StrangersDoNotDisturbAGroupThatForms) {
   std::string ip;
   uint16_t port = 0;
   std::string name;
-  std::istringstream(rendezvous.get("pair.0")) >> ip >> port >> name;
+  std::istringstream(rendezvous.get("pair.0", 0)) >> ip >> port >> name;
   File local_impostor("socket", ::socket(AF_UNIX, SOCK_SEQPACKET, 0));
   sockaddr_un local{AF_UNIX, {}};
   name.copy(&local.sun_path[1], name.size());

@@ -36,7 +36,7 @@ TEST_F(Folders, FilesAreFoundByPatternAndFolder) {
               ElementsAre(at("[x]/d/b.txt"), at("[x]/./d/sub/c.npy")));
   EXPECT_REJECTED(find({"d/*.npy"}), "data.train: no data file matches");
   EXPECT_REJECTED(find({"d/photo.png"}), "photo.png: Grappe reads");
-  EXPECT_REJECTED(find({"s3://bucket/x"}), "is a URL");
+  EXPECT_REJECTED(find({"gs://bucket/x"}), "is a URL");
 }
 
 TEST(Splits, AreToldApartAsByDatasets) {

@@ -213,8 +213,10 @@ TEST_F(Formats, IndicesHoldPastTwoToThe31) {
   std::filesystem::resize_file(at(write("sparse.npy", header)), header.size() + kCount - 1);
   File(at("sparse.npy"), File::Mode::append).write("\7");
   const MappedFile file(at("sparse.npy"));
+  const IdLayout ids = npy_ids(File(at("sparse.npy"), File::Mode::read));
+  ASSERT_EQ(ids.count, kCount);
   std::vector<int64_t> last(2);
-  npy_ids(file.text(), "sparse").read(kCount - 2, last);
+  IdArray(file.text().substr(ids.first_byte), ids.width, ids.is_signed).read(kCount - 2, last);
   EXPECT_THAT(last, ElementsAre(0, 7));
 }
 

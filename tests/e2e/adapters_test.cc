@@ -65,9 +65,9 @@ TEST_F(FrozenWeights, DistillationKeepsItsBitsThroughAKill) {
 TEST_F(FrozenWeights, ACheckpointHoldsOnlyTheAdapterAndNamesItsBase) {
   make_model("base");
   succeed(train("r", lora));
-  const Manifest manifest = RunDirectory(at("r")).newest_manifest().value();
-  for (const ShardSlice& slice : manifest.shards.at(0).slices)
-    EXPECT_THAT(slice.tensor, HasSubstr(".lora_"));
+  const CheckpointStore store = RunDirectory(at("r")).checkpoints();
+  const OpenedShard shard = store.shards(store.newest_step()).open(0);
+  for (const ShardSlice& slice : shard.slices) EXPECT_THAT(slice.tensor, HasSubstr(".lora_"));
 
   const double trained = events("r", "eval").back().at("loss");
   EXPECT_LT(trained, events("r", "eval").front().at("loss").get<double>() - 0.01);

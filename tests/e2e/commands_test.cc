@@ -62,7 +62,7 @@ TEST_F(Project, LearnsATextAndSaysItBack) {
     data.train = "*.jsonl")");
   EXPECT_EQ(succeed({"prepare", "least.toml", "--out", "ids.npy"}).out,
             "train: 640 tokens, 0 samples\n");
-  EXPECT_EQ(npy_ids(read_file(at("ids.npy"), 10'000), "ids").size(), 640);
+  EXPECT_EQ(npy_ids(File(at("ids.npy"), File::Mode::read)).count, 640);
   succeed(Words{"train", "least.toml", "--workers", "1"} +
           set({"data.seq_len=21", "train.steps=100", "train.batch=8", "optimizer.lr=0.01"}));
 

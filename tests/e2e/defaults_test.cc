@@ -151,13 +151,13 @@ TEST_F(Project, TheBestCheckpointStays) {
 TEST_F(Project, AUrlIsNeverALocalPath) {
   succeed(train("r", {"train.steps=1"}));
   for (const Words& command :
-       {train("s3://bucket/x"), Words{"export", "r", "s3://bucket/x"},
-        Words{"branch", "r", "s3://bucket/x"},
-        Words{"prepare", "run.toml", "--out", "s3://bucket/x.npy"},
-        Words{"report", "r", "--out", "s3://bucket/x"},
-        Words{"sweep", "run.toml", "--grid", "run.seed=1,2", "--dir", "s3://bucket/x"}})
+       {train("gs://bucket/x"), Words{"export", "r", "gs://bucket/x"},
+        Words{"branch", "r", "gs://bucket/x"},
+        Words{"prepare", "run.toml", "--out", "gs://bucket/x.npy"},
+        Words{"report", "r", "--out", "gs://bucket/x"},
+        Words{"sweep", "run.toml", "--grid", "run.seed=1,2", "--dir", "gs://bucket/x"}})
     expect_refusal(command, "is a URL");
-  EXPECT_FALSE(std::filesystem::exists(at("s3:")));
+  EXPECT_FALSE(std::filesystem::exists(at("gs:")));
 }
 
 TEST_F(Defaults, AnExportReplacesOnlyItsOwnAndNeverMixesWithAnother) {

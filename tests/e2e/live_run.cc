@@ -1,7 +1,9 @@
 // Observes the run through its status and events, and slows it through preload/slow_disk.cc.
 #include "e2e/live_run.h"
 
+#include <thread>
 #include "cluster/control/status.h"
+#include "config/run_file.h"
 #include "observe/run_log.h"
 
 namespace grappe::test {
@@ -19,7 +21,20 @@ Words LiveRun::endless(const Words& settings, int workers) {
 
 ProcessOptions LiveRun::on_slow_disk() { return {{"LD_PRELOAD=" GRAPPE_SLOW_DISK}}; }
 
-Json LiveRun::status() const { return read_status(RunDirectory(at("r"))); }
+Json LiveRun::status() const {
+  if (!is_in_bucket(run_dir)) return read_status(RunDirectory(at(run_dir)));
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // to spare the server
+  return read_status(RunDirectory(run_dir));
+}
+
+void LiveRun::fetch_logs() const {
+  if (!is_in_bucket(run_dir)) return;
+  const RunDirectory run(run_dir);
+  run.refresh_logs();
+  make_folders(at("r"));
+  for (const Path& log : {run.metrics_file(), run.events_file()})
+    write_file_atomically(at("r") / log.filename(), read_file(log, INT32_MAX));
+}
 
 pid_t LiveRun::pid_of(int rank) const {
   Json now;
@@ -76,11 +91,12 @@ void LiveRun::release_disk() const {
 }
 
 void LiveRun::expect_undisturbed(const Words& settings, int workers) const {
-  const int64_t steps = RunDirectory(at("r")).checkpoints().newest_step();
+  const int64_t steps = RunDirectory(resolve_location(at(""), run_dir)).checkpoints().newest_step();
+  fetch_logs();
   ASSERT_GT(steps, 0) << "no step is saved";
   succeed(train("calm", exact_settings() + settings + Words{fmt::format("train.steps={}", steps)},
                 workers));
-  EXPECT_EQ(hash("r"), hash("calm"));
+  EXPECT_EQ(hash(run_dir), hash("calm"));
   EXPECT_TRUE(losses("r") == losses("calm"));
 }
 

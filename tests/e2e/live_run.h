@@ -30,6 +30,10 @@ class LiveRun : public Project {
 
   // Expects the stopped run's weights and losses to equal those of an undisturbed run.
   void expect_undisturbed(const Words& settings = {}, int workers = 1) const;
+  // For a run in a bucket: copies its logs to "r", where events() and losses() read them.
+  void fetch_logs() const;
+
+  std::string run_dir = "r";
 };
 
 }  // namespace grappe::test

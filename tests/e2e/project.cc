@@ -10,6 +10,7 @@
 #include <fstream>
 #include <thread>
 
+#include <cstdlib>
 #include "base/hash.h"
 #include "io/system.h"
 
@@ -115,7 +116,24 @@ void await(const std::function<bool()>& condition, int every_ms,
   }
 }
 
+void use_bucket_server(const std::string& url) {
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs yet
+  for (const char* name :
+       {"AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN",
+        "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"})
+    ::unsetenv(name);
+  for (const auto& [name, value] : {std::pair("AWS_ENDPOINT_URL", url.c_str()),
+                                    {"AWS_ACCESS_KEY_ID", kBucketUser},
+                                    {"AWS_SECRET_ACCESS_KEY", kBucketPassword},
+                                    {"AWS_CONFIG_FILE", "/dev/null"},
+                                    {"AWS_SHARED_CREDENTIALS_FILE", "/dev/null"},
+                                    {"no_proxy", "*"}})
+    ::setenv(name, value, 1);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
 Project::Project() {
+  use_bucket_server("http://127.0.0.1:1");
   write_ids(at("train.npy"), learnable_ids(16 * 30 + 5, 101));
   write_ids(at("eval.npy"), learnable_ids(16 * 5 + 1, 101, 2));
   std::string text = "[model.config]\n";

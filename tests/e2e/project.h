@@ -63,6 +63,12 @@ class Process {
 void await(const std::function<bool()>& condition, int every_ms = 3,
            const std::source_location& where = std::source_location::current());
 
+constexpr const char* kBucketUser = "tester";
+constexpr const char* kBucketPassword = "not/a+secret";
+// Sends all requests for s3:// there, from this process and its children, and hides the user's
+// keys.
+void use_bucket_server(const std::string& url);
+
 // A folder with token ids and a run.toml for a tiny model. Commands run in it.
 class Project : public testing::Test {
  protected:

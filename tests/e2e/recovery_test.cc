@@ -29,15 +29,73 @@ TEST_F(LiveRun, WithALiveReplicaAKillLosesNoStep) {
   expect_undisturbed();
 }
 
+// Rank 0 is held in its write of a step's metrics, so no worker is in the middle of an update.
+TEST_F(LiveRun, AKilledWorkersShardIsTakenOverWhereItLies) {
+  for (const int workers : {1, 3}) {
+    std::filesystem::remove_all(at("r"));
+    std::filesystem::remove_all(at("calm"));
+    Process run(at(""), endless({"parallel.shard=all", "checkpoint.every=1h"}, workers),
+                on_slow_disk());
+    for (size_t kills = 0; kills < 3; ++kills) {
+      await_training(workers);
+      const pid_t victim = pid_of(0);
+      write_file_atomically(at("stall"), "");
+      await_held_sync();
+      std::filesystem::remove(at("held"));
+      ::kill(victim, SIGKILL);
+      await([&] { return events("r", "failure").size() > kills; });
+      std::filesystem::remove(at("stall"));
+      await([&] { return events("r", "recovery").size() > kills; });
+      std::filesystem::remove(at("held"));
+    }
+    succeed({"stop", "r"});
+    for (const Json& event : events("r", "recovery")) {
+      EXPECT_EQ(event.at("source"), "replica");
+      EXPECT_EQ(event.at("steps_lost"), 0);
+    }
+    expect_undisturbed();
+  }
+}
+
+TEST_F(LiveRun, TwentyWorkersRecoverAndResumeAsThirteenWithTheSameHash) {
+  const Words wide = {"train.batch=40", "parallel.shard=optimizer", "parallel.pipeline=1",
+                      "parallel.tensor=1"};
+  for (const int workers : {20, 13}) {
+    Process run(at(""), endless(wide, workers), on_slow_disk());
+    await_training(workers);
+    ::kill(pid_of(workers - 2), SIGKILL);
+    await_event("recovery", fmt::format("worker {} ", workers - 2));
+    succeed({"stop", "r"});
+    EXPECT_EQ(run.wait().code, 75);
+  }
+  expect_undisturbed(wide);
+}
+
+// The leader reads no checkpoint of this size through, so a worker must find the damage.
+TEST_F(Project, ALargeCheckpointIsVerifiedByItsReaders) {
+  const Words large = {"model.config.vocab_size=250000", "data.eval=[]", "checkpoint.every=1",
+                       "train.exact=true", "optimizer.schedule=constant"};
+  succeed(train("r", large + Words{"train.steps=2"}, 2));
+  ASSERT_GT(events("r", "checkpoint").back().at("bytes"), 64 << 20);
+  File(at("r/checkpoints/step-00000002/shard-00001.safetensors"), File::Mode::update)
+      .write_at(20'000'000, std::as_bytes(std::span("damage")));
+  const Words three = large + Words{"train.steps=3"};
+  EXPECT_THAT(succeed(train("r", three, 2)).err, HasSubstr("does not match its checksum"));
+  EXPECT_EQ(events("r", "damaged_checkpoint").size(), 1);
+  succeed(train("calm", three));
+  EXPECT_EQ(losses("r"), losses("calm"));
+}
+
+// After a fault in its own code, a worker's memory is not trusted.
 TEST_F(LiveRun, ShardsComeFromASnapshotAndALoneWorkerFromDisk) {
   Process run(at(""), endless({"parallel.shard=all", "checkpoint.every=1h"}, 3), on_slow_disk());
   await_training(3);
-  ::kill(pid_of(1), SIGKILL);
+  ::kill(pid_of(1), SIGABRT);
   EXPECT_EQ(await_event("recovery", "worker 1").at("source"), "snapshot");
   succeed({"resize", "r", "1"});
   await_training(1);
   const Json reached = lines("r/metrics.jsonl").back().at("step");
-  ::kill(pid_of(0), SIGKILL);
+  ::kill(pid_of(0), SIGABRT);
   const Json from_start = await_event("recovery", "worker 0");
   EXPECT_EQ(from_start.at("source"), "initial");
   EXPECT_GE(from_start.at("steps_lost"), reached);

@@ -11,6 +11,7 @@
 #include "data/read/npy.h"
 #include "data/record_encoder.h"
 #include "data/tokenizer/byte_level.h"
+#include "io/s3/aws_profile.h"
 #include "launch/sweep/space.h"
 #include "models/config_json.h"
 #include "models/wrapper_config.h"
@@ -29,61 +30,6 @@ void read_store_url(std::string_view bytes) {
   if (!parse_store_url(bytes)) reject("no URL");
 }
 
-void read_all(const IdArray& array) {
-  std::vector<int64_t> ids(array.size());
-  array.read(0, ids);
-}
-
-void read_npy(std::string_view bytes) { read_all(npy_ids(bytes, "ids.npy")); }
-
-// The bytes are either Megatron's index for six bytes of ids, or the start of an llm.c shard's
-// header, which is then padded.
-void read_shards(std::string_view bytes) {
-  if (bytes.starts_with('M')) {
-    read_all(megatron_ids("abcdef", bytes, "ids.bin"));
-    File index = File::in_memory(0);
-    index.write(bytes);
-    megatron_document_starts(index, {0, 3});
-    return;
-  }
-  std::string shard(bytes);
-  shard.resize(std::max<size_t>(shard.size(), 1030));
-  read_all(llmc_ids(shard, "ids.bin"));
-}
-
-// Adds a matching checksum, or no input would get past that check.
-void read_manifest_text(std::string_view text) {
-  Json json = parse_json(text, "manifest.json");
-  if (json.is_object()) json["checksum"] = to_hex(hash_of(to_text(json)));
-  decode_manifest(to_text(json), "manifest.json", {});
-}
-
-constexpr const char* kFormat1Manifest = R"({"format_version": 1, "step": 3,
-  "shards": [{"bytes": 9, "file": "shard", "xxh3": "00"}],
-  "run": {"data": {"data.seq_len": 8, "data.shuffle": true, "run.seed": 0, "train.batch": 4,
-                   "data.train": "78 tokens with the hash 8f"},
-    "model": {"model_type": "llama", "rms_norm_eps": "1e-06",
-      "rope_scaling": "kind 3, factor 4, from 8 positions, turns 1 to 32 untruncated, magnitude 1.1",
-      "the initial weights": "random, from seed 0 with deviation 0.02"},
-    "numerics": {"parallel.tensor": 1, "the build": "", "the device": "", "train.exact": false,
-                 "train.micro_batch": 2, "train.precision": "fp32"}}})";
-
-std::string format_2_manifest() {
-  const ShardSlice slice{
-      .set = "weights", .tensor = "w", .box = {{0, 2}, {1, 3}}, .file_offset = 8};
-  Json json = Json::parse(encode_manifest({.shards = {{.file = "shard",
-                                                       .bytes = 24,
-                                                       .chunk_bytes = 16,
-                                                       .chunk_hashes = {"0", "1"},
-                                                       .slices = {slice}}}}));
-  json.erase("checksum");
-  return to_text(json);
-}
-
-void read_safetensors(std::string_view bytes) {
-  parse_safetensors_header(bytes, 4096, "model.safetensors");
-}
-
 class BytesAsFile : public Readable {
  public:
   explicit BytesAsFile(std::string_view bytes) : bytes_(bytes) {}
@@ -96,6 +42,77 @@ class BytesAsFile : public Readable {
  private:
   std::string_view bytes_;
 };
+
+void read_all(std::string_view file, const IdLayout& layout) {
+  std::vector<int64_t> ids(layout.count);
+  IdArray(file.substr(layout.first_byte), layout.width, layout.is_signed).read(0, ids);
+}
+
+void read_npy(std::string_view bytes) { read_all(bytes, npy_ids(BytesAsFile(bytes))); }
+
+void read_aws_config(std::string_view bytes) {
+  if (aws_section(bytes, "profile a")["s3.endpoint_url"] != "b") reject("no endpoint");
+}
+
+// The bytes are either Megatron's index for six bytes of ids, or the start of an llm.c shard's
+// header, which is then padded.
+void read_shards(std::string_view bytes) {
+  if (bytes.starts_with('M')) {
+    const BytesAsFile index(bytes);
+    read_all("abcdef", megatron_ids(BytesAsFile("abcdef"), index));
+    megatron_document_starts(index, {0, 3});
+    return;
+  }
+  std::string shard(bytes);
+  shard.resize(std::max<size_t>(shard.size(), 1030));
+  read_all(shard, llmc_ids(BytesAsFile(shard)));
+}
+
+// Adds a matching checksum, or no input would get past that check.
+std::string with_checksum(std::string_view text) {
+  Json json = parse_json(text, "manifest.json");
+  if (json.is_object()) json["checksum"] = to_hex(hash_of(to_text(json)));
+  return to_text(json);
+}
+
+std::string without_checksum(std::string_view text) {
+  Json json = Json::parse(text);
+  json.erase("checksum");
+  return to_text(json);
+}
+
+void read_manifest_text(std::string_view text) {
+  decode_manifest(with_checksum(text), "manifest.json", {});
+}
+
+void read_shard_index(std::string_view text) {
+  decode_shard_index(with_checksum(text), "shard.json", {}, 0);
+}
+
+constexpr const char* kFormat1Manifest = R"({"format_version": 1, "step": 3,
+  "shards": [{"bytes": 9, "file": "shard", "xxh3": "00"}],
+  "run": {"data": {"data.seq_len": 8, "data.shuffle": true, "run.seed": 0, "train.batch": 4,
+                   "data.train": "78 tokens with the hash 8f"},
+    "model": {"model_type": "llama", "rms_norm_eps": "1e-06",
+      "rope_scaling": "kind 3, factor 4, from 8 positions, turns 1 to 32 untruncated, magnitude 1.1",
+      "the initial weights": "random, from seed 0 with deviation 0.02"},
+    "numerics": {"parallel.tensor": 1, "the build": "", "the device": "", "train.exact": false,
+                 "train.micro_batch": 2, "train.precision": "fp32"}}})";
+
+std::string shard_index() {
+  const ShardSlice slice{
+      .set = "weights", .tensor = "w", .box = {{0, 2}, {1, 3}}, .file_offset = 8};
+  return without_checksum(encode_shard_index({.file = Manifest().shard_file(0),
+                                              .bytes = 24,
+                                              .chunk_bytes = 16,
+                                              .chunk_hashes = {"0", "1"},
+                                              .slices = {slice}},
+                                             {}));
+}
+
+void read_safetensors(std::string_view bytes) {
+  parse_safetensors_header(bytes, 4096, "model.safetensors");
+}
 
 void read_corpus(std::string_view bytes, const Path& name) {
   static const Tokenizer kBytes = Tokenizer::parse(byte_tokenizer_json(), "bytes");
@@ -175,7 +192,9 @@ std::vector<FuzzTarget> fuzz_targets() {
        R"(a=[1,{b='2,'}],"x\",y")"
        "\nb=log:1e-3:5"},
       {"npy", read_npy, "\x93NUMPY\1\0\x20\0{'descr': '<u2', 'shape': (2,)}\nabcd"s},
-      {"manifest", read_manifest_text, format_2_manifest()},
+      {"manifest", read_manifest_text, without_checksum(encode_manifest({.shards = 1}))},
+      {"shard_index", read_shard_index, shard_index()},
+      {"aws_config", read_aws_config, "[x]\r\n#c\n[profile a]\ns3 =\n  endpoint_url = b\n"},
       {"manifest_format_1", read_manifest_text, kFormat1Manifest},
       {"safetensors", read_safetensors,
        R"({"__metadata__": {}, "w": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [0, 12]}})"},

@@ -30,9 +30,9 @@ std::vector<int32_t> learnable_ids(int64_t count, int vocabulary, uint64_t seed)
 }
 
 void write_ids(const Path& path, std::span<const int32_t> ids) {
-  NpyWriter writer(path, int64_t{1} << 31);
-  writer.append(ids);
-  writer.commit();
+  Location(path).write([&](const Append& append) {
+    NpyWriter(append, std::ssize(ids), int64_t{1} << 31).append(ids);
+  });
 }
 
 void write_weights(const Path& path, std::span<const NamedTensor> tensors, uint64_t seed) {

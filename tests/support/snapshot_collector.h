@@ -17,6 +17,9 @@ class SnapshotCollector : public AgentClient {
   void keep(const SnapshotPartId& name, const File& copy) override {
     copies[name.set.step] = std::make_shared<File>("copy", ::dup(copy.descriptor()));
   }
+  void share_state(const File& /*state*/, int /*part*/, int /*parts*/) override {}
+  void share_scratch(const File& /*scratch*/) override {}
+  void share_buffer(const File& /*buffer*/) override {}
   void replicate(const SnapshotPartId& /*name*/, int64_t /*bytes*/) override {}
   void drop_snapshots_before(const SnapshotId& /*set*/) override {}
   void on_saved(int64_t /*step*/) override {}
@@ -28,7 +31,7 @@ class SnapshotCollector : public AgentClient {
 
 inline Tensors weights_in(const std::shared_ptr<const Readable>& copy, const Workload& work) {
   ShardedState sets;
-  sets.add_shard(copy, slices_in_header(*copy));
+  sets.add_shard({copy, slices_in_header(*copy)});
   Tensors tensors;
   for (const TensorSlice& piece : whole_slices(work.model.tensors())) {
     tensors[piece.name].resize(piece.box.size());

@@ -98,11 +98,11 @@ struct Exited {};
 
 using WorkerMessage =
     std::variant<messages::Alive, messages::SelfTestPassed, messages::StateLoaded,
-                 messages::SnapshotTaken, messages::StateShared, messages::BufferShared, messages::ScratchShared,
-                 messages::OlderSnapshotsObsolete, messages::CheckpointSaved,
-                 messages::DeviceFaulty, messages::StragglerFound, messages::FileUnreadable,
-                 messages::OutageChanged, messages::SignalReceived, messages::Exiting,
-                 messages::Exited>;
+                 messages::SnapshotTaken, messages::StateShared, messages::BufferShared,
+                 messages::ScratchShared, messages::OlderSnapshotsObsolete,
+                 messages::CheckpointSaved, messages::DeviceFaulty, messages::StragglerFound,
+                 messages::FileUnreadable, messages::OutageChanged, messages::SignalReceived,
+                 messages::Exiting, messages::Exited>;
 
 Json encode_order(const WorkerIdentity& order);
 WorkerIdentity decode_order(const Json& json);

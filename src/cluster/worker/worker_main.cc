@@ -115,7 +115,9 @@ class TrainingWorker : public AgentClient {
   void share_state(const File& state, int part, int parts) override {
     link_.send(messages::StateShared{part, parts}, &state);
   }
-  void share_scratch(const File& scratch) override { link_.send(messages::ScratchShared{}, &scratch); }
+  void share_scratch(const File& scratch) override {
+    link_.send(messages::ScratchShared{}, &scratch);
+  }
   void share_buffer(const File& buffer) override { link_.send(messages::BufferShared{}, &buffer); }
   void replicate(const SnapshotPartId& name, int64_t bytes) override {
     if (const MachineRanks* holder = replica_holder(assignment_, rank_))

@@ -1,8 +1,11 @@
 // Creates and controls the machines through scripts/testbed.
 #include "e2e/cluster/testbed.h"
 
+#include <sched.h>
 #include <csignal>
 #include <iostream>
+#include "io/location.h"
+#include "io/system.h"
 
 namespace grappe::test {
 
@@ -27,7 +30,7 @@ Words Cluster::testbed(const Words& arguments) const {
 
 ProcessOptions Cluster::on(const std::string& host) const {
   return {.program = testbed({"on", host, "env"}) + on_slow_disk().environment +
-                     Words{"GRAPPE_SYSFS=sys", GRAPPE_PROGRAM}};
+                     Words{"GRAPPE_SYSFS=sys"} + wrapper + Words{GRAPPE_PROGRAM}};
 }
 
 std::string Cluster::run_on(const std::string& host, const Words& command) const {
@@ -57,6 +60,37 @@ void Cluster::wipe_etcd() {
   etcd_.clear();
   for (const char* member : {"net/e1", "net/e2", "net/e3"}) std::filesystem::remove_all(at(member));
   start_etcd();
+}
+
+void Cluster::start_minio() {
+  const File network(fmt::format("/proc/{}/ns/net", first_line(at("net/store.pid"))),
+                     File::Mode::read);
+  if (::setns(network.descriptor(), CLONE_NEWNET) != 0) fail("cannot enter the testbed");
+  use_bucket_server("http://10.77.0.250:9000");
+  minio_.reset();
+  minio_ = std::make_unique<Process>(
+      at("net"), Words{"server", "--quiet", "--address", ":9000", "objects"},
+      ProcessOptions{.environment = {"MINIO_UPDATE=off", "MINIO_BROWSER=off", "HOME=.",
+                                     fmt::format("MINIO_ROOT_USER={}", kBucketUser),
+                                     fmt::format("MINIO_ROOT_PASSWORD={}", kBucketPassword)},
+                     .program = {"minio"}});
+  await([] {
+    try {
+      S3Client().send({.method = "PUT", .name = {"team", ""}, .body = "", .expected = {409}});
+      return true;
+    } catch (const StorageFault&) {
+      return false;
+    }
+  });
+}
+
+Words Cluster::move_to_bucket() {
+  start_minio();
+  for (const char* name : {"train.npy", "eval.npy"})
+    (Location("s3://team/data") / name).write(read_file(at(name), INT32_MAX));
+  run_dir = "s3://team/runs/r";
+  return {"run.dir=" + run_dir, "data.train=s3://team/data/train.npy",
+          "data.eval=s3://team/data/eval.npy"};
 }
 
 Words Cluster::command(int workers) const {
@@ -98,7 +132,7 @@ Outcome Cluster::await_exit(const std::string& host) {
 }
 
 void Cluster::stop_run() {
-  succeed({"stop", "r"});
+  succeed({"stop", run_dir});
   while (!agents_.empty()) {
     const Outcome outcome = await_exit(std::string(agents_.begin()->first));
     EXPECT_EQ(outcome.code, 75) << outcome.err;

@@ -25,6 +25,13 @@ class Cluster : public LiveRun {
   void start_etcd(const Words& options = {}, const Words& client_options = {});
   Outcome etcdctl(const Words& arguments) const;
 
+  // Starts MinIO on the store's machine, with the bucket "team". This process moves to that
+  // machine too, so like all others it can reach nothing but the testbed.
+  void start_minio();
+  Process& minio() { return *minio_; }
+  // Puts the data and the run directory there, and returns the settings that name them.
+  Words move_to_bucket();
+
   // Returns the command that every machine runs. It ends with `settings`, which a test sets first.
   Words command(int workers) const;
   Process& start(const std::string& host, int workers);
@@ -40,10 +47,12 @@ class Cluster : public LiveRun {
   void stop_run();
 
   Words settings;
+  Words wrapper;  // a command that runs each agent
   std::string store = std::string("etcd://") + kEndpoints;
 
  private:
   std::unique_ptr<Process> network_;
+  std::unique_ptr<Process> minio_;
   std::map<int, std::unique_ptr<Process>> etcd_;
   std::map<std::string, std::unique_ptr<Process>> agents_;
   std::string output_of_exited_;  // shown if the test fails

@@ -169,6 +169,25 @@ spec:
       300);
 }
 
+TEST_F(Kubernetes, ARunInABucketNeedsNoVolume) {
+  write_file_atomically(
+      at("keys.json"),
+      to_text({{"spec",
+                {{"containers",
+                  {{{"name", "trainer"},
+                    {"env",
+                     {{{"name", "AWS_ACCESS_KEY_ID"}, {"value", kBucketUser}},
+                      {{"name", "AWS_SECRET_ACCESS_KEY"}, {"value", kBucketPassword}}}}}}}}}}));
+  Words command = submit("r", {"--nodes", "2", "--pod-patch", "keys.json"},
+                         move_to_bucket() + Words{"train.steps=100"});
+  command.erase(std::ranges::find(command, "--volume"), std::ranges::find(command, "--namespace"));
+  succeed(command, at_reporter());
+  turn_until([&] { return conditions().find(R"("type":"Complete")") != std::string::npos; });
+  EXPECT_EQ(status()["state"], "finished");
+  expect_undisturbed();
+  EXPECT_EQ(lines("r/metrics.jsonl").back().at("workers"), 2);
+}
+
 TEST_F(Kubernetes, BadInputFailsTheJobOnlyIfASecondNodeAgrees) {
   succeed(submit("r", {"--nodes", "2"}, {"data.train=absent.npy"}), at_reporter());
   turn_until([&] { return conditions().find(R"("type":"Failed")") != std::string::npos; });

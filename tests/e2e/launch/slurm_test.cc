@@ -104,6 +104,18 @@ TEST_F(Slurm, ARunFinishesAfterARequeueAndTheEndOfItsTime) {
   await_empty_queue();
 }
 
+TEST_F(Slurm, ARunInABucketIsRequeuedAndStopped) {
+  const std::string job = submit("r", {"--nodes", "2"}, move_to_bucket());
+  await_training(2);
+  slurm({"scancel", "--signal=USR1", job});
+  await([&] { return fetch_logs(), events("r", "start").size() == 2; }, 300);
+  await_training(2);
+  succeed({"stop", run_dir}, at_login());
+  await_empty_queue();
+  EXPECT_GT(events("r", "start")[1].at("step"), 0);
+  expect_undisturbed();
+}
+
 TEST_F(Slurm, ARunFinishesAfterAPreemption) {
   submit("r", {"--nodes", "4", "--partition", "scavenge"}, lasting(400));
   await_training(4);
