@@ -89,13 +89,14 @@ def memory_rows() -> list[Row]:
                 planned = plan(run.file, "--workers", workers)
                 usage = measure_grappe("train", run.file, "--workers", workers)
                 loss = read_json_lines(run.directory / "metrics.jsonl")[0]["loss"]
+                peak_bytes = usage.peak_bytes - run.mapped_snapshot_bytes()
             activations = planned["memory"]["activations"]
             alone = alone or activations
             rows.append(
                 {
                     "shape": name,
                     "layout": f"{axis} {workers}",
-                    "measured peak MB": f"{usage.peak_bytes / 1e6:,.0f}",
+                    "measured peak MB": f"{peak_bytes / 1e6:,.0f}",
                     "planned": f"{planned['peak_bytes'] / 1e6:,.0f}",
                     "activations MB": f"{activations / 1e6:,.0f}",
                     "over 1/N": f"{activations * workers / alone - 1:+.0%}",

@@ -116,6 +116,11 @@ class LiveRun:
     def events(self, kind: str) -> list[dict[str, Any]]:
         return [e for e in whole_lines(self.directory / "events.jsonl") if e["kind"] == kind]
 
+    def mapped_snapshot_bytes(self) -> int:
+        """What snapshots add to the resident size of each worker, where there are several."""
+        start = self.events("start")[0]
+        return int(start["snapshot_bytes"] // start["workers"]) if start["workers"] > 1 else 0
+
     def metrics(self, last_bytes: int | None = None) -> list[dict[str, Any]]:
         return whole_lines(self.directory / "metrics.jsonl", last_bytes)
 

@@ -38,7 +38,7 @@ def plan(file: Path, *arguments: object) -> dict[str, Any]:
 
 
 def planned_and_measured(shape: Shape, workers: int, layout: Any) -> tuple[Any, float, int]:  # noqa: ANN401
-    """Returns the plan, the median step time, and the largest process's peak resident bytes."""
+    """Returns the plan, the median step time, and the largest worker's peak without snapshots."""
     with tempfile.TemporaryDirectory() as name:
         settings = {
             "run.threads": "auto",
@@ -53,7 +53,7 @@ def planned_and_measured(shape: Shape, workers: int, layout: Any) -> tuple[Any, 
         usage = measure_grappe("train", run.file, "--workers", workers, "--set", steps)
         assert run.events("start")[0]["layout"] == planned["layout"]
         step_s = median(line["step_s"] for line in run.metrics()[1:])
-    return planned, step_s, usage.peak_bytes
+        return planned, step_s, usage.peak_bytes - run.mapped_snapshot_bytes()
 
 
 def rows_of(model: str, rounds: int) -> list[dict[str, str]]:

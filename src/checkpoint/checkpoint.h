@@ -27,7 +27,8 @@ class CheckpointShards {
   std::shared_ptr<const Storage> storage_;
   std::string folder_;
   Manifest manifest_;
-  std::shared_ptr<RecentChunks> recent_ = std::make_shared<RecentChunks>();
+  std::shared_ptr<RecentChunks> recent_ =
+      std::make_shared<RecentChunks>(3 * storage_->concurrency() / 2);
 };
 
 // With all its shards open. On a file system it stays readable if it is pruned meanwhile.

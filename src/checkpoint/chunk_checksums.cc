@@ -26,10 +26,9 @@ std::vector<std::string> ChunkHasher::finish() {
 }
 
 void RecentChunks::add(Chunk chunk) {
-  constexpr size_t kMaxChunks = 12;
   const std::scoped_lock lock(mutex_);
   chunks_.push_back(std::move(chunk));
-  if (chunks_.size() > kMaxChunks) chunks_.pop_front();
+  if (chunks_.size() > max_chunks_) chunks_.pop_front();
 }
 
 VerifiedShard::VerifiedShard(std::shared_ptr<const Readable> file, const ShardIndex& index,

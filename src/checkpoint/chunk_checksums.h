@@ -35,9 +35,11 @@ class ChunkHasher {
 class RecentChunks {
  public:
   using Chunk = std::shared_ptr<const std::string>;
+  explicit RecentChunks(size_t max_chunks) : max_chunks_(max_chunks) {}
   void add(Chunk chunk);
 
  private:
+  size_t max_chunks_;
   std::mutex mutex_;
   std::deque<Chunk> chunks_;
 };

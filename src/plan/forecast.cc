@@ -51,9 +51,6 @@ Forecast forecast(const Plan& plan, const RunConfig& config, int64_t saved_bytes
                           (layout.can_audit() ? config.health.audit : 0);
   result.goodput = 1 / ((1 + overhead) * (1 + result.lost_per_failure_s / result.failure_every_s));
   result.days = static_cast<double>(config.train.last_step()) * step_s / result.goodput / 86400;
-  int snapshots = 0;
-  if (plan.takes_snapshots) snapshots = machines > 1 ? 6 : 3;
-  result.copies_bytes = own_bytes * (snapshots + (plan.has_room_for_snapshot ? 1 : 0));
   return result;
 }
 

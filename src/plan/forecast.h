@@ -13,7 +13,6 @@ struct Forecast {
   double lost_per_failure_s = 0;
   double goodput = 1;
   double days = 0;
-  int64_t copies_bytes = 0;  // the most host memory that one worker's snapshots take
 };
 
 // The least and the most that a step will likely take on GPUs, around its predicted time.

@@ -10,7 +10,8 @@ namespace {
 TEST(Peers, AStrangerAtADeadAgentsAddressIsNotBelievedAndLearnsNothingOfUse) {
   PeerClient client("secret", {}, 10);
   SnapshotStore snapshot_store;
-  snapshot_store.add({{1, 5, true, 1}, 0}, std::make_shared<File>(File::in_memory(3)));
+  // Its seal is all zeros, and so says step 0.
+  snapshot_store.add({{1, 0, true, 1}, 0}, std::make_shared<File>(File::in_memory(8)));
   const PeerServer live("secret", {}, snapshot_store, client);
   ASSERT_EQ(client.list_snapshots(live.address()).snapshots.size(), 1);
 

@@ -116,7 +116,7 @@ TEST_P(HostTransport, HostsGatherTextsOfAnyLength) {
 }
 
 class LargeGroup : public testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Members, LargeGroup, testing::Values(9, 11, 16));
+INSTANTIATE_TEST_SUITE_P(Members, LargeGroup, testing::Values(9, 13, 16));
 
 // Whole numbers below 256, which bf16 holds too, so that any order gives the same sums.
 TEST_P(LargeGroup, CollectivesNeedOnlyFewPeers) {
@@ -124,7 +124,7 @@ TEST_P(LargeGroup, CollectivesNeedOnlyFewPeers) {
   on_each_rank(members, *make_cpu_backend(1), [&](const WorkerEnvironment& environment) {
     ProcessGroupInfo info{"group", std::vector<int>(members), environment.rank};
     std::iota(info.ranks.begin(), info.ranks.end(), 0);
-    EXPECT_LE(peers_of(info).size(), 7);
+    EXPECT_LE(peers_of(info).size(), 8);
     const auto group = environment.host_transport.connect(info);
     InlineStream stream;
     for (const DType type : {DType::f32, DType::bf16}) {

@@ -53,9 +53,12 @@ TEST_F(Planning, AWorkerTakesTheMemoryThatWasPlanned) {
                           "train.batch=2", "train.exact=true", "checkpoint.every=10"};
   const Process run(at(""), endless(settings, 2));
   await_training(2);
-  const double planned = events("r", "start")[0]["peak_bytes"];
-  EXPECT_NEAR(std::max(peak_resident_bytes(pid_of(0)), peak_resident_bytes(pid_of(1))) / planned, 1,
-              0.1);
+  const Json start = events("r", "start")[0];
+  const double resident = std::max(peak_resident_bytes(pid_of(0)), peak_resident_bytes(pid_of(1)));
+  // Each worker has its half of the snapshots mapped.
+  EXPECT_NEAR(
+      (resident - start["snapshot_bytes"].get<double>() / 2) / start["peak_bytes"].get<double>(), 1,
+      0.1);
 }
 
 TEST_F(Planning, TheClusterExamplesFitTheirGpusWithReplicas) {

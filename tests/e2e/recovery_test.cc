@@ -188,7 +188,9 @@ TEST_F(LiveRun, AFailureInTheLastEvaluationDoesNotDropIt) {
 }
 
 TEST_F(LiveRun, ACrashLoopEndsTheRunWithItsCause) {
-  const Words settings = {"cluster.max_restarts=2", "checkpoint.every=1h", "train.steps=1000"};
+  // With narrow moments a worker's state ends with it, so no restart gets further.
+  const Words settings = {"cluster.max_restarts=2", "checkpoint.every=1h", "train.steps=1000",
+                          "optimizer.moments=bf16"};
   const Outcome outcome = grappe(
       train("r", settings), {{"LD_PRELOAD=" GRAPPE_WRITE_FAULTS, "FAULT=kill", "FAULT_AT=200"}});
   EXPECT_EQ(outcome.code, 1);

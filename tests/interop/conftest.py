@@ -6,6 +6,10 @@ import pytest
 
 # The default precision is then fp32 on any processor.
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE"
+# No test may reach a real bucket.
+os.environ["AWS_ENDPOINT_URL_S3"] = "http://127.0.0.1:1"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+os.environ.pop("AWS_PROFILE", None)
 
 
 @pytest.fixture(autouse=True)

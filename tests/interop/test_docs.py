@@ -155,7 +155,7 @@ def test_run_file_excerpts_are_accepted(tmp_path, block):
     (tmp_path / "run.toml").write_text(head + block)
     # This reads the whole file, and then finds no run.
     result = run(["grappe", "status", "run.toml"], tmp_path)
-    assert "runs/run" in result.stderr
+    assert ("s3://" if "s3://" in block else "runs/run") in result.stderr
 
 
 def test_links_lead_somewhere():

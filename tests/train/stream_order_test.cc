@@ -131,12 +131,13 @@ struct LazyCommunicator : Communicator {
       : cluster(cluster), group(std::move(group)) {}
 
   void launch(const Launch& launch, Stream& stream) override {
-    // One thread runs all ranks, so collectives on the host are skipped.
-    if (dynamic_cast<InlineStream*>(&stream) != nullptr) return;
     auto& queue = dynamic_cast<LazyStream&>(stream).queue;
     queue.emplace_back([this, &launch] { return cluster.join(group, launch), true; });
     queue.emplace_back([this] { return !cluster.is_waiting(group); });
   }
+  // One thread runs all ranks, so collectives on the host are skipped.
+  void send(int /*member*/, std::span<const std::byte> /*bytes*/) override {}
+  void receive(int /*member*/, std::span<std::byte> /*bytes*/) override {}
   void abort() override {}
 
   Cluster& cluster;

@@ -14,6 +14,7 @@
 #include "io/console.h"
 #include "plan/described_gpu.h"
 #include "plan/forecast.h"
+#include "plan/host_memory.h"
 #include "plan/slow_paths.h"
 #include "resolve/resolved_run.h"
 #include "runtime/measure_costs.h"
@@ -120,6 +121,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
   const auto batch = static_cast<double>(work.batch);
   const double step_flops = batch * ModelFlops(work).of_whole_sequence(work.seq_len);
   Json layouts = Json::array();
+  const auto machines = static_cast<int>(ceil_div(workers, rates.workers_per_machine));
   double failure_every_s = 0;
   for (const Plan& plan : plans) {
     const Layout& layout = plan.layout;
@@ -143,7 +145,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
            {"activations", kinds.activations},
            {"other", kinds.other}}},
          {"offloaded_bytes", plan.memory.offloaded_bytes},
-         {"copies_bytes", run.copies_bytes},
+         {"copies_bytes", host_memory(plan, target.backend.traits(), 1, machines).snapshots_bytes},
          {"step_s", step_s},
          {"step_s_range", target.costs.measured_s.empty() ? Json(likely_range(plan)) : Json()},
          {"compute_s", plan.time.compute_s},
@@ -169,7 +171,7 @@ Json describe_plans(const RunConfig& config, const Workload& work, std::vector<P
           {"has_pairs", work.dpo_beta.has_value()},
           {"fits_without_offload", alternatives},
           {"workers", workers},
-          {"nodes", ceil_div(workers, rates.workers_per_machine)},
+          {"nodes", machines},
           {"device", target.backend.traits().description},
           {"precision", precision_name(plans[0].layout.type)},
           {"measured", !target.costs.measured_s.empty()},

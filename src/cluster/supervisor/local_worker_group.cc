@@ -99,7 +99,8 @@ void LocalWorkerGroup::spawn_workers(const RankAssignment& assignment,
                                      const MachineRanks& machine_ranks) {
   // The workers need no storage request for it.
   const auto assignment_file = std::make_shared<File>(File::in_memory(0));
-  assignment_file->write(encode(assignment));
+  const std::string text = encode(assignment);
+  assignment_file->write_at(0, std::as_bytes(std::span(text)));
   for (int index = 0; index < machine_ranks.workers; ++index) {
     const int rank = machine_ranks.first_rank + index;
     const int device = devices_.empty() ? -1 : devices_[index];

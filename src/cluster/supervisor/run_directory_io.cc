@@ -179,6 +179,7 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
                             {"trained_parameters", trained_parameter_count(run_.work)},
                             {"state_bytes", plan.memory.state_bytes},
                             {"peak_bytes", plan.memory.peak_bytes},
+                            {"snapshot_bytes", memory.snapshots_bytes},
                             {"machine_bytes", machine_bytes}});
   if (assignment.step == 0) return;
 
