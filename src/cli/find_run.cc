@@ -31,8 +31,8 @@ RunDirectory require_run(const std::string& argument, std::span<const std::strin
            (Path(argument) / "trial-001").string());
   if (!run)
     reject(
-        "{} is not a run directory: it has no run.json. A new run makes that once its data is "
-        "tokenized",
+        "{} is not a run directory: it has no run.json. Check the name. A run that has just "
+        "started has that file only once its data is tokenized",
         argument);
   return *run;
 }

@@ -302,6 +302,9 @@ std::vector<std::string> run_file_keys() {
 }
 
 void reject_url(std::string_view written) {
+  // Python's pathlib turns a URL into this.
+  if (written.starts_with("s3:/") && !is_in_bucket(written))
+    reject("a path begins with s3:/. Write s3:// for a bucket, or ./s3:/ for a local folder");
   const size_t end = written.find("://");
   const auto is_in_scheme = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '+' || c == '-';
@@ -313,8 +316,7 @@ void reject_url(std::string_view written) {
   const size_t host = written.substr(0, written.find('/', end + 3)).rfind('@');
   reject(
       "{}{} is a URL, and a path is needed here. Mount or copy it, and give that path. Data, "
-      "models, "
-      "exports and run directories may be in a bucket, as s3://BUCKET/KEY. A model on "
+      "models, exports and run directories may be in a bucket, as s3://BUCKET/KEY. A model on "
       "the hub is OWNER/NAME, and a data set there is hf://datasets/OWNER/NAME",
       written.substr(0, end + 3),
       written.substr(host == std::string_view::npos ? end + 3 : host + 1));

@@ -16,8 +16,12 @@ Path cache_folder() {
   return chosen.empty() ? user_cache_folder() / "grappe" : Path(chosen);
 }
 
+Path private_folder_path(const Path& parent, std::string_view name) {
+  return parent / fmt::format("{}-{}", name, ::geteuid());
+}
+
 Path private_folder(const Path& parent, std::string_view name) {
-  Path folder = parent / fmt::format("{}-{}", name, ::geteuid());
+  Path folder = private_folder_path(parent, name);
   make_private_folder(folder);
   return folder;
 }

@@ -11,6 +11,8 @@ Path cache_folder();
 // Returns this user's own folder of that name in `parent`, and creates it if needed. No other user
 // can enter it.
 Path private_folder(const Path& parent, std::string_view name);
+// The same path, without making the folder or checking it.
+Path private_folder_path(const Path& parent, std::string_view name);
 
 // Returns a string that changes whenever the file is written or replaced.
 std::string file_stamp(const Location& file);

@@ -135,6 +135,12 @@ ModelDescription describe(const Path& base, const ModelSection& section,
   model.tokens = settle_special_tokens(model.files, model.config_json,
                                        overrides.contains("eos_token_id"), model.tokenizer_origin);
   if (tokenizer != "model") model.config_json.emplace("vocab_size", model.tokens.tokenizer_size);
+  if (!model.folder && !model.config_json.contains("vocab_size")) {
+    reject(
+        "{}: vocab_size is missing. Set that, or set data.tokenizer to the tokenizer that made the "
+        "token ids, such as \"bytes\". Only with a tokenizer can the model take prompts",
+        origin);
+  }
   model.config = read_model_config(model.config_json, origin);
   if (model.name.empty()) model.name = model.config.family;
   return model;

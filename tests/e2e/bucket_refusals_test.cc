@@ -70,6 +70,11 @@ TEST_F(Project, WhatABucketCannotDoIsRefusedByName) {
   EXPECT_THAT(outcome.err, testing::Not(testing::HasSubstr("me:secret")));
   expect_refusal(train("s3://team/r"), "must begin with https://",
                  {{"AWS_ENDPOINT_URL=127.0.0.1:1"}});
+  expect_refusal(train("s3://team/r"), "ends in the bucket's name",
+                 {{"AWS_ENDPOINT_URL=http://127.0.0.1:1/team/"}});
+  expect_refusal(train("s3:/team/r"), "Write s3:// for a bucket");
+  expect_refusal({"prepare", "run.toml", "--out", "s3:/team/a.npy"}, "Write s3:// for a bucket");
+  EXPECT_FALSE(std::filesystem::exists(at("s3:")));
   expect_refusal({"submit", "k8s", "run.toml", "--print", "--nodes", "1", "--image", "i", "--set",
                   "run.dir=s3://team/r"},
                  "the pods cannot read train.npy");

@@ -102,6 +102,9 @@ TEST_F(Project, BadInputExitsWithTwoBeforeTrainingStarts) {
   expect_refusal(train("r", {"train.stpes=3"}), "Did you mean train.steps?");
   expect_refusal(train("r", {"model.config.vocab_size=90"}),
                  "outside the model's vocabulary (vocab_size = 90)");
+  write_file_atomically(at("bare.toml"),
+                        replaced(read_file(at("run.toml"), 10'000), "vocab_size", "# "));
+  expect_refusal({"train", "bare.toml"}, "vocab_size is missing. Set that, or set data.tokenizer");
   expect_refusal(train("r", {"data.seq_len=485"}),
                  "data.train has 485 tokens, and one sample of length 485 needs 486");
   expect_refusal(

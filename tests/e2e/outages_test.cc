@@ -64,6 +64,12 @@ TEST_F(LiveRun, ASignalWhileTheDirectoryIsGoneSavesElsewhere) {
   EXPECT_EQ(outcome.code, 1);
   ASSERT_FALSE(std::filesystem::exists(at("r")));
 
+  // A scheduler may start the run again before anyone has read the message.
+  std::filesystem::copy(at("away"), at("r"), std::filesystem::copy_options::recursive);
+  EXPECT_THAT(succeed(endless({"train.steps=2"}, 1)).err, HasSubstr("in an emergency"));
+  EXPECT_THAT(succeed(train("other")).err, testing::Not(HasSubstr("in an emergency")));
+  std::filesystem::remove_all(at("r"));
+
   std::filesystem::rename(at("away"), at("r"));
   std::filesystem::resize_file(at("r/metrics.jsonl"), 1000);  // as if the disk had been full
   const size_t command = outcome.err.rfind("`cp ") + 1;
@@ -72,7 +78,8 @@ TEST_F(LiveRun, ASignalWhileTheDirectoryIsGoneSavesElsewhere) {
           {.program = {"sh"}});
   const int64_t saved = RunDirectory(at("r")).checkpoints().newest_step();
   EXPECT_GT(saved, 25);
-  succeed(endless({fmt::format("train.steps={}", saved + 2)}, 1));
+  EXPECT_THAT(succeed(endless({fmt::format("train.steps={}", saved + 2)}, 1)).err,
+              testing::Not(HasSubstr("in an emergency")));
   EXPECT_EQ(events("r", "start").back().at("step"), saved);
   expect_undisturbed();
 }

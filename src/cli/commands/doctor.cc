@@ -84,10 +84,10 @@ std::string report_text(const Json& report) {
   std::string text;
   for (const Json& device : report["devices"]) text += device_text(device);
   if (const Json& disk = report["disk"]; !disk.contains("error")) {
-    text +=
-        fmt::format("disk     {}: {} free, writes {}, reads {}\n", disk["path"].get<std::string>(),
-                    disk["free_bytes"].is_null() ? "any amount" : format_bytes(disk["free_bytes"]),
-                    rate(disk["write_bytes_per_s"]), rate(disk["read_bytes_per_s"]));
+    const Json& free_bytes = disk["free_bytes"];
+    text += fmt::format("disk     {}: {}writes {}, reads {}\n", disk["path"].get<std::string>(),
+                        free_bytes.is_null() ? "" : format_bytes(free_bytes) + " free, ",
+                        rate(disk["write_bytes_per_s"]), rate(disk["read_bytes_per_s"]));
   }
   for (const Json& machine : member(report["shared_directory"], "machines")) {
     if (machine["is_shared"] == false) continue;

@@ -55,7 +55,7 @@ std::string describe(const OutageLog::Change& change) {
       {"The state stays in memory until the run directory is back", "the run directory is back"},
       {"This machine cannot train until that is back", "the data is back"},
       {"The state stays in memory, and the save is tried again", "checkpoints are written again"},
-      {"That stays in memory, and is tried again", "the logs are written again"},
+      {"The logs stay in memory, and are written later", "the logs are written again"},
       {"This machine stands by with the state that it holds", "the leader is within reach again"},
       {"No failure can be recovered from until it is back", "the store answers again"},
   }};

@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "cluster/control/generation_files.h"
 #include "cluster/coordinator/assign_ranks.h"
+#include "cluster/supervisor/rescued_checkpoints.h"
 #include "data/cache_folder.h"
 #include "train/checkpoint_saver.h"
 
@@ -29,12 +30,6 @@ bool shares_mount_with_cache(const RunDirectory& directory) {
   } catch (const InputError&) {
     return false;  // there is no cache folder
   }
-}
-
-std::string copy_command(const Path& rescued, const RunDirectory& to) {
-  const std::string from = rescued / "checkpoints";
-  if (!to.is_in_bucket()) return fmt::format("cp -a {:?} {:?}", from, (to.path() / ".").string());
-  return fmt::format("aws s3 cp --recursive {:?} {:?}", from, (to.path() / "checkpoints").string());
 }
 
 // How many other machines are called at once.
@@ -212,8 +207,7 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive
   for (const auto& parent : parents) {
     Path path;
     try {
-      path = std::filesystem::absolute(private_folder(parent(), "grappe-rescued")) /
-             fmt::format("step-{}-{}", set.step, random_hex(4));
+      path = make_rescue_folder(parent(), run_.directory, set.step);
       const RunDirectory other(path);
       const File lock = other.claim("");
       run_.describe_in(other);
@@ -226,7 +220,7 @@ EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive
           Result::Kind::elsewhere,
           fmt::format("{}. So step {} is saved on {} instead. To go on from it, run `{}` once the "
                       "run directory is back",
-                      refusal, set.step, host_name(), copy_command(path, run_.directory))};
+                      refusal, set.step, host_name(), copy_back_command(path, run_.directory))};
     } catch (const std::exception& error) {
       note("warning: {}", error.what());
       std::error_code ignored;

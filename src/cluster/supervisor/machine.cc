@@ -9,6 +9,7 @@
 #include "cluster/supervisor/admission.h"
 #include "cluster/supervisor/agent_loop.h"
 #include "cluster/supervisor/emergency_checkpoint.h"
+#include "cluster/supervisor/rescued_checkpoints.h"
 #include "cluster/worker/worker_main.h"
 #include "io/console.h"
 
@@ -61,6 +62,7 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   const ResolvedRun run = resolve_run(inputs, key_prefix(config), plan);
   const ControlFolder::Keys keys = ControlFolder(run.directory).open();
   announce(run, inputs);
+  warn_of_rescued_checkpoints(run.directory);
 
   raise_descriptor_limit();
   const HeldSignals signals;

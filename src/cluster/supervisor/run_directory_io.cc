@@ -44,8 +44,10 @@ void RunDirectoryIo::take_fence(int64_t generation) {
   const WriteFence fence = run_.directory.fence(generation);
   run_.directory.require_there();
   if (is_alone && fence_ && fence.holder() > tried_generation_) {
-    throw RunError(fmt::format("another run has taken over {}, where locks do not keep it out",
-                               run_.directory.path().string()));
+    throw RunError(
+        fmt::format("another run has taken over {}, where locks do not keep it out. Let that one "
+                    "go on, or choose another run.dir",
+                    run_.directory.path().string()));
   }
   tried_generation_ = generation;
   const std::optional<int64_t> before = fence.take();

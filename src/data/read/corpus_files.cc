@@ -187,6 +187,10 @@ std::vector<Path> bucket_files(const Location& pattern, Purpose purpose) {
     if (files.empty() && literal.is_file()) files = {literal.path()};
   }
   if (files.empty()) files = matches_in_bucket(pattern, purpose);
+  if (files.empty() && !pattern.is_folder()) {
+    reject("{}: no data file matches {}: there is nothing of that name", key_of(purpose),
+           pattern.string());
+  }
   if (files.empty())
     reject("{}: no data file matches {}. Grappe reads {}", key_of(purpose), pattern.string(),
            kKnownFiles);

@@ -1,5 +1,4 @@
-// The variables come before the credentials file, and that before the config file, as in AWS's
-// tools.
+// As in AWS's tools, the variables come first, then the credentials file, then the config file.
 #include "io/s3/aws_profile.h"
 
 #include <array>
@@ -121,6 +120,9 @@ AwsCredentials find_aws_credentials() {
                        trimmed(environment("AWS_SESSION_TOKEN"))};
   if (given.key_id.empty() != given.secret.empty())
     reject("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set. Set both");
+  given.origin = given.session_token.empty()
+                     ? "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, which override any profile"
+                     : "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN";
   if (!given.key_id.empty()) return given;
   Keys profile = read_profile();
   for (const char* key : {"role_arn", "sso_session", "sso_start_url"}) {

@@ -28,12 +28,13 @@ struct AwsCredentials {
   std::string secret{};
   std::string session_token{};
   double expires = INFINITY;  // Unix seconds
+  const char* origin = "the AWS profile";
 };
 AwsCredentials find_aws_credentials();
 
 constexpr std::string_view kAwsCredentialsRemedy =
     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For single sign-on or a "
-    "role, "
-    "use a profile with `credential_process = aws configure export-credentials --profile NAME`";
+    "role, use a second profile with `credential_process = aws configure export-credentials "
+    "--profile NAME`, where NAME is the first";
 
 }  // namespace grappe

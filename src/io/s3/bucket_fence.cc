@@ -122,11 +122,9 @@ void require_conditional_writes(const Location& folder) {
   probe.remove();
   if (fault.empty()) return;
   reject(
-      "the server of {} {}, so a machine that was cut off could overwrite the run. Put run.dir on "
-      "a "
-      "server with conditional writes, such as Amazon S3 or MinIO, or on a file system. Data, "
-      "models "
-      "and exports can stay where they are",
+      "the server of {} {}, so a machine that was cut off could overwrite the run. Put run.dir "
+      "on a server with conditional writes, such as Amazon S3 or MinIO, or on a file system. "
+      "Data, models and exports can stay where they are",
       folder.string(), fault);
 }
 

@@ -56,6 +56,12 @@ bool is_transient(long status, const std::string& code) {
          code == "ConditionalRequestConflict";
 }
 
+// Some consoles show an endpoint like that. The server would put the objects in a wrong folder.
+void reject_bucket_in_endpoint(const std::string& endpoint, const std::string& bucket) {
+  if (endpoint.ends_with("/" + bucket) && !endpoint.ends_with("://" + bucket))
+    reject("AWS_ENDPOINT_URL is {}, which ends in the bucket's name. Leave that out", endpoint);
+}
+
 // At random, so that many workers do not come back at once.
 void pause_before(int attempt) {
   const int longest_ms = 100 << attempt;
@@ -161,19 +167,31 @@ void S3Client::raise_refusal(const S3Request& request, const HttpResponse& respo
   if (said.ends_with('.')) said.pop_back();
   const std::string why = fmt::format("the server answers {} {}{}", response.status, code,
                                       said.empty() ? "" : " (" + said + ")");
+  if (code == "InvalidBucketName") throw BucketError<InputError>(failure_of(request, why), name);
   if (response.status != 401 && response.status != 403)
     raise_bucket_error(name, failure_of(request, why));
   const std::scoped_lock lock(mutex_);
   const std::string remedy =
       credentials_.key_id.empty()
           ? fmt::format("No credentials were found. {}", kAwsCredentialsRemedy)
-          : "Check the keys, this machine's clock, and the keys' rights to the bucket";
+          : fmt::format(
+                "Check the keys in {}, their rights to the bucket, and this machine's clock",
+                credentials_.origin);
   throw BucketError<DeniedError>(failure_of(request, why + ". " + remedy), name);
+}
+
+void S3Client::raise_silence(const S3Request& request, std::string_view why) const {
+  const std::string remedy =
+      settings_.endpoint.empty()
+          ? "Check the network, or set AWS_ENDPOINT_URL if the server is not Amazon's"
+          : fmt::format("Check the server at {}, and AWS_ENDPOINT_URL", settings_.endpoint);
+  raise_bucket_error(request.name, failure_of(request, fmt::format("{}. {}", why, remedy)));
 }
 
 S3Client::Response S3Client::send(const S3Request& request) {
   constexpr int kMaxAttempts = 6;
   constexpr double kMaxSeconds = 15;
+  reject_bucket_in_endpoint(settings_.endpoint, request.name.bucket);
   const Stopwatch waited;
   for (int attempt = 1;; ++attempt) {
     const bool is_last = attempt == kMaxAttempts || waited.seconds() > kMaxSeconds / 2;
@@ -188,7 +206,7 @@ S3Client::Response S3Client::send(const S3Request& request) {
     } catch (const InputError&) {
       throw;
     } catch (const std::runtime_error& error) {
-      if (is_last) raise_bucket_error(request.name, failure_of(request, error.what()));
+      if (is_last) raise_silence(request, error.what());
       pause_before(attempt - 1);
       continue;
     }

@@ -51,6 +51,7 @@ class S3Client {
   bool follow_region(const S3Request& request, HttpResponse& response);
   bool renew_credentials();
   [[noreturn]] void raise_refusal(const S3Request& request, const HttpResponse& response);
+  [[noreturn]] void raise_silence(const S3Request& request, std::string_view why) const;
 
   AwsSettings settings_;
   HttpClient http_;

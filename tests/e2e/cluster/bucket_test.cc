@@ -171,7 +171,7 @@ TEST_F(Bucket, AStaleGenerationCannotWrite) {
   const Manifest late = write(5, 6);
   run.fence(5).write(run.fence(5).folder() / "commit.json",
                      to_text(Json{{"file", "checkpoints/step-00000006/manifest.json"},
-                              {"contents", encode_manifest(late)}}));
+                                  {"contents", encode_manifest(late)}}));
   run.fence(6).take();
   run.fence(6).secure();
   EXPECT_EQ(run.checkpoints().open(6).step(), 6);
@@ -312,12 +312,14 @@ TEST_F(Bucket, KeysComeFromProfilesAndMistakesAreNamed) {
   const Words bare = {"AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY="};
   expect_refusal(plan, "No credentials were found", {bare});
   expect_refusal(plan, "SignatureDoesNotMatch", {{"AWS_SECRET_ACCESS_KEY=wrong"}});
+  expect_refusal(plan, "which override any profile", {{"AWS_ACCESS_KEY_ID=old"}});
+  expect_refusal(train("s3://Team/r"), "InvalidBucketName");
   expect_refusal(train("s3://absent/r"), "has no bucket absent");
   expect_refusal(train("r", {"data.train=s3://team/absent"}),
                  "no data file matches s3://team/absent");
 
   write_file_atomically(at("keys.json"), to_text(Json{{"AccessKeyId", kBucketUser},
-                                                  {"SecretAccessKey", kBucketPassword}}));
+                                                      {"SecretAccessKey", kBucketPassword}}));
   write_file_atomically(
       at("credentials"),
       fmt::format("\xEF\xBB\xBF[plain]\r\naws_access_key_id={}\r\naws_secret_access_key = {}\r\n",
