@@ -7,13 +7,17 @@
 namespace grappe::test {
 namespace {
 
-TEST_F(Cluster, AShardedRunSurvivesAKilledAndAStoppedWorker) {
+TEST_F(Cluster, AShardedRunSurvivesACrashedAKilledAndAStoppedWorker) {
   settings = {"parallel.shard=all"};
   start_run({2, 2});
   await_training(4);
+  ::kill(pid_of(2), SIGABRT);
+  EXPECT_EQ(await_event("recovery", "worker 2 on m2").at("source"), "snapshot");
+  await_training(4);
+  // Its state outlasts it, unless the kill falls into an update.
   ::kill(pid_of(3), SIGKILL);
-  EXPECT_EQ(await_event("recovery", "worker 3 on m2 was ended by signal 9").at("source"),
-            "snapshot");
+  EXPECT_THAT(await_event("recovery", "worker 3 on m2 was ended by signal 9").at("source"),
+              testing::AnyOf("replica", "snapshot"));
   await_training(4);
   const pid_t stopped = pid_of(0);
   ::kill(stopped, SIGSTOP);
