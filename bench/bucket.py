@@ -43,12 +43,12 @@ def minio(folder: Path) -> Iterator[dict[str, str]]:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     secret = secrets.token_hex(8)
     plain = {"PATH": os.environ["PATH"], "HOME": str(folder)}
-    server = {"MINIO_ROOT_USER": "bench", "MINIO_ROOT_PASSWORD": secret}
+    server = plain | {"MINIO_ROOT_USER": "bench", "MINIO_ROOT_PASSWORD": secret}
     server |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     client = {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": secret}
     client |= {"AWS_ENDPOINT_URL": f"http://{address}"}
     command = ["minio", "server", "--quiet", "--address", address, str(folder / "objects")]
-    with subprocess.Popen(command, env=plain | server, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, env=server, stdout=subprocess.DEVNULL) as process:
         try:
             wait_until(lambda: curl(client, "bench", "-X", "PUT"), "bucket")
             yield plain | client

@@ -15,6 +15,6 @@ Path private_folder(const Path& parent, std::string_view name);
 Path private_folder_path(const Path& parent, std::string_view name);
 
 // Returns a string that changes whenever the file is written or replaced.
-std::string file_stamp(const Location& file);
+std::string file_stamp(const Location& location);
 
 }  // namespace grappe

@@ -51,7 +51,8 @@ TEST(Placement, AMachinesReplicasGoToManyOtherHosts) {
   RankAssignment assignment;
   for (const char* host : {"a", "a", "b", "c", "d"})
     assignment.machines.push_back({.member = std::to_string(assignment.machines.size()),
-                                   .host = host, .address = "",
+                                   .host = host,
+                                   .address = "",
                                    .first_rank = assignment.workers(),
                                    .workers = 3});
   for (const MachineRanks& own : assignment.machines) {

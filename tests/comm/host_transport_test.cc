@@ -134,7 +134,7 @@ TEST_P(LargeGroup, CollectivesNeedOnlyFewPeers) {
         std::vector<float> sums(size);
         for (int64_t i = 0; i < size; ++i) {
           values[i] = static_cast<float>(environment.rank + i % 7);
-          sums[i] = static_cast<float>(members * (members - 1) + 2 * (i % 7) * members) / 2;
+          sums[i] = static_cast<float>(members * (members - 1 + 2 * (i % 7))) / 2;
         }
         std::vector<std::byte> stored(size * size_of(type));
         cast_from_f32(type, values, stored.data());

@@ -2,6 +2,7 @@
 // installation.
 #include <cmath>
 
+#include "base/text.h"
 #include "config/run_file.h"
 #include "data/read/npy.h"
 #include "e2e/project.h"

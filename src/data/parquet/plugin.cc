@@ -146,6 +146,7 @@ std::string_view kind_of(const arrow::DataType& type) {
 }
 
 // Lets Arrow read a file or an object. It keeps an error of the storage, which is not damage.
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is in Arrow's base class
 class ArrowFile : public arrow::io::RandomAccessFile {
  public:
   explicit ArrowFile(const grappe::Readable& file) : file_(file), size_(file.size()) {}

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "io/location.h"
 
@@ -16,8 +17,8 @@ namespace grappe {
 // - A commit is first recorded in generation/N, and the next generation completes it.
 class BucketFence {
  public:
-  BucketFence(const Location& run_directory, int64_t generation)
-      : run_directory_(run_directory), generation_(generation) {}
+  BucketFence(Location run_directory, int64_t generation)
+      : run_directory_(std::move(run_directory)), generation_(generation) {}
 
   int64_t generation() const { return generation_; }
   Location folder() const { return folder_of(generation_); }
