@@ -86,16 +86,16 @@ TEST_F(Project, ALargeCheckpointIsVerifiedByItsReaders) {
   EXPECT_EQ(losses("r"), losses("calm"));
 }
 
-// After a fault in its own code, a worker's memory is not trusted.
+// After a fault in its own code, a worker's memory is not trusted. ASan would report a SIGABRT.
 TEST_F(LiveRun, ShardsComeFromASnapshotAndALoneWorkerFromDisk) {
   Process run(at(""), endless({"parallel.shard=all", "checkpoint.every=1h"}, 3), on_slow_disk());
   await_training(3);
-  ::kill(pid_of(1), SIGABRT);
+  ::kill(pid_of(1), SIGILL);
   EXPECT_EQ(await_event("recovery", "worker 1").at("source"), "snapshot");
   succeed({"resize", "r", "1"});
   await_training(1);
   const Json reached = lines("r/metrics.jsonl").back().at("step");
-  ::kill(pid_of(0), SIGABRT);
+  ::kill(pid_of(0), SIGILL);
   const Json from_start = await_event("recovery", "worker 0");
   EXPECT_EQ(from_start.at("source"), "initial");
   EXPECT_GE(from_start.at("steps_lost"), reached);
