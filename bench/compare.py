@@ -19,12 +19,14 @@ import goodput as restarts
 import gpu_speed
 import held_worker
 import one_process
+import optimizers
 import per_op
 import planner
 import preparation
 import real_weights
 import recovery as real_size
 import scaling
+import serving
 import shared_pool
 import thermal_plant
 import trl
@@ -309,8 +311,18 @@ def smollm3(_: argparse.Namespace) -> None:
     print_table([real_weights.loss_and_greedy_text("HuggingFaceTB/SmolLM3-3B")])
 
 
+def muon(args: argparse.Namespace) -> None:
+    """The time to AdamW's final held-out loss, with each optimizer's rate swept."""
+    print_table(optimizers.table(args.rounds))
+
+
+def serve(args: argparse.Namespace) -> None:
+    """Tokens a second for one client and for sixteen, against llama-server."""
+    print_table(serving.table(args.threads, args.rounds))
+
+
 def main() -> None:
-    speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu)
+    speed = (single, ops, packed, busy, memory, parallel, exact, diloco, gpu, muon, serve)
     data = (prepare, bucket, chat, defaults, plan)
     tuning = (lora, dpo, narrow, frozen)
     models = (sparse, balance, granite, spread, families, linear, smollm3)

@@ -1,7 +1,7 @@
 # Gives a target "page.inc": the run's page with its style and scripts, as a C++ string.
 function(grappe_embed_page target folder)
   set(scripts "")
-  foreach(name style.css format.js charts.js cluster.js timeline.js main.js)
+  foreach(name style.css format.js charts.js curves.js compare.js cluster.js timeline.js main.js)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/${name})
     file(READ ${folder}/${name} text)
     if(name MATCHES "css$")

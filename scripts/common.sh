@@ -244,6 +244,17 @@ need_model_users() {
   touch "$TRANSFORMERS_4/ready"
 }
 
+# Sets $TRACKERS to a folder with the MLflow server and W&B's client. Their dependencies conflict with
+# those of the references, so they have an environment of their own. After need_python.
+need_trackers() {
+  export TRACKERS=$cache_folder/mlflow-3.19-wandb-0.32
+  [[ ! -e $TRACKERS/ready ]] || return 0
+  say "Installing MLflow and W&B into $TRACKERS"
+  "$python" -m venv --clear "$TRACKERS"
+  "$TRACKERS/bin/python" -m pip install --quiet 'mlflow==3.19.*' 'wandb==0.32.*' >&2
+  touch "$TRACKERS/ready"
+}
+
 # Writes Debian's fortunes into FOLDER as train.txt and, for every fiftieth, held_out.txt. The short
 # ones also go into sayings.csv, each as the answer to a request for its topic.
 write_fortunes() {

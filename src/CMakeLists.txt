@@ -12,7 +12,7 @@ grappe_module(optim USES ir config)
 grappe_module(compile USES optim SUBFOLDERS passes)
 grappe_module(backend USES ir io SUBFOLDERS rows)
 grappe_module(backend/reference USES backend SUBFOLDERS ops)
-grappe_module(backend/cpu USES backend PRIVATE PkgConfig::highway external::dnnl OpenMP::OpenMP_CXX)
+grappe_module(backend/cpu USES backend PRIVATE PkgConfig::highway external::dnnl)
 grappe_module(comm USES backend compile)
 grappe_module(comm/host USES comm)
 grappe_module(data USES config SUBFOLDERS chat jinja read tokenizer
@@ -21,13 +21,14 @@ grappe_module(data USES config SUBFOLDERS chat jinja read tokenizer
 grappe_module(checkpoint USES compile)
 grappe_module(interop USES checkpoint data models SUBFOLDERS export hub PRIVATE OpenSSL::Crypto)
 grappe_module(plan USES backend compile models objectives)
-grappe_module(observe USES io PRIVATE PkgConfig::isal)
+grappe_module(observe USES io PRIVATE OpenSSL::Crypto PkgConfig::isal)
 target_include_directories(grappe_observe SYSTEM PRIVATE ${protozero_INCLUDE_DIR})
 grappe_module(health USES backend_reference config SUBFOLDERS checks policies sensors
   PRIVATE ${CMAKE_DL_LIBS})
 grappe_module(runtime USES checkpoint comm data health plan HIDES backend_cpu comm_host)
 grappe_module(resolve USES interop observe plan)
 grappe_module(infer USES observe runtime)
+grappe_module(infer/serve USES infer interop PRIVATE PkgConfig::httplib)
 grappe_module(train USES infer resolve)
 grappe_module(cluster/coordinator USES observe runtime)
 grappe_module(cluster/store USES cluster_coordinator PRIVATE OpenSSL::Crypto)
@@ -41,11 +42,11 @@ grappe_module(dashboard USES cluster_supervisor
 grappe_embed_page(grappe_dashboard ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/page)
 grappe_module(doctor USES cluster_supervisor HIDES comm_host)
 grappe_module(launch USES cluster_supervisor HIDES backend_cpu SUBFOLDERS k8s slurm sweep PRIVATE OpenSSL::Crypto)
-grappe_module(cli USES dashboard doctor launch HIDES backend_cpu SUBFOLDERS commands
+grappe_module(cli USES dashboard doctor infer_serve launch HIDES backend_cpu SUBFOLDERS commands
   PRIVATE CLI11::CLI11 PROGRAM grappe)
 
 # No step spends its time in these, and they take the longest to compile.
-foreach(module interop resolve cluster_coordinator cluster_store cluster_snapshots cluster_devices
+foreach(module interop resolve infer_serve cluster_coordinator cluster_store cluster_snapshots cluster_devices
         cluster_control cluster_worker cluster_supervisor dashboard doctor launch cli)
   if(CMAKE_BUILD_TYPE STREQUAL "Release")
     target_compile_options(grappe_${module} PRIVATE -O1)
@@ -68,7 +69,9 @@ set_source_files_properties(base/version.cc PROPERTIES COMPILE_DEFINITIONS
 # below HWY_AVX3 are its variants, whose builds would lack the kernels for bf16.
 target_compile_definitions(grappe_backend_cpu PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1)|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-target_compile_options(grappe_interop PRIVATE -fopenmp-simd)
+foreach(module backend_cpu infer interop)
+  target_compile_options(grappe_${module} PRIVATE -fopenmp-simd)
+endforeach()
 target_compile_options(grappe_comm_host PRIVATE -ftree-vectorize)
 # Highway compiles each kernel file several times over, which a unity build would break.
 set_target_properties(grappe_backend_cpu PROPERTIES UNITY_BUILD OFF)

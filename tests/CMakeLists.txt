@@ -10,7 +10,7 @@ endfunction()
 glob_sources(sources support)
 add_library(test_support STATIC ${sources} fuzz/targets.cc)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_support PUBLIC grappe_launch grappe_dashboard grappe_doctor grappe_backend_cpu
+target_link_libraries(test_support PUBLIC grappe_launch grappe_infer_serve grappe_dashboard grappe_doctor grappe_backend_cpu
   grappe_comm_host GTest::gmock)
 
 # The same op tests run on every back end: each program that links them defines op_targets().
@@ -19,7 +19,7 @@ add_library(op_tests OBJECT ${sources})
 target_link_libraries(op_tests PUBLIC test_support)
 
 glob_sources(sources base io config ir models optim compile backend comm data checkpoint interop plan observe
-  health train cluster launch)
+  health infer train cluster launch)
 add_executable(unit_tests ${sources} fuzz/mutation_test.cc)
 target_link_libraries(unit_tests PRIVATE
   op_tests test_support GTest::gmock_main PkgConfig::highway PkgConfig::httplib
@@ -89,7 +89,7 @@ if(GRAPPE_FUZZ)
   add_executable(fuzzers fuzz/targets.cc)
   target_sources(fuzzers PRIVATE fuzz/main.cc)
   target_include_directories(fuzzers PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(fuzzers PRIVATE grappe_launch)
+  target_link_libraries(fuzzers PRIVATE grappe_launch grappe_infer_serve)
   target_link_options(fuzzers PRIVATE -fsanitize=fuzzer)
 endif()
 

@@ -10,10 +10,14 @@ namespace grappe {
 // A target that adds to neither the loss nor the gradient, like PyTorch's ignore_index.
 constexpr int32_t kNoTarget = -1;
 
+// In decoding, the slot of a row that is padding.
+constexpr int32_t kNoSlot = -1;
+
 // The columns of a batch. Each has one value for each token.
 constexpr std::string_view kTokensColumn = "tokens";
 constexpr std::string_view kTargetsColumn = "targets";
 constexpr std::string_view kPositionsColumn = "positions";  // within the token's document
+constexpr std::string_view kSlotsColumn = "slots";  // in decoding, which sequence it belongs to
 // In fp32: the token's share in the routers' balance loss. It is 0 for a token that no target
 // depends on, such as padding, and those go to no expert.
 constexpr std::string_view kBalanceColumn = "balance_shares";

@@ -26,6 +26,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSpec, tokens, seq_len, batch, seed, shuff
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder::Source, tokens, weight, shuffle, drawn, credited,
                                    seen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder, step, position, tokens, sources)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseSpec, index, start, data, order)
+NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName, {{OptimizerName::adamw, "adamw"}, {OptimizerName::muon, "muon"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExtensionRamp, step, rate)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleSpec, steps, lr, min_lr, schedule, warmup_steps,
                                    warmup_fraction, ramp, origin)
@@ -149,6 +151,10 @@ void to_json(Json& json, const RunSpec& spec) {
           {"origins", spec.origins},
           {"data", spec.data},
           {"order", spec.order},
+          {"phase", spec.phase},
+          {"phase_start", spec.phase_start},
+          {"earlier_phases", spec.earlier_phases},
+          {"optimizer", spec.optimizer},
           {"schedule", spec.schedule},
           {"numerics", spec.numerics},
           {"holds_out_documents", spec.holds_out_documents},
@@ -163,6 +169,10 @@ void from_json(const Json& json, RunSpec& spec) {
   json.at("origins").get_to(spec.origins);
   json.at("data").get_to(spec.data);
   json.at("order").get_to(spec.order);
+  json.at("phase").get_to(spec.phase);
+  json.at("phase_start").get_to(spec.phase_start);
+  json.at("earlier_phases").get_to(spec.earlier_phases);
+  json.at("optimizer").get_to(spec.optimizer);
   json.at("schedule").get_to(spec.schedule);
   json.at("numerics").get_to(spec.numerics);
   json.at("holds_out_documents").get_to(spec.holds_out_documents);

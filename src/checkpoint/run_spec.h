@@ -31,7 +31,7 @@ struct ModelSpec {
   std::string initial_adapter_hash{};  // of lora.from
 };
 
-// What decides the samples of each step. Only a new branch may change it.
+// What decides the samples of each step. Only a new branch or a new phase may change it.
 struct DataSpec {
   DataFingerprint tokens{};
   int64_t seq_len = 0;
@@ -69,6 +69,13 @@ struct DataOrder {
   int64_t tokens_after(int64_t later_step, int64_t each_step) const {
     return tokens + (later_step - step) * each_step;
   }
+};
+
+struct PhaseSpec {
+  int index = 0;
+  int64_t start = 0;
+  DataSpec data{};
+  DataOrder order{};
 };
 
 // The learning rate's schedule, on which the checkpoint's steps were taken.
@@ -114,6 +121,11 @@ struct RunSpec {
   WeightOrigins origins{};
   DataSpec data{};
   DataOrder order{};
+  // `data` and `order` are those of this phase, in which the checkpoint's step was taken.
+  int phase = 0;
+  int64_t phase_start = 0;
+  std::vector<PhaseSpec> earlier_phases{};
+  OptimizerName optimizer = OptimizerName::adamw;
   ScheduleSpec schedule{};
   ExactModeSettings numerics{};
   // Defaults that were decided at the run's start, and that a resume keeps.

@@ -58,6 +58,8 @@ void add_probe(CommandLine& line);
 void add_doctor(CommandLine& line);
 void add_eval(CommandLine& line);
 void add_generate(CommandLine& line);
+void add_chat(CommandLine& line);
+void add_serve(CommandLine& line);
 void add_export(CommandLine& line);
 
 }  // namespace grappe::cli

@@ -53,9 +53,10 @@ void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
   add_base(command, arguments.base);
   command.add_flag("--json", arguments.json, "Print the result as JSON");
   add_number(command, "--workers", arguments.workers, kMaxLocalWorkers,
-             "Worker processes (default: tensor times pipeline)");
+             "Worker processes (default: tensor times pipeline times expert)");
   add_number(command, "--tensor", arguments.tensor, 64, "The tensor-parallel degree");
   add_number(command, "--pipeline", arguments.pipeline, 64, "The pipeline depth");
+  add_number(command, "--expert", arguments.expert, 64, "The expert-parallel degree");
   add_number(command, "--threads", arguments.threads, 1024, "Threads of each worker");
   add_choice<DeviceKind>(command, "--device", arguments.device,
                          {{"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}},
@@ -63,6 +64,30 @@ void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
   add_precision(command, "--precision", arguments.precision,
                 "The precision (default: the device's, but on a CPU an fp32 run stays in fp32)");
   add_overrides(command, arguments.overrides);
+}
+
+void add_sampling_options(CLI::App& command, int64_t& max_tokens, Sampling& sampling) {
+  command.add_option("--max-tokens", max_tokens, fmt::format("The most tokens to add (default: {})", max_tokens))
+      ->transform(whole_number(1, 1 << 24))
+      ->type_name("N");
+  command
+      .add_option("--temperature", sampling.temperature, "0 takes the likeliest token (default: 0)")
+      ->check(number_up_to(100));
+  command.add_option("--top-k", sampling.top_k, "Sample from the N likeliest (default: all)")
+      ->transform(whole_number(0, 1 << 24))
+      ->type_name("N");
+  command
+      .add_option("--top-p", sampling.top_p,
+                  "Sample from the likeliest that add up to this (default: 1)")
+      ->check(number_up_to(1));
+  command.add_option("--seed", sampling.seed, "For sampling (default: 0)")
+      ->transform(whole_number(0, INT64_MAX))
+      ->type_name("N");
+}
+
+void add_context(CLI::App& command, std::optional<int64_t>& context) {
+  add_number<int64_t>(command, "--context", context, 1 << 24,
+                      "The most tokens of a prompt and its answer (default: the model's, up to 8192)");
 }
 
 Inference::Inference(const InferenceArguments& arguments)
@@ -116,13 +141,56 @@ SharedTensors Inference::initial_weights() const {
                           linear_modules(model_.config));
 }
 
-ExitCode Inference::with_workers(Workload work, const std::function<void(Worker&)>& use) {
+std::string Inference::describe() const {
+  return run_ ? fmt::format("step {} of {}", checkpoint_.value().step(), model_.name) : arguments_.model;
+}
+
+int64_t Inference::default_context() const {
+  constexpr int64_t kLongest = 8192;
+  return std::min(kLongest, std::max(model_.config.max_positions, run_ ? spec().data.seq_len : 0));
+}
+
+// A model from a bucket or the hub may have needed this user's credentials.
+Path Inference::guarded_file() const {
+  if (run_ && !run_->is_in_bucket()) return run_->path() / "run.json";
+  for (const char* name : {kAdapterConfigFile, "config.json"}) {
+    const Path file = Path(arguments_.model) / name;
+    if (std::filesystem::exists(file)) return file;
+  }
+  return {};
+}
+
+Workload Inference::with_adapter(Workload work) const {
   if (adapter_) {
     work.lora = adapter_->lora;
     work.lora->added_tokens = {};
   }
-  const int workers =
-      arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1));
+  return work;
+}
+
+ExitCode Inference::with_workers(Workload work, const std::function<void(Worker&)>& use) {
+  return on_workers(with_adapter(std::move(work)), [&](Worker& worker, const WorkerEnvironment& /*environment*/) { use(worker); }, [] {});
+}
+
+ExitCode Inference::with_engine(const Decoding& decoding, int64_t max_waiting, const std::function<void(Engine&)>& client) {
+  const Workload work = with_adapter({.model = model_.config, .seq_len = decoding.max_rows, .decoding = decoding});
+  SharedTensors tensors = weights();
+  const auto close_files = [&] {
+    tensors.reset();
+    checkpoint_.reset();
+    adapter_.reset();
+  };
+  const auto use = [&](Worker& worker, const WorkerEnvironment& environment) {
+    worker.load_state(*tensors);
+    close_files();
+    Engine(worker, work, max_waiting).run(client, environment.abandon);
+  };
+  return on_workers(work, use, close_files);
+}
+
+ExitCode Inference::on_workers(const Workload& work, const std::function<void(Worker&, const WorkerEnvironment&)>& use,
+                               const std::function<void()>& after_fork) const {
+  const int workers = arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1) * arguments_.expert.value_or(1));
   const WorkerSetup hardware = choose_hardware(
       {.dir = {}, .device = arguments_.device, .threads = arguments_.threads}, workers);
   LayoutConstraints constraints{.workers = workers, .precision = arguments_.precision};
@@ -134,19 +202,20 @@ ExitCode Inference::with_workers(Workload work, const std::function<void(Worker&
   }
   constraints.parallel.tensor = arguments_.tensor;
   constraints.parallel.pipeline = arguments_.pipeline;
+  constraints.parallel.expert = arguments_.expert;
   const Layout layout =
       choose_layout(work, constraints, plan_target(*hardware.backend, memory_limits(), workers))
           .layout;
   run_workers(hardware, [&](const WorkerEnvironment& environment) {
     Worker worker(work, layout, environment);
     try {
-      use(worker);
+      use(worker, environment);
       worker.device().synchronize();
     } catch (...) {
       environment.abandon();
     }
     environment.exit_barrier();
-  });
+  }, after_fork);
   return ExitCode::done;
 }
 

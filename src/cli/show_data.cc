@@ -136,14 +136,17 @@ void show_records(const RunResolver& inputs, const TrainingData& data, int64_t c
   }
 }
 
-void show_step(const RunResolver& inputs, const TrainingData& data, int64_t step, int64_t count,
+void show_step(const RunResolver& inputs, int64_t step, int64_t count,
                bool as_json) {
-  const int64_t batch = inputs.config.train.batch;
+  const std::span phases = inputs.live_phases();
+  const TrainingPhase& phase = phase_of_step(phases, step);
+  const TrainingData& data = phase.data;
+  const int64_t batch = phase.config.train.batch;
   if (step <= data.order.step)
     reject("step {} is its parent's: this branch has its own samples from step {}", step,
            data.order.step + 1);
   const DataPrinter printer(inputs.model, as_json);
-  const Sampler sampler = data.sampler(inputs.config);
+  const Sampler sampler = data.sampler(phase.config);
   const std::vector<TokenizedPart> parts = data.train.tokenized();
   for (int64_t i = 0; i < std::min(count, batch); ++i) {
     const int64_t sample_position = data.order.position_after(step - 1, batch) + i;

@@ -59,10 +59,13 @@ std::string machine_table(std::span<const MachineStatus> machines, size_t max_ro
 }
 
 std::string power_and_network(const RunStatus& status) {
-  std::string text = "power    " + figure(status.watts, "W");
-  if (status.joules_per_token) text += fmt::format(", {:.3g} J a token", *status.joules_per_token);
-  if (status.power_budget_w) text += fmt::format("; the budget is {:g} W", *status.power_budget_w);
-  text += "\n";
+  std::string text;
+  if (status.watts) {
+    text = "power    " + figure(status.watts, "W");
+    if (status.joules_per_token) text += fmt::format(", {:.3g} J a token", *status.joules_per_token);
+    if (status.power_budget_w) text += fmt::format("; the budget is {:g} W", *status.power_budget_w);
+    text += "\n";
+  }
   if (!status.network) return text;
   const NetworkMetrics& network = *status.network;
   text += fmt::format("network  {}, measured at {}/s\n",
@@ -72,12 +75,36 @@ std::string power_and_network(const RunStatus& status) {
   return text;
 }
 
-std::string progress(const RunStatus& status) {
+std::string evaluation_text(const Json& evaluation) {
+  if (!member(evaluation, "loss").is_number()) return "";
+  std::string text = fmt::format("held out {:.4f} at step {}", evaluation["loss"].get<double>(), to_text(evaluation["step"]));
+  for (const auto& [name, score] : member(evaluation, "sets").items()) {
+    if (member(score, "loss").is_number()) text += fmt::format("; {} {:.4f}", name, score["loss"].get<double>());
+  }
+  return text + "\n";
+}
+
+std::string learning(const RunStatus& status) {
+  std::string text;
+  if (status.lr) {
+    text += fmt::format("lr       {:.2e}{}\n", *status.lr,
+                        status.grad_norm ? fmt::format(", at a gradient norm of {:.3g}", *status.grad_norm) : "");
+  }
+  if (!status.tokens) return text;
+  text += "tokens   " + format_count(static_cast<double>(*status.tokens));
+  if (status.total_tokens) text += " of " + format_count(static_cast<double>(*status.total_tokens));
+  if (status.epoch) text += fmt::format(", epoch {:.2f}", *status.epoch);
+  return text + "\n";
+}
+
+std::string progress(const RunStatus& status, const Json& evaluation) {
   std::string text = fmt::format("state    {}{}\n", name_of(status.state),
                                  status.reason.empty() ? "" : ": " + status.reason);
   text += fmt::format("step     {}", status.step);
   if (status.steps) text += fmt::format(" of {}", *status.steps);
+  if (status.phase) text += fmt::format(", in phase {}", *status.phase);
   if (status.step_age_s) text += fmt::format(", {} ago", format_duration(*status.step_age_s));
+  if (status.time_left_s) text += fmt::format("; {} left", format_duration(*status.time_left_s));
   text += "\n";
   if (status.checkpoint_step && status.checkpoint_age_s) {
     text += fmt::format("saved    step {}, {} ago\n", *status.checkpoint_step,
@@ -96,15 +123,16 @@ std::string progress(const RunStatus& status) {
                         format_count(status.tokens_per_s.value_or(0)),
                         status.mfu ? fmt::format(" and {:.1f}% MFU", 100 * *status.mfu) : "");
   }
+  text += evaluation_text(evaluation) + learning(status);
   if (status.goodput) text += fmt::format("goodput  {:.1f}%\n", 100 * *status.goodput);
   return text;
 }
 
 }  // namespace
 
-std::string status_text(const RunStatus& status, std::span<const SubmittedJob> jobs,
+std::string status_text(const RunStatus& status, const Json& evaluation, std::span<const SubmittedJob> jobs,
                         const std::string& trends, size_t max_rows) {
-  std::string text = progress(status);
+  std::string text = progress(status, evaluation);
   for (const SubmittedJob& job : jobs) {
     text += fmt::format("job      {} {}{}\n", job.scheduler, job.id,
                         job.role == "extra" ? ", for the extra nodes" : "");

@@ -17,7 +17,7 @@ std::string describe_version() {
                ? description
                : fmt::format("no {} beside the program", file);
   };
-  return fmt::format("{}\ncpu: {}, oneDNN\ncuda: {}\nparquet: {}", build_description(),
+  return fmt::format("{}\ncpu: {}\ncuda: {}\nparquet: {}", build_description(),
                      make_cpu_backend(1)->traits().model,
                      part(kGpuPluginFile, "cuBLASLt, cuDNN, NCCL"),
                      part(kParquetPluginFile, "Apache Arrow"));

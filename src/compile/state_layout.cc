@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/hash.h"
 
@@ -199,6 +200,31 @@ std::vector<std::pair<Range, ops::TensorPosition>> StateLayout::tensors_in(
     begin += box.size();
   }
   return tensors;
+}
+
+std::vector<HeldMatrices> StateLayout::matrices_in(const Bucket& bucket) const {
+  std::vector<HeldMatrices> all;
+  for (const Bucket::Slot& slot : bucket.slots) {
+    const Parameter& parameter = parameters_[slot.parameter];
+    int64_t begin = slot.range.begin;
+    for (NamedTensor matrix : parameter.parts) {
+      const int64_t experts = std::exchange(matrix.experts, 0);
+      HeldMatrices held;
+      if (experts > 0) {
+        matrix.shape.rows /= experts * matrix.projections;
+        held.count = experts / split_.expert_degree * matrix.projections;
+      }
+      held.shape = matrix.shape;
+      held.range.begin = begin;
+      for (const Box& box : parameter.local_boxes(matrix, split_)) {
+        held.boxes.emplace_back(begin, box);
+        begin += held.count * box.size();
+      }
+      held.range.end = begin;
+      all.push_back(std::move(held));
+    }
+  }
+  return all;
 }
 
 std::vector<TensorSlice> StateLayout::held_slices(const Region& region) const {

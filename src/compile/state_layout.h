@@ -40,6 +40,16 @@ struct Bucket {
   Region weights() const { return {.kind = Region::Kind::weights, .index = group}; }
 };
 
+// The matrices of one named tensor that a rank holds parts of: one, or one for each projection of
+// each of its experts. Offsets count from the bucket's start.
+struct HeldMatrices {
+  Shape shape;  // of each, whole
+  int64_t count = 1;
+  Range range{};
+  // Where each box of a matrix is stored. Several matrices have one box each, stored in order.
+  std::vector<std::pair<int64_t, Box>> boxes{};
+};
+
 // The name under which checkpoints keep the fp32 weights.
 constexpr std::string_view kWeightsSet = "weights";
 
@@ -62,6 +72,7 @@ class StateLayout {
   StateLayout(const Graph& graph, ParameterGroups groups, std::span<const int> stage_of_block,
               const Layout& layout, int rank);
 
+  const Coordinates& coordinates() const { return at_; }
   const std::vector<Bucket>& buckets() const { return buckets_; }
   int bucket_of(int32_t parameter) const { return locations_.at(parameter).bucket; }
   Range slot_of(int32_t parameter) const { return locations_.at(parameter).range; }
@@ -87,6 +98,7 @@ class StateLayout {
   std::vector<TensorSlice> saved_slices(const StateRegion& state, bool in_each_replica) const;
   // The elements of each of a slot's named tensors, and where the first lies in its tensor.
   std::vector<std::pair<Range, ops::TensorPosition>> tensors_in(const Bucket::Slot& slot) const;
+  std::vector<HeldMatrices> matrices_in(const Bucket& bucket) const;
   // The part of the bucket's shard that no other rank of the step accounts for.
   Range counted_range(const Bucket& bucket) const;
 

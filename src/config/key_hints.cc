@@ -21,6 +21,8 @@ struct Hint {
 // What transformers, TRL, Axolotl, LLaMA-Factory, torchtune and Megatron call Grappe's keys.
 constexpr std::array kOtherNames = std::to_array<Hint>({
     {" learning_rate max_lr peak_lr ", "optimizer.lr"},
+    {" optim ", "optimizer.name, or for 8-bit AdamW optimizer.moments = \"8bit\""},
+    {" report_to tracking_uri mlflow_tracking_uri ", "observe.mlflow"},
     {" lr_scheduler lr_scheduler_type scheduler lr_decay_style ", "optimizer.schedule"},
     {" warmup warmup_ratio warmup_iters lr_warmup_iters num_warmup_steps ",
      "optimizer.warmup_steps"},
@@ -74,9 +76,7 @@ constexpr std::array kAbsentFeatures = std::to_array<Hint>({
     {" kto orpo grpo ppo rl loss_type label_smoothing ",
      "preference training but DPO with the sigmoid loss, and no reinforcement learning"},
     {" capacity_factor moe_expert_capacity_factor ", "capacity factor: no token is dropped"},
-    {" wandb wandb_project mlflow report_to ",
-     "reporting to a tracking service, only TensorBoard files"},
-    {" optim ", "optimizer but AdamW. For 8-bit AdamW, set optimizer.moments = \"8bit\""},
+    {" wandb wandb_project ", "W&B client. docs/watching.md has a recipe"},
 });
 
 constexpr std::array kUnneededKeys = std::to_array<Hint>({
@@ -105,7 +105,7 @@ std::string hint_for_key(const std::string& name, std::span<const std::string> k
     if (const Hint* absent = find_hint(kAbsentFeatures, word))
       return fmt::format("This Grappe has no {}", absent->meaning);
   }
-  if (name == "optimizer.name") return "This Grappe has no optimizer but AdamW";
+  if (name == "phases" || name == "stage" || name == "stages") return "Did you mean [[phase]]?";
   if (const Hint* unneeded = find_hint(kUnneededKeys, last)) return std::string(unneeded->meaning);
   if (name == "distill.alpha") return "Did you mean distill.weight?";
   if (name == "parallel.data") return "The data-parallel degree follows from --workers";

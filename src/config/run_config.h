@@ -21,6 +21,7 @@ enum class Schedule { cosine, linear, wsd, constant };
 enum class Shard { none, optimizer, all };
 enum class Recompute { none, block };
 enum class PipelineSchedule { one_f_one_b, interleaved, zero_bubble };
+enum class OptimizerName { adamw, muon };
 enum class Moments { fp32, bf16, eight_bit };
 enum class BaseType { fp32, bf16, nf4 };
 enum class Offload { none, optimizer, all };
@@ -142,6 +143,7 @@ struct ExtensionRamp {
 };
 
 struct OptimizerSection {
+  OptimizerName name = OptimizerName::adamw;
   double lr = 3e-4;
   double min_lr = 0;
   Schedule schedule = Schedule::cosine;
@@ -259,6 +261,7 @@ struct ObserveSection {
   ListenAddress listen;
   bool tensorboard = true;
   std::vector<int64_t> trace_steps;
+  std::string mlflow;  // the tracking server's URL, or empty
   bool operator==(const ObserveSection&) const = default;
 };
 
@@ -272,6 +275,19 @@ struct UnresolvedSettings {
   bool warmup_steps = false;
 
   bool operator==(const UnresolvedSettings&) const = default;
+};
+
+// A [[phase]], with all that it keeps from the tables before it.
+struct PhaseSection {
+  int64_t start_step = 0;  // one of these two is set
+  double start_share = 0;
+  DataSection data{};
+  int64_t batch = 0;
+  std::optional<int> micro_batch{};
+  ParallelSection parallel{};
+  UnresolvedSettings open{};
+
+  bool operator==(const PhaseSection&) const = default;
 };
 
 struct RunConfig {
@@ -293,11 +309,15 @@ struct RunConfig {
   HealthSection health;
   PowerSection power;
   ObserveSection observe;
+  std::vector<PhaseSection> phases;
   UnresolvedSettings open;
   // The settings that all machines of a run must agree on, by key and as written.
   std::map<std::string, std::string> common;
   bool operator==(const RunConfig&) const = default;
 };
+
+// The settings of one phase. Those of index 0 are the ones before the first [[phase]].
+RunConfig settings_in_phase(RunConfig config, size_t index);
 
 // These return the run file's spellings.
 std::string name_of(Shard shard);

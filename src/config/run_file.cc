@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -18,6 +19,8 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kMaxSteps = 1'000'000'000'000;
+constexpr std::string_view kPhaseTable = "phase";
+constexpr size_t kMaxPhases = 64;
 constexpr int kMaxBatch = 1'000'000;
 constexpr int kMaxWorkers = 1'000'000;
 
@@ -108,6 +111,7 @@ constexpr std::array kKeys = {
     KEY("train.micro_batch", c.train.micro_batch = v.count_or("auto", kMaxBatch)),
     KEY("train.precision", c.train.precision = v.choice_or_auto<Precision>(kPrecisions)),
     KEY("train.exact", c.train.exact = v.boolean()),
+    KEY("optimizer.name", c.optimizer.name = v.choice<OptimizerName>(kOptimizers)),
     KEY("optimizer.lr", set_or_defer(c.optimizer.lr, c.open.lr, v.non_negative_or_auto())),
     KEY("optimizer.min_lr", c.optimizer.min_lr = v.non_negative()),
     KEY("optimizer.schedule", c.optimizer.schedule = v.choice<Schedule>(kSchedules)),
@@ -163,18 +167,19 @@ constexpr std::array kKeys = {
     KEY("observe.listen", c.observe.listen = v.listen_address()),
     KEY("observe.tensorboard", c.observe.tensorboard = v.boolean()),
     KEY("observe.trace_steps", c.observe.trace_steps = v.integers(1, kMaxSteps)),
+    KEY("observe.mlflow", c.observe.mlflow = v.is("none") ? "" : v.http_url()),
 };
 #undef KEY
 // clang-format on
 
 // Keys that may differ between the machines of a run: local settings, and paths whose contents are
 // compared instead.
-constexpr Spellings<18> kPerMachineKeys = {
+constexpr Spellings<19> kPerMachineKeys = {
     "lora.from",           "distill.teacher", "data.chat_template", "run.dir",
     "run.device",          "run.threads",     "model.from",         "model.config",
     "data.train",          "data.eval",       "data.tokenizer",     "cluster.store",
     "cluster.interface",   "cluster.tls_ca",  "cluster.tls_cert",   "cluster.tls_key",
-    "cluster.credentials", "observe.listen"};
+    "cluster.credentials", "observe.listen", "observe.mlflow"};
 
 toml::table parse_override(const std::string& argument) {
   const std::string line =
@@ -208,7 +213,7 @@ void drop_other_lengths(const toml::table& change, toml::table& table) {
 void read_table(const toml::table& table, const std::string& prefix, RunConfig& config) {
   for (const auto& [word, node] : table) {
     const std::string name = prefix + std::string(word.str());
-    if (name == kProvenanceTable) continue;
+    if (name == kProvenanceTable || name == kPhaseTable) continue;
     const auto* key = std::ranges::find(kKeys, name, &Key::name);
     const bool is_section = std::ranges::any_of(
         kKeys, [&](const Key& known) { return known.name.starts_with(name + "."); });
@@ -238,6 +243,14 @@ void check_cluster(const ClusterSection& cluster, const std::string& origin) {
   }
 }
 
+void check_data(const DataSection& data, const std::string& origin) {
+  if (data.train.empty()) {
+    reject("{}: no data. Under [data], set train = [\"corpus/*.txt\"] or the like", origin);
+  }
+  if (data.held_out > 0 && !data.eval.empty())
+    reject("{}: data.held_out is for a run without data.eval. Drop one of the two", origin);
+}
+
 void check_combinations(const RunConfig& config, const toml::table& table,
                         const std::string& origin) {
   if (config.model.from.empty() && !table["model"]["config"]) {
@@ -249,11 +262,7 @@ void check_combinations(const RunConfig& config, const toml::table& table,
   }
   if (config.distill && config.distill->teacher.empty())
     reject("{}: [distill] needs a teacher. Set distill.teacher to a folder or hub id", origin);
-  if (config.data.train.empty()) {
-    reject("{}: no data. Under [data], set train = [\"corpus/*.txt\"] or the like", origin);
-  }
-  if (config.data.held_out > 0 && !config.data.eval.empty())
-    reject("{}: data.held_out is for a run without data.eval. Drop one of the two", origin);
+  check_data(config.data, origin);
   const TrainSection& train = config.train;
   const int lengths_given = int{!config.open.steps} + int{train.epochs > 0} + int{train.tokens > 0};
   if (lengths_given > 1)
@@ -270,7 +279,80 @@ void check_combinations(const RunConfig& config, const toml::table& table,
   }
 }
 
+bool may_change_in_phase(const std::string& key) {
+  constexpr Spellings<3> kFixed = {"data.tokenizer", "data.chat_template", "parallel.sync_every"};
+  if (std::ranges::count(kFixed, key) > 0) return false;
+  return key.starts_with("data.") || key.starts_with("parallel.") || key == "train.batch" ||
+         key == "train.micro_batch";
+}
+
+void check_phase_keys(const toml::table& phase) {
+  const std::vector<std::string> known = run_file_keys();
+  for (const auto& [section, keys] : phase) {
+    if (!keys.is_table()) continue;
+    for (const auto& [word, node] : *keys.as_table()) {
+      const std::string key = fmt::format("{}.{}", section.str(), word.str());
+      if (may_change_in_phase(key) || std::ranges::count(known, key) == 0) continue;
+      reject(
+          "{}: {} holds for the whole run, and cannot be set in a [[phase]]. A phase may change the "
+          "data, train.batch, train.micro_batch and the layout. For all else there is `grappe branch`",
+          place_of(node), key);
+    }
+  }
+}
+
+// `current` has the settings of the phase before, and gets this one's.
+PhaseSection read_phase(toml::table& table, RunConfig& current) {
+  const toml::node* start = table.get("start");
+  if (start == nullptr)
+    reject(R"({}: a [[phase]] needs a start, such as start = "80%" or start = 1000)", place_of(table));
+  const auto [step, share] = Setting(*start, "phase.start").step_or_share(kMaxSteps);
+  const std::string origin = place_of(*start);
+  current.common = {{"start", Setting(*start, "").written()}};
+  table.erase("start");
+  if (table.contains(kPhaseTable)) reject("{}: a phase cannot hold another", origin);
+  check_phase_keys(table);
+  if (table["data"]["eval"]) current.data.held_out = 0;
+  if (table["data"]["held_out"]) current.data.eval.clear();
+  read_table(table, "", current);
+  check_data(current.data, origin);
+  return {.start_step = step,
+          .start_share = share,
+          .data = current.data,
+          .batch = current.train.batch,
+          .micro_batch = current.train.micro_batch,
+          .parallel = current.parallel,
+          .open = current.open};
+}
+
+void read_phases(toml::node& node, RunConfig& config) {
+  toml::array* list = node.as_array();
+  if (list == nullptr || !(list->empty() || list->is_array_of_tables()))
+    reject("{}: write each phase as [[phase]], with two brackets", place_of(node));
+  if (list->size() > kMaxPhases) reject("{}: a run has at most {} of [[phase]]", place_of(node), kMaxPhases);
+  RunConfig current = config;
+  for (toml::node& table : *list) {
+    config.phases.push_back(read_phase(*table.as_table(), current));
+    for (const auto& [key, value] : current.common)
+      config.common[fmt::format("{} of phase {}", key, config.phases.size() + 1)] = value;
+  }
+}
+
 }  // namespace
+
+RunConfig settings_in_phase(RunConfig config, size_t index) {
+  if (index == 0) return config;
+  const PhaseSection phase = config.phases.at(index - 1);
+  const DataSection first = std::exchange(config.data, phase.data);
+  config.data.holds_out_documents = first.holds_out_documents;
+  config.data.template_time = first.template_time;
+  config.train.batch = phase.batch;
+  config.train.micro_batch = phase.micro_batch;
+  config.parallel = phase.parallel;
+  config.open.seq_len = phase.open.seq_len;
+  config.open.batch = phase.open.batch;
+  return config;
+}
 
 std::string name_of(Shard shard) { return std::string(kShards.at(static_cast<size_t>(shard))); }
 
@@ -348,6 +430,12 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
   toml::table table = parse_toml(text, path.string());
   for (const std::string& argument : overrides) {
     toml::table change = parse_override(argument);
+    if (change[kPhaseTable].is_table()) {
+      reject(
+          "--set {}: edit the phase in the run file, or replace all with --set 'phase=[{{start = 100, "
+          "train.batch = 64}}]'",
+          argument);
+    }
     drop_other_lengths(change, table);
     merge(change, table);
   }
@@ -365,6 +453,7 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
   }
   check_combinations(config, table, path.string());
   check_cluster(config.cluster, path.string());
+  if (toml::node* phases = table.get(kPhaseTable)) read_phases(*phases, config);
   config.model.random_init |= config.model.from.empty();
   return config;
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/listen_address.h"
 #include "config/store_url.h"
 
 namespace grappe {
@@ -143,6 +144,15 @@ std::optional<double> Setting::percentage() const {
   return *percent / 100;
 }
 
+std::pair<int64_t, double> Setting::step_or_share(int64_t max_step) const {
+  if (const auto step = whole_number(node_); step && *step >= 1 && *step <= max_step) return {*step, 0};
+  const std::string text = node_.value_or(std::string());
+  const double percent = text.ends_with('%') ? number_before_unit(text).value_or(0) : 0;
+  if (percent <= 0 || percent >= 100)
+    expected(R"(a step from 1 on, or a percentage between "0%" and "100%", such as "80%")");
+  return {0, percent / 100};
+}
+
 double Setting::positive() const {
   const auto value = finite_number(node_);
   if (!value || *value <= 0) expected("a number above 0");
@@ -247,14 +257,20 @@ ListenAddress Setting::listen_address() const {
   if (is("auto")) return {};
   if (is("none")) return {.host = ""};
   const std::string text = node_.is_integer() ? written() : node_.value_or(std::string());
-  const size_t colon = text.rfind(':');
-  const std::optional<int64_t> port = parse_integer(text.substr(colon + 1));
-  std::string host = colon == std::string::npos ? ListenAddress().host : text.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const bool is_valid_host = !host.empty() && host.find('/') == std::string::npos;
-  if (!port || *port < 0 || *port > 65535 || !is_valid_host)
-    expected(R"("auto", "none", a port, or an address such as "0.0.0.0:9470")");
-  return {.host = host, .port = static_cast<int>(*port), .is_auto = false};
+  if (const auto address = parse_listen_address(text)) return *address;
+  expected(R"("auto", "none", a port, or an address such as "0.0.0.0:9470")");
+}
+
+std::string Setting::http_url() const {
+  std::string url = node_.value_or(std::string());
+  // Checked first, since the error below would print the credentials.
+  if (url.find('@') != std::string::npos)
+    reject("{} takes no credentials. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD", key_);
+  while (url.ends_with('/')) url.pop_back();
+  const bool is_http = url.starts_with("http://") || url.starts_with("https://");
+  if (!is_http || url.find_first_of(" #?") != std::string::npos)
+    expected(R"("none", or a server's URL such as "http://host:5000")");
+  return url;
 }
 
 std::string Setting::table_as_json() const {

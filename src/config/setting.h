@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "config/run_config.h"
@@ -30,6 +31,8 @@ class Setting {
   std::optional<double> non_negative_or_auto() const;
   int64_t large_count() const;               // also accepts "500M" or "1.5B"
   std::optional<double> percentage() const;  // "3%" gives 0.03, and an integer gives nullopt
+  // A step above 0, or a share between 0 and 1 for a percentage. The other of the two is 0.
+  std::pair<int64_t, double> step_or_share(int64_t max_step) const;
   double positive() const;
   double limit() const;     // above 0, or 0 for "none"
   double fraction() const;  // in [0, 1)
@@ -42,6 +45,7 @@ class Setting {
   Interval interval() const;
   StoreAddress store_address() const;
   ListenAddress listen_address() const;
+  std::string http_url() const;  // without a slash at its end
 
   std::string table_as_json() const;
   // The value in TOML syntax.

@@ -3,7 +3,9 @@
 
 #include "base/text.h"
 #include "config/run_file.h"
+#include "config/setting.h"
 #include "config/spellings.h"
+#include "config/toml_text.h"
 #include "io/location.h"
 
 namespace grappe {
@@ -124,7 +126,8 @@ Table train_table(const TrainSection& train) {
 }
 
 Table optimizer_table(const OptimizerSection& optimizer) {
-  return {{"lr", optimizer.lr},
+  return {{"name", choice_value(optimizer.name, kOptimizers)},
+          {"lr", optimizer.lr},
           {"min_lr", optimizer.min_lr},
           {"schedule", choice_value(optimizer.schedule, kSchedules)},
           {"warmup_steps", optimizer.warmup_steps},
@@ -202,7 +205,39 @@ Table observe_table(const ObserveSection& observe) {
   }
   return {{"listen", address},
           {"tensorboard", observe.tensorboard},
-          {"trace_steps", observe.trace_steps}};
+          {"trace_steps", observe.trace_steps},
+          {"mlflow", observe.mlflow.empty() ? "none" : observe.mlflow}};
+}
+
+// Each lists only what it changes.
+std::string phase_tables(const RunConfig& config) {
+  std::string text;
+  for (size_t index = 1; index <= config.phases.size(); ++index) {
+    const RunConfig before = settings_in_phase(config, index - 1);
+    const RunConfig now = settings_in_phase(config, index);
+    text += fmt::format("\n[[phase]]\nstart = {}\n", config.phases[index - 1].start_step);
+    const auto add_changes = [&](std::string_view section, const Table& old, const Table& table) {
+      for (size_t i = 0; i < table.size(); ++i) {
+        if (table[i] != old[i]) text += fmt::format("{}.{} = {}\n", section, table[i].first, toml_value(table[i].second));
+      }
+    };
+    add_changes("data", data_table(before.data), data_table(now.data));
+    add_changes("train", train_table(before.train), train_table(now.train));
+    add_changes("parallel", parallel_table(before.parallel), parallel_table(now.parallel));
+  }
+  return text;
+}
+
+void flatten(const std::string& key, const Json& value, Json& flat) {
+  if (!value.is_object() && key != "phase") {
+    flat[key] = value.is_array() ? Json(to_text(value)) : value;
+    return;
+  }
+  int phase = 1;
+  for (const auto& [name, member] : value.items()) {
+    const std::string last = value.is_array() ? std::to_string(++phase) : name;
+    flatten(key.empty() ? last : fmt::format("{}.{}", key, last), member, flat);
+  }
 }
 
 }  // namespace
@@ -236,7 +271,14 @@ std::string settings_text(const RunConfig& config, const Json& provenance) {
          toml_table("cluster", cluster_table(config.cluster)) +
          toml_table("health", health_table(config.health)) +
          toml_table("power", power_table(config.power)) +
-         toml_table("observe", observe_table(config.observe));
+         toml_table("observe", observe_table(config.observe)) + phase_tables(config);
+}
+
+Json flat_settings(std::string_view text) {
+  const toml::table table = parse_toml(text, "settings.toml");
+  Json flat = Json::object();
+  flatten("", Json::parse(Setting(table, "").table_as_json()), flat);
+  return flat;
 }
 
 }  // namespace grappe

@@ -11,6 +11,9 @@ namespace grappe {
 // Lists every key with its value. `provenance` becomes a table that the parser ignores.
 std::string settings_text(const RunConfig& config, const Json& provenance);
 
+// Such a text as one object, by keys such as "train.batch" and "phase.2.start". Lists become text.
+Json flat_settings(std::string_view text);
+
 // Quotes and escapes a string for TOML.
 std::string toml_string(const std::string& text);
 

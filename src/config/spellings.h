@@ -16,6 +16,7 @@ inline constexpr Spellings<4> kSchedules = {"cosine", "linear", "wsd", "constant
 inline constexpr Spellings<3> kShards = {"none", "optimizer", "all"};
 inline constexpr Spellings<2> kRecomputes = {"none", "block"};
 inline constexpr Spellings<3> kPipelineSchedules = {"1f1b", "interleaved", "zero-bubble"};
+inline constexpr Spellings<2> kOptimizers = {"adamw", "muon"};
 inline constexpr Spellings<3> kMoments = {"fp32", "bf16", "8bit"};
 inline constexpr Spellings<3> kBaseTypes = {"fp32", "bf16", "nf4"};
 inline constexpr Spellings<3> kOffloads = {"none", "optimizer", "all"};

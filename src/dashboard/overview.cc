@@ -3,6 +3,7 @@
 
 #include "cluster/control/generation_files.h"
 #include "cluster/control/status.h"
+#include "config/settings_text.h"
 #include "io/system.h"
 #include "plan/plan_text.h"
 
@@ -54,6 +55,15 @@ Json machine_map(const WriteFence& fence, const Json& status) {
           {"machines", std::move(machines)}};
 }
 
+// A run of format 1 has none, and a damaged file must not hide the rest of the page.
+Json settings_of(const RunDirectory& directory) {
+  try {
+    return flat_settings(directory.settings_file().read_if_there(kMaxJsonBytes));
+  } catch (const InputError&) {
+    return Json::object();
+  }
+}
+
 }  // namespace
 
 std::string Overview::name() const {
@@ -81,7 +91,14 @@ Json Overview::whole() {
   Json all = figures();
   if (all["last_step"].is_discarded()) all["last_step"] = nullptr;
   all["curves"] = history_.columns();
-  all["held_out"] = events_.held_out_losses();
+  all["held_out"] = Json::array();
+  all["held_out_sets"] = Json::object();
+  for (const auto& [step, event] : events_.evaluations()) {
+    all["held_out"].push_back({step, member(event, "loss")});
+    for (const auto& [name, score] : member(event, "sets").items())
+      all["held_out_sets"][name].push_back({step, member(score, "loss")});
+  }
+  all["settings"] = settings_of(directory_);
   all["incidents"] = incidents();
   const WriteFence fence = directory_.fence(directory_.fence(0).holder());
   all["map"] = machine_map(fence, all["status"]);

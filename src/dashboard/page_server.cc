@@ -5,11 +5,11 @@
 
 #include "base/stopwatch.h"
 #include "cluster/control/status.h"
-#include "dashboard/local_reader.h"
 #include "dashboard/overview.h"
 #include "dashboard/page.h"
 #include "dashboard/prometheus.h"
 #include "io/console.h"
+#include "io/access.h"
 #include "io/network.h"
 #include "io/system.h"
 
@@ -18,20 +18,6 @@ namespace {
 
 constexpr size_t kPageThreads = 4;
 constexpr double kOverviewCacheSeconds = 1;  // so that many viewers cost no more than one
-
-bool names_loopback(std::string host) {
-  if (host.starts_with('[')) host = host.substr(1, host.find(']') - 1);
-  in_addr address{};
-  return host == "localhost" || host == "::1" ||
-         (::inet_pton(AF_INET, host.c_str(), &address) == 1 && host.starts_with("127."));
-}
-
-// The library's default, SO_REUSEPORT, would let a second run share the port and get some of the
-// requests.
-void set_exclusive_port(int socket) {
-  const int on = 1;
-  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-}
 
 [[noreturn]] void reject_address(const ListenAddress& address) {
   reject(
@@ -91,11 +77,7 @@ class PageServer::Routes {
       response.status = status;
       response.set_content(why + "\n", "text/plain; charset=utf-8");
     };
-    // Guards against DNS rebinding: a web site can point a name of its own at 127.0.0.1.
-    const std::string host = request.get_header_value("Host");
-    const std::string requested_name =
-        host.starts_with('[') ? host : host.substr(0, host.find(':'));
-    if (is_private && !host.empty() && !names_loopback(requested_name))
+    if (is_private && !is_for_loopback(request.get_header_value("Host")))
       return refuse(403, "This page answers to localhost only. observe.listen opens it to others.");
     if (is_private &&
         !may_read(user_of_connection(request.remote_port, port_), directory_.metrics_file())) {

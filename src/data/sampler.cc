@@ -14,6 +14,7 @@ std::span<const std::byte> Batch::column(std::string_view name) const {
   if (name == kTokensColumn) return std::as_bytes(std::span(tokens));
   if (name == kTargetsColumn) return std::as_bytes(std::span(targets));
   if (name == kPositionsColumn) return std::as_bytes(std::span(positions));
+  if (name == kSlotsColumn) return std::as_bytes(std::span(slots));
   if (name == kSidesColumn) return std::as_bytes(std::span(sides));
   if (name == kReferenceColumn) return std::as_bytes(std::span(reference_margins));
   fail("a batch has no column {}", name);

@@ -19,6 +19,7 @@ struct Batch {
   // These two are only for preference pairs.
   std::vector<int32_t> sides{};
   std::vector<float> reference_margins{};
+  std::vector<int32_t> slots{};  // only for decoding
 
   // Returns a column by its name in base/token.h, under which a graph asks for its inputs.
   std::span<const std::byte> column(std::string_view name) const;

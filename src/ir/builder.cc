@@ -69,27 +69,34 @@ std::vector<ValueId> Builder::with_positions(std::vector<ValueId> inputs) {
   return inputs;
 }
 
+std::vector<ValueId> Builder::with_slots(std::vector<ValueId> inputs) {
+  inputs.insert(inputs.end(), {column(kPositionsColumn), column(kSlotsColumn)});
+  return inputs;
+}
+
 ValueId Builder::rope(ValueId qkv, Heads heads, ValueId table) {
-  std::vector inputs = {qkv, table};
-  if (uses_cache()) inputs.push_back(scalars());
+  if (uses_cache()) {
+    return apply(ops::Rope{.heads = heads, .seq_len = 1, .masks_documents = true},
+                 {qkv, table, column(kPositionsColumn)});
+  }
   return apply(ops::Rope{.heads = heads,
                          .seq_len = static_cast<int32_t>(request_.seq_len),
                          .masks_documents = request_.masks_documents},
-               with_positions(inputs));
+               with_positions({qkv, table}));
 }
 
 ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
   std::vector inputs = {qkv};
-  if (uses_cache()) inputs.push_back(scalars());
-  if (sinks != kNoValue) inputs.push_back(sinks);
-  if (uses_cache()) {
-    const int64_t ring = op.window > 0 ? op.window + request_.prefill_tokens : INT64_MAX;
-    const ops::CachedAttention cached{.heads = op.heads,
-                                      .cache_positions = std::min(request_.cache_positions, ring),
-                                      .softmax_scale = op.softmax_scale,
-                                      .window = op.window};
+  if (const std::optional<CacheShape>& cache = request_.cache) {
+    inputs = with_slots(inputs);
+    inputs.push_back(graph_.add_value(
+        {.shape = {cache->slots, cache->slot_pages()}, .type = DType::i32, .region = kPageTable}));
+    if (sinks != kNoValue) inputs.push_back(sinks);
+    const ops::CachedAttention cached{
+        .heads = op.heads, .pages = cache->pages, .softmax_scale = op.softmax_scale, .window = op.window};
     return apply_with_cache(cached, inputs);
   }
+  if (sinks != kNoValue) inputs.push_back(sinks);
   op.seq_len = static_cast<int32_t>(request_.seq_len);
   op.masks_documents = request_.masks_documents;
   op.has_sinks = sinks != kNoValue;
@@ -98,14 +105,14 @@ ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
 }
 
 ValueId Builder::causal_conv(ValueId x, ValueId weight) {
-  if (uses_cache()) return apply_with_cache(ops::CachedConv{}, {x, weight, scalars()});
+  if (request_.cache) return apply_with_cache(ops::CachedConv{request_.cache->slots}, with_slots({x, weight}));
   return apply(ops::CausalConv{.seq_len = static_cast<int32_t>(request_.seq_len),
                                .masks_documents = request_.masks_documents},
                with_positions({x, weight}));
 }
 
 ValueId Builder::delta_rule(ValueId qkv, ValueId gates, ops::DeltaHeads heads) {
-  if (uses_cache()) return apply_with_cache(ops::CachedDeltaRule{heads}, {qkv, gates, scalars()});
+  if (request_.cache) return apply_with_cache(ops::CachedDeltaRule{heads, request_.cache->slots}, with_slots({qkv, gates}));
   return apply(ops::DeltaRule{.heads = heads,
                               .seq_len = static_cast<int32_t>(request_.seq_len),
                               .masks_documents = request_.masks_documents},
@@ -150,8 +157,7 @@ ValueId Builder::through_experts(ValueId x, int32_t count, std::pair<ValueId, Va
       {.groups = {.experts = count, .even_rows = rows},
        .x = apply(ops::Permute{.rows = rows}, {x, sorted[0]}),
        .weights = apply(ops::Permute{.rows = rows, .by_choice = true}, {weights, sorted[0]}),
-       .offsets = sorted[1],
-       .is_decoding = uses_cache()});
+       .offsets = sorted[1]});
   const ValueId y = apply(ops::Unpermute{.rows = rows}, {results, sorted[0]});
   for (Node& node : std::span(graph_.nodes).subspan(first_node)) {
     node.expert_chunk = 0;
@@ -188,6 +194,10 @@ ModelOutput Builder::add_beside(const std::function<ModelOutput()>& forward,
 }
 
 Graph Builder::finish() {
+  for (Node& node : graph_.nodes) {
+    if (node.op.is<ops::Linear>()) node.op.as<ops::Linear>().is_decoding = uses_cache();
+    if (node.op.is<ops::GroupedLinear>()) node.op.as<ops::GroupedLinear>().is_decoding = uses_cache();
+  }
   graph_.blocks = block_ + 1;
   graph_.tokens = request_.sequences * request_.seq_len;
   return std::move(graph_);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,12 +12,20 @@
 
 namespace grappe {
 
+// The size of a paged KV cache.
+struct CacheShape {
+  int64_t slots = 1;  // sequences that it holds at once
+  int64_t context = 1;  // the most tokens of one sequence
+  int64_t pages = 1;
+
+  int64_t slot_pages() const { return ceil_div(context, ops::kPageTokens); }
+};
+
 // What a graph is built for. The model's function is the same for all.
 struct GraphRequest {
   int64_t sequences = 1;
   int64_t seq_len = 1;
-  int64_t cache_positions = 0;  // above 0, attention goes through a KV cache
-  int64_t prefill_tokens = 0;   // the most that any graph adds to that cache at once
+  std::optional<CacheShape> cache{};  // for decoding, where each row may be of another sequence
   DType type = DType::f32;
   bool masks_documents = false;
   float balance_weight = 0;  // of the routers' balance loss
@@ -75,16 +84,12 @@ class Builder {
     ValueId x;
     ValueId weights;
     ValueId offsets;
-    bool is_decoding;
   };
   // Routes the tokens through `experts`, and sums what it returns for each.
   ValueId through_experts(ValueId x, int32_t count, std::pair<ValueId, ValueId> routing,
                           const std::function<ValueId(const ExpertRows&)>& experts);
   // The number of positions that a RoPE table must cover.
-  int64_t positions() const { return uses_cache() ? request_.cache_positions : request_.seq_len; }
-
-  // The longest sequence, for a RoPE that depends on it. It leaves out the padding of a prefill.
-  int64_t longest_sequence() const { return positions() - request_.prefill_tokens; }
+  int64_t positions() const { return request_.cache ? request_.cache->context : request_.seq_len; }
 
   // Adds a second model, whose layers are spread over the blocks of the first. Its parameters get
   // the prefix and the group.
@@ -96,9 +101,11 @@ class Builder {
   Graph finish();
 
  private:
-  bool uses_cache() const { return request_.cache_positions > 0; }
+  bool uses_cache() const { return request_.cache.has_value(); }
   // For an op whose second output is its cache.
   ValueId apply_with_cache(const Op& op, std::vector<ValueId> inputs);
+  // Adds the columns that say which token of which sequence each row is.
+  std::vector<ValueId> with_slots(std::vector<ValueId> inputs);
   // Adds the tokens' positions in their documents, if those are masked.
   std::vector<ValueId> with_positions(std::vector<ValueId> inputs);
 

@@ -32,6 +32,7 @@
 #include "ir/ops/latent_heads.h"
 #include "ir/ops/linear.h"
 #include "ir/ops/loss_head.h"
+#include "ir/ops/muon.h"
 #include "ir/ops/outer_update.h"
 #include "ir/ops/permute.h"
 #include "ir/ops/preference_loss.h"
@@ -85,6 +86,7 @@ using AnyOp = OpList<
     ops::SoftmaxStats, ops::CrossEntropy, ops::PreferenceLoss, ops::DistillationLoss, ops::LossHead,
     ops::Zero, ops::ToFixedPoint, ops::SumSquares,
     ops::AdamW, ops::SignUpdate,
+    ops::MuonLookahead, ops::NormalizeMatrices, ops::NewtonSchulzFactor, ops::TakeFromStack, ops::MuonUpdate,
     ops::OuterUpdate,
     ops::AllReduce, ops::AllGather, ops::ReduceScatter, ops::AllToAll, ops::ExpertAllToAll, ops::Send, ops::Receive,
     ops::Copy, ops::Wait, ops::Commit>;

@@ -23,6 +23,7 @@ struct Region {
     margins,          // for each token of the batch, its preference pair's margin
     expert_loads,     // [sparse layers, experts]: how many of the step's tokens each expert got
     kv_cache,
+    page_table,  // [slots, pages]: which pages of the KV cache each sequence has
     logits,
   };
 
@@ -41,6 +42,7 @@ inline constexpr Region kGradients{.kind = Region::Kind::gradients};
 inline constexpr Region kMargins{.kind = Region::Kind::margins};
 inline constexpr Region kExpertLoads{.kind = Region::Kind::expert_loads};
 inline constexpr Region kKvCache{.kind = Region::Kind::kv_cache};
+inline constexpr Region kPageTable{.kind = Region::Kind::page_table};
 inline constexpr Region kLogits{.kind = Region::Kind::logits};
 
 constexpr Region column_region(std::string_view name) {

@@ -13,9 +13,8 @@ namespace grappe {
 struct StepScalars {
   float loss_scale = 0;      // 1 / the step's count of targets, or of preference pairs
   float fixed_limit = 0;     // the largest magnitude that to_fixed can add without overflow
-  int32_t position = 0;      // of the first row, when decoding
-  int32_t padding_rows = 0;  // after the last token, which must leave a recurrent state as it is
 
+  float lr = 0;
   float clip_scale = 1;
   float weight_keep = 1;  // 1 - lr * weight_decay
   float step_size = 0;    // lr / (1 - beta1^t)
@@ -30,6 +29,11 @@ struct StepScalars {
   float outer_momentum = 0;
   float replica_weight = 1;  // 1 / replicas
 };
+
+// The factor on a gradient of that norm, as in PyTorch's clip_grad_norm_. A limit of 0 means none.
+constexpr float clip_scale(double limit, double norm) {
+  return limit > 0 && limit < norm + 1e-6 ? static_cast<float>(limit / (norm + 1e-6)) : 1;
+}
 
 // Exact mode holds gradients in fixed point. The unit is 2^-44, far below any Adam eps, and the
 // range is 2^19.

@@ -50,9 +50,8 @@ ValueId Blocks::rope_table(const AttentionSpec& spec) {
     if (other->rope == spec.rope && other->rotated() == spec.rotated()) return table;
   }
   const int64_t positions = builder_.positions();
-  const int64_t longest = builder_.longest_sequence();
   const ValueId table = builder_.constant({positions, spec.rotated()}, [=] {
-    return grappe::rope_table(spec.rope, spec.rotated(), positions, longest);
+    return grappe::rope_table(spec.rope, spec.rotated(), positions);
   });
   rope_tables_.emplace_back(&spec, table);
   return table;
@@ -228,7 +227,7 @@ ValueId Blocks::experts(const std::string& name, const ExpertsSpec& spec, ValueI
       const ValueId weight = builder_.parameter(
           {.parts = {tensor}, .split = is_down ? Placement::columns : Placement::rows});
       const ValueId y =
-          builder_.apply(ops::GroupedLinear{.groups = rows.groups, .is_decoding = rows.is_decoding},
+          builder_.apply(ops::GroupedLinear{rows.groups},
                          {from, weight, rows.offsets});
       if (!spec.has_bias) return y;
       tensor.name = name + module + ".bias";

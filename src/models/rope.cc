@@ -53,11 +53,10 @@ std::vector<float> rope_slowdowns(const RopeConfig& rope, int head_size) {
 
 // Frequencies and angles are rounded to fp32, as they were when the models were trained. The
 // rounding matters at large positions.
-std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions,
-                              int64_t longest) {
+std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions) {
   const int pairs = head_size / 2;
   const auto magnitude = static_cast<float>(rope.magnitude);
-  const std::vector<float>& factors = static_cast<double>(longest) > rope.original_positions
+  const std::vector<float>& factors = static_cast<double>(positions) > rope.original_positions
                                           ? rope.long_factors
                                           : rope.short_factors;
   std::vector<float> table(positions * head_size);

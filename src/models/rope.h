@@ -32,8 +32,7 @@ struct RopeConfig {
 std::vector<float> rope_slowdowns(const RopeConfig& rope, int head_size);
 
 // [positions, head_size]: for each position the cosines of its head_size / 2 angles, then the
-// sines. `longest` is the length of the longest sequence.
-std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions,
-                              int64_t longest);
+// sines.
+std::vector<float> rope_table(const RopeConfig& rope, int head_size, int64_t positions);
 
 }  // namespace grappe

@@ -39,8 +39,8 @@ void add_distillation_loss(Builder& builder, const ModelOutput& student, const M
 }
 
 void add_logits(Builder& builder, const ModelOutput& model) {
-  const ValueId logits = builder.apply(ops::Linear{}, {model.hidden_states, model.head_weight});
-  builder.store(builder.apply(ops::Cast{}, {logits}), kLogits);
+  const ValueId targets = builder.column(kTargetsColumn);
+  builder.store(builder.apply(ops::Linear{}, {model.hidden_states, model.head_weight, targets}), kLogits);
 }
 
 }  // namespace grappe

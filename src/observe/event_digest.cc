@@ -10,12 +10,11 @@ namespace grappe {
 namespace {
 
 constexpr size_t kMaxIncidents = 200;
-constexpr size_t kMaxLosses = 1024;
 
 constexpr std::array<std::string_view, 9> kTroubleKinds = {
     "failure",    "quarantine", "straggler",          "corruption", "spike",
     "non_finite", "over_limit", "damaged_checkpoint", "outage"};
-constexpr std::array<std::string_view, 9> kChangeKinds = {"start",  "recovery",      "resize",
+constexpr std::array<std::string_view, 10> kChangeKinds = {"start", "phase",  "recovery",      "resize",
                                                           "stop",   "finish",        "device_back",
                                                           "budget", "exact_changed", "outage_end"};
 
@@ -34,6 +33,8 @@ std::string incident_text(const std::string& kind, const Json& event) {
                        count_of(count("steps_lost"), "step"),
                        kind == "resize" ? ": " + text("cause") : "");
   }
+  if (kind == "phase")
+    return fmt::format("{} begins: {} of {} tokens", count("phase"), count_of(count("batch"), "sequence"), count("seq_len"));
   if (kind == "spike" || kind == "non_finite")
     return fmt::format(
         "{}; action: {}",
@@ -54,7 +55,7 @@ std::string incident_text(const std::string& kind, const Json& event) {
 void EventDigest::refresh() {
   if (!std::filesystem::exists(path_)) return;
   const File file(path_, File::Mode::read);
-  if (file.size() < read_offset_) *this = EventDigest(path_);
+  if (file.size() < read_offset_) *this = EventDigest(path_, max_evaluations_);
   read_lines(file, read_offset_, file.size(), [this](std::string_view line, int64_t end) {
     read_offset_ = end;
     try {
@@ -75,7 +76,7 @@ void EventDigest::add(const Json& event) {
   last_[kind] = event;
   steps_lost_ += member_or<int64_t>(event, "steps_lost", 0);
   if (kind == "start" || kind == "recovery" || kind == "resize")
-    losses_.erase(losses_.upper_bound(event.at("step")), losses_.end());
+    evaluations_.erase(evaluations_.upper_bound(event.at("step")), evaluations_.end());
   if (kind == "recovery") {
     // Only the recovery event tells in which step the failures before it happened.
     for (auto before = incidents_.rbegin();
@@ -84,11 +85,11 @@ void EventDigest::add(const Json& event) {
           event.at("step").get<int64_t>() + event.at("steps_lost").get<int64_t>() + 1;
     }
   }
-  if (kind == "eval") losses_[event.at("step")] = event.at("loss");
-  if (losses_.size() > kMaxLosses) {
-    // Drops every second loss, and keeps the first and the last.
-    for (auto kept = losses_.begin(); std::next(kept) != losses_.end();)
-      kept = losses_.erase(std::next(kept));
+  if (kind == "eval" && event.at("time").is_number()) evaluations_[event.at("step")] = event;
+  if (evaluations_.size() > max_evaluations_) {
+    // Drops every second one, and keeps the first and the last.
+    for (auto kept = evaluations_.begin(); std::next(kept) != evaluations_.end();)
+      kept = evaluations_.erase(std::next(kept));
   }
 
   const bool is_trouble = std::ranges::count(kTroubleKinds, kind) > 0 ||

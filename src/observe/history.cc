@@ -33,6 +33,9 @@ History::Span span_of(std::string_view line, int64_t end) {
           .least_loss = loss,
           .most_loss = loss,
           .expert_load_max = number_after(line, R"("expert_load_max":)", NAN),
+          .lr = number_after(line, R"("lr":)", NAN),
+          .most_grad_norm = number_after(line, R"("grad_norm":)", NAN),
+          .trained_tokens = number_after(line, R"("tokens":)", NAN),
           .seconds = seconds,
           .tokens = seconds * number_after(line, R"("tokens_per_s":)", 0),
           .time = number_after(line, R"("time":)", 0),
@@ -57,6 +60,9 @@ void History::Span::append(const Span& later) {
   least_loss = std::fmin(least_loss, later.least_loss);
   most_loss = std::fmax(most_loss, later.most_loss);
   expert_load_max = std::fmax(expert_load_max, later.expert_load_max);
+  lr = later.lr;
+  most_grad_norm = std::fmax(most_grad_norm, later.most_grad_norm);
+  trained_tokens = later.trained_tokens;
   seconds += later.seconds;
   tokens += later.tokens;
   time = later.time;
@@ -122,7 +128,12 @@ Json History::columns() const {
     for (const Span& span : spans_) values.push_back(std::invoke(value_of, span));
     return values;
   };
+  double seconds = 0;
   return {{"step", column(&Span::last_step)},
+          {"tokens", column(&Span::trained_tokens)},
+          {"seconds", column([&](const Span& span) { return seconds += span.seconds; })},
+          {"lr", column(&Span::lr)},
+          {"grad_norm", column(&Span::most_grad_norm)},
           {"loss", column(&Span::loss)},
           {"least_loss", column(&Span::least_loss)},
           {"most_loss", column(&Span::most_loss)},

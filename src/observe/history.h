@@ -20,6 +20,9 @@ class History {
     double least_loss = NAN;
     double most_loss = NAN;
     double expert_load_max = NAN;
+    double lr = NAN;  // of its last step
+    double most_grad_norm = NAN;
+    double trained_tokens = NAN;  // since the run began
     double seconds = 0;
     double tokens = 0;
     double time = 0;  // Unix seconds, at the end of its last step
@@ -39,8 +42,7 @@ class History {
   double seconds_after(int64_t step) const;
   // The last step of the first span that ends after that time, or of the last span.
   int64_t step_near(double time) const;
-  // Returns one array each for step, loss, least_loss, most_loss, tokens_per_s and
-  // expert_load_max.
+  // Returns one array for each figure. `tokens` and `seconds` count from the start of the run.
   Json columns() const;
 
  private:

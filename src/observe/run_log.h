@@ -79,8 +79,8 @@ class RunLog {
   bool has_event(std::string_view kind, int64_t step) const;
 
   // Steps and evaluations that are added after this call also go to TensorBoard.
-  void open_tensorboard(const Path& folder, int64_t first_step) {
-    tensorboard_.emplace(folder, first_step);
+  void open_tensorboard(const Path& folder, int64_t first_step, const Json& settings) {
+    tensorboard_.emplace(folder, first_step).add_hparams(first_step, settings);
   }
 
   void add_step(const StepMetrics& metrics);

@@ -25,6 +25,20 @@ enum EventField : uint8_t {
 constexpr int kSummaryValue = 1;
 constexpr int kValueTag = 1;
 constexpr int kSimpleValue = 2;
+constexpr int kTensor = 8;
+constexpr int kTensorType = 1;
+constexpr int kFloatType = 1;
+constexpr int kMetadata = 9;
+constexpr int kPluginData = 1;
+constexpr int kPluginName = 1;
+constexpr int kPluginContent = 2;
+// Those of the hparams plugin's plugin_data.proto, of a map's entry, and of protobuf's Value.
+constexpr int kSessionStartInfo = 3;
+constexpr int kHparams = 1;
+constexpr int kEntryKey = 1;
+constexpr int kEntryValue = 2;
+constexpr int kNumberValue = 2;
+constexpr int kStringValue = 3;
 constexpr int kSessionStatus = 1;
 constexpr int kSessionStart = 1;
 
@@ -66,6 +80,25 @@ Path next_event_file(const Path& folder) {
   return folder / fmt::format("{}{:010}.grappe", kEventFilePrefix, stamp);
 }
 
+std::string session_start_info(const Json& settings) {
+  std::string bytes;
+  protozero::pbf_writer plugin_data(bytes);
+  {
+    protozero::pbf_writer info(plugin_data, kSessionStartInfo);
+    for (const auto& [key, setting] : settings.items()) {
+      protozero::pbf_writer entry(info, kHparams);
+      entry.add_string(kEntryKey, key);
+      protozero::pbf_writer value(entry, kEntryValue);
+      if (setting.is_number()) {
+        value.add_double(kNumberValue, setting);
+      } else {
+        value.add_string(kStringValue, setting.is_string() ? setting.get<std::string>() : to_text(setting));
+      }
+    }
+  }
+  return bytes;
+}
+
 void warn_of_events(const std::exception& error) {
   note("warning: TensorBoard's events end here: {}", error.what());
 }
@@ -84,6 +117,19 @@ TensorBoardFile::TensorBoardFile(const Path& folder, int64_t first_step) {
   }));
   write_record(make_event(first_step, unix_seconds(), [](protozero::pbf_writer& event) {
     protozero::pbf_writer(event, kSessionLog).add_enum(kSessionStatus, kSessionStart);
+  }));
+}
+
+void TensorBoardFile::add_hparams(int64_t step, const Json& settings) {
+  write_record(make_event(step, unix_seconds(), [&](protozero::pbf_writer& event) {
+    protozero::pbf_writer summary(event, kSummary);
+    protozero::pbf_writer value(summary, kSummaryValue);
+    value.add_string(kValueTag, "_hparams_/session_start_info");
+    protozero::pbf_writer(value, kTensor).add_enum(kTensorType, kFloatType);
+    protozero::pbf_writer metadata(value, kMetadata);
+    protozero::pbf_writer plugin(metadata, kPluginData);
+    plugin.add_string(kPluginName, "hparams");
+    plugin.add_bytes(kPluginContent, session_start_info(settings));
   }));
 }
 

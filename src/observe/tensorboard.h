@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "base/json.h"
 #include "io/file.h"
 
 namespace grappe {
@@ -19,6 +20,8 @@ class TensorBoardFile {
   // Tells TensorBoard to discard the steps from `first_step` on in the folder's earlier files.
   TensorBoardFile(const Path& folder, int64_t first_step);
 
+  // For the HPARAMS tab. `settings` is flat.
+  void add_hparams(int64_t step, const Json& settings);
   void add(int64_t step, double time, std::span<const Scalar> scalars);
 
  private:

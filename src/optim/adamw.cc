@@ -1,7 +1,6 @@
 // The host computes the scalars that all elements share, in fp64.
 #include "optim/adamw.h"
 
-#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -19,10 +18,7 @@ AdamW::AdamW(const OptimizerSection& settings, int64_t seed)
 }
 
 void AdamW::prepare(ParameterShard& shard, const Mesh& /*mesh*/, Program& program) const {
-  const View gradient = shard.counted_gradient();
-  if (gradient.shape.size() == 0) return;
-  program.instructions.push_back(
-      {.op = ops::SumSquares{}, .inputs = {gradient}, .outputs = {program.totals()}});
+  add_to_gradient_norm(shard, program);
 }
 
 void AdamW::apply(ParameterShard& shard, Program& program) const {
@@ -39,9 +35,8 @@ StepScalars AdamW::scalars(const UpdateInputs& inputs) const {
   const auto bias_correction = [&](double beta) {
     return 1 - std::pow(beta, static_cast<double>(inputs.step));
   };
-  const double clip =
-      settings_.clip_norm > 0 ? settings_.clip_norm / (inputs.gradient_norm + 1e-6) : 1;
-  return {.clip_scale = static_cast<float>(std::min(clip, 1.0)),
+  return {.lr = static_cast<float>(inputs.lr),
+          .clip_scale = clip_scale(settings_.clip_norm, inputs.gradient_norm),
           .weight_keep = static_cast<float>(1 - inputs.lr * settings_.weight_decay),
           .step_size = static_cast<float>(inputs.lr / bias_correction(settings_.beta1)),
           .beta2 = static_cast<float>(settings_.beta2),

@@ -23,6 +23,7 @@ class DiLoCo : public Optimizer {
     inner_->apply(shard, program);
   }
   StepScalars scalars(const UpdateInputs& inputs) const override { return inner_->scalars(inputs); }
+  const MatrixTransform* matrix_transform() const override { return inner_->matrix_transform(); }
 
   const Optimizer* outer() const override { return outer_.get(); }
   bool takes_outer_step(int64_t step, int64_t steps) const override {

@@ -37,6 +37,23 @@ class ParameterShard {
   virtual bool decays() const = 0;
   // Only for an optimizer whose state is narrower than fp32. Its shards each lie in one tensor.
   virtual ops::TensorPosition position() const = 0;
+  // These two are only for an optimizer with a MatrixTransform: that one's result, and the shape of
+  // the matrices that the shard lies in.
+  virtual View direction() = 0;
+  virtual Shape matrix_shape() const = 0;
+};
+
+// For an optimizer that needs whole matrices. It runs before the commit point, once the totals have
+// the gradient norm. A stack has one matrix in each row, and the compiler moves it between ranks.
+class MatrixTransform {
+ public:
+  virtual ~MatrixTransform() = default;
+
+  // Emits what writes the shard's part of the stack.
+  virtual void write(ParameterShard& shard, const ops::StackWindow& window, const View& stack,
+                     Program& program) const = 0;
+  // Emits what changes whole matrices in place.
+  virtual void transform(const View& stack, Shape matrix, Program& program) const = 0;
 };
 
 // What an update depends on, beyond the gradients and the state.
@@ -61,6 +78,8 @@ class Optimizer {
   // The numbers that its kernels read in this step.
   virtual StepScalars scalars(const UpdateInputs& inputs) const = 0;
 
+  virtual const MatrixTransform* matrix_transform() const { return nullptr; }
+
   // The optimizer of DiLoCo's outer step, which gets no gradients. Null if there is none.
   virtual const Optimizer* outer() const { return nullptr; }
   virtual bool takes_outer_step(int64_t /*step*/, int64_t /*steps*/) const { return false; }
@@ -70,5 +89,10 @@ class Optimizer {
 // rounding.
 std::shared_ptr<const Optimizer> make_optimizer(const OptimizerSection& settings,
                                                 int64_t sync_every = 1, int64_t seed = 0);
+// For the matrices of the blocks. Null if they take the same optimizer as all else.
+std::shared_ptr<const Optimizer> make_matrix_optimizer(const OptimizerSection& settings,
+                                                       int64_t sync_every = 1);
+
+void add_to_gradient_norm(ParameterShard& shard, Program& program);
 
 }  // namespace grappe

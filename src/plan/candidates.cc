@@ -111,10 +111,10 @@ class CandidateLister : SearchSpace {
     if (d.context > work.seq_len)
       return fmt::format("context = {} is more than the {} tokens of a sequence", d.context,
                          work.seq_len);
-    if (constraints.workers % d.workers() != 0 ||
-        (work.decodes && constraints.workers != d.workers()))
-      return fmt::format("{} need {}{} workers", d.text(" and "),
-                         work.decodes ? "" : "a multiple of ", d.workers());
+    if (constraints.workers % d.workers() != 0)
+      return fmt::format("{} need {}{} workers", d.text(" and "), work.decoding ? "" : "a multiple of ", d.workers());
+    if (const int expert = requested.expert.value_or(1); work.decoding && token_ranks(d) > expert)
+      return fmt::format("{} need {} workers", d.text(" and "), d.workers() * expert);
     const char* degree = d.context > 1 ? "the data degree times context" : "the data degree";
     if (const int expert = requested.expert.value_or(1); token_ranks(d) % expert != 0)
       return fmt::format("expert = {} must divide {}, {}", expert, degree, token_ranks(d));
@@ -131,7 +131,7 @@ class CandidateLister : SearchSpace {
   // Short sequences are not worth dividing, unless the run file asks for it.
   bool is_worth_trying(int context) const {
     if (context == 1 || context == requested.context) return true;
-    return !work.decodes && fixed_shard_group() % context == 0 &&
+    return !work.decoding && fixed_shard_group() % context == 0 &&
            work.seq_len / context >= device.micro_batch_tokens / 4;
   }
 
@@ -191,7 +191,7 @@ class CandidateLister : SearchSpace {
     }
     LayoutConstraints resized = constraints;
     const int64_t unit = requested.worker_unit();
-    const bool suggests_one_unit = work.decodes || work.has_outer_step();
+    const bool suggests_one_unit = work.decoding || work.has_outer_step();
     const int64_t workers = suggests_one_unit ? unit : round_up(constraints.workers, unit);
     resized.workers = static_cast<int>(std::min<int64_t>(1 << 30, workers));
     if (CandidateLister({work, resized, device}).why_impossible(asked).empty() &&

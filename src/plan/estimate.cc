@@ -97,12 +97,14 @@ Estimator::Part Estimator::measure(Layout layout, const LayerSpec& kind, int lay
           size * static_cast<double>(size_of(region.type));
     }
   }
+  bool is_update = false;  // from the gradient norm on
   double update_s = 0;
   double in_experts_s = 0;
   double exchange_s = 0;
   for (const Instruction& instruction : program.instructions) {
     const double seconds = costs_.seconds(instruction, layout);
-    if (instruction.op.is<ops::AdamW, ops::SumSquares>()) {
+    is_update = is_update || instruction.op.is<ops::SumSquares>();
+    if (is_update) {
       update_s += seconds;
     } else if (instruction.stream() == StreamId::expert) {
       exchange_s += seconds;

@@ -68,9 +68,9 @@ std::vector<int> expert_degrees(const SearchSpace& space, Degrees d) {
 }
 
 // Two chunks overlap with each other, and more make the buffers for the worst routing smaller.
-// The bits of exact mode would depend on them.
+// The bits of exact mode would depend on them, and in decoding those of a row on its place.
 int expert_chunks(const SearchSpace& space, const Layout& layout) {
-  if (layout.mesh.expert == 1 || layout.exact) return 1;
+  if (layout.mesh.expert == 1 || layout.exact || space.work.decoding) return 1;
   const ops::Router& router = space.work.model.experts()->router;
   const int64_t tokens = ceil_div(layout.micro_batch * space.work.seq_len, layout.mesh.context);
   const int64_t worst_rows = tokens * std::min(layout.mesh.expert * router.choices, router.experts);

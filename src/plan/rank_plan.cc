@@ -38,24 +38,14 @@ Program evaluation(const Compiler& compiler, Workload work, const Layout& layout
   return compiler.forward(loss_graph(work, request_of(work, layout)), micro_batches);
 }
 
-RankPlan plan_decoding(const Workload& work, const Layout& layout, int rank, Verify verify) {
-  // The last chunk of a prompt may be padded.
-  GraphRequest request{.cache_positions = work.seq_len + work.prefill_tokens,
-                       .prefill_tokens = work.prefill_tokens,
-                       .type = layout.type};
-  Builder decoding(request);
-  add_logits(decoding, add_model(decoding, work));
-  const Compiler compiler(decoding.finish(), parameter_groups(work, layout.type), layout, rank,
-                          verify);
-  RankPlan plan{compiler.state(), {{ProgramKind::decode, compiler.forward(1)}}};
-  if (work.prefill_tokens == 0) return plan;
+Graph decoding_graph(const Workload& work, const Layout& layout, int64_t rows) {
+  Builder builder({.seq_len = rows, .cache = work.decoding.value().cache, .type = layout.type});
+  add_logits(builder, add_model(builder, work));
+  return builder.finish();
+}
 
-  // Prefill only fills the KV cache, and needs no logits.
-  request.seq_len = work.prefill_tokens;
-  Builder prefill(request);
-  add_model(prefill, work);
-  plan.programs[ProgramKind::prefill] = compiler.forward(prefill.finish(), 1);
-  return plan;
+Compiler decoding_compiler(const Workload& work, const Layout& layout, int rank, Verify verify) {
+  return {decoding_graph(work, layout, work.decoding.value().max_rows), parameter_groups(work, layout.type), layout, rank, verify};
 }
 
 }  // namespace
@@ -92,8 +82,18 @@ int64_t evaluation_sequences(const Layout& layout) {
 }
 
 RankPlan plan_rank(const Workload& work, const Layout& layout, int rank, Verify verify) {
-  if (work.decodes) return plan_decoding(work, layout, rank, verify);
-  return plan_rank(compiler_for(work, layout, rank, verify), work, layout, rank);
+  if (!work.decoding) return plan_rank(compiler_for(work, layout, rank, verify), work, layout, rank);
+  const Compiler compiler = decoding_compiler(work, layout, rank, verify);
+  return {compiler.state(), {{ProgramKind::decode, compiler.forward(1)}}};
+}
+
+std::map<int64_t, Program> decoding_programs(const Workload& work, const Layout& layout, int rank,
+                                             std::span<const int64_t> rows) {
+  const Compiler compiler = decoding_compiler(work, layout, rank, Verify::after_each_pass);
+  std::map<int64_t, Program> programs;
+  for (const int64_t count : rows)
+    programs[count] = compiler.forward(decoding_graph(work, layout, count), 1);
+  return programs;
 }
 
 Program training_program(const Workload& work, const Layout& layout, int rank, int micro_batches) {

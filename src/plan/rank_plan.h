@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "backend/binding.h"
@@ -11,7 +12,7 @@
 
 namespace grappe {
 
-enum class ProgramKind : uint8_t { train, gather, audit, outer_step, evaluate, prefill, decode };
+enum class ProgramKind : uint8_t { train, gather, audit, outer_step, evaluate, decode };
 
 struct RankPlan {
   StateLayout state;
@@ -30,6 +31,10 @@ RankPlan plan_rank(const Compiler& compiler, const Workload& work, const Layout&
 
 // The plan's training program, for another number of micro-batches.
 Program training_program(const Workload& work, const Layout& layout, int rank, int micro_batches);
+
+// The plan has the decoding program for the most rows. This gives those for any of `rows`.
+std::map<int64_t, Program> decoding_programs(const Workload& work, const Layout& layout, int rank,
+                                             std::span<const int64_t> rows);
 
 // The number of sequences that each data-parallel rank evaluates in one run of its program.
 int64_t evaluation_sequences(const Layout& layout);

@@ -21,6 +21,20 @@ void group_routing_biases(Graph& graph) {
   }
 }
 
+// Call it before the objective is added. No node then reads the head, and block 0 is the embedding.
+void group_matrices(Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      const int32_t index = graph.values[input].parameter;
+      if (index < 0 || node.block == 0) continue;
+      Parameter& parameter = graph.parameters[index];
+      const NamedTensor& tensor = parameter.parts.front();
+      if (parameter.group == kTrainedGroup && !tensor.is_vector && !tensor.is_convolution)
+        parameter.group = kMatrixGroup;
+    }
+  }
+}
+
 std::shared_ptr<const Optimizer> bias_optimizer(const Workload& work) {
   if (!work.trains()) return nullptr;
   auto inner = std::make_shared<SignDescent>(work.bias_step);
@@ -35,6 +49,7 @@ ModelOutput add_model(Builder& builder, const Workload& work) {
   ModelOutput output = work.model.forward(builder, work.model);
   if (work.lora) add_lora(builder.graph(), output, *work.lora);
   group_routing_biases(builder.graph());
+  if (work.matrix_optimizer) group_matrices(builder.graph());
   return output;
 }
 
@@ -61,7 +76,7 @@ ParameterGroups parameter_groups(const Workload& work, DType type) {
   if (work.lora || work.distillation) groups.push_back({.type = type});
   if (work.lora) {
     // Widening bf16 for each use would take longer than decoding a token does.
-    if (work.lora->base == BaseType::bf16 && !work.decodes) type = DType::bf16;
+    if (work.lora->base == BaseType::bf16 && !work.decoding) type = DType::bf16;
     if (work.lora->base == BaseType::nf4) type = DType::nf4;
     groups.push_back({.type = type});
   }
@@ -71,6 +86,10 @@ ParameterGroups parameter_groups(const Workload& work, DType type) {
     if (work.model.has_routing_bias() && !work.lora)
       groups[kRoutingBiasGroup].optimizer = bias_optimizer(work);
   }
+  if (work.matrix_optimizer) {
+    groups.resize(kMatrixGroup + 1);
+    groups[kMatrixGroup] = {.type = groups[kTrainedGroup].type, .optimizer = work.matrix_optimizer};
+  }
   return groups;
 }
 
@@ -78,7 +97,7 @@ std::vector<NamedTensor> trained_tensors(const Workload& work) {
   Builder builder({});
   add_model(builder, work);
   std::erase_if(builder.graph().parameters, [](const Parameter& parameter) {
-    return parameter.group != kTrainedGroup && parameter.group != kRoutingBiasGroup;
+    return parameter.group != kTrainedGroup && parameter.group != kMatrixGroup && parameter.group != kRoutingBiasGroup;
   });
   return builder.graph().named_tensors();
 }

@@ -18,16 +18,21 @@ struct Distillation {
   double temperature = 1;
 };
 
+struct Decoding {
+  CacheShape cache{};
+  int64_t max_rows = 1;  // tokens in one pass through the model
+};
+
 struct Workload {
   ModelConfig model{};
-  int64_t seq_len = 1;  // when decoding: the prompt and all that is to follow
+  int64_t seq_len = 1;
   int64_t batch = 1;    // sequences; for preference pairs, the most that a step can fill
   std::shared_ptr<const Optimizer> optimizer{};  // null where nothing is trained
+  std::shared_ptr<const Optimizer> matrix_optimizer{};  // if set, for the blocks' matrices
   bool evaluates = false;
   bool masks_documents = false;
   bool audits = false;  // where the layout allows
-  bool decodes = false;
-  int64_t prefill_tokens = 0;  // the chunk size in which a prompt fills the KV cache
+  std::optional<Decoding> decoding{};
   double balance_weight = 0;   // of the routers' balance loss
   double bias_step = 0;        // of their bias, if they have one
   std::optional<LoraSpec> lora{};

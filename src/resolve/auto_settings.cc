@@ -43,10 +43,7 @@ int64_t decide_steps(const StoredRun& stored, const DataProgress& data, const Ru
                      static_cast<double>(std::max<int64_t>(1, data.tokens_per_sample)));
   }
   if (train.epochs == 0 && stored.exists() && !data.is_changed) return stored.spec->schedule.steps;
-  const double default_epochs =
-      !config.model.random_init && data.has_only_answers && !config.dpo ? 3 : 1;
-  return steps_for((train.epochs > 0 ? train.epochs : default_epochs) *
-                       static_cast<double>(data.samples) -
+  return steps_for(epochs_of(config, data.has_only_answers) * static_cast<double>(data.samples) -
                    static_cast<double>(data.samples_before));
 }
 
@@ -88,7 +85,7 @@ void restore_data_settings(const StoredRun& stored, RunConfig& config) {
 }
 
 void restore_batch_shape(const StoredRun& stored, RunConfig& config) {
-  if (!stored.exists()) return;
+  if (!stored.exists() || (stored.spec->phase > 0 && !config.phases.empty())) return;
   if (config.open.seq_len) config.data.seq_len = stored.spec->data.seq_len;
   if (config.open.batch) config.train.batch = stored.spec->data.batch;
   config.open.seq_len = false;
@@ -114,6 +111,11 @@ void decide_batch(int64_t samples, RunConfig& config) {
   if (!config.open.batch) return;
   config.open.batch = false;
   config.train.batch = std::clamp<int64_t>(samples / kMinStepsPerEpoch, 1, kMaxBatch);
+}
+
+double epochs_of(const RunConfig& config, bool has_only_answers) {
+  if (config.train.epochs > 0) return config.train.epochs;
+  return !config.model.random_init && has_only_answers && !config.dpo ? 3 : 1;
 }
 
 void decide_schedule(const StoredRun& stored, const DataProgress& data, const ModelConfig& model,
@@ -172,6 +174,7 @@ void store_decisions(const RunConfig& config, RunSpec& spec) {
                    .warmup_fraction = optimizer.warmup_fraction,
                    .ramp = optimizer.ramp,
                    .origin = optimizer.origin};
+  spec.optimizer = optimizer.name;
   spec.checkpoint_every =
       config.common.contains("checkpoint.every") ? 0 : config.checkpoint.every.steps;
   spec.holds_out_documents = config.data.holds_out_documents;

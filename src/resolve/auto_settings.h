@@ -16,6 +16,8 @@ void decide_seq_len(bool has_text, int64_t longest_record, const ModelConfig& mo
                     RunConfig& config);
 void decide_batch(int64_t samples, RunConfig& config);
 
+double epochs_of(const RunConfig& config, bool has_only_answers);
+
 // Where a run stands in its data.
 struct DataProgress {
   int64_t samples = 0;  // of an epoch

@@ -12,13 +12,9 @@ namespace grappe {
 namespace {
 
 std::vector<RangeSet> seen_positions(const DataOrder::Source& source, size_t parts,
-                                     const RunDirectory& directory) {
+                                     const SeenFiles& files) {
   if (source.seen.empty()) return std::vector<RangeSet>(parts);
-  const std::string bytes = seen_tokens_file(directory, source.seen).read(INT64_MAX);
-  if (to_hex(hash_of(bytes)) != source.seen)
-    reject("{} is damaged. Restore it from a backup",
-           seen_tokens_file(directory, source.seen).string());
-  return decode_positions(bytes, parts);
+  return decode_positions(files.read(source.seen), parts);
 }
 
 DataOrder first_order(const Dataset& data) {
@@ -39,8 +35,8 @@ bool are_cut_alike(DataSpec before, const DataSpec& now) {
 
 class Branching {
  public:
-  Branching(const StoredRun& stored, const RunConfig& config, const Dataset& data)
-      : stored_(stored), config_(config), data_(data), directory_(config.run.dir) {
+  Branching(const StoredRun& stored, const RunConfig& config, const Dataset& data, SeenFiles& files)
+      : stored_(stored), config_(config), data_(data), files_(files) {
     const DataSpec& before = stored.spec->data;
     parent_ = stored.spec->order;
     if (parent_.sources.empty() && before.tokens == data.id()) parent_ = first_order(data);
@@ -106,7 +102,7 @@ class Branching {
       return {};
     }
     const std::vector<SourceStart> starts =
-        starts_of(parent_, parent.data, parent.section, directory_);
+        starts_of(parent_, parent.data, parent.section, files_);
     const std::optional<uint64_t> seed =
         before.shuffle ? std::optional<uint64_t>(before.seed) : std::nullopt;
     const Sampler sampler(parent.data, seed, starts);
@@ -118,7 +114,7 @@ class Branching {
       seen.add(
           source, [&](int64_t drawn) { return sampler.draw(i, drawn); }, starts[i], entry.drawn,
           (entry.credited + entry.drawn) / source.samples->size(),
-          seen_positions(entry, source.parts.size(), directory_));
+          seen_positions(entry, source.parts.size(), files_));
     }
     return seen;
   }
@@ -130,22 +126,39 @@ class Branching {
     const std::vector<RangeSet> positions = seen.positions_in(source);
     const std::string bytes = encode_positions(positions);
     if (bytes.empty()) return;
-    entry.seen = to_hex(hash_of(bytes));
+    entry.seen = files_.add(bytes);
     entry.credited += size - samples_without(source, positions, config_.data)->size();
-    const Location file = seen_tokens_file(directory_, entry.seen);
-    file.at(file.path().parent_path()).make_folders();
-    file.write(bytes);
   }
 
   const StoredRun& stored_;
   const RunConfig& config_;
   const Dataset& data_;
-  RunDirectory directory_;
+  SeenFiles& files_;
   DataOrder parent_;
   DataOrder order_;
 };
 
 }  // namespace
+
+std::string SeenFiles::read(const std::string& hash) const {
+  if (const auto found = added_.find(hash); found != added_.end()) return found->second;
+  const Location file = seen_tokens_file(directory_, hash);
+  std::string bytes = file.read(INT64_MAX);
+  if (to_hex(hash_of(bytes)) != hash) reject("{} is damaged. Restore it from a backup", file.string());
+  return bytes;
+}
+
+std::string SeenFiles::add(const std::string& bytes) {
+  return added_.emplace(to_hex(hash_of(bytes)), bytes).first->first;
+}
+
+void SeenFiles::write_to(const RunDirectory& target) const {
+  for (const auto& [hash, bytes] : added_) {
+    const Location file = seen_tokens_file(target, hash);
+    file.at(file.path().parent_path()).make_folders();
+    file.write(bytes);
+  }
+}
 
 DataOrder stored_order(const StoredRun& stored, const Dataset& data) {
   const bool has_order = stored.exists() && !stored.spec->order.sources.empty();
@@ -153,8 +166,8 @@ DataOrder stored_order(const StoredRun& stored, const Dataset& data) {
 }
 
 DataOrder branch_order(const StoredRun& stored, const RunConfig& config, const Dataset& data,
-                       const DataSpec& spec, const std::function<ParentData()>& load_parent) {
-  Branching branching(stored, config, data);
+                       const DataSpec& spec, SeenFiles& files, const std::function<ParentData()>& load_parent) {
+  Branching branching(stored, config, data, files);
   const DataSpec& before = stored.spec->data;
   const bool is_cut_alike = are_cut_alike(before, spec);
   if (is_cut_alike && before.tokens == spec.tokens) return branching.with_same_samples();
@@ -162,14 +175,14 @@ DataOrder branch_order(const StoredRun& stored, const RunConfig& config, const D
 }
 
 std::vector<SourceStart> starts_of(const DataOrder& order, const Dataset& data,
-                                   const DataSection& section, const RunDirectory& directory) {
+                                   const DataSection& section, const SeenFiles& files) {
   std::vector<SourceStart> starts;
   for (const Dataset::Source& source : data.sources) {
     const DataOrder::Source& entry = order.sources.at(starts.size());
     starts.push_back({entry.shuffle, entry.drawn});
     if (!entry.seen.empty())
       starts.back().rest =
-          samples_without(source, seen_positions(entry, source.parts.size(), directory), section);
+          samples_without(source, seen_positions(entry, source.parts.size(), files), section);
   }
   return starts;
 }

@@ -12,9 +12,15 @@
 namespace grappe {
 namespace {
 
-void announce_data(const RunConfig& config, const TrainingData& all) {
-  const Dataset& data = all.train;
-  const int64_t steps = std::max<int64_t>(0, config.train.steps - all.order.step);
+void announce_data(const ResolvedRun& run) {
+  const RunConfig& config = run.config;
+  const Dataset& data = run.data.train;
+  const int64_t first = std::max(run.data.order.step, run.spec.phase_start);
+  const int64_t steps = std::max<int64_t>(0, (config.phases.empty() ? config.train.steps : run.end) - first);
+  if (!config.phases.empty()) {
+    note("phase {}: steps {} to {}, with {} of {} tokens", run.spec.phase + 1, run.spec.phase_start + 1, run.end,
+         count_of(config.train.batch, "sequence"), config.data.seq_len);
+  }
   const auto batch = static_cast<double>(config.train.batch);
   const double samples = static_cast<double>(steps) * batch;
   note("data: {} tokens; {} of {}: {:.2f} epochs", format_count(static_cast<double>(data.tokens)),
@@ -59,12 +65,12 @@ RunLog open_log(const RunDirectory& directory, int64_t generation) {
 }
 
 ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
-                        const std::function<void(const Workload&)>& check) {
+                        const std::function<void(std::vector<PhaseWork>)>& check) {
   // Quick checks come first, so that a mistake is reported before any download or tokenizing.
   const RunConfig& config = inputs.config;
   ModelDescription& model = inputs.model;
-  const bool was_decided = inputs.is_shape_decided();
-  if (was_decided) check(inputs.workload());
+  const bool was_decided = inputs.is_shape_decided() && config.phases.empty();
+  if (was_decided) check(work_of_phases(inputs));
   RunDirectory directory(config.run.dir);
   std::optional<File> lock;
   // A new directory is made only once all input has passed.
@@ -72,32 +78,66 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   RunSpec spec;
   StartWeights weights = open_start_weights(inputs, spec);
   const int64_t vocabulary = model.config.vocabulary;
-  TrainingData data = inputs.load_data();
+  inputs.load_data();
   const bool has_grown = model.config.vocabulary != vocabulary;
   if (has_grown) weights = open_start_weights(inputs, spec);
-  if (has_grown || !was_decided) check(inputs.workload());
-  spec.data = data_spec(config, data.train.id());
-  spec.order = data.order;
+  if (has_grown || !was_decided) check(work_of_phases(inputs));
   spec.commits = inputs.pins;
   store_decisions(config, spec);
 
   if (!lock) lock.emplace(directory.claim(cluster));
-  return {.config = config,
-          .work = inputs.workload(),
-          .data = std::move(data),
-          .initial_weights = weights.tensors,
-          .untrained = weights.untrained,
-          .spec = spec,
-          .model_files = model.folder_files(DType::f32),
-          .evaluation_defaults = inputs.evaluation_defaults(),
-          .settings = inputs.settings(),
-          .directory = directory,
-          .lock = std::move(*lock)};
+  const auto shared_lock = std::make_shared<const File>(std::move(*lock));
+  const ModelFiles files = model.folder_files(DType::f32);
+  const std::string settings = inputs.settings();
+  std::vector<ResolvedRun> phases;
+  for (const TrainingPhase& phase : inputs.live_phases()) {
+    if (!phases.empty()) {
+      if (phase.start >= std::max(config.train.last_step(), inputs.stored.step)) break;
+      phases.back().end = phase.start;
+      spec.earlier_phases.push_back({spec.phase, spec.phase_start, spec.data, spec.order});
+    }
+    spec.data = data_spec(phase.config, phase.data.train.id());
+    spec.order = phase.data.order;
+    spec.phase = phase.index;
+    spec.phase_start = phase.start;
+    phases.push_back({.config = phase.config,
+                      .work = inputs.workload(phase),
+                      .data = phase.data,
+                      .initial_weights = weights.tensors,
+                      .untrained = weights.untrained,
+                      .spec = spec,
+                      .model_files = phases.empty() ? files : ModelFiles(),
+                      .evaluation_defaults = inputs.evaluation_defaults(),
+                      .settings = settings,
+                      .seen_files = phases.empty() ? inputs.seen_files : SeenFiles(directory),
+                      .directory = directory,
+                      .lock = shared_lock,
+                      .end = config.train.last_step()});
+  }
+  ResolvedRun run = std::move(phases.front());
+  run.later_phases.assign(std::move_iterator(phases.begin() + 1), std::move_iterator(phases.end()));
+  return run;
+}
+
+const ResolvedRun& ResolvedRun::phase_of(int64_t step) const {
+  const ResolvedRun* found = this;
+  for (const ResolvedRun& phase : later_phases) {
+    if (phase.spec.phase_start < step) found = &phase;
+  }
+  return *found;
+}
+
+std::vector<PhaseWork> work_of_phases(const RunResolver& inputs) {
+  std::vector<PhaseWork> all;
+  for (const TrainingPhase& phase : inputs.live_phases())
+    all.push_back({phase.index, phase.start, phase.config, inputs.workload(phase)});
+  return all;
 }
 
 void check_ahead(const RunResolver& inputs) {
   inputs.check_tokenizer();
-  check_for_any_size(inputs.config, inputs.workload());
+  for (const TrainingPhase& phase : inputs.phases)
+    in_phase(phase.index, [&] { check_for_any_size(phase.config, inputs.workload(phase)); });
   const StoredRun& stored = inputs.stored;
   if (!stored.exists()) return;
   const RunDirectory directory(inputs.config.run.dir);
@@ -105,7 +145,8 @@ void check_ahead(const RunResolver& inputs) {
   ModelSpec now = model_spec(inputs, std::nullopt);
   now.initial_weights = before.model.initial_weights;
   require_same_model(directory, stored.step, before, now);
-  if (stored.is_new_branch) return;
+  require_same_optimizer(directory, stored, inputs.config.optimizer.name);
+  if (stored.is_new_branch || !inputs.config.phases.empty()) return;
   require_same_data(directory, stored.step, before, data_spec(inputs.config, before.data.tokens));
 }
 
@@ -150,9 +191,14 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
     note("the text model trains; an export passes on {} unchanged, such as {}",
          count_of(std::ssize(run.untrained), "other tensor"), run.untrained.back().name);
   announce_frozen_parts(run.work, inputs);
-  if (const std::string decided = describe_decisions(inputs.were_open, config); !decided.empty())
+  if (const std::string decided = describe_decisions(inputs.were_open, inputs.config); !decided.empty())
     note("auto: {}", decided);
-  announce_data(config, run.data);
+  announce_data(run);
+  int64_t longest = config.data.seq_len;
+  for (const ResolvedRun& phase : run.later_phases) {
+    announce_data(phase);
+    longest = std::max(longest, phase.config.data.seq_len);
+  }
   if (const ExtensionRamp& ramp = config.optimizer.ramp;
       ramp.step > 0 && ramp.step == inputs.stored.step)
     note("the learning rate climbs from {:.2e} to that of the new schedule", ramp.rate);
@@ -160,7 +206,7 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
     if (step > config.train.last_step())
       note("warning: observe.trace_steps has {}, which is after the last step", step);
   }
-  if (!config.model.random_init && config.data.seq_len > model.config.max_positions) {
+  if (!config.model.random_init && longest > model.config.max_positions) {
     note("warning: data.seq_len is above the {} positions that the model was made for",
          model.config.max_positions);
   }

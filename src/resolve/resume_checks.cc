@@ -74,6 +74,22 @@ void require_same_objective(const RunDirectory& directory, const StoredRun& stor
       checkpoint, describe(before.teacher_hash), describe(now.teacher_hash));
 }
 
+void require_same_optimizer(const RunDirectory& directory, const StoredRun& stored, OptimizerName now) {
+  if (stored.spec->optimizer == now) return;
+  const std::string checkpoint = directory.checkpoint_folder(stored.step).string();
+  if (now == OptimizerName::adamw) {
+    reject(
+        "cannot go on from {} with AdamW: it was trained with Muon, which keeps no second moment. "
+        "Set optimizer.name = \"muon\", or export that run and begin a new one from the export",
+        checkpoint);
+  }
+  if (stored.is_new_branch) return;
+  reject(
+      "cannot resume from {}: optimizer.name was \"adamw\", and is now \"muon\". Undo the change, or "
+      "go on in a copy that `grappe branch` makes",
+      checkpoint);
+}
+
 void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,
                        const DataSpec& now) {
   const std::vector<std::string> changes = differences(stored.data, now);

@@ -8,20 +8,11 @@
 #include "interop/peft.h"
 #include "plan/choose_layout.h"
 #include "resolve/data_order.h"
+#include "resolve/phases.h"
 
 namespace grappe {
 
-struct TrainingData {
-  Dataset train;
-  Dataset eval;  // without sources where the run does not evaluate
-  DataOrder order{};
-  std::vector<SourceStart> starts{};
-
-  // The result refers to this object.
-  Sampler sampler(const RunConfig& config) const;
-};
-
-// Its `config` holds the settings as far as they are decided.
+// Its `config` holds the settings before the first [[phase]], as far as they are decided.
 class RunResolver {
  public:
   // Tokenizes nothing. With `resumes`, settings are restored from the run's newest checkpoint.
@@ -32,7 +23,7 @@ class RunResolver {
 
   // Decides all open settings, and may add rows to the vocabulary. With `checks`, it rejects data
   // that gives no sample, or that is not the checkpoint's.
-  TrainingData load_data(bool checks = true);
+  void load_data(bool checks = true);
   // Decides them without tokenizing: from the checkpoint, or else from the sizes of the data files.
   void estimate_settings();
   // Calls load_data if the data is small, and otherwise estimate_settings, with a note to the user.
@@ -41,7 +32,11 @@ class RunResolver {
   bool is_shape_decided() const { return !config.open.seq_len && !config.open.batch; }
   // It follows the vocabulary, which may still grow.
   std::optional<LoraSpec> lora() const;
-  Workload workload() const;
+  Workload workload(const TrainingPhase& phase) const;
+  Workload workload() const { return workload(phases.front()); }
+  const Corpora& corpora() const { return phases.front().corpora; }
+  // Those that the run may still train in, once the data is loaded.
+  std::span<const TrainingPhase> live_phases() const { return std::span(phases).subspan(first_phase_); }
   // For a folder or a hub id in the run file: its absolute path, or the id with its commit.
   std::string location_of(const std::string& written) const;
 
@@ -54,7 +49,8 @@ class RunResolver {
   UnresolvedSettings were_open;
   StoredRun stored;
   HubPins pins;
-  Corpora corpora;
+  SeenFiles seen_files;
+  std::vector<TrainingPhase> phases;
   ModelDescription model;
   std::optional<PeftAdapter> adapter;  // of lora.from
   std::optional<ModelDescription> teacher;
@@ -68,7 +64,15 @@ class RunResolver {
   std::vector<TokenizedPart> tokenize(std::span<const Corpus> inputs, const DataSection& section,
                                       std::string_view key) const;
   void grow_vocabulary(std::span<const TokenizedPart> parts);
-  ParentData load_parent(std::span<const TokenizedPart> own_parts);
+  ParentData load_parent(const DataSection& own, std::span<const TokenizedPart> own_parts);
+  // Decides the phase's shape and cuts its samples. Returns the tokens that they are cut from.
+  std::vector<TokenizedPart> cut_phase(TrainingPhase& phase);
+  void settle_length(int64_t samples, bool has_only_answers);
+  bool order_current_phase(TrainingPhase& phase, std::span<const TokenizedPart> parts, bool checks);
+  void order_other_phases(size_t current);
+  void share_schedule();
+
+  size_t first_phase_ = 0;
 };
 
 bool needs_document_mask(std::span<const Corpus> corpora, const DataSection& data);

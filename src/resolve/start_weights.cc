@@ -73,6 +73,7 @@ StartWeights open_start_weights(RunResolver& inputs, RunSpec& spec) {
   if (stored.exists()) {
     const RunDirectory directory(config.run.dir);
     require_same_objective(directory, stored, spec.objective);
+    require_same_optimizer(directory, stored, config.optimizer.name);
     require_same_model(directory, stored.step, *stored.spec, spec.model);
   }
   return {.tensors = weights,

@@ -49,7 +49,7 @@ int run_as_rank(int rank, const WorkerSetup& hardware, SharedMemoryRendezvous& r
 
 }  // namespace
 
-void run_workers(const WorkerSetup& hardware, const Work& work) {
+void run_workers(const WorkerSetup& hardware, const Work& work, const std::function<void()>& after_fork) {
   const size_t workers = hardware.workers;
   SharedMemoryRendezvous rendezvous(workers * 16384);
   std::vector<ChildProcess> children;
@@ -57,6 +57,8 @@ void run_workers(const WorkerSetup& hardware, const Work& work) {
   for (int rank = 0; rank < hardware.workers; ++rank)
     children.push_back(
         ChildProcess::fork([&] { return run_as_rank(rank, hardware, rendezvous, work); }));
+
+  after_fork();
 
   ExitReason worst;
   Stopwatch since_failure;

@@ -83,6 +83,13 @@ Executor& Worker::executor(ProgramKind kind) {
   return kind == ProgramKind::train ? training_executors_.at(micro_batches_) : executors_.at(kind);
 }
 
+Executor Worker::executor_for(const Program& program) {
+  for (const auto& [region, bytes] : program.region_sizes()) {
+    if (bytes > sizes_.at(region)) fail("a program needs more memory than was planned");
+  }
+  return {program, resources_};
+}
+
 void Worker::run_kernels_singly(bool singly) {
   synchronize();
   resources_.kernels_per_run = singly ? 1 : traits_.kernels_per_run;

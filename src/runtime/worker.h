@@ -94,7 +94,11 @@ class Worker {
   // leaves the other ranks' updates for the next one to fetch.
   void gather_weights();
 
+  // For a further program that needs no more memory than the plan's.
+  Executor executor_for(const Program& program);
+
   void set_batch(const Batch& batch);
+  void set_page_table(std::span<const int32_t> pages) { upload(kPageTable, std::as_bytes(pages)); }
   void set_scalars(const StepScalars& scalars);
   void clear_totals();
   // These wait for the device.

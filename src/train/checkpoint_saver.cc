@@ -3,6 +3,7 @@
 
 #include <sstream>
 #include "base/stopwatch.h"
+#include "config/settings_text.h"
 #include "io/console.h"
 #include "runtime/save_together.h"
 
@@ -127,7 +128,7 @@ void CheckpointSaver::write(int64_t step, std::span<const StatePart> parts, RunL
   const int rank = worker_.rank();
   const CollectiveSave save{
       .step = step,
-      .run = task_.spec,
+      .run = step == task_.step ? task_.start_spec : task_.spec,
       .shards = savers_.workers(),
       .own = {&rank, 1},
       .parts_of = [&](int /*number*/) { return std::vector(parts.begin(), parts.end()); },
@@ -162,13 +163,13 @@ Location rescued_metrics_file(const RunDirectory& directory, int64_t step) {
   return directory.checkpoint_folder(step) / "metrics.jsonl";
 }
 
-std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
+std::pair<RunLog, Json> resume_log(const ResolvedRun& run, const RunDirectory& directory,
                                    const WorkerTask& task) {
   RunLog log = open_log(directory, task.generation);
   const Json last_line = last_metrics(directory.metrics_file());
-  if (config.observe.tensorboard) {
+  if (run.config.observe.tensorboard) {
     log.open_tensorboard(directory.tensorboard_folder(),
-                         std::min(task.step, member_or<int64_t>(last_line, "step", 0)) + 1);
+                         std::min(task.step, member_or<int64_t>(last_line, "step", 0)) + 1, flat_settings(run.settings));
   }
   restore_metrics(log, last_line, task.recent, task.step);
   const auto logged = member_or<int64_t>(last_metrics(directory.metrics_file()), "step", 0);

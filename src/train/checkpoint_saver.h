@@ -72,7 +72,7 @@ Location rescued_metrics_file(const RunDirectory& directory, int64_t step);
 
 // Opens the logs, and makes the metrics end at the task's step. Also returns their previous last
 // line.
-std::pair<RunLog, Json> resume_log(const RunConfig& config, const RunDirectory& directory,
+std::pair<RunLog, Json> resume_log(const ResolvedRun& run, const RunDirectory& directory,
                                    const WorkerTask& task);
 
 }  // namespace grappe

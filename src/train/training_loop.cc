@@ -5,54 +5,23 @@
 #include <thread>
 
 #include "base/stopwatch.h"
-#include "base/text.h"
 #include "comm/bandwidth.h"
-#include "infer/evaluation.h"
-#include "observe/progress.h"
-#include "optim/learning_rate.h"
 #include "runtime/load_shards.h"
 #include "train/checkpoint_saver.h"
+#include "train/held_out.h"
 #include "train/power_meter.h"
 #include "train/scratch_memory.h"
 #include "train/slow_path_report.h"
 #include "train/snapshotter.h"
 #include "train/step_guard.h"
+#include "train/step_metrics.h"
+#include "train/step_recorder.h"
 #include "train/telemetry_exchange.h"
 #include "train/tracer.h"
+#include "train/votes.h"
 
 namespace grappe {
 namespace {
-
-// A machine that dies may take unsynced lines with it, and the others remember only RecentSteps.
-constexpr int64_t kSharedSyncSteps = 128;
-constexpr int64_t kLoneSyncSteps = 16'384;
-constexpr int64_t kMaxUnwrittenSteps = std::tuple_size_v<RecentSteps> - 2 * kSharedSyncSteps;
-
-// Ranks see requests and clocks at different times, so they sum their votes and all act on the
-// sums. Every field is an int64_t, since the struct is all-reduced as an array.
-struct Votes {
-  int64_t pause = 0;
-  int64_t save = 0;
-  int64_t no_snapshot = 0;
-  int64_t evaluate = 0;
-  int64_t audit = 0;
-  int64_t exchange_telemetry = 0;
-  int64_t trace = 0;
-  int64_t timeline = 0;
-  int64_t meters = 0;  // ranks that measure their power
-  int64_t milliwatts = 0;
-  int64_t await_logs = 0;
-};
-
-using VoteArray = std::array<int64_t, sizeof(Votes) / sizeof(int64_t)>;
-
-std::string describe(const Score& score) {
-  std::vector<std::string> figures;
-  for (const auto& [name, value] : score.figures())
-    figures.push_back(
-        fmt::format("{} {:.{}f}", replaced(name, "_", " "), value, name == "loss" ? 4 : 2));
-  return join(figures, ", ");
-}
 
 class TrainingLoop {
  public:
@@ -76,8 +45,8 @@ class TrainingLoop {
         telemetry_exchange_(config_, task, worker_, environment, reporter),
         tracer_(config_.observe, worker_, heartbeat_, traces),
         meter_(*environment.telemetry),
-        model_flops_(run.work),
-        peak_flops_(peak_flops_of(environment.backend, task.plan.layout.type)),
+        step_meter_(run, task.plan.layout.workers(), peak_flops_of(environment.backend, task.plan.layout.type)),
+        held_out_(run, worker_, environment),
         step_(task.step),
         saved_step_(task.saved_step),
         save_age_s_(task.since_save_s) {}
@@ -91,7 +60,7 @@ class TrainingLoop {
     // The generation before may have ended in this step's checkpoint or evaluation.
     poll_storage(step_);
     const bool lacks_evaluation =
-        is_rank_zero() && !heartbeat_.waiting([&] { return log_->has_event("eval", step_); });
+        is_rank_zero() && !heartbeat_.waiting([&] { return log()->has_event("eval", step_); });
     Votes votes = vote(step_, lacks_evaluation && !lacks_margins_);
     while (between_steps(votes)) {
       if (votes.trace + votes.timeline > 0) tracer_.begin(votes.trace > 0);
@@ -144,7 +113,7 @@ class TrainingLoop {
 
   bool is_rank_zero() const { return worker_.rank() == 0; }
 
-  RunLog* log() { return is_rank_zero() ? &*log_ : nullptr; }
+  RunLog* log() { return is_rank_zero() ? &recorder_->log() : nullptr; }
 
   template <class Work>
   void on_host(StepTrace::Activity::Kind kind, const Work& work) {
@@ -170,20 +139,7 @@ class TrainingLoop {
   }
 
   void await_logs() {
-    await_storage([&] {
-      const bool are_written = !is_rank_zero() || log_->flush();
-      if (is_rank_zero()) report_on_logs(true);
-      return are_written;
-    });
-  }
-
-  void report_on_logs(bool waits) {
-    std::string problem = log_->problem();
-    if (waits && !problem.empty()) problem += fmt::format(". Training waits at step {}", step_);
-    if (log_problem_ == problem) return;
-    log_problem_ = problem;
-    if (waits && !problem.empty()) note("warning: {}", problem);
-    agent_.report_outage(Outage::logs, problem);
+    await_storage([&] { return !is_rank_zero() || recorder_->flush(step_); });
   }
 
   // NFS cannot prune a checkpoint that is open, so this takes the state and drops it.
@@ -214,16 +170,13 @@ class TrainingLoop {
     snapshotter_.on_loaded();
     const double bytes_per_s = measure_network();
     if (is_rank_zero()) {
-      auto [log, last_line] = resume_log(config_, run_.directory, task_);
-      log_.emplace(std::move(log));
-      if (task_.shares_directory) log_->sync_metrics();
-      agent_.on_loaded(*log_, last_line);
+      auto [log, last_line] = resume_log(run_, run_.directory, task_);
+      if (task_.shares_directory) log.sync_metrics();
+      agent_.on_loaded(log, last_line);
       if (bytes_per_s > 0)
-        reporter_.report_network(*log_, environment_.device_transport.describe(), bytes_per_s);
-      read_best_loss();
-      progress_.emplace(config_.train.last_step(), [this] {
-        return TrainingProgress::StepUnderWay{heartbeat_.step, heartbeat_.fraction_done};
-      });
+        reporter_.report_network(log, environment_.device_transport.describe(), bytes_per_s);
+      held_out_.read_best_loss();
+      recorder_.emplace(std::move(log), task_.shares_directory, config_.train.last_step(), heartbeat_, agent_);
     }
     report_slow_paths(worker_, run_.work, environment_.backend.traits(), log());
     guard_.start(step_, log());
@@ -260,41 +213,19 @@ class TrainingLoop {
 
   StepMetrics metrics_of(int64_t step, const StepGuard::StepDecision& decision, const Votes& votes,
                          double seconds) const {
-    const auto tokens = static_cast<double>(counts_.tokens);
-    const double flops = model_flops_.of(tokens, static_cast<double>(counts_.target_tokens),
-                                         static_cast<double>(counts_.earlier_keys) + tokens / 2);
-    const bool has_rewards = run_.work.dpo_beta && decision.gradients.is_finite;
-    const double pairs = has_rewards ? static_cast<double>(counts_.of_batch) : NAN;
-    const GradientStats& gradients = decision.gradients;
-    const bool has_loads = gradients.is_finite && !std::isnan(gradients.expert_loads.max);
-    const int workers = worker_.layout().workers();
-    return {.step = step,
-            .loss = gradients.is_finite ? guard_.loss_of(gradients) : NAN,
-            .grad_norm = gradients.is_finite ? gradients.norm : NAN,
-            .lr = learning_rate(config_.optimizer, step, config_.train.steps),
-            .tokens = run_.data.order.tokens_after(
-                step, config_.train.batch * run_.data.train.tokens_per_sample),
-            .step_s = seconds,
-            .tokens_per_s = tokens / seconds,
-            .workers = workers,
-            .time = unix_seconds(),
-            .watts = votes.meters == workers ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN,
-            .is_skipped = decision.action == StepPolicy::skip,
-            .mfu = peak_flops_ > 0 ? flops / seconds / workers / peak_flops_ : NAN,
-            .epoch = static_cast<double>(run_.data.order.samples_after(step, config_.train.batch)) /
-                     static_cast<double>(run_.data.train.samples()),
-            .reward_margin = gradients.reward_margin_sum / pairs,
-            .reward_accuracy = static_cast<double>(gradients.pairs_won) / pairs,
-            .balance_loss = has_loads
-                                ? gradients.balance_loss_sum /
-                                      static_cast<double>(std::max<int64_t>(1, counts_.of_batch))
-                                : NAN,
-            .expert_load_max = has_loads ? gradients.expert_loads.max : NAN};
+    const bool has_watts = votes.meters == worker_.layout().workers();
+    return step_meter_.metrics_of({.step = step,
+                                   .gradients = decision.gradients,
+                                   .counts = counts_,
+                                   .loss = guard_.loss_of(decision.gradients),
+                                   .is_skipped = decision.action == StepPolicy::skip,
+                                   .seconds = seconds,
+                                   .watts = has_watts ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN});
   }
 
   Votes take_step() {
     const Stopwatch stopwatch;
-    if (is_rank_zero()) progress_->begin_step();
+    if (is_rank_zero()) recorder_->begin_step();
     const int64_t step = step_ + 1;
     heartbeat_.step = step;
     DutyCycler& duty_cycler = worker_.duty_cycler();
@@ -331,21 +262,10 @@ class TrainingLoop {
     times.rest_s = duty_cycler.rest_s() - rest_before_s;
     times.busy_s = duty_cycler.busy_s() - busy_before_s;
     telemetry_exchange_.add(times, decision.gradients.expert_loads.own);
-    if (is_rank_zero()) heartbeat_.waiting([&] { record(metrics()); });
+    if (is_rank_zero()) heartbeat_.waiting([&] { recorder_->record(metrics()); });
     heartbeat_.step = 0;
     ++heartbeat_.finished_steps;
     return votes;
-  }
-
-  void record(const StepMetrics& metrics) {
-    log_->add_step(metrics);
-    try {
-      if (step_ % (task_.shares_directory ? kSharedSyncSteps : kLoneSyncSteps) == 0)
-        log_->sync_metrics();
-    } catch (const StorageFault&) {  // NOLINT(bugprone-empty-catch): the log keeps the lines
-    }
-    report_on_logs(false);
-    progress_->add(metrics);
   }
 
   // The state that led here is not saved: it may be the cause, and would displace better
@@ -366,17 +286,15 @@ class TrainingLoop {
   // Runs before the vote, since a mount may hang, and no just-in-time snapshot can be taken during
   // a vote.
   void poll_storage(int64_t step) {
-    wants_trace_ = step != config_.train.last_step() && tracer_.wants_trace(step + 1);
-    const auto unwritten_steps = [&] { return log_->waiting_steps(); };
-    are_logs_behind_ = is_rank_zero() && !log_problem_.empty() &&
-                       heartbeat_.waiting(unwritten_steps) >= kMaxUnwrittenSteps;
+    wants_trace_ = step != run_.end && tracer_.wants_trace(step + 1);
+    are_logs_behind_ = is_rank_zero() && recorder_->is_too_far_behind();
   }
 
   // A collective that decides what follows `step`.
   Votes vote(int64_t step, bool may_evaluate) {
     const Interval& every = config_.checkpoint.every;
     const PauseRequest request = agent_.request();
-    const bool is_last = step == config_.train.last_step();
+    const bool is_last = step == run_.end;
     const double due_s =
         seconds_between_saves(every, saved_step_ <= run_.data.order.step, saver_.seconds());
     const auto has_interval_passed = [&] {
@@ -386,11 +304,7 @@ class TrainingLoop {
     const bool is_due = saver_.is_retry_due() || has_interval_passed();
     const bool needs_disk = request == PauseRequest::save_and_pause ||
                             (request == PauseRequest::pause && !task_.plan.has_room_for_snapshot);
-    const auto is_evaluation_step = [&] {
-      if (step > 0) return is_last || step % config_.eval.every == 0;
-      return !config_.model.random_init;
-    };
-    const bool evaluates = may_evaluate && run_.work.evaluates && is_evaluation_step();
+    const bool evaluates = may_evaluate && held_out_.is_due(step);
     // A generation's first step is untypical, and a step that follows a timed one needs no timing.
     const bool times_next =
         (step > task_.step || step + 1 == config_.train.last_step()) && worker_.trace() == nullptr;
@@ -412,9 +326,9 @@ class TrainingLoop {
     return std::bit_cast<Votes>(counts);
   }
 
-  // Returns whether another step follows.
+  // Returns whether another step follows. The next phase takes a new generation.
   bool between_steps(const Votes& votes) {
-    const bool is_last = step_ == config_.train.last_step();
+    const bool is_last = step_ == run_.end;
     const bool continues = !is_last && votes.pause == 0;
     const bool snapshots = continues && votes.no_snapshot == 0;
     // An audit is most useful right before the state that it verifies goes into a snapshot.
@@ -453,47 +367,17 @@ class TrainingLoop {
     save_age_s_ = 0;
   }
 
-  EvaluationKey evaluation_key() const {
-    return {.tokens = run_.data.eval.id(),
-            .held_out = config_.data.held_out,
-            .samples = config_.eval.samples.value_or(0),
-            .seq_len = config_.data.seq_len};
-  }
-
-  // Reads it from storage each time, since the save of the last best step may have failed.
-  void read_best_loss() {
-    try {
-      run_.directory.require_there();
-      const auto best = run_.directory.checkpoints().best();
-      best_loss_ = best && best->data == evaluation_key() ? best->loss : INFINITY;
-    } catch (const std::exception& error) {
-      if (!is_storage_error(error)) throw;
-    }
-  }
-
   // Returns false where it was cut short. The best step so far is saved, unless the run file
   // names the steps to save.
   bool evaluate_held_out(bool more_steps_follow) {
-    const int64_t samples = config_.eval.samples ? *config_.eval.samples : INT64_MAX;
-    const std::optional<Evaluation> result = evaluate(
-        worker_, run_.data.eval, samples, environment_.stop_requested, reader_.reference());
-    if (!result && is_rank_zero()) note("the evaluation of step {} is cut short", step_);
-    if (!result) return false;
-    if (is_rank_zero()) {
-      note("step {}: held-out {}", step_, describe(*result));
-      for (const auto& [name, score] : result->sets) note("  {}: {}", name, describe(score));
-      heartbeat_.waiting([&] {
-        log_->add_evaluation(step_, *result);
-        if (!heartbeat_.is_saving) read_best_loss();
-      });
-    }
+    const auto score = held_out_.evaluate(step_, reader_.reference(), log());
+    if (!score) return false;
     const bool may_save = saved_step_ == step_ || config_.checkpoint.every.steps == 0;
-    const bool is_new_best = is_rank_zero() && step_ > 0 && may_save && result->loss() < best_loss_;
+    const bool is_new_best = is_rank_zero() && step_ > 0 && may_save && held_out_.is_best(*score);
     if (!worker_.anyone(is_new_best)) return true;
-    best_loss_ = result->loss();
+    held_out_.set_best(*score);
     save(more_steps_follow);
-    if (is_rank_zero())
-      saver_.add_score({.step = step_, .loss = result->loss(), .data = evaluation_key()});
+    if (is_rank_zero()) saver_.add_score(*score);
     return true;
   }
 
@@ -504,8 +388,7 @@ class TrainingLoop {
   AgentClient& agent_;
   HealthReporter& reporter_;
   Heartbeat& heartbeat_;
-  std::optional<RunLog> log_;                  // only on rank 0
-  std::optional<TrainingProgress> progress_;   // likewise
+  std::optional<StepRecorder> recorder_;  // only on rank 0
   std::unique_ptr<SharedState> shared_state_;  // may be null
   std::unique_ptr<ScratchMemory> scratch_;     // likewise
   Worker worker_;
@@ -516,17 +399,15 @@ class TrainingLoop {
   TelemetryExchange telemetry_exchange_;
   Tracer tracer_;
   PowerMeter meter_;
-  ModelFlops model_flops_;
+  StepMeter step_meter_;
+  HeldOutEvaluator held_out_;
   TargetCounts counts_;  // of the step under way
-  double peak_flops_;    // of one worker; 0 where it is unknown
   int64_t step_;
   bool lacks_margins_ = false;  // the reference model was stopped, so no step can be taken
   bool wants_trace_ = false;
   bool are_logs_behind_ = false;
   std::optional<int64_t> verified_step_;
-  std::string log_problem_;      // as last reported to the agent
   int64_t saved_step_;           // of the last save that was begun
-  double best_loss_ = INFINITY;  // among the checkpoints; only rank 0 knows it
   double save_age_s_;            // the last save's age when since_save_ began
   Stopwatch since_save_;
 };

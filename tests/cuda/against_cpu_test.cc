@@ -1,9 +1,11 @@
 // Compares training and decoding on the CUDA back end with the CPU back end. op_targets() decides
 // whether that is on the emulator or on a real GPU.
 
+#include <gmock/gmock.h>
+
 #include "backend/cpu/cpu_backend.h"
 #include "backend/ops/op_test.h"
-#include "infer/generate.h"
+#include "support/decoding.h"
 #include "support/draws.h"
 #include "support/training.h"
 
@@ -74,19 +76,22 @@ TEST_P(OpTest, OffloadingChangesNoBit) {
 
 // Runs in fp32 only, because in bf16 near ties may fall either way.
 TEST(Cuda, ATinyModelGeneratesAsOnTheCpu) {
-  const GenerateRequest request{{3, 24, 70, 9}, 6, {}, {.temperature = 1}};
-  const Workload work = decoding_workload(qwen3_workload().model, request);
-  const auto tokens_from = [&](const Backend& device) {
-    std::vector<int32_t> tokens;
-    on_each_rank(1, device, [&](const WorkerEnvironment& environment) {
-      Worker worker(work, {}, environment);
-      load_random_weights(worker, work);
-      generate(worker, work, request, [&](int32_t token) { tokens.push_back(token); });
-    });
-    return tokens;
-  };
-  EXPECT_EQ(tokens_from(*op_targets().at(0).make_variants().at(0)),
-            tokens_from(*make_cpu_backend(1)));
+  const ModelConfig model = qwen3_workload().model;
+  const std::vector<GenerateRequest> requests = {{.prompt = {3, 24, 70, 9}, .max_tokens = 6, .sampling = {.temperature = 1}},
+                                                 {.prompt = learnable_ids(15, 71), .max_tokens = 4, .top_logprobs = 0}};
+  const Decoding decoding{.cache = {.slots = 2, .context = 20, .pages = 3}, .max_rows = 7};
+  const auto actual = generate_together(model, decoding, {}, *op_targets().at(0).make_variants().at(0), requests);
+  const auto expected = generate_together(model, decoding, {}, *make_cpu_backend(1), requests);
+  for (size_t i = 0; i < requests.size(); ++i)
+    EXPECT_THAT(actual[i], testing::Pointwise(testing::DoubleNear(1e-3), expected[i]));
+}
+
+TEST(Cuda, MuonTrainsAsOnTheCpuAlsoWhenOffloaded) {
+  Workload work = qwen3_workload();
+  work.matrix_optimizer = muon();
+  const Layout layout{.micro_batch = 2, .offload = Offload::all};
+  expect_alike(train_steps(work, layout, *op_targets().at(0).make_variants().at(0), 2),
+               train_steps(work, {.micro_batch = 2}, *make_cpu_backend(1), 2));
 }
 
 }  // namespace

@@ -188,6 +188,13 @@ TEST_F(EmulatedGpus, ARankDiesInsideACollectiveAndTheRunEndsWithTheSameBits) {
             read_weights(at("alone/model.safetensors")));
 }
 
+TEST_F(EmulatedGpus, MuonSharesOutItsMatricesThroughNccl) {
+  const Words muon = small + Words{"optimizer.name=muon", "train.precision=fp32", "parallel.tensor=2", "parallel.shard=optimizer"};
+  succeed(train("nccl", muon, 4), on_gpus());
+  succeed(train("tcp", muon + Words{"run.device=cpu"}, 4));
+  expect_near_losses("nccl", "tcp", 1e-4);
+}
+
 // The second start reads offloaded state from a checkpoint that the first wrote from the host.
 TEST_F(EmulatedGpus, OffloadedStateIsSavedAndResumedWithTheSameBits) {
   const Words settings = small + Words{"optimizer.moments=bf16", "train.precision=bf16"};

@@ -11,6 +11,8 @@
 #include "data/read/npy.h"
 #include "data/record_encoder.h"
 #include "data/tokenizer/byte_level.h"
+#include "infer/serve/api_request.h"
+#include "interop/tokenizer_files.h"
 #include "io/s3/aws_profile.h"
 #include "launch/sweep/space.h"
 #include "models/config_json.h"
@@ -167,7 +169,20 @@ void read_config(std::string_view bytes) {
   const ModelConfig config = read_model_config(
       merge_model_json(unwrap_config(json).text, Json::object(), "config.json"), "config.json");
   loss_graph({config});
-  rope_table(config.attention().rope, config.attention().rotated(), 2, 2);
+  rope_table(config.attention().rope, config.attention().rotated(), 2);
+}
+
+void read_request(std::string_view bytes) {
+  static const ModelDescription kModel = [] {
+    HubPins pins;
+    ModelDescription model = describe_model(
+        parse_run_file("data.train = 'a'\nmodel.config = {hidden_size = 8, intermediate_size = 8, "
+                       "num_hidden_layers = 1, num_attention_heads = 2}", "run.toml", {}), true, pins);
+    set_chat_template(model.files, {.source = "{% for m in messages %}{{ m.content }}{% endfor %}"});
+    return model;
+  }();
+  Prompter prompter(kModel);
+  read_api_request(bytes, bytes.find("messages") != std::string_view::npos, prompter, 100);
 }
 
 void read_sweep(std::string_view bytes) {
@@ -184,7 +199,13 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"run_file", read_run_file,
        "checkpoint.every=1h5m\n[model.config]\nrope_scaling = {factor = 2.0}\n[data]\ntrain = "
        "['a']\n"
-       "[optimizer]\nbetas = [0.9, 0.95]\n[train]\nmicro_batch = 'auto'\n"},
+       "[optimizer]\nbetas = [0.9, 0.95]\n[train]\nmicro_batch = 'auto'\n"
+       "[[phase]]\nstart = '8%'\ndata.seq_len = 4\n"},
+      {"completion_request", read_request,
+       R"({"prompt":[[1,2],"é"],"n":2,"echo":true,"logprobs":1,"stop":["a"],"seed":-1,"logit_bias":{"3":1.5},"max_tokens":0})"},
+      {"chat_request", read_request,
+       R"({"messages":[{"role":"user","content":[{"type":"text","text":"q"}]}],"top_p":0.5,"stream":true,)"
+       R"("stream_options":{"include_usage":true},"chat_template_kwargs":{"a":[1]}})"},
       {"cluster_file", [](std::string_view bytes) { parse_cluster_file(bytes, "cluster.toml"); },
        "preset = 'h100'\nnodes = 4\npeak_tflops = 500.5\nmemory_gb = 40\n"},
       {"store_url", read_store_url, "etcds://a.example,10.0.0.2:99,[::1]:7/team/run"},

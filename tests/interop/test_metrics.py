@@ -54,6 +54,18 @@ def test_tensorboard_forgets_the_steps_that_were_rolled_back(tmp_path):
     assert scalars(run, "eval/loss") == [(e["step"], pytest.approx(e["loss"])) for e in kept]
 
 
+def test_tensorboard_has_the_settings_as_hparams(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams import metadata
+
+    grappe("train", write_tiny_run(tmp_path, {"train.steps": 3, "optimizer.name": "muon"}))
+    events = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    content = events.PluginTagToContent(metadata.PLUGIN_NAME)[metadata.SESSION_START_INFO_TAG]
+    hparams = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert hparams["optimizer.lr"].number_value == 0.003
+    assert hparams["optimizer.name"].string_value == "muon"
+
+
 def test_tensorboard_has_each_step_once_after_a_worker_is_killed(tmp_path):
     with live_run(write_tiny_run(tmp_path, {})) as live:
         for rank in (0, 1):

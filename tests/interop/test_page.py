@@ -45,6 +45,7 @@ def test_a_live_page_shows_a_killed_worker_and_then_that_the_run_is_gone(tmp_pat
             (False, True),
         ]
         assert texts(browser, "#loss .trouble") == []
+        assert "Time left" in texts(browser, ".tile > span") and status["time_left_s"] > 0
         assert browser.execute_script(COLOURS_OF_TIMELINE) >= 3
 
         os.kill(status["workers"][1]["pid"], signal.SIGKILL)
@@ -70,6 +71,32 @@ def test_only_a_model_with_experts_has_a_chart_of_their_load(tmp_path, browser, 
     browser.get((tmp_path / "run/report.html").as_uri())
     assert browser.find_element("id", "load").is_displayed() == (family == "mixtral")
     assert bool(texts(browser, "#load path")) == (family == "mixtral")
+
+
+def test_a_report_shows_each_set_and_no_unknown_and_compares_runs(tmp_path, browser):
+    file = write_tiny_run(tmp_path, {"train.steps": 40, "eval.every": 10, "data.held_out": 0})
+    sets = f"[{{name = {json.dumps(MARKUP)}, path = 'ids.npy'}}, {{name = 'b', path = 'ids.npy'}}]"
+    file.write_text(f"{file.read_text()}data.eval = {sets}\neval.samples = 4\n")
+    grappe("train", file)
+    grappe("train", file, "--set", "run.dir=other", "--set", "optimizer.name=muon")
+    grappe("report", file)
+    browser.get((tmp_path / "run/report.html").as_uri())
+    assert "unknown" not in texts(browser, "#tiles")[0] and "Time left" not in texts(browser, "#tiles")[0]
+    assert {"Learning rate", "Tokens", "Held-out loss"} <= set(texts(browser, ".tile > span"))
+    assert texts(browser, "#sets-legend") == [f"held out{MARKUP}b"] and len(texts(browser, "#sets circle")) == 12
+    assert "optimizer.lr0.003" in texts(browser, "#settings tr")
+    assert "1e-4" not in texts(browser, "#lr text")
+    browser.find_element("id", "log-y").click()
+    assert {"1e-5", "1e-4", "1e-3"} <= set(texts(browser, "#lr text"))
+
+    grappe("report", tmp_path / "run", tmp_path / "other", "--out", tmp_path / "both.html")
+    browser.get((tmp_path / "both.html").as_uri())
+    assert len(texts(browser, "#loss polyline")) == len(texts(browser, "#norm polyline")) == 2
+    assert texts(browser, "#settings td") == ["optimizer.name", "adamw", "muon"]
+    for name in ("run", "other"):
+        last = json_lines(tmp_path / name / "metrics.jsonl")[-1]
+        assert f"{last['loss']:.4f}" in texts(browser, "#results td")
+    assert texts(browser, "img") == [] and browser.get_log("browser") == []
 
 
 def test_a_report_stands_alone_and_keeps_a_hosts_name_as_text(tmp_path, browser):

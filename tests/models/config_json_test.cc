@@ -15,7 +15,7 @@ ModelConfig stored(const Json& changes, const Json& overrides = Json::object()) 
 }
 
 std::vector<float> table(const ModelConfig& config) {
-  return rope_table(config.attention().rope, 64, 50, 50);
+  return rope_table(config.attention().rope, 64, 50);
 }
 
 TEST(ModelConfig, BothSpellingsOfRopeMeanTheSame) {

@@ -80,12 +80,12 @@ TEST_F(Logs, ADigestStaysSmallAndDropsEvaluationsThatWereRolledBack) {
   EXPECT_EQ(digest.counts().at("failure"), 3000);
   EXPECT_EQ(digest.incidents().size(), 200);
   EXPECT_EQ(digest.incidents().back()["text"], "the 3000");
-  EXPECT_LE(digest.held_out_losses().size(), 1024);
-  EXPECT_EQ(digest.held_out_losses().rbegin()->first, 3000);
+  EXPECT_LE(digest.evaluations().size(), 1024);
+  EXPECT_EQ(digest.evaluations().rbegin()->first, 3000);
 
   log_.add_event("recovery", {{"step", 2990}, {"steps_lost", 10}});
   digest.refresh();
-  EXPECT_EQ(digest.held_out_losses().rbegin()->first, 2990);
+  EXPECT_EQ(digest.evaluations().rbegin()->first, 2990);
   EXPECT_EQ(digest.steps_lost(), 10);
   EXPECT_EQ(digest.incidents()[198]["step"], 3001);
 }

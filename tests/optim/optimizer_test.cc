@@ -1,9 +1,7 @@
-// Tests learning rate schedules, AdamW's weight decay and mixed precision, and top-k and top-p
-// sampling.
+// Tests learning rate schedules, and AdamW's weight decay and mixed precision.
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
-#include "infer/sampling.h"
 #include "optim/learning_rate.h"
 #include "support/expect.h"
 #include "support/training.h"
@@ -76,25 +74,6 @@ TEST(AdamW, AThousandTinyUpdatesMoveABf16WeightAsInFp32) {
   }
   EXPECT_GT(length, 0.007);
   EXPECT_LT(error, 0.03 * length);
-}
-
-TEST(PickToken, DrawsInProportionWithinTopKAndTopP) {
-  const std::vector<float> logits = {std::log(0.1F), std::log(0.6F), std::log(0.05F),
-                                     std::log(0.25F)};
-  const auto shares = [&](const Sampling& sampling) {
-    std::vector<double> share(4);
-    for (int position = 0; position < 10'000; ++position)
-      share[sample_token(logits, sampling, position)] += 1e-4;
-    return share;
-  };
-  const auto about = [](const std::vector<double>& expected) {
-    return testing::Pointwise(testing::DoubleNear(0.015), expected);
-  };
-  EXPECT_THAT(shares({}), about({0, 1, 0, 0}));
-  EXPECT_THAT(shares({.temperature = 1}), about({0.1, 0.6, 0.05, 0.25}));
-  EXPECT_THAT(shares({.temperature = 0.5}), about({0.023, 0.828, 0.006, 0.144}));
-  EXPECT_THAT(shares({.temperature = 1, .top_k = 2}), about({0, 0.706, 0, 0.294}));
-  EXPECT_THAT(shares({.temperature = 1, .top_p = 0.9}), about({0.105, 0.632, 0, 0.263}));
 }
 
 }  // namespace

@@ -139,9 +139,9 @@ void collect_state(Worker& worker, const Workload& work, Trajectory& trajectory)
   for (const StateRegion& state : worker.plan().state.regions()) {
     if (state.is_saved() && state.contents.name == kWeightsSet)
       collect(worker, work, state.region, trajectory.weights);
+    if (state.contents.name == AdamW::kFirstMoment)
+      collect(worker, work, state.region, trajectory.first_moment);
   }
-  collect(worker, work, {.kind = Region::Kind::optimizer_state, .name = AdamW::kFirstMoment},
-          trajectory.first_moment);
 }
 
 void on_each_rank(int workers, const Backend& backend,

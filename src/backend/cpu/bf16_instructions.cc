@@ -14,10 +14,8 @@ bool has(dnnl_cpu_isa_t wanted) {
 
 }  // namespace
 
-bool onednn_multiplies_bf16() { return has(dnnl_cpu_isa_avx512_core_bf16); }
-
 Bf16Instructions detect_bf16_instructions() {
-  if ((hwy::SupportedTargets() & HWY_AVX3) == 0 || !onednn_multiplies_bf16())
+  if ((hwy::SupportedTargets() & HWY_AVX3) == 0 || !has(dnnl_cpu_isa_avx512_core_bf16))
     return Bf16Instructions::none;
   return has(dnnl_cpu_isa_avx512_core_amx) ? Bf16Instructions::amx : Bf16Instructions::avx512;
 }

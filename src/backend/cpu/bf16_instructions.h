@@ -12,6 +12,5 @@ enum class Bf16Instructions : uint8_t {
 };
 
 Bf16Instructions detect_bf16_instructions();
-bool onednn_multiplies_bf16();
 
 }  // namespace grappe::cpu

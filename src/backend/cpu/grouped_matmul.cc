@@ -39,14 +39,11 @@ void multiply_groups(const Launch& launch, const ThreadTeam& team, Kernel* multi
   const auto rows_of = [](const Launch& part) { return part.inputs[0].rows; };
   std::ranges::sort(parts, std::greater(), rows_of);
 
-  const bool is_decoding = matmul.b_transposed && launch.op.as<ops::GroupedLinear>().is_decoding;
-  const auto is_for_onednn = [&](const Launch& part) {
-    return is_decoding && is_faster_by_onednn(part) &&
-           onednn_matmul_workspace(part, 1) <= thread_workspace_bytes(matmul);
-  };
+  if (matmul.b_transposed && launch.op.as<ops::GroupedLinear>().is_decoding)
+    multiply = multiply == packed_matmul ? decoding_matmul : decoding_matmul_in_pairs;
   std::erase_if(parts, [&](const Launch& part) {
-    const bool takes_team = is_for_onednn(part) || rows_of(part) * 4 * team.size() > rows;
-    if (takes_team) (is_for_onednn(part) ? onednn_matmul : multiply)(part, team);
+    const bool takes_team = rows_of(part) * 4 * team.size() > rows;
+    if (takes_team) multiply(part, team);
     return takes_team;
   });
   team.for_each(std::ssize(parts), [&](int64_t index, int thread) {

@@ -17,7 +17,7 @@ Kernel rms_norm, rms_norm_backward, qk_norm, qk_norm_backward;
 Kernel add, scale, add_bias, bias_gradient, cast;
 Kernel swiglu, swiglu_backward, gate;
 Kernel causal_conv, causal_conv_backward, delta_rule;
-Kernel packed_matmul, onednn_matmul;
+Kernel packed_matmul, decoding_matmul;
 Kernel rope;
 Kernel attention, attention_backward, cached_attention;
 Kernel permute, unpermute, grouped_matmul, expert_glu, expert_glu_backward;
@@ -26,7 +26,7 @@ Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_co
 Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
 // These take bf16, and need AVX512-BF16. Each needs the same workspace as its namesake above.
-Kernel packed_matmul_in_pairs, grouped_matmul_in_pairs, attention_in_pairs,
+Kernel packed_matmul_in_pairs, decoding_matmul_in_pairs, grouped_matmul_in_pairs, attention_in_pairs,
     attention_backward_in_pairs;
 // These take bf16, and need AMX.
 Kernel amx_matmul, grouped_matmul_on_amx, attention_on_amx, attention_backward_on_amx;
@@ -36,13 +36,9 @@ int64_t causal_conv_workspace(const Launch& launch, int threads);
 int64_t delta_rule_workspace(const Launch& launch, int threads);
 int64_t packed_matmul_workspace(const Launch& launch, int threads);
 int64_t amx_matmul_workspace(const Launch& launch, int threads);
-int64_t onednn_matmul_workspace(const Launch& launch, int threads);
 int64_t grouped_matmul_workspace(const Launch& launch, int threads);
 int64_t attention_workspace(const Launch& launch, int threads);
 int64_t cached_attention_workspace(const Launch& launch, int threads);
-
-// oneDNN does not pack b when a has few rows, which is the case in decoding.
-bool is_faster_by_onednn(const Launch& matmul);
 
 // Converts `count` elements on the calling thread.
 void cast_to_bf16(const float* from, int64_t count, uint16_t* to);

@@ -4,7 +4,6 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/simd-inl.h"
-#include "ir/step_values.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace grappe::cpu::HWY_NAMESPACE {
@@ -18,13 +17,11 @@ void rope(const Launch& launch, const ThreadTeam& team) {
   const int64_t width = heads.qkv_columns();
   const int64_t half = launch.inputs[1].columns / 2;
   const int32_t* positions = launch.positions();
-  const bool has_scalars = launch.inputs.size() > 2 && positions == nullptr;
-  const int64_t first = has_scalars ? launch.inputs[2].as<StepScalars>()->position : 0;
   const float direction = launch.op.is<ops::Rope>() ? 1 : -1;
   team.for_tiles(
       launch.inputs[0].rows, rows_per_tile(width), [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t row = begin; row < end; ++row) {
-          const int64_t position = positions != nullptr ? positions[row] : first + row % op.seq_len;
+          const int64_t position = positions != nullptr ? positions[row] : row % op.seq_len;
           const float* angles = launch.inputs[1].as<const float>() + position * 2 * half;
           const T* x = launch.inputs[0].as<const T>() + row * width;
           T* y = launch.outputs[0].as<T>() + row * width;

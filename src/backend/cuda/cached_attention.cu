@@ -1,64 +1,89 @@
-// Attention with a KV cache on the GPU, for decoding. It appends the new keys and values first.
+// Attention with a paged KV cache on the GPU, for decoding. It stores the new keys and values first.
 #include "backend/cuda/kernel_tools.cuh"
+#include "base/token.h"
 
 namespace grappe::cuda {
 namespace {
 
-// A block takes one head of one new token: threads divide the keys, then the dimensions.
+using ops::kPageTokens;
+
+// Finds a row's tokens in the cache.
+struct PagedRows {
+  ops::CachedAttention op;
+  const int32_t* positions;
+  const int32_t* slots;
+  const int32_t* page_table;
+  int64_t slot_pages;
+
+  // A key's dimensions lie kPageTokens apart, and a value's next to each other.
+  __device__ int64_t key_at(int64_t row, int64_t head, int64_t token) const {
+    return page_at(row, head, token) + token % kPageTokens;
+  }
+  __device__ int64_t value_at(int64_t row, int64_t head, int64_t token) const {
+    return page_at(row, head, token) + op.key_columns() + token % kPageTokens * op.heads.size;
+  }
+  __device__ int64_t page_at(int64_t row, int64_t head, int64_t token) const {
+    return op.keys_at(page_table[slots[row] * slot_pages + token / kPageTokens], head);
+  }
+};
+
+// A block takes one head of one row: threads divide the keys, then the dimensions.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    attend_kernel(const T* qkv, const T* cache, const StepScalars* scalars, ops::CachedAttention op,
-                  const T* sinks, float* all_scores, T* y) {
-  const Heads heads = op.heads;
+    attend_kernel(const T* qkv, const T* cache, PagedRows paged, const T* sinks, float* all_scores, T* y) {
+  const Heads heads = paged.op.heads;
   const int64_t item = blockIdx.x;
   const int64_t row = item / heads.query;
   const int64_t head = item % heads.query;
-  const int64_t end = scalars->position + row + 1;
-  const int64_t count = op.window > 0 && op.window < end ? op.window : end;
+  const Range visible = paged.slots[row] == kNoSlot ? Range{} : paged.op.visible_from(paged.positions[row]);
   const float sink = sinks != nullptr ? static_cast<float>(sinks[head]) : -INFINITY;
-  const int64_t stride = 2 * heads.key_columns();
   const T* query = qkv + row * heads.qkv_columns() + head * heads.size;
-  const T* keys = cache + head / heads.group() * heads.size;
-  const auto offset_of = [&](int64_t j) { return op.row_of(end - count + j) * stride; };
-  float* scores = all_scores + item * op.cache_positions;
+  float* scores = all_scores + item * paged.slot_pages * kPageTokens;
 
   float max_score = sink;
-  for (int64_t j = threadIdx.x; j < count; j += kThreads) {
+  for (int64_t j = visible.begin + threadIdx.x; j < visible.end; j += kThreads) {
+    const T* key = cache + paged.key_at(row, head / heads.group(), j);
     float dot = 0;
     for (int i = 0; i < heads.size; ++i)
-      dot = fmaf(static_cast<float>(query[i]), static_cast<float>(keys[offset_of(j) + i]), dot);
-    scores[j] = dot * op.softmax_scale;
+      dot = fmaf(static_cast<float>(query[i]), static_cast<float>(key[i * kPageTokens]), dot);
+    scores[j] = dot * paged.op.softmax_scale;
     max_score = fmaxf(max_score, scores[j]);
   }
   max_score = across_block(max_score, Max());
   float total = 0;
-  for (int64_t j = threadIdx.x; j < count; j += kThreads)
+  for (int64_t j = visible.begin + threadIdx.x; j < visible.end; j += kThreads)
     total += scores[j] = expf(scores[j] - max_score);
   total = across_block(total, Sum());  // its barrier also makes all scores visible
   total += expf(sink - max_score);
   for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
     float sum = 0;
-    for (int64_t j = 0; j < count; ++j)
-      sum = fmaf(scores[j], static_cast<float>(keys[offset_of(j) + heads.key_columns() + i]), sum);
-    y[item * heads.size + i] = static_cast<T>(sum / total);
+    for (int64_t j = visible.begin; j < visible.end; ++j)
+      sum = fmaf(scores[j], static_cast<float>(cache[paged.value_at(row, head / heads.group(), j) + i]), sum);
+    y[item * heads.size + i] = static_cast<T>(visible.empty() ? 0 : sum / total);
   }
 }
 
 template <class T>
-void append_and_attend(const Launch& launch, const Queue& queue) {
-  const auto op = launch.op.as<ops::CachedAttention>();
-  const Heads heads = op.heads;
+void store_and_attend(const Launch& launch, const Queue& queue) {
+  const PagedRows paged{launch.op.as<ops::CachedAttention>(), launch.inputs[1].as<int32_t>(),
+                        launch.inputs[2].as<int32_t>(), launch.inputs[3].as<int32_t>(),
+                        launch.inputs[3].columns};
+  const Heads heads = paged.op.heads;
   const T* qkv = launch.inputs[0].as<T>();
-  const auto* scalars = launch.inputs[1].as<StepScalars>();
   T* cache = launch.outputs[1].as<T>();
   const int64_t rows = launch.inputs[0].rows;
-  const int64_t width = launch.outputs[1].columns;
-  for_each(queue, rows * width, [=] __device__(int64_t i) {
-    cache[op.row_of(scalars->position + i / width) * width + i % width] =
-        qkv[i / width * heads.qkv_columns() + heads.query_columns() + i % width];
+  for_each(queue, rows * heads.key_columns(), [=] __device__(int64_t index) {
+    const int64_t row = index / heads.key_columns();
+    const int64_t column = index % heads.key_columns();
+    if (paged.slots[row] == kNoSlot) return;
+    const T* key = qkv + row * heads.qkv_columns() + heads.query_columns() + column;
+    const int64_t head = column / heads.size;
+    const int64_t i = column % heads.size;
+    cache[paged.key_at(row, head, paged.positions[row]) + i * kPageTokens] = *key;
+    cache[paged.value_at(row, head, paged.positions[row]) + i] = key[heads.key_columns()];
   });
-  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, scalars, op,
-        launch.inputs.size() > 2 ? launch.inputs[2].as<T>() : nullptr,
+  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, paged,
+        launch.inputs.size() > 4 ? launch.inputs[4].as<T>() : nullptr,
         reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }
 
@@ -66,13 +91,13 @@ void append_and_attend(const Launch& launch, const Queue& queue) {
 
 int64_t cached_attention_workspace(const Launch& launch) {
   return launch.inputs[0].rows * launch.op.as<ops::CachedAttention>().heads.query *
-         launch.outputs[1].rows * size_of(DType::f32);
+         launch.inputs[3].columns * kPageTokens * size_of(DType::f32);
 }
 
 void cached_attention(const Launch& launch, const Queue& queue) {
   const DType type = launch.inputs[0].type;
   if (!kFloatTypes.contains(type)) fail_on_type(launch, type);
-  (type == DType::bf16 ? append_and_attend<Bf16> : append_and_attend<float>)(launch, queue);
+  (type == DType::bf16 ? store_and_attend<Bf16> : store_and_attend<float>)(launch, queue);
 }
 
 }  // namespace grappe::cuda

@@ -53,8 +53,6 @@ void rotate(const Launch& launch, const Queue& queue) {
   const T* x = launch.inputs[0].as<T>();
   const auto* table = launch.inputs[1].as<float>();
   const int32_t* positions = launch.positions();
-  const bool has_scalars = launch.inputs.size() > 2 && positions == nullptr;
-  const auto* scalars = has_scalars ? launch.inputs[2].as<StepScalars>() : nullptr;
   T* y = launch.outputs[0].as<T>();
   const Heads heads = launch.op.forward<ops::Rope>().heads;
   const int half = static_cast<int>(launch.inputs[1].columns) / 2;
@@ -74,9 +72,7 @@ void rotate(const Launch& launch, const Queue& queue) {
     Floats<N> low = load<N>(x + at);
     Floats<N> high = load<N>(x + at + half);
     if (head < rotated_heads) {
-      const int64_t position =
-          (scalars != nullptr ? scalars->position : 0) +
-          (positions != nullptr ? positions[row] : static_cast<int>(row) % length);
+      const int64_t position = positions != nullptr ? positions[row] : static_cast<int>(row) % length;
       const Floats<N> cosines = load<N>(table + position * 2 * half + pair % half);
       const Floats<N> sines = load<N>(table + position * 2 * half + half + pair % half);
       for (int i = 0; i < N; ++i) {

@@ -11,6 +11,7 @@
 #include "backend/reference/ops/linear.h"
 #include "backend/reference/ops/lora.h"
 #include "backend/reference/ops/losses.h"
+#include "backend/reference/ops/muon.h"
 #include "backend/reference/ops/norms.h"
 #include "backend/reference/ops/routing.h"
 #include "backend/reference/ops/step.h"

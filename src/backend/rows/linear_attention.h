@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "backend/rows/row_tools.h"
-#include "ir/step_values.h"
+#include "base/token.h"
 
 namespace grappe::rows {
 
@@ -69,7 +69,8 @@ template <class Runner>
 void run(const ops::CachedConv& /*op*/, const Launch& launch, const Runner& runner) {
   const Floats x(launch.inputs[0]);
   const Floats weight(launch.inputs[1]);
-  const auto* scalars = launch.inputs[2].as<const StepScalars>();
+  const auto* positions = launch.inputs[2].as<const int32_t>();
+  const auto* slots = launch.inputs[3].as<const int32_t>();
   const Floats y(launch.outputs[0]);
   const Floats cache(launch.outputs[1]);
   const int64_t rows = launch.inputs[0].rows;
@@ -78,13 +79,14 @@ void run(const ops::CachedConv& /*op*/, const Launch& launch, const Runner& runn
                                                                      Runner::Lanes lanes) {
     const Range columns = Range{tile, tile + 1}.scaled(kDecodedColumns).intersect({0, x.columns()});
     for (int64_t row = 0; row < rows; ++row) {
-      const int64_t position = scalars->position + row;
-      const bool is_token = row < rows - scalars->padding_rows;
+      const int64_t position = positions[row];
+      const int64_t first = int64_t{slots[row]} * ops::kMaxConvTaps;
+      const bool is_token = slots[row] != kNoSlot;
       for (int64_t i = columns.begin + lanes.index(); i < columns.end; i += lanes.count()) {
-        if (is_token) cache.set(position % ops::kMaxConvTaps, i, x(row, i));
+        if (is_token) cache.set(first + position % ops::kMaxConvTaps, i, x(row, i));
         float sum = 0;
         for (int64_t back = 0; is_token && back < taps && back <= position; ++back)
-          sum += weight(i, taps - 1 - back) * cache((position - back) % ops::kMaxConvTaps, i);
+          sum += weight(i, taps - 1 - back) * cache(first + (position - back) % ops::kMaxConvTaps, i);
         y.set(row, i, sum * logistic(sum));
       }
     }
@@ -181,17 +183,22 @@ void run(const ops::CachedDeltaRule& op, const Launch& launch, const Runner& run
   using Columns = StateColumns<typename Runner::Lanes>;
   const Floats qkv(launch.inputs[0]);
   const Floats gates(launch.inputs[1]);
-  const auto* scalars = launch.inputs[2].as<const StepScalars>();
+  const auto* positions = launch.inputs[2].as<const int32_t>();
+  const auto* slots = launch.inputs[3].as<const int32_t>();
   const Floats y(launch.outputs[0]);
   auto* states = launch.outputs[1].as<float>();
   const int64_t rows = launch.inputs[0].rows;
   runner(op.heads.values * Columns::tiles(op.heads),
          [=] GRAPPE_ROW_CODE(int64_t item, Runner::Lanes /*lanes*/) {
-           const Columns columns(op.heads, item, states);
-           if (scalars->position == 0) columns.clear();
-           for (int64_t row = 0; row < rows; ++row)
-             row < rows - scalars->padding_rows ? columns.add_token(qkv, gates, y, row)
-                                                : columns.skip_token(y, row);
+           for (int64_t row = 0; row < rows; ++row) {
+             if (slots[row] == kNoSlot) {
+               Columns(op.heads, item, states).skip_token(y, row);
+               continue;
+             }
+             const Columns columns(op.heads, item, states + slots[row] * op.heads.state_rows() * op.heads.value_size);
+             if (positions[row] == 0) columns.clear();
+             columns.add_token(qkv, gates, y, row);
+           }
          });
 }
 

@@ -4,6 +4,7 @@
 #include "backend/rows/expert_rows.h"
 #include "backend/rows/head_layouts.h"
 #include "backend/rows/linear_attention.h"
+#include "backend/rows/muon.h"
 #include "backend/rows/routing.h"
 #include "backend/rows/sinks.h"
 #include "backend/rows/whole_qk_norm.h"

@@ -99,9 +99,9 @@ std::vector<std::string> with_evaluation_split(const RunResolver& inputs) {
   std::vector<std::string> found;
   HubPins pins = inputs.pins;
   const DataLocations locations = data_locations(inputs.config.folder, pins);
-  for (size_t i = 0; i < inputs.corpora.train.size(); ++i) {
+  for (size_t i = 0; i < inputs.corpora().train.size(); ++i) {
     const std::vector<std::string>& paths = inputs.config.data.train[i].paths;
-    if (find_corpus_files(locations, paths, Purpose::evaluation) != inputs.corpora.train[i].files)
+    if (find_corpus_files(locations, paths, Purpose::evaluation) != inputs.corpora().train[i].files)
       found.push_back(toml_string(paths[0]));
   }
   return found;
@@ -131,7 +131,7 @@ ExitCode init(const InitArguments& arguments) {
   const auto is_chat = [](const Corpus& corpus) {
     return corpus.kind == RecordKind::conversation || (corpus.has_pairs() && !corpus.is_plain);
   };
-  const bool needs_template = std::ranges::any_of(first.corpora.train, is_chat) &&
+  const bool needs_template = std::ranges::any_of(first.corpora().train, is_chat) &&
                               chat_format_in(first.model.files).source.empty();
   const Path template_file = Path(file).replace_extension(".jinja");
   if (needs_template) {
@@ -157,7 +157,7 @@ ExitCode init(const InitArguments& arguments) {
                         "# What is commented out is \"auto\", and has these values for this data.\n"
                         "[train]\n# steps = {}  # or epochs, or tokens\n# batch = {}\n\n"
                         "[optimizer]\n# lr = {}\n# warmup_steps = {}\n",
-                        model, describe_kind(inputs.corpora.train[0].kind), data,
+                        model, describe_kind(inputs.corpora().train[0].kind), data,
                         config.data.seq_len, config.train.steps, config.train.batch,
                         config.optimizer.lr, config.optimizer.warmup_steps));
   note(

@@ -50,15 +50,19 @@ constexpr int64_t kMaxPlannedWorkers = 1'000'000;
 
 // A cluster's run is often planned on a machine that lacks its data, so this falls back to planning
 // without it.
-std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
+std::vector<PhaseWork> phases_to_plan(const RunConfig& config) {
   try {
     RunResolver inputs(config);
     inputs.decide_quickly();
-    return {inputs.config, inputs.workload()};
+    return work_of_phases(inputs);
   } catch (const InputError& error) {
     RunConfig without_data = config;
     without_data.data.train.clear();
     without_data.data.eval.clear();
+    for (PhaseSection& phase : without_data.phases) {
+      phase.data.train.clear();
+      phase.data.eval.clear();
+    }
     without_data.data.chat_template = "model";
     // Without the data the run's length is unknown, unless it is given in steps or tokens.
     if (without_data.train.tokens == 0) without_data.open.steps = false;
@@ -67,13 +71,13 @@ std::pair<RunConfig, Workload> run_to_plan(const RunConfig& config) {
       without_data.data.tokenizer = "bytes";
     RunResolver inputs(without_data);
     inputs.estimate_settings();
-    Workload work = inputs.workload();
-    work.evaluates = config.data.evaluates();
+    std::vector<PhaseWork> phases = work_of_phases(inputs);
+    for (PhaseWork& phase : phases) phase.work.evaluates = settings_in_phase(config, phase.index).data.evaluates();
     note(
         "warning: this plan is made without the data, as if that were plain text. `grappe train` "
         "would stop: {}",
         error.what());
-    return {inputs.config, work};
+    return phases;
   }
 }
 
@@ -238,11 +242,25 @@ ExitCode plan(const PlanArguments& arguments) {
       arguments.cluster ? load_cluster(*arguments.cluster) : ClusterDescription();
   Reliability& reliability = cluster.reliability;
   reliability.node_mtbf_hours = arguments.node_mtbf_hours.value_or(reliability.node_mtbf_hours);
-  const auto [config, work] = run_to_plan(written);
-  const Json plans = arguments.cluster
-                         ? plan_for_cluster(config, work, cluster, arguments.workers)
-                         : plan_for_this_machine(config, work, reliability, arguments.workers);
-  write_result(arguments.json ? to_text(plans) + "\n" : plan_table(plans));
+  std::vector<PhaseWork> phases = phases_to_plan(written);
+  const int64_t last_step = phases.front().config.train.last_step();
+  Json all = Json::array();
+  std::string text;
+  for (size_t i = 0; i < phases.size() && (i == 0 || phases[i].start < last_step); ++i) {
+    auto& [index, start, config, work] = phases[i];
+    const int64_t end = i + 1 < phases.size() ? std::min(phases[i + 1].start, last_step) : last_step;
+    config.train.stop_at = end - start;  // so that the forecast is for this phase alone
+    in_phase(index, [&, &config = config, &work = work] {
+      all.push_back(arguments.cluster ? plan_for_cluster(config, work, cluster, arguments.workers)
+                                      : plan_for_this_machine(config, work, reliability, arguments.workers));
+    });
+    if (!written.phases.empty())
+      text += fmt::format("{}phase {}: steps {} to {}\n", i > 0 ? "\n" : "", index + 1, start + 1, end);
+    text += plan_table(all.back());
+  }
+  Json json = all.front();
+  if (!written.phases.empty()) json["phases"] = all;
+  write_result(arguments.json ? to_text(json) + "\n" : text);
   return ExitCode::done;
 }
 

@@ -42,8 +42,7 @@ ExitCode prepare(const PrepareArguments& arguments) {
     reject("--out must name a .npy file, not {}", out);
   RunResolver inputs(load_run_file(arguments.run.file, arguments.run.overrides),
                      arguments.show || arguments.step);
-  const RunConfig& config = inputs.config;
-  for (const std::vector<Corpus>* corpora : {&inputs.corpora.train, &inputs.corpora.eval}) {
+  for (const std::vector<Corpus>* corpora : {&inputs.corpora().train, &inputs.corpora().eval}) {
     for (const Corpus& corpus : *corpora) {
       const auto is_out = [&](const Path& file) {
         std::error_code absent;
@@ -59,14 +58,20 @@ ExitCode prepare(const PrepareArguments& arguments) {
     if (dataset.samples() == 0)
       note("warning: data.{} gives no sample, so `train` will refuse it", name);
   };
-  const TrainingData data = inputs.load_data(arguments.step.has_value());
+  if (!out.empty() && inputs.phases.size() > 1)
+    reject("--out writes one body of tokens, and this run has phases. Add --set 'phase=[]'");
+  inputs.load_data(arguments.step.has_value());
+  const TrainingData& data = inputs.phases.front().data;
   if (arguments.step) {
-    show_step(inputs, data, *arguments.step, arguments.show.value_or(INT64_MAX), arguments.json);
+    show_step(inputs, *arguments.step, arguments.show.value_or(INT64_MAX), arguments.json);
   } else if (arguments.show) {
     show_records(inputs, data, *arguments.show, arguments.json);
   } else {
-    report("train", data.train);
-    if (config.data.evaluates()) report("eval", data.eval);
+    for (const TrainingPhase& phase : inputs.phases) {
+      if (inputs.phases.size() > 1) write_result(fmt::format("phase {}, after step {}\n", phase.index + 1, phase.start));
+      report("train", phase.data.train);
+      if (phase.config.data.evaluates()) report("eval", phase.data.eval);
+    }
   }
   if (!out.empty()) {
     if (!is_in_bucket(out)) make_folders(std::filesystem::absolute(out).parent_path());

@@ -1,6 +1,8 @@
-// `grappe report`: write a run's dashboard as one HTML file.
+// `grappe report`: write a run's dashboard, or a comparison of several, as one HTML file.
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "cli/command_line.h"
 #include "cli/find_run.h"
@@ -15,24 +17,42 @@ namespace grappe::cli {
 namespace {
 
 struct ReportArguments {
-  RunDirArguments run;
+  std::vector<std::string> runs;
+  std::vector<std::string> overrides;
   std::optional<std::string> out;
 };
 
 void add_report_options(CLI::App& command, ReportArguments& arguments) {
-  add_run_dir(command, arguments.run);
+  command.add_option("RUN_DIR", arguments.runs, "Run directories, or their run files. Several are compared")->required()->type_name("");
+  add_overrides(command, arguments.overrides);
   add_text(command, "--out", arguments.out, "FILE",
-           "Or - for standard output (default: report.html in the run directory)");
+           "Or - for standard output (default: report.html in the run directory, or for several in the working folder)");
+}
+
+// Runs whose folders have the same name are told apart by their paths.
+Json comparison_of(std::span<const RunDirectory> runs) {
+  Json all = Json::array();
+  std::multiset<Json> names;
+  for (const RunDirectory& run : runs) names.insert(all.emplace_back(Overview(run).whole())["name"]);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (names.count(all[i]["name"]) > 1) all[i]["name"] = runs[i].path().string();
+    for (const char* unused : {"map", "timeline", "incidents"}) all[i].erase(unused);
+  }
+  return {{"runs", all}, {"time", unix_seconds()}};
 }
 
 ExitCode write_report(const ReportArguments& arguments) {
-  const RunDirectory run = require_run(arguments.run);
-  const std::string page = report_page(Overview(run).whole());
+  std::vector<RunDirectory> runs;
+  runs.reserve(arguments.runs.size());
+  for (const std::string& run : arguments.runs) runs.push_back(require_run(run, arguments.overrides));
+  const bool compares = runs.size() > 1;
+  const std::string page = report_page(compares ? comparison_of(runs) : Overview(runs[0]).whole());
   if (arguments.out == "-") {
     write_result(page);
     return ExitCode::done;
   }
-  Path path = arguments.out ? checked_location(*arguments.out) : run.path();
+  Path path = compares ? "report.html" : runs[0].path();
+  if (arguments.out) path = checked_location(*arguments.out);
   if (Location(path).is_folder()) path /= "report.html";
   if (std::filesystem::is_other(path))
     reject("{} is no file. `--out -` prints the page", path.string());
@@ -54,7 +74,7 @@ ExitCode write_report(const ReportArguments& arguments) {
 
 void add_report(CommandLine& line) {
   line.add({.name = "report",
-            .summary = "Write a run's dashboard as one HTML file",
+            .summary = "Write a run's dashboard, or compare runs, in one HTML file",
             .example = "runs/demo --out demo.html"},
            add_report_options, write_report);
 }

@@ -36,16 +36,17 @@ ExitCode status(const StatusArguments& arguments) {
   while (true) {
     const RunStatus status = status_with_jobs(run, &history);
     const std::vector<SubmittedJob> jobs = jobs_of(run);
+    events.refresh();
     if (arguments.json) {
       Json json = status;
       json["jobs"] = jobs;
+      json["eval"] = events.last_evaluation();
       write_result(to_text(json) + "\n");
     } else if (arguments.watch) {
-      events.refresh();
       write_result((redraws ? "\x1b[H\x1b[2J" : "") +
-                   status_text(status, jobs, trends_text(history, events), kWatchedRows));
+                   status_text(status, events.last_evaluation(), jobs, trends_text(history, events), kWatchedRows));
     } else {
-      write_result(status_text(status, jobs, "", SIZE_MAX));
+      write_result(status_text(status, events.last_evaluation(), jobs, "", SIZE_MAX));
     }
     if (!arguments.watch || !status.is_live()) return ExitCode::done;
     if (!redraws && !arguments.json) write_result("\n");

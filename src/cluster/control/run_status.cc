@@ -81,6 +81,8 @@ void to_json(Json& json, const LeaderView& run) {
   json = {{"state", run.state},
           {"reason", run.reason},
           {"steps", run.steps},
+          {"total_tokens", run.total_tokens},
+          {"phase", run.phase},
           {"generation", run.generation},
           {"wanted_workers", run.wanted_workers},
           {"power_budget_w", run.power_budget_w},
@@ -94,6 +96,8 @@ void from_json(const Json& json, LeaderView& run) {
   read_member(json, "state", run.state);
   read_member(json, "reason", run.reason);
   read_member(json, "steps", run.steps);
+  read_member(json, "total_tokens", run.total_tokens);
+  read_member(json, "phase", run.phase);
   read_member(json, "generation", run.generation);
   read_member(json, "wanted_workers", run.wanted_workers);
   read_member(json, "power_budget_w", run.power_budget_w);
@@ -135,6 +139,7 @@ void to_json(Json& json, const RunStatus& status) {
   json.update({{"step", status.step},
                {"step_age_s", status.step_age_s},
                {"loss", status.loss},
+ {"lr", status.lr}, {"grad_norm", status.grad_norm}, {"tokens", status.tokens}, {"epoch", status.epoch}, {"time_left_s", status.time_left_s},
                {"tokens_per_s", status.tokens_per_s},
                {"mfu", status.mfu},
                {"watts", status.watts},

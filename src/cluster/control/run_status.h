@@ -59,6 +59,8 @@ struct LeaderView {
   RunState state = RunState::starting;
   std::string reason{};
   std::optional<int64_t> steps{};
+  std::optional<int64_t> total_tokens{};  // at the last step
+  std::optional<int> phase{};  // from 1, in a run that has several
   std::optional<int64_t> generation{};
   std::optional<int> wanted_workers{};
   std::optional<double> power_budget_w{};
@@ -90,6 +92,11 @@ struct RunStatus : LeaderView {
   int64_t step = 0;
   std::optional<double> step_age_s;
   std::optional<double> loss;
+  std::optional<double> lr;
+  std::optional<double> grad_norm;
+  std::optional<int64_t> tokens;
+  std::optional<double> epoch;
+  std::optional<double> time_left_s;
   std::optional<double> tokens_per_s;
   std::optional<double> mfu;
   std::optional<double> watts;

@@ -100,6 +100,10 @@ double add_last_step(const RunDirectory& directory, RunStatus& status) {
   return reading_json(directory.metrics_file().native(), [&] {
     status.step = member_or<int64_t>(last, "step", 0);
     member(last, "loss").get_to(status.loss);
+    member(last, "lr").get_to(status.lr);
+    member(last, "grad_norm").get_to(status.grad_norm);
+    if (member(last, "tokens").is_number()) last["tokens"].get_to(status.tokens);
+    if (member(last, "epoch").is_number()) last["epoch"].get_to(status.epoch);
     member(last, "tokens_per_s").get_to(status.tokens_per_s);
     member(last, "mfu").get_to(status.mfu);
     member(last, "watts").get_to(status.watts);
@@ -108,6 +112,18 @@ double add_last_step(const RunDirectory& directory, RunStatus& status) {
     status.step_age_s = std::max(0.0, unix_seconds() - time);
     return time;
   });
+}
+
+// By tokens, since a later phase may have larger steps.
+void add_time_left(const RunDirectory& directory, RunStatus& status) {
+  constexpr size_t kRecentSteps = 20;
+  if (!status.total_tokens || !status.tokens) return;
+  const std::vector<Json> recent = reading_metrics([&] { return last_steps(directory.end_of_metrics(), kRecentSteps); });
+  if (recent.size() < 2 || !member(recent.front(), "tokens").is_number()) return;
+  double seconds = 0;
+  for (const Json& step : std::span(recent).subspan(1)) seconds += member_or(step, "step_s", 0.0);
+  const double tokens = member_or(recent.back(), "tokens", 0.0) - recent.front()["tokens"].get<double>();
+  if (tokens > 0) status.time_left_s = std::max(0.0, static_cast<double>(*status.total_tokens - *status.tokens) * seconds / tokens);
 }
 
 RunStatus status_of(const RunDirectory& directory, History* history, bool is_known_live) {
@@ -126,6 +142,7 @@ RunStatus status_of(const RunDirectory& directory, History* history, bool is_kno
   if (status.is_live() && !has_leader) status.state = RunState::interrupted;
   if (status.is_live()) {
     add_silent_leader_outage(published, status);
+    add_time_left(directory, status);
   } else {
     status.outages.clear();
     status.workers.clear();

@@ -84,8 +84,9 @@ class LeaderIo : public Interface<LeaderIo> {
   virtual void log_failure(const std::string& reason) = 0;
   virtual void log_device_event(const std::string& host, const DeviceEvent& event) = 0;
 
-  // With `may_override_degrees`, the layout may override the run file's parallel degrees.
-  virtual Planned plan(int workers, int64_t bytes_per_worker, const std::string& choices,
+  // For a generation that starts after `step`. With `may_override_degrees`, the layout may override
+  // the run file's parallel degrees.
+  virtual Planned plan(int64_t step, int workers, int64_t bytes_per_worker, const std::string& choices,
                        bool may_override_degrees) = 0;
 };
 
@@ -102,6 +103,7 @@ struct CoordinatorSettings {
   int max_restarts = 5;
   double timeout_s = 10;
   bool is_alone = false;  // a run on one machine, without an external store
+  std::vector<int64_t> phase_starts{};  // workers pause after each of these steps
 };
 
 }  // namespace grappe

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/backoff.h"
 #include "cluster/coordinator/timeouts.h"
@@ -143,18 +144,21 @@ void GenerationDecision::choose_phase() {
   const bool has_bad_input = next_.outcome.code == ExitCode::bad_input;
 
   const Members staying = in_rank_order(halted_, previous_, leader_.id);
-  const ProposedRanks proposal = propose_ranks(staying);
+  const int64_t step_in_memory = std::max<int64_t>(0, newest_step_of(sets));
+  next_.start_step = std::max(step_in_memory, claim_.saved_step);
+  ProposedRanks proposal = propose_ranks(staying);
   const bool are_too_few =
       proposal.machines.empty() && offered_workers_ == total_offered_workers(staying);
   const bool stops = next_.stops || staying.empty() || (are_too_few && diagnosis_.was_signalled);
   // Checking a checkpoint for damage takes long, so only one that is about to be used is checked.
-  const int64_t step_in_memory = std::max<int64_t>(0, newest_step_of(sets));
   const bool was_just_saved = worst.kind == ExitReason::Kind::finished || stops;
   const int64_t trusted_step =
       was_just_saved ? std::numeric_limits<int64_t>::max() : step_in_memory;
   const int64_t saved = leader_.leader_io.saved_step(trusted_step);
   next_.saved_step = saved;
   assignment_.step = std::max(saved, step_in_memory);
+  // A damaged checkpoint may lead back into an earlier phase, which has a layout of its own.
+  if (std::exchange(next_.start_step, assignment_.step) != assignment_.step) proposal = propose_ranks(staying);
   const bool saves_first = step_in_memory > saved && next_.attempts >= kUnsavedAttempts &&
                            previous_.directive.phase != RunPhase::save;
   const bool can_load = !stops && !proposal.machines.empty() && !saves_first;
@@ -206,6 +210,8 @@ void GenerationDecision::begin_loading(const ProposedRanks& proposal) {
   add_causes(describe_arrivals(proposal.machines, previous_));
   if (!next_.causes.empty()) return;
   next_.has_failed = !diagnosis_.worst.is_orderly();
+  const bool begins_phase = std::ranges::count(leader_.rules.phase_starts, assignment_.step) > 0;
+  if (begins_phase && !next_.has_failed && assignment_.workers() == previous_.workers()) return;
   next_.causes.emplace_back(next_.has_failed ? kLeaseEnded
                                              : "`grappe resize` asked for another size");
 }

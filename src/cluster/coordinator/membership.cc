@@ -26,7 +26,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Directive, generation, phase, te
                                                 trusts_only_verified, budget_w, eviction,
                                                 is_lone_failure, readmissions, saved_step,
                                                 has_trained, proven_workers, failed_resize, unfit,
-                                                attempts, reached_step)
+                                                attempts, reached_step, start_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MachineRanks, member, host, address, first_rank, workers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SnapshotHolders, bytes, addresses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankAssignment, generation, machines, plan, step,

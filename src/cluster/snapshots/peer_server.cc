@@ -2,7 +2,6 @@
 #include "cluster/snapshots/peer_server.h"
 
 #include <httplib.h>
-#include <openssl/crypto.h>
 
 #include <future>
 #include <list>
@@ -12,6 +11,7 @@
 #include "checkpoint/snapshot_seal.h"
 #include "cluster/snapshots/rendezvous_store.h"
 #include "cluster/snapshots/signature.h"
+#include "io/access.h"
 
 namespace grappe {
 namespace {
@@ -25,7 +25,10 @@ constexpr int64_t kPieceBytes = 256 << 10;
 // A request may wait for another, so a pool of any fixed size could fill up and never drain.
 class ThreadPerTask : public httplib::TaskQueue {
  public:
-  void enqueue(std::function<void()> task) override {
+  // It is void in cpp-httplib 0.11, and bool in later versions.
+  using Enqueued = decltype(std::declval<httplib::TaskQueue&>().enqueue({}));
+
+  Enqueued enqueue(std::function<void()> task) override {
     std::erase_if(running_, [](const std::future<void>& future) {
       return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
@@ -34,18 +37,13 @@ class ThreadPerTask : public httplib::TaskQueue {
     } catch (const std::system_error&) {
       task();  // no thread could be started
     }
+    return static_cast<Enqueued>(true);
   }
   void shutdown() override { running_.clear(); }
 
  private:
   std::list<std::future<void>> running_;
 };
-
-// Compares in constant time, so that the timing does not reveal how much of `given` is right.
-bool matches_secret(std::string_view given, std::string_view secret) {
-  return given.size() == secret.size() &&
-         CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
-}
 
 int64_t number_in(const Request& request, const char* key) {
   const std::optional<int64_t> value = parse_integer(request.get_param_value(key));

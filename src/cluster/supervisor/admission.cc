@@ -77,13 +77,19 @@ Json identity_of(const ResolvedRun& run, const WorkerSetup& hardware,
   identity["the run's LoRA"] = spec["model"]["lora"];
   identity["lora.from"] = run.spec.model.initial_adapter_hash;
   identity["distill.teacher"] = run.spec.objective.teacher_hash;
-  identity["data.train"] = describe(run.spec.data.tokens);
-  identity["the run's seq_len"] = run.spec.data.seq_len;
-  identity["the run's batch"] = run.spec.data.batch;
+  const ResolvedRun& last = run.phase_of(run.config.train.last_step());
+  identity["data.train"] = describe(last.spec.data.tokens);
+  identity["the run's seq_len"] = last.spec.data.seq_len;
+  identity["the run's batch"] = last.spec.data.batch;
+  for (const ResolvedRun& phase : run.later_phases) {
+    const PhaseSpec& before = phase.spec.earlier_phases.back();
+    identity[fmt::format("phase {}", before.index + 1)] =
+        fmt::format("{}, until step {}", describe(before.data.tokens), phase.spec.phase_start);
+  }
   identity["the run's steps"] = run.spec.schedule.steps;
   identity["the run's lr"] = run.spec.schedule.lr;
   identity["the run's warmup_steps"] = run.spec.schedule.warmup_steps;
-  if (run.work.evaluates) identity["data.eval"] = describe(run.data.eval.id());
+  if (last.work.evaluates) identity["data.eval"] = describe(last.data.eval.id());
   identity["the build"] = fmt::format("{} with the hash {}", build_description(),
                                       to_hex(hash_of(MappedFile("/proc/self/exe").text())));
   const DeviceTraits device = hardware.backend->traits();

@@ -15,21 +15,37 @@
 #include "cluster/supervisor/admission.h"
 #include "cluster/supervisor/leader_probe.h"
 #include "cluster/supervisor/liveness_file.h"
+#include "config/settings_text.h"
 #include "io/console.h"
+#include "observe/mlflow_logger.h"
 
 namespace grappe {
 namespace {
 
 constexpr int kTickMilliseconds = 100;
 
-CoordinatorSettings settings_of(const RunConfig& config) {
+CoordinatorSettings settings_of(const ResolvedRun& run) {
+  const RunConfig& config = run.config;
+  std::vector<int64_t> phase_starts;
+  for (const ResolvedRun& phase : run.later_phases) phase_starts.push_back(phase.spec.phase_start);
   const ClusterSection& cluster = config.cluster;
   return {.steps = config.train.last_step(),
           .min_workers = cluster.min_workers,
           .max_workers = cluster.max_workers.value_or(0),
           .max_restarts = cluster.max_restarts,
           .timeout_s = cluster.timeout_s,
-          .is_alone = cluster.store.endpoints.empty()};
+          .is_alone = cluster.store.endpoints.empty(),
+          .phase_starts = phase_starts};
+}
+
+MlflowLogger mlflow_logger_of(const ResolvedRun& run) {
+  return {run.config.observe.mlflow, [directory = run.directory, settings = run.settings] {
+            return TrackedRun{.id = directory.description().id,
+                              .name = (absolute_location(directory.path()) / "").parent_path().filename(),
+                              .metrics = directory.metrics_file(),
+                              .events = directory.events_file(),
+                              .settings = flat_settings(settings)};
+          }};
 }
 
 class AgentLoop {
@@ -37,7 +53,7 @@ class AgentLoop {
   AgentLoop(const MachineParts& parts, const Member& self)
       : parts_(parts),
         run_(parts.run),
-        settings_(settings_of(run_.config)),
+        settings_(settings_of(run_)),
         files_(run_.directory),
         leader_probe_(parts.peers, self.address),
         agent_(self, settings_,
@@ -83,6 +99,8 @@ class AgentLoop {
     agent_.tick(age_.seconds());
     if (agent_.outcome()) return;
     liveness_file_.beat();
+    const bool trains = agent_.view().directive && agent_.view().directive->phase == RunPhase::train;
+    mlflow_.set_active(agent_.leader() != nullptr && trains);
     explain_idleness();
     is_status_stale_ |= !updates.empty() || since_status_.seconds() > kStatusSeconds;
     if (agent_.leader() == nullptr) {
@@ -218,6 +236,9 @@ class AgentLoop {
     if (!parts_.leader_io.fence()) return;
     log_run_outages(view);
     PublishedStatus status = describe_run(view, agent_.leader()->assignment(), run_.config);
+    status.run.total_tokens = run_.phase_of(settings_.steps).tokens_after(settings_.steps);
+    if (!run_.config.phases.empty())
+      status.run.phase = run_.phase_after(view.directive.value().start_step).spec.phase + 1;
     status.has_left = agent_.outcome().has_value();
     status.cluster = key_prefix_;
     status.run.outages = run_outages_.describe();
@@ -245,6 +266,7 @@ class AgentLoop {
     view.directive->phase = RunPhase::end;
     view.directive->outcome = outcome;
     post_last_status(view);
+    mlflow_.finish(outcome.code);
   }
 
   EmergencyCheckpoint::Result save_in_emergency() {
@@ -284,6 +306,7 @@ class AgentLoop {
                                                      : "train.steps, train.epochs or train.tokens";
       note("{} is already at step {}. Raise {} to go on", run_.config.run.dir.string(),
            saved_step(), keys);
+      if (agent_.leader() != nullptr) mlflow_.finish(outcome.code);
       return outcome.code;
     }
     if (!run_ends) outcome = after_emergency_save(outcome);
@@ -319,6 +342,7 @@ class AgentLoop {
   Agent agent_;
   EmergencyCheckpoint emergency_checkpoint_{run_, parts_.leader_io, parts_.snapshot_store,
                                             parts_.peers, parts_.storage};
+  MlflowLogger mlflow_ = mlflow_logger_of(run_);
   LivenessFile liveness_file_;
   OutageLog own_outages_;
   OutageLog run_outages_;  // of all machines, while this one leads

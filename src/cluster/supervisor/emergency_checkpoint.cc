@@ -154,11 +154,11 @@ void EmergencyCheckpoint::write(const RunDirectory& directory, int64_t generatio
   const std::vector<SnapshotHolders> parts = holders_of(set, holders);
   const auto open_part = [&](int part) { return peers_.open_snapshot({set, part}, parts[part]); };
   WorkerTask task{.generation = generation,
-                  .spec = run_.spec,
+                  .spec = run_.phase_of(set.step).spec,
                   .step = set.step,
                   .recent = recent_steps_of(*open_part(0))};
   task.spec.numerics = decode_numerics(lineage.choices);
-  RunLog log = resume_log(run_.config, directory, task).first;
+  RunLog log = resume_log(run_, directory, task).first;
 
   std::vector<std::string> savers;
   for (const Member* holder : holders) savers.push_back(holder->address);
@@ -192,7 +192,7 @@ int64_t write_ordered_shard(const ResolvedRun& run, const StorageProbe& storage,
   if (storage.problems().contains(Outage::directory)) fail("that it lacks the run directory");
   const CheckpointStore store = run.directory.checkpoints(order.generation);
   const SnapshotId& set = order.name.set;
-  return store.write_shard(store.begin(set.step, run.spec, set.parts, order.id), order.name.part,
+  return store.write_shard(store.begin(set.step, run.phase_of(set.step).spec, set.parts, order.id), order.name.part,
                            parts_of_shard(part));
 }
 

@@ -49,8 +49,8 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   RunResolver inputs(config);
   check_for_any_size(config, inputs.workload());
   std::optional<Planner> planner;
-  const auto plan = [&](const Workload& work) {
-    planner.emplace(inputs.config, work, hardware, inputs.stored.spec.value_or(RunSpec()).numerics);
+  const auto plan = [&](std::vector<PhaseWork> phases) {
+    planner.emplace(std::move(phases), inputs.stored.step, hardware, inputs.stored.spec.value_or(RunSpec()).numerics);
   };
   NetworkInterface interface;
   if (!is_alone) {

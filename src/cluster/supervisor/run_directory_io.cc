@@ -112,7 +112,7 @@ int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
     if (!damage.empty()) find_newest();  // the storage may only have failed for a moment
     require_same_model(run_.directory, newest.step, newest.run, run_.spec.model);
     if (newest.step != branch_step(run_.directory))
-      require_same_data(run_.directory, newest.step, newest.run, run_.spec.data);
+      require_same_data(run_.directory, newest.step, newest.run, run_.phase_of(newest.step).spec.data);
     for (const auto& [step, why] : damage) {
       folder.set_aside(step);
       note("warning: {}; going back to the checkpoint before step {}", why, step);
@@ -124,7 +124,7 @@ int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
 }
 
 bool RunDirectoryIo::needs_last_evaluation() {
-  return run_.work.evaluates &&
+  return run_.phase_of(run_.config.train.last_step()).work.evaluates &&
          !fenced([&] { return log_->has_event("eval", run_.config.train.last_step()); });
 }
 
@@ -152,9 +152,10 @@ void RunDirectoryIo::announce(const RankAssignment& assignment) {
   note("memory: up to {} on this machine: {} for its workers, {} for snapshots, {} for the rest",
        format_bytes(machine_bytes), format_bytes(memory.workers_bytes),
        format_bytes(memory.snapshots_bytes), format_bytes(agent_bytes));
-  if (const int idle = idle_workers(layout, run_.work.batch); idle > 0) {
+  const int64_t batch = run_.phase_after(assignment.step).work.batch;
+  if (const int idle = idle_workers(layout, batch); idle > 0) {
     note("warning: train.batch = {} leaves {} without a sequence. Raise it, or use fewer workers",
-         run_.work.batch, count_of(idle, "worker"));
+         batch, count_of(idle, "worker"));
   }
   if (run_.work.has_outer_step() && layout.mesh.diloco == 1) {
     note(

@@ -52,7 +52,8 @@ class TrainingWorker : public AgentClient {
  public:
   TrainingWorker(const WorkerContext& context, const WorkerIdentity& order, Inheritance inheritance,
                  AgentLink& link)
-      : run_(context.run),
+      : run_(context.run.phase_after(inheritance.assignment.step)),
+        start_spec_(context.run.phase_of(inheritance.assignment.step).spec),
         hardware_(context.hardware),
         link_(link),
         telemetry_table_(context.telemetry_table),
@@ -72,12 +73,14 @@ class TrainingWorker : public AgentClient {
     link_.heartbeat()->is_saving = assignment_.plan.empty();
     WorkerTask task{.generation = assignment_.generation,
                     .spec = run_.spec,
+                    .start_spec = start_spec_,
                     .step = assignment_.step,
                     .saved_step = assignment_.directive.saved_step,
                     .since_save_s = since_save_s_,
                     .is_first = assignment_.is_first,
                     .shares_directory = assignment_.machines.size() > 1};
     task.spec.numerics = decode_numerics(assignment_.directive.choices);
+    task.start_spec.numerics = task.spec.numerics;
     if (rank_ == 0 && assignment_.source.parts > 0)
       task.recent =
           link_.heartbeat()->waiting([&] { return recent_steps_of(*open_part(0, source_part_)); });
@@ -139,7 +142,8 @@ class TrainingWorker : public AgentClient {
 
   void on_loaded(RunLog& log, const Json& last_line) override {
     link_.send(messages::StateLoaded{});
-    if (assignment_.is_first) return;
+    if (run_.spec.phase > 0 && assignment_.step == run_.spec.phase_start) announce_phase(log);
+    if (assignment_.is_first || assignment_.directive.causes.empty()) return;
     const int64_t steps_lost =
         std::max<int64_t>(0, assignment_.directive.reached_step - assignment_.step);
     const double last_progress = std::max(member_or(last_line, "time", 0.0), session().began);
@@ -160,6 +164,16 @@ class TrainingWorker : public AgentClient {
   }
 
  private:
+  void announce_phase(RunLog& log) const {
+    log.add_event("phase", {{"phase", run_.spec.phase + 1},
+                            {"step", assignment_.step},
+                            {"batch", run_.work.batch},
+                            {"seq_len", run_.work.seq_len},
+                            {"layout", layout_.describe()}});
+    note("phase {} begins after step {}: {} of {} tokens; {}", run_.spec.phase + 1, assignment_.step,
+         count_of(run_.work.batch, "sequence"), run_.work.seq_len, layout_.describe());
+  }
+
   Session session() const { return read_session(run_.directory.fence(assignment_.generation)); }
 
   const char* source_name() const {
@@ -208,13 +222,13 @@ class TrainingWorker : public AgentClient {
     std::exception_ptr failure;
     const CollectiveSave save{
         .step = task.step,
-        .run = task.spec,
+        .run = task.start_spec,
         .shards = assignment_.source.parts,
         .own = own,
         .parts_of = [&](int part) { return parts_of_shard(open_part(part, source_part_)); },
         .commit =
             [&](const Manifest& manifest) {
-              RunLog log = resume_log(run_.config, run_.directory, task).first;
+              RunLog log = resume_log(run_, run_.directory, task).first;
               commit_checkpoint(run_.config, run_.directory, task.generation, manifest, log,
                                 stopwatch);
             },
@@ -306,7 +320,8 @@ class TrainingWorker : public AgentClient {
     return exit_reason;
   }
 
-  const ResolvedRun& run_;
+  const ResolvedRun& run_;  // the phase that it trains in
+  const RunSpec& start_spec_;
   const WorkerSetup& hardware_;
   AgentLink& link_;
   std::shared_ptr<TelemetryTable> telemetry_table_;

@@ -37,6 +37,7 @@ constexpr int32_t kFrozenGroup = 1;
 constexpr int32_t kBaseGroup = 2;         // the frozen linear layers, which lora.base is for
 constexpr int32_t kRoutingBiasGroup = 3;  // these two hold fp32 in either precision
 constexpr int32_t kFrozenRoutingBiasGroup = 4;
+constexpr int32_t kMatrixGroup = 5;  // the trained matrices of the blocks, under Muon
 
 // Takes a graph that ends at the hidden states. The rows of the added tokens must be zero in the
 // frozen embedding and head.

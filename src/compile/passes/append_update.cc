@@ -11,82 +11,42 @@
 namespace grappe {
 namespace {
 
-// One range of a bucket's shard.
-class BucketShard : public ParameterShard {
- public:
-  // `gradient` is that of the bucket's whole shard.
-  BucketShard(Program& program, const StateLayout& state, const Bucket& bucket, Range range,
-              const View& gradient, bool decays, const ops::TensorPosition& position = {})
-      : program_(program),
-        state_(state),
-        bucket_(bucket),
-        range_(range),
-        gradient_(gradient),
-        decays_(decays),
-        position_(position) {}
-
-  View gradient() override { return gradient_of(range_); }
-  View counted_gradient() override {
-    return gradient_of(range_.intersect(state_.counted_range(bucket_)));
+// Runs of a bucket that an optimizer may treat alike. They leave out the padding between slots,
+// which holds no gradient.
+std::vector<std::pair<Range, BucketShard::Tensor>> runs_of(const StateLayout& state, const Bucket& bucket) {
+  std::vector<std::pair<Range, BucketShard::Tensor>> runs;
+  const Optimizer& optimizer = *state.group_of(bucket).optimizer;
+  if (optimizer.matrix_transform() != nullptr) {
+    for (const HeldMatrices& held : state.matrices_in(bucket))
+      runs.push_back({held.range, {.decays = true, .matrix = held.shape}});
+    return runs;
   }
-  View master_weights() override {
-    return view_in(state_.master_region(bucket_.group), DType::f32);
-  }
-  std::optional<View> cast_weights() override {
-    const DType type = state_.group_of(bucket_).type;
-    if (type == DType::f32) return std::nullopt;
-    return view_in(bucket_.weights(), type);
-  }
-  View state(const OptimizerState& state) override {
-    return view_in(
-        {.kind = Region::Kind::optimizer_state, .index = bucket_.group, .name = state.name},
-        state.type);
-  }
-  bool decays() const override { return decays_; }
-  ops::TensorPosition position() const override { return position_; }
-
- private:
-  View gradient_of(Range range) const {
-    return gradient_.elements(range.shifted(-bucket_.shard.begin));
-  }
-  View view_in(const Region& region, DType type) {
-    return program_.stored(region, StateLayout::offset(region, bucket_, range_.begin),
-                           {1, range_.size()}, type);
-  }
-
-  Program& program_;
-  const StateLayout& state_;
-  const Bucket& bucket_;
-  Range range_;
-  View gradient_;
-  bool decays_;
-  ops::TensorPosition position_;
-};
-
-// One shard for each slot, since the padding between slots holds no gradient, or for each of its
-// tensors if the state is rounded. Those above `max_size` are cut. A frozen bucket has none.
-std::vector<BucketShard> shards_of(Program& program, const StateLayout& state, const Bucket& bucket,
-                                   const View& gradient, int64_t max_size = INT64_MAX) {
-  std::vector<BucketShard> shards;
-  const ParameterGroup& group = state.group_of(bucket);
-  if (!group.trains()) return shards;
   const bool is_rounded = std::ranges::any_of(
-      group.optimizer->state(), [](const OptimizerState& each) { return each.type != DType::f32; });
+      optimizer.state(), [](const OptimizerState& each) { return each.type != DType::f32; });
   for (const Bucket::Slot& slot : bucket.slots) {
-    const auto add = [&](Range whole, ops::TensorPosition position) {
-      for (Range rest = whole.intersect(bucket.shard); !rest.empty();) {
-        const Range range{rest.begin, rest.begin + std::min(rest.size(), max_size)};
-        position.first = range.begin - whole.begin;
-        shards.emplace_back(program, state, bucket, range, gradient,
-                            state.parameter(slot.parameter).decays(), position);
-        rest.begin = range.end;
-      }
-    };
+    const bool decays = state.parameter(slot.parameter).decays();
     if (!is_rounded) {
-      add(slot.range, {});
+      runs.push_back({slot.range, {.decays = decays}});
       continue;
     }
-    for (const auto& [range, position] : state.tensors_in(slot)) add(range, position);
+    for (const auto& [range, position] : state.tensors_in(slot))
+      runs.push_back({range, {.decays = decays, .position = position}});
+  }
+  return runs;
+}
+
+// This rank's parts of those runs. Those above `max_size` are cut. A frozen bucket has none.
+std::vector<BucketShard> shards_of(Program& program, const StateLayout& state, const Bucket& bucket,
+                                   const BucketViews& views, int64_t max_size = INT64_MAX) {
+  std::vector<BucketShard> shards;
+  if (!state.group_of(bucket).trains()) return shards;
+  for (auto [whole, tensor] : runs_of(state, bucket)) {
+    for (Range rest = whole.intersect(bucket.shard); !rest.empty();) {
+      const Range range{rest.begin, rest.begin + std::min(rest.size(), max_size)};
+      tensor.position.first = range.begin - whole.begin;
+      shards.emplace_back(program, state, bucket, range, views, tensor);
+      rest.begin = range.end;
+    }
   }
   return shards;
 }
@@ -108,9 +68,11 @@ void gather_updated_weights(Program& program, const StateLayout& state, const Bu
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state) {
   const std::vector<Bucket>& buckets = state.buckets();
+  std::vector<BucketViews> views;
+  for (const View& gradient : gradients) views.push_back({gradient});
   // In the order in which the backward pass completes them.
   for (size_t i = buckets.size(); i-- > 0;) {
-    for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i]))
+    for (BucketShard& shard : shards_of(program, state, buckets[i], views[i]))
       state.group_of(buckets[i]).optimizer->prepare(shard, layout.mesh, program);
   }
   if (span_of(layout.mesh, Group::step) > 1) {
@@ -120,12 +82,13 @@ void append_update(Program& program, std::span<const View> gradients, const Layo
     for (const View& sum : sums)
       program.instructions.push_back({.op = ops::AllReduce{Group::step}, .outputs = {sum}});
   }
+  transform_matrices(program, views, layout, state);
   program.instructions.push_back({ops::Commit{}});
   // Offloaded state passes through the device in pieces. The update is elementwise, so its bits
   // stay.
   const int64_t max_size = layout.offload == Offload::none ? INT64_MAX : int64_t{1} << 24;
   for (size_t i = 0; i < buckets.size(); ++i) {
-    for (BucketShard& shard : shards_of(program, state, buckets[i], gradients[i], max_size))
+    for (BucketShard& shard : shards_of(program, state, buckets[i], views[i], max_size))
       state.group_of(buckets[i]).optimizer->apply(shard, program);
     gather_updated_weights(program, state, buckets[i]);
   }
@@ -156,7 +119,7 @@ Program outer_step(const Layout& layout, const StateLayout& state) {
     for (const Bucket& bucket : state.buckets()) {
       const ParameterGroup& group = state.group_of(bucket);
       if (!group.trains() || group.optimizer->outer() == nullptr) continue;
-      BucketShard shard(program, state, bucket, bucket.shard, {}, false);
+      BucketShard shard(program, state, bucket, bucket.shard, {}, {});
       visit(*group.optimizer->outer(), bucket, shard);
     }
   };

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "compile/layout.h"
+#include "compile/passes/bucket_shard.h"
 #include "compile/state_layout.h"
 #include "ir/program.h"
 
@@ -38,9 +39,14 @@ void digest_gradients(Program& program, bool as_bits, const Layout& layout,
                       const StateLayout& state);
 
 // Appends, in order: the optimizers' prepare instructions, the all-reduce of the totals over the
-// step's ranks, the commit point, and the optimizers' apply instructions.
+// step's ranks, their transforms of whole matrices, the commit point, and the optimizers' apply instructions.
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state);
+
+// For append_update: runs each MatrixTransform, with the matrices shared out among the ranks that
+// hold them, and sets the buckets' directions.
+void transform_matrices(Program& program, std::span<BucketViews> views, const Layout& layout,
+                        const StateLayout& state);
 
 // Under Shard::optimizer (ZeRO-1): moves the all-gathers of the updated weights to the start of the
 // next step, where they overlap the forward pass. The first one stays, and overlaps the optimizer.

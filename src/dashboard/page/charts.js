@@ -1,4 +1,7 @@
-// Draws the curves of loss, throughput and expert load as SVG, with the run's incidents marked on them.
+// Draws a chart as SVG: curves, dots and incidents, on linear or logarithmic axes.
+const SERIES_COLOURS = 8;
+const axes = { logX: false, logY: false, along: "step" };
+
 function shape(tag, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -6,7 +9,10 @@ function shape(tag, attributes, text = "") {
   return node;
 }
 
-function ticks(least, most, smallestGap = 0) {
+const seriesColour = (index) => `series-${index % SERIES_COLOURS}`;
+const tickLabel = (value) => (value !== 0 && Math.abs(value) < 0.01 ? (+value.toPrecision(3)).toExponential() : compact(value));
+
+function linearTicks(least, most, smallestGap) {
   const rough = Math.max((most - least) / 5, smallestGap);
   const unit = 10 ** Math.floor(Math.log10(rough));
   const gap = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);
@@ -15,61 +21,71 @@ function ticks(least, most, smallestGap = 0) {
   return values;
 }
 
-// Plots `values` against `steps`. `band` is [lows, highs], and `dots` are [step, value] pairs.
-function drawChart(svg, { steps, values, band = [[], []], dots = [], incidents, fromZero, format }) {
-  const width = svg.clientWidth;
-  const [left, right, top, bottom] = [52, width - 16, 10, svg.clientHeight - 20];
-  const shown = [...values, ...dots.map(([, value]) => value)].filter(isNumber);
-  if (shown.length === 0) return svg.replaceChildren(shape("text", { x: left, y: 90 }, "No step yet"));
-  const margin = (Math.max(...shown) - Math.min(...shown) || Math.abs(shown[0]) || 1) * 0.08;
-  const least = fromZero ? 0 : Math.min(...shown) - margin;
-  const most = Math.max(...shown) + margin;
-  const lastStep = steps.at(-1);
-  const x = (step) => +(left + ((right - left) * Math.min(step, lastStep)) / lastStep).toFixed(1);
-  const y = (value) => +(bottom - (bottom - top) * Math.min(1, Math.max(0, (value - least) / (most - least)))).toFixed(1);
-  const points = (column) => column.flatMap((value, i) => (isNumber(value) ? `${x(steps[i])},${y(value)}` : []));
-
-  const curve = points(values);
-  svg.replaceChildren(
-    ...ticks(least, most).flatMap((value) => [
-      shape("line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) }),
-      shape("text", { x: left - 6, y: y(value) + 4, "text-anchor": "end" }, compact(value)),
-    ]),
-    ...ticks(0, lastStep, 1).map((step) =>
-      shape("text", { x: x(step), y: bottom + 15, "text-anchor": "middle" }, step ? compact(step) : "step 0")),
-    shape("polygon", { class: "band", points: [...points(band[0]), ...points(band[1]).reverse()].join(" ") }),
-    shape("polyline", { class: "curve", points: [curve[0], ...curve].join(" ") }),
-    ...(curve.length === 1 ? [shape("circle", { class: "curve", cx: x(lastStep), cy: y(shown[0]), r: 2 })] : []),
-    ...dots.map(([step, value]) => shape("circle", { class: "held-out", cx: x(step), cy: y(value), r: 3 })),
-    ...[...incidents].sort((a, b) => a.is_trouble - b.is_trouble).map((incident) =>
-      shape("path", {
-        class: incident.is_trouble ? "trouble" : "change",
-        d: `M${x(incident.step)},${bottom}V${top}l-4,-7h8l-4,7`,
-      })),
-  );
-  explain(svg, (at) => {
-    const index = steps.findIndex((step) => x(step) >= at);
-    const i = index < 0 ? steps.length - 1 : index;
-    const near = (step) => Math.abs(x(step) - at) < 5;
-    return [
-      `step ${whole(steps[i])}: ${known(values[i], format)}`,
-      ...dots.filter(([step]) => near(step)).slice(-1).map(([, value]) => `held out: ${format(value)}`),
-      ...incidents.filter(({ step }) => near(step)).slice(-4).map(({ kind, text }) => `${kind} ${text}`),
-    ].join("\n");
-  });
+function logTicks(least, most, smallestGap) {
+  const decades = Math.log10(most / least);
+  if (decades < 1) return linearTicks(least, most, smallestGap);
+  const values = [];
+  for (let power = Math.floor(Math.log10(least)); 10 ** power <= most; power += Math.ceil(decades / 6))
+    values.push(...(decades < 2.5 ? [1, 2, 5] : [1]).map((factor) => factor * 10 ** power));
+  return values.filter((value) => value >= least && value <= most);
 }
 
-function drawCharts({ curves, held_out, incidents }) {
-  const common = { steps: curves.step, incidents };
-  drawChart(byId("loss"), {
-    ...common,
-    values: curves.loss,
-    band: [curves.least_loss, curves.most_loss],
-    dots: curves.step.length > 0 ? held_out : [],
-    format: (loss) => loss.toFixed(4),
+// Maps the values onto the pixels from `first` to `last`. A logarithmic axis has only those above 0.
+function axis(values, first, last, { isLog, fromZero, margin = 0, smallestGap = 0 }) {
+  const has = (value) => isNumber(value) && (!isLog || value > 0);
+  const [scaled, unscaled] = isLog ? [Math.log, Math.exp] : [Number, Number];
+  const all = values.filter(has).map(scaled);
+  const [low, high] = [all.reduce((a, b) => Math.min(a, b), Infinity), all.reduce((a, b) => Math.max(a, b), -Infinity)];
+  const room = (high - low || Math.abs(high) || 1) * margin;
+  const least = fromZero && !isLog ? 0 : low - room;
+  const most = high + room > least ? high + room : least + 1;
+  return {
+    has,
+    isEmpty: all.length === 0,
+    at: (value) => +(first + (last - first) * Math.min(1, Math.max(0, (scaled(value) - least) / (most - least) || 0))).toFixed(1),
+    ticks: () => (isLog ? logTicks : linearTicks)(unscaled(least), unscaled(most), smallestGap),
+  };
+}
+
+// Each series has a name, `xs` and `values`, and may have a `colour`, a `band` of [lows, highs], `hasDots`
+// and `hasLine: false`. Incidents are marked at their `x`.
+function drawChart(svg, { series, incidents = [], fromZero, format }) {
+  const [left, right, top, bottom] = [56, svg.clientWidth - 20, 10, svg.clientHeight - 20];
+  const x = axis(series.flatMap(({ xs }) => xs), left, right, { isLog: axes.logX, fromZero: true, smallestGap: 1 });
+  const y = axis(series.flatMap(({ values }) => values), bottom, top, { isLog: axes.logY, fromZero, margin: 0.08 });
+  if (x.isEmpty || y.isEmpty) return svg.replaceChildren(shape("text", { x: left, y: 90 }, "No step yet"));
+  const points = (xs, values) => values.flatMap((value, i) => (x.has(xs[i]) && y.has(value) ? [[x.at(xs[i]), y.at(value)]] : []));
+
+  const shapesOf = ({ xs, values, band, hasDots, hasLine = true, colour = "curve" }) => {
+    const curve = points(xs, values);
+    const parts = [
+      band && shape("polygon", { class: "band", points: [...points(xs, band[0]), ...points(xs, band[1]).reverse()].join(" ") }),
+      hasLine && shape("polyline", { class: "curve", points: curve.join(" ") }),
+      ...(hasDots || curve.length === 1 ? curve : []).map(([cx, cy]) =>
+        shape("circle", { class: hasDots ? "held-out" : "curve", cx, cy, r: hasDots && curve.length < 60 ? 3 : 1.5 })),
+    ].filter(Boolean);
+    for (const part of parts) part.style.color = `var(--${colour})`;
+    return parts;
+  };
+  const marked = incidents.filter((incident) => x.has(incident.x) || !axes.logX);
+  svg.replaceChildren(
+    ...y.ticks().flatMap((value) => [
+      shape("line", { class: "grid", x1: left, x2: right, y1: y.at(value), y2: y.at(value) }),
+      shape("text", { x: left - 6, y: y.at(value) + 4, "text-anchor": "end" }, tickLabel(value)),
+    ]),
+    ...x.ticks().map((value, i) =>
+      shape("text", { x: x.at(value), y: bottom + 15, "text-anchor": "middle" }, `${i ? "" : `${axes.along} `}${compact(value)}`)),
+    ...series.flatMap(shapesOf),
+    ...marked.toSorted((a, b) => a.is_trouble - b.is_trouble).map((incident) =>
+      shape("path", { class: incident.is_trouble ? "trouble" : "change", d: `M${x.at(incident.x)},${bottom}V${top}l-4,-7h8l-4,7` })),
+  );
+  explain(svg, (at) => {
+    const distance = (value) => Math.abs(x.at(value) - at);
+    const readings = series.filter(({ xs }) => xs.length > 0).map(({ name, xs, values }) => {
+      const i = xs.reduce((best, value, index) => (distance(value) < distance(xs[best]) ? index : best), 0);
+      return `${name} at ${axes.along} ${whole(xs[i])}: ${known(values[i], format)}`;
+    });
+    const near = marked.filter((incident) => distance(incident.x) < 5).slice(-4);
+    return [...readings, ...near.map(({ kind, text }) => `${kind} ${text}`)].join("\n");
   });
-  drawChart(byId("speed"), { ...common, values: curves.tokens_per_s, fromZero: true, format: whole });
-  byId("experts").hidden = !curves.expert_load_max.some(isNumber);
-  if (byId("experts").hidden) return;
-  drawChart(byId("load"), { ...common, values: curves.expert_load_max, fromZero: true, format: (load) => load.toFixed(2) });
 }

@@ -21,6 +21,7 @@ const known = (value, format) => (isNumber(value) ? format(value) : "unknown");
 const whole = (value) => Math.round(value).toLocaleString("en");
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const countOf = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const scientific = (value) => value.toExponential(2);
 const clockTime = (seconds) => new Date(1000 * seconds).toLocaleString();
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 }).format;
 

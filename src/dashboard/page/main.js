@@ -8,25 +8,36 @@ function recentSpeed({ tokens_per_s }) {
   return recent.length > 0 ? recent.length / recent.reduce((sum, speed) => sum + 1 / speed, 0) : null;
 }
 
-function drawTiles({ status, last_step, last_eval, last_checkpoint, curves, event_counts, steps_lost, is_live }) {
-  const tile = (name, value, detail) =>
-    element("div", "tile", element("span", "quiet", name), element("b", "", value), element("small", "quiet", detail));
+// A figure that is unknown has no tile.
+function drawTiles({ status, last_checkpoint, curves, held_out, event_counts, steps_lost }) {
+  const tile = (name, value, format, ...details) =>
+    isNumber(value)
+      ? [element("div", "tile", element("span", "quiet", name), element("b", "", format(value)),
+          element("small", "quiet", details.filter(Boolean).join("; ")))]
+      : [];
+  const detail = (value, text) => isNumber(value) && text(value);
   const speed = recentSpeed(curves);
-  const secondsLeft = speed && last_step ? ((status.steps - status.step) * last_step.tokens) / last_step.step / speed : 0;
   const mfu = isNumber(status.mfu) && speed ? (status.mfu * speed) / status.tokens_per_s : null;
   const recoveries = event_counts.recovery ?? 0;
   byId("tiles").replaceChildren(
-    tile("Step", whole(status.step),
-         `of ${known(status.steps, whole)}${is_live && secondsLeft > 0 ? `; ${duration(secondsLeft)} left` : ""}`),
-    tile("Loss", known(status.loss, (loss) => loss.toFixed(4)),
-         isNumber(last_eval?.loss) ? `held out: ${last_eval.loss.toFixed(4)}` : "not yet evaluated"),
-    tile("Tokens a second", known(speed, whole), `of late; MFU: ${known(mfu, percent)}`),
-    tile("Goodput", known(status.goodput, percent),
-         `${recoveries} ${recoveries === 1 ? "recovery" : "recoveries"}, ${countOf(steps_lost, "step")} lost`),
-    tile("Power", known(status.watts, (watts) => `${whole(watts)} W`),
-         isNumber(status.power_budget_w) ? `budget: ${whole(status.power_budget_w)} W` : "no budget"),
-    tile("Checkpoint", last_checkpoint ? whole(last_checkpoint.step) : "none",
-         last_checkpoint ? clockTime(last_checkpoint.time) : "so far"));
+    ...tile("Step", status.step, whole, detail(status.steps, (steps) => `of ${whole(steps)}`), detail(status.phase, (phase) => `phase ${phase}`)),
+    ...tile("Loss", status.loss, fixed(4), detail(status.grad_norm, (norm) => `gradient norm ${norm.toFixed(3)}`)),
+    ...tile("Held-out loss", lastLoss(held_out), fixed(4), detail(held_out.at(-1)?.[0], (step) => `at step ${whole(step)}`)),
+    ...tile("Time left", status.time_left_s, duration, "at the recent speed"),
+    ...tile("Tokens", status.tokens, compact, detail(status.total_tokens, (all) => `of ${compact(all)}`), detail(status.epoch, (epoch) => `epoch ${epoch.toFixed(2)}`)),
+    ...tile("Learning rate", status.lr, scientific),
+    ...tile("Tokens a second", speed, whole, "of late", detail(mfu, (share) => `MFU ${percent(share)}`)),
+    ...tile("Goodput", status.goodput, percent, `${recoveries} ${recoveries === 1 ? "recovery" : "recoveries"}, ${countOf(steps_lost, "step")} lost`),
+    ...tile("Power", status.watts, (watts) => `${whole(watts)} W`, detail(status.power_budget_w, (budget) => `budget: ${whole(budget)} W`)),
+    ...tile("Checkpoint", last_checkpoint?.step, whole, detail(last_checkpoint?.time, clockTime)));
+}
+
+function drawSettings({ settings }) {
+  const shownText = JSON.stringify(settings);
+  if (drawSettings.shownText === shownText) return;  // or a selection in it would be lost
+  drawSettings.shownText = shownText;
+  byId("settings").parentElement.parentElement.hidden = Object.keys(settings).length === 0;
+  byId("settings").replaceChildren(...Object.entries(settings).map(([key, value]) => tableRow("td", key, `${value}`)));
 }
 
 function drawIncidents({ incidents }) {
@@ -43,13 +54,14 @@ function drawState(tone, state, reason) {
 }
 
 function draw(overview) {
+  if (overview.runs) return drawComparison(overview);
   const { name, status, last_start } = overview;
   document.title = `${name}: ${status.state}`;
   byId("name").textContent = name;
   const model = last_start ? `${compact(last_start.parameters)} parameters in ${last_start.precision} on ${last_start.device}` : "";
   drawState(TONES[status.state] ?? "warn", status.state, status.reason || model);
   byId("freshness").textContent = `as of ${clockTime(overview.time)}`;
-  for (const part of [drawTiles, drawCharts, drawMap, drawTimeline, drawIncidents]) part(overview);
+  for (const part of [drawTiles, drawCurves, drawMap, drawTimeline, drawIncidents, drawSettings]) part(overview);
 }
 
 let shown = JSON.parse(byId("overview").textContent);
@@ -64,5 +76,12 @@ async function refresh() {
   drawState("bad", "no answer", "This machine has left the run, or the run has ended. `grappe report` writes its page.");
 }
 
-addEventListener("resize", () => shown && [drawCharts, drawTimeline].forEach((part) => part(shown)));
-shown ? draw(shown) : refresh();
+function redraw() {
+  Object.assign(axes, { along: byId("along").value, logX: byId("log-x").checked, logY: byId("log-y").checked });
+  if (shown) draw(shown);
+}
+
+addEventListener("resize", redraw);
+byId("axes").addEventListener("change", redraw);
+redraw();
+if (!shown) refresh();

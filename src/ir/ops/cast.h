@@ -1,4 +1,4 @@
-// The cast to fp32, for logits that the host reads and for frozen weights that are held in bf16.
+// The cast to fp32, for frozen weights that are held in bf16.
 #pragma once
 
 #include <compare>

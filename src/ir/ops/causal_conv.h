@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/op_definition.h"
+#include "ir/ops/cached_attention.h"
 
 namespace grappe::ops {
 
@@ -65,18 +66,20 @@ inline void CausalConv::backward(BackwardContext& pass) const {
   pass.emit(CausalConvBackward{.forward = *this}, inputs, {0, 1});
 }
 
-// For decoding. The scalars give the first row's position, and the number of rows that are padding.
-// The cache has the inputs of the last tokens, each in the row of its position modulo kMaxConvTaps.
+// For decoding. The cache has kMaxConvTaps rows for each slot: the inputs of its last tokens, each
+// in the row of its position modulo that number.
 struct CachedConv {
   static constexpr std::string_view kName = "cached_conv";
   static constexpr OpRole kRole = OpRole::inference;
 
-  static void declare(Signature& s) {
+  int64_t slots = 1;
+
+  void declare(Signature& s) const {
     const TensorType x = s.input("x");
     CausalConv::declare_weight(s, x);
-    s.scalars_input();
+    declare_positions_and_slots(s, x.rows);
     s.output("y", like(x));
-    s.output("cache", {.rows = kMaxConvTaps, .columns = x.columns, .type = x.type});
+    s.output("cache", {.rows = slots * kMaxConvTaps, .columns = x.columns, .type = x.type});
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
   static ShardingRule shard(ShardingContext& context) { return CausalConv::shard(context); }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ir/op_definition.h"
+#include "ir/ops/cached_attention.h"
 
 namespace grappe::ops {
 
@@ -115,19 +116,20 @@ inline void DeltaRule::backward(BackwardContext& pass) const {
   pass.emit(DeltaRuleBackward{.forward = *this}, inputs, {0, 1});
 }
 
-// For decoding, token by token. The scalars are as for CachedConv.
+// For decoding, token by token. Each slot has a state, which position 0 clears.
 struct CachedDeltaRule {
   static constexpr std::string_view kName = "cached_delta_rule";
   static constexpr OpRole kRole = OpRole::inference;
 
   DeltaHeads heads{};
+  int64_t slots = 1;
 
   void declare(Signature& s) const {
     const TensorType qkv = heads.declare_inputs(s);
-    s.scalars_input();
+    declare_positions_and_slots(s, qkv.rows);
     s.output("y", heads.result_for(qkv));
     s.output("state",
-             {.rows = heads.state_rows(), .columns = heads.value_size, .type = DType::f32});
+             {.rows = slots * heads.state_rows(), .columns = heads.value_size, .type = DType::f32});
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
   ShardingRule shard(ShardingContext& context) { return heads.shard(context); }

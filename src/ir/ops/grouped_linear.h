@@ -63,7 +63,7 @@ struct GroupedLinear {
 
   ExpertGroups groups{};
   bool accumulate = false;
-  bool is_decoding = false;  // a row's bits may then depend on how many rows its expert has
+  bool is_decoding = false;  // as in Linear
 
   void declare(Signature& s) const {
     const TensorType x = s.input("x");

@@ -64,6 +64,7 @@ struct Linear {
   static constexpr OpRole kRole = OpRole::layer;
 
   bool accumulate = false;
+  bool is_decoding = false;  // on a CPU, a row's bits then do not depend on the number of rows
 
   static void declare(Signature& s) {
     const TensorType x = s.input("x");

@@ -29,11 +29,7 @@ struct Rope {
     const TensorType table = s.input("table", {.type = DType::f32});
     s.require(table.columns <= heads.size, "the table is wider than a head");
     s.require(table.rows >= seq_len, "the table is shorter than a sequence");
-    if (masks_documents) {
-      s.token_input("positions", qkv.rows);
-    } else if (s.has_more_inputs()) {
-      s.scalars_input();  // when decoding, for the position of the first row
-    }
+    if (masks_documents) s.token_input("positions", qkv.rows);
     s.output("rotated qkv", like(qkv));
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }

@@ -2,7 +2,11 @@
 // cache.
 #include <cmath>
 
+#include <numeric>
+
 #include "backend/ops/op_test.h"
+#include "backend/reference/tools.h"
+#include "base/token.h"
 
 namespace grappe::test {
 namespace {
@@ -121,23 +125,16 @@ TEST_P(OpTest, AttentionWithAWindowSinksOrSomeQueries) {
   }
 }
 
+// Two sequences are interleaved, and their pages are out of order.
 TEST_P(OpTest, CachedAttentionWithAWindowAndSinks) {
-  constexpr Heads kGrouped{4, 2, 6};
-  expect_reference(
-      ops::CachedAttention{
-          .heads = kGrouped, .cache_positions = 12, .softmax_scale = 0.4F, .window = 5},
-      {random(7, kGrouped.qkv_columns()), scalars({.position = 2}), random(4, 1)},
-      {filled(7, kGrouped.query_columns(), type(), NAN), random(12, 2 * kGrouped.key_columns())});
-}
-
-TEST_P(OpTest, AWindowsCacheIsARing) {
-  constexpr Heads kGrouped{4, 2, 6};
-  const ops::CachedAttention op{
-      .heads = kGrouped, .cache_positions = 8, .softmax_scale = 0.4F, .window = 5};
-  for (const int32_t position : {6, 23}) {
-    expect_reference(
-        op, {random(3, kGrouped.qkv_columns()), scalars({.position = position})},
-        {filled(3, kGrouped.query_columns(), type(), NAN), random(8, 2 * kGrouped.key_columns())});
+  using reference::integers;
+  for (const Heads heads : {Heads{4, 2, 6}, Heads{5, 1, 7}}) {
+    const ops::CachedAttention op{.heads = heads, .pages = 5, .softmax_scale = 0.4F, .window = 18};
+    expect_reference(op,
+                     {random(6, heads.qkv_columns()), integers<int32_t>({31, 2, 32, 0, 33, 3}, 1),
+                      integers<int32_t>({0, 1, 0, kNoSlot, 0, 1}, 1), integers<int32_t>({4, 0, 3, 1, 0, 0}, 3),
+                      random(heads.query, 1)},
+                     {filled(6, heads.query_columns(), type(), NAN), random(op.pages * heads.key_value, 2 * op.key_columns())});
   }
 }
 
@@ -160,14 +157,17 @@ TEST_P(OpTest, CachedAttentionEqualsAttentionOverTheWhole) {
     const Matrix whole =
         reference::answer(ops::Attention{.heads = heads, .seq_len = 45, .softmax_scale = 0.2F},
                           {qkv}, attention_outputs(qkv, heads, 45))[0];
-    Matrix cache = filled(47, 2 * heads.key_columns(), type(), NAN);
+    const ops::CachedAttention op{.heads = heads, .pages = 4, .softmax_scale = 0.2F};
+    Matrix cache = filled(op.pages * heads.key_value, 2 * op.key_columns(), type(), NAN);
     int32_t first = 0;
     for (const int32_t count : {37, 1, 7}) {
       const Matrix expected = rows_of(whole, first, count);
-      const auto out = run(
-          ops::CachedAttention{
-              .heads = heads, .cache_positions = cache.rows, .softmax_scale = 0.2F},
-          {rows_of(qkv, first, count), scalars({.position = first})}, {unwritten(expected), cache});
+      std::vector<int32_t> positions(count);
+      std::iota(positions.begin(), positions.end(), first);
+      const auto out = run(op,
+                           {rows_of(qkv, first, count), Matrix::of(positions, DType::i32),
+                            Matrix::of(std::vector<int32_t>(count), DType::i32), reference::integers<int32_t>({3, 0, 2}, 3)},
+                           {unwritten(expected), cache});
       expect_close(out[0], expected);
       cache = out[1];
       first += count;

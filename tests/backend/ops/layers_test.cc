@@ -102,13 +102,20 @@ TEST_P(OpTest, SwiGlu) {
   }
 }
 
+TEST_P(OpTest, LinearForDecoding) {
+  for (const auto& [rows, inputs, outputs] : {std::tuple(1, 7, 3), {3, 64, 37}, {6, 101, 16}, {67, 33, 50}}) {
+    const Matrices operands = {random(rows, inputs), random(outputs, inputs)};
+    for (const bool accumulate : {false, true})
+      expect_reference(ops::Linear{.accumulate = accumulate, .is_decoding = true}, operands, {random(rows, outputs)});
+  }
+}
+
 TEST_P(OpTest, Rope) {
   for (const Heads heads : kHeads) {
     const Matrix x = random(int64_t{3} * 11, heads.qkv_columns());
     const Matrix table = random(20, heads.size, DType::f32);
     const ops::Rope rope{.heads = heads, .seq_len = 11};
     expect_reference(rope, {x, table}, {unwritten(x)});
-    expect_reference(rope, {x, table, scalars({.position = 9})}, {unwritten(x)});
     expect_reference(ops::RopeBackward{rope}, {x, table}, {unwritten(x)});
   }
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "backend/ops/op_test.h"
+#include "base/token.h"
 
 namespace grappe::test {
 namespace {
@@ -94,17 +95,20 @@ TEST_P(OpTest, CausalConvolution) {
 
 // At position 0 the caches hold garbage.
 TEST_P(OpTest, TheRecurrentFormsCarryTheirStateAndSkipPadding) {
-  const ops::CachedDeltaRule delta{{2, 4, 5, 37}};
-  Matrix state = filled(delta.heads.state_rows(), 37, DType::f32, NAN);
-  Matrix history = filled(ops::kMaxConvTaps, delta.heads.qkv_columns(), type(), 1024);
+  using Column = std::vector<int32_t>;
+  const ops::CachedDeltaRule delta{{2, 4, 5, 37}, 2};
+  Matrix state = filled(2 * delta.heads.state_rows(), 37, DType::f32, 1024);
+  Matrix history = filled(int64_t{2} * ops::kMaxConvTaps, delta.heads.qkv_columns(), type(), 1024);
   const Matrix weight = random(history.columns, 3);
-  for (int32_t position = 0; const auto& [rows, padding] : {std::pair(1, 0), {7, 2}, {2, 0}}) {
-    const Matrix step = scalars({.position = position, .padding_rows = padding});
-    const Matrix x = random(rows, history.columns);
-    history = expect_reference(ops::CachedConv{}, {x, weight, step}, {unwritten(x), history})[1];
-    state = expect_reference(delta, {x, as_gates(random(rows, 8, DType::f32)), step},
-                             {filled(rows, delta.heads.value_columns(), type(), NAN), state}, 2)[1];
-    position += rows - padding;
+  for (const auto& [at, of] : {std::pair<Column, Column>({0}, {1}),
+                               {{1, 2, 3, 4, 0, 1, 0}, {1, 1, 1, 1, 0, 0, kNoSlot}},
+                               {{5, 0}, {1, 0}}}) {
+    const Matrix positions = Matrix::of(at, DType::i32);
+    const Matrix slots = Matrix::of(of, DType::i32);
+    const Matrix x = random(slots.rows, history.columns);
+    history = expect_reference(ops::CachedConv{2}, {x, weight, positions, slots}, {unwritten(x), history})[1];
+    state = expect_reference(delta, {x, as_gates(random(x.rows, 8, DType::f32)), positions, slots},
+                             {filled(x.rows, delta.heads.value_columns(), type(), NAN), state}, 2)[1];
   }
 }
 

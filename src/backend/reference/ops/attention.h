@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/reference/tools.h"
+#include "base/token.h"
 
 namespace grappe::reference {
 
@@ -23,15 +24,13 @@ inline void rotate(const ops::Rope& op, double direction, const Matrices& in, Ma
   const Matrix& x = in[0];
   const Heads heads = op.heads;
   const std::vector<int32_t> positions = positions_of(in, op.seq_len, op.masks_documents);
-  const int64_t first =
-      in.size() > 2 && !op.masks_documents ? in[2].as<StepScalars>().at(0).position : 0;
   const int64_t half = in[1].columns / 2;
   y.values = x.values;
   for (int64_t row = 0; row < x.rows; ++row) {
     for (int64_t at = 0; at < heads.query_columns() + heads.key_columns(); at += heads.size) {
       for (int64_t i = 0; i < half; ++i) {
-        const double cosine = in[1](first + positions[row], i);
-        const double sine = direction * in[1](first + positions[row], half + i);
+        const double cosine = in[1](positions[row], i);
+        const double sine = direction * in[1](positions[row], half + i);
         y(row, at + i) = x(row, at + i) * cosine - x(row, at + half + i) * sine;
         y(row, at + half + i) = x(row, at + half + i) * cosine + x(row, at + i) * sine;
       }
@@ -190,38 +189,57 @@ inline Example example(const ops::SinkGradient& /*op*/, Draws& draw) {
           {draw.random(6, 1, DType::f32)}};
 }
 
-// As attention over all positions so far, of which the earlier ones have no query.
+// Each row as attention over its whole sequence, in which only the last position has a query.
 inline void compute(const ops::CachedAttention& op, const Matrices& in, Matrices& out) {
-  const int64_t first = in[1].as<StepScalars>().at(0).position;
+  const std::vector<int32_t> positions = in[1].as<int32_t>();
+  const std::vector<int32_t> slots = in[2].as<int32_t>();
+  const std::vector<int32_t> pages = in[3].as<int32_t>();
   const int64_t queries = op.heads.query_columns();
-  Matrix& cache = out[1];
-  Matrix whole = filled(first + in[0].rows, in[0].columns, in[0].type, 0);
-  set_each(whole, [&](int64_t row, int64_t i) {
-    if (row >= first) return in[0](row - first, i);
-    return i < queries || row + cache.rows <= first ? 0 : cache(row % cache.rows, i - queries);
-  });
-  for (int64_t row = first; row < whole.rows; ++row) {
-    for (int64_t i = 0; i < cache.columns; ++i)
-      cache(row % cache.rows, i) = whole(row, queries + i);
+  const int64_t size = op.heads.size;
+  // `column` counts over the key heads, and then the value heads.
+  const auto cached = [&](int64_t slot, int64_t position, int64_t column) -> double& {
+    const int64_t page = pages[slot * in[3].columns + position / ops::kPageTokens];
+    const int64_t token = position % ops::kPageTokens;
+    const int64_t head = column / size % op.heads.key_value;
+    const bool is_key = column < op.heads.key_columns();
+    return out[1](page * op.heads.key_value + head,
+                  is_key ? column % size * ops::kPageTokens + token
+                         : (ops::kPageTokens + token) * size + column % size);
+  };
+  sums(out[0]);
+  for (int64_t row = 0; row < in[0].rows; ++row) {
+    if (slots[row] == kNoSlot) continue;
+    for (int64_t i = queries; i < in[0].columns; ++i)
+      cached(slots[row], positions[row], i - queries) = in[0](row, i);
+    Matrix whole = filled(positions[row] + 1, in[0].columns, in[0].type, 0);
+    set_each(whole, [&](int64_t position, int64_t i) {
+      if (i >= queries) return cached(slots[row], position, i - queries);
+      return position == positions[row] ? in[0](row, i) : 0;
+    });
+    const ops::Attention all{.heads = op.heads,
+                             .seq_len = static_cast<int32_t>(whole.rows),
+                             .softmax_scale = op.softmax_scale,
+                             .window = op.window};
+    const AttentionLoop loop(whole, filled(whole.rows, queries, whole.type, 0), all,
+                             positions_of({whole}, all.seq_len, false),
+                             in.size() > 4 ? &in[4] : nullptr);
+    for (int64_t i = 0; i < queries; ++i) out[0](row, i) = loop.y(positions[row], i);
   }
-  const ops::Attention all{.heads = op.heads,
-                           .seq_len = static_cast<int32_t>(whole.rows),
-                           .softmax_scale = op.softmax_scale,
-                           .window = op.window};
-  const AttentionLoop loop(whole, filled(whole.rows, queries, whole.type, 0), all,
-                           positions_of({whole}, all.seq_len, false),
-                           in.size() > 2 ? &in[2] : nullptr);
-  set_each(out[0], [&](int64_t row, int64_t i) { return loop.y(first + row, i); });
+}
+
+// The positions and the slots of two sequences, with a row of padding at the end.
+inline Matrices example_rows() {
+  return {integers<int32_t>({15, 16, 0, 1, 0}, 1), integers<int32_t>({1, 1, 0, 0, kNoSlot}, 1)};
 }
 
 inline Example example(const ops::CachedAttention& /*op*/, Draws& draw) {
   constexpr Heads kHeads = Draws::kHeads;
-  const ops::CachedAttention cached{
-      .heads = kHeads, .cache_positions = draw.rows + 3, .softmax_scale = kExampleSoftmaxScale};
+  const ops::CachedAttention cached{.heads = kHeads, .pages = 3, .softmax_scale = kExampleSoftmaxScale};
+  const Matrices rows = example_rows();
   return {cached,
-          {draw.random(draw.rows, kHeads.qkv_columns()), scalars({.position = 3})},
-          {filled(draw.rows, kHeads.query_columns(), draw.type, NAN),
-           draw.random(cached.cache_positions, 2 * kHeads.key_columns())}};
+          {draw.random(rows[0].rows, kHeads.qkv_columns()), rows[0], rows[1], integers<int32_t>({1, 0, 2, 0}, 2)},
+          {filled(rows[0].rows, kHeads.query_columns(), draw.type, NAN),
+           draw.random(cached.pages * kHeads.key_value, 2 * cached.key_columns())}};
 }
 
 }  // namespace grappe::reference

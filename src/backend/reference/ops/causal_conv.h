@@ -58,29 +58,32 @@ inline Example example(const ops::CausalConvBackward& /*op*/, Draws& draw) {
           2};
 }
 
-// As the convolution over all positions so far, of which the cache has the last.
+// Each row as the convolution over its whole sequence, of which the cache has the end.
 inline void compute(const ops::CachedConv& /*op*/, const Matrices& in, Matrices& out) {
-  const StepScalars step = in[2].as<StepScalars>().at(0);
-  const int64_t first = step.position;
-  Matrix& cache = out[1];
-  Matrices whole = {filled(first + in[0].rows - step.padding_rows, in[0].columns, in[0].type, 0),
-                    in[1]};
-  set_each(whole[0], [&](int64_t row, int64_t i) {
-    return row < first ? cache(row % cache.rows, i)
-                       : cache(row % cache.rows, i) = in[0](row - first, i);
-  });
-  set_each(out[0], [&](int64_t row, int64_t i) {
-    const double sum =
-        first + row < whole[0].rows ? convolved(whole, first + row, first + row, i) : 0;
-    return sum * sigmoid(sum);
-  });
+  const std::vector<int32_t> positions = in[2].as<int32_t>();
+  const std::vector<int32_t> slots = in[3].as<int32_t>();
+  sums(out[0]);
+  for (int64_t row = 0; row < in[0].rows; ++row) {
+    if (slots[row] == kNoSlot) continue;
+    const int64_t last = positions[row];
+    Matrices whole = {filled(last + 1, in[0].columns, in[0].type, 0), in[1]};
+    set_each(whole[0], [&](int64_t position, int64_t i) {
+      double& cached = out[1](int64_t{slots[row]} * ops::kMaxConvTaps + position % ops::kMaxConvTaps, i);
+      return position < last ? cached : cached = in[0](row, i);
+    });
+    for (int64_t i = 0; i < in[0].columns; ++i) {
+      const double sum = convolved(whole, last, last, i);
+      out[0](row, i) = sum * sigmoid(sum);
+    }
+  }
 }
 
 inline Example example(const ops::CachedConv& /*op*/, Draws& draw) {
-  const Matrix x = draw.activation();
-  return {ops::CachedConv{},
-          {x, draw.random(draw.width, 4), scalars({.position = 6, .padding_rows = 3})},
-          {unwritten(x), draw.random(ops::kMaxConvTaps, draw.width)}};
+  const Matrices rows = example_rows();
+  const Matrix x = draw.random(rows[0].rows, draw.width);
+  return {ops::CachedConv{.slots = 2},
+          {x, draw.random(draw.width, 4), rows[0], rows[1]},
+          {unwritten(x), draw.random(int64_t{2} * ops::kMaxConvTaps, draw.width)}};
 }
 
 }  // namespace grappe::reference

@@ -178,28 +178,31 @@ inline Example example(const ops::DeltaRuleBackward& /*op*/, Draws& draw) {
 }
 
 inline void compute(const ops::CachedDeltaRule& op, const Matrices& in, Matrices& out) {
-  const StepScalars scalars = in[2].as<StepScalars>().at(0);
+  const std::vector<int32_t> positions = in[2].as<int32_t>();
+  const std::vector<int32_t> slots = in[3].as<int32_t>();
   sums(out[0]);
-  sums(out[1], scalars.position > 0);
-  for (int64_t head = 0; head < op.heads.values; ++head) {
-    Matrix state = zero_state(op.heads);
-    double* stored = &out[1](head * op.heads.key_size, 0);
-    std::copy_n(stored, state.values.size(), state.values.begin());
-    for (int64_t row = 0; row < in[0].rows - scalars.padding_rows; ++row) {
+  for (int64_t row = 0; row < in[0].rows; ++row) {
+    for (int64_t head = 0; head < op.heads.values && slots[row] != kNoSlot; ++head) {
+      Matrix state = zero_state(op.heads);
+      double* stored = &out[1](slots[row] * op.heads.state_rows() + head * op.heads.key_size, 0);
+      if (positions[row] > 0) std::copy_n(stored, state.values.size(), state.values.begin());
       const DeltaStep step(op.heads, in, row, head, state);
       step.write(out[0]);
-      state = step.after;
+      std::ranges::copy(step.after.values, stored);
     }
-    std::ranges::copy(state.values, stored);
   }
 }
 
 inline Example example(const ops::CachedDeltaRule& /*op*/, Draws& draw) {
   Example all = example(ops::DeltaRule{}, draw);
-  all.op = ops::CachedDeltaRule{kExampleDeltaHeads};
-  all.inputs.push_back(scalars({.position = 6, .padding_rows = 3}));
-  all.outputs[1] =
-      draw.random(kExampleDeltaHeads.state_rows(), kExampleDeltaHeads.value_size, DType::f32);
+  all.op = ops::CachedDeltaRule{kExampleDeltaHeads, 2};
+  for (const Matrix& column : example_rows()) all.inputs.push_back(column);
+  for (Matrix* cut : {all.inputs.data(), &all.inputs[1], all.outputs.data()}) {
+    cut->rows = all.inputs.back().rows;
+    cut->values.resize(cut->rows * cut->columns);
+    cut->raw.clear();
+  }
+  all.outputs[1] = draw.random(2 * kExampleDeltaHeads.state_rows(), kExampleDeltaHeads.value_size, DType::f32);
   return all;
 }
 

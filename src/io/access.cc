@@ -1,9 +1,12 @@
 // A connection's user comes from the kernel's socket tables in /proc/net.
-#include "dashboard/local_reader.h"
+#include "io/access.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <grp.h>
+#include <openssl/crypto.h>
 #include <pwd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +33,27 @@ std::vector<gid_t> groups_of(uid_t user) {
 }
 
 }  // namespace
+
+bool names_loopback(std::string host) {
+  if (host.starts_with('[')) host = host.substr(1, host.find(']') - 1);
+  in_addr address{};
+  return host == "localhost" || host == "::1" ||
+         (::inet_pton(AF_INET, host.c_str(), &address) == 1 && host.starts_with("127."));
+}
+
+bool is_for_loopback(const std::string& host) {
+  return host.empty() || names_loopback(host.starts_with('[') ? host : host.substr(0, host.find(':')));
+}
+
+void set_exclusive_port(int socket) {
+  const int on = 1;
+  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+}
+
+bool matches_secret(std::string_view given, std::string_view secret) {
+  return given.size() == secret.size() &&
+         CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
+}
 
 // Loopback has many addresses, so several users may have a socket between the same two ports.
 std::optional<uid_t> user_of_connection(int from_port, int to_port) {

@@ -1,0 +1,135 @@
+// `grappe chat`: a conversation in the terminal, through the model's chat template.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <iostream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/text.h"
+#include "cli/command_line.h"
+#include "cli/display.h"
+#include "cli/inference.h"
+#include "infer/answers.h"
+#include "infer/serve/prompter.h"
+#include "io/console.h"
+
+namespace grappe::cli {
+namespace {
+
+struct ChatArguments {
+  InferenceArguments inference;
+  std::optional<std::string> system;
+  std::optional<int64_t> context;
+  int64_t max_tokens = 1024;
+  Sampling sampling;
+};
+
+void add_chat_options(CLI::App& command, ChatArguments& arguments) {
+  add_text(command, "--system", arguments.system, "TEXT", "The system message (default: the template's)");
+  add_context(command, arguments.context);
+  add_sampling_options(command, arguments.max_tokens, arguments.sampling);
+  add_inference_options(command, arguments.inference);
+}
+
+class ChatSession {
+ public:
+  ChatSession(const ChatArguments& arguments, Prompter& prompter, int64_t context)
+      : arguments_(arguments), prompter_(prompter), context_(context) {
+    if (arguments.system) messages_.push_back({.role = "system", .content = *arguments.system});
+  }
+
+  void run(Engine& engine) {
+    if (is_interactive_) note("Type a message. /clear starts again, and /exit or Ctrl-D ends.");
+    for (std::string line; read_line(line) && line != "/exit";) {
+      if (line == "/clear") {
+        messages_.resize(first_turn());
+      } else if (!line.empty()) {
+        take_turn(engine, line);
+      }
+    }
+  }
+
+ private:
+  size_t first_turn() const { return arguments_.system ? 1 : 0; }
+
+  bool read_line(std::string& line) const {
+    if (is_interactive_) std::cerr << "\n> " << std::flush;
+    if (!std::getline(std::cin, line)) return false;
+    line = without_byte_order_mark(line);
+    if (line.ends_with('\r')) line.pop_back();
+    return true;
+  }
+
+  // A message that cannot be answered leaves the conversation as it was.
+  void take_turn(Engine& engine, const std::string& line) {
+    std::vector<Message> messages = messages_;
+    messages.push_back({.role = "user", .content = line});
+    try {
+      messages.push_back({.role = "assistant", .content = answer(engine, prompt_of(messages))});
+      messages_ = std::move(messages);
+    } catch (const InputError& error) {
+      if (!is_interactive_) throw;
+      note("error: {}", error.what());
+    }
+  }
+
+  // Drops the oldest turns until an answer has room.
+  std::vector<int32_t> prompt_of(std::vector<Message>& messages) const {
+    const int64_t wanted = std::min(arguments_.max_tokens, context_ / 4);
+    std::vector<int32_t> prompt = prompter_.ids_of(messages);
+    while (std::ssize(prompt) + wanted > context_ && messages.size() > first_turn() + 1) {
+      const auto oldest = messages.begin() + static_cast<std::ptrdiff_t>(first_turn());
+      messages.erase(oldest, oldest + 2);
+      note("the context of {} tokens is full, so the oldest turn is left out", context_);
+      prompt = prompter_.ids_of(messages);
+    }
+    if (std::ssize(prompt) >= context_)
+      reject("that message makes {} tokens, and the context is {}. Raise --context", prompt.size(), context_);
+    return prompt;
+  }
+
+  std::string answer(Engine& engine, const std::vector<int32_t>& prompt) const {
+    const bool is_json = arguments_.inference.json;
+    std::string text;
+    const Finish finish = stream_answer(engine, &prompter_.tokenizer(),
+                                        {.prompt = prompt,
+                                         .max_tokens = std::min(arguments_.max_tokens, context_ - std::ssize(prompt)),
+                                         .end_ids = prompter_.model().tokens.stop_ids,
+                                         .sampling = arguments_.sampling},
+                                        [&](const AnswerPart& part) {
+                                          text += part.text;
+                                          if (!is_json) write_result(is_interactive_ ? printable(part.text) : part.text);
+                                        });
+    write_result((is_json ? to_text({{"role", "assistant"}, {"content", text}}) : "") + "\n");
+    if (finish == Finish::length) note("the answer is cut short by --max-tokens, or by the context");
+    return text;
+  }
+
+  const ChatArguments& arguments_;
+  Prompter& prompter_;
+  int64_t context_;
+  bool is_interactive_ = ::isatty(STDIN_FILENO) == 1;
+  std::vector<Message> messages_;
+};
+
+ExitCode chat(const ChatArguments& arguments) {
+  Inference inference(arguments.inference);
+  Prompter prompter(inference.model());
+  prompter.require_template();
+  const int64_t context = arguments.context.value_or(inference.default_context());
+  return inference.with_engine(decoding_for(1, context, context), 1, [&](Engine& engine) {
+    ChatSession(arguments, prompter, context).run(engine);
+  });
+}
+
+}  // namespace
+
+void add_chat(CommandLine& line) {
+  line.add({.name = "chat", .summary = "Talk to a model in the terminal", .example = "runs/chat --temperature 0.7"},
+           add_chat_options, chat);
+}
+
+}  // namespace grappe::cli
