@@ -59,7 +59,6 @@ class PageServer::Routes {
       port = takes_any_port ? server_.bind_to_any_port(address.host) : -1;
     }
     if (port < 0) return port;
-    port_ = port;
     listener_ = std::jthread([this] { server_.listen_after_bind(); });
     while (!server_.is_running()) std::this_thread::yield();  // or stop() would do nothing
     return port;
@@ -80,7 +79,7 @@ class PageServer::Routes {
     if (is_private && !is_for_loopback(request.get_header_value("Host")))
       return refuse(403, "This page answers to localhost only. observe.listen opens it to others.");
     if (is_private &&
-        !may_read(user_of_connection(request.remote_port, port_), directory_.metrics_file())) {
+        !may_read(user_of_connection({request.remote_addr, request.remote_port}, {request.local_addr, request.local_port}), directory_.metrics_file())) {
       return refuse(403,
                     "This page is for those who may read the run directory. An observe.listen "
                     "beyond loopback opens it to all.");
@@ -144,7 +143,6 @@ class PageServer::Routes {
 
   RunDirectory directory_;
   std::string agent_address_;
-  std::atomic<int> port_ = 0;
 
   std::mutex state_mutex_;  // guards the next three; never held during file I/O
   bool leads_ = false;

@@ -55,8 +55,10 @@ Decoder::Decoder(Worker& worker, const Workload& work) : worker_(worker), logits
   const auto& [cache, max_rows] = work.decoding.value();
   page_table_.resize(cache.slots * cache.slot_pages());
   const std::vector<int64_t> sizes = program_sizes(max_rows, worker.is_asynchronous());
-  for (const auto& [rows, program] : decoding_programs(work, worker.layout(), worker.rank(), sizes))
-    executors_.emplace(rows, worker.executor_for(program));
+  const auto programs = decoding_programs(work, worker.layout(), worker.rank(), sizes);
+  // With fewer rows the arena may be laid out less tightly.
+  for (const auto& [rows, program] : programs) worker.make_room_for(program);
+  for (const auto& [rows, program] : programs) executors_.emplace(rows, worker.executor_for(program));
 }
 
 void Decoder::run(std::vector<DecodeBatch>& batches) {

@@ -1,9 +1,13 @@
-// A connection's user comes from the kernel's socket tables in /proc/net.
+// A connection's user comes from the kernel, through sock_diag or its tables in /proc/net.
 #include "io/access.h"
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <grp.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
 #include <openssl/crypto.h>
 #include <pwd.h>
 #include <sys/socket.h>
@@ -32,6 +36,36 @@ std::vector<gid_t> groups_of(uid_t user) {
   return groups;
 }
 
+// Finds one established socket by its addresses. Reading all tables takes a busy server 20 ms.
+std::optional<uid_t> user_by_sock_diag(const SocketAddress& from, const SocketAddress& to) {
+  struct {
+    nlmsghdr header;
+    inet_diag_req_v2 request;
+  } question{};
+  question.header = {sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST, 0, 0};
+  const int family = from.address.find(':') == std::string::npos ? AF_INET : AF_INET6;
+  question.request.sdiag_family = family;
+  question.request.sdiag_protocol = IPPROTO_TCP;
+  inet_diag_sockid& id = question.request.id;
+  id.idiag_sport = htons(from.port);
+  id.idiag_dport = htons(to.port);
+  id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
+  if (::inet_pton(family, from.address.c_str(), id.idiag_src) != 1 || ::inet_pton(family, to.address.c_str(), id.idiag_dst) != 1)
+    return std::nullopt;
+  struct {
+    nlmsghdr header;
+    inet_diag_msg socket;
+  } answer{};
+  const int link = ::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+  if (link < 0) return std::nullopt;
+  const bool is_answered = ::send(link, &question, sizeof question, 0) > 0 &&
+                           ::recv(link, &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer;
+  ::close(link);
+  if (!is_answered || answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || answer.socket.idiag_state != TCP_ESTABLISHED)
+    return std::nullopt;
+  return answer.socket.idiag_uid;
+}
+
 }  // namespace
 
 bool names_loopback(std::string host) {
@@ -55,8 +89,9 @@ bool matches_secret(std::string_view given, std::string_view secret) {
          CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
 }
 
-// Loopback has many addresses, so several users may have a socket between the same two ports.
-std::optional<uid_t> user_of_connection(int from_port, int to_port) {
+// Sandboxes such as gVisor have only the tables. Loopback has many addresses, so several users may have a socket between the same two ports.
+std::optional<uid_t> user_of_connection(const SocketAddress& client, const SocketAddress& server) {
+  if (const auto user = user_by_sock_diag(client, server)) return user;
   constexpr std::string_view kEstablished = "01";
   std::set<uid_t> users;
   for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
@@ -70,8 +105,8 @@ std::optional<uid_t> user_of_connection(int from_port, int to_port) {
       uid_t user = 0;
       if (!(words >> skipped >> from >> to >> state >> skipped >> skipped >> skipped >> user))
         continue;
-      if (state == kEstablished && from.ends_with(fmt::format(":{:04X}", from_port)) &&
-          to.ends_with(fmt::format(":{:04X}", to_port)))
+      if (state == kEstablished && from.ends_with(fmt::format(":{:04X}", client.port)) &&
+          to.ends_with(fmt::format(":{:04X}", server.port)))
         users.insert(user);
     }
   }

@@ -20,9 +20,14 @@ void set_exclusive_port(int socket);
 // Compares in constant time, so that the timing does not reveal how much of `given` is right.
 bool matches_secret(std::string_view given, std::string_view secret);
 
-// The user whose process has connected from `from_port` to `to_port` on this machine; nullopt if
-// that is unknown or ambiguous.
-std::optional<uid_t> user_of_connection(int from_port, int to_port);
+struct SocketAddress {
+  std::string address;
+  int port = 0;
+};
+
+// The user whose process has made that connection on this machine; nullopt if that is unknown or
+// ambiguous.
+std::optional<uid_t> user_of_connection(const SocketAddress& client, const SocketAddress& server);
 
 // Judges by the owners and modes of the file and of the folders above it. An unknown user (nullopt)
 // has only the permissions for "others".

@@ -109,12 +109,12 @@ HeaderList apply_request(const HttpRequest& request, CURL* curl) {
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   if (request.is_head) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
   if (request.body) {
-    lines.insert(lines.end(), {"Expect:", "Content-Type: application/octet-stream"});
+    lines.insert(lines.end(), {"Expect:", "Content-Type: " + request.content_type});
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body->data());
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, static_cast<long>(request.body->size()));
   }
   if (request.upload) {
-    lines.emplace_back("Content-Type: application/octet-stream");
+    lines.push_back("Content-Type: " + request.content_type);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS,
                      request.upload->empty() ? "" : request.upload->data());
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, static_cast<long>(request.upload->size()));

@@ -39,6 +39,7 @@ struct HttpRequest {
   std::string method{};                      // in place of POST or GET
   std::optional<std::string_view> upload{};  // in place of `body`, for one that is large
   std::optional<AwsSignature> aws{};
+  std::string content_type = "application/octet-stream";
 };
 
 struct HttpResponse {

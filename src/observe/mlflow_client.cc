@@ -25,7 +25,7 @@ Json body_of(const HttpResponse& response) {
 
 }  // namespace
 
-MlflowClient::MlflowClient(std::string url) : url_(std::move(url)), headers_{"Content-Type: application/json"} {
+MlflowClient::MlflowClient(std::string url) : url_(std::move(url)) {
   const std::string user = environment("MLFLOW_TRACKING_USERNAME");
   if (user.empty()) {
     token_ = environment("MLFLOW_TRACKING_TOKEN");
@@ -39,7 +39,7 @@ HttpResponse MlflowClient::send(const std::string& method, std::optional<std::st
                      .body = std::move(body),
                      .headers = headers_,
                      .bearer_token = token_,
-                     .silence_s = 30});
+                     .silence_s = 30, .content_type = "application/json"});
 }
 
 Json MlflowClient::post(const std::string& method, const Json& body) { return body_of(send(method, to_text(body))); }

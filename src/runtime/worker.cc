@@ -83,13 +83,6 @@ Executor& Worker::executor(ProgramKind kind) {
   return kind == ProgramKind::train ? training_executors_.at(micro_batches_) : executors_.at(kind);
 }
 
-Executor Worker::executor_for(const Program& program) {
-  for (const auto& [region, bytes] : program.region_sizes()) {
-    if (bytes > sizes_.at(region)) fail("a program needs more memory than was planned");
-  }
-  return {program, resources_};
-}
-
 void Worker::run_kernels_singly(bool singly) {
   synchronize();
   resources_.kernels_per_run = singly ? 1 : traits_.kernels_per_run;
@@ -121,6 +114,11 @@ void Worker::add_training_executor() {
   synchronize();
   const Program program =
       heartbeat_->waiting([&] { return training_program(work_, layout_, rank_, micro_batches_); });
+  make_room_for(program);
+  training_executors_.try_emplace(micro_batches_, program, resources_);
+}
+
+void Worker::make_room_for(const Program& program) {
   bool has_moved = false;
   for (const auto& [region, bytes] : program.region_sizes()) {
     if (bytes <= sizes_.at(region)) continue;  // only the arena and the batch's columns can grow
@@ -134,7 +132,6 @@ void Worker::add_training_executor() {
     has_moved = true;
   }
   if (has_moved) make_executors();
-  training_executors_.try_emplace(micro_batches_, program, resources_);
 }
 
 // After a failure a stream may still be inside a collective, which would never end.

@@ -94,8 +94,9 @@ class Worker {
   // leaves the other ranks' updates for the next one to fetch.
   void gather_weights();
 
-  // For a further program that needs no more memory than the plan's.
-  Executor executor_for(const Program& program);
+  // For programs beyond the plan's. Making room may move the arena, which ends all earlier executors.
+  void make_room_for(const Program& program);
+  Executor executor_for(const Program& program) const { return {program, resources_}; }
 
   void set_batch(const Batch& batch);
   void set_page_table(std::span<const int32_t> pages) { upload(kPageTable, std::as_bytes(pages)); }

@@ -169,7 +169,7 @@ TEST(CpuDevice, IndicesHoldPastTwoToThe31) {
   device->launch(
       {ops::Embedding{}, {operand(id, DType::i32, 1), table}, {operand(row, DType::f32, kWidth)}});
   EXPECT_EQ(row, twos);
-  device->launch({ops::Linear{},
+  device->launch({ops::Linear{.is_decoding = true},
                   {operand(twos, DType::f32, kWidth), table},
                   {operand(logits, DType::f32, kRows)}});
   EXPECT_EQ(logits.back(), 4 * kWidth);

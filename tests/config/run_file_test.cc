@@ -166,7 +166,7 @@ listen = "[::1]:80")");
   RunConfig again =
       parse_run_file(settings_text(config, {{"version", "v"}}), "jobs/first.toml", {});
   // Not in `common`: 18 keys that are compared as paths, and the run length in its two other units.
-  EXPECT_EQ(again.common.size() + 18 + 2, run_file_keys().size());
+  EXPECT_EQ(again.common.size() + 19 + 2, run_file_keys().size());
   again.common = config.common;
   again.model.config_locations = config.model.config_locations;
   EXPECT_TRUE(again == config);

@@ -149,9 +149,9 @@ def test_lm_eval_scores_a_task_as_it_does_through_transformers(smollm, tmp_path)
     task["dataset_kwargs"]["cache_dir"] = str(tmp_path / "datasets")
     (tmp_path / "capitals.yaml").write_text(json.dumps(task))
 
-    def scores(model, **options):
+    def scores(kind, **options):
         manager = TaskManager(include_path=str(tmp_path), include_defaults=False)
-        result = lm_eval.simple_evaluate(model, options, ["capitals"], task_manager=manager, device="cpu", batch_size=4)
+        result = lm_eval.simple_evaluate(kind, options, ["capitals"], task_manager=manager, device="cpu", batch_size=4)
         answers = [answer for sample in result["samples"]["capitals"] for answer in sample["filtered_resps"]]
         return result["results"]["capitals"], *zip(*answers, strict=True)
 

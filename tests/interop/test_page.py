@@ -80,6 +80,8 @@ def test_a_report_shows_each_set_and_no_unknown_and_compares_runs(tmp_path, brow
     grappe("train", file)
     grappe("train", file, "--set", "run.dir=other", "--set", "optimizer.name=muon")
     grappe("report", file)
+    browser.get("about:blank")
+    browser.get_log("browser")
     browser.get((tmp_path / "run/report.html").as_uri())
     assert "unknown" not in texts(browser, "#tiles")[0] and "Time left" not in texts(browser, "#tiles")[0]
     assert {"Learning rate", "Tokens", "Held-out loss"} <= set(texts(browser, ".tile > span"))

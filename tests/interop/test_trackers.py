@@ -17,16 +17,21 @@ from reference import GRAPPE, ROOT, grappe
 pytestmark = pytest.mark.needs("mlflow and wandb", found="TRACKERS" in os.environ)
 PROGRAMS = Path(os.environ.get("TRACKERS", "")) / "bin"
 
+# The file is a LevelDB log of protobuf records: in blocks of 32 KiB, after 7 bytes of its own.
 READ_OFFLINE_RUN = """
-import json, sys
+import json, struct, sys
 from wandb.proto.wandb_internal_pb2 import Record
-from wandb.sdk.internal.datastore import DataStore
-store = DataStore()
-store.open_for_scan(sys.argv[1])
-while data := store.scan_data():
-    record = Record.FromString(data)
-    for items in (record.history.item, record.run.config.update):
-        print(json.dumps({i.key or i.nested_key[0]: json.loads(i.value_json) for i in items}))
+data, at, whole = open(sys.argv[1], "rb").read(), 7, b""
+while at + 7 <= len(data):
+    _, size, kind = struct.unpack_from("<IHB", data, at)
+    whole += data[at + 7 : at + 7 + size]
+    at += 7 + size
+    at += -at % 32768 if -at % 32768 < 7 else 0
+    if kind in (1, 4):
+        record, whole = Record.FromString(whole), b""
+        for items in (record.history.item, record.run.config.update):
+            row = {i.key or i.nested_key[0]: json.loads(i.value_json) for i in items}
+            print(json.dumps(row | {"_step": record.history.step.num}))
 """
 
 

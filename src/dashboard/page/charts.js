@@ -12,7 +12,7 @@ function shape(tag, attributes, text = "") {
 const seriesColour = (index) => `series-${index % SERIES_COLOURS}`;
 const tickLabel = (value) => (value !== 0 && Math.abs(value) < 0.01 ? (+value.toPrecision(3)).toExponential() : compact(value));
 
-function linearTicks(least, most, smallestGap) {
+function linearTicks(least, most, smallestGap = 0) {
   const rough = Math.max((most - least) / 5, smallestGap);
   const unit = 10 ** Math.floor(Math.log10(rough));
   const gap = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);

@@ -49,7 +49,7 @@ function drawTimeline({ timeline }) {
   pen.font = "11px system-ui, sans-serif";
   const labelEvery = 2 ** Math.ceil(Math.log2(Math.max(1, 14 / rowHeight)));
   for (let rank = 0; rank < ranks.length; rank += labelEvery) pen.fillText(`rank ${rank}`, 0, rank * rowHeight + 12);
-  for (const seconds of ticks(0, 0.94 * step_s))
+  for (const seconds of linearTicks(0, 0.94 * step_s))
     pen.fillText(seconds ? duration(seconds) : "0", x((seconds / step_s) * slices), height - 3);
 
   byId("timeline-title").textContent = `Step ${whole(step)}, across ranks: ${duration(step_s)}`;

@@ -129,7 +129,7 @@ class ApiServer::Routes {
       return false;
     }
     const Path& file = settings_.private_file;
-    if (may_read(std::nullopt, file) || may_read(user_of_connection(request.remote_port, port_), file))
+    if (may_read(std::nullopt, file) || may_read(user_of_connection({request.remote_addr, request.remote_port}, {request.local_addr, request.local_port}), file))
       return true;
     refuse(response, 403, "without an API key, this server is for those who may read the model");
     return false;

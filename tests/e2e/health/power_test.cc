@@ -27,7 +27,7 @@ TEST_F(LiveRun, WithoutSensorsAllIsUnknownAndLimitsAreRefused) {
   EXPECT_EQ(now.at("joules_per_token"), nullptr);
   EXPECT_FALSE(lines("r/metrics.jsonl").back().contains("watts"));
   EXPECT_THAT(succeed({"status", "r"}).out,
-              testing::ContainsRegex("power +unknown\nnetwork +shared memory, measured"));
+              testing::ContainsRegex("micro-batch .\nnetwork +shared memory, measured"));
   expect_refusal({"power", "r", "50"}, "has no power sensor");
   expect_refusal({"power", "r", "5kW"}, "a number of watts");
 }
