@@ -27,7 +27,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder::Source, tokens, weight, shuffle, d
                                    seen)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataOrder, step, position, tokens, sources)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PhaseSpec, index, start, data, order)
-NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName, {{OptimizerName::adamw, "adamw"}, {OptimizerName::muon, "muon"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName,
+                             {{OptimizerName::adamw, "adamw"}, {OptimizerName::muon, "muon"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ExtensionRamp, step, rate)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScheduleSpec, steps, lr, min_lr, schedule, warmup_steps,
                                    warmup_fraction, ramp, origin)

@@ -18,9 +18,10 @@ CommandLine::CommandLine() {
       "machine; 75 stopped and "
       "saved.");
   for (const auto add_one :
-       {add_init,   add_train, add_prepare, add_program, add_branch,     add_plan,     add_status,
-        add_resize, add_drain, add_stop,    add_power,   add_quarantine, add_report,   add_trace,
-        add_submit, add_sweep, add_probe,   add_doctor,  add_eval,       add_generate, add_chat, add_serve, add_export})
+       {add_init,   add_train,    add_prepare, add_program, add_branch, add_plan,
+        add_status, add_resize,   add_drain,   add_stop,    add_power,  add_quarantine,
+        add_report, add_trace,    add_submit,  add_sweep,   add_probe,  add_doctor,
+        add_eval,   add_generate, add_chat,    add_serve,   add_export})
     add_one(*this);
 }
 

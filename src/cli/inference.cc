@@ -67,7 +67,9 @@ void add_inference_options(CLI::App& command, InferenceArguments& arguments) {
 }
 
 void add_sampling_options(CLI::App& command, int64_t& max_tokens, Sampling& sampling) {
-  command.add_option("--max-tokens", max_tokens, fmt::format("The most tokens to add (default: {})", max_tokens))
+  command
+      .add_option("--max-tokens", max_tokens,
+                  fmt::format("The most tokens to add (default: {})", max_tokens))
       ->transform(whole_number(1, 1 << 24))
       ->type_name("N");
   command
@@ -86,8 +88,9 @@ void add_sampling_options(CLI::App& command, int64_t& max_tokens, Sampling& samp
 }
 
 void add_context(CLI::App& command, std::optional<int64_t>& context) {
-  add_number<int64_t>(command, "--context", context, 1 << 24,
-                      "The most tokens of a prompt and its answer (default: the model's, up to 8192)");
+  add_number<int64_t>(
+      command, "--context", context, 1 << 24,
+      "The most tokens of a prompt and its answer (default: the model's, up to 8192)");
 }
 
 Inference::Inference(const InferenceArguments& arguments)
@@ -142,7 +145,8 @@ SharedTensors Inference::initial_weights() const {
 }
 
 std::string Inference::describe() const {
-  return run_ ? fmt::format("step {} of {}", checkpoint_.value().step(), model_.name) : arguments_.model;
+  return run_ ? fmt::format("step {} of {}", checkpoint_.value().step(), model_.name)
+              : arguments_.model;
 }
 
 int64_t Inference::default_context() const {
@@ -169,11 +173,15 @@ Workload Inference::with_adapter(Workload work) const {
 }
 
 ExitCode Inference::with_workers(Workload work, const std::function<void(Worker&)>& use) {
-  return on_workers(with_adapter(std::move(work)), [&](Worker& worker, const WorkerEnvironment& /*environment*/) { use(worker); }, [] {});
+  return on_workers(
+      with_adapter(std::move(work)),
+      [&](Worker& worker, const WorkerEnvironment& /*environment*/) { use(worker); }, [] {});
 }
 
-ExitCode Inference::with_engine(const Decoding& decoding, int64_t max_waiting, const std::function<void(Engine&)>& client) {
-  const Workload work = with_adapter({.model = model_.config, .seq_len = decoding.max_rows, .decoding = decoding});
+ExitCode Inference::with_engine(const Decoding& decoding, int64_t max_waiting,
+                                const std::function<void(Engine&)>& client) {
+  const Workload work =
+      with_adapter({.model = model_.config, .seq_len = decoding.max_rows, .decoding = decoding});
   SharedTensors tensors = weights();
   const auto close_files = [&] {
     tensors.reset();
@@ -188,9 +196,12 @@ ExitCode Inference::with_engine(const Decoding& decoding, int64_t max_waiting, c
   return on_workers(work, use, close_files);
 }
 
-ExitCode Inference::on_workers(const Workload& work, const std::function<void(Worker&, const WorkerEnvironment&)>& use,
+ExitCode Inference::on_workers(const Workload& work,
+                               const std::function<void(Worker&, const WorkerEnvironment&)>& use,
                                const std::function<void()>& after_fork) const {
-  const int workers = arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1) * arguments_.expert.value_or(1));
+  const int workers =
+      arguments_.workers.value_or(arguments_.tensor.value_or(1) * arguments_.pipeline.value_or(1) *
+                                  arguments_.expert.value_or(1));
   const WorkerSetup hardware = choose_hardware(
       {.dir = {}, .device = arguments_.device, .threads = arguments_.threads}, workers);
   LayoutConstraints constraints{.workers = workers, .precision = arguments_.precision};
@@ -206,16 +217,19 @@ ExitCode Inference::on_workers(const Workload& work, const std::function<void(Wo
   const Layout layout =
       choose_layout(work, constraints, plan_target(*hardware.backend, memory_limits(), workers))
           .layout;
-  run_workers(hardware, [&](const WorkerEnvironment& environment) {
-    Worker worker(work, layout, environment);
-    try {
-      use(worker, environment);
-      worker.device().synchronize();
-    } catch (...) {
-      environment.abandon();
-    }
-    environment.exit_barrier();
-  }, after_fork);
+  run_workers(
+      hardware,
+      [&](const WorkerEnvironment& environment) {
+        Worker worker(work, layout, environment);
+        try {
+          use(worker, environment);
+          worker.device().synchronize();
+        } catch (...) {
+          environment.abandon();
+        }
+        environment.exit_barrier();
+      },
+      after_fork);
   return ExitCode::done;
 }
 

@@ -1,5 +1,5 @@
-// What `grappe eval`, `generate`, `chat` and `serve` share: their options, finding the model, and loading its
-// weights on local workers.
+// What `grappe eval`, `generate`, `chat` and `serve` share: their options, finding the model, and
+// loading its weights on local workers.
 #pragma once
 
 #include "checkpoint/run_directory.h"
@@ -55,11 +55,13 @@ class Inference {
   ExitCode with_workers(Workload work, const std::function<void(Worker&)>& use);
   // Loads the weights, closes their files so that a live run can prune them, and calls `client` on
   // rank 0. Afterwards only model() may be used.
-  ExitCode with_engine(const Decoding& decoding, int64_t max_waiting, const std::function<void(Engine&)>& client);
+  ExitCode with_engine(const Decoding& decoding, int64_t max_waiting,
+                       const std::function<void(Engine&)>& client);
 
  private:
   Workload with_adapter(Workload work) const;
-  ExitCode on_workers(const Workload& work, const std::function<void(Worker&, const WorkerEnvironment&)>& use,
+  ExitCode on_workers(const Workload& work,
+                      const std::function<void(Worker&, const WorkerEnvironment&)>& use,
                       const std::function<void()>& after_fork) const;
   void open_model();
   SharedTensors base() const { return open_base(spec(), model_, arguments_.base); }

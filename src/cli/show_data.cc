@@ -136,8 +136,7 @@ void show_records(const RunResolver& inputs, const TrainingData& data, int64_t c
   }
 }
 
-void show_step(const RunResolver& inputs, int64_t step, int64_t count,
-               bool as_json) {
+void show_step(const RunResolver& inputs, int64_t step, int64_t count, bool as_json) {
   const std::span phases = inputs.live_phases();
   const TrainingPhase& phase = phase_of_step(phases, step);
   const TrainingData& data = phase.data;

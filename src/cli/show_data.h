@@ -10,7 +10,6 @@ namespace grappe::cli {
 void show_records(const RunResolver& inputs, const TrainingData& data, int64_t count, bool as_json);
 
 // The first samples of that step's batch.
-void show_step(const RunResolver& inputs, int64_t step, int64_t count,
-               bool as_json);
+void show_step(const RunResolver& inputs, int64_t step, int64_t count, bool as_json);
 
 }  // namespace grappe::cli

@@ -62,8 +62,10 @@ std::string power_and_network(const RunStatus& status) {
   std::string text;
   if (status.watts) {
     text = "power    " + figure(status.watts, "W");
-    if (status.joules_per_token) text += fmt::format(", {:.3g} J a token", *status.joules_per_token);
-    if (status.power_budget_w) text += fmt::format("; the budget is {:g} W", *status.power_budget_w);
+    if (status.joules_per_token)
+      text += fmt::format(", {:.3g} J a token", *status.joules_per_token);
+    if (status.power_budget_w)
+      text += fmt::format("; the budget is {:g} W", *status.power_budget_w);
     text += "\n";
   }
   if (!status.network) return text;
@@ -77,9 +79,11 @@ std::string power_and_network(const RunStatus& status) {
 
 std::string evaluation_text(const Json& evaluation) {
   if (!member(evaluation, "loss").is_number()) return "";
-  std::string text = fmt::format("held out {:.4f} at step {}", evaluation["loss"].get<double>(), to_text(evaluation["step"]));
+  std::string text = fmt::format("held out {:.4f} at step {}", evaluation["loss"].get<double>(),
+                                 to_text(evaluation["step"]));
   for (const auto& [name, score] : member(evaluation, "sets").items()) {
-    if (member(score, "loss").is_number()) text += fmt::format("; {} {:.4f}", name, score["loss"].get<double>());
+    if (member(score, "loss").is_number())
+      text += fmt::format("; {} {:.4f}", name, score["loss"].get<double>());
   }
   return text + "\n";
 }
@@ -87,8 +91,9 @@ std::string evaluation_text(const Json& evaluation) {
 std::string learning(const RunStatus& status) {
   std::string text;
   if (status.lr) {
-    text += fmt::format("lr       {:.2e}{}\n", *status.lr,
-                        status.grad_norm ? fmt::format(", at a gradient norm of {:.3g}", *status.grad_norm) : "");
+    text += fmt::format(
+        "lr       {:.2e}{}\n", *status.lr,
+        status.grad_norm ? fmt::format(", at a gradient norm of {:.3g}", *status.grad_norm) : "");
   }
   if (!status.tokens) return text;
   text += "tokens   " + format_count(static_cast<double>(*status.tokens));
@@ -130,8 +135,9 @@ std::string progress(const RunStatus& status, const Json& evaluation) {
 
 }  // namespace
 
-std::string status_text(const RunStatus& status, const Json& evaluation, std::span<const SubmittedJob> jobs,
-                        const std::string& trends, size_t max_rows) {
+std::string status_text(const RunStatus& status, const Json& evaluation,
+                        std::span<const SubmittedJob> jobs, const std::string& trends,
+                        size_t max_rows) {
   std::string text = progress(status, evaluation);
   for (const SubmittedJob& job : jobs) {
     text += fmt::format("job      {} {}{}\n", job.scheduler, job.id,

@@ -9,7 +9,8 @@
 namespace grappe::cli {
 
 // If there are more than `max_rows` machines or workers, it shows only those that stand out.
-std::string status_text(const RunStatus& status, const Json& evaluation, std::span<const SubmittedJob> jobs,
-                        const std::string& trends, size_t max_rows);
+std::string status_text(const RunStatus& status, const Json& evaluation,
+                        std::span<const SubmittedJob> jobs, const std::string& trends,
+                        size_t max_rows);
 
 }  // namespace grappe::cli

@@ -179,7 +179,7 @@ constexpr Spellings<19> kPerMachineKeys = {
     "run.device",          "run.threads",     "model.from",         "model.config",
     "data.train",          "data.eval",       "data.tokenizer",     "cluster.store",
     "cluster.interface",   "cluster.tls_ca",  "cluster.tls_cert",   "cluster.tls_key",
-    "cluster.credentials", "observe.listen", "observe.mlflow"};
+    "cluster.credentials", "observe.listen",  "observe.mlflow"};
 
 toml::table parse_override(const std::string& argument) {
   const std::string line =
@@ -294,8 +294,10 @@ void check_phase_keys(const toml::table& phase) {
       const std::string key = fmt::format("{}.{}", section.str(), word.str());
       if (may_change_in_phase(key) || std::ranges::count(known, key) == 0) continue;
       reject(
-          "{}: {} holds for the whole run, and cannot be set in a [[phase]]. A phase may change the "
-          "data, train.batch, train.micro_batch and the layout. For all else there is `grappe branch`",
+          "{}: {} holds for the whole run, and cannot be set in a [[phase]]. A phase may change "
+          "the "
+          "data, train.batch, train.micro_batch and the layout. For all else there is `grappe "
+          "branch`",
           place_of(node), key);
     }
   }
@@ -305,7 +307,8 @@ void check_phase_keys(const toml::table& phase) {
 PhaseSection read_phase(toml::table& table, RunConfig& current) {
   const toml::node* start = table.get("start");
   if (start == nullptr)
-    reject(R"({}: a [[phase]] needs a start, such as start = "80%" or start = 1000)", place_of(table));
+    reject(R"({}: a [[phase]] needs a start, such as start = "80%" or start = 1000)",
+           place_of(table));
   const auto [step, share] = Setting(*start, "phase.start").step_or_share(kMaxSteps);
   const std::string origin = place_of(*start);
   current.common = {{"start", Setting(*start, "").written()}};
@@ -329,7 +332,8 @@ void read_phases(toml::node& node, RunConfig& config) {
   toml::array* list = node.as_array();
   if (list == nullptr || !(list->empty() || list->is_array_of_tables()))
     reject("{}: write each phase as [[phase]], with two brackets", place_of(node));
-  if (list->size() > kMaxPhases) reject("{}: a run has at most {} of [[phase]]", place_of(node), kMaxPhases);
+  if (list->size() > kMaxPhases)
+    reject("{}: a run has at most {} of [[phase]]", place_of(node), kMaxPhases);
   RunConfig current = config;
   for (toml::node& table : *list) {
     config.phases.push_back(read_phase(*table.as_table(), current));
@@ -432,7 +436,8 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
     toml::table change = parse_override(argument);
     if (change[kPhaseTable].is_table()) {
       reject(
-          "--set {}: edit the phase in the run file, or replace all with --set 'phase=[{{start = 100, "
+          "--set {}: edit the phase in the run file, or replace all with --set 'phase=[{{start = "
+          "100, "
           "train.batch = 64}}]'",
           argument);
     }

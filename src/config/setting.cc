@@ -145,7 +145,8 @@ std::optional<double> Setting::percentage() const {
 }
 
 std::pair<int64_t, double> Setting::step_or_share(int64_t max_step) const {
-  if (const auto step = whole_number(node_); step && *step >= 1 && *step <= max_step) return {*step, 0};
+  if (const auto step = whole_number(node_); step && *step >= 1 && *step <= max_step)
+    return {*step, 0};
   const std::string text = node_.value_or(std::string());
   const double percent = text.ends_with('%') ? number_before_unit(text).value_or(0) : 0;
   if (percent <= 0 || percent >= 100)
@@ -265,7 +266,8 @@ std::string Setting::http_url() const {
   std::string url = node_.value_or(std::string());
   // Checked first, since the error below would print the credentials.
   if (url.find('@') != std::string::npos)
-    reject("{} takes no credentials. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD", key_);
+    reject("{} takes no credentials. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+           key_);
   while (url.ends_with('/')) url.pop_back();
   const bool is_http = url.starts_with("http://") || url.starts_with("https://");
   if (!is_http || url.find_first_of(" #?") != std::string::npos)

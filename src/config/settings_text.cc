@@ -218,7 +218,8 @@ std::string phase_tables(const RunConfig& config) {
     text += fmt::format("\n[[phase]]\nstart = {}\n", config.phases[index - 1].start_step);
     const auto add_changes = [&](std::string_view section, const Table& old, const Table& table) {
       for (size_t i = 0; i < table.size(); ++i) {
-        if (table[i] != old[i]) text += fmt::format("{}.{} = {}\n", section, table[i].first, toml_value(table[i].second));
+        if (table[i] != old[i])
+          text += fmt::format("{}.{} = {}\n", section, table[i].first, toml_value(table[i].second));
       }
     };
     add_changes("data", data_table(before.data), data_table(now.data));

@@ -8,8 +8,8 @@
 #include "dashboard/overview.h"
 #include "dashboard/page.h"
 #include "dashboard/prometheus.h"
-#include "io/console.h"
 #include "io/access.h"
+#include "io/console.h"
 #include "io/network.h"
 #include "io/system.h"
 
@@ -78,8 +78,9 @@ class PageServer::Routes {
     };
     if (is_private && !is_for_loopback(request.get_header_value("Host")))
       return refuse(403, "This page answers to localhost only. observe.listen opens it to others.");
-    if (is_private &&
-        !may_read(user_of_connection({request.remote_addr, request.remote_port}, {request.local_addr, request.local_port}), directory_.metrics_file())) {
+    if (is_private && !may_read(user_of_connection({request.remote_addr, request.remote_port},
+                                                   {request.local_addr, request.local_port}),
+                                directory_.metrics_file())) {
       return refuse(403,
                     "This page is for those who may read the run directory. An observe.listen "
                     "beyond loopback opens it to all.");

@@ -32,7 +32,8 @@ class Answers::Sink : public TokenSink {
   }
 
   bool add(const ScoredToken& token, bool is_end_token) override {
-    if (shared_->tokenizer != nullptr && !is_end_token) unfinished_ += shared_->tokenizer->bytes_of(token.id);
+    if (shared_->tokenizer != nullptr && !is_end_token)
+      unfinished_ += shared_->tokenizer->bytes_of(token.id);
     held_ += take_characters(unfinished_, false);
     const bool has_stopped = cut_at_stop();
     const size_t certain = held_.size() - (has_stopped ? 0 : begun_stop_size());
@@ -119,7 +120,8 @@ std::vector<AnswerPart> Answers::read(std::chrono::milliseconds timeout) {
 Finish stream_answer(Engine& engine, const Tokenizer* tokenizer, GenerateRequest request,
                      const std::function<void(const AnswerPart&)>& show) {
   Answers answers(tokenizer, {}, true);
-  if (!engine.submit({answers.add(std::move(request))})) fail("the engine has no room for a sequence");
+  if (!engine.submit({answers.add(std::move(request))}))
+    fail("the engine has no room for a sequence");
   while (true) {
     for (const AnswerPart& part : answers.read(std::chrono::minutes(1))) {
       if (part.finish == Finish::failed) throw InputError(part.error);

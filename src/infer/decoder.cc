@@ -11,7 +11,8 @@ namespace {
 // in every batch.
 std::vector<int64_t> program_sizes(int64_t max_rows, bool is_gpu) {
   std::vector sizes = {max_rows};
-  for (int64_t rows = 1; rows < max_rows && !is_gpu; rows += std::max<int64_t>(1, std::bit_floor<uint64_t>(rows) / 4))
+  for (int64_t rows = 1; rows < max_rows && !is_gpu;
+       rows += std::max<int64_t>(1, std::bit_floor<uint64_t>(rows) / 4))
     sizes.push_back(rows);
   return sizes;
 }
@@ -51,14 +52,16 @@ DecodeBatch batch_in(std::span<const int32_t> orders, int data_rank) {
 
 }  // namespace
 
-Decoder::Decoder(Worker& worker, const Workload& work) : worker_(worker), logits_(work.model.vocabulary) {
+Decoder::Decoder(Worker& worker, const Workload& work)
+    : worker_(worker), logits_(work.model.vocabulary) {
   const auto& [cache, max_rows] = work.decoding.value();
   page_table_.resize(cache.slots * cache.slot_pages());
   const std::vector<int64_t> sizes = program_sizes(max_rows, worker.is_asynchronous());
   const auto programs = decoding_programs(work, worker.layout(), worker.rank(), sizes);
   // With fewer rows the arena may be laid out less tightly.
   for (const auto& [rows, program] : programs) worker.make_room_for(program);
-  for (const auto& [rows, program] : programs) executors_.emplace(rows, worker.executor_for(program));
+  for (const auto& [rows, program] : programs)
+    executors_.emplace(rows, worker.executor_for(program));
 }
 
 void Decoder::run(std::vector<DecodeBatch>& batches) {
@@ -72,7 +75,8 @@ void Decoder::run(std::vector<DecodeBatch>& batches) {
 }
 
 void Decoder::follow() {
-  for (std::vector<int32_t> orders; !(orders = worker_.broadcast(std::vector<int32_t>())).empty();) execute(orders);
+  for (std::vector<int32_t> orders; !(orders = worker_.broadcast(std::vector<int32_t>())).empty();)
+    execute(orders);
 }
 
 std::vector<std::string> Decoder::execute(std::span<const int32_t> orders) {
@@ -88,11 +92,14 @@ std::vector<std::string> Decoder::execute(std::span<const int32_t> orders) {
 // The ranks of the last stage each have a part.
 Range Decoder::vocabulary_of(const Coordinates& at) const {
   const Mesh& mesh = worker_.layout().mesh;
-  return at.pipeline == mesh.pipeline - 1 ? split_evenly(std::ssize(logits_), mesh.tensor, at.tensor) : Range{};
+  return at.pipeline == mesh.pipeline - 1
+             ? split_evenly(std::ssize(logits_), mesh.tensor, at.tensor)
+             : Range{};
 }
 
 std::string Decoder::download_logits(const Batch& rows) {
-  const int64_t row_bytes = vocabulary_of(worker_.coordinates()).size() * size_of(worker_.layout().type);
+  const int64_t row_bytes =
+      vocabulary_of(worker_.coordinates()).size() * size_of(worker_.layout().type);
   std::string bytes(rows.target_count() * row_bytes, '\0');
   std::span left = std::as_writable_bytes(std::span(bytes));
   const auto has_target = [](int32_t target) { return target != kNoTarget; };
@@ -106,7 +113,8 @@ std::string Decoder::download_logits(const Batch& rows) {
   return bytes;
 }
 
-void Decoder::deliver(const DecodeBatch& batch, int data_rank, std::span<const std::string> logits) {
+void Decoder::deliver(const DecodeBatch& batch, int data_rank,
+                      std::span<const std::string> logits) {
   const Layout& layout = worker_.layout();
   for (int64_t row = 0; row < std::ssize(batch.readers); ++row) {
     for (int rank = 0; rank < layout.workers(); ++rank) {

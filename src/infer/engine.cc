@@ -16,7 +16,8 @@ constexpr std::chrono::seconds kKeepAlive(5);
 
 Decoding decoding_for(int64_t slots, int64_t context, int64_t cache_tokens) {
   CacheShape cache{.slots = slots, .context = context};
-  cache.pages = std::clamp(ceil_div(cache_tokens, ops::kPageTokens), cache.slot_pages(), slots * cache.slot_pages());
+  cache.pages = std::clamp(ceil_div(cache_tokens, ops::kPageTokens), cache.slot_pages(),
+                           slots * cache.slot_pages());
   return {.cache = cache, .max_rows = std::max(slots, std::min(kPrefillRows, slots * context))};
 }
 
@@ -24,7 +25,8 @@ Engine::Engine(Worker& worker, const Workload& work, int64_t max_waiting)
     : leads_(worker.rank() == 0),
       decoder_(worker, work),
       capacity_(worker.layout().data() * work.decoding.value().cache.slots + max_waiting) {
-  for (int rank = 0; rank < worker.layout().data(); ++rank) schedulers_.emplace_back(work.decoding.value());
+  for (int rank = 0; rank < worker.layout().data(); ++rank)
+    schedulers_.emplace_back(work.decoding.value());
 }
 
 void Engine::run(const std::function<void(Engine&)>& client, const std::function<void()>& abandon) {
@@ -72,7 +74,8 @@ void Engine::decode_until_closed() {
     std::vector<DecodeBatch> batches;
     batches.reserve(schedulers_.size());
     for (BatchScheduler& scheduler : schedulers_) batches.push_back(scheduler.next_batch());
-    is_idle = std::ranges::all_of(batches, [](const DecodeBatch& batch) { return batch.rows.tokens.empty(); });
+    is_idle = std::ranges::all_of(
+        batches, [](const DecodeBatch& batch) { return batch.rows.tokens.empty(); });
     decoder_.run(batches);
   }
 }

@@ -36,13 +36,15 @@ void keep_likeliest(std::vector<int32_t>& ids, int64_t count, std::span<const fl
   ids.resize(count);
 }
 
-void apply_penalties(std::span<float> logits, const Sampling& sampling, std::span<const int32_t> generated) {
+void apply_penalties(std::span<float> logits, const Sampling& sampling,
+                     std::span<const int32_t> generated) {
   for (const auto& [id, bias] : sampling.logit_bias) logits[id] += static_cast<float>(bias);
   if (sampling.presence_penalty == 0 && sampling.frequency_penalty == 0) return;
   std::map<int32_t, int> counts;
   for (const int32_t id : generated) ++counts[id];
   for (const auto& [id, count] : counts)
-    logits[id] -= static_cast<float>(sampling.presence_penalty + count * sampling.frequency_penalty);
+    logits[id] -=
+        static_cast<float>(sampling.presence_penalty + count * sampling.frequency_penalty);
 }
 
 }  // namespace
@@ -80,7 +82,8 @@ int32_t sample_token(std::span<float> logits, const Sampling& sampling,
   return ids[std::upper_bound(cumulative.begin(), cumulative.end() - 1, draw) - cumulative.begin()];
 }
 
-LogProbabilities::LogProbabilities(std::span<const float> logits) : logits_(logits.begin(), logits.end()) {
+LogProbabilities::LogProbabilities(std::span<const float> logits)
+    : logits_(logits.begin(), logits.end()) {
   const float best = largest_of(logits);
   double total = 0;
   for (const float logit : logits) total += std::exp(logit - best);

@@ -66,7 +66,8 @@ DecodeBatch BatchScheduler::next_batch() {
   DecodeBatch batch;
   grow_running(batch);
   const auto rows_left = [&] { return decoding_.max_rows - std::ssize(batch.rows.tokens); };
-  for (int64_t later = std::ssize(running_); Entry & entry : running_) add_rows(entry, rows_left() - --later, batch);
+  for (int64_t later = std::ssize(running_); Entry & entry : running_)
+    add_rows(entry, rows_left() - --later, batch);
 
   // A spare page for each running sequence keeps a newcomer from being put back at once.
   while (!waiting_.empty() && rows_left() > 0 && !free_slots_.empty() &&

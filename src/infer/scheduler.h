@@ -16,7 +16,7 @@ namespace grappe {
 struct DecodeBatch {
   Batch rows{};  // a row has a target if its logits are needed
   std::vector<std::pair<int32_t, int32_t>> new_pages{};  // an index in the page table, and its page
-  std::vector<DecodedSequence*> readers{};                      // of each row that has a target
+  std::vector<DecodedSequence*> readers{};               // of each row that has a target
 };
 
 // Sequences begin in the order of their arrival. When the pages run out, the youngest gives up its

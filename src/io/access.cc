@@ -50,7 +50,8 @@ std::optional<uid_t> user_by_sock_diag(const SocketAddress& from, const SocketAd
   id.idiag_sport = htons(from.port);
   id.idiag_dport = htons(to.port);
   id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
-  if (::inet_pton(family, from.address.c_str(), id.idiag_src) != 1 || ::inet_pton(family, to.address.c_str(), id.idiag_dst) != 1)
+  if (::inet_pton(family, from.address.c_str(), id.idiag_src) != 1 ||
+      ::inet_pton(family, to.address.c_str(), id.idiag_dst) != 1)
     return std::nullopt;
   struct {
     nlmsghdr header;
@@ -61,7 +62,8 @@ std::optional<uid_t> user_by_sock_diag(const SocketAddress& from, const SocketAd
   const bool is_answered = ::send(link, &question, sizeof question, 0) > 0 &&
                            ::recv(link, &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer;
   ::close(link);
-  if (!is_answered || answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || answer.socket.idiag_state != TCP_ESTABLISHED)
+  if (!is_answered || answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
+      answer.socket.idiag_state != TCP_ESTABLISHED)
     return std::nullopt;
   return answer.socket.idiag_uid;
 }
@@ -76,7 +78,8 @@ bool names_loopback(std::string host) {
 }
 
 bool is_for_loopback(const std::string& host) {
-  return host.empty() || names_loopback(host.starts_with('[') ? host : host.substr(0, host.find(':')));
+  return host.empty() ||
+         names_loopback(host.starts_with('[') ? host : host.substr(0, host.find(':')));
 }
 
 void set_exclusive_port(int socket) {
@@ -89,7 +92,8 @@ bool matches_secret(std::string_view given, std::string_view secret) {
          CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
 }
 
-// Sandboxes such as gVisor have only the tables. Loopback has many addresses, so several users may have a socket between the same two ports.
+// Sandboxes such as gVisor have only the tables. Loopback has many addresses, so several users may
+// have a socket between the same two ports.
 std::optional<uid_t> user_of_connection(const SocketAddress& client, const SocketAddress& server) {
   if (const auto user = user_by_sock_diag(client, server)) return user;
   constexpr std::string_view kEstablished = "01";

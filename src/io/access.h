@@ -11,8 +11,8 @@
 namespace grappe {
 
 bool names_loopback(std::string host);
-// For a request's Host header. It guards against DNS rebinding, in which a web site points a name of
-// its own at 127.0.0.1.
+// For a request's Host header. It guards against DNS rebinding, in which a web site points a name
+// of its own at 127.0.0.1.
 bool is_for_loopback(const std::string& host);
 // The HTTP library's default, SO_REUSEPORT, would let a second process get some of the requests.
 void set_exclusive_port(int socket);

@@ -92,8 +92,10 @@ ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
     inputs.push_back(graph_.add_value(
         {.shape = {cache->slots, cache->slot_pages()}, .type = DType::i32, .region = kPageTable}));
     if (sinks != kNoValue) inputs.push_back(sinks);
-    const ops::CachedAttention cached{
-        .heads = op.heads, .pages = cache->pages, .softmax_scale = op.softmax_scale, .window = op.window};
+    const ops::CachedAttention cached{.heads = op.heads,
+                                      .pages = cache->pages,
+                                      .softmax_scale = op.softmax_scale,
+                                      .window = op.window};
     return apply_with_cache(cached, inputs);
   }
   if (sinks != kNoValue) inputs.push_back(sinks);
@@ -105,14 +107,17 @@ ValueId Builder::attention(ValueId qkv, ops::Attention op, ValueId sinks) {
 }
 
 ValueId Builder::causal_conv(ValueId x, ValueId weight) {
-  if (request_.cache) return apply_with_cache(ops::CachedConv{request_.cache->slots}, with_slots({x, weight}));
+  if (request_.cache)
+    return apply_with_cache(ops::CachedConv{request_.cache->slots}, with_slots({x, weight}));
   return apply(ops::CausalConv{.seq_len = static_cast<int32_t>(request_.seq_len),
                                .masks_documents = request_.masks_documents},
                with_positions({x, weight}));
 }
 
 ValueId Builder::delta_rule(ValueId qkv, ValueId gates, ops::DeltaHeads heads) {
-  if (request_.cache) return apply_with_cache(ops::CachedDeltaRule{heads, request_.cache->slots}, with_slots({qkv, gates}));
+  if (request_.cache)
+    return apply_with_cache(ops::CachedDeltaRule{heads, request_.cache->slots},
+                            with_slots({qkv, gates}));
   return apply(ops::DeltaRule{.heads = heads,
                               .seq_len = static_cast<int32_t>(request_.seq_len),
                               .masks_documents = request_.masks_documents},
@@ -196,7 +201,8 @@ ModelOutput Builder::add_beside(const std::function<ModelOutput()>& forward,
 Graph Builder::finish() {
   for (Node& node : graph_.nodes) {
     if (node.op.is<ops::Linear>()) node.op.as<ops::Linear>().is_decoding = uses_cache();
-    if (node.op.is<ops::GroupedLinear>()) node.op.as<ops::GroupedLinear>().is_decoding = uses_cache();
+    if (node.op.is<ops::GroupedLinear>())
+      node.op.as<ops::GroupedLinear>().is_decoding = uses_cache();
   }
   graph_.blocks = block_ + 1;
   graph_.tokens = request_.sequences * request_.seq_len;

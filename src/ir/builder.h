@@ -14,7 +14,7 @@ namespace grappe {
 
 // The size of a paged KV cache.
 struct CacheShape {
-  int64_t slots = 1;  // sequences that it holds at once
+  int64_t slots = 1;    // sequences that it holds at once
   int64_t context = 1;  // the most tokens of one sequence
   int64_t pages = 1;
 

@@ -15,8 +15,8 @@ constexpr std::array<std::string_view, 3> kPhaseNames = {"forward", "backward", 
 
 std::string name_of(const Region& region) {
   constexpr std::array kKinds = {
-      "arena",   "weights", "master",  "optimizer_state", "gradients", "column", "constant",
-      "scalars", "totals",  "margins", "expert_loads",    "kv_cache", "page_table",  "logits"};
+      "arena",   "weights", "master",  "optimizer_state", "gradients", "column",     "constant",
+      "scalars", "totals",  "margins", "expert_loads",    "kv_cache",  "page_table", "logits"};
   static_assert(kKinds.size() == static_cast<size_t>(Region::Kind::logits) + 1);
   std::string name(region.name.empty() ? kKinds.at(static_cast<size_t>(region.kind)) : region.name);
   return region.index == 0 ? name : fmt::format("{}.{}", name, region.index);

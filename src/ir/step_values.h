@@ -11,8 +11,8 @@
 namespace grappe {
 
 struct StepScalars {
-  float loss_scale = 0;      // 1 / the step's count of targets, or of preference pairs
-  float fixed_limit = 0;     // the largest magnitude that to_fixed can add without overflow
+  float loss_scale = 0;   // 1 / the step's count of targets, or of preference pairs
+  float fixed_limit = 0;  // the largest magnitude that to_fixed can add without overflow
 
   float lr = 0;
   float clip_scale = 1;

@@ -227,8 +227,7 @@ ValueId Blocks::experts(const std::string& name, const ExpertsSpec& spec, ValueI
       const ValueId weight = builder_.parameter(
           {.parts = {tensor}, .split = is_down ? Placement::columns : Placement::rows});
       const ValueId y =
-          builder_.apply(ops::GroupedLinear{rows.groups},
-                         {from, weight, rows.offsets});
+          builder_.apply(ops::GroupedLinear{rows.groups}, {from, weight, rows.offsets});
       if (!spec.has_bias) return y;
       tensor.name = name + module + ".bias";
       tensor.shape.columns = 1;

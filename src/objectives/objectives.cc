@@ -40,7 +40,8 @@ void add_distillation_loss(Builder& builder, const ModelOutput& student, const M
 
 void add_logits(Builder& builder, const ModelOutput& model) {
   const ValueId targets = builder.column(kTargetsColumn);
-  builder.store(builder.apply(ops::Linear{}, {model.hidden_states, model.head_weight, targets}), kLogits);
+  builder.store(builder.apply(ops::Linear{}, {model.hidden_states, model.head_weight, targets}),
+                kLogits);
 }
 
 }  // namespace grappe

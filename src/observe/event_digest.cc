@@ -14,9 +14,9 @@ constexpr size_t kMaxIncidents = 200;
 constexpr std::array<std::string_view, 9> kTroubleKinds = {
     "failure",    "quarantine", "straggler",          "corruption", "spike",
     "non_finite", "over_limit", "damaged_checkpoint", "outage"};
-constexpr std::array<std::string_view, 10> kChangeKinds = {"start", "phase",  "recovery",      "resize",
-                                                          "stop",   "finish",        "device_back",
-                                                          "budget", "exact_changed", "outage_end"};
+constexpr std::array<std::string_view, 10> kChangeKinds = {
+    "start",  "phase",       "recovery", "resize",        "stop",
+    "finish", "device_back", "budget",   "exact_changed", "outage_end"};
 
 std::string incident_text(const std::string& kind, const Json& event) {
   const auto text = [&](const char* key) { return member_or<std::string>(event, key, ""); };
@@ -34,7 +34,8 @@ std::string incident_text(const std::string& kind, const Json& event) {
                        kind == "resize" ? ": " + text("cause") : "");
   }
   if (kind == "phase")
-    return fmt::format("{} begins: {} of {} tokens", count("phase"), count_of(count("batch"), "sequence"), count("seq_len"));
+    return fmt::format("{} begins: {} of {} tokens", count("phase"),
+                       count_of(count("batch"), "sequence"), count("seq_len"));
   if (kind == "spike" || kind == "non_finite")
     return fmt::format(
         "{}; action: {}",

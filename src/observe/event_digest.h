@@ -12,7 +12,8 @@ namespace grappe {
 // Each refresh() reads only the lines that are new.
 class EventDigest {
  public:
-  explicit EventDigest(Path events, size_t max_evaluations = 1024) : path_(std::move(events)), max_evaluations_(max_evaluations) {}
+  explicit EventDigest(Path events, size_t max_evaluations = 1024)
+      : path_(std::move(events)), max_evaluations_(max_evaluations) {}
 
   void refresh();
 
@@ -23,7 +24,9 @@ class EventDigest {
   const std::deque<Json>& incidents() const { return incidents_; }
   // Their events by step, downsampled to the limit. Those that were rolled back are dropped.
   const std::map<int64_t, Json>& evaluations() const { return evaluations_; }
-  Json last_evaluation() const { return evaluations_.empty() ? Json() : evaluations_.rbegin()->second; }
+  Json last_evaluation() const {
+    return evaluations_.empty() ? Json() : evaluations_.rbegin()->second;
+  }
   int64_t steps_lost() const { return steps_lost_; }
 
  private:

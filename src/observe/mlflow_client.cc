@@ -11,7 +11,9 @@ namespace {
 
 std::string base64(const std::string& text) {
   std::vector<unsigned char> encoded(2 * text.size() + 4);
-  const int size = ::EVP_EncodeBlock(encoded.data(), reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
+  const int size =
+      ::EVP_EncodeBlock(encoded.data(), reinterpret_cast<const unsigned char*>(text.data()),
+                        static_cast<int>(text.size()));
   return {encoded.begin(), encoded.begin() + size};
 }
 
@@ -30,7 +32,8 @@ MlflowClient::MlflowClient(std::string url) : url_(std::move(url)) {
   if (user.empty()) {
     token_ = environment("MLFLOW_TRACKING_TOKEN");
   } else {
-    headers_.push_back("Authorization: Basic " + base64(user + ":" + environment("MLFLOW_TRACKING_PASSWORD")));
+    headers_.push_back("Authorization: Basic " +
+                       base64(user + ":" + environment("MLFLOW_TRACKING_PASSWORD")));
   }
 }
 
@@ -39,18 +42,23 @@ HttpResponse MlflowClient::send(const std::string& method, std::optional<std::st
                      .body = std::move(body),
                      .headers = headers_,
                      .bearer_token = token_,
-                     .silence_s = 30, .content_type = "application/json"});
+                     .silence_s = 30,
+                     .content_type = "application/json"});
 }
 
-Json MlflowClient::post(const std::string& method, const Json& body) { return body_of(send(method, to_text(body))); }
+Json MlflowClient::post(const std::string& method, const Json& body) {
+  return body_of(send(method, to_text(body)));
+}
 
 std::string MlflowClient::experiment_id(const std::string& name) {
-  const HttpResponse found = send("experiments/get-by-name?experiment_name=" + escape_url_path(name), std::nullopt);
+  const HttpResponse found =
+      send("experiments/get-by-name?experiment_name=" + escape_url_path(name), std::nullopt);
   if (found.status == 404) return post("experiments/create", {{"name", name}}).at("experiment_id");
   return body_of(found).at("experiment").at("experiment_id");
 }
 
-Json MlflowClient::find_runs(const std::string& experiment, const std::string& tag, const std::string& value) {
+Json MlflowClient::find_runs(const std::string& experiment, const std::string& tag,
+                             const std::string& value) {
   const Json found = post("runs/search", {{"experiment_ids", {experiment}},
                                           {"filter", fmt::format("tags.`{}` = '{}'", tag, value)},
                                           {"order_by", {"attributes.start_time ASC"}}});

@@ -49,7 +49,8 @@ void MlflowLogger::work(Mailbox& mailbox, const std::stop_token& stop) {
   bool has_more = false;
   std::unique_lock lock(mailbox.mutex);
   while (!stop.stop_requested() && !mailbox.has_sent_all) {
-    if (!has_more) mailbox.changed.wait_for(lock, stop, kPause, [&] { return !mailbox.end_status.empty(); });
+    if (!has_more)
+      mailbox.changed.wait_for(lock, stop, kPause, [&] { return !mailbox.end_status.empty(); });
     const std::string end_status = mailbox.end_status;
     has_more = false;
     if (!mailbox.is_active && end_status.empty()) {
@@ -61,11 +62,13 @@ void MlflowLogger::work(Mailbox& mailbox, const std::stop_token& stop) {
       if (!mirror) mirror.emplace(mailbox.url, mailbox.describe()).set_status("RUNNING");
       has_more = mirror->send(end_status.empty() ? unix_seconds() - kLagSeconds : INFINITY);
       if (!has_more && !end_status.empty()) mirror->set_status(end_status);
-      if (std::exchange(page, mirror->page()) != mirror->page() || has_warned) note("mlflow: {}", page);
+      if (std::exchange(page, mirror->page()) != mirror->page() || has_warned)
+        note("mlflow: {}", page);
       has_warned = false;
     } catch (const std::exception& error) {
       mirror.reset();
-      if (!std::exchange(has_warned, true)) note("warning: MLflow at {} gets no metrics for now: {}", mailbox.url, error.what());
+      if (!std::exchange(has_warned, true))
+        note("warning: MLflow at {} gets no metrics for now: {}", mailbox.url, error.what());
     }
     lock.lock();
     ++mailbox.sends;
@@ -82,8 +85,10 @@ void MlflowLogger::finish(ExitCode outcome) {
   if (outcome == ExitCode::done) mailbox.end_status = "FINISHED";
   mailbox.changed.notify_all();
   for (bool goes_on = true; goes_on && !mailbox.has_sent_all;)
-    goes_on = mailbox.changed.wait_for(lock, kPatienceAtEnd, [&, before = mailbox.sends] { return mailbox.sends > before; });
-  if (mailbox.has_sent_all != true) note("warning: MLflow lacks the last steps. The same command sends them");
+    goes_on = mailbox.changed.wait_for(
+        lock, kPatienceAtEnd, [&, before = mailbox.sends] { return mailbox.sends > before; });
+  if (mailbox.has_sent_all != true)
+    note("warning: MLflow lacks the last steps. The same command sends them");
 }
 
 }  // namespace grappe

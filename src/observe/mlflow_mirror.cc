@@ -1,5 +1,5 @@
-// A line of the metrics has its time, so a step that was taken again has another line. The cursor is
-// stored before its lines are sent, and the server ignores a value that it already has.
+// A line of the metrics has its time, so a step that was taken again has another line. The cursor
+// is stored before its lines are sent, and the server ignores a value that it already has.
 #include "observe/mlflow_mirror.h"
 
 #include <cmath>
@@ -31,7 +31,8 @@ std::string key_of(std::string name) {
 
 Json by_key(const Json& items) {
   Json all = Json::object();
-  for (const Json& item : items) all[item.at("key").get<std::string>()] = member_or<std::string>(item, "value", "");
+  for (const Json& item : items)
+    all[item.at("key").get<std::string>()] = member_or<std::string>(item, "value", "");
   return all;
 }
 
@@ -59,7 +60,8 @@ MlflowMirror::MlflowMirror(const std::string& url, TrackedRun run)
   }
   adopt(found.back());
   found.erase(found.size() - 1);
-  for (const Json& replaced : found) client_.post("runs/delete", {{"run_id", replaced.at("info").at("run_id")}});
+  for (const Json& replaced : found)
+    client_.post("runs/delete", {{"run_id", replaced.at("info").at("run_id")}});
 }
 
 void MlflowMirror::adopt(const Json& run) {
@@ -119,8 +121,11 @@ void MlflowMirror::send_settings(const Json& known) {
 
 void MlflowMirror::log(const char* kind, const Json& items, size_t most) {
   for (size_t first = 0; first < items.size(); first += most) {
-    const auto at = [&](size_t index) { return items.begin() + static_cast<std::ptrdiff_t>(std::min(index, items.size())); };
-    client_.post("runs/log-batch", {{"run_id", mlflow_id_}, {kind, Json(at(first), at(first + most))}});
+    const auto at = [&](size_t index) {
+      return items.begin() + static_cast<std::ptrdiff_t>(std::min(index, items.size()));
+    };
+    client_.post("runs/log-batch",
+                 {{"run_id", mlflow_id_}, {kind, Json(at(first), at(first + most))}});
   }
 }
 
@@ -150,8 +155,10 @@ bool MlflowMirror::send(double before_time) {
   read_lines(file, next.begin, std::min(file.size(), next.begin + kBytesPerSend),
              [&](std::string_view line, int64_t end) {
                const Json step = Json::parse(line, nullptr, false);
-               const bool is_step = member(step, "step").is_number_unsigned() && member(step, "time").is_number();
-               is_too_new = is_too_new || (is_step && step["time"] > before_time && end > cursor_.end);
+               const bool is_step =
+                   member(step, "step").is_number_unsigned() && member(step, "time").is_number();
+               is_too_new =
+                   is_too_new || (is_step && step["time"] > before_time && end > cursor_.end);
                if (is_too_new) return;
                next = {next.begin, end, next.end, to_hex(hash_of(line))};
                if (!is_step) return;
@@ -163,7 +170,8 @@ bool MlflowMirror::send(double before_time) {
   if (next.end > cursor_.end) {
     cursor_ = next;
     const Json value = {next.begin, next.end, next.last_begin, next.last_hash};
-    client_.post("runs/set-tag", {{"run_id", mlflow_id_}, {"key", kCursorTag}, {"value", to_text(value)}});
+    client_.post("runs/set-tag",
+                 {{"run_id", mlflow_id_}, {"key", kCursorTag}, {"value", to_text(value)}});
   }
   add_evaluations(metrics);
   log("metrics", metrics, kMetricsPerCall);

@@ -1,5 +1,5 @@
-// Keeps an MLflow run equal to a run's metrics file. MLflow cannot forget a value, so a run that has
-// steps which were rolled back is replaced by a new one.
+// Keeps an MLflow run equal to a run's metrics file. MLflow cannot forget a value, so a run that
+// has steps which were rolled back is replaced by a new one.
 #pragma once
 
 #include <cstdint>

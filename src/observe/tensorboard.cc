@@ -92,7 +92,8 @@ std::string session_start_info(const Json& settings) {
       if (setting.is_number()) {
         value.add_double(kNumberValue, setting);
       } else {
-        value.add_string(kStringValue, setting.is_string() ? setting.get<std::string>() : to_text(setting));
+        value.add_string(kStringValue,
+                         setting.is_string() ? setting.get<std::string>() : to_text(setting));
       }
     }
   }

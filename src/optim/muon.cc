@@ -21,7 +21,8 @@ void Muon::prepare(ParameterShard& shard, const Mesh& /*mesh*/, Program& program
 void Muon::write(ParameterShard& shard, const ops::StackWindow& window, const View& stack,
                  Program& program) const {
   program.instructions.push_back(
-      {.op = ops::MuonLookahead{.window = window, .momentum = kMomentumKept, .clip_norm = clip_norm_},
+      {.op =
+           ops::MuonLookahead{.window = window, .momentum = kMomentumKept, .clip_norm = clip_norm_},
        .inputs = {shard.gradient(), shard.state(kMomentum), program.totals()},
        .outputs = {stack}});
 }
@@ -48,8 +49,9 @@ void Muon::transform(const View& stack, Shape matrix, Program& program) const {
     const View square = square_result(ops::GroupedInputGradient{groups}, {gram, gram, offsets});
     const View factor = square_result(ops::NewtonSchulzFactor{}, {gram, square});
     const View next = iteration == kIterations ? whole : program.temporary(whole.shape, stack.type);
-    program.instructions.push_back(
-        {.op = ops::GroupedInputGradient{groups}, .inputs = {factor, x, offsets}, .outputs = {next}});
+    program.instructions.push_back({.op = ops::GroupedInputGradient{groups},
+                                    .inputs = {factor, x, offsets},
+                                    .outputs = {next}});
     x = next;
   }
 }

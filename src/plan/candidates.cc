@@ -112,7 +112,8 @@ class CandidateLister : SearchSpace {
       return fmt::format("context = {} is more than the {} tokens of a sequence", d.context,
                          work.seq_len);
     if (constraints.workers % d.workers() != 0)
-      return fmt::format("{} need {}{} workers", d.text(" and "), work.decoding ? "" : "a multiple of ", d.workers());
+      return fmt::format("{} need {}{} workers", d.text(" and "),
+                         work.decoding ? "" : "a multiple of ", d.workers());
     if (const int expert = requested.expert.value_or(1); work.decoding && token_ranks(d) > expert)
       return fmt::format("{} need {} workers", d.text(" and "), d.workers() * expert);
     const char* degree = d.context > 1 ? "the data degree times context" : "the data degree";

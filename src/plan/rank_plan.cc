@@ -45,7 +45,8 @@ Graph decoding_graph(const Workload& work, const Layout& layout, int64_t rows) {
 }
 
 Compiler decoding_compiler(const Workload& work, const Layout& layout, int rank, Verify verify) {
-  return {decoding_graph(work, layout, work.decoding.value().max_rows), parameter_groups(work, layout.type), layout, rank, verify};
+  return {decoding_graph(work, layout, work.decoding.value().max_rows),
+          parameter_groups(work, layout.type), layout, rank, verify};
 }
 
 }  // namespace
@@ -82,7 +83,8 @@ int64_t evaluation_sequences(const Layout& layout) {
 }
 
 RankPlan plan_rank(const Workload& work, const Layout& layout, int rank, Verify verify) {
-  if (!work.decoding) return plan_rank(compiler_for(work, layout, rank, verify), work, layout, rank);
+  if (!work.decoding)
+    return plan_rank(compiler_for(work, layout, rank, verify), work, layout, rank);
   const Compiler compiler = decoding_compiler(work, layout, rank, verify);
   return {compiler.state(), {{ProgramKind::decode, compiler.forward(1)}}};
 }

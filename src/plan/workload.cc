@@ -97,7 +97,8 @@ std::vector<NamedTensor> trained_tensors(const Workload& work) {
   Builder builder({});
   add_model(builder, work);
   std::erase_if(builder.graph().parameters, [](const Parameter& parameter) {
-    return parameter.group != kTrainedGroup && parameter.group != kMatrixGroup && parameter.group != kRoutingBiasGroup;
+    return parameter.group != kTrainedGroup && parameter.group != kMatrixGroup &&
+           parameter.group != kRoutingBiasGroup;
   });
   return builder.graph().named_tensors();
 }

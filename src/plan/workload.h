@@ -26,15 +26,15 @@ struct Decoding {
 struct Workload {
   ModelConfig model{};
   int64_t seq_len = 1;
-  int64_t batch = 1;    // sequences; for preference pairs, the most that a step can fill
-  std::shared_ptr<const Optimizer> optimizer{};  // null where nothing is trained
+  int64_t batch = 1;  // sequences; for preference pairs, the most that a step can fill
+  std::shared_ptr<const Optimizer> optimizer{};         // null where nothing is trained
   std::shared_ptr<const Optimizer> matrix_optimizer{};  // if set, for the blocks' matrices
   bool evaluates = false;
   bool masks_documents = false;
   bool audits = false;  // where the layout allows
   std::optional<Decoding> decoding{};
-  double balance_weight = 0;   // of the routers' balance loss
-  double bias_step = 0;        // of their bias, if they have one
+  double balance_weight = 0;  // of the routers' balance loss
+  double bias_step = 0;       // of their bias, if they have one
   std::optional<LoraSpec> lora{};
   // At most one of these two is set.
   std::optional<double> dpo_beta{};

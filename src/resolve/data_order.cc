@@ -101,8 +101,7 @@ class Branching {
            error.what());
       return {};
     }
-    const std::vector<SourceStart> starts =
-        starts_of(parent_, parent.data, parent.section, files_);
+    const std::vector<SourceStart> starts = starts_of(parent_, parent.data, parent.section, files_);
     const std::optional<uint64_t> seed =
         before.shuffle ? std::optional<uint64_t>(before.seed) : std::nullopt;
     const Sampler sampler(parent.data, seed, starts);
@@ -144,7 +143,8 @@ std::string SeenFiles::read(const std::string& hash) const {
   if (const auto found = added_.find(hash); found != added_.end()) return found->second;
   const Location file = seen_tokens_file(directory_, hash);
   std::string bytes = file.read(INT64_MAX);
-  if (to_hex(hash_of(bytes)) != hash) reject("{} is damaged. Restore it from a backup", file.string());
+  if (to_hex(hash_of(bytes)) != hash)
+    reject("{} is damaged. Restore it from a backup", file.string());
   return bytes;
 }
 
@@ -166,7 +166,8 @@ DataOrder stored_order(const StoredRun& stored, const Dataset& data) {
 }
 
 DataOrder branch_order(const StoredRun& stored, const RunConfig& config, const Dataset& data,
-                       const DataSpec& spec, SeenFiles& files, const std::function<ParentData()>& load_parent) {
+                       const DataSpec& spec, SeenFiles& files,
+                       const std::function<ParentData()>& load_parent) {
   Branching branching(stored, config, data, files);
   const DataSpec& before = stored.spec->data;
   const bool is_cut_alike = are_cut_alike(before, spec);

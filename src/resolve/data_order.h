@@ -35,11 +35,12 @@ struct ParentData {
   DataSection section;
 };
 
-// For a new phase, or a new branch whose DataSpec differs from its parent's. Data that both have continues where
-// the parent stopped. `load_parent` is called only if some of it is cut or joined differently, and
-// may reject.
+// For a new phase, or a new branch whose DataSpec differs from its parent's. Data that both have
+// continues where the parent stopped. `load_parent` is called only if some of it is cut or joined
+// differently, and may reject.
 DataOrder branch_order(const StoredRun& stored, const RunConfig& config, const Dataset& data,
-                       const DataSpec& spec, SeenFiles& files, const std::function<ParentData()>& load_parent);
+                       const DataSpec& spec, SeenFiles& files,
+                       const std::function<ParentData()>& load_parent);
 
 std::vector<SourceStart> starts_of(const DataOrder& order, const Dataset& data,
                                    const DataSection& section, const SeenFiles& files);

@@ -66,7 +66,9 @@ void decide_later_shape(const RunConfig& before, int64_t longest_record, const M
   config.data.seq_len = std::max(before.data.seq_len, longest_record > 0 ? config.data.seq_len : 0);
 }
 
-DataSpec spec_of(const TrainingPhase& phase) { return data_spec(phase.config, phase.data.train.id()); }
+DataSpec spec_of(const TrainingPhase& phase) {
+  return data_spec(phase.config, phase.data.train.id());
+}
 
 }  // namespace
 
@@ -92,15 +94,17 @@ void RunResolver::grow_vocabulary(std::span<const TokenizedPart> parts) {
 
 // Rebuilds the parent's samples from its settings.toml. Without that file, it cuts this run's
 // tokens as the parent did.
-ParentData RunResolver::load_parent(const DataSection& own, std::span<const TokenizedPart> own_parts) {
+ParentData RunResolver::load_parent(const DataSection& own,
+                                    std::span<const TokenizedPart> own_parts) {
   constexpr std::string_view kKey = "the parent's data";
   const Location file = parent_settings_file(RunDirectory(config.run.dir));
   const bool has_settings = file.exists();
   DataSection section = own;
   if (has_settings) {
-    const RunConfig parent = parse_run_file(file.read(kMaxJsonBytes),
-                                            file.is_in_bucket() ? file.path().filename() : file.path(), {});
-    section = settings_in_phase(parent, std::min<size_t>(stored.spec->phase, parent.phases.size())).data;
+    const RunConfig parent = parse_run_file(
+        file.read(kMaxJsonBytes), file.is_in_bucket() ? file.path().filename() : file.path(), {});
+    section =
+        settings_in_phase(parent, std::min<size_t>(stored.spec->phase, parent.phases.size())).data;
   }
   const DataSpec& before = stored.spec->data;
   section.eval.clear();
@@ -129,17 +133,20 @@ std::vector<TokenizedPart> RunResolver::cut_phase(TrainingPhase& phase) {
     decide_later_shape(phases[phase.index - 1].config, longest, model.config, own);
   } else {
     if (!stored.is_new_branch || has_tokens_of(stored, train)) restore_batch_shape(stored, own);
-    decide_seq_len(!std::ranges::all_of(train, &TokenizedPart::has_answers), longest, model.config, own);
+    decide_seq_len(!std::ranges::all_of(train, &TokenizedPart::has_answers), longest, model.config,
+                   own);
   }
   auto [rest, held_out] = cut_into_samples(train, own.data, own.data.held_out, "data.train");
-  phase.data = {std::move(rest), eval.empty() ? std::move(held_out)
-                                              : cut_into_samples(eval, own.data, 0, "data.eval").rest};
+  phase.data = {std::move(rest), eval.empty()
+                                     ? std::move(held_out)
+                                     : cut_into_samples(eval, own.data, 0, "data.eval").rest};
   decide_batch(phase.data.train.samples(), own);
   return train;
 }
 
 // Returns whether it is a new branch whose samples are not its parent's.
-bool RunResolver::order_current_phase(TrainingPhase& phase, std::span<const TokenizedPart> parts, bool checks) {
+bool RunResolver::order_current_phase(TrainingPhase& phase, std::span<const TokenizedPart> parts,
+                                      bool checks) {
   TrainingData& data = phase.data;
   const DataSpec spec = spec_of(phase);
   const bool differs = stored.exists() && stored.spec->data != spec;
@@ -161,8 +168,10 @@ void RunResolver::order_other_phases(size_t current) {
     StoredRun parent;
     parent.spec = {.data = spec_of(before), .order = before.data.order};
     parent.step = phase.start;
-    phase.data.order = branch_order(parent, phase.config, phase.data.train, spec_of(phase), seen_files,
-                                    [&] { return ParentData{before.data.train, before.config.data}; });
+    phase.data.order =
+        branch_order(parent, phase.config, phase.data.train, spec_of(phase), seen_files, [&] {
+          return ParentData{before.data.train, before.config.data};
+        });
   }
   for (; current > 0 && !stored.is_new_branch; --current) {
     TrainingPhase& phase = phases[current - 1];
@@ -177,10 +186,12 @@ void RunResolver::order_other_phases(size_t current) {
 void RunResolver::settle_length(int64_t samples, bool has_only_answers) {
   config = phases.front().config;
   if (phases.size() == 1) return;
-  const double epoch_tokens = static_cast<double>(samples) * static_cast<double>(config.data.seq_len);
-  const int64_t tokens = config.train.tokens > 0
-                             ? config.train.tokens
-                             : std::llround(std::min(1e18, epochs_of(config, has_only_answers) * epoch_tokens));
+  const double epoch_tokens =
+      static_cast<double>(samples) * static_cast<double>(config.data.seq_len);
+  const int64_t tokens =
+      config.train.tokens > 0
+          ? config.train.tokens
+          : std::llround(std::min(1e18, epochs_of(config, has_only_answers) * epoch_tokens));
   config.train.steps = place_phases(phases, stored, tokens);
   config.open.steps = false;
 }
@@ -208,22 +219,25 @@ void RunResolver::load_data(bool checks) {
 
   TrainingPhase& current = phase_of_step(phases, stored.step + (stored.is_new_branch ? 1 : 0));
   bool is_changed = false;
-  in_phase(current.index, [&] { is_changed = order_current_phase(current, parts[current.index], checks); });
+  in_phase(current.index,
+           [&] { is_changed = order_current_phase(current, parts[current.index], checks); });
   order_other_phases(current.index);
   for (TrainingPhase& phase : std::span(phases).subspan(first_phase_))
-    phase.data.starts = starts_of(phase.data.order, phase.data.train, phase.config.data, seen_files);
+    phase.data.starts =
+        starts_of(phase.data.order, phase.data.train, phase.config.data, seen_files);
 
   const TrainingData& data = current.data;
-  decide_schedule(stored,
-                  {.samples = data.train.samples(),
-                   .tokens_per_sample = data.train.tokens_per_sample,
-                   .has_only_answers = has_only_answers,
-                   .first_step = data.order.step,
-                   .samples_before = data.order.samples_after(data.order.step, 0),
-                   .tokens_before = data.order.tokens,
-                   .is_changed = is_changed,
-                   .has_new_data = stored.is_new_branch && !has_tokens_of(stored, parts[current.index])},
-                  model.config, config);
+  decide_schedule(
+      stored,
+      {.samples = data.train.samples(),
+       .tokens_per_sample = data.train.tokens_per_sample,
+       .has_only_answers = has_only_answers,
+       .first_step = data.order.step,
+       .samples_before = data.order.samples_after(data.order.step, 0),
+       .tokens_before = data.order.tokens,
+       .is_changed = is_changed,
+       .has_new_data = stored.is_new_branch && !has_tokens_of(stored, parts[current.index])},
+      model.config, config);
   share_schedule();
 }
 
@@ -239,7 +253,9 @@ void RunResolver::estimate_settings() {
   const bool has_only_answers = std::ranges::all_of(corpora().train, &Corpus::has_answers);
   settle_length(samples, has_only_answers);
   decide_schedule(stored,
-                  {.samples = samples, .tokens_per_sample = config.data.seq_len, .has_only_answers = has_only_answers},
+                  {.samples = samples,
+                   .tokens_per_sample = config.data.seq_len,
+                   .has_only_answers = has_only_answers},
                   model.config, config);
   share_schedule();
 }
@@ -248,7 +264,8 @@ void RunResolver::decide_quickly() {
   const bool needs_data = !is_shape_decided() || config.open.steps;
   const auto is_small = [&] {
     int64_t bytes = 0;
-    for (const TrainingPhase& phase : phases) bytes += bytes_of(phase.corpora.train) + bytes_of(phase.corpora.eval);
+    for (const TrainingPhase& phase : phases)
+      bytes += bytes_of(phase.corpora.train) + bytes_of(phase.corpora.eval);
     return bytes <= kQuickToTokenize;
   };
   if (needs_data && !corpora().train.empty() && is_small()) return load_data(false);

@@ -16,10 +16,12 @@ void announce_data(const ResolvedRun& run) {
   const RunConfig& config = run.config;
   const Dataset& data = run.data.train;
   const int64_t first = std::max(run.data.order.step, run.spec.phase_start);
-  const int64_t steps = std::max<int64_t>(0, (config.phases.empty() ? config.train.steps : run.end) - first);
+  const int64_t steps =
+      std::max<int64_t>(0, (config.phases.empty() ? config.train.steps : run.end) - first);
   if (!config.phases.empty()) {
-    note("phase {}: steps {} to {}, with {} of {} tokens", run.spec.phase + 1, run.spec.phase_start + 1, run.end,
-         count_of(config.train.batch, "sequence"), config.data.seq_len);
+    note("phase {}: steps {} to {}, with {} of {} tokens", run.spec.phase + 1,
+         run.spec.phase_start + 1, run.end, count_of(config.train.batch, "sequence"),
+         config.data.seq_len);
   }
   const auto batch = static_cast<double>(config.train.batch);
   const double samples = static_cast<double>(steps) * batch;
@@ -191,7 +193,8 @@ void announce(const ResolvedRun& run, const RunResolver& inputs) {
     note("the text model trains; an export passes on {} unchanged, such as {}",
          count_of(std::ssize(run.untrained), "other tensor"), run.untrained.back().name);
   announce_frozen_parts(run.work, inputs);
-  if (const std::string decided = describe_decisions(inputs.were_open, inputs.config); !decided.empty())
+  if (const std::string decided = describe_decisions(inputs.were_open, inputs.config);
+      !decided.empty())
     note("auto: {}", decided);
   announce_data(run);
   int64_t longest = config.data.seq_len;

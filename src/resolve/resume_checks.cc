@@ -74,7 +74,8 @@ void require_same_objective(const RunDirectory& directory, const StoredRun& stor
       checkpoint, describe(before.teacher_hash), describe(now.teacher_hash));
 }
 
-void require_same_optimizer(const RunDirectory& directory, const StoredRun& stored, OptimizerName now) {
+void require_same_optimizer(const RunDirectory& directory, const StoredRun& stored,
+                            OptimizerName now) {
   if (stored.spec->optimizer == now) return;
   const std::string checkpoint = directory.checkpoint_folder(stored.step).string();
   if (now == OptimizerName::adamw) {
@@ -85,7 +86,8 @@ void require_same_optimizer(const RunDirectory& directory, const StoredRun& stor
   }
   if (stored.is_new_branch) return;
   reject(
-      "cannot resume from {}: optimizer.name was \"adamw\", and is now \"muon\". Undo the change, or "
+      "cannot resume from {}: optimizer.name was \"adamw\", and is now \"muon\". Undo the change, "
+      "or "
       "go on in a copy that `grappe branch` makes",
       checkpoint);
 }

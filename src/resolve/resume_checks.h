@@ -21,7 +21,8 @@ void require_same_model(const RunDirectory& directory, int64_t step, const RunSp
                         const ModelSpec& now);
 void require_same_objective(const RunDirectory& directory, const StoredRun& stored,
                             const ObjectiveSpec& now);
-void require_same_optimizer(const RunDirectory& directory, const StoredRun& stored, OptimizerName now);
+void require_same_optimizer(const RunDirectory& directory, const StoredRun& stored,
+                            OptimizerName now);
 void require_same_data(const RunDirectory& directory, int64_t step, const RunSpec& stored,
                        const DataSpec& now);
 

@@ -51,7 +51,8 @@ std::vector<TrainingPhase> find_phases(const RunConfig& config, HubPins& pins) {
     const DataSection& data = index == 0 ? config.data : config.phases[index - 1].data;
     TrainingPhase& phase = phases.emplace_back();
     phase.index = index;
-    in_phase(index, [&] { phase.corpora = find_corpora(data_locations(config.folder, pins), data); });
+    in_phase(index,
+             [&] { phase.corpora = find_corpora(data_locations(config.folder, pins), data); });
   }
   return phases;
 }

@@ -36,7 +36,9 @@ class RunResolver {
   Workload workload() const { return workload(phases.front()); }
   const Corpora& corpora() const { return phases.front().corpora; }
   // Those that the run may still train in, once the data is loaded.
-  std::span<const TrainingPhase> live_phases() const { return std::span(phases).subspan(first_phase_); }
+  std::span<const TrainingPhase> live_phases() const {
+    return std::span(phases).subspan(first_phase_);
+  }
   // For a folder or a hub id in the run file: its absolute path, or the id with its commit.
   std::string location_of(const std::string& written) const;
 

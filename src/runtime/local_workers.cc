@@ -49,7 +49,8 @@ int run_as_rank(int rank, const WorkerSetup& hardware, SharedMemoryRendezvous& r
 
 }  // namespace
 
-void run_workers(const WorkerSetup& hardware, const Work& work, const std::function<void()>& after_fork) {
+void run_workers(const WorkerSetup& hardware, const Work& work,
+                 const std::function<void()>& after_fork) {
   const size_t workers = hardware.workers;
   SharedMemoryRendezvous rendezvous(workers * 16384);
   std::vector<ChildProcess> children;

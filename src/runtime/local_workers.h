@@ -12,8 +12,8 @@ namespace grappe {
 // them. They inherit all that the caller has opened and checked, so the caller must have no other
 // thread. When one fails, the others are ended and its error is thrown here. `after_fork` may
 // drop what only the workers need.
-void run_workers(const WorkerSetup& hardware,
-                 const std::function<void(const WorkerEnvironment&)>& work,
-                 const std::function<void()>& after_fork = [] {});
+void run_workers(
+    const WorkerSetup& hardware, const std::function<void(const WorkerEnvironment&)>& work,
+    const std::function<void()>& after_fork = [] {});
 
 }  // namespace grappe

@@ -94,7 +94,8 @@ class Worker {
   // leaves the other ranks' updates for the next one to fetch.
   void gather_weights();
 
-  // For programs beyond the plan's. Making room may move the arena, which ends all earlier executors.
+  // For programs beyond the plan's. Making room may move the arena, which ends all earlier
+  // executors.
   void make_room_for(const Program& program);
   Executor executor_for(const Program& program) const { return {program, resources_}; }
 

@@ -169,7 +169,8 @@ std::pair<RunLog, Json> resume_log(const ResolvedRun& run, const RunDirectory& d
   const Json last_line = last_metrics(directory.metrics_file());
   if (run.config.observe.tensorboard) {
     log.open_tensorboard(directory.tensorboard_folder(),
-                         std::min(task.step, member_or<int64_t>(last_line, "step", 0)) + 1, flat_settings(run.settings));
+                         std::min(task.step, member_or<int64_t>(last_line, "step", 0)) + 1,
+                         flat_settings(run.settings));
   }
   restore_metrics(log, last_line, task.recent, task.step);
   const auto logged = member_or<int64_t>(last_metrics(directory.metrics_file()), "step", 0);

@@ -24,7 +24,9 @@ bool HeldOutEvaluator::is_due(int64_t step) const {
   return step == run_.end || step % run_.config.eval.every == 0;
 }
 
-std::optional<CheckpointStore::Score> HeldOutEvaluator::evaluate(int64_t step, const MarginOf& reference, RunLog* log) {
+std::optional<CheckpointStore::Score> HeldOutEvaluator::evaluate(int64_t step,
+                                                                 const MarginOf& reference,
+                                                                 RunLog* log) {
   const int64_t samples = run_.config.eval.samples ? *run_.config.eval.samples : INT64_MAX;
   const std::optional<Evaluation> result =
       grappe::evaluate(worker_, run_.data.eval, samples, environment_.stop_requested, reference);

@@ -17,7 +17,8 @@ class HeldOutEvaluator {
 
   bool is_due(int64_t step) const;
   // A collective. Only rank 0 passes a log. Returns nothing if a request to stop cut it short.
-  std::optional<CheckpointStore::Score> evaluate(int64_t step, const MarginOf& reference, RunLog* log);
+  std::optional<CheckpointStore::Score> evaluate(int64_t step, const MarginOf& reference,
+                                                 RunLog* log);
 
   // These three are for rank 0. It reads from storage each time, since the save of the last best
   // step may have failed.

@@ -14,7 +14,8 @@ constexpr int64_t kMaxUnwrittenSteps = std::tuple_size_v<RecentSteps> - 2 * kSha
 
 }  // namespace
 
-StepRecorder::StepRecorder(RunLog log, bool shares_directory, int64_t last_step, Heartbeat& heartbeat, AgentClient& agent)
+StepRecorder::StepRecorder(RunLog log, bool shares_directory, int64_t last_step,
+                           Heartbeat& heartbeat, AgentClient& agent)
     : log_(std::move(log)),
       sync_steps_(shares_directory ? kSharedSyncSteps : kLoneSyncSteps),
       heartbeat_(heartbeat),
@@ -34,7 +35,8 @@ void StepRecorder::record(const StepMetrics& metrics) {
 }
 
 bool StepRecorder::is_too_far_behind() const {
-  return !problem_.empty() && heartbeat_.waiting([&] { return log_.waiting_steps(); }) >= kMaxUnwrittenSteps;
+  return !problem_.empty() &&
+         heartbeat_.waiting([&] { return log_.waiting_steps(); }) >= kMaxUnwrittenSteps;
 }
 
 bool StepRecorder::flush(int64_t step) {

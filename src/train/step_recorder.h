@@ -13,7 +13,8 @@ namespace grappe {
 
 class StepRecorder {
  public:
-  StepRecorder(RunLog log, bool shares_directory, int64_t last_step, Heartbeat& heartbeat, AgentClient& agent);
+  StepRecorder(RunLog log, bool shares_directory, int64_t last_step, Heartbeat& heartbeat,
+               AgentClient& agent);
 
   RunLog& log() { return log_; }
   void begin_step() { progress_.begin_step(); }

@@ -45,7 +45,8 @@ class TrainingLoop {
         telemetry_exchange_(config_, task, worker_, environment, reporter),
         tracer_(config_.observe, worker_, heartbeat_, traces),
         meter_(*environment.telemetry),
-        step_meter_(run, task.plan.layout.workers(), peak_flops_of(environment.backend, task.plan.layout.type)),
+        step_meter_(run, task.plan.layout.workers(),
+                    peak_flops_of(environment.backend, task.plan.layout.type)),
         held_out_(run, worker_, environment),
         step_(task.step),
         saved_step_(task.saved_step),
@@ -176,7 +177,8 @@ class TrainingLoop {
       if (bytes_per_s > 0)
         reporter_.report_network(log, environment_.device_transport.describe(), bytes_per_s);
       held_out_.read_best_loss();
-      recorder_.emplace(std::move(log), task_.shares_directory, config_.train.last_step(), heartbeat_, agent_);
+      recorder_.emplace(std::move(log), task_.shares_directory, config_.train.last_step(),
+                        heartbeat_, agent_);
     }
     report_slow_paths(worker_, run_.work, environment_.backend.traits(), log());
     guard_.start(step_, log());
@@ -214,13 +216,14 @@ class TrainingLoop {
   StepMetrics metrics_of(int64_t step, const StepGuard::StepDecision& decision, const Votes& votes,
                          double seconds) const {
     const bool has_watts = votes.meters == worker_.layout().workers();
-    return step_meter_.metrics_of({.step = step,
-                                   .gradients = decision.gradients,
-                                   .counts = counts_,
-                                   .loss = guard_.loss_of(decision.gradients),
-                                   .is_skipped = decision.action == StepPolicy::skip,
-                                   .seconds = seconds,
-                                   .watts = has_watts ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN});
+    return step_meter_.metrics_of(
+        {.step = step,
+         .gradients = decision.gradients,
+         .counts = counts_,
+         .loss = guard_.loss_of(decision.gradients),
+         .is_skipped = decision.action == StepPolicy::skip,
+         .seconds = seconds,
+         .watts = has_watts ? static_cast<double>(votes.milliwatts) * 1e-3 : NAN});
   }
 
   Votes take_step() {
@@ -388,7 +391,7 @@ class TrainingLoop {
   AgentClient& agent_;
   HealthReporter& reporter_;
   Heartbeat& heartbeat_;
-  std::optional<StepRecorder> recorder_;  // only on rank 0
+  std::optional<StepRecorder> recorder_;       // only on rank 0
   std::unique_ptr<SharedState> shared_state_;  // may be null
   std::unique_ptr<ScratchMemory> scratch_;     // likewise
   Worker worker_;
@@ -407,8 +410,8 @@ class TrainingLoop {
   bool wants_trace_ = false;
   bool are_logs_behind_ = false;
   std::optional<int64_t> verified_step_;
-  int64_t saved_step_;           // of the last save that was begun
-  double save_age_s_;            // the last save's age when since_save_ began
+  int64_t saved_step_;  // of the last save that was begun
+  double save_age_s_;   // the last save's age when since_save_ began
   Stopwatch since_save_;
 };
 

@@ -1,4 +1,5 @@
-// Ranks see requests and clocks at different times, so they sum their votes and all act on the sums.
+// Ranks see requests and clocks at different times, so they sum their votes and all act on the
+// sums.
 #pragma once
 
 #include <array>

@@ -23,7 +23,7 @@ struct InheritedMemory {
 struct WorkerTask {
   int64_t generation = 0;
   Plan plan{};
-  RunSpec spec{};  // for its checkpoints
+  RunSpec spec{};        // for its checkpoints
   RunSpec start_spec{};  // for one of `step`, which may be the last of the phase before
   int64_t step = 0;
   ShardSource state{};   // after that step; without shards for the initial weights

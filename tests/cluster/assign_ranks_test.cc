@@ -19,8 +19,8 @@ class TensorPlanner : public LeaderIo {
   void post(const RankAssignment& /*assignment*/) override {}
   void log_failure(const std::string& /*reason*/) override {}
   void log_device_event(const std::string& /*host*/, const DeviceEvent& /*event*/) override {}
-  Planned plan(int64_t /*step*/, int workers, int64_t /*bytes_per_worker*/, const std::string& /*choices*/,
-               bool /*may_override_degrees*/) override {
+  Planned plan(int64_t /*step*/, int workers, int64_t /*bytes_per_worker*/,
+               const std::string& /*choices*/, bool /*may_override_degrees*/) override {
     if (workers % 4 != 0) return {.objection = "no layout"};
     return {.plan = "a plan", .tensor_ranks = 4, .expert_ranks = 4};
   }

@@ -14,8 +14,8 @@ class AnyPlanFits : public LeaderIo {
   void post(const RankAssignment& /*assignment*/) override {}
   void log_failure(const std::string& /*reason*/) override {}
   void log_device_event(const std::string& /*host*/, const DeviceEvent& /*event*/) override {}
-  Planned plan(int64_t /*step*/, int /*workers*/, int64_t /*bytes_per_worker*/, const std::string& /*choices*/,
-               bool /*may_override_degrees*/) override {
+  Planned plan(int64_t /*step*/, int /*workers*/, int64_t /*bytes_per_worker*/,
+               const std::string& /*choices*/, bool /*may_override_degrees*/) override {
     return {.plan = "a plan"};
   }
 

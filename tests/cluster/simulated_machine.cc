@@ -295,7 +295,8 @@ void Simulation::Machine::post(const RankAssignment& assignment) {
   world_.assignment_ = assignment;
 }
 
-LeaderIo::Planned Simulation::Machine::plan(int64_t /*step*/, int workers, int64_t /*bytes_per_worker*/,
+LeaderIo::Planned Simulation::Machine::plan(int64_t /*step*/, int workers,
+                                            int64_t /*bytes_per_worker*/,
                                             const std::string& /*choices*/,
                                             bool /*may_override_degrees*/) {
   if (workers == 7) return {.objection = "no layout has seven"};

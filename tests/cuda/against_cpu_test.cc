@@ -77,10 +77,12 @@ TEST_P(OpTest, OffloadingChangesNoBit) {
 // Runs in fp32 only, because in bf16 near ties may fall either way.
 TEST(Cuda, ATinyModelGeneratesAsOnTheCpu) {
   const ModelConfig model = qwen3_workload().model;
-  const std::vector<GenerateRequest> requests = {{.prompt = {3, 24, 70, 9}, .max_tokens = 6, .sampling = {.temperature = 1}},
-                                                 {.prompt = learnable_ids(15, 71), .max_tokens = 4, .top_logprobs = 0}};
+  const std::vector<GenerateRequest> requests = {
+      {.prompt = {3, 24, 70, 9}, .max_tokens = 6, .sampling = {.temperature = 1}},
+      {.prompt = learnable_ids(15, 71), .max_tokens = 4, .top_logprobs = 0}};
   const Decoding decoding{.cache = {.slots = 2, .context = 20, .pages = 3}, .max_rows = 7};
-  const auto actual = generate_together(model, decoding, {}, *op_targets().at(0).make_variants().at(0), requests);
+  const auto actual =
+      generate_together(model, decoding, {}, *op_targets().at(0).make_variants().at(0), requests);
   const auto expected = generate_together(model, decoding, {}, *make_cpu_backend(1), requests);
   for (size_t i = 0; i < requests.size(); ++i)
     EXPECT_THAT(actual[i], testing::Pointwise(testing::DoubleNear(1e-3), expected[i]));

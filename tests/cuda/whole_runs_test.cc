@@ -189,7 +189,8 @@ TEST_F(EmulatedGpus, ARankDiesInsideACollectiveAndTheRunEndsWithTheSameBits) {
 }
 
 TEST_F(EmulatedGpus, MuonSharesOutItsMatricesThroughNccl) {
-  const Words muon = small + Words{"optimizer.name=muon", "train.precision=fp32", "parallel.tensor=2", "parallel.shard=optimizer"};
+  const Words muon = small + Words{"optimizer.name=muon", "train.precision=fp32",
+                                   "parallel.tensor=2", "parallel.shard=optimizer"};
   succeed(train("nccl", muon, 4), on_gpus());
   succeed(train("tcp", muon + Words{"run.device=cpu"}, 4));
   expect_near_losses("nccl", "tcp", 1e-4);

@@ -7,10 +7,14 @@ namespace grappe::test {
 namespace {
 
 TEST_F(Project, MuonHasOneHashOnEveryLayout) {
-  const Words muon = sparse_model() + Words{"optimizer.name=muon", "train.exact=true", "parallel.tensor=1"};
+  const Words muon =
+      sparse_model() + Words{"optimizer.name=muon", "train.exact=true", "parallel.tensor=1"};
   succeed(train("one", muon));
   succeed(train("zero", muon + Words{"parallel.shard=optimizer", "parallel.expert=1"}, 3));
-  succeed(train("mixed", muon + Words{"parallel.shard=all", "parallel.expert=2", "parallel.pipeline=2", "train.stop_at=7"}, 4));
+  succeed(train("mixed",
+                muon + Words{"parallel.shard=all", "parallel.expert=2", "parallel.pipeline=2",
+                             "train.stop_at=7"},
+                4));
   succeed(train("mixed", muon + Words{"parallel.shard=none"}, 2));
   EXPECT_EQ(hash("zero"), hash("one"));
   EXPECT_EQ(hash("mixed"), hash("one"));

@@ -1,4 +1,5 @@
-// Tests runs with [[phase]]: against the same run as branches, through failures, and their refusals.
+// Tests runs with [[phase]]: against the same run as branches, through failures, and their
+// refusals.
 #include <csignal>
 #include <fstream>
 #include <numeric>
@@ -19,8 +20,10 @@ class Phases : public LiveRun {
   Phases() {
     write_ids(at("train.npy"), learnable_ids(16 * 300 + 5, 101));
     write_ids(at("anneal.npy"), learnable_ids(2000, 101, 7));
-    std::ofstream(at("run.toml"), std::ios::app)
-        << "[[phase]]\nstart = 6\n" << second[0] << "\n[[phase]]\nstart = \"75%\"\n" << third[1] << "\n" << third[2] << "\n";
+    std::ofstream(at("run.toml"), std::ios::app) << "[[phase]]\nstart = 6\n"
+                                                 << second[0] << "\n[[phase]]\nstart = \"75%\"\n"
+                                                 << third[1] << "\n"
+                                                 << third[2] << "\n";
   }
 
   void expect_same_as(const std::string& run, const std::string& other) const {
@@ -34,13 +37,17 @@ class Phases : public LiveRun {
     return values;
   }
 
-  const Words exact = {"train.exact=true", "train.steps=16", "parallel.tensor=1", "checkpoint.every=5", "checkpoint.keep=9"};
+  const Words exact = {"train.exact=true", "train.steps=16", "parallel.tensor=1",
+                       "checkpoint.every=5", "checkpoint.keep=9"};
   const Words second = {"train.batch=10"};
-  const Words third = second + Words{"data.seq_len=24", "data.train=[{path='train.npy',weight=1},{path='anneal.npy',weight=2}]"};
+  const Words third =
+      second + Words{"data.seq_len=24",
+                     "data.train=[{path='train.npy',weight=1},{path='anneal.npy',weight=2}]"};
 };
 
 TEST_F(Phases, ThreePhasesEndWithTheBitsOfThreeBranches) {
-  EXPECT_THAT(succeed(train("whole", exact, 2)).err, HasSubstr("phase 3: steps 13 to 16, with 10 sequences of 24 tokens"));
+  EXPECT_THAT(succeed(train("whole", exact, 2)).err,
+              HasSubstr("phase 3: steps 13 to 16, with 10 sequences of 24 tokens"));
   EXPECT_EQ(column("whole", "tokens").back(), 6 * 7 * 16 + 6 * 10 * 16 + 4 * 10 * 24);
   EXPECT_EQ(events("whole", "phase").size(), 2);
   EXPECT_THAT(events("whole", "resize"), testing::IsEmpty());
@@ -52,7 +59,8 @@ TEST_F(Phases, ThreePhasesEndWithTheBitsOfThreeBranches) {
   succeed({"branch", "b", "c"});
   succeed(train("c", plain + third));
   expect_same_as("c", "whole");
-  for (const char* key : {"lr", "tokens", "epoch"}) EXPECT_EQ(column("c", key), column("whole", key));
+  for (const char* key : {"lr", "tokens", "epoch"})
+    EXPECT_EQ(column("c", key), column("whole", key));
 
   succeed({"train", "whole/settings.toml", "--set", "run.dir=" + at("again").string()});
   expect_same_as("again", "whole");
@@ -63,7 +71,8 @@ TEST_F(Phases, KillsAtEachBoundaryChangeNoBit) {
   succeed(train("whole", exact));
   for (const bool kills_all : {false, true}) {
     std::filesystem::remove_all(at("r"));
-    const Words command = train("r", exact + Words{"checkpoint.every=1000", "parallel.shard=optimizer"}, 2);
+    const Words command =
+        train("r", exact + Words{"checkpoint.every=1000", "parallel.shard=optimizer"}, 2);
     std::optional<Process> run(std::in_place, at(""), command, on_slow_disk());
     for (const int64_t boundary : {6, 12}) {
       write_file_atomically(at("creep"), "");
@@ -88,7 +97,8 @@ TEST_F(Phases, KillsAtEachBoundaryChangeNoBit) {
 
 TEST_F(Phases, ResumesBranchesAndRollbacksFindTheirPhase) {
   succeed(train("whole", exact));
-  for (const char* stop : {"6", "7", "12", "13", "end"}) succeed(train("stopped", exact + Words{fmt::format("train.stop_at={}", stop)}));
+  for (const char* stop : {"6", "7", "12", "13", "end"})
+    succeed(train("stopped", exact + Words{fmt::format("train.stop_at={}", stop)}));
   expect_same_as("stopped", "whole");
   for (const char* step : {"5", "6", "10", "15"}) {
     succeed({"branch", "whole", step, "--step", step});
@@ -109,8 +119,11 @@ TEST_F(Phases, ResumesBranchesAndRollbacksFindTheirPhase) {
 
 TEST_F(Phases, APhaseThatHasBegunIsFixedAndLaterOnesAreFree) {
   succeed(train("r", exact + Words{"train.stop_at=8", "phase=[{start='25%', train.batch=10}]"}));
-  expect_refusal(train("r", exact + Words{"phase=[{start='25%', train.batch=9}]"}), "phase 2: cannot resume");
-  succeed(train("r", exact + Words{"train.steps=40", "phase=[{start='25%', train.batch=10}, {start=30, train.batch=1}]"}));
+  expect_refusal(train("r", exact + Words{"phase=[{start='25%', train.batch=9}]"}),
+                 "phase 2: cannot resume");
+  succeed(train("r",
+                exact + Words{"train.steps=40",
+                              "phase=[{start='25%', train.batch=10}, {start=30, train.batch=1}]"}));
   EXPECT_EQ(column("r", "tokens").back(), (4 * 7 + 26 * 10 + 10) * 16);
 }
 
@@ -127,8 +140,11 @@ TEST_F(Phases, NoTokenIsRepeatedWhenTheLengthChanges) {
   write_ids(at("train.npy"), ids);
   std::vector<int> seen;
   for (int step = 1; step <= 5; ++step) {
-    std::istringstream samples(succeed(Words{"prepare", "run.toml", "--json", "--step", std::to_string(step)} +
-                                       set({"model.config.vocab_size=1000", "train.batch=4", "phase=[{start=3, data.seq_len=24}]"})).out);
+    std::istringstream samples(
+        succeed(Words{"prepare", "run.toml", "--json", "--step", std::to_string(step)} +
+                set({"model.config.vocab_size=1000", "train.batch=4",
+                     "phase=[{start=3, data.seq_len=24}]"}))
+            .out);
     for (std::string line; std::getline(samples, line);) {
       const std::vector<int> labels = Json::parse(line).at("labels");
       std::ranges::copy_if(labels, std::back_inserter(seen), [](int label) { return label >= 0; });
@@ -140,7 +156,8 @@ TEST_F(Phases, NoTokenIsRepeatedWhenTheLengthChanges) {
 }
 
 TEST_F(Phases, EachIsPlannedAndCheckedBeforeTheFirstStep) {
-  const Json plan = Json::parse(succeed({"plan", "run.toml", "--json", "--cluster", "h100", "--workers", "1"}).out);
+  const Json plan = Json::parse(
+      succeed({"plan", "run.toml", "--json", "--cluster", "h100", "--workers", "1"}).out);
   std::vector<Json> sizes;
   for (const Json& phase : plan.at("phases")) sizes.push_back(phase.at("tokens_per_step"));
   EXPECT_THAT(sizes, ElementsAre(7 * 16, 10 * 16, 10 * 24));
@@ -148,7 +165,8 @@ TEST_F(Phases, EachIsPlannedAndCheckedBeforeTheFirstStep) {
            {"[{start=4, data.train='absent.npy'}]", "phase 2: "},
            {"[{start=4, data.seq_len=4000}]", "phase 2: "},
            {"[{start=4, parallel.pipeline=2}]", "phase 2: this layout cannot run on 1 worker"},
-           {"[{start=4, train.batch=1000000, train.micro_batch=1000000, data.seq_len=64}]", "phase 2: "},
+           {"[{start=4, train.batch=1000000, train.micro_batch=1000000, data.seq_len=64}]",
+            "phase 2: "},
            {"[{start=4, optimizer.lr=1}]", "optimizer.lr holds for the whole run"},
            {"[{start=4, train.bach=1}]", "Did you mean train.batch?"},
            {"[{train.batch=1}]", "needs a start"},

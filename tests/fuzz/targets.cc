@@ -177,8 +177,11 @@ void read_request(std::string_view bytes) {
     HubPins pins;
     ModelDescription model = describe_model(
         parse_run_file("data.train = 'a'\nmodel.config = {hidden_size = 8, intermediate_size = 8, "
-                       "num_hidden_layers = 1, num_attention_heads = 2}", "run.toml", {}), true, pins);
-    set_chat_template(model.files, {.source = "{% for m in messages %}{{ m.content }}{% endfor %}"});
+                       "num_hidden_layers = 1, num_attention_heads = 2}",
+                       "run.toml", {}),
+        true, pins);
+    set_chat_template(model.files,
+                      {.source = "{% for m in messages %}{{ m.content }}{% endfor %}"});
     return model;
   }();
   Prompter prompter(kModel);

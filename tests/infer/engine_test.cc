@@ -17,7 +17,8 @@ TEST_P(DecodedFamily, GivesTheSameBitsAloneAndInACrowdedCache) {
   const bool is_sparse = !family.expert_count_key.empty();
   const DrawnRun run = draw_run_where(0, [&](const DrawnRun& each) {
     const Mesh& mesh = each.layout.mesh;
-    return each.work.model.family == family.model_type && mesh.tensor == 2 && (mesh.expert == 2 || !is_sparse);
+    return each.work.model.family == family.model_type && mesh.tensor == 2 &&
+           (mesh.expert == 2 || !is_sparse);
   });
   const ModelConfig& model = run.work.model;
   const std::vector<GenerateRequest> requests = mixed_requests(model, 7);
@@ -29,7 +30,10 @@ TEST_P(DecodedFamily, GivesTheSameBitsAloneAndInACrowdedCache) {
             generate_together(model, alone, one, *backend, requests));
 
   const int experts = is_sparse ? 2 : 1;
-  const Layout split{.mesh = {.tensor = 2, .dp_shard = experts, .pipeline = std::min(2, run.layout.mesh.pipeline), .expert = experts}};
+  const Layout split{.mesh = {.tensor = 2,
+                              .dp_shard = experts,
+                              .pipeline = std::min(2, run.layout.mesh.pipeline),
+                              .expert = experts}};
   const auto actual = generate_together(model, crowded, split, *backend, requests);
   const auto expected = generate_together(model, alone, {}, *backend, requests);
   for (size_t i = 0; i < requests.size(); ++i)
@@ -71,7 +75,9 @@ TEST(Sampling, DrawsByTheProbabilitiesThatTopKAndTopPLeave) {
     }
     return shares;
   };
-  const auto near = [](const std::vector<double>& shares) { return testing::Pointwise(testing::DoubleNear(0.025), shares); };
+  const auto near = [](const std::vector<double>& shares) {
+    return testing::Pointwise(testing::DoubleNear(0.025), shares);
+  };
   EXPECT_THAT(shares_of({.temperature = 1}), near({0.1, 0.4, 0.2, 0.3}));
   EXPECT_THAT(shares_of({.temperature = 0.5}), near({1.0 / 30, 16.0 / 30, 4.0 / 30, 9.0 / 30}));
   EXPECT_THAT(shares_of({.temperature = 1, .top_k = 2}), near({0, 4.0 / 7, 0, 3.0 / 7}));

@@ -27,7 +27,9 @@ def client_of(server, key="none"):
 def post(server, body, route="/v1/completions", **options):
     """Returns the connection, whose response has not been read."""
     connection = http.client.HTTPConnection(urllib.parse.urlsplit(server.url).netloc, timeout=300)
-    connection.request("POST", route, json.dumps(body) if isinstance(body, dict) else body, **options)
+    connection.request(
+        "POST", route, json.dumps(body) if isinstance(body, dict) else body, **options
+    )
     return connection
 
 
@@ -55,7 +57,9 @@ def tiny_folder(folder, family="llama"):
 
 def test_a_chat_is_transformers_greedy_answer_whole_and_streamed(smollm, theirs):
     model, tokenizer = theirs
-    inputs = tokenizer.apply_chat_template(QUESTION, add_generation_prompt=True, return_tensors="pt")
+    inputs = tokenizer.apply_chat_template(
+        QUESTION, add_generation_prompt=True, return_tensors="pt"
+    )
     length = inputs["input_ids"].shape[1]
     ids = model.generate(**inputs, max_new_tokens=24, do_sample=False)[0, length:]
     expected = tokenizer.decode(ids, skip_special_tokens=True)
@@ -64,7 +68,10 @@ def test_a_chat_is_transformers_greedy_answer_whole_and_streamed(smollm, theirs)
     asked = {"model": INSTRUCT, "messages": QUESTION, "max_tokens": 24, "temperature": 0}
 
     reply = client.chat.completions.create(**asked, logprobs=True, top_logprobs=3)
-    assert (reply.choices[0].message.role, reply.choices[0].message.content) == ("assistant", expected)
+    assert (reply.choices[0].message.role, reply.choices[0].message.content) == (
+        "assistant",
+        expected,
+    )
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (length, len(ids))
     first = reply.choices[0].logprobs.content[0]
     with torch.no_grad():
@@ -87,10 +94,14 @@ def test_a_chat_is_transformers_greedy_answer_whole_and_streamed(smollm, theirs)
 
     lines = f"{QUESTION[0]['content']}\r\n/clear\n{QUESTION[0]['content']}\nAnd a fourth?\n"
     command = [GRAPPE, "chat", INSTRUCT, "--max-tokens", "24", "--json", "--precision", "fp32"]
-    answers = list(map(json.loads, subprocess.check_output(command, input=lines.encode()).splitlines()))
+    answers = list(
+        map(json.loads, subprocess.check_output(command, input=lines.encode()).splitlines())
+    )
     assert [answer["content"] for answer in answers[:2]] == [expected, expected]
     asked["messages"] = [*QUESTION, answers[1], {"role": "user", "content": "And a fourth?"}]
-    assert answers[2]["content"] == client.chat.completions.create(**asked).choices[0].message.content
+    assert (
+        answers[2]["content"] == client.chat.completions.create(**asked).choices[0].message.content
+    )
 
 
 def test_echo_scores_the_prompt_and_a_seed_repeats_a_sample(smollm, theirs):
@@ -101,7 +112,9 @@ def test_echo_scores_the_prompt_and_a_seed_repeats_a_sample(smollm, theirs):
     assert len(ids) > 256
     with torch.no_grad():
         expected = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
-    [choice] = client.completions.create(model="", prompt=prompt, max_tokens=0, echo=True, logprobs=0).choices
+    [choice] = client.completions.create(
+        model="", prompt=prompt, max_tokens=0, echo=True, logprobs=0
+    ).choices
     assert choice.text == prompt and choice.logprobs.token_logprobs[0] is None
     assert choice.logprobs.token_logprobs[1:] == pytest.approx(expected, abs=2e-3)
     assert prompt[choice.logprobs.text_offset[-1] :] == choice.logprobs.tokens[-1]
@@ -151,8 +164,14 @@ def test_lm_eval_scores_a_task_as_it_does_through_transformers(smollm, tmp_path)
 
     def scores(kind, **options):
         manager = TaskManager(include_path=str(tmp_path), include_defaults=False)
-        result = lm_eval.simple_evaluate(kind, options, ["capitals"], task_manager=manager, device="cpu", batch_size=4)
-        answers = [answer for sample in result["samples"]["capitals"] for answer in sample["filtered_resps"]]
+        result = lm_eval.simple_evaluate(
+            kind, options, ["capitals"], task_manager=manager, device="cpu", batch_size=4
+        )
+        answers = [
+            answer
+            for sample in result["samples"]["capitals"]
+            for answer in sample["filtered_resps"]
+        ]
         return result["results"]["capitals"], *zip(*answers, strict=True)
 
     ours = scores("local-completions", model=INSTRUCT, base_url=f"{smollm.url}/completions")
@@ -210,7 +229,9 @@ def test_bad_requests_get_a_reason_and_a_key_guards_the_server(tmp_path):
     model = tiny_folder(tmp_path)
     environment = os.environ | {"GRAPPE_API_KEY": ""}
     open_to_all = [GRAPPE, "serve", model, "--listen", "0.0.0.0:0"]
-    refused = subprocess.run(open_to_all, capture_output=True, text=True, env=environment, timeout=60)
+    refused = subprocess.run(
+        open_to_all, capture_output=True, text=True, env=environment, timeout=60
+    )
     assert refused.returncode == 2 and "--api-key" in refused.stderr
 
     with grappe_server(GRAPPE, model, "--api-key", "secret", "--context", 64) as server:
@@ -231,7 +252,9 @@ def test_bad_requests_get_a_reason_and_a_key_guards_the_server(tmp_path):
         with pytest.raises(openai.BadRequestError, match="no chat template"):
             client.chat.completions.create(model="", messages=QUESTION)
         with pytest.raises(openai.BadRequestError, match="no tool calling"):
-            client.chat.completions.create(model="", messages=QUESTION, tools=[{"type": "function"}])
+            client.chat.completions.create(
+                model="", messages=QUESTION, tools=[{"type": "function"}]
+            )
 
     with grappe_server(GRAPPE, model) as server:
         for body, options, status in [

@@ -84,7 +84,9 @@ def train_both(folder, family, settings, workers):
         ("qwen3_moe", {"parallel.expert": 2, "parallel.tensor": 2, "moe.balance": "none"}, 4),
     ],
 )
-def test_it_is_torchs_muon_when_both_iterate_in_fp32(tmp_path, monkeypatch, family, layout, workers):
+def test_it_is_torchs_muon_when_both_iterate_in_fp32(
+    tmp_path, monkeypatch, family, layout, workers
+):
     """PyTorch always rounds to bf16, which would hide a small error."""
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
     actual, expected, *weights = train_both(tmp_path, family, SETTINGS | layout, workers)

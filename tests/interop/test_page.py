@@ -83,9 +83,15 @@ def test_a_report_shows_each_set_and_no_unknown_and_compares_runs(tmp_path, brow
     browser.get("about:blank")
     browser.get_log("browser")
     browser.get((tmp_path / "run/report.html").as_uri())
-    assert "unknown" not in texts(browser, "#tiles")[0] and "Time left" not in texts(browser, "#tiles")[0]
+    assert (
+        "unknown" not in texts(browser, "#tiles")[0]
+        and "Time left" not in texts(browser, "#tiles")[0]
+    )
     assert {"Learning rate", "Tokens", "Held-out loss"} <= set(texts(browser, ".tile > span"))
-    assert texts(browser, "#sets-legend") == [f"held out{MARKUP}b"] and len(texts(browser, "#sets circle")) == 12
+    assert (
+        texts(browser, "#sets-legend") == [f"held out{MARKUP}b"]
+        and len(texts(browser, "#sets circle")) == 12
+    )
     assert "optimizer.lr0.003" in texts(browser, "#settings tr")
     assert "1e-4" not in texts(browser, "#lr text")
     browser.find_element("id", "log-y").click()

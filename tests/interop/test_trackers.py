@@ -44,7 +44,9 @@ class Mlflow:
     def call(self, method, **body):
         data = json.dumps(body).encode() if body else None
         url = f"{self.url}/api/2.0/mlflow/{method}"
-        return json.loads(fetch(urllib.request.Request(url, data, {"Content-Type": "application/json"})))
+        return json.loads(
+            fetch(urllib.request.Request(url, data, {"Content-Type": "application/json"}))
+        )
 
     def is_up(self):
         with contextlib.suppress(OSError):
@@ -53,10 +55,14 @@ class Mlflow:
     @contextlib.contextmanager
     def running(self):
         """Yields its process group, and kills that at the end."""
-        options = f"--host 127.0.0.1 --port {self.port} --workers 1 --backend-store-uri sqlite:///db"
+        options = (
+            f"--host 127.0.0.1 --port {self.port} --workers 1 --backend-store-uri sqlite:///db"
+        )
         quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
         command = [PROGRAMS / "mlflow", "server", *options.split()]
-        with subprocess.Popen(command, cwd=self.folder, env=os.environ | quiet, process_group=0) as server:
+        with subprocess.Popen(
+            command, cwd=self.folder, env=os.environ | quiet, process_group=0
+        ) as server:
             try:
                 eventually(self.is_up)
                 yield server.pid
@@ -106,8 +112,12 @@ def test_mlflow_has_the_metrics_file_after_a_rollback_and_its_own_outage(tmp_pat
     with mlflow.running() as server:
         grappe("train", file, *changed)
         mlflow.assert_has(run, "FINISHED")
-        assert mlflow.history("loss")[:11] == before[:11] and mlflow.history("loss")[11] != before[11]
-        evaluations = {e["step"]: e for e in json_lines(run / "events.jsonl") if e["kind"] == "eval"}
+        assert (
+            mlflow.history("loss")[:11] == before[:11] and mlflow.history("loss")[11] != before[11]
+        )
+        evaluations = {
+            e["step"]: e for e in json_lines(run / "events.jsonl") if e["kind"] == "eval"
+        }
         expected = [(step, evaluations[step]["loss"]) for step in (10, 20, 25)]
         assert mlflow.history("eval/loss") == mlflow.history("eval/a__b____/loss") == expected
         [second] = mlflow.runs()
@@ -134,14 +144,24 @@ def test_mlflow_has_the_metrics_file_after_a_rollback_and_its_own_outage(tmp_pat
 
 
 def test_the_recipe_for_wandb_logs_the_settings_and_each_step(tmp_path):
-    [recipe] = re.findall(r"```python\n(import json.*?)```", (ROOT / "docs/watching.md").read_text(), re.S)
+    [recipe] = re.findall(
+        r"```python\n(import json.*?)```", (ROOT / "docs/watching.md").read_text(), re.S
+    )
     grappe("train", write_tiny_run(tmp_path, {"train.steps": 12, "eval.every": 5}))
-    offline = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
-    subprocess.run([PROGRAMS / "python", "-c", recipe, "run"], cwd=tmp_path, env=offline, check=True)
+    offline = os.environ | {
+        "WANDB_MODE": "offline",
+        "WANDB_ERROR_REPORTING": "false",
+        "HOME": str(tmp_path),
+    }
+    subprocess.run(
+        [PROGRAMS / "python", "-c", recipe, "run"], cwd=tmp_path, env=offline, check=True
+    )
     [file] = tmp_path.glob("wandb/offline-run-*/*.wandb")
     output = subprocess.check_output([PROGRAMS / "python", "-c", READ_OFFLINE_RUN, file])
     records = list(map(json.loads, output.splitlines()))
     losses = [(record["_step"], record["loss"]) for record in records if "loss" in record]
-    assert losses == [(line["step"], line["loss"]) for line in json_lines(tmp_path / "run/metrics.jsonl")]
+    assert losses == [
+        (line["step"], line["loss"]) for line in json_lines(tmp_path / "run/metrics.jsonl")
+    ]
     assert [record["_step"] for record in records if "eval/loss" in record] == [5, 10, 12]
     assert any(record.get("train", {}).get("steps") == 12 for record in records)

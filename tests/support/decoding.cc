@@ -5,8 +5,9 @@
 
 namespace grappe::test {
 
-std::vector<std::vector<double>> generate_together(const ModelConfig& model, const Decoding& decoding,
-                                                   const Layout& layout, const Backend& backend,
+std::vector<std::vector<double>> generate_together(const ModelConfig& model,
+                                                   const Decoding& decoding, const Layout& layout,
+                                                   const Backend& backend,
                                                    const std::vector<GenerateRequest>& requests) {
   const Workload work{.model = model, .seq_len = decoding.max_rows, .decoding = decoding};
   check_for_deadlock(work, layout);
@@ -21,7 +22,8 @@ std::vector<std::vector<double>> generate_together(const ModelConfig& model, con
       EXPECT_EQ(part.finish, Finish::length) << part.error;
       std::vector<double>& values = results.emplace_back();
       for (const auto* tokens : {&part.prompt_scores, &part.tokens}) {
-        for (const ScoredToken& token : *tokens) values.insert(values.end(), {static_cast<double>(token.id), token.logprob});
+        for (const ScoredToken& token : *tokens)
+          values.insert(values.end(), {static_cast<double>(token.id), token.logprob});
       }
     }
   };
@@ -40,11 +42,12 @@ std::vector<GenerateRequest> mixed_requests(const ModelConfig& model, int count)
   std::vector<GenerateRequest> requests;
   requests.reserve(count);
   for (int i = 0; i < count; ++i) {
-    requests.push_back({.prompt = learnable_ids(1 + i * 13 % 31, static_cast<int>(model.vocabulary), i),
-                        .max_tokens = (20 + i * 7) % 27,
-                        .sampling = {.temperature = i % 2 == 0 ? 0.0 : 1.0, .seed = static_cast<uint64_t>(i)},
-                        .top_logprobs = 0,
-                        .scores_prompt = i % 3 == 1});
+    requests.push_back(
+        {.prompt = learnable_ids(1 + i * 13 % 31, static_cast<int>(model.vocabulary), i),
+         .max_tokens = (20 + i * 7) % 27,
+         .sampling = {.temperature = i % 2 == 0 ? 0.0 : 1.0, .seed = static_cast<uint64_t>(i)},
+         .top_logprobs = 0,
+         .scores_prompt = i % 3 == 1});
   }
   return requests;
 }

@@ -9,8 +9,9 @@
 namespace grappe::test {
 
 // Returns each request's token ids, with the log-probability after each.
-std::vector<std::vector<double>> generate_together(const ModelConfig& model, const Decoding& decoding,
-                                                   const Layout& layout, const Backend& backend,
+std::vector<std::vector<double>> generate_together(const ModelConfig& model,
+                                                   const Decoding& decoding, const Layout& layout,
+                                                   const Backend& backend,
                                                    const std::vector<GenerateRequest>& requests);
 
 // Prompts of very different lengths, each with a seed of its own.

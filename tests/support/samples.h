@@ -40,7 +40,9 @@ ModelConfig tiny_model(const Json& changes = Json::object());
 
 constexpr OptimizerSection kOptimizer{.lr = 3e-3, .clip_norm = 0.9};
 inline std::shared_ptr<const Optimizer> adamw() { return make_optimizer(kOptimizer); }
-inline std::shared_ptr<const Optimizer> muon() { return make_matrix_optimizer({.name = OptimizerName::muon}); }
+inline std::shared_ptr<const Optimizer> muon() {
+  return make_matrix_optimizer({.name = OptimizerName::muon});
+}
 
 // Returns ids below `vocabulary`. Each mostly follows from the one before, so that a model has
 // something to learn.

@@ -12,7 +12,8 @@ class MuonLayout : public testing::TestWithParam<int> {};
 
 TEST_P(MuonLayout, MatchesOneWorkerAndKeepsItsBitsInExactMode) {
   const bool fine_tunes = GetParam() >= kPairwiseRuns;
-  DrawnRun run = fine_tunes ? draw_fine_tuning(GetParam() - kPairwiseRuns) : pairwise_run(GetParam());
+  DrawnRun run =
+      fine_tunes ? draw_fine_tuning(GetParam() - kPairwiseRuns) : pairwise_run(GetParam());
   Workload& work = run.work;
   work.matrix_optimizer = muon();
   SCOPED_TRACE(work.model.family + ": " + run.layout.describe());
@@ -42,13 +43,19 @@ double iteration_flops(const Workload& work, const Layout& layout, int rank) {
 }
 
 TEST(MuonLayouts, TheIterationsAreSharedOutEvenlyAndComeBeforeTheCommit) {
-  const Workload work{.model = tiny_model({{"num_hidden_layers", 8}}), .seq_len = 4, .batch = 8, .optimizer = adamw(), .matrix_optimizer = muon()};
+  const Workload work{.model = tiny_model({{"num_hidden_layers", 8}}),
+                      .seq_len = 4,
+                      .batch = 8,
+                      .optimizer = adamw(),
+                      .matrix_optimizer = muon()};
   const double all = iteration_flops(work, {}, 0);
   ASSERT_GT(all, 0);
-  for (const Layout& layout : {Layout{.mesh = {.dp_replicate = 8}},
-                               Layout{.mesh = {.dp_shard = 8}, .shard = Shard::optimizer},
-                               Layout{.mesh = {.tensor = 2, .dp_shard = 2, .dp_replicate = 2}, .shard = Shard::all}}) {
-    for (int rank = 0; rank < 8; ++rank) EXPECT_DOUBLE_EQ(iteration_flops(work, layout, rank), all / 8);
+  for (const Layout& layout :
+       {Layout{.mesh = {.dp_replicate = 8}},
+        Layout{.mesh = {.dp_shard = 8}, .shard = Shard::optimizer},
+        Layout{.mesh = {.tensor = 2, .dp_shard = 2, .dp_replicate = 2}, .shard = Shard::all}}) {
+    for (int rank = 0; rank < 8; ++rank)
+      EXPECT_DOUBLE_EQ(iteration_flops(work, layout, rank), all / 8);
   }
 }
 

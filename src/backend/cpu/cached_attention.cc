@@ -1,5 +1,6 @@
-// Attention with a paged KV cache on the CPU, for decoding. It stores the new keys and values first.
-// A work item is one key-value head of one row, whose query heads share each load from the cache.
+// Attention with a paged KV cache on the CPU, for decoding. It stores the new keys and values
+// first. A work item is one key-value head of one row, whose query heads share each load from the
+// cache.
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -41,7 +42,8 @@ class HeadOfRow {
     const T* key = qkv() + op_.heads.query_columns() + head_ * size_;
     T* keys = keys_of(position / kPageTokens);
     for (int64_t i = 0; i < size_; ++i) keys[i * kPageTokens + position % kPageTokens] = key[i];
-    std::copy_n(key + op_.heads.key_columns(), size_, keys + op_.key_columns() + position % kPageTokens * size_);
+    std::copy_n(key + op_.heads.key_columns(), size_,
+                keys + op_.key_columns() + position % kPageTokens * size_);
   }
 
   void attend(int thread) const {
@@ -68,33 +70,40 @@ class HeadOfRow {
   }
   T* keys_of(int64_t page) const {
     const Operand& table = launch_.inputs[3];
-    return launch_.outputs[1].as<T>() + op_.keys_at(table.as<const int32_t>()[slot_ * table.columns + page], head_);
+    return launch_.outputs[1].as<T>() +
+           op_.keys_at(table.as<const int32_t>()[slot_ * table.columns + page], head_);
   }
-  Range pages() const { return {visible_.begin / kPageTokens, ceil_div(visible_.end, kPageTokens)}; }
+  Range pages() const {
+    return {visible_.begin / kPageTokens, ceil_div(visible_.end, kPageTokens)};
+  }
 
   template <int kQueries>
   void attend(int64_t first, float* scratch) const {
-    for (int q = 0; q < kQueries; ++q) copy_converted(qkv() + (first + q) * size_, size_, scratch + q * stride_);
+    for (int q = 0; q < kQueries; ++q)
+      copy_converted(qkv() + (first + q) * size_, size_, scratch + q * stride_);
     float* scores = scratch + size_;
     for (int64_t page = pages().begin; page < pages().end; ++page)
       score_page<kQueries>(scratch, page, scores + page * kPageTokens);
     std::array<float, kQueries> totals{};
     for (int q = 0; q < kQueries; ++q) {
       const bool has_sink = launch_.inputs.size() > 4;
-      const float sink = has_sink ? to_float(launch_.inputs[4].as<const T>()[first + q]) : -INFINITY;
+      const float sink =
+          has_sink ? to_float(launch_.inputs[4].as<const T>()[first + q]) : -INFINITY;
       totals[q] = exponentiate(scores + q * stride_, sink);
     }
     const auto sum_columns = [&]<int kVectors>(int64_t column, auto lanes) HWY_ATTR {
       const auto sums = weighted_values<kQueries, kVectors>(scores, column, lanes);
       for (int i = 0; i < kQueries * kVectors; ++i) {
-        store(sums[i] / splat(totals[i / kVectors]), result(first + i / kVectors) + column + i % kVectors * kLanes, lanes);
+        store(sums[i] / splat(totals[i / kVectors]),
+              result(first + i / kVectors) + column + i % kVectors * kLanes, lanes);
       }
     };
     constexpr int kWide = kLanes >= 16 ? 4 : 2;  // as many sums as the registers hold
     int64_t column = 0;
     for (; column + kWide * kLanes <= size_; column += kWide * kLanes)
       sum_columns.template operator()<kWide>(column, AllLanes{});
-    for_lanes(column, size_, [&](int64_t i, auto n) HWY_ATTR { sum_columns.template operator()<1>(i, n); });
+    for_lanes(column, size_,
+              [&](int64_t i, auto n) HWY_ATTR { sum_columns.template operator()<1>(i, n); });
   }
 
   // The even and the odd dimensions have sums of their own, which hides the latency of each.
@@ -111,7 +120,8 @@ class HeadOfRow {
         const Floats key = load(keys + i * kPageTokens + token);
 #pragma GCC unroll 4
         for (int q = 0; q < kQueries; ++q)
-          sums[2 * q + parity] = hn::MulAdd(splat(queries[q * stride_ + i]), key, sums[2 * q + parity]);
+          sums[2 * q + parity] =
+              hn::MulAdd(splat(queries[q * stride_ + i]), key, sums[2 * q + parity]);
       };
       for (int64_t i = 0; i + 1 < size_; i += 2) {
         __builtin_prefetch(next_keys + i * kPageTokens);
@@ -122,7 +132,8 @@ class HeadOfRow {
       if (size_ % 2 != 0) add(size_ - 1, 0);
 #pragma GCC unroll 4
       for (int q = 0; q < kQueries; ++q)
-        store((sums[2 * q] + sums[2 * q + 1]) * splat(op_.softmax_scale), scores + q * stride_ + token);
+        store((sums[2 * q] + sums[2 * q + 1]) * splat(op_.softmax_scale),
+              scores + q * stride_ + token);
     }
   }
 
@@ -154,7 +165,8 @@ class HeadOfRow {
       for (int64_t token = tokens.begin; token < tokens.end; ++token) {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
-          const Floats value = load(values + (token - page * kPageTokens) * size_ + v * kLanes, lanes);
+          const Floats value =
+              load(values + (token - page * kPageTokens) * size_ + v * kLanes, lanes);
 #pragma GCC unroll 4
           for (int q = 0; q < kQueries; ++q) {
             Floats& sum = sums[q * kVectors + v];
@@ -202,7 +214,8 @@ namespace grappe::cpu {
 GRAPPE_EXPORT_KERNEL(cached_attention)
 
 int64_t cached_attention_workspace(const Launch& launch, int threads) {
-  return threads * HWY_NAMESPACE::scratch_floats(launch) * HWY_NAMESPACE::kMaxQueries * size_of(DType::f32);
+  return threads * HWY_NAMESPACE::scratch_floats(launch) * HWY_NAMESPACE::kMaxQueries *
+         size_of(DType::f32);
 }
 
 }  // namespace grappe::cpu

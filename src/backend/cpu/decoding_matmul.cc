@@ -17,7 +17,7 @@ namespace {
 // The block of results that is held in registers.
 constexpr int kDotColumns = 4;
 constexpr int kDotRows = HWY_TARGET == HWY_AVX2 ? 2 : 4;
-constexpr int64_t kMaxPassRows = 64;  // of x, which stay in the cache while the weights pass by
+constexpr int64_t kMaxPassRows = 64;      // of x, which stay in the cache while the weights pass by
 constexpr int64_t kItemBytes = 64 << 10;  // of weights
 
 using RowSums = std::array<Floats, kDotColumns>;
@@ -125,14 +125,15 @@ class DotProducts {
 #pragma GCC unroll 4
     for (int r = 0; r < kRows; ++r) {
       const std::array<float, kDotColumns> totals = totals_of(sums[r]);
-      std::memcpy(&results_[(first + r) * kSummedColumns + column % kSummedColumns], totals.data(), sizeof totals);
+      std::memcpy(&results_[(first + r) * kSummedColumns + column % kSummedColumns], totals.data(),
+                  sizeof totals);
     }
   }
 
   const MatmulOperands& matmul_;
   int64_t k_;
-  int64_t count_ = 0;                        // of the rows in this pass
-  std::array<int64_t, kMaxPassRows> rows_;   // NOLINT(*-member-init)
+  int64_t count_ = 0;                                         // of the rows in this pass
+  std::array<int64_t, kMaxPassRows> rows_;                    // NOLINT(*-member-init)
   std::array<float, kMaxPassRows * kSummedColumns> results_;  // NOLINT(*-member-init)
   const T* ahead_ = nullptr;
   int64_t ahead_step_ = 0;

@@ -26,8 +26,8 @@ Kernel dequantize, block_diagonal, block_diagonal_backward, add_columns, take_co
 Kernel softmax_stats, cross_entropy, preference_loss, distillation_loss;
 Kernel zero, to_fixed, sum_squares, adamw, outer_update;
 // These take bf16, and need AVX512-BF16. Each needs the same workspace as its namesake above.
-Kernel packed_matmul_in_pairs, decoding_matmul_in_pairs, grouped_matmul_in_pairs, attention_in_pairs,
-    attention_backward_in_pairs;
+Kernel packed_matmul_in_pairs, decoding_matmul_in_pairs, grouped_matmul_in_pairs,
+    attention_in_pairs, attention_backward_in_pairs;
 // These take bf16, and need AMX.
 Kernel amx_matmul, grouped_matmul_on_amx, attention_on_amx, attention_backward_on_amx;
 

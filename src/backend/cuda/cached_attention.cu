@@ -1,4 +1,5 @@
-// Attention with a paged KV cache on the GPU, for decoding. It stores the new keys and values first.
+// Attention with a paged KV cache on the GPU, for decoding. It stores the new keys and values
+// first.
 #include "backend/cuda/kernel_tools.cuh"
 #include "base/token.h"
 
@@ -30,12 +31,14 @@ struct PagedRows {
 // A block takes one head of one row: threads divide the keys, then the dimensions.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    attend_kernel(const T* qkv, const T* cache, PagedRows paged, const T* sinks, float* all_scores, T* y) {
+    attend_kernel(const T* qkv, const T* cache, PagedRows paged, const T* sinks, float* all_scores,
+                  T* y) {
   const Heads heads = paged.op.heads;
   const int64_t item = blockIdx.x;
   const int64_t row = item / heads.query;
   const int64_t head = item % heads.query;
-  const Range visible = paged.slots[row] == kNoSlot ? Range{} : paged.op.visible_from(paged.positions[row]);
+  const Range visible =
+      paged.slots[row] == kNoSlot ? Range{} : paged.op.visible_from(paged.positions[row]);
   const float sink = sinks != nullptr ? static_cast<float>(sinks[head]) : -INFINITY;
   const T* query = qkv + row * heads.qkv_columns() + head * heads.size;
   float* scores = all_scores + item * paged.slot_pages * kPageTokens;
@@ -58,7 +61,8 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
     float sum = 0;
     for (int64_t j = visible.begin; j < visible.end; ++j)
-      sum = fmaf(scores[j], static_cast<float>(cache[paged.value_at(row, head / heads.group(), j) + i]), sum);
+      sum = fmaf(scores[j],
+                 static_cast<float>(cache[paged.value_at(row, head / heads.group(), j) + i]), sum);
     y[item * heads.size + i] = static_cast<T>(visible.empty() ? 0 : sum / total);
   }
 }

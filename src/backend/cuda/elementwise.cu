@@ -72,7 +72,8 @@ void rotate(const Launch& launch, const Queue& queue) {
     Floats<N> low = load<N>(x + at);
     Floats<N> high = load<N>(x + at + half);
     if (head < rotated_heads) {
-      const int64_t position = positions != nullptr ? positions[row] : static_cast<int>(row) % length;
+      const int64_t position =
+          positions != nullptr ? positions[row] : static_cast<int>(row) % length;
       const Floats<N> cosines = load<N>(table + position * 2 * half + pair % half);
       const Floats<N> sines = load<N>(table + position * 2 * half + half + pair % half);
       for (int i = 0; i < N; ++i) {

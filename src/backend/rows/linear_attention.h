@@ -86,7 +86,8 @@ void run(const ops::CachedConv& /*op*/, const Launch& launch, const Runner& runn
         if (is_token) cache.set(first + position % ops::kMaxConvTaps, i, x(row, i));
         float sum = 0;
         for (int64_t back = 0; is_token && back < taps && back <= position; ++back)
-          sum += weight(i, taps - 1 - back) * cache(first + (position - back) % ops::kMaxConvTaps, i);
+          sum +=
+              weight(i, taps - 1 - back) * cache(first + (position - back) % ops::kMaxConvTaps, i);
         y.set(row, i, sum * logistic(sum));
       }
     }
@@ -195,7 +196,8 @@ void run(const ops::CachedDeltaRule& op, const Launch& launch, const Runner& run
                Columns(op.heads, item, states).skip_token(y, row);
                continue;
              }
-             const Columns columns(op.heads, item, states + slots[row] * op.heads.state_rows() * op.heads.value_size);
+             const Columns columns(
+                 op.heads, item, states + slots[row] * op.heads.state_rows() * op.heads.value_size);
              if (positions[row] == 0) columns.clear();
              columns.add_token(qkv, gates, y, row);
            }

@@ -60,7 +60,8 @@ void run(const ops::NormalizeMatrices& op, const Launch& launch, const Runner& r
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     std::array<float, kSums> sums{};
     for (int64_t i = kSums * lanes.index(); i < x.columns(); i += kSums * lanes.count()) {
-      for (int j = 0; j < kSums; ++j) sums[j] += i + j < x.columns() ? x(row, i + j) * x(row, i + j) : 0;
+      for (int j = 0; j < kSums; ++j)
+        sums[j] += i + j < x.columns() ? x(row, i + j) * x(row, i + j) : 0;
     }
     const float sum = lanes.sum(sums[0] + sums[1] + sums[2] + sums[3]);
     if (lanes.index() > 0) return;
@@ -86,7 +87,8 @@ void run(const ops::NewtonSchulzFactor& /*op*/, const Launch& launch, const Runn
   runner(launch.inputs[0].rows, [=] GRAPPE_ROW_CODE(int64_t row, Runner::Lanes lanes) {
     const int64_t diagonal = row % gram.columns();
     set_run(lanes, factor, row, 0, gram.columns(), [&](int64_t i) {
-      return Factor::kB * gram(row, i) + Factor::kC * square(row, i) + (i == diagonal ? Factor::kA : 0);
+      return Factor::kB * gram(row, i) + Factor::kC * square(row, i) +
+             (i == diagonal ? Factor::kA : 0);
     });
   });
 }

@@ -19,6 +19,8 @@ concept RowOp =
           ops::BalanceLoss, ops::BalanceLossBackward, ops::LoadGradient, ops::SignUpdate,
           ops::SortByExpert, ops::ExpertOffsets, ops::AddExpertBias, ops::ExpertBiasGradient,
           ops::ExpertBiasRowGradient, ops::SplitQueryGates, ops::SplitQueryGatesBackward,
-          ops::DeltaGates, ops::DeltaGatesBackward, ops::CachedConv, ops::CachedDeltaRule, ops::MuonLookahead, ops::NormalizeMatrices, ops::NewtonSchulzFactor, ops::TakeFromStack, ops::MuonUpdate>;
+          ops::DeltaGates, ops::DeltaGatesBackward, ops::CachedConv, ops::CachedDeltaRule,
+          ops::MuonLookahead, ops::NormalizeMatrices, ops::NewtonSchulzFactor, ops::TakeFromStack,
+          ops::MuonUpdate>;
 
 }  // namespace grappe::rows

@@ -28,7 +28,8 @@ struct ChatArguments {
 };
 
 void add_chat_options(CLI::App& command, ChatArguments& arguments) {
-  add_text(command, "--system", arguments.system, "TEXT", "The system message (default: the template's)");
+  add_text(command, "--system", arguments.system, "TEXT",
+           "The system message (default: the template's)");
   add_context(command, arguments.context);
   add_sampling_options(command, arguments.max_tokens, arguments.sampling);
   add_inference_options(command, arguments.inference);
@@ -87,24 +88,28 @@ class ChatSession {
       prompt = prompter_.ids_of(messages);
     }
     if (std::ssize(prompt) >= context_)
-      reject("that message makes {} tokens, and the context is {}. Raise --context", prompt.size(), context_);
+      reject("that message makes {} tokens, and the context is {}. Raise --context", prompt.size(),
+             context_);
     return prompt;
   }
 
   std::string answer(Engine& engine, const std::vector<int32_t>& prompt) const {
     const bool is_json = arguments_.inference.json;
     std::string text;
-    const Finish finish = stream_answer(engine, &prompter_.tokenizer(),
-                                        {.prompt = prompt,
-                                         .max_tokens = std::min(arguments_.max_tokens, context_ - std::ssize(prompt)),
-                                         .end_ids = prompter_.model().tokens.stop_ids,
-                                         .sampling = arguments_.sampling},
-                                        [&](const AnswerPart& part) {
-                                          text += part.text;
-                                          if (!is_json) write_result(is_interactive_ ? printable(part.text) : part.text);
-                                        });
+    const Finish finish =
+        stream_answer(engine, &prompter_.tokenizer(),
+                      {.prompt = prompt,
+                       .max_tokens = std::min(arguments_.max_tokens, context_ - std::ssize(prompt)),
+                       .end_ids = prompter_.model().tokens.stop_ids,
+                       .sampling = arguments_.sampling},
+                      [&](const AnswerPart& part) {
+                        text += part.text;
+                        if (!is_json)
+                          write_result(is_interactive_ ? printable(part.text) : part.text);
+                      });
     write_result((is_json ? to_text({{"role", "assistant"}, {"content", text}}) : "") + "\n");
-    if (finish == Finish::length) note("the answer is cut short by --max-tokens, or by the context");
+    if (finish == Finish::length)
+      note("the answer is cut short by --max-tokens, or by the context");
     return text;
   }
 
@@ -128,7 +133,9 @@ ExitCode chat(const ChatArguments& arguments) {
 }  // namespace
 
 void add_chat(CommandLine& line) {
-  line.add({.name = "chat", .summary = "Talk to a model in the terminal", .example = "runs/chat --temperature 0.7"},
+  line.add({.name = "chat",
+            .summary = "Talk to a model in the terminal",
+            .example = "runs/chat --temperature 0.7"},
            add_chat_options, chat);
 }
 

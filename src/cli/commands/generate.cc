@@ -41,10 +41,11 @@ ExitCode run_generate(const GenerateArguments& arguments) {
   const ModelDescription& model = inference.model();
   std::optional<Prompter> prompter;
   if (arguments.prompt_ids.empty()) prompter.emplace(model);
-  const GenerateRequest request{.prompt = prompter ? prompter->ids_of(arguments.prompt) : arguments.prompt_ids,
-                                .max_tokens = arguments.max_tokens,
-                                .end_ids = model.tokens.stop_ids,
-                                .sampling = arguments.sampling};
+  const GenerateRequest request{
+      .prompt = prompter ? prompter->ids_of(arguments.prompt) : arguments.prompt_ids,
+      .max_tokens = arguments.max_tokens,
+      .end_ids = model.tokens.stop_ids,
+      .sampling = arguments.sampling};
   check_prompt_ids(request.prompt, model);
   const int64_t context = std::ssize(request.prompt) + request.max_tokens;
 
@@ -55,17 +56,21 @@ ExitCode run_generate(const GenerateArguments& arguments) {
     std::vector<int32_t> ids;
     std::string text;
     show(arguments.prompt);
-    stream_answer(engine, prompter ? &prompter->tokenizer() : nullptr, request, [&](const AnswerPart& part) {
-      text += part.text;
-      show(part.text);
-      for (const ScoredToken& token : part.tokens) {
-        if (!prompter) show(fmt::format("{}{}", ids.empty() ? "" : ",", token.id));
-        ids.push_back(token.id);
-      }
-    });
+    stream_answer(engine, prompter ? &prompter->tokenizer() : nullptr, request,
+                  [&](const AnswerPart& part) {
+                    text += part.text;
+                    show(part.text);
+                    for (const ScoredToken& token : part.tokens) {
+                      if (!prompter) show(fmt::format("{}{}", ids.empty() ? "" : ",", token.id));
+                      ids.push_back(token.id);
+                    }
+                  });
     show("\n");
     if (!arguments.inference.json) return;
-    write_result(to_text({{"prompt_ids", request.prompt}, {"ids", ids}, {"text", prompter ? Json(text) : Json()}}) + "\n");
+    write_result(to_text({{"prompt_ids", request.prompt},
+                          {"ids", ids},
+                          {"text", prompter ? Json(text) : Json()}}) +
+                 "\n");
   });
 }
 

@@ -72,7 +72,8 @@ std::vector<PhaseWork> phases_to_plan(const RunConfig& config) {
     RunResolver inputs(without_data);
     inputs.estimate_settings();
     std::vector<PhaseWork> phases = work_of_phases(inputs);
-    for (PhaseWork& phase : phases) phase.work.evaluates = settings_in_phase(config, phase.index).data.evaluates();
+    for (PhaseWork& phase : phases)
+      phase.work.evaluates = settings_in_phase(config, phase.index).data.evaluates();
     note(
         "warning: this plan is made without the data, as if that were plain text. `grappe train` "
         "would stop: {}",
@@ -248,14 +249,17 @@ ExitCode plan(const PlanArguments& arguments) {
   std::string text;
   for (size_t i = 0; i < phases.size() && (i == 0 || phases[i].start < last_step); ++i) {
     auto& [index, start, config, work] = phases[i];
-    const int64_t end = i + 1 < phases.size() ? std::min(phases[i + 1].start, last_step) : last_step;
+    const int64_t end =
+        i + 1 < phases.size() ? std::min(phases[i + 1].start, last_step) : last_step;
     config.train.stop_at = end - start;  // so that the forecast is for this phase alone
     in_phase(index, [&, &config = config, &work = work] {
-      all.push_back(arguments.cluster ? plan_for_cluster(config, work, cluster, arguments.workers)
-                                      : plan_for_this_machine(config, work, reliability, arguments.workers));
+      all.push_back(arguments.cluster
+                        ? plan_for_cluster(config, work, cluster, arguments.workers)
+                        : plan_for_this_machine(config, work, reliability, arguments.workers));
     });
     if (!written.phases.empty())
-      text += fmt::format("{}phase {}: steps {} to {}\n", i > 0 ? "\n" : "", index + 1, start + 1, end);
+      text +=
+          fmt::format("{}phase {}: steps {} to {}\n", i > 0 ? "\n" : "", index + 1, start + 1, end);
     text += plan_table(all.back());
   }
   Json json = all.front();

@@ -68,7 +68,8 @@ ExitCode prepare(const PrepareArguments& arguments) {
     show_records(inputs, data, *arguments.show, arguments.json);
   } else {
     for (const TrainingPhase& phase : inputs.phases) {
-      if (inputs.phases.size() > 1) write_result(fmt::format("phase {}, after step {}\n", phase.index + 1, phase.start));
+      if (inputs.phases.size() > 1)
+        write_result(fmt::format("phase {}, after step {}\n", phase.index + 1, phase.start));
       report("train", phase.data.train);
       if (phase.config.data.evaluates()) report("eval", phase.data.eval);
     }

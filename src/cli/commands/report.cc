@@ -23,17 +23,23 @@ struct ReportArguments {
 };
 
 void add_report_options(CLI::App& command, ReportArguments& arguments) {
-  command.add_option("RUN_DIR", arguments.runs, "Run directories, or their run files. Several are compared")->required()->type_name("");
+  command
+      .add_option("RUN_DIR", arguments.runs,
+                  "Run directories, or their run files. Several are compared")
+      ->required()
+      ->type_name("");
   add_overrides(command, arguments.overrides);
   add_text(command, "--out", arguments.out, "FILE",
-           "Or - for standard output (default: report.html in the run directory, or for several in the working folder)");
+           "Or - for standard output (default: report.html in the run directory, or for several in "
+           "the working folder)");
 }
 
 // Runs whose folders have the same name are told apart by their paths.
 Json comparison_of(std::span<const RunDirectory> runs) {
   Json all = Json::array();
   std::multiset<Json> names;
-  for (const RunDirectory& run : runs) names.insert(all.emplace_back(Overview(run).whole())["name"]);
+  for (const RunDirectory& run : runs)
+    names.insert(all.emplace_back(Overview(run).whole())["name"]);
   for (size_t i = 0; i < runs.size(); ++i) {
     if (names.count(all[i]["name"]) > 1) all[i]["name"] = runs[i].path().string();
     for (const char* unused : {"map", "timeline", "incidents"}) all[i].erase(unused);
@@ -44,7 +50,8 @@ Json comparison_of(std::span<const RunDirectory> runs) {
 ExitCode write_report(const ReportArguments& arguments) {
   std::vector<RunDirectory> runs;
   runs.reserve(arguments.runs.size());
-  for (const std::string& run : arguments.runs) runs.push_back(require_run(run, arguments.overrides));
+  for (const std::string& run : arguments.runs)
+    runs.push_back(require_run(run, arguments.overrides));
   const bool compares = runs.size() > 1;
   const std::string page = report_page(compares ? comparison_of(runs) : Overview(runs[0]).whole());
   if (arguments.out == "-") {

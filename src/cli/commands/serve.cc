@@ -30,14 +30,19 @@ struct ServeArguments {
 };
 
 void add_serve_options(CLI::App& command, ServeArguments& arguments) {
-  add_text(command, "--listen", arguments.listen, "HOST:PORT", "Beyond loopback it needs a key (default: 127.0.0.1:8000)");
-  add_text(command, "--api-key", arguments.key, "KEY", "The key that clients must give (default: $GRAPPE_API_KEY)");
-  add_text(command, "--name", arguments.name, "NAME", "The model's name in replies (default: MODEL)");
+  add_text(command, "--listen", arguments.listen, "HOST:PORT",
+           "Beyond loopback it needs a key (default: 127.0.0.1:8000)");
+  add_text(command, "--api-key", arguments.key, "KEY",
+           "The key that clients must give (default: $GRAPPE_API_KEY)");
+  add_text(command, "--name", arguments.name, "NAME",
+           "The model's name in replies (default: MODEL)");
   add_context(command, arguments.context);
-  add_number<int64_t>(command, "--slots", arguments.slots, 512, "Sequences that run at once (default: 64)");
+  add_number<int64_t>(command, "--slots", arguments.slots, 512,
+                      "Sequences that run at once (default: 64)");
   add_number<int64_t>(command, "--cache-tokens", arguments.cache_tokens, 1 << 26,
                       "The KV cache of all sequences together (default: 32768, or the context)");
-  add_number<int64_t>(command, "--queue", arguments.queue, 2048, "Sequences that may wait for a slot (default: 256)");
+  add_number<int64_t>(command, "--queue", arguments.queue, 2048,
+                      "Sequences that may wait for a slot (default: 256)");
   add_inference_options(command, arguments.inference);
 }
 
@@ -47,7 +52,8 @@ ExitCode serve(const ServeArguments& arguments) {
   Inference inference(arguments.inference);
   const int64_t context = arguments.context.value_or(inference.default_context());
   if (arguments.cache_tokens.value_or(context) < context)
-    reject("--cache-tokens must hold a whole context of {} tokens. Raise it, or lower --context", context);
+    reject("--cache-tokens must hold a whole context of {} tokens. Raise it, or lower --context",
+           context);
   Prompter prompter(inference.model());
   ApiServer server({.listen = *address,
                     .key = arguments.key.value_or(environment("GRAPPE_API_KEY")),
@@ -58,17 +64,21 @@ ExitCode serve(const ServeArguments& arguments) {
   const Decoding decoding = decoding_for(arguments.slots.value_or(kDefaultSlots), context,
                                          arguments.cache_tokens.value_or(kDefaultCacheTokens));
   const std::string served = inference.describe();
-  return inference.with_engine(decoding, arguments.queue.value_or(kDefaultQueue), [&](Engine& engine) {
-    note("serving {} at {}, with a context of {} tokens", served, server.url(), context);
-    if (arguments.inference.json) write_result(to_text({{"url", server.url()}, {"context", context}}) + "\n");
-    server.run(engine);
-  });
+  return inference.with_engine(
+      decoding, arguments.queue.value_or(kDefaultQueue), [&](Engine& engine) {
+        note("serving {} at {}, with a context of {} tokens", served, server.url(), context);
+        if (arguments.inference.json)
+          write_result(to_text({{"url", server.url()}, {"context", context}}) + "\n");
+        server.run(engine);
+      });
 }
 
 }  // namespace
 
 void add_serve(CommandLine& line) {
-  line.add({.name = "serve", .summary = "Serve a model with OpenAI's API", .example = "runs/chat --listen 127.0.0.1:8000"},
+  line.add({.name = "serve",
+            .summary = "Serve a model with OpenAI's API",
+            .example = "runs/chat --listen 127.0.0.1:8000"},
            add_serve_options, serve);
 }
 

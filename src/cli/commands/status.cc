@@ -44,7 +44,8 @@ ExitCode status(const StatusArguments& arguments) {
       write_result(to_text(json) + "\n");
     } else if (arguments.watch) {
       write_result((redraws ? "\x1b[H\x1b[2J" : "") +
-                   status_text(status, events.last_evaluation(), jobs, trends_text(history, events), kWatchedRows));
+                   status_text(status, events.last_evaluation(), jobs, trends_text(history, events),
+                               kWatchedRows));
     } else {
       write_result(status_text(status, events.last_evaluation(), jobs, "", SIZE_MAX));
     }

@@ -60,7 +60,7 @@ struct LeaderView {
   std::string reason{};
   std::optional<int64_t> steps{};
   std::optional<int64_t> total_tokens{};  // at the last step
-  std::optional<int> phase{};  // from 1, in a run that has several
+  std::optional<int> phase{};             // from 1, in a run that has several
   std::optional<int64_t> generation{};
   std::optional<int> wanted_workers{};
   std::optional<double> power_budget_w{};

@@ -118,12 +118,16 @@ double add_last_step(const RunDirectory& directory, RunStatus& status) {
 void add_time_left(const RunDirectory& directory, RunStatus& status) {
   constexpr size_t kRecentSteps = 20;
   if (!status.total_tokens || !status.tokens) return;
-  const std::vector<Json> recent = reading_metrics([&] { return last_steps(directory.end_of_metrics(), kRecentSteps); });
+  const std::vector<Json> recent =
+      reading_metrics([&] { return last_steps(directory.end_of_metrics(), kRecentSteps); });
   if (recent.size() < 2 || !member(recent.front(), "tokens").is_number()) return;
   double seconds = 0;
   for (const Json& step : std::span(recent).subspan(1)) seconds += member_or(step, "step_s", 0.0);
-  const double tokens = member_or(recent.back(), "tokens", 0.0) - recent.front()["tokens"].get<double>();
-  if (tokens > 0) status.time_left_s = std::max(0.0, static_cast<double>(*status.total_tokens - *status.tokens) * seconds / tokens);
+  const double tokens =
+      member_or(recent.back(), "tokens", 0.0) - recent.front()["tokens"].get<double>();
+  if (tokens > 0)
+    status.time_left_s = std::max(
+        0.0, static_cast<double>(*status.total_tokens - *status.tokens) * seconds / tokens);
 }
 
 RunStatus status_of(const RunDirectory& directory, History* history, bool is_known_live) {

@@ -86,8 +86,8 @@ class LeaderIo : public Interface<LeaderIo> {
 
   // For a generation that starts after `step`. With `may_override_degrees`, the layout may override
   // the run file's parallel degrees.
-  virtual Planned plan(int64_t step, int workers, int64_t bytes_per_worker, const std::string& choices,
-                       bool may_override_degrees) = 0;
+  virtual Planned plan(int64_t step, int workers, int64_t bytes_per_worker,
+                       const std::string& choices, bool may_override_degrees) = 0;
 };
 
 struct AgentIo {
@@ -102,7 +102,7 @@ struct CoordinatorSettings {
   int max_workers = 0;  // 0: no limit
   int max_restarts = 5;
   double timeout_s = 10;
-  bool is_alone = false;  // a run on one machine, without an external store
+  bool is_alone = false;                // a run on one machine, without an external store
   std::vector<int64_t> phase_starts{};  // workers pause after each of these steps
 };
 

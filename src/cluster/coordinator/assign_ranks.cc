@@ -45,8 +45,8 @@ ProposedRanks propose_for_count(const Members& members, int workers, int unit,
     proposal.workers += counts[i];
     bytes_per_worker = std::min(bytes_per_worker, member.memory_bytes / counts[i]);
   }
-  proposal.planned =
-      leader_io.plan(constraints.start_step, workers, bytes_per_worker, constraints.choices, may_override_degrees);
+  proposal.planned = leader_io.plan(constraints.start_step, workers, bytes_per_worker,
+                                    constraints.choices, may_override_degrees);
   return proposal;
 }
 

@@ -158,7 +158,8 @@ void GenerationDecision::choose_phase() {
   next_.saved_step = saved;
   assignment_.step = std::max(saved, step_in_memory);
   // A damaged checkpoint may lead back into an earlier phase, which has a layout of its own.
-  if (std::exchange(next_.start_step, assignment_.step) != assignment_.step) proposal = propose_ranks(staying);
+  if (std::exchange(next_.start_step, assignment_.step) != assignment_.step)
+    proposal = propose_ranks(staying);
   const bool saves_first = step_in_memory > saved && next_.attempts >= kUnsavedAttempts &&
                            previous_.directive.phase != RunPhase::save;
   const bool can_load = !stops && !proposal.machines.empty() && !saves_first;

@@ -106,7 +106,7 @@ struct Directive {
   std::string choices{};                // the settings that exact mode keeps fixed, as JSON
   bool trusts_only_verified = false;    // distrust snapshots that passed no audit
   int64_t saved_step = 0;               // of the checkpoint when the generation began
-  int64_t start_step = 0;  // after which it trains, which decides the [[phase]]
+  int64_t start_step = 0;               // after which it trains, which decides the [[phase]]
   bool has_trained = false;
 
   // What the run's owner has requested.

@@ -40,11 +40,12 @@ CoordinatorSettings settings_of(const ResolvedRun& run) {
 
 MlflowLogger mlflow_logger_of(const ResolvedRun& run) {
   return {run.config.observe.mlflow, [directory = run.directory, settings = run.settings] {
-            return TrackedRun{.id = directory.description().id,
-                              .name = (absolute_location(directory.path()) / "").parent_path().filename(),
-                              .metrics = directory.metrics_file(),
-                              .events = directory.events_file(),
-                              .settings = flat_settings(settings)};
+            return TrackedRun{
+                .id = directory.description().id,
+                .name = (absolute_location(directory.path()) / "").parent_path().filename(),
+                .metrics = directory.metrics_file(),
+                .events = directory.events_file(),
+                .settings = flat_settings(settings)};
           }};
 }
 
@@ -99,7 +100,8 @@ class AgentLoop {
     agent_.tick(age_.seconds());
     if (agent_.outcome()) return;
     liveness_file_.beat();
-    const bool trains = agent_.view().directive && agent_.view().directive->phase == RunPhase::train;
+    const bool trains =
+        agent_.view().directive && agent_.view().directive->phase == RunPhase::train;
     mlflow_.set_active(agent_.leader() != nullptr && trains);
     explain_idleness();
     is_status_stale_ |= !updates.empty() || since_status_.seconds() > kStatusSeconds;

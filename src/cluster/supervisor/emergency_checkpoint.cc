@@ -192,8 +192,8 @@ int64_t write_ordered_shard(const ResolvedRun& run, const StorageProbe& storage,
   if (storage.problems().contains(Outage::directory)) fail("that it lacks the run directory");
   const CheckpointStore store = run.directory.checkpoints(order.generation);
   const SnapshotId& set = order.name.set;
-  return store.write_shard(store.begin(set.step, run.phase_of(set.step).spec, set.parts, order.id), order.name.part,
-                           parts_of_shard(part));
+  return store.write_shard(store.begin(set.step, run.phase_of(set.step).spec, set.parts, order.id),
+                           order.name.part, parts_of_shard(part));
 }
 
 EmergencyCheckpoint::Result EmergencyCheckpoint::write_elsewhere(const Directive& lineage,

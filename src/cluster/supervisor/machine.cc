@@ -50,7 +50,8 @@ ExitCode run_machine(const RunConfig& config, std::optional<int> workers,
   check_for_any_size(config, inputs.workload());
   std::optional<Planner> planner;
   const auto plan = [&](std::vector<PhaseWork> phases) {
-    planner.emplace(std::move(phases), inputs.stored.step, hardware, inputs.stored.spec.value_or(RunSpec()).numerics);
+    planner.emplace(std::move(phases), inputs.stored.step, hardware,
+                    inputs.stored.spec.value_or(RunSpec()).numerics);
   };
   NetworkInterface interface;
   if (!is_alone) {

@@ -21,14 +21,16 @@ Planner::Planner(std::vector<PhaseWork> phases, int64_t step, const WorkerSetup&
   ExactModeSettings earlier = initial_numerics_;
   for (const PhaseWork& phase : std::span(phases_).subspan(&first - phases_.data())) {
     in_phase(phase.index, [&] {
-      if (!phase.config.cluster.store.endpoints.empty()) return check_for_any_size(phase.config, phase.work);
+      if (!phase.config.cluster.store.endpoints.empty())
+        return check_for_any_size(phase.config, phase.work);
       earlier = check_alone(phase, earlier);
     });
     if (&phase == &first) initial_numerics_ = earlier;
   }
 }
 
-ExactModeSettings Planner::check_alone(const PhaseWork& phase, const ExactModeSettings& earlier) const {
+ExactModeSettings Planner::check_alone(const PhaseWork& phase,
+                                       const ExactModeSettings& earlier) const {
   const ClusterSection& cluster = phase.config.cluster;
   if (hardware_.workers < cluster.min_workers) {
     reject(
@@ -40,10 +42,12 @@ ExactModeSettings Planner::check_alone(const PhaseWork& phase, const ExactModeSe
       phase.config, std::min(hardware_.workers, cluster.max_workers.value_or(hardware_.workers)));
   keep_earlier_choices(earlier, hardware_.backend->traits(), constraints);
   const PlanTarget target = plan_target(*hardware_.backend, limits_, constraints.workers);
-  return numerics_of(choose_layout(phase.work, constraints, target).layout, hardware_.backend->traits());
+  return numerics_of(choose_layout(phase.work, constraints, target).layout,
+                     hardware_.backend->traits());
 }
 
-LeaderIo::Planned Planner::try_constraints(const PhaseWork& phase, const LayoutConstraints& constraints,
+LeaderIo::Planned Planner::try_constraints(const PhaseWork& phase,
+                                           const LayoutConstraints& constraints,
                                            int64_t bytes_per_worker) const {
   const bool is_alone = phase.config.cluster.store.endpoints.empty();
   const WorkerSetup hardware =
@@ -53,8 +57,8 @@ LeaderIo::Planned Planner::try_constraints(const PhaseWork& phase, const LayoutC
   const MemoryLimits limits{.machine_bytes = (capped_bytes + 1) * constraints.workers,
                             .process_bytes = limits_.process_bytes};
   try {
-    const Plan plan =
-        choose_layout(phase.work, constraints, plan_target(*hardware.backend, limits, hardware.workers));
+    const Plan plan = choose_layout(phase.work, constraints,
+                                    plan_target(*hardware.backend, limits, hardware.workers));
     const Mesh& mesh = plan.layout.mesh;
     return {.plan = encode_plan(plan),
             .choices = encode_numerics(numerics_of(plan.layout, hardware.backend->traits())),
@@ -67,13 +71,15 @@ LeaderIo::Planned Planner::try_constraints(const PhaseWork& phase, const LayoutC
 
 LeaderIo::Planned Planner::plan(int64_t step, int workers, int64_t bytes_per_worker,
                                 const std::string& choices, bool may_override) {
-  LeaderIo::Planned planned = plan_phase(phase_of_step(phases_, step), workers, bytes_per_worker, choices, may_override);
+  LeaderIo::Planned planned =
+      plan_phase(phase_of_step(phases_, step), workers, bytes_per_worker, choices, may_override);
   if (step > 1 || planned.plan.empty()) return planned;
   // A run does not begin on machines that could not finish it.
   LeaderIo::Planned later = planned;
   for (const PhaseWork& phase : std::span(phases_).subspan(1)) {
     later = plan_phase(phase, workers, bytes_per_worker, later.choices, may_override);
-    if (later.plan.empty()) return {.objection = fmt::format("phase {}: {}", phase.index + 1, later.objection)};
+    if (later.plan.empty())
+      return {.objection = fmt::format("phase {}: {}", phase.index + 1, later.objection)};
   }
   return planned;
 }

@@ -15,13 +15,14 @@ class Planner {
  public:
   // Rejects a run file with a layout that cannot work, in any phase after `step`: on this machine's
   // workers if it is the only one, and otherwise on any number. `numerics` are those of that step.
-  Planner(std::vector<PhaseWork> phases, int64_t step, const WorkerSetup& hardware, ExactModeSettings numerics);
+  Planner(std::vector<PhaseWork> phases, int64_t step, const WorkerSetup& hardware,
+          ExactModeSettings numerics);
 
   int64_t memory_bytes() const { return limits_.machine_bytes; }
   // For the phase that takes `step`. With `may_override`, the layout may depart from the run file's
   // parallel degrees.
-  LeaderIo::Planned plan(int64_t step, int workers, int64_t bytes_per_worker, const std::string& choices,
-                         bool may_override);
+  LeaderIo::Planned plan(int64_t step, int workers, int64_t bytes_per_worker,
+                         const std::string& choices, bool may_override);
 
  private:
   ExactModeSettings check_alone(const PhaseWork& phase, const ExactModeSettings& earlier) const;

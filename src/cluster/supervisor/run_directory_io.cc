@@ -112,7 +112,8 @@ int64_t RunDirectoryIo::saved_step(int64_t trusted_step) {
     if (!damage.empty()) find_newest();  // the storage may only have failed for a moment
     require_same_model(run_.directory, newest.step, newest.run, run_.spec.model);
     if (newest.step != branch_step(run_.directory))
-      require_same_data(run_.directory, newest.step, newest.run, run_.phase_of(newest.step).spec.data);
+      require_same_data(run_.directory, newest.step, newest.run,
+                        run_.phase_of(newest.step).spec.data);
     for (const auto& [step, why] : damage) {
       folder.set_aside(step);
       note("warning: {}; going back to the checkpoint before step {}", why, step);

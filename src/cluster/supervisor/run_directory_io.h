@@ -20,7 +20,8 @@ class RunDirectoryIo : public LeaderIo {
   void log_device_event(const std::string& host, const DeviceEvent& event) override;
   Planned plan(int64_t step, int workers, int64_t bytes_per_worker, const std::string& choices,
                bool may_override_degrees) override {
-    return planner_.plan(std::min(step + 1, run_.config.train.last_step()), workers, bytes_per_worker, choices, may_override_degrees);
+    return planner_.plan(std::min(step + 1, run_.config.train.last_step()), workers,
+                         bytes_per_worker, choices, may_override_degrees);
   }
 
   // The fence of the last generation that this machine claimed.

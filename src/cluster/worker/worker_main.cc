@@ -170,8 +170,9 @@ class TrainingWorker : public AgentClient {
                             {"batch", run_.work.batch},
                             {"seq_len", run_.work.seq_len},
                             {"layout", layout_.describe()}});
-    note("phase {} begins after step {}: {} of {} tokens; {}", run_.spec.phase + 1, assignment_.step,
-         count_of(run_.work.batch, "sequence"), run_.work.seq_len, layout_.describe());
+    note("phase {} begins after step {}: {} of {} tokens; {}", run_.spec.phase + 1,
+         assignment_.step, count_of(run_.work.batch, "sequence"), run_.work.seq_len,
+         layout_.describe());
   }
 
   Session session() const { return read_session(run_.directory.fence(assignment_.generation)); }

@@ -13,7 +13,8 @@ namespace {
 
 // Runs of a bucket that an optimizer may treat alike. They leave out the padding between slots,
 // which holds no gradient.
-std::vector<std::pair<Range, BucketShard::Tensor>> runs_of(const StateLayout& state, const Bucket& bucket) {
+std::vector<std::pair<Range, BucketShard::Tensor>> runs_of(const StateLayout& state,
+                                                           const Bucket& bucket) {
   std::vector<std::pair<Range, BucketShard::Tensor>> runs;
   const Optimizer& optimizer = *state.group_of(bucket).optimizer;
   if (optimizer.matrix_transform() != nullptr) {

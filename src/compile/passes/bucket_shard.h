@@ -25,7 +25,12 @@ class BucketShard : public ParameterShard {
 
   BucketShard(Program& program, const StateLayout& state, const Bucket& bucket, Range range,
               const BucketViews& views, const Tensor& tensor)
-      : program_(program), state_(state), bucket_(bucket), range_(range), views_(views), tensor_(tensor) {}
+      : program_(program),
+        state_(state),
+        bucket_(bucket),
+        range_(range),
+        views_(views),
+        tensor_(tensor) {}
 
   View gradient() override { return part_of(views_.gradient, range_); }
   View counted_gradient() override {

@@ -39,7 +39,8 @@ void digest_gradients(Program& program, bool as_bits, const Layout& layout,
                       const StateLayout& state);
 
 // Appends, in order: the optimizers' prepare instructions, the all-reduce of the totals over the
-// step's ranks, their transforms of whole matrices, the commit point, and the optimizers' apply instructions.
+// step's ranks, their transforms of whole matrices, the commit point, and the optimizers' apply
+// instructions.
 void append_update(Program& program, std::span<const View> gradients, const Layout& layout,
                    const StateLayout& state);
 

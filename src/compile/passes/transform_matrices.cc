@@ -75,7 +75,8 @@ class MatrixTransformer {
     std::vector<Level> levels = {{Group::tensor, !bucket.unsplit},
                                  {bucket.sharded_over, bucket.mode != Shard::none},
                                  {state_.group_of(bucket).replicated_over, false}};
-    std::erase_if(levels, [&](const Level& level) { return span_of(layout_.mesh, level.group) == 1; });
+    std::erase_if(levels,
+                  [&](const Level& level) { return span_of(layout_.mesh, level.group) == 1; });
     return levels;
   }
 
@@ -87,7 +88,8 @@ class MatrixTransformer {
     return std::min(most, ranks * std::max<int64_t>(1, kBytesPerRank / bytes));
   }
 
-  // Calls visit(shard, window) for this rank's parts of `wanted`, in a stack that begins at `first`.
+  // Calls visit(shard, window) for this rank's parts of `wanted`, in a stack that begins at
+  // `first`.
   template <class Visit>
   void for_each_part(const Kind& kind, Range wanted, int64_t first, const Visit& visit) {
     for (const Run& run : kind.runs) {
@@ -97,13 +99,14 @@ class MatrixTransformer {
         const Range range = matrices.scaled(box.size()).shifted(begin).intersect(bucket.shard);
         if (range.empty()) continue;
         BucketShard shard(program_, state_, bucket, range, views_[run.bucket], {});
-        visit(shard, ops::StackWindow{.rows = run.held.shape.rows,
-                                      .columns = run.held.shape.columns,
-                                      .first_row = box.rows.begin,
-                                      .first_column = box.columns.begin,
-                                      .box_rows = box.rows.size(),
-                                      .box_columns = box.columns.size(),
-                                      .first = range.begin - begin + (run.first - first) * box.size()});
+        visit(shard,
+              ops::StackWindow{.rows = run.held.shape.rows,
+                               .columns = run.held.shape.columns,
+                               .first_row = box.rows.begin,
+                               .first_column = box.columns.begin,
+                               .box_rows = box.rows.size(),
+                               .box_columns = box.columns.size(),
+                               .first = range.begin - begin + (run.first - first) * box.size()});
       }
     }
   }
@@ -146,7 +149,8 @@ class MatrixTransformer {
   }
 
   void emit(const Op& op, std::vector<View> inputs, std::vector<View> outputs) {
-    program_.instructions.push_back({.op = op, .inputs = std::move(inputs), .outputs = std::move(outputs)});
+    program_.instructions.push_back(
+        {.op = op, .inputs = std::move(inputs), .outputs = std::move(outputs)});
   }
 
   Program& program_;

@@ -29,11 +29,14 @@ std::string ApiReply::text_of(int32_t id) const {
 Json ApiReply::chat_logprobs(const AnswerPart& part) const {
   const auto entry_of = [&](int32_t id, double logprob) {
     const std::string_view bytes = tokenizer_.bytes_of(id);
-    return Json{{"token", text_of(id)}, {"logprob", logprob}, {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+    return Json{{"token", text_of(id)},
+                {"logprob", logprob},
+                {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
   };
   Json content = Json::array();
   for (const ScoredToken& token : part.tokens) {
-    Json& top = content.emplace_back(entry_of(token.id, token.logprob))["top_logprobs"] = Json::array();
+    Json& top = content.emplace_back(entry_of(token.id, token.logprob))["top_logprobs"] =
+        Json::array();
     for (const auto& [id, logprob] : token.top) top.push_back(entry_of(id, logprob));
   }
   return {{"content", content}};
@@ -42,14 +45,16 @@ Json ApiReply::chat_logprobs(const AnswerPart& part) const {
 Json ApiReply::completion_logprobs(size_t index, const AnswerPart& part) {
   Written& written = written_[index];
   Json lists;
-  for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) lists[name] = Json::array();
+  for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
+    lists[name] = Json::array();
   const auto add = [&](int32_t id, const Json& logprob, const Json& top) {
     lists["tokens"].push_back(text_of(id));
     lists["token_logprobs"].push_back(logprob);
     lists["top_logprobs"].push_back(top);
     lists["text_offset"].push_back(written.characters);
     written.unfinished += tokenizer_.bytes_of(id);
-    written.characters += std::ranges::count_if(take_characters(written.unfinished, false), std::not_fn(continues_character));
+    written.characters += std::ranges::count_if(take_characters(written.unfinished, false),
+                                                std::not_fn(continues_character));
   };
   const GenerateRequest& choice = request_.choices[index];
   if (choice.scores_prompt && !written.has_begun) add(choice.prompt.front(), nullptr, nullptr);
@@ -74,7 +79,8 @@ Json ApiReply::choice_of(size_t index, const AnswerPart& part) {
     Json& message = choice[request_.streams ? "delta" : "message"] = {{"content", part.text}};
     if (is_first) message["role"] = "assistant";
   } else {
-    choice["text"] = is_first && !request_.echoes.empty() ? request_.echoes[index] + part.text : part.text;
+    choice["text"] =
+        is_first && !request_.echoes.empty() ? request_.echoes[index] + part.text : part.text;
   }
   completion_tokens_ += std::ssize(part.tokens);
   return choice;
@@ -94,18 +100,25 @@ std::string ApiReply::next(std::span<const AnswerPart> parts, bool is_end) {
   Json choices = Json::array();
   for (size_t index = 0; index < parts.size(); ++index) {
     const AnswerPart& part = parts[index];
-    if (part.finish || !part.tokens.empty() || !part.prompt_scores.empty()) choices.push_back(choice_of(index, part));
+    if (part.finish || !part.tokens.empty() || !part.prompt_scores.empty())
+      choices.push_back(choice_of(index, part));
   }
   if (!request_.streams) return to_text(with_choices(std::move(choices), true));
   std::string events;
-  for (const Json& choice : choices) events += server_sent_event(with_choices(Json::array({choice}), false));
-  if (is_end && request_.streams_usage) events += server_sent_event(with_choices(Json::array(), true));
+  for (const Json& choice : choices)
+    events += server_sent_event(with_choices(Json::array({choice}), false));
+  if (is_end && request_.streams_usage)
+    events += server_sent_event(with_choices(Json::array(), true));
   return is_end ? events + "data: [DONE]\n\n" : events;
 }
 
 Json api_error(const std::string& message, int status) {
   const char* type = status == 429 ? "rate_limit_error" : "invalid_request_error";
-  return {{"error", {{"message", message}, {"type", status >= 500 ? "server_error" : type}, {"param", nullptr}, {"code", nullptr}}}};
+  return {{"error",
+           {{"message", message},
+            {"type", status >= 500 ? "server_error" : type},
+            {"param", nullptr},
+            {"code", nullptr}}}};
 }
 
 std::string server_sent_event(const Json& data) { return "data: " + to_text(data) + "\n\n"; }

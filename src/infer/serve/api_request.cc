@@ -34,7 +34,8 @@ class RequestReader {
     const int64_t copies = integer("n", 1, kMaxChoices).value_or(1);
     const std::vector<const Json*> all = is_chat ? std::vector{&field("messages")} : prompts();
     if (std::ssize(all) * copies > kMaxChoices)
-      reject("the prompts times n are {}, and the most is {}", std::ssize(all) * copies, kMaxChoices);
+      reject("the prompts times n are {}, and the most is {}", std::ssize(all) * copies,
+             kMaxChoices);
     for (const Json* prompt : all) {
       choice.prompt = is_chat ? ids_of_messages(*prompt) : ids_of_prompt(*prompt);
       choice.max_tokens = max_tokens(std::ssize(choice.prompt), is_chat);
@@ -52,7 +53,8 @@ class RequestReader {
   const Json& field(const char* name) const { return member(body_, name); }
 
   bool flag(const char* name) const {
-    if (!field(name).is_null() && !field(name).is_boolean()) reject("{} must be true or false", name);
+    if (!field(name).is_null() && !field(name).is_boolean())
+      reject("{} must be true or false", name);
     return field(name) == true;
   }
 
@@ -82,7 +84,8 @@ class RequestReader {
     const Json& format = field("response_format");
     if (!format.is_null() && member(format, "type") != "text")
       reject("this server has no structured output, so leave out response_format");
-    if (!field("suffix").is_null() && field("suffix") != "")  // NOLINT(*-size-empty): a string is never empty()
+    if (!field("suffix").is_null() &&
+        field("suffix") != "")  // NOLINT(*-size-empty): a string is never empty()
       reject("this server cannot fill in before a suffix");
     if (number("repetition_penalty", 0, 100, 1) != 1)
       reject("this server has no repetition_penalty. Use frequency_penalty or presence_penalty");
@@ -94,7 +97,8 @@ class RequestReader {
     const Json& given = field("stop");
     std::vector<std::string> all;
     for (const Json& stop : given) {
-      if (!stop.is_string() || given.is_object()) reject("stop must be a string, or a list of strings");
+      if (!stop.is_string() || given.is_object())
+        reject("stop must be a string, or a list of strings");
       if (!stop.get_ref<const std::string&>().empty()) all.push_back(stop);
     }
     const auto is_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
@@ -156,7 +160,9 @@ class RequestReader {
 
   std::vector<int32_t> ids_of_prompt(const Json& prompt) const {
     if (prompt.is_string()) return prompter_.ids_of(prompt.get_ref<const std::string&>());
-    const auto is_id = [](const Json& id) { return id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX; };
+    const auto is_id = [](const Json& id) {
+      return id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX;
+    };
     if (!prompt.is_array() || !std::all_of(prompt.begin(), prompt.end(), is_id))
       reject("prompt must be a string, a list of token ids, or a list of either");
     auto ids = prompt.get<std::vector<int32_t>>();
@@ -165,13 +171,17 @@ class RequestReader {
   }
 
   std::vector<int32_t> ids_of_messages(const Json& list) const {
-    if (!list.is_array() || list.empty()) reject("messages must be a list with at least one message");
+    if (!list.is_array() || list.empty())
+      reject("messages must be a list with at least one message");
     const Json& variables = field("chat_template_kwargs");
-    if (!variables.is_null() && !variables.is_object()) reject("chat_template_kwargs must be an object");
+    if (!variables.is_null() && !variables.is_object())
+      reject("chat_template_kwargs must be an object");
     JsonParser parser;
-    const std::vector<Message> messages = read_messages(parser.parse_nested(to_text(list)), "messages", parser);
+    const std::vector<Message> messages =
+        read_messages(parser.parse_nested(to_text(list)), "messages", parser);
     const jinja::Value given = parser.parse_nested(variables.is_null() ? "{}" : to_text(variables));
-    return prompter_.ids_of(messages, given.dict() != nullptr ? given.dict()->members : jinja::Members());
+    return prompter_.ids_of(messages,
+                            given.dict() != nullptr ? given.dict()->members : jinja::Members());
   }
 
   std::string text_of(const Json& prompt, std::span<const int32_t> ids) const {
@@ -188,7 +198,8 @@ class RequestReader {
 
 }  // namespace
 
-ApiRequest read_api_request(std::string_view body, bool is_chat, Prompter& prompter, int64_t context) {
+ApiRequest read_api_request(std::string_view body, bool is_chat, Prompter& prompter,
+                            int64_t context) {
   const Json json = parse_json(body, "the request's body");
   if (!json.is_object()) reject("the request's body must be a JSON object");
   return RequestReader(json, prompter, context).read(is_chat);

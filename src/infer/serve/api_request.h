@@ -26,6 +26,7 @@ struct ApiRequest {
 
 // Rejects a field that is wrong, or that asks for what the server cannot do. It ignores unknown
 // ones.
-ApiRequest read_api_request(std::string_view body, bool is_chat, Prompter& prompter, int64_t context);
+ApiRequest read_api_request(std::string_view body, bool is_chat, Prompter& prompter,
+                            int64_t context);
 
 }  // namespace grappe

@@ -5,8 +5,8 @@
 #include <httplib.h>
 
 #include "infer/serve/api_reply.h"
-#include "io/console.h"
 #include "io/access.h"
+#include "io/console.h"
 #include "io/network.h"
 #include "io/system.h"
 
@@ -30,7 +30,8 @@ void refuse(httplib::Response& response, int status, const std::string& why) {
 // A request whose sequences are in the engine.
 struct ApiExchange {
   ApiExchange(ApiRequest request, const std::string& model, const Tokenizer& tokenizer)
-      : answers(&tokenizer, request.stops, request.streams), reply(std::move(request), model, tokenizer) {}
+      : answers(&tokenizer, request.stops, request.streams),
+        reply(std::move(request), model, tokenizer) {}
 
   // Returning false drops the connection, and so cancels the sequences.
   bool write_next(httplib::DataSink& sink) {
@@ -56,36 +57,46 @@ struct ApiExchange {
 
 class ApiServer::Routes {
  public:
-  Routes(ApiSettings settings, Prompter& prompter) : settings_(std::move(settings)), prompter_(prompter) {
+  Routes(ApiSettings settings, Prompter& prompter)
+      : settings_(std::move(settings)), prompter_(prompter) {
     server_.set_keep_alive_max_count(1)
         .set_read_timeout(kSilenceSeconds)
         .set_write_timeout(kSilenceSeconds)
         .set_payload_max_length(kMaxRequestBytes)
         .set_tcp_nodelay(true)
-        .set_default_headers({{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}});
-    server_.Get(".*", [this](const httplib::Request& request, httplib::Response& response) { get(request, response); });
-    server_.Post(".*", [this](const httplib::Request& request, httplib::Response& response,
-                              const httplib::ContentReader& reader) { post(request, response, reader); });
-    // Otherwise the library would read such a request's body, however long it is.
-    server_.set_pre_routing_handler([](const httplib::Request& request, httplib::Response& response) {
-      using Outcome = httplib::Server::HandlerResponse;
-      const bool is_post = request.method == "POST" && !request.is_multipart_form_data();
-      if (is_post || request.method == "GET" || request.method == "HEAD") return Outcome::Unhandled;
-      refuse(response, 405, "this server takes GET, and POST with JSON");
-      return Outcome::Handled;
+        .set_default_headers(
+            {{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}});
+    server_.Get(".*", [this](const httplib::Request& request, httplib::Response& response) {
+      get(request, response);
     });
+    server_.Post(".*",
+                 [this](const httplib::Request& request, httplib::Response& response,
+                        const httplib::ContentReader& reader) { post(request, response, reader); });
+    // Otherwise the library would read such a request's body, however long it is.
+    server_.set_pre_routing_handler(
+        [](const httplib::Request& request, httplib::Response& response) {
+          using Outcome = httplib::Server::HandlerResponse;
+          const bool is_post = request.method == "POST" && !request.is_multipart_form_data();
+          if (is_post || request.method == "GET" || request.method == "HEAD")
+            return Outcome::Unhandled;
+          refuse(response, 405, "this server takes GET, and POST with JSON");
+          return Outcome::Handled;
+        });
     bind();
   }
 
   std::string url() const {
     const std::string& host = settings_.listen.host;
     const bool is_everywhere = host == "0.0.0.0" || host == "::";
-    return fmt::format("http://{}/v1", NetworkInterface{"", is_everywhere ? host_name() : host}.with_port(port_));
+    return fmt::format("http://{}/v1",
+                       NetworkInterface{"", is_everywhere ? host_name() : host}.with_port(port_));
   }
 
   void run(Engine& engine) {
     engine_ = &engine;
-    server_.new_task_queue = [&] { return new httplib::ThreadPool(engine.capacity() + kSpareThreads); };
+    server_.new_task_queue = [&] {
+      return new httplib::ThreadPool(engine.capacity() + kSpareThreads);
+    };
     server_.listen_after_bind();
     fail("the server can accept no more connections");
   }
@@ -110,15 +121,18 @@ class ApiServer::Routes {
       port_ = -1;
     }
     if (port_ < 0) {
-      reject("cannot listen on port {} of {}. It is taken, or that is no address of this machine. Choose another --listen",
-             address.port, address.host);
+      reject(
+          "cannot listen on port {} of {}. It is taken, or that is no address of this machine. "
+          "Choose another --listen",
+          address.port, address.host);
     }
     ::listen(socket_, kBacklog);  // the library's is 5
   }
 
   bool admits(const httplib::Request& request, httplib::Response& response) const {
     if (!settings_.key.empty()) {
-      if (matches_secret(request.get_header_value("Authorization"), "Bearer " + settings_.key)) return true;
+      if (matches_secret(request.get_header_value("Authorization"), "Bearer " + settings_.key))
+        return true;
       refuse(response, 401, "the API key is missing or wrong");
       return false;
     }
@@ -129,7 +143,10 @@ class ApiServer::Routes {
       return false;
     }
     const Path& file = settings_.private_file;
-    if (may_read(std::nullopt, file) || may_read(user_of_connection({request.remote_addr, request.remote_port}, {request.local_addr, request.local_port}), file))
+    if (may_read(std::nullopt, file) ||
+        may_read(user_of_connection({request.remote_addr, request.remote_port},
+                                    {request.local_addr, request.local_port}),
+                 file))
       return true;
     refuse(response, 403, "without an API key, this server is for those who may read the model");
     return false;
@@ -144,16 +161,20 @@ class ApiServer::Routes {
                         {"owned_by", "grappe"},
                         {"max_model_len", settings_.context}};
     if (request.path == "/v1/models")
-      return response.set_content(to_text({{"object", "list"}, {"data", Json::array({model})}}), kJsonType);
-    if (request.path == "/v1/models/" + settings_.model_name) return response.set_content(to_text(model), kJsonType);
+      return response.set_content(to_text({{"object", "list"}, {"data", Json::array({model})}}),
+                                  kJsonType);
+    if (request.path == "/v1/models/" + settings_.model_name)
+      return response.set_content(to_text(model), kJsonType);
     refuse_path(response);
   }
 
   static void refuse_path(httplib::Response& response) {
-    refuse(response, 404, "there are GET /v1/models, POST /v1/completions and POST /v1/chat/completions");
+    refuse(response, 404,
+           "there are GET /v1/models, POST /v1/completions and POST /v1/chat/completions");
   }
 
-  void post(const httplib::Request& request, httplib::Response& response, const httplib::ContentReader& reader) {
+  void post(const httplib::Request& request, httplib::Response& response,
+            const httplib::ContentReader& reader) {
     // The body is read before any refusal, or the client might see only a reset. The library's own
     // limit does not cover a body that is chunked or compressed.
     std::string body;
@@ -163,7 +184,8 @@ class ApiServer::Routes {
     });
     if (!admits(request, response)) return;
     if (body.size() > kMaxRequestBytes || response.status == 413)
-      return refuse(response, 413, fmt::format("a request's body may have up to {} bytes", kMaxRequestBytes));
+      return refuse(response, 413,
+                    fmt::format("a request's body may have up to {} bytes", kMaxRequestBytes));
     if (!is_whole) return refuse(response, 400, "the request's body could not be read");
     const bool is_chat = request.path == "/v1/chat/completions";
     if (!is_chat && request.path != "/v1/completions") return refuse_path(response);
@@ -179,17 +201,23 @@ class ApiServer::Routes {
   // Even a reply that does not stream is chunked, since only then can a client be seen to leave.
   void answer(ApiRequest request, httplib::Response& response) {
     if (std::ssize(request.choices) > engine_->capacity())
-      reject("the request has {} choices, and this server's slots and queue hold {}", request.choices.size(), engine_->capacity());
-    const auto exchange = std::make_shared<ApiExchange>(std::move(request), settings_.model_name, prompter_.tokenizer());
+      reject("the request has {} choices, and this server's slots and queue hold {}",
+             request.choices.size(), engine_->capacity());
+    const auto exchange = std::make_shared<ApiExchange>(std::move(request), settings_.model_name,
+                                                        prompter_.tokenizer());
     std::vector<DecodedSequence> sequences;
-    for (const GenerateRequest& choice : exchange->reply.request().choices) sequences.push_back(exchange->answers.add(choice));
+    for (const GenerateRequest& choice : exchange->reply.request().choices)
+      sequences.push_back(exchange->answers.add(choice));
     if (!engine_->submit(std::move(sequences))) {
       response.set_header("Retry-After", "1");
-      return refuse(response, 429, "the queue is full. Try again, or start the server with a larger --queue");
+      return refuse(response, 429,
+                    "the queue is full. Try again, or start the server with a larger --queue");
     }
     response.set_chunked_content_provider(
         exchange->reply.request().streams ? "text/event-stream" : kJsonType,
-        [exchange](size_t /*offset*/, httplib::DataSink& sink) { return exchange->write_next(sink); });
+        [exchange](size_t /*offset*/, httplib::DataSink& sink) {
+          return exchange->write_next(sink);
+        });
   }
 
   ApiSettings settings_;

@@ -41,7 +41,8 @@ void Prompter::require_template() const {
   if (!template_) throw InputError(template_problem_);
 }
 
-std::string Prompter::render(std::span<const Message> messages, const jinja::Members& variables) const {
+std::string Prompter::render(std::span<const Message> messages,
+                             const jinja::Members& variables) const {
   require_template();
   std::string problem;
   for (const MessageForm& form : forms_of(messages)) {
@@ -54,7 +55,8 @@ std::string Prompter::render(std::span<const Message> messages, const jinja::Mem
   reject("the chat template of {} refuses this conversation: {}", model_.name, problem);
 }
 
-std::vector<int32_t> Prompter::ids_of(std::span<const Message> messages, const jinja::Members& variables) {
+std::vector<int32_t> Prompter::ids_of(std::span<const Message> messages,
+                                      const jinja::Members& variables) {
   const std::string text = render(messages, variables);
   if (find_invalid_utf8(text)) reject("the conversation is not valid UTF-8");
   const std::scoped_lock lock(mutex_);

@@ -20,7 +20,8 @@ class Prompter {
 
   std::vector<int32_t> ids_of(std::string_view text);
   // With the template's prompt for the assistant's turn.
-  std::vector<int32_t> ids_of(std::span<const Message> messages, const jinja::Members& variables = {});
+  std::vector<int32_t> ids_of(std::span<const Message> messages,
+                              const jinja::Members& variables = {});
   void require_template() const;
 
   // Only its const members are for other threads.

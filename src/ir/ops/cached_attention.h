@@ -45,7 +45,8 @@ struct CachedAttention {
     s.input("page table", {.type = DType::i32});
     if (s.has_more_inputs()) s.input("sinks", {.elements = heads.query, .type = qkv.type});
     s.output("y", {.rows = qkv.rows, .columns = heads.query_columns(), .type = qkv.type});
-    s.output("cache", {.rows = pages * heads.key_value, .columns = 2 * key_columns(), .type = qkv.type});
+    s.output("cache",
+             {.rows = pages * heads.key_value, .columns = 2 * key_columns(), .type = qkv.type});
   }
   static Cost cost(const OperandTypes& operands) { return streaming_cost(operands); }
   ShardingRule shard(ShardingContext& context) {

@@ -26,7 +26,10 @@ struct StackWindow {
     return ceil_div(first % box_columns + size, box_columns);
   }
   constexpr Range elements_of(int64_t line, int64_t size) const {
-    return Range{line, line + 1}.scaled(box_columns).shifted(-(first % box_columns)).intersect({0, size});
+    return Range{line, line + 1}
+        .scaled(box_columns)
+        .shifted(-(first % box_columns))
+        .intersect({0, size});
   }
   constexpr int64_t index_in_stack(int64_t element) const {
     const int64_t line = (first + element) / box_columns;

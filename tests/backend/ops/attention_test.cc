@@ -132,9 +132,10 @@ TEST_P(OpTest, CachedAttentionWithAWindowAndSinks) {
     const ops::CachedAttention op{.heads = heads, .pages = 5, .softmax_scale = 0.4F, .window = 18};
     expect_reference(op,
                      {random(6, heads.qkv_columns()), integers<int32_t>({31, 2, 32, 0, 33, 3}, 1),
-                      integers<int32_t>({0, 1, 0, kNoSlot, 0, 1}, 1), integers<int32_t>({4, 0, 3, 1, 0, 0}, 3),
-                      random(heads.query, 1)},
-                     {filled(6, heads.query_columns(), type(), NAN), random(op.pages * heads.key_value, 2 * op.key_columns())});
+                      integers<int32_t>({0, 1, 0, kNoSlot, 0, 1}, 1),
+                      integers<int32_t>({4, 0, 3, 1, 0, 0}, 3), random(heads.query, 1)},
+                     {filled(6, heads.query_columns(), type(), NAN),
+                      random(op.pages * heads.key_value, 2 * op.key_columns())});
   }
 }
 
@@ -166,7 +167,8 @@ TEST_P(OpTest, CachedAttentionEqualsAttentionOverTheWhole) {
       std::iota(positions.begin(), positions.end(), first);
       const auto out = run(op,
                            {rows_of(qkv, first, count), Matrix::of(positions, DType::i32),
-                            Matrix::of(std::vector<int32_t>(count), DType::i32), reference::integers<int32_t>({3, 0, 2}, 3)},
+                            Matrix::of(std::vector<int32_t>(count), DType::i32),
+                            reference::integers<int32_t>({3, 0, 2}, 3)},
                            {unwritten(expected), cache});
       expect_close(out[0], expected);
       cache = out[1];

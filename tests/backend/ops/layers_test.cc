@@ -103,10 +103,12 @@ TEST_P(OpTest, SwiGlu) {
 }
 
 TEST_P(OpTest, LinearForDecoding) {
-  for (const auto& [rows, inputs, outputs] : {std::tuple(1, 7, 3), {3, 64, 37}, {6, 101, 16}, {67, 33, 50}}) {
+  for (const auto& [rows, inputs, outputs] :
+       {std::tuple(1, 7, 3), {3, 64, 37}, {6, 101, 16}, {67, 33, 50}}) {
     const Matrices operands = {random(rows, inputs), random(outputs, inputs)};
     for (const bool accumulate : {false, true})
-      expect_reference(ops::Linear{.accumulate = accumulate, .is_decoding = true}, operands, {random(rows, outputs)});
+      expect_reference(ops::Linear{.accumulate = accumulate, .is_decoding = true}, operands,
+                       {random(rows, outputs)});
   }
 }
 

@@ -106,9 +106,11 @@ TEST_P(OpTest, TheRecurrentFormsCarryTheirStateAndSkipPadding) {
     const Matrix positions = Matrix::of(at, DType::i32);
     const Matrix slots = Matrix::of(of, DType::i32);
     const Matrix x = random(slots.rows, history.columns);
-    history = expect_reference(ops::CachedConv{2}, {x, weight, positions, slots}, {unwritten(x), history})[1];
-    state = expect_reference(delta, {x, as_gates(random(x.rows, 8, DType::f32)), positions, slots},
-                             {filled(x.rows, delta.heads.value_columns(), type(), NAN), state}, 2)[1];
+    history = expect_reference(ops::CachedConv{2}, {x, weight, positions, slots},
+                               {unwritten(x), history})[1];
+    state =
+        expect_reference(delta, {x, as_gates(random(x.rows, 8, DType::f32)), positions, slots},
+                         {filled(x.rows, delta.heads.value_columns(), type(), NAN), state}, 2)[1];
   }
 }
 

@@ -234,10 +234,12 @@ inline Matrices example_rows() {
 
 inline Example example(const ops::CachedAttention& /*op*/, Draws& draw) {
   constexpr Heads kHeads = Draws::kHeads;
-  const ops::CachedAttention cached{.heads = kHeads, .pages = 3, .softmax_scale = kExampleSoftmaxScale};
+  const ops::CachedAttention cached{
+      .heads = kHeads, .pages = 3, .softmax_scale = kExampleSoftmaxScale};
   const Matrices rows = example_rows();
   return {cached,
-          {draw.random(rows[0].rows, kHeads.qkv_columns()), rows[0], rows[1], integers<int32_t>({1, 0, 2, 0}, 2)},
+          {draw.random(rows[0].rows, kHeads.qkv_columns()), rows[0], rows[1],
+           integers<int32_t>({1, 0, 2, 0}, 2)},
           {filled(rows[0].rows, kHeads.query_columns(), draw.type, NAN),
            draw.random(cached.pages * kHeads.key_value, 2 * cached.key_columns())}};
 }

@@ -68,7 +68,8 @@ inline void compute(const ops::CachedConv& /*op*/, const Matrices& in, Matrices&
     const int64_t last = positions[row];
     Matrices whole = {filled(last + 1, in[0].columns, in[0].type, 0), in[1]};
     set_each(whole[0], [&](int64_t position, int64_t i) {
-      double& cached = out[1](int64_t{slots[row]} * ops::kMaxConvTaps + position % ops::kMaxConvTaps, i);
+      double& cached =
+          out[1](int64_t{slots[row]} * ops::kMaxConvTaps + position % ops::kMaxConvTaps, i);
       return position < last ? cached : cached = in[0](row, i);
     });
     for (int64_t i = 0; i < in[0].columns; ++i) {

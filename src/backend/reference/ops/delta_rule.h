@@ -202,7 +202,8 @@ inline Example example(const ops::CachedDeltaRule& /*op*/, Draws& draw) {
     cut->values.resize(cut->rows * cut->columns);
     cut->raw.clear();
   }
-  all.outputs[1] = draw.random(2 * kExampleDeltaHeads.state_rows(), kExampleDeltaHeads.value_size, DType::f32);
+  all.outputs[1] =
+      draw.random(2 * kExampleDeltaHeads.state_rows(), kExampleDeltaHeads.value_size, DType::f32);
   return all;
 }
 

@@ -17,7 +17,8 @@ inline std::vector<int64_t> stack_indices(const ops::StackWindow& w, int64_t siz
   for (int64_t matrix = 0; std::ssize(all) < w.first + size; ++matrix) {
     for (int64_t row = w.first_row; row < w.first_row + w.box_rows; ++row) {
       for (int64_t column = w.first_column; column < w.first_column + w.box_columns; ++column) {
-        const int64_t within = w.rows > w.columns ? column * w.rows + row : row * w.columns + column;
+        const int64_t within =
+            w.rows > w.columns ? column * w.rows + row : row * w.columns + column;
         all.push_back(matrix * w.rows * w.columns + within);
       }
     }
@@ -26,8 +27,13 @@ inline std::vector<int64_t> stack_indices(const ops::StackWindow& w, int64_t siz
 }
 
 // The run ends in the second of two tall matrices.
-inline constexpr ops::StackWindow kExampleWindow{
-    .rows = 50, .columns = 40, .first_row = 25, .first_column = 3, .box_rows = 25, .box_columns = 37, .first = 100};
+inline constexpr ops::StackWindow kExampleWindow{.rows = 50,
+                                                 .columns = 40,
+                                                 .first_row = 25,
+                                                 .first_column = 3,
+                                                 .box_rows = 25,
+                                                 .box_columns = 37,
+                                                 .first = 100};
 inline constexpr int64_t kExampleRun = 1500;
 
 inline void compute(const ops::MuonLookahead& op, const Matrices& in, Matrices& out) {
@@ -44,9 +50,10 @@ inline void compute(const ops::MuonLookahead& op, const Matrices& in, Matrices& 
 inline Example example(const ops::MuonLookahead& /*op*/, Draws& draw) {
   Matrix totals = zero_totals();
   change_totals(totals, [](StepTotals& each) { each.add_squares(9); });
-  return {ops::MuonLookahead{.window = kExampleWindow, .momentum = 0.75F, .clip_norm = 2},
-          {draw.random(kExampleRun, 1, DType::f32), draw.random(kExampleRun, 1, DType::f32), totals},
-          {draw.random(2, kExampleWindow.rows * kExampleWindow.columns)}};
+  return {
+      ops::MuonLookahead{.window = kExampleWindow, .momentum = 0.75F, .clip_norm = 2},
+      {draw.random(kExampleRun, 1, DType::f32), draw.random(kExampleRun, 1, DType::f32), totals},
+      {draw.random(2, kExampleWindow.rows * kExampleWindow.columns)}};
 }
 
 inline void compute(const ops::NormalizeMatrices& op, const Matrices& in, Matrices& out) {
@@ -70,7 +77,8 @@ inline Example example(const ops::NormalizeMatrices& /*op*/, Draws& draw) {
   const Matrix x = draw.random(draw.rows, draw.width + 1);
   return {ops::NormalizeMatrices{.matrices = 2},
           {x},
-          {unwritten(x), filled(x.rows, 1, DType::f32, NAN), Matrix::of(std::vector<int32_t>(3, -1), DType::i32)}};
+          {unwritten(x), filled(x.rows, 1, DType::f32, NAN),
+           Matrix::of(std::vector<int32_t>(3, -1), DType::i32)}};
 }
 
 inline void compute(const ops::NewtonSchulzFactor& /*op*/, const Matrices& in, Matrices& out) {
@@ -81,7 +89,8 @@ inline void compute(const ops::NewtonSchulzFactor& /*op*/, const Matrices& in, M
 
 inline Example example(const ops::NewtonSchulzFactor& /*op*/, Draws& draw) {
   const Matrix gram = draw.random(draw.rows, draw.length);
-  return {ops::NewtonSchulzFactor{}, {gram, draw.random(draw.rows, draw.length)}, {unwritten(gram)}};
+  return {
+      ops::NewtonSchulzFactor{}, {gram, draw.random(draw.rows, draw.length)}, {unwritten(gram)}};
 }
 
 inline void compute(const ops::TakeFromStack& op, const Matrices& in, Matrices& out) {
@@ -100,7 +109,8 @@ inline void compute(const ops::MuonUpdate& op, const Matrices& in, Matrices& out
   const StepScalars s = in[2].as<StepScalars>().at(0);
   for (size_t i = 0; i < gradient.size(); ++i) {
     out[0].values[i] = out[0].values[i] * s.weight_keep - in[1].values[i] * s.lr * op.lr_scale;
-    out[1].values[i] = op.momentum * out[1].values[i] + (1.0 - op.momentum) * s.clip_scale * gradient[i];
+    out[1].values[i] =
+        op.momentum * out[1].values[i] + (1.0 - op.momentum) * s.clip_scale * gradient[i];
   }
   if (out.size() == 3) out[2].values = out[0].values;
 }
@@ -109,7 +119,8 @@ inline Example example(const ops::MuonUpdate& /*op*/, Draws& draw) {
   Matrices state = updated_state(draw);
   state.erase(state.begin() + 2);
   return {ops::MuonUpdate{.momentum = 0.75F, .lr_scale = 3},
-          {flat_floats(draw), draw.random(state[0].rows, 1), scalars({.lr = 0.1F, .clip_scale = 0.5F, .weight_keep = 0.9F})},
+          {flat_floats(draw), draw.random(state[0].rows, 1),
+           scalars({.lr = 0.1F, .clip_scale = 0.5F, .weight_keep = 0.9F})},
           state};
 }
 
