@@ -170,7 +170,7 @@ RunDescription read_run_description(const Json& description, const Path& run_dir
   read("skips_overlong", data.skips_overlong);
   // It had no id, so its path stands for one.
   return {.id = to_hex(hash_of(std::filesystem::canonical(run_directory).native())),
-          .evaluation_defaults = data};
+          .evaluation_defaults = {.first = data}};
 }
 
 std::string read_last_assignment(const Path& generation_folder) {

@@ -208,7 +208,7 @@ std::string RunDirectory::claim_id() const {
   return id;
 }
 
-void RunDirectory::describe(const ModelFiles& model, const DataSection& defaults,
+void RunDirectory::describe(const ModelFiles& model, const EvaluationDefaults& defaults,
                             const std::string& settings) const {
   write_if_changed(location_ / kDescriptionFile,
                    encode_run_description({.id = id(), .evaluation_defaults = defaults}));

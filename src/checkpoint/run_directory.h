@@ -77,7 +77,7 @@ class RunDirectory {
   // Changes with each claim. Requests left for a live run carry it, so a later run ignores them.
   std::string claim_id() const;
   // Writes run.json, settings.toml and the model's small files.
-  void describe(const ModelFiles& model, const DataSection& defaults,
+  void describe(const ModelFiles& model, const EvaluationDefaults& defaults,
                 const std::string& settings) const;
 
  private:

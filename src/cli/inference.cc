@@ -145,8 +145,7 @@ SharedTensors Inference::initial_weights() const {
 }
 
 std::string Inference::describe() const {
-  return run_ ? fmt::format("step {} of {}", checkpoint_.value().step(), model_.name)
-              : arguments_.model;
+  return run_ ? fmt::format("step {} of {}", step(), model_.name) : arguments_.model;
 }
 
 int64_t Inference::default_context() const {

@@ -42,6 +42,7 @@ class Inference {
 
   // Of a run's chosen checkpoint.
   const RunSpec& spec() const { return checkpoint_.value().run(); }
+  int64_t step() const { return checkpoint_.value().step(); }
 
   std::string describe() const;  // its name, with the step of a run
   int64_t default_context() const;

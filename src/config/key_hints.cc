@@ -76,6 +76,8 @@ constexpr std::array kAbsentFeatures = std::to_array<Hint>({
     {" kto orpo grpo ppo rl loss_type label_smoothing ",
      "preference training but DPO with the sigmoid loss, and no reinforcement learning"},
     {" capacity_factor moe_expert_capacity_factor ", "capacity factor: no token is dropped"},
+    {" momentum muon_momentum ns_steps nesterov ",
+     "such key. Muon's momentum and iterations are fixed, and AdamW's momentum is optimizer.betas"},
     {" wandb wandb_project ", "W&B client. docs/watching.md has a recipe"},
 });
 

@@ -295,9 +295,8 @@ void check_phase_keys(const toml::table& phase) {
       if (may_change_in_phase(key) || std::ranges::count(known, key) == 0) continue;
       reject(
           "{}: {} holds for the whole run, and cannot be set in a [[phase]]. A phase may change "
-          "the "
-          "data, train.batch, train.micro_batch and the layout. For all else there is `grappe "
-          "branch`",
+          "the data, train.batch, train.micro_batch and the layout. For all else there is "
+          "`grappe branch`",
           place_of(node), key);
     }
   }
@@ -314,6 +313,7 @@ PhaseSection read_phase(toml::table& table, RunConfig& current) {
   current.common = {{"start", Setting(*start, "").written()}};
   table.erase("start");
   if (table.contains(kPhaseTable)) reject("{}: a phase cannot hold another", origin);
+  if (table.contains("name")) reject("{}: a phase has no name. Make it a comment", origin);
   check_phase_keys(table);
   if (table["data"]["eval"]) current.data.held_out = 0;
   if (table["data"]["held_out"]) current.data.eval.clear();
@@ -437,8 +437,7 @@ RunConfig parse_run_file(std::string_view text, const Path& path,
     if (change[kPhaseTable].is_table()) {
       reject(
           "--set {}: edit the phase in the run file, or replace all with --set 'phase=[{{start = "
-          "100, "
-          "train.batch = 64}}]'",
+          "100, train.batch = 64}}]'",
           argument);
     }
     drop_other_lengths(change, table);

@@ -15,7 +15,7 @@ namespace grappe {
 namespace {
 
 // Increment this whenever the same input would give different ids or records.
-constexpr std::string_view kCacheVersion = "5";
+constexpr std::string_view kCacheVersion = "6";
 
 struct Entry {
   std::span<const RecordFile> files;

@@ -117,18 +117,21 @@ std::vector<AnswerPart> Answers::read(std::chrono::milliseconds timeout) {
   return std::exchange(shared_->parts, std::vector<AnswerPart>(shared_->parts.size()));
 }
 
-Finish stream_answer(Engine& engine, const Tokenizer* tokenizer, GenerateRequest request,
-                     const std::function<void(const AnswerPart&)>& show) {
+std::optional<Finish> stream_answer(Engine& engine, const Tokenizer* tokenizer,
+                                    GenerateRequest request,
+                                    const std::function<void(const AnswerPart&)>& show,
+                                    const std::function<bool()>& is_interrupted) {
   Answers answers(tokenizer, {}, true);
   if (!engine.submit({answers.add(std::move(request))}))
     fail("the engine has no room for a sequence");
-  while (true) {
-    for (const AnswerPart& part : answers.read(std::chrono::minutes(1))) {
+  while (!is_interrupted()) {
+    for (const AnswerPart& part : answers.read(std::chrono::milliseconds(100))) {
       if (part.finish == Finish::failed) throw InputError(part.error);
       show(part);
-      if (part.finish) return *part.finish;
+      if (part.finish) return part.finish;
     }
   }
+  return std::nullopt;
 }
 
 }  // namespace grappe

@@ -49,8 +49,11 @@ class Answers {
   bool is_read_to_end_ = false;
 };
 
-// Runs one sequence to its end, and calls `show` for each part. Rejects if it fails.
-Finish stream_answer(Engine& engine, const Tokenizer* tokenizer, GenerateRequest request,
-                     const std::function<void(const AnswerPart&)>& show);
+// Runs one sequence to its end, and calls `show` for each part. Rejects if it fails. Returns
+// nothing if it was interrupted.
+std::optional<Finish> stream_answer(
+    Engine& engine, const Tokenizer* tokenizer, GenerateRequest request,
+    const std::function<void(const AnswerPart&)>& show,
+    const std::function<bool()>& is_interrupted = [] { return false; });
 
 }  // namespace grappe

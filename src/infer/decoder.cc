@@ -12,7 +12,7 @@ namespace {
 std::vector<int64_t> program_sizes(int64_t max_rows, bool is_gpu) {
   std::vector sizes = {max_rows};
   for (int64_t rows = 1; rows < max_rows && !is_gpu;
-       rows += std::max<int64_t>(1, std::bit_floor<uint64_t>(rows) / 4))
+       rows += std::max<int64_t>(1, static_cast<int64_t>(std::bit_floor<uint64_t>(rows)) / 4))
     sizes.push_back(rows);
   return sizes;
 }

@@ -22,6 +22,20 @@ class HeldSignals {
   File file_;
 };
 
+// Permanently blocks SIGINT alone, in the same way.
+class HeldInterrupt {
+ public:
+  HeldInterrupt();
+
+  // Consumes it if it is pending.
+  bool take() const;
+  // Waits until the descriptor is readable, and returns false if SIGINT comes first.
+  bool await_input(int descriptor) const;
+
+ private:
+  File file_;
+};
+
 // The signal that a process forwards to its agent. The agent may have received the original too,
 // and a second SIGINT would make it quit at once.
 inline int passed_on(int signal) { return signal == SIGUSR1 ? SIGUSR1 : SIGTERM; }

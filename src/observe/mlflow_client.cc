@@ -21,8 +21,13 @@ Json body_of(const HttpResponse& response) {
   Json body = Json::parse(response.body, nullptr, false);
   if (response.status == 200 && body.is_object()) return body;
   const Json& message = member(body, "message");
+  if (response.status == 401)
+    fail(
+        "it wants MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN");
+  if (!message.is_string())
+    fail("it answers with status {}, and not as MLflow does. Check the URL", response.status);
   fail("it answers with status {}: {:.200}", response.status,
-       replaced(message.is_string() ? message.get<std::string>() : response.body, "\n", " "));
+       replaced(message.get<std::string>(), "\n", " "));
 }
 
 }  // namespace

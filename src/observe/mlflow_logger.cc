@@ -88,7 +88,7 @@ void MlflowLogger::finish(ExitCode outcome) {
     goes_on = mailbox.changed.wait_for(
         lock, kPatienceAtEnd, [&, before = mailbox.sends] { return mailbox.sends > before; });
   if (mailbox.has_sent_all != true)
-    note("warning: MLflow lacks the last steps. The same command sends them");
+    note("warning: MLflow lacks the last steps. Once it answers, the same command sends them");
 }
 
 }  // namespace grappe

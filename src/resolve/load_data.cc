@@ -214,6 +214,7 @@ void RunResolver::load_data(bool checks) {
       phase.data.eval.require_samples("data.eval");
     });
   }
+  require_held_out_untrained(phases);
   const bool has_only_answers = std::ranges::all_of(parts[0], &TokenizedPart::has_answers);
   settle_length(phases[0].data.train.samples(), has_only_answers);
 

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <optional>
 
+#include "io/console.h"
+
 namespace grappe {
 namespace {
 
@@ -14,6 +16,47 @@ std::optional<int64_t> stored_start(const StoredRun& stored, int index) {
   const std::vector<PhaseSpec>& earlier = stored.spec->earlier_phases;
   const auto found = std::ranges::find(earlier, index, &PhaseSpec::index);
   return found == earlier.end() ? std::nullopt : std::optional(found->start);
+}
+
+// A percentage may come out at another step than before, as when the run is made longer.
+int64_t kept_start(int index, int64_t began, int64_t wanted, bool is_percentage) {
+  if (wanted == began) return began;
+  if (!is_percentage) {
+    reject("phase {} began after step {}, and its start is now {}. Restore it, or make a branch",
+           index + 1, began, wanted);
+  }
+  note("phase {} began after step {}, and keeps that start", index + 1, began);
+  return began;
+}
+
+struct PartInPhase {
+  const TrainingPhase& phase;
+  const Dataset::Part& part;
+};
+
+std::vector<PartInPhase> parts_of(std::span<const TrainingPhase> phases) {
+  std::vector<PartInPhase> parts;
+  for (const TrainingPhase& phase : phases) {
+    for (const Dataset::Source& source : phase.data.train.sources) {
+      for (const Dataset::Part& part : source.parts) parts.push_back({phase, part});
+    }
+  }
+  return parts;
+}
+
+bool trains_on_held_out(const PartInPhase& earlier, const PartInPhase& later) {
+  const TokenStream& stream = *later.part.tokens.stream;
+  if (earlier.part.tokens.stream->fingerprint() != stream.fingerprint()) return false;
+  if (later.part.held_out.size() > 0) {
+    const RangeSet trained = earlier.part.held_out.complement(stream.size());
+    return std::ranges::any_of(later.part.held_out.ranges(),
+                               [&](Range range) { return trained.overlaps(range); });
+  }
+  // Whole samples are held out, and they lie elsewhere at another length or fraction.
+  const DataSection& before = earlier.phase.config.data;
+  const DataSection& now = later.phase.config.data;
+  return earlier.part.held_out.size() > 0 || before.held_out != now.held_out ||
+         before.seq_len != now.seq_len;
 }
 
 }  // namespace
@@ -44,15 +87,35 @@ int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, i
   };
   for (TrainingPhase& phase : phases.subspan(1)) {
     const PhaseSection& written = first.phases.at(phase.index - 1);
-    phase.start = written.start_step > 0
-                      ? written.start_step
-                      : stored_start(stored, phase.index).value_or(step_at(written.start_share));
+    const bool is_percentage = written.start_step == 0;
+    phase.start = is_percentage ? step_at(written.start_share) : written.start_step;
+    if (const std::optional<int64_t> began = stored_start(stored, phase.index))
+      phase.start = kept_start(phase.index, *began, phase.start, is_percentage);
+    if (phase.start < last->start) {
+      reject("phase {} would begin after step {}, before phase {} does. Put the phases in order",
+             phase.index + 1, phase.start, last->index + 1);
+    }
     require_a_step(phase.start);
     tokens_before += static_cast<double>(phase.start - last->start) * tokens_per_step();
     last = &phase;
   }
   require_a_step(step_at(1));
   return step_at(1);
+}
+
+void require_held_out_untrained(std::span<const TrainingPhase> phases) {
+  const std::vector<PartInPhase> parts = parts_of(phases);
+  for (const PartInPhase& later : parts) {
+    if (later.phase.config.data.held_out == 0) continue;
+    for (const PartInPhase& earlier : parts) {
+      if (earlier.phase.index >= later.phase.index) break;
+      if (!trains_on_held_out(earlier, later)) continue;
+      reject(
+          "phase {}: data.held_out would evaluate on tokens that phase {} trains on, since another "
+          "fraction or length holds out other tokens. Give separate files in data.eval instead",
+          later.phase.index + 1, earlier.phase.index + 1);
+    }
+  }
 }
 
 }  // namespace grappe

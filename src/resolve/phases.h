@@ -33,6 +33,9 @@ struct TrainingPhase {
 // file gives those, and otherwise of `tokens`. A phase that has begun keeps its start.
 int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, int64_t tokens);
 
+// Rejects a phase that holds out tokens which an earlier one trains on.
+void require_held_out_untrained(std::span<const TrainingPhase> phases);
+
 // The last of the phases that begins before `step`, or else the first.
 template <class Phases>
 auto& phase_of_step(Phases& phases, int64_t step) {

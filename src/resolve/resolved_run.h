@@ -23,7 +23,7 @@ struct ResolvedRun {
   std::vector<FileTensor> untrained;
   RunSpec spec;  // without its numerics
   ModelFiles model_files;
-  DataSection evaluation_defaults;
+  EvaluationDefaults evaluation_defaults;
   std::string settings;
   SeenFiles seen_files;
   RunDirectory directory;

@@ -186,11 +186,16 @@ Workload RunResolver::workload(const TrainingPhase& phase) const {
       .distillation = distillation()};
 }
 
-DataSection RunResolver::evaluation_defaults() const {
-  const TrainingPhase& last = phase_of_step(phases, config.train.last_step());
-  DataSection defaults = last.config.data;
-  defaults.train.clear();
-  defaults.eval = as_sources(defaults.held_out > 0 ? last.corpora.train : last.corpora.eval);
+EvaluationDefaults RunResolver::evaluation_defaults() const {
+  const auto defaults_of = [](const TrainingPhase& phase) {
+    DataSection data = phase.config.data;
+    data.train.clear();
+    data.eval = as_sources(data.held_out > 0 ? phase.corpora.train : phase.corpora.eval);
+    return data;
+  };
+  EvaluationDefaults defaults{.first = defaults_of(phases.front())};
+  for (const TrainingPhase& phase : std::span(phases).subspan(1))
+    defaults.later_phases.push_back({phase.start, defaults_of(phase)});
   return defaults;
 }
 

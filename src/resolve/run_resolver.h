@@ -43,7 +43,7 @@ class RunResolver {
   std::string location_of(const std::string& written) const;
 
   // What `grappe eval` needs to find the same held-out samples.
-  DataSection evaluation_defaults() const;
+  EvaluationDefaults evaluation_defaults() const;
   // The contents of settings.toml.
   std::string settings() const;
 

@@ -13,8 +13,8 @@ constexpr StateId kWrong = StateId{1} << 63;  // marks a corrupt state, and all 
 
 }  // namespace
 
-Simulation::Simulation(uint64_t seed, const CoordinatorSettings& rules)
-    : dice_(seed), rules_(rules) {
+Simulation::Simulation(uint64_t seed, CoordinatorSettings rules)
+    : dice_(seed), rules_(std::move(rules)) {
   expire_leases();
 }
 

@@ -20,7 +20,7 @@ class Simulation {
  public:
   class Machine;
 
-  Simulation(uint64_t seed, const CoordinatorSettings& rules);
+  Simulation(uint64_t seed, CoordinatorSettings rules);
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;
   ~Simulation();

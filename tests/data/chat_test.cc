@@ -36,6 +36,8 @@ TEST_F(Conversations, EveryFormGivesTheSameText) {
                {"type": "text", "text": "i"}]}, {"role": "assistant", "content": [{"type": "text", "text": "a"}]}]})",
           R"({"prompt": [{"role": "system", "content": "s"}, {"role": "user", "content": "q\ni"}],
                "completion": [{"role": "assistant", "content": "a"}]})",
+          R"({"messages": [{"role": "developer", "content": "s"}, {"role": "user", "content": "q\ni"},
+                            {"role": "assistant", "content": "a"}]})",
           R"({"system": "s", "instruction": "q", "input": "i", "output": "a"})"})
     EXPECT_EQ(shown(record), expected) << record;
   write("a.csv", R"(System,chat

@@ -121,10 +121,38 @@ TEST_F(Phases, APhaseThatHasBegunIsFixedAndLaterOnesAreFree) {
   succeed(train("r", exact + Words{"train.stop_at=8", "phase=[{start='25%', train.batch=10}]"}));
   expect_refusal(train("r", exact + Words{"phase=[{start='25%', train.batch=9}]"}),
                  "phase 2: cannot resume");
+  expect_refusal(train("r", exact + Words{"phase=[{start=3, train.batch=10}]"}),
+                 "phase 2 began after step 4, and its start is now 3");
+  const Words longer = {"run.dir=r", "train.steps=40", "phase=[{start='25%', train.batch=10}]"};
+  EXPECT_THAT(succeed(Words{"prepare", "run.toml"} + set(longer)).out,
+              HasSubstr("phase 2, after step 4\n"));
   succeed(train("r",
                 exact + Words{"train.steps=40",
                               "phase=[{start='25%', train.batch=10}, {start=30, train.batch=1}]"}));
   EXPECT_EQ(column("r", "tokens").back(), (4 * 7 + 26 * 10 + 10) * 16);
+}
+
+TEST_F(Phases, EvalGivesEachCheckpointTheLossThatItsPhaseLogged) {
+  succeed(train("r", exact + Words{"phase=[{start=6, data.seq_len=24, data.eval='anneal.npy'}]",
+                                   "data.eval=eval.npy", "eval.every=5"}));
+  const std::vector<Json> logged = events("r", "eval");
+  ASSERT_GE(logged.size(), 5);
+  for (const Json& event : logged) {
+    const std::string step = event.at("step").dump();
+    const Json later = Json::parse(succeed({"eval", "r", "--json", "--step", step}).out);
+    EXPECT_EQ(later.at("tokens"), event.at("tokens")) << step;
+    EXPECT_NEAR(later.at("loss"), event.at("loss"), 1e-4) << step;
+  }
+}
+
+TEST_F(Phases, NoPhaseEvaluatesOnWhatAnEarlierOneTrainedOn) {
+  const Words holding_out = {"data.eval=[]", "data.held_out=0.1"};
+  for (const Words& settings : {Words{"phase=[{start=4, data.held_out=0.1}]"},
+                                holding_out + Words{"phase=[{start=4, data.held_out=0.2}]"},
+                                holding_out + Words{"phase=[{start=4, data.seq_len=24}]"}})
+    expect_refusal(train("r", settings), "would evaluate on tokens that phase 1 trains on");
+  succeed(train("r", holding_out + Words{"phase=[{start=4, train.batch=3}, {start=8, "
+                                         "data.train='anneal.npy', data.seq_len=24}]"}));
 }
 
 TEST_F(Phases, WithALengthInTokensPercentagesAreOfTheTokens) {
@@ -172,7 +200,7 @@ TEST_F(Phases, EachIsPlannedAndCheckedBeforeTheFirstStep) {
            {"[{train.batch=1}]", "needs a start"},
            {"[{start='100%'}]", "phase.start must be"},
            {"[{start=12}]", "so it has no step"},
-           {"[{start=5}, {start=4}]", "so it has no step"}}) {
+           {"[{start=5}, {start=4}]", "Put the phases in order"}}) {
     expect_refusal(train("r", {"phase=" + phases}), message, {.data_limit_bytes = 2'000'000'000});
     EXPECT_FALSE(std::filesystem::exists(at("r")));
   }

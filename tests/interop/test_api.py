@@ -3,6 +3,8 @@
 import http.client
 import json
 import os
+import pty
+import signal
 import subprocess
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
@@ -102,6 +104,39 @@ def test_a_chat_is_transformers_greedy_answer_whole_and_streamed(smollm, theirs)
     assert (
         answers[2]["content"] == client.chat.completions.create(**asked).choices[0].message.content
     )
+
+
+def test_in_a_terminal_ctrl_c_stops_the_answer_and_then_the_chat():
+    keyboard, terminal = pty.openpty()
+    command = [GRAPPE, "chat", INSTRUCT, "--max-tokens", "500"]
+    question = b"Write a very long story about a lighthouse.\n"
+    whole = subprocess.check_output(command, input=question)
+    with subprocess.Popen(
+        command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0
+    ) as chat:
+
+        def await_prompt():
+            seen = b""
+            while not seen.endswith(b"\n> "):
+                byte = chat.stderr.read(1)
+                assert byte, seen
+                seen += byte
+
+        await_prompt()
+        os.write(keyboard, question)
+        shown = chat.stdout.read(1)
+        os.killpg(chat.pid, signal.SIGINT)
+        await_prompt()
+        shown += chat.stdout.read1().rstrip()
+        assert whole.startswith(shown)
+        assert len(shown) < len(whole.rstrip())
+        os.write(keyboard, b"What is two plus two?\n")
+        await_prompt()
+        os.killpg(chat.pid, signal.SIGINT)
+        assert chat.stdout.read().strip()
+        assert chat.wait() == 0
+    os.close(keyboard)
+    os.close(terminal)
 
 
 def test_echo_scores_the_prompt_and_a_seed_repeats_a_sample(smollm, theirs):

@@ -69,7 +69,8 @@ class DotProducts {
       // Each block of rows prefetches its share of the weights that come next.
       const int64_t blocks = std::max<int64_t>(1, ceil_div(count_, kDotRows));
       ahead_step_ = ceil_div(kDotColumns * kStep, blocks);
-      ahead_ = matmul_.b.as<const T>() + std::min(column + 2 * kDotColumns, matmul_.n) * k_;
+      ahead_ =
+          matmul_.b.as<const T>() + std::min(column + int64_t{2} * kDotColumns, matmul_.n) * k_;
       for (int64_t first = 0; first < count_; first += kDotRows) {
         switch (std::min<int64_t>(count_ - first, kDotRows)) {
           case 1: multiply_block<1>(first, column); break;

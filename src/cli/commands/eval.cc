@@ -71,7 +71,7 @@ ExitCode eval(const EvalArguments& arguments) {
   const ModelDescription& model = inference.model();
   DataSection data =
       inference.run()
-          ? inference.run()->description().evaluation_defaults
+          ? inference.run()->description().evaluation_defaults.at_step(inference.step())
           : DataSection{.seq_len = std::min(DataSection().seq_len, model.config.max_positions),
                         .template_time = start_of_today()};
   if (!arguments.data.empty()) {

@@ -40,8 +40,8 @@ ExitCode prepare(const PrepareArguments& arguments) {
   if (arguments.json && !arguments.show && !arguments.step) reject("--json needs --show N");
   if (!out.empty() && Path(out).extension() != ".npy")
     reject("--out must name a .npy file, not {}", out);
-  RunResolver inputs(load_run_file(arguments.run.file, arguments.run.overrides),
-                     arguments.show || arguments.step);
+  const RunConfig config = load_run_file(arguments.run.file, arguments.run.overrides);
+  RunResolver inputs(config, arguments.show || arguments.step || !config.phases.empty());
   for (const std::vector<Corpus>* corpora : {&inputs.corpora().train, &inputs.corpora().eval}) {
     for (const Corpus& corpus : *corpora) {
       const auto is_out = [&](const Path& file) {

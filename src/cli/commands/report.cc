@@ -42,7 +42,7 @@ Json comparison_of(std::span<const RunDirectory> runs) {
     names.insert(all.emplace_back(Overview(run).whole())["name"]);
   for (size_t i = 0; i < runs.size(); ++i) {
     if (names.count(all[i]["name"]) > 1) all[i]["name"] = runs[i].path().string();
-    for (const char* unused : {"map", "timeline", "incidents"}) all[i].erase(unused);
+    for (const char* unused : {"map", "timeline"}) all[i].erase(unused);
   }
   return {{"runs", all}, {"time", unix_seconds()}};
 }

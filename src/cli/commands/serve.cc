@@ -30,7 +30,7 @@ struct ServeArguments {
 };
 
 void add_serve_options(CLI::App& command, ServeArguments& arguments) {
-  add_text(command, "--listen", arguments.listen, "HOST:PORT",
+  add_text(command, "--listen,--port", arguments.listen, "[HOST:]PORT",
            "Beyond loopback it needs a key (default: 127.0.0.1:8000)");
   add_text(command, "--api-key", arguments.key, "KEY",
            "The key that clients must give (default: $GRAPPE_API_KEY)");

@@ -21,8 +21,8 @@ struct DeviceOffer {
 // ten times a second.
 class Agent {
  public:
-  Agent(Member self, const CoordinatorSettings& rules, AgentIo io)
-      : self_(std::move(self)), rules_(rules), io_(io) {}
+  Agent(Member self, CoordinatorSettings rules, AgentIo io)
+      : self_(std::move(self)), rules_(std::move(rules)), io_(io) {}
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
   ~Agent() = default;

@@ -27,6 +27,7 @@ constexpr int kTickMilliseconds = 100;
 CoordinatorSettings settings_of(const ResolvedRun& run) {
   const RunConfig& config = run.config;
   std::vector<int64_t> phase_starts;
+  phase_starts.reserve(run.later_phases.size());
   for (const ResolvedRun& phase : run.later_phases) phase_starts.push_back(phase.spec.phase_start);
   const ClusterSection& cluster = config.cluster;
   return {.steps = config.train.last_step(),

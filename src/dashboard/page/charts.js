@@ -48,10 +48,10 @@ function axis(values, first, last, { isLog, fromZero, margin = 0, smallestGap = 
 }
 
 // Each series has a name, `xs` and `values`, and may have a `colour`, a `band` of [lows, highs], `hasDots`
-// and `hasLine: false`. Incidents are marked at their `x`.
-function drawChart(svg, { series, incidents = [], fromZero, format }) {
+// and `hasLine: false`. Incidents are marked at their `x`. The horizontal axis also covers `alsoXs`.
+function drawChart(svg, { series, incidents = [], alsoXs = [], fromZero, format }) {
   const [left, right, top, bottom] = [56, svg.clientWidth - 20, 10, svg.clientHeight - 20];
-  const x = axis(series.flatMap(({ xs }) => xs), left, right, { isLog: axes.logX, fromZero: true, smallestGap: 1 });
+  const x = axis(series.flatMap(({ xs }) => xs).concat(alsoXs), left, right, { isLog: axes.logX, fromZero: true, smallestGap: 1 });
   const y = axis(series.flatMap(({ values }) => values), bottom, top, { isLog: axes.logY, fromZero, margin: 0.08 });
   if (x.isEmpty || y.isEmpty) return svg.replaceChildren(shape("text", { x: left, y: 90 }, "No step yet"));
   const points = (xs, values) => values.flatMap((value, i) => (x.has(xs[i]) && y.has(value) ? [[x.at(xs[i]), y.at(value)]] : []));

@@ -52,18 +52,20 @@ function drawCurves(run) {
     }
     drawSection(id, { ...chart, series, incidents });
   }
-  drawSection("sets", { series: heldOut, format: fixed(4) });
+  drawSection("sets", { series: heldOut, incidents, alsoXs: curves[axes.along], format: fixed(4) });
   drawLegend("sets-legend", heldOut);
 }
 
 function drawComparedCurves(runs) {
   const styleOf = (run, i) => ({ name: run.name, colour: seriesColour(i) });
+  const incidents = runs.flatMap(({ name, curves, incidents }) => incidents.filter(({ kind }) => kind === "phase")
+    .map((phase) => ({ ...phase, x: placeOf(curves, phase.step), kind: `${name}: phase` })));
   for (const [id, { column, ...chart }] of Object.entries(CURVES)) {
     const series = runs.map((run, i) => ({ ...styleOf(run, i), xs: run.curves[axes.along], values: run.curves[column] }));
-    drawSection(id, { ...chart, series });
+    drawSection(id, { ...chart, series, incidents });
   }
   const heldOut = runs.flatMap((run, i) => heldOutSeries(run).slice(0, 1).map((series) => ({ ...series, ...styleOf(run, i) })));
-  drawSection("sets", { series: heldOut, format: fixed(4) });
+  drawSection("sets", { series: heldOut, incidents, alsoXs: runs.flatMap((run) => run.curves[axes.along]), format: fixed(4) });
   drawLegend("sets-legend", heldOut);
   drawLegend("loss-legend", runs.map(styleOf));
 }

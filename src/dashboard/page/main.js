@@ -26,7 +26,7 @@ function drawTiles({ status, last_checkpoint, curves, held_out, event_counts, st
     ...tile("Time left", status.time_left_s, duration, "at the recent speed"),
     ...tile("Tokens", status.tokens, compact, detail(status.total_tokens, (all) => `of ${compact(all)}`), detail(status.epoch, (epoch) => `epoch ${epoch.toFixed(2)}`)),
     ...tile("Learning rate", status.lr, scientific),
-    ...tile("Tokens a second", speed, whole, "of late", detail(mfu, (share) => `MFU ${percent(share)}`)),
+    ...tile("Tokens/s", speed, whole, "of late", detail(mfu, (share) => `MFU ${percent(share)}`)),
     ...tile("Goodput", status.goodput, percent, `${recoveries} ${recoveries === 1 ? "recovery" : "recoveries"}, ${countOf(steps_lost, "step")} lost`),
     ...tile("Power", status.watts, (watts) => `${whole(watts)} W`, detail(status.power_budget_w, (budget) => `budget: ${whole(budget)} W`)),
     ...tile("Checkpoint", last_checkpoint?.step, whole, detail(last_checkpoint?.time, clockTime)));

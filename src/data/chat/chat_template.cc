@@ -37,7 +37,9 @@ size_t common_prefix_size(std::string_view left, std::string_view right) {
 }
 
 ChatTemplate::ChatTemplate(ChatFormat format)
-    : format_(std::move(format)), template_(parse_template(format_.source, format_.origin)) {
+    : format_(std::move(format)),
+      template_(parse_template(format_.source, format_.origin)),
+      knows_developer_(format_.source.find("developer") != std::string::npos) {
   if (!format_.tool_use_source.empty())
     tool_use_template_ = parse_template(format_.tool_use_source, format_.origin);
   const std::time_t time = format_.time;
@@ -88,7 +90,8 @@ ChatText ChatTemplate::render(std::span<const Message> messages, const jinja::Me
   jinja::Items items;
   std::unordered_map<const jinja::Dict*, size_t> index_of;
   for (const Message& message : messages) {
-    items.push_back(to_value(message, form));
+    const bool is_system = message.role == "developer" && !knows_developer_;
+    items.push_back(to_value(message, is_system ? "system" : std::string_view(message.role), form));
     index_of[items.back().dict()] = items.size() - 1;
   }
   jinja::Members all = {{literal("tools"), jinja::None()}, {literal("documents"), jinja::None()}};

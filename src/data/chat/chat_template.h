@@ -54,6 +54,7 @@ class ChatTemplate {
 
   ChatFormat format_;
   jinja::Template template_;
+  bool knows_developer_;  // otherwise that role is the system's, as in OpenAI's API
   std::optional<jinja::Template> tool_use_template_;
   std::tm time_{};
   Frame frame_;

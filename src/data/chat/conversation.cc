@@ -61,8 +61,8 @@ std::vector<MessageForm> forms_of(std::span<const Message> messages) {
   return forms;
 }
 
-jinja::Value to_value(const Message& message, const MessageForm& form) {
-  jinja::Members members = {{literal("role"), literal(message.role)},
+jinja::Value to_value(const Message& message, std::string_view role, const MessageForm& form) {
+  jinja::Members members = {{literal("role"), literal(role)},
                             {literal("content"), content_value(message, form)}};
   for (const std::string_view key : kReasoningKeys) {
     if (!message.reasoning.empty() && (form.repeats_reasoning || key == message.reasoning_key))

@@ -52,6 +52,6 @@ struct MessageForm {
 std::vector<MessageForm> forms_of(std::span<const Message> messages);
 
 // The value refers to the message's strings.
-jinja::Value to_value(const Message& message, const MessageForm& form);
+jinja::Value to_value(const Message& message, std::string_view role, const MessageForm& form);
 
 }  // namespace grappe

@@ -63,7 +63,7 @@ std::string text_of_parts(const jinja::Items& parts) {
     const Value& type = part["type"];
     const bool is_text = !type.is<jinja::String>() || type.text().ends_with("text");
     if (!is_text || !words.is<jinja::String>()) {
-      reject_record("has a part of the type {}, and Grappe trains on text alone",
+      reject_record("has a part of the type {}, and Grappe handles text alone",
                     is_text ? part.type_name() : type.text());
     }
     text += words.text();

@@ -163,7 +163,7 @@ class RequestReader {
     const auto is_id = [](const Json& id) {
       return id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX;
     };
-    if (!prompt.is_array() || !std::all_of(prompt.begin(), prompt.end(), is_id))
+    if (!prompt.is_array() || !std::ranges::all_of(prompt, is_id))
       reject("prompt must be a string, a list of token ids, or a list of either");
     auto ids = prompt.get<std::vector<int32_t>>();
     check_prompt_ids(ids, prompter_.model());
