@@ -155,6 +155,7 @@ void to_json(Json& json, const RunSpec& spec) {
           {"phase", spec.phase},
           {"phase_start", spec.phase_start},
           {"earlier_phases", spec.earlier_phases},
+          {"planned_tokens", spec.planned_tokens},
           {"optimizer", spec.optimizer},
           {"schedule", spec.schedule},
           {"numerics", spec.numerics},
@@ -173,6 +174,7 @@ void from_json(const Json& json, RunSpec& spec) {
   json.at("phase").get_to(spec.phase);
   json.at("phase_start").get_to(spec.phase_start);
   json.at("earlier_phases").get_to(spec.earlier_phases);
+  json.at("planned_tokens").get_to(spec.planned_tokens);
   json.at("optimizer").get_to(spec.optimizer);
   json.at("schedule").get_to(spec.schedule);
   json.at("numerics").get_to(spec.numerics);

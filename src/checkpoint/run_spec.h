@@ -125,6 +125,7 @@ struct RunSpec {
   int phase = 0;
   int64_t phase_start = 0;
   std::vector<PhaseSpec> earlier_phases{};
+  int64_t planned_tokens = 0;  // the length of a run of phases, unless that is given in steps
   OptimizerName optimizer = OptimizerName::adamw;
   ScheduleSpec schedule{};
   ExactModeSettings numerics{};

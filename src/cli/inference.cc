@@ -148,19 +148,14 @@ std::string Inference::describe() const {
   return run_ ? fmt::format("step {} of {}", step(), model_.name) : arguments_.model;
 }
 
+// Beyond its original positions LongRoPE takes other factors, for short texts too.
 int64_t Inference::default_context() const {
   constexpr int64_t kLongest = 8192;
-  return std::min(kLongest, std::max(model_.config.max_positions, run_ ? spec().data.seq_len : 0));
-}
-
-// A model from a bucket or the hub may have needed this user's credentials.
-Path Inference::guarded_file() const {
-  if (run_ && !run_->is_in_bucket()) return run_->path() / "run.json";
-  for (const char* name : {kAdapterConfigFile, "config.json"}) {
-    const Path file = Path(arguments_.model) / name;
-    if (std::filesystem::exists(file)) return file;
-  }
-  return {};
+  const RopeConfig& rope = model_.config.rope;
+  const int64_t positions = rope.long_factors.empty()
+                                ? model_.config.max_positions
+                                : static_cast<int64_t>(rope.original_positions);
+  return std::min(kLongest, std::max(positions, run_ ? spec().data.seq_len : 0));
 }
 
 Workload Inference::with_adapter(Workload work) const {

@@ -46,8 +46,6 @@ class Inference {
 
   std::string describe() const;  // its name, with the step of a run
   int64_t default_context() const;
-  // A file whose permissions say who may use the model. Empty if only this user may.
-  Path guarded_file() const;
 
   SharedTensors weights();
   SharedTensors initial_weights() const;  // of a run

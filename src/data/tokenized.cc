@@ -3,6 +3,7 @@
 #include "data/tokenized.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/text.h"
 #include "data/read/npy.h"
@@ -113,6 +114,8 @@ std::vector<TokenizedPart> tokenize(std::span<const Corpus> corpora, const DataS
              next.name != first.name;
     });
     parts.push_back(tokenize_part({corpora.begin(), end}, data, space, cache, key));
+    for (const Corpus& corpus : std::span(corpora.begin(), end))
+      std::ranges::copy(corpus.files, std::back_inserter(parts.back().files));
     corpora = {end, corpora.end()};
   }
   return parts;

@@ -29,6 +29,7 @@ struct TokenizedPart {
   int64_t longest = 0;     // tokens in the longest record with an answer
   int64_t largest_id = 0;
   bool has_pairs = false;  // its records alternate between chosen and rejected
+  std::vector<Path> files{};
 
   bool has_answers() const { return delimiters.are_marked; }
 };

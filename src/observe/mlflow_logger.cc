@@ -3,7 +3,9 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
+#include "base/stopwatch.h"
 #include "io/console.h"
 #include "io/system.h"
 
@@ -13,7 +15,7 @@ namespace {
 // Most recoveries lose less than this, and so take back nothing that was sent.
 constexpr double kLagSeconds = 15;
 constexpr std::chrono::seconds kPause(2);
-constexpr std::chrono::seconds kPatienceAtEnd(10);
+constexpr double kPatienceSeconds = 10;  // at the end
 
 }  // namespace
 
@@ -77,18 +79,22 @@ void MlflowLogger::work(Mailbox& mailbox, const std::stop_token& stop) {
   }
 }
 
-void MlflowLogger::finish(ExitCode outcome) {
+void MlflowLogger::finish(ExitCode outcome, const std::function<bool()>& is_interrupted) {
   if (!thread_) return;
   Mailbox& mailbox = *mailbox_;
   std::unique_lock lock(mailbox.mutex);
   mailbox.end_status = outcome == ExitCode::stopped ? "KILLED" : "FAILED";
   if (outcome == ExitCode::done) mailbox.end_status = "FINISHED";
   mailbox.changed.notify_all();
-  for (bool goes_on = true; goes_on && !mailbox.has_sent_all;)
-    goes_on = mailbox.changed.wait_for(
-        lock, kPatienceAtEnd, [&, before = mailbox.sends] { return mailbox.sends > before; });
+  int64_t sends = mailbox.sends;
+  Stopwatch since_progress;
+  while (!mailbox.has_sent_all && since_progress.seconds() < kPatienceSeconds &&
+         !is_interrupted()) {
+    mailbox.changed.wait_for(lock, std::chrono::milliseconds(100));
+    if (std::exchange(sends, mailbox.sends) != mailbox.sends) since_progress = {};
+  }
   if (mailbox.has_sent_all != true)
-    note("warning: MLflow lacks the last steps. Once it answers, the same command sends them");
+    note("warning: MLflow lacks the last steps. The same command sends them, if it answers");
 }
 
 }  // namespace grappe

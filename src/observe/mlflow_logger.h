@@ -21,8 +21,8 @@ class MlflowLogger {
 
   // Whether this machine leads a run that is training.
   void set_active(bool is_active);
-  // Sends the rest, and waits for as long as that makes progress.
-  void finish(ExitCode outcome);
+  // Sends the rest, and waits for as long as that makes progress and is not interrupted.
+  void finish(ExitCode outcome, const std::function<bool()>& is_interrupted);
 
  private:
   struct Mailbox;

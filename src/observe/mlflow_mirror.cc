@@ -21,12 +21,15 @@ constexpr int64_t kBytesPerSend = 64 << 10;  // of the metrics file
 
 int64_t milliseconds(double seconds) { return std::llround(1000 * seconds); }
 
-// It takes few characters in a key.
-std::string key_of(std::string name) {
-  for (char& c : name) {
-    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-') c = '_';
+// It takes few characters in a key, so the others are written in hexadecimal.
+std::string key_of(std::string_view name, std::string_view allowed = "-_") {
+  std::string key;
+  for (const char c : name) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_allowed = std::isalnum(byte) != 0 || allowed.find(c) != std::string_view::npos;
+    key += is_allowed ? std::string(1, c) : fmt::format("_{:02x}", byte);
   }
-  return name;
+  return key;
 }
 
 Json by_key(const Json& items) {
@@ -75,7 +78,7 @@ void MlflowMirror::adopt(const Json& run) {
   next_offset_ = cursor_.begin;
   sent_step_ = 0;
   sent_evaluations_.clear();
-  send_settings(by_key(member(member(run, "data"), "params")));
+  send_settings(by_key(member(member(run, "data"), "params")), tags);
 }
 
 void MlflowMirror::create() {
@@ -91,7 +94,8 @@ void MlflowMirror::replace() {
   Json tags = Json::array();
   for (const Json& run : client_.find_runs(experiment_, kRunTag, run_.id)) {
     for (const Json& tag : member(member(run, "data"), "tags")) {
-      if (tag.at("key") != kCursorTag) tags.push_back(tag);
+      const std::string key = tag.at("key");
+      if (key != kCursorTag && !key.starts_with("latest.")) tags.push_back(tag);
     }
   }
   const std::string old = mlflow_id_;
@@ -101,17 +105,16 @@ void MlflowMirror::replace() {
 }
 
 // A parameter cannot change, so a new value becomes a tag.
-void MlflowMirror::send_settings(const Json& known) {
+void MlflowMirror::send_settings(const Json& known, const Json& known_tags) {
   Json params = Json::array();
   Json tags = Json::array();
   for (const auto& [name, value] : run_.settings.items()) {
-    std::string key = key_of(name);
-    for (size_t i = 0; i < name.size(); ++i) key[i] = name[i] == '.' ? '.' : key[i];
+    const std::string key = key_of(name, "-_.");
     const std::string whole = value.is_string() ? value.get<std::string>() : to_text(value);
     const std::string text = Json::parse(to_text(whole.substr(0, kValueBytes)));
     if (!known.contains(key)) {
       params.push_back({{"key", key}, {"value", text}});
-    } else if (known[key] != text) {
+    } else if (known[key] != text || known_tags.contains("latest." + key)) {
       tags.push_back({{"key", "latest." + key}, {"value", text}});
     }
   }

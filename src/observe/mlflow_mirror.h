@@ -42,7 +42,7 @@ class MlflowMirror {
   void adopt(const Json& run);
   void create();
   void replace();
-  void send_settings(const Json& known);
+  void send_settings(const Json& known, const Json& known_tags);
   bool is_cursor_valid() const;
   void add_evaluations(Json& metrics);
   void log(const char* kind, const Json& items, size_t most);

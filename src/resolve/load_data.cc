@@ -11,6 +11,7 @@
 #include "io/console.h"
 #include "io/system.h"
 #include "resolve/auto_settings.h"
+#include "resolve/phase_evaluation.h"
 #include "resolve/resume_checks.h"
 #include "resolve/run_resolver.h"
 
@@ -186,13 +187,21 @@ void RunResolver::order_other_phases(size_t current) {
 void RunResolver::settle_length(int64_t samples, bool has_only_answers) {
   config = phases.front().config;
   if (phases.size() == 1) return;
-  const double epoch_tokens =
-      static_cast<double>(samples) * static_cast<double>(config.data.seq_len);
-  const int64_t tokens =
-      config.train.tokens > 0
-          ? config.train.tokens
-          : std::llround(std::min(1e18, epochs_of(config, has_only_answers) * epoch_tokens));
-  config.train.steps = place_phases(phases, stored, tokens);
+  std::optional<int64_t> steps;
+  if (!config.open.steps) {
+    steps = config.train.steps;
+  } else if (config.train.tokens > 0) {
+    planned_tokens = config.train.tokens;
+  } else if (config.train.epochs == 0 && stored.exists()) {
+    planned_tokens = stored.spec->planned_tokens;
+    if (planned_tokens == 0) steps = stored.spec->schedule.steps;
+  } else {
+    const double epoch_tokens =
+        static_cast<double>(samples) * static_cast<double>(config.data.seq_len);
+    planned_tokens =
+        std::llround(std::min(1e18, epochs_of(config, has_only_answers) * epoch_tokens));
+  }
+  config.train.steps = place_phases(phases, stored, {.steps = steps, .tokens = planned_tokens});
   config.open.steps = false;
 }
 
@@ -214,9 +223,16 @@ void RunResolver::load_data(bool checks) {
       phase.data.eval.require_samples("data.eval");
     });
   }
-  require_held_out_untrained(phases);
+  require_untrained_evaluation(phases);
   const bool has_only_answers = std::ranges::all_of(parts[0], &TokenizedPart::has_answers);
   settle_length(phases[0].data.train.samples(), has_only_answers);
+
+  if (stored.is_new_branch && phases.size() > 1 && were_open.steps && config.train.tokens == 0 &&
+      spec_of(phase_of_step(phases, stored.step)) != stored.spec->data) {
+    reject(
+        "a branch that has [[phase]] and changes its parent's data or batch needs train.steps or "
+        "train.tokens, which count from the parent's start");
+  }
 
   TrainingPhase& current = phase_of_step(phases, stored.step + (stored.is_new_branch ? 1 : 0));
   bool is_changed = false;

@@ -29,35 +29,49 @@ int64_t kept_start(int index, int64_t began, int64_t wanted, bool is_percentage)
   return began;
 }
 
-struct PartInPhase {
-  const TrainingPhase& phase;
-  const Dataset::Part& part;
+struct Progress {
+  int64_t step = 0;
+  double tokens = 0;
 };
 
-std::vector<PartInPhase> parts_of(std::span<const TrainingPhase> phases) {
-  std::vector<PartInPhase> parts;
-  for (const TrainingPhase& phase : phases) {
-    for (const Dataset::Source& source : phase.data.train.sources) {
-      for (const Dataset::Part& part : source.parts) parts.push_back({phase, part});
+// Converts between steps and tokens within one phase.
+class TokenCounter {
+ public:
+  TokenCounter(const TrainingPhase& phase, double tokens_before, const StoredRun& stored)
+      : start_{phase.start, tokens_before},
+        tokens_per_step_(
+            static_cast<double>(phase.config.train.batch * phase.config.data.seq_len)) {
+    if (!stored.exists()) return;
+    const DataOrder& order = stored.spec->order;
+    const DataSpec& data = stored.spec->data;
+    if (stored.is_new_branch && phase.start <= stored.step) {
+      const int64_t tokens = order.tokens_after(stored.step, data.batch * data.seq_len);
+      known_ = {stored.step, static_cast<double>(tokens)};
+    } else if (!stored.is_new_branch && stored.spec->phase == phase.index) {
+      known_ = {order.step, static_cast<double>(order.tokens)};
     }
   }
-  return parts;
-}
 
-bool trains_on_held_out(const PartInPhase& earlier, const PartInPhase& later) {
-  const TokenStream& stream = *later.part.tokens.stream;
-  if (earlier.part.tokens.stream->fingerprint() != stream.fingerprint()) return false;
-  if (later.part.held_out.size() > 0) {
-    const RangeSet trained = earlier.part.held_out.complement(stream.size());
-    return std::ranges::any_of(later.part.held_out.ranges(),
-                               [&](Range range) { return trained.overlaps(range); });
+  int64_t step_at(double tokens) const {
+    if (known_ && tokens >= known_->tokens) return step_from(*known_, tokens);
+    return std::min(step_from(start_, tokens), known_ ? known_->step : INT64_MAX);
   }
-  // Whole samples are held out, and they lie elsewhere at another length or fraction.
-  const DataSection& before = earlier.phase.config.data;
-  const DataSection& now = later.phase.config.data;
-  return earlier.part.held_out.size() > 0 || before.held_out != now.held_out ||
-         before.seq_len != now.seq_len;
-}
+
+  double tokens_at(int64_t step) const {
+    const Progress from = known_ && step >= known_->step ? *known_ : start_;
+    return from.tokens + static_cast<double>(step - from.step) * tokens_per_step_;
+  }
+
+ private:
+  int64_t step_from(Progress from, double tokens) const {
+    return from.step + std::llround(std::ceil((tokens - from.tokens) / tokens_per_step_ - 1e-9));
+  }
+
+  Progress start_;
+  double tokens_per_step_;
+  // From the checkpoint, since a branch's parent may have had another batch or length.
+  std::optional<Progress> known_;
+};
 
 }  // namespace
 
@@ -66,17 +80,13 @@ Sampler TrainingData::sampler(const RunConfig& config) const {
           starts};
 }
 
-int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, int64_t tokens) {
+int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, RunLength length) {
   const RunConfig& first = phases.front().config;
   const TrainingPhase* last = &phases.front();
-  double tokens_before = 0;  // that phase
-  const auto tokens_per_step = [&] {
-    return static_cast<double>(last->config.train.batch * last->config.data.seq_len);
-  };
+  TokenCounter counter(*last, 0, stored);
   const auto step_at = [&](double share) -> int64_t {
-    if (!first.open.steps) return std::llround(share * static_cast<double>(first.train.steps));
-    const double left = share * static_cast<double>(tokens) - tokens_before;
-    return last->start + std::llround(std::ceil(left / tokens_per_step() - 1e-9));
+    return length.steps ? std::llround(share * static_cast<double>(*length.steps))
+                        : counter.step_at(share * static_cast<double>(length.tokens));
   };
   const auto require_a_step = [&](int64_t end) {
     if (end > last->start) return;
@@ -96,26 +106,11 @@ int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, i
              phase.index + 1, phase.start, last->index + 1);
     }
     require_a_step(phase.start);
-    tokens_before += static_cast<double>(phase.start - last->start) * tokens_per_step();
+    counter = TokenCounter(phase, counter.tokens_at(phase.start), stored);
     last = &phase;
   }
   require_a_step(step_at(1));
   return step_at(1);
-}
-
-void require_held_out_untrained(std::span<const TrainingPhase> phases) {
-  const std::vector<PartInPhase> parts = parts_of(phases);
-  for (const PartInPhase& later : parts) {
-    if (later.phase.config.data.held_out == 0) continue;
-    for (const PartInPhase& earlier : parts) {
-      if (earlier.phase.index >= later.phase.index) break;
-      if (!trains_on_held_out(earlier, later)) continue;
-      reject(
-          "phase {}: data.held_out would evaluate on tokens that phase {} trains on, since another "
-          "fraction or length holds out other tokens. Give separate files in data.eval instead",
-          later.phase.index + 1, earlier.phase.index + 1);
-    }
-  }
 }
 
 }  // namespace grappe

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,12 +30,14 @@ struct TrainingPhase {
   TrainingData data;
 };
 
-// Sets each phase's start, and returns the run's steps. Percentages are of the steps if the run
-// file gives those, and otherwise of `tokens`. A phase that has begun keeps its start.
-int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, int64_t tokens);
+struct RunLength {
+  std::optional<int64_t> steps;
+  int64_t tokens = 0;  // applies without `steps`
+};
 
-// Rejects a phase that holds out tokens which an earlier one trains on.
-void require_held_out_untrained(std::span<const TrainingPhase> phases);
+// Sets each phase's start, and returns the run's steps. Percentages are of `length`. A phase that
+// has begun keeps its start.
+int64_t place_phases(std::span<TrainingPhase> phases, const StoredRun& stored, RunLength length);
 
 // The last of the phases that begins before `step`, or else the first.
 template <class Phases>

@@ -85,6 +85,7 @@ ResolvedRun resolve_run(RunResolver& inputs, const std::string& cluster,
   if (has_grown) weights = open_start_weights(inputs, spec);
   if (has_grown || !was_decided) check(work_of_phases(inputs));
   spec.commits = inputs.pins;
+  spec.planned_tokens = inputs.planned_tokens;
   store_decisions(config, spec);
 
   if (!lock) lock.emplace(directory.claim(cluster));

@@ -53,6 +53,7 @@ class RunResolver {
   HubPins pins;
   SeenFiles seen_files;
   std::vector<TrainingPhase> phases;
+  int64_t planned_tokens = 0;  // see RunSpec
   ModelDescription model;
   std::optional<PeftAdapter> adapter;  // of lora.from
   std::optional<ModelDescription> teacher;

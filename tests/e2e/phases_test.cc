@@ -3,6 +3,7 @@
 #include <csignal>
 #include <fstream>
 #include <numeric>
+#include <regex>
 
 #include "e2e/live_run.h"
 #include "io/system.h"
@@ -147,10 +148,15 @@ TEST_F(Phases, EvalGivesEachCheckpointTheLossThatItsPhaseLogged) {
 
 TEST_F(Phases, NoPhaseEvaluatesOnWhatAnEarlierOneTrainedOn) {
   const Words holding_out = {"data.eval=[]", "data.held_out=0.1"};
-  for (const Words& settings : {Words{"phase=[{start=4, data.held_out=0.1}]"},
-                                holding_out + Words{"phase=[{start=4, data.held_out=0.2}]"},
-                                holding_out + Words{"phase=[{start=4, data.seq_len=24}]"}})
+  for (const Words& settings :
+       {Words{"phase=[{start=4, data.held_out=0.1}]"},
+        holding_out + Words{"phase=[{start=4, data.held_out=0.2}]"},
+        holding_out + Words{"phase=[{start=4, data.train=['train.npy','anneal.npy']}]"},
+        holding_out + Words{"phase=[{start=4, data.seq_len=24}]"}})
     expect_refusal(train("r", settings), "would evaluate on tokens that phase 1 trains on");
+  expect_refusal(train("r", {"data.train=['train.npy','anneal.npy']",
+                             "phase=[{start=4, data.eval='anneal.npy'}]"}),
+                 "anneal.npy, which phase 1 trains on");
   succeed(train("r", holding_out + Words{"phase=[{start=4, train.batch=3}, {start=8, "
                                          "data.train='anneal.npy', data.seq_len=24}]"}));
 }
@@ -160,6 +166,32 @@ TEST_F(Phases, WithALengthInTokensPercentagesAreOfTheTokens) {
   EXPECT_EQ(losses("r").size(), 15);
   EXPECT_EQ(events("r", "phase").at(0).at("step"), 10);
   EXPECT_EQ(column("r", "tokens").back(), 2240);
+}
+
+TEST_F(Phases, AResumeWithoutALengthKeepsTheOneThatItHad) {
+  const std::string file = read_file(at("run.toml"), 1 << 20);
+  std::ofstream(at("run.toml")) << std::regex_replace(file, std::regex("\nsteps = 12"), "");
+  const Words phases = {"phase=[{start='50%', train.batch=14}]"};
+  for (const auto& [length, steps] : {std::pair("tokens=2240", 15), std::pair("steps=8", 8)}) {
+    const std::string run = "r" + std::to_string(steps);
+    succeed(train(run, phases + Words{std::string("train.") + length, "train.stop_at=2"}));
+    succeed(train(run, phases));
+    EXPECT_EQ(losses(run).size(), steps);
+  }
+}
+
+TEST_F(Phases, ABranchCountsItsParentsTokensAtTheParentsBatch) {
+  succeed(train("parent", {"train.steps=10", "phase=[]"}));
+  succeed({"branch", "parent", "r"});
+  const Words changed = {"train.batch=1", "phase=[{start='75%', train.batch=5}]"};
+  expect_refusal(train("r", changed + Words{"train.epochs=1"}),
+                 "needs train.steps or train.tokens");
+  // Of 1,600 tokens the parent had 1,120. Five steps of 16 lead to 75%, and five of 80 to the end.
+  succeed(train("r", changed + Words{"train.tokens=1600", "train.stop_at=12"}));
+  succeed(train("r", changed + Words{"train.tokens=1600"}));
+  EXPECT_EQ(events("r", "phase").back().at("step"), 15);
+  EXPECT_EQ(losses("r").size(), 20);
+  EXPECT_EQ(column("r", "tokens").back(), 1600);
 }
 
 TEST_F(Phases, NoTokenIsRepeatedWhenTheLengthChanges) {

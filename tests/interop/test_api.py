@@ -15,6 +15,8 @@ import torch
 from live import eventually, live_run, write_tiny_run
 from reference import GRAPPE, ROOT, grappe, load_model, random_model
 from served import grappe_server
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -46,13 +48,13 @@ def theirs():
     return load_model(INSTRUCT).eval(), AutoTokenizer.from_pretrained(INSTRUCT)
 
 
-def tiny_folder(folder, family="llama"):
+def tiny_folder(folder, family="llama", **config):
     """Its tokenizer is of bytes."""
     settings = {"data.train": str(ROOT / "README.md"), "model.config.vocab_size": 257}
     grappe("train", write_tiny_run(folder, settings | {"train.steps": 1}))
     grappe("export", folder / "run", folder / "bytes")
     sizes = {"vocab_size": 257, "initializer_range": 0.3, "eos_token_id": 256}
-    random_model(family, **sizes).save_pretrained(folder / "tiny")
+    random_model(family, **sizes, **config).save_pretrained(folder / "tiny")
     AutoTokenizer.from_pretrained(folder / "bytes").save_pretrained(folder / "tiny")
     return folder / "tiny"
 
@@ -304,6 +306,45 @@ def test_bad_requests_get_a_reason_and_a_key_guards_the_server(tmp_path):
             reply = post(server, body, **options).getresponse()
             assert reply.status == status and json.load(reply)["error"]["message"]
         assert post(server, {"prompt": "a"}).getresponse().status == 200
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can call as another user")
+def test_without_a_key_another_user_is_refused(smollm):
+    assert post(smollm, {"prompt": "a"}).getresponse().status == 200
+    os.seteuid(65534)
+    try:
+        connection = post(smollm, {"prompt": "a"})
+    finally:
+        os.seteuid(0)
+    assert connection.getresponse().status == 403
+
+
+def test_by_default_longrope_has_its_short_factors_and_offsets_skip_a_begin_token(tmp_path):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    folder = tiny_folder(
+        tmp_path,
+        "phi3",
+        hidden_size=32,
+        partial_rotary_factor=1.0,
+        sliding_window=None,
+        rope_parameters=rope,
+        original_max_position_embeddings=64,
+        max_position_embeddings=512,
+    )
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    begin = tokenizer.id_to_token(256)
+    tokenizer.post_processor = TemplateProcessing(f"{begin} $A", special_tokens=[(begin, 256)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    prompt = "A short prompt"
+    ids = torch.tensor([256, *prompt.encode()])
+    with torch.no_grad():
+        expected = load_model(folder)(ids[None]).logits[0, :-1].log_softmax(-1)
+    with grappe_server(GRAPPE, folder, "--precision", "fp32") as server:
+        options = {"max_tokens": 0, "echo": True, "logprobs": 0}
+        [choice] = client_of(server).completions.create(model="", prompt=prompt, **options).choices
+    scores = expected.gather(1, ids[1:, None])[:, 0].tolist()
+    assert choice.logprobs.token_logprobs[1:] == pytest.approx(scores, abs=1e-3)
+    assert choice.logprobs.text_offset == [0, *range(len(prompt))]
 
 
 def test_experts_under_all_three_layouts_answer_as_transformers_does(tmp_path):

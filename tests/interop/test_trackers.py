@@ -119,7 +119,11 @@ def test_mlflow_has_the_metrics_file_after_a_rollback_and_its_own_outage(tmp_pat
             e["step"]: e for e in json_lines(run / "events.jsonl") if e["kind"] == "eval"
         }
         expected = [(step, evaluations[step]["loss"]) for step in (10, 20, 25)]
-        assert mlflow.history("eval/loss") == mlflow.history("eval/a__b____/loss") == expected
+        assert (
+            mlflow.history("eval/loss")
+            == mlflow.history("eval/a_20_3cb_3e_2f_2e_2e/loss")
+            == expected
+        )
         [second] = mlflow.runs()
         assert {"key": "note", "value": "mine"} in second["data"]["tags"]
 
@@ -141,6 +145,14 @@ def test_mlflow_has_the_metrics_file_after_a_rollback_and_its_own_outage(tmp_pat
         mlflow.assert_has(run, "KILLED")
         [third] = mlflow.runs()
         assert {"key": "latest.train.steps", "value": "10000000"} in third["data"]["tags"]
+
+        # A copy that goes its own way leaves the original's run alone.
+        shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns("*.sock"))
+        stop_at = json_lines(run / "metrics.jsonl")[-1]["step"] + 1
+        grappe(
+            "train", file, "--set", f"run.dir={tmp_path}/copy", "--set", f"train.stop_at={stop_at}"
+        )
+        assert len(mlflow.runs()) == 2 and third in mlflow.runs()
 
 
 def test_the_recipe_for_wandb_logs_the_settings_and_each_step(tmp_path):

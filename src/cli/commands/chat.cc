@@ -146,7 +146,9 @@ ExitCode chat(const ChatArguments& arguments) {
     inference.weights();  // so that Ctrl-C still ends a download
     interrupt.emplace();
   }
-  return inference.with_engine(decoding_for(1, context, context), 1, [&](Engine& engine) {
+  // An interrupted answer keeps its place in the queue until the pass under way has ended.
+  constexpr int64_t kMaxWaiting = 1024;
+  return inference.with_engine(decoding_for(1, context, context), kMaxWaiting, [&](Engine& engine) {
     ChatSession(arguments, prompter, context, interrupt ? &*interrupt : nullptr).run(engine);
   });
 }

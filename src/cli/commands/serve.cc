@@ -57,7 +57,6 @@ ExitCode serve(const ServeArguments& arguments) {
   Prompter prompter(inference.model());
   ApiServer server({.listen = *address,
                     .key = arguments.key.value_or(environment("GRAPPE_API_KEY")),
-                    .private_file = inference.guarded_file(),
                     .model_name = arguments.name.value_or(arguments.inference.model),
                     .context = context},
                    prompter);

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "base/hash.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 #include "cluster/control/leader_files.h"
@@ -41,8 +42,10 @@ CoordinatorSettings settings_of(const ResolvedRun& run) {
 
 MlflowLogger mlflow_logger_of(const ResolvedRun& run) {
   return {run.config.observe.mlflow, [directory = run.directory, settings = run.settings] {
+            // A copy of the directory has the same id, and must not replace the original's run.
+            const uint64_t place = hash_of(canonical_location(directory.path()).native());
             return TrackedRun{
-                .id = directory.description().id,
+                .id = directory.description().id + "-" + to_hex(place),
                 .name = (absolute_location(directory.path()) / "").parent_path().filename(),
                 .metrics = directory.metrics_file(),
                 .events = directory.events_file(),
@@ -269,7 +272,11 @@ class AgentLoop {
     view.directive->phase = RunPhase::end;
     view.directive->outcome = outcome;
     post_last_status(view);
-    mlflow_.finish(outcome.code);
+    finish_mlflow(outcome.code);
+  }
+
+  void finish_mlflow(ExitCode code) {
+    mlflow_.finish(code, [&] { return parts_.signals.take_stop() != 0; });
   }
 
   EmergencyCheckpoint::Result save_in_emergency() {
@@ -309,7 +316,7 @@ class AgentLoop {
                                                      : "train.steps, train.epochs or train.tokens";
       note("{} is already at step {}. Raise {} to go on", run_.config.run.dir.string(),
            saved_step(), keys);
-      if (agent_.leader() != nullptr) mlflow_.finish(outcome.code);
+      if (agent_.leader() != nullptr) finish_mlflow(outcome.code);
       return outcome.code;
     }
     if (!run_ends) outcome = after_emergency_save(outcome);

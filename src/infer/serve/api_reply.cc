@@ -7,6 +7,13 @@
 #include "io/system.h"
 
 namespace grappe {
+namespace {
+
+int64_t characters_in(std::string_view text) {
+  return std::ranges::count_if(text, std::not_fn(continues_character));
+}
+
+}  // namespace
 
 ApiReply::ApiReply(ApiRequest request, const std::string& model, const Tokenizer& tokenizer)
     : request_(std::move(request)), tokenizer_(tokenizer), written_(request_.choices.size()) {
@@ -51,13 +58,19 @@ Json ApiReply::completion_logprobs(size_t index, const AnswerPart& part) {
     lists["tokens"].push_back(text_of(id));
     lists["token_logprobs"].push_back(logprob);
     lists["top_logprobs"].push_back(top);
-    lists["text_offset"].push_back(written.characters);
+    lists["text_offset"].push_back(std::max<int64_t>(0, written.characters));
     written.unfinished += tokenizer_.bytes_of(id);
-    written.characters += std::ranges::count_if(take_characters(written.unfinished, false),
-                                                std::not_fn(continues_character));
+    written.characters += characters_in(take_characters(written.unfinished, false));
   };
   const GenerateRequest& choice = request_.choices[index];
-  if (choice.scores_prompt && !written.has_begun) add(choice.prompt.front(), nullptr, nullptr);
+  if (choice.scores_prompt && !written.has_begun) {
+    // The echo lacks what the tokenizer put before the text, such as a begin token.
+    std::string decoded;
+    for (const int32_t id : choice.prompt) decoded += tokenizer_.bytes_of(id);
+    written.characters =
+        characters_in(request_.echoes[index]) - characters_in(take_characters(decoded, true));
+    add(choice.prompt.front(), nullptr, nullptr);
+  }
   for (const auto* tokens : {&part.prompt_scores, &part.tokens}) {
     for (const ScoredToken& token : *tokens) {
       Json top = Json::object();

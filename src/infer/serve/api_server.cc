@@ -3,6 +3,7 @@
 #include "infer/serve/api_server.h"
 
 #include <httplib.h>
+#include <unistd.h>
 
 #include "infer/serve/api_reply.h"
 #include "io/access.h"
@@ -142,13 +143,10 @@ class ApiServer::Routes {
       refuse(response, 403, "without an API key, this server answers to localhost only");
       return false;
     }
-    const Path& file = settings_.private_file;
-    if (may_read(std::nullopt, file) ||
-        may_read(user_of_connection({request.remote_addr, request.remote_port},
-                                    {request.local_addr, request.local_port}),
-                 file))
-      return true;
-    refuse(response, 403, "without an API key, this server is for those who may read the model");
+    const std::optional<uid_t> user = user_of_connection({request.remote_addr, request.remote_port},
+                                                         {request.local_addr, request.local_port});
+    if (user == 0 || user == ::geteuid()) return true;
+    refuse(response, 403, "without an API key, this server answers only the user who started it");
     return false;
   }
 

@@ -13,9 +13,9 @@ namespace grappe {
 
 struct ApiSettings {
   ListenAddress listen{};
-  std::string key{};  // if set, each request must have it as its bearer token
-  // Without a key, only this user is answered, and local users who may read this file.
-  Path private_file{};
+  // Each request must have it as its bearer token. Without one, only this user and root are
+  // answered.
+  std::string key{};
   std::string model_name{};
   int64_t context = 0;
 };
