@@ -55,6 +55,7 @@ class PageServer::Routes {
   int listen(const ListenAddress& address) {
     int port = address.port;
     if (port == 0 || !server_.bind_to_port(address.host, port)) {
+      server_.stop();  // after a failed bind, httplib 0.18 refuses all others until this is called
       const bool takes_any_port = port == 0 || address.is_auto;
       port = takes_any_port ? server_.bind_to_any_port(address.host) : -1;
     }

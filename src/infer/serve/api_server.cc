@@ -14,6 +14,7 @@
 namespace grappe {
 namespace {
 
+constexpr size_t kMaxDiscardedBytes = 64'000'000;  // of a body that is too large
 constexpr size_t kSpareThreads = 32;
 constexpr int kBacklog = 4096;
 constexpr int kSilenceSeconds = 30;  // of a client that neither sends nor reads
@@ -63,7 +64,7 @@ class ApiServer::Routes {
     server_.set_keep_alive_max_count(1)
         .set_read_timeout(kSilenceSeconds)
         .set_write_timeout(kSilenceSeconds)
-        .set_payload_max_length(kMaxRequestBytes)
+        .set_payload_max_length(kMaxDiscardedBytes)
         .set_tcp_nodelay(true)
         .set_default_headers(
             {{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}});
@@ -176,9 +177,14 @@ class ApiServer::Routes {
     // The body is read before any refusal, or the client might see only a reset. The library's own
     // limit does not cover a body that is chunked or compressed.
     std::string body;
+    size_t discarded = 0;
     const bool is_whole = reader([&](const char* data, size_t size) {
-      body.append(data, size);
-      return body.size() <= kMaxRequestBytes;
+      if (body.size() <= kMaxRequestBytes) {
+        body.append(data, size);
+      } else {
+        discarded += size;
+      }
+      return discarded <= kMaxDiscardedBytes;
     });
     if (!admits(request, response)) return;
     if (body.size() > kMaxRequestBytes || response.status == 413)
