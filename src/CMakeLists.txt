@@ -91,9 +91,20 @@ if(CMAKE_CUDA_COMPILER)
   # The frontend only describes work, and takes half the time to compile this way.
   set_source_files_properties(backend/cuda/cudnn.cc PROPERTIES
     COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
-  # The emulated GPU of the tests is built without it.
-  target_sources(grappe_backend_cuda PRIVATE backend/cuda/cutlass/grouped_matmul.cu)
-  target_include_directories(grappe_backend_cuda SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+  # Its kernels spill a few addresses, and no sums.
+  set_source_files_properties(backend/cuda/tiled_delta_rule.cu PROPERTIES
+    COMPILE_OPTIONS -Xptxas=--disable-warnings)
+  # The emulated GPU of the tests is built without CUTLASS. Hopper's instructions need a target of their own.
+  add_library(grappe_hopper_kernels OBJECT backend/cuda/cutlass/hopper.cu)
+  set_target_properties(grappe_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(grappe_hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+  target_link_libraries(grappe_hopper_kernels PRIVATE grappe_backend)
+  target_sources(grappe_backend_cuda PRIVATE backend/cuda/cutlass/ampere.cu
+    $<TARGET_OBJECTS:grappe_hopper_kernels>)
+  target_include_directories(grappe_hopper_kernels PRIVATE ${PROJECT_BINARY_DIR}/include/backend_cuda)
+  foreach(target grappe_backend_cuda grappe_hopper_kernels)
+    target_include_directories(${target} SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+  endforeach()
   target_compile_definitions(grappe_backend_cuda PRIVATE GRAPPE_HAS_CUTLASS)
   grappe_module(comm/nccl USES comm backend_cuda PRIVATE external::nccl)
 

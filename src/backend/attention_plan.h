@@ -27,56 +27,48 @@ struct AttentionShape {
 };
 
 enum class AttentionForm : uint8_t {
-  matmuls,  // the unfused path, without cuDNN
-  causal,   // each sequence is one document
-  // Each document is an entry of a ragged batch, so the blocks between documents are skipped.
+  matmuls,  // the unfused path
+  flash,    // Grappe's own fused kernels
+  causal,   // cuDNN, where each sequence is one document
+  // cuDNN takes the long documents, as the entries of a ragged batch, and `flash` the others.
   ragged,
-  // Like `ragged`, for kernels whose workspace grows with entries times the longest length. One
-  // ragged batch for each range of lengths keeps the workspace linear in the tokens.
-  bucketed,
-  bias,  // causal, with the document mask as a matrix that is added to the scores
 };
 
-// In the two ragged forms, shorter documents go to the short_attention kernel. That bounds the
-// entries of cuDNN's batch for any data, although each padding token is a document of its own.
-constexpr int64_t kShortestRagged = 32;
+// cuDNN is faster on a long document. But its batch needs an entry for each document that the rows
+// could hold, and the empty ones take time too.
+constexpr int64_t kShortestRagged = 2048;
 
+constexpr int64_t kFlashRows = 128;      // the `flash` form pads its tables to a multiple of this
 constexpr int64_t kMatmulQueries = 128;  // queries in one chunk of the unfused path
 
 struct AttentionPlan {
   AttentionShape shape;
   AttentionForm form = AttentionForm::matmuls;
   int sm_major = 0;
-  std::string_view slow_cause{};  // why a faster form is not used; empty if there is none
-  // The op is cut into parts of this size, which run in turn and share the workspace.
+  std::string_view slow_cause{};  // why the op is unfused
+  // For cuDNN, the op is cut into parts of this size, which run in turn and share the workspace.
   int64_t sequences = 0;
   int32_t key_heads = 0;
-  std::vector<Range> lengths{};  // for each cuDNN graph of a part, its entries' lengths
 
-  bool is_ragged() const {
-    return form == AttentionForm::ragged || form == AttentionForm::bucketed;
-  }
+  bool uses_cudnn() const { return form == AttentionForm::causal || form == AttentionForm::ragged; }
   int64_t rows() const { return sequences * shape.length; }
   int64_t query_heads() const { return int64_t{key_heads} * shape.heads.group(); }
-  // The most entries that the batch of the graph for these lengths can have.
-  int64_t entries(Range of_lengths) const { return rows() / of_lengths.begin; }
-  int64_t bias_columns() const { return round_up(shape.length, 8); }
+  // The most that cuDNN's batch can have.
+  int64_t entries() const {
+    return form == AttentionForm::ragged ? sequences * (shape.length / kShortestRagged) : sequences;
+  }
 
-  // The workspace holds these three in this order. Each is a multiple of 256 bytes.
+  // For cuDNN, the workspace holds these three in this order. Each is a multiple of 256 bytes.
   int64_t stats_bytes() const;    // the log-sum-exp, as cuDNN lays it out
-  int64_t mask_bytes() const;     // the table of documents, or the bias
+  int64_t table_bytes() const;    // the list of documents
   int64_t library_bytes() const;  // cuDNN's own
-  // Also enough for the unfused path, which is the fallback if cuDNN rejects a graph.
+  // Also enough for the unfused path, which checks the others, and for `flash`, which is the
+  // fallback if cuDNN rejects a graph.
   int64_t workspace_bytes() const;
 };
 
-// Picks the fastest form whose workspace fits a small budget, or else the one with the smallest
-// workspace.
+// Picks the fastest form whose workspace fits a small budget.
 AttentionPlan plan_attention(const AttentionShape& shape, const GpuKind& gpu);
-
-// Whether the deterministic backward pass would need a large workspace or lose fused attention,
-// where the fastest one does not.
-bool is_determinism_costly(AttentionShape shape, const GpuKind& gpu);
 
 // The size of one matrix of scores in the unfused path's workspace.
 int64_t matmul_scores_bytes(const AttentionShape& shape);

@@ -192,7 +192,6 @@ std::string read_last_assignment(const Path& generation_folder) {
                       {"expert", 1}};
     layout["expert_chunks"] = 1;
     layout["interleaving"] = 2;
-    layout["audits_deterministically"] = false;
     layout["offload"] = Offload::none;
     plan["memory"].update(
         {{"saved_bytes", plan.at("memory").at("state_bytes")}, {"offloaded_bytes", 0}});

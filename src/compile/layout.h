@@ -27,7 +27,6 @@ struct Layout {
   int head_rows = 512;  // tokens whose logits exist at one time
   DType type = DType::f32;
   bool recomputes_elementwise = false;
-  bool audits_deterministically = true;  // unless such kernels would cost too much memory
   Offload offload = Offload::none;
   // Under expert parallelism, a micro-batch passes through the experts in this many parts. One is
   // sent while another is computed, and the buffers for the worst routing shrink with the parts.
@@ -75,9 +74,7 @@ struct Layout {
 
   // Whether data-parallel ranks that take the same micro-batch get the same bits. A floating-point
   // sum over three or more ranks depends on the order in which the library reduces them.
-  bool gradients_agree_bitwise() const {
-    return exact || (mesh.tensor <= 2 && audits_deterministically);
-  }
+  bool gradients_agree_bitwise() const { return exact || mesh.tensor <= 2; }
   // An audit compares ranks that hold the same weights.
   bool can_audit() const { return data() > 1 && mesh.diloco == 1; }
   // Otherwise each expert runs on only one device, and its results cannot be compared.

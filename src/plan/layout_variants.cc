@@ -114,12 +114,6 @@ void add_shardings(const SearchSpace& space, Degrees d, Layout layout,
     for (const int micro_batch : micro_batch_sizes(space, d, layout.mesh.expert)) {
       layout.micro_batch = micro_batch;
       layout.expert_chunks = expert_chunks(space, layout);
-      layout.audits_deterministically =
-          !space.device.gpu ||
-          std::ranges::none_of(attention_shapes(space.work, layout),
-                               [&](const AttentionShape& shape) {
-                                 return is_determinism_costly(shape, *space.device.gpu);
-                               });
       for (const PipelineSchedule schedule : schedules(space, d.pipeline, layout.recompute)) {
         layout.schedule = schedule;
         layout.interleaving = 2;

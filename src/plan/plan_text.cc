@@ -8,8 +8,8 @@ namespace grappe {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, tensor, dp_shard, pipeline, dp_replicate, diloco, context,
                                    expert)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, shard, recompute, schedule, interleaving, exact,
-                                   micro_batch, head_rows, type, recomputes_elementwise,
-                                   audits_deterministically, offload, expert_chunks)
+                                   micro_batch, head_rows, type, recomputes_elementwise, offload,
+                                   expert_chunks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MemoryNeed, state_bytes, saved_bytes,
                                                 offloaded_bytes, peak_bytes, machine_bytes,
                                                 all_saved_bytes, has_narrow_state)

@@ -35,15 +35,12 @@ std::vector<SlowPath> slow_paths(const Workload& work, const Layout& layout,
     const SlowPath path{std::string(op), std::string(cause)};
     if (!cause.empty() && std::ranges::count(paths, path) == 0) paths.push_back(path);
   };
-  for (AttentionShape shape : attention_shapes(work, layout)) {
+  for (const AttentionShape& shape : attention_shapes(work, layout))
     add(ops::Attention::kName, plan_attention(shape, *device.gpu).slow_cause);
-    shape.is_backward = true;
-    shape.is_deterministic = layout.exact;
-    add(ops::AttentionBackward::kName, plan_attention(shape, *device.gpu).slow_cause);
-  }
-  if (work.model.linear_attention() != nullptr)
+  if (const LinearAttentionSpec* linear = work.model.linear_attention();
+      linear != nullptr && (layout.type != DType::bf16 || !linear->heads.fit_tiles()))
     add(ops::DeltaRule::kName,
-        "no tensor cores, and one thread block for each key head of each sequence");
+        "no tensor cores, since they need bf16, and head sizes that are multiples of 8, up to 128");
   if (const ExpertsSpec* experts = work.model.experts()) {
     const int64_t unit = 8;
     const bool is_aligned = work.model.hidden % unit == 0 &&

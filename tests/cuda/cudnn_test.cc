@@ -97,21 +97,20 @@ class RealCudnn : public testing::TestWithParam<Gpu> {
     cudnn_.emplace(GetParam().properties());
   }
 
-  static bool is_datacentre_gpu() { return GetParam().sm_version < 120; }
+  static bool has_ragged_kernels() {
+    return GetParam().sm_version == 90 || GetParam().sm_version == 100;
+  }
 
   void expect_built(const AttentionPlan& plan, bool is_common = true) {
     const AttentionShape& shape = plan.shape;
-    if (!built_.insert(shape).second) return;
+    if (!plan.uses_cudnn() || !built_.insert(shape).second) return;
     SCOPED_TRACE(fmt::format(
         "{} x {} tokens, heads {}/{}/{}, backward {}, deterministic {}, form {}", shape.sequences,
         shape.length, shape.heads.query, shape.heads.key_value, shape.heads.size, shape.is_backward,
         shape.is_deterministic, static_cast<int>(plan.form)));
-    int64_t most_bytes = 0;
-    for (const Range lengths : plan.lengths) {
-      const cuda::Cudnn::Built built = cudnn_->build(cuda::attention_graph(plan, lengths));
-      EXPECT_NE(built.plan, nullptr) << fmt::format("{:.200}", built.refusal);
-      most_bytes = std::max(most_bytes, built.workspace_bytes);
-    }
+    const cuda::Cudnn::Built built = cudnn_->build(cuda::attention_graph(plan));
+    EXPECT_NE(built.plan, nullptr) << fmt::format("{:.200}", built.refusal);
+    const int64_t most_bytes = built.workspace_bytes;
     EXPECT_LE(most_bytes, plan.library_bytes());
     // The plan must not reserve much more memory than is needed, either.
     EXPECT_TRUE(!is_common || plan.library_bytes() <= 2 * most_bytes + 100'000'000)
@@ -119,14 +118,13 @@ class RealCudnn : public testing::TestWithParam<Gpu> {
   }
 
   // Builds the forward and backward passes, as training, audits and exact mode request them.
-  void expect_all_built(AttentionShape shape, bool must_be_fused = true) {
+  void expect_all_built(AttentionShape shape) {
     for (const auto& [is_backward, is_deterministic] :
          {std::pair(false, false), {true, false}, {true, true}}) {
       shape.is_backward = is_backward;
       shape.is_deterministic = is_deterministic;
       const AttentionPlan plan = plan_attention(shape, GetParam().kind());
-      EXPECT_TRUE(plan.form != AttentionForm::matmuls || !must_be_fused) << plan.slow_cause;
-      EXPECT_TRUE(plan.form != AttentionForm::matmuls || !plan.slow_cause.empty());
+      EXPECT_NE(plan.form, AttentionForm::matmuls) << plan.slow_cause;
       expect_built(plan);
     }
   }
@@ -171,28 +169,26 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
         program.instructions, [](const Instruction& each) { return each.op.is<ops::Attention>(); });
     const AttentionShape shape = AttentionShape::of(to_launch(program, *forward, {}));
     EXPECT_EQ(std::vector{shape}, attention_shapes(work, layout));
-    // On the longest sequences, only the deterministic backward pass may be too large to fuse.
-    expect_all_built(shape, work.seq_len < 65536);
+    expect_all_built(shape);
     AttentionShape backward = shape;
     backward.is_backward = true;
-    EXPECT_NE(plan_attention(backward, GetParam().kind()).form, AttentionForm::matmuls);
+    EXPECT_TRUE(shape.masks_documents || plan_attention(backward, GetParam().kind()).uses_cudnn());
   }
 }
 
 // Most published models have head size 64 or 128, and 1 to 16 query heads per KV head.
 TEST_P(RealCudnn, BuildsPackedRecordsForTheFamilies) {
   for (const auto& [heads, sequences, length] : {
-           std::tuple(Heads{14, 2, 64}, 16, 1024),  // Qwen2.5-0.5B
-           {{32, 32, 64}, 8, 1001},                 // SmolLM2-1.7B, at an odd length
-           {{16, 8, 128}, 4, 4096},                 // Qwen3-0.6B
-           {{32, 8, 128}, 1, 8192},                 // Llama 3 8B, Mistral 7B
+           std::tuple(Heads{14, 2, 64}, 4, 4096),  // Qwen2.5-0.5B
+           {{32, 32, 64}, 2, 5001},                // SmolLM2-1.7B, at an odd length
+           {{16, 8, 128}, 4, 4096},                // Qwen3-0.6B
+           {{32, 8, 128}, 1, 8192},                // Llama 3 8B, Mistral 7B
        }) {
     AttentionShape shape{
         .heads = heads, .sequences = sequences, .length = length, .masks_documents = true};
     expect_all_built(shape);
-    EXPECT_TRUE(plan_attention(shape, GetParam().kind()).is_ragged());
     shape.is_backward = true;
-    EXPECT_EQ(plan_attention(shape, GetParam().kind()).is_ragged(), is_datacentre_gpu());
+    EXPECT_EQ(plan_attention(shape, GetParam().kind()).uses_cudnn(), has_ragged_kernels());
   }
 }
 
@@ -202,34 +198,32 @@ TEST_P(RealCudnn, BuildsWindowsAndLatentHeads) {
     expect_all_built(
         {.heads = {64, 8, 64}, .length = 4096, .masks_documents = masks_documents, .window = 128});
     // DeepSeek V3, whose values are padded to the size of its keys
-    expect_all_built({.heads = {16, 16, 192}, .length = 4096, .masks_documents = masks_documents},
-                     GetParam().sm_version == 90);
+    expect_all_built({.heads = {16, 16, 192}, .length = 4096, .masks_documents = masks_documents});
   }
 }
 
 // With heads of 256, only Hopper has a backward pass.
-TEST_P(RealCudnn, BuildsGemmaPhiOlmoAndQwen3Point5OrThePlanSaysWhyNot) {
+TEST_P(RealCudnn, BuildsGemmaPhiOlmoAndQwen3Point5) {
   for (const auto& [heads, window, masks_documents] : {
-           std::tuple(Heads{4, 1, 256}, 512, true),  // Gemma 3 1B
-           {{8, 2, 256}, 0, true},                   // Qwen3.5, and Gemma's global layers
-           {{32, 32, 96}, 2047, true},               // Phi-3 mini
-           {{32, 8, 128}, 4096, false},              // Mistral 7B, and Olmo 3 32B
+           std::tuple(Heads{4, 1, 256}, 512, false),  // Gemma 3 1B
+           {{8, 2, 256}, 0, true},                    // Qwen3.5, and Gemma's global layers
+           {{32, 32, 96}, 2047, false},               // Phi-3 mini
+           {{32, 8, 128}, 4096, false},               // Mistral 7B, and Olmo 3 32B
        }) {
     expect_all_built({.heads = heads,
                       .length = window == 4096 ? 8192 : 4096,
                       .masks_documents = masks_documents,
-                      .window = window},
-                     heads.size < 256 || GetParam().sm_version == 90);
+                      .window = window});
   }
 }
 
-TEST_P(RealCudnn, BuildsOddAndLongShapesOrThePlanSaysWhyNot) {
+TEST_P(RealCudnn, BuildsOddAndLongShapes) {
   expect_all_built({.heads = {14, 2, 64}, .sequences = 3, .length = 1001});
-  expect_all_built({.heads = {3, 3, 72}, .sequences = 2, .length = 99, .masks_documents = true});
+  expect_all_built({.heads = {3, 3, 72}, .sequences = 2, .length = 99});
   expect_all_built({.heads = {2, 1, 8}, .sequences = 2, .length = 7});
-  expect_all_built({.heads = {4, 2, 256}, .length = 512}, GetParam().sm_version == 90);
-  expect_all_built({.heads = {32, 8, 128}, .length = 65536}, false);
-  expect_all_built({.heads = {32, 8, 128}, .length = 32768, .masks_documents = true}, false);
+  expect_all_built({.heads = {4, 2, 256}, .length = 512});
+  expect_all_built({.heads = {32, 8, 128}, .length = 65536});
+  expect_all_built({.heads = {32, 8, 128}, .length = 32768, .masks_documents = true});
 }
 
 TEST_P(RealCudnn, BuildsDrawnShapes) {
@@ -240,7 +234,7 @@ TEST_P(RealCudnn, BuildsDrawnShapes) {
     const AttentionShape shape{
         .heads = {key_heads * dice.one_of({1, 2, 7}), key_heads, 8 * dice.between(1, 16)},
         .sequences = dice.between(1, 9),
-        .length = dice.between(2, dice.one_of({200, 3000})),
+        .length = dice.between(2, dice.one_of({200, 3000, 9000})),
         .is_backward = is_backward,
         .is_deterministic = is_backward && dice.flip(),
         .masks_documents = dice.flip()};
@@ -250,23 +244,13 @@ TEST_P(RealCudnn, BuildsDrawnShapes) {
   }
 }
 
-// Shows that the plan takes a slower path only where it must, and that these tests can fail.
+// Shows that these tests can fail.
 TEST_P(RealCudnn, RefusesWhatThePlanAvoids) {
   const GpuKind hopper = gpus()[1].kind();
   const AttentionPlan wide =
       plan_attention({.heads = {4, 2, 256}, .length = 512, .is_backward = true}, hopper);
-  EXPECT_EQ(cudnn_->build(cuda::attention_graph(wide, wide.lengths[0])).plan != nullptr,
+  EXPECT_EQ(cudnn_->build(cuda::attention_graph(wide)).plan != nullptr,
             GetParam().sm_version == 90);
-  for (const bool is_deterministic : {false, true}) {
-    const AttentionShape shape{.heads = {4, 2, 72},
-                               .length = 64,
-                               .is_backward = true,
-                               .is_deterministic = is_deterministic,
-                               .masks_documents = true};
-    const AttentionPlan ragged = plan_attention(shape, hopper);
-    EXPECT_EQ(cudnn_->build(cuda::attention_graph(ragged, ragged.lengths[0])).plan != nullptr,
-              plan_attention(shape, GetParam().kind()).is_ragged());
-  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpus, RealCudnn, testing::ValuesIn(gpus()),

@@ -68,7 +68,8 @@ TEST_F(RealGpu, CudnnTakesQwensAttentionAndGetsItRight) {
     for (const auto& [length, masks_documents, exact] : {std::tuple(1024, false, false),
                                                          {1024, true, false},
                                                          {1001, false, true},
-                                                         {1001, true, true}}) {
+                                                         {1001, true, true},
+                                                         {4100, true, false}}) {
       SCOPED_TRACE(fmt::format("length {}, packed {}, exact {}", length, masks_documents, exact));
       const Workload work{.model = tiny_model(sizes),
                           .seq_len = length,

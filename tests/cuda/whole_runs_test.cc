@@ -55,17 +55,20 @@ class EmulatedGpus : public LiveRun {
   const Words small = {"run.device=cuda",     "train.steps=3",  "train.batch=4",
                        "train.micro_batch=1", "data.seq_len=7", "data.eval=[]",
                        "checkpoint.every=2"};
-  // Records of 3 to 50 tokens, so that cuDNN handles some and Grappe's own kernel the others.
+  // Records of 3 to 50 tokens, for Grappe's own kernel.
   const Words packed =
       small + Words{"data.train=answers.csv",      "data.tokenizer=bytes",     "data.seq_len=67",
                     "model.config.vocab_size=257", "model.config.head_dim=16", "train.batch=2",
                     "train.micro_batch=2",         "train.precision=bf16"};
+  const Words for_cudnn =
+      small + Words{"model.config.vocab_size=257", "data.seq_len=67", "model.config.head_dim=16",
+                    "train.batch=2", "train.precision=bf16"};
 };
 
 TEST_F(EmulatedGpus, PackedRecordsTrainByFusedAttentionAsOnTheCpu) {
   const Words settings = packed + Words{"data.held_out=0.1", "train.steps=6"};
   succeed(train("cpu", settings + Words{"run.device=cpu"}));
-  for (const int sm_version : {80, 90, 100}) {
+  for (const int sm_version : {90, 120}) {
     const std::string run = fmt::format("sm{}", sm_version);
     EXPECT_THAT(succeed(train(run, settings), on_gpus({{"sm_version", sm_version}})).err,
                 Not(HasSubstr("slow path")));
@@ -76,19 +79,20 @@ TEST_F(EmulatedGpus, PackedRecordsTrainByFusedAttentionAsOnTheCpu) {
 }
 
 TEST_F(EmulatedGpus, ASlowPathIsNamedByThePlanAtTheStartAndInTheEvents) {
-  const ProcessOptions rtx5090 = on_gpus({{"sm_version", 120}});
-  const std::string words = "attention_backward: the blocks between documents are computed";
-  EXPECT_THAT(succeed(Words{"plan", "run.toml", "--workers", "1"} + set(packed), rtx5090).out,
+  const Words odd = for_cudnn + Words{"model.config.head_dim=10"};
+  const std::string words = "attention: unfused matmuls, since fused attention needs a head size";
+  EXPECT_THAT(succeed(Words{"plan", "run.toml", "--workers", "1"} + set(odd), on_gpus()).out,
               HasSubstr(words));
-  EXPECT_THAT(succeed(train("r", packed), rtx5090).err, HasSubstr(words));
-  ASSERT_EQ(events("r", "slow_path").size(), 1);
-  EXPECT_EQ(events("r", "slow_path")[0].at("op"), "attention_backward");
+  EXPECT_THAT(succeed(train("odd", odd), on_gpus()).err, HasSubstr(words));
+  ASSERT_EQ(events("odd", "slow_path").size(), 1);
+  EXPECT_EQ(events("odd", "slow_path")[0].at("op"), "attention");
 
+  succeed(train("r", for_cudnn), on_gpus());
   // Only the second worker's cuDNN has the fault, so the plan cannot predict it.
   for (const auto& [fault, cause] :
        {std::pair("refusal", "no engine was found"), {"workspace", "a workspace of 1.1 TB"}}) {
     const ProcessOptions options = on_gpus({{"fault", fault}, {"faulty_gpu", 1}});
-    EXPECT_THAT(succeed(train(fault, packed + Words{"health.audit=0"}, 2), options).err,
+    EXPECT_THAT(succeed(train(fault, for_cudnn + Words{"health.audit=0"}, 2), options).err,
                 HasSubstr(cause));
     EXPECT_THAT(events(fault, "slow_path").at(0).at("cause"), HasSubstr(cause));
     expect_near_losses(fault, "r", 0.01);
@@ -98,10 +102,9 @@ TEST_F(EmulatedGpus, ASlowPathIsNamedByThePlanAtTheStartAndInTheEvents) {
 // Neither fault shows at the self-test's sizes.
 TEST_F(EmulatedGpus, AWrongFastPathStopsTheRunBeforeAnyStep) {
   for (const auto& [fault, report] :
-       {std::pair("attention",
-                  "fused attention of . x 67 packed tokens.* differs from the unfused"),
+       {std::pair("attention", "fused attention of . x 67 tokens.* differs from the unfused"),
         {"matmul", "linear_input_gradient of .* gives .* is right"}}) {
-    const Outcome outcome = grappe(train("r", packed, 2), on_gpus({{"fault", fault}}));
+    const Outcome outcome = grappe(train("r", for_cudnn, 2), on_gpus({{"fault", fault}}));
     EXPECT_EQ(outcome.code, 1);
     EXPECT_THAT(outcome.err, ContainsRegex(std::string("cuDNN 9.19.0.*") + report + ".*software"));
     EXPECT_THAT(lines("r/metrics.jsonl"), IsEmpty());
@@ -110,7 +113,7 @@ TEST_F(EmulatedGpus, AWrongFastPathStopsTheRunBeforeAnyStep) {
 }
 
 TEST_F(EmulatedGpus, OneGpuWithAWrongFastPathIsQuarantined) {
-  succeed(train("r", packed, 2), on_gpus({{"fault", "attention"}, {"faulty_gpu", 1}}));
+  succeed(train("r", for_cudnn, 2), on_gpus({{"fault", "attention"}, {"faulty_gpu", 1}}));
   EXPECT_THAT(quarantined(), ContainsRegex("gpu1.*fast paths: fused attention"));
   for (const Json& line : lines("r/metrics.jsonl")) EXPECT_EQ(line.at("workers"), 1);
 }

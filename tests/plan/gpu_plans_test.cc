@@ -30,18 +30,16 @@ Layout data_parallel(const Workload& work, const DescribedCluster& cluster, bool
   return choose_layout(work, constraints, cluster.target()).layout;
 }
 
-TEST(GpuPlans, AuditsCompareNormsWhereDeterministicAttentionNeedsMuchMemory) {
+TEST(GpuPlans, DeterministicAttentionNeedsLittleMemoryAtAnyLength) {
   const DescribedCluster cluster;
   const auto workspace = [&](int64_t length, bool exact) {
     const Workload work = llama_8b(length);
     return plan_rank(work, data_parallel(work, cluster, exact), 0).workspace_bytes(cluster.gpu);
   };
-  EXPECT_TRUE(data_parallel(llama_8b(8192), cluster).gradients_agree_bitwise());
-  for (const int64_t length : {32768, 65536}) {
-    EXPECT_FALSE(data_parallel(llama_8b(length), cluster).gradients_agree_bitwise());
-    EXPECT_LT(workspace(length, false), 2'200'000'000);
+  for (const int64_t length : {8192, 32768, 65536}) {
+    EXPECT_TRUE(data_parallel(llama_8b(length), cluster).gradients_agree_bitwise());
+    for (const bool exact : {false, true}) EXPECT_LT(workspace(length, exact), 2'200'000'000);
   }
-  EXPECT_GT(workspace(32768, true), 8'600'000'000);  // which exact mode cannot do without
 }
 
 TEST(GpuPlans, EachCommunicatorCountsAndAMarginStaysFree) {
@@ -87,10 +85,10 @@ TEST(GpuPlans, SlowPathsHaveTheirCauses) {
   };
   constexpr DType kBf16 = DType::bf16;
   EXPECT_EQ(causes(1001, true, {.type = kBf16}), "");
-  EXPECT_THAT(causes(1024, false, {}), HasSubstr("attention: unfused matmuls, since cuDNN's"));
-  EXPECT_THAT(causes(1024, true, {.exact = true, .type = kBf16}),
-              HasSubstr("attention_backward: the blocks between documents are computed"));
-  EXPECT_THAT(causes(65536, false, {.exact = true, .type = kBf16}), HasSubstr("is too large"));
+  EXPECT_THAT(causes(1024, false, {}),
+              HasSubstr("attention: unfused matmuls, since fused attention needs bf16"));
+  EXPECT_EQ(causes(1024, true, {.exact = true, .type = kBf16}), "");
+  EXPECT_EQ(causes(65536, false, {.exact = true, .type = kBf16}), "");
   EXPECT_THAT(causes(1001, false, {.mesh = {.tensor = 2}, .type = kBf16}),
               HasSubstr("all_gather: one"));
 }

@@ -29,20 +29,19 @@ struct AttentionSlice {
   const int32_t* positions() const { return launch.positions() + first_row(); }
 
   float* stats() const { return reinterpret_cast<float*>(launch.workspace); }
-  std::byte* mask() const { return launch.workspace + plan.stats_bytes(); }
-  std::byte* library_workspace() const { return mask() + plan.mask_bytes(); }
+  std::byte* table_memory() const { return launch.workspace + plan.stats_bytes(); }
+  std::byte* library_workspace() const { return table_memory() + plan.table_bytes(); }
   DocumentTable table() const {
     const auto column = [&](int64_t index) {
-      return reinterpret_cast<int64_t*>(mask() + index * plan.mask_bytes() / 4);
+      return reinterpret_cast<int64_t*>(table_memory() + index * plan.table_bytes() / 4);
     };
     return {column(0), column(1), column(2), reinterpret_cast<int32_t*>(column(3))};
   }
 };
 
-// Fills the table with the documents whose length is in the range.
-void list_documents(const AttentionSlice& part, Range lengths, const Queue& queue);
-void write_document_bias(const AttentionSlice& part, const Queue& queue);
+// Fills the table with the documents of kShortestRagged tokens or more.
+void list_documents(const AttentionSlice& part, const Queue& queue);
 // From cuDNN's layout to the op's after a forward pass, and the other way before a backward one.
-void move_stats(const AttentionSlice& part, Range lengths, const Queue& queue);
+void move_stats(const AttentionSlice& part, const Queue& queue);
 
 }  // namespace grappe::cuda

@@ -28,8 +28,38 @@ struct PagedRows {
   }
 };
 
-// A block takes one head of one row: threads divide the keys, then the dimensions.
-template <class T>
+// The weighted sum of the values. Groups of threads divide the tokens, and their members the packs.
+template <class T, int N>
+__device__ void sum_values(const T* cache, const PagedRows& paged, int64_t row, int64_t key_head,
+                           Range visible, const float* weights, float factor, T* y) {
+  const int packs = paged.op.heads.size / N;
+  const int members = Min()(packs, kThreads);
+  const int groups = kThreads / members;
+  const int group = thread_in_block() / members;
+  auto* parts = reinterpret_cast<Floats<N>*>(ptx::dynamic_shared_memory());
+  for (int done = 0; done < packs; done += members) {
+    const int pack = done + thread_in_block() % members;
+    const int64_t end = group < groups && pack < packs ? visible.end : 0;
+    Floats<N> sum{};
+#pragma unroll 4
+    for (int64_t j = visible.begin + group; j < end; j += groups) {
+      const Floats<N> value = load<N>(cache + paged.value_at(row, key_head, j) + int64_t{pack} * N);
+      for (int i = 0; i < N; ++i) sum[i] = fmaf(weights[j], value[i], sum[i]);
+    }
+    parts[thread_in_block()] = sum;
+    __syncthreads();
+    if (group == 0 && pack < packs) {
+      for (int other = 1; other < groups; ++other)
+        sum = sum + parts[other * members + thread_in_block()];
+      for (int i = 0; i < N; ++i) sum[i] *= factor;
+      store(sum, y + int64_t{pack} * N);
+    }
+    __syncthreads();  // the next round writes the parts again
+  }
+}
+
+// A block takes one head of one row.
+template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
     attend_kernel(const T* qkv, const T* cache, PagedRows paged, const T* sinks, float* all_scores,
                   T* y) {
@@ -47,6 +77,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t j = visible.begin + threadIdx.x; j < visible.end; j += kThreads) {
     const T* key = cache + paged.key_at(row, head / heads.group(), j);
     float dot = 0;
+#pragma unroll 16
     for (int i = 0; i < heads.size; ++i)
       dot = fmaf(static_cast<float>(query[i]), static_cast<float>(key[i * kPageTokens]), dot);
     scores[j] = dot * paged.op.softmax_scale;
@@ -58,16 +89,11 @@ __global__ void __launch_bounds__(kThreads)
     total += scores[j] = expf(scores[j] - max_score);
   total = across_block(total, Sum());  // its barrier also makes all scores visible
   total += expf(sink - max_score);
-  for (int64_t i = threadIdx.x; i < heads.size; i += kThreads) {
-    float sum = 0;
-    for (int64_t j = visible.begin; j < visible.end; ++j)
-      sum = fmaf(scores[j],
-                 static_cast<float>(cache[paged.value_at(row, head / heads.group(), j) + i]), sum);
-    y[item * heads.size + i] = static_cast<T>(visible.empty() ? 0 : sum / total);
-  }
+  sum_values<T, N>(cache, paged, row, head / heads.group(), visible, scores,
+                   visible.empty() ? 0 : 1 / total, y + item * heads.size);
 }
 
-template <class T>
+template <class T, int N>
 void store_and_attend(const Launch& launch, const Queue& queue) {
   const PagedRows paged{launch.op.as<ops::CachedAttention>(), launch.inputs[1].as<int32_t>(),
                         launch.inputs[2].as<int32_t>(), launch.inputs[3].as<int32_t>(),
@@ -86,7 +112,8 @@ void store_and_attend(const Launch& launch, const Queue& queue) {
     cache[paged.key_at(row, head, paged.positions[row]) + i * kPageTokens] = *key;
     cache[paged.value_at(row, head, paged.positions[row]) + i] = key[heads.key_columns()];
   });
-  start(queue, attend_kernel<T>, rows * heads.query, qkv, cache, paged,
+  start(queue, attend_kernel<T, N>,
+        Grid{rows * heads.query, kThreads, kThreads * sizeof(Floats<N>)}, qkv, cache, paged,
         launch.inputs.size() > 4 ? launch.inputs[4].as<T>() : nullptr,
         reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }
@@ -99,9 +126,7 @@ int64_t cached_attention_workspace(const Launch& launch) {
 }
 
 void cached_attention(const Launch& launch, const Queue& queue) {
-  const DType type = launch.inputs[0].type;
-  if (!kFloatTypes.contains(type)) fail_on_type(launch, type);
-  (type == DType::bf16 ? store_and_attend<Bf16> : store_and_attend<float>)(launch, queue);
+  GRAPPE_DISPATCH(store_and_attend, inputs[0], launch.op.as<ops::CachedAttention>().heads.size)
 }
 
 }  // namespace grappe::cuda

@@ -77,6 +77,7 @@ CudaDevice::Pinned::Pinned() {
 
 CudaDevice::CudaDevice(int index, const GpuKind& kind, std::string numerics, HostWait wait)
     : index_(index),
+      kind_(kind),
       numerics_(std::move(numerics)),
       wait_(std::move(wait)),
       fused_attention_(kind) {}
@@ -181,7 +182,8 @@ void CudaDevice::synchronize() {
 }
 
 void CudaDevice::dispatch(const Launch& launch, bool is_dry_run) {
-  const Queue queue{.stream = compute_, .matmuls = matmuls_, .is_dry_run = is_dry_run};
+  const Queue queue{
+      .stream = compute_, .matmuls = matmuls_, .gpu = kind_, .is_dry_run = is_dry_run};
   const bool is_fused = launch.op.is_attention() && fused_attention_.run(launch, queue);
   if (!is_fused) find_kernel(launch.op).run(launch, queue);
   if (launch.op.is<ops::Attention>() && launch.op.as<ops::Attention>().has_sinks)

@@ -57,6 +57,7 @@ class CudaDevice : public Device {
   bool is_pinned(std::span<const std::byte> memory) const;
 
   int index_;
+  GpuKind kind_;
   std::string numerics_;
   HostWait wait_;
   CudaStream compute_{wait_, /*is_high_priority=*/false};

@@ -70,7 +70,6 @@ class Translator {
     Attributes attributes;
     attributes.set_name("attention").set_attn_scale(from_.scale).set_causal_mask(true);
     if (from_.window > 0) attributes.set_sliding_window_length(from_.window);
-    if (has(Role::bias)) attributes.set_bias(input(Role::bias));
     if (has(Role::query_lengths)) {
       attributes.set_padding_mask(true)
           .set_seq_len_q(input(Role::query_lengths))

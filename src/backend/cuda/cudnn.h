@@ -27,7 +27,6 @@ enum class Role : int64_t {
   query_gradient,
   key_gradient,
   value_gradient,
-  bias,
   query_lengths,
   key_lengths,
   query_offsets,

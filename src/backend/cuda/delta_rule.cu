@@ -1,4 +1,5 @@
-// The GPU's team for backend/chunked_delta_rule.h: a thread block, with its matrices in the
+// The delta rule without tensor cores: for what tiled_delta_rule.cu does not take, and as a check
+// on it. The team for backend/chunked_delta_rule.h is a thread block, with its matrices in the
 // workspace.
 #include "backend/chunked_delta_rule.h"
 #include "backend/cuda/block_matmul.cuh"
@@ -7,8 +8,6 @@ namespace grappe::cuda {
 namespace {
 
 constexpr int64_t kMaxBlocks = 512;  // it bounds the workspace; a block takes further items in turn
-
-__device__ int thread_in_block() { return static_cast<int>(threadIdx.x); }
 
 struct DeltaBlock {
   template <class Body>
@@ -85,15 +84,23 @@ void start_delta_rule(const Launch& launch, const Queue& queue) {
         DeltaRuleScratch(operands.op.heads, nullptr).floats());
 }
 
+bool fits_tiles(const Launch& launch) {
+  return launch.inputs[0].type == DType::bf16 &&
+         launch.op.forward<ops::DeltaRule>().heads.fit_tiles();
+}
+
 }  // namespace
 
 int64_t delta_rule_workspace(const Launch& launch) {
   const DeltaRuleOperands operands(launch);
-  return std::min(operands.items, kMaxBlocks) *
-         DeltaRuleScratch(operands.op.heads, nullptr).floats() * size_of(DType::f32);
+  const int64_t bytes = std::min(operands.items, kMaxBlocks) *
+                        DeltaRuleScratch(operands.op.heads, nullptr).floats() * size_of(DType::f32);
+  return std::max(bytes, fits_tiles(launch) ? tiled_delta_rule_workspace(launch) : 0);
 }
 
 void delta_rule(const Launch& launch, const Queue& queue) {
+  if (fits_tiles(launch) && allows_packs(launch, 8, 8) && !launch.is_unfused)
+    return tiled_delta_rule(launch, queue);
   GRAPPE_DISPATCH_TYPE(start_delta_rule, inputs[0])
 }
 

@@ -103,6 +103,8 @@ void look_up(const Launch& launch, const Queue& queue) {
   });
 }
 
+constexpr int kIdsInFlight = 16;  // that a lane loads before the warp votes
+
 // A warp takes 32 packs of one token. The first token with a given id sums the gradients of all
 // tokens with that id, in order, so no atomics are needed.
 template <class T, int N>
@@ -119,13 +121,22 @@ __global__ void __launch_bounds__(kThreads)
   const int column = (static_cast<int>(warp % warps_per_token) * kLanes + lane_index()) * N;
 
   Floats<N> sum{};
-  for (int first = 0; first < tokens; first += kLanes) {
-    const int own = first + lane_index();
-    for (unsigned same = __ballot_sync(kAllLanes, own < tokens && ids[own] == id); same != 0;
-         same &= same - 1) {
-      const int64_t other = first + __ffs(static_cast<int>(same)) - 1;
-      if (other < token) return;
-      if (column < width) sum = sum + load<N>(dx + other * width + column);
+  for (int batch = 0; batch < tokens; batch += kIdsInFlight * kLanes) {
+    unsigned matches = 0;  // a bit for each of this lane's ids
+#pragma unroll
+    for (int i = 0; i < kIdsInFlight; ++i) {
+      const int own = batch + i * kLanes + lane_index();
+      matches |= own < tokens && ids[own] == id ? 1U << i : 0;
+    }
+    if (__ballot_sync(kAllLanes, matches != 0) == 0) continue;
+    for (int first = batch; first < Min()(tokens, batch + kIdsInFlight * kLanes);
+         first += kLanes, matches >>= 1U) {
+      for (unsigned same = __ballot_sync(kAllLanes, (matches & 1U) != 0); same != 0;
+           same &= same - 1) {
+        const int64_t other = first + __ffs(static_cast<int>(same)) - 1;
+        if (other < token) return;
+        if (column < width) sum = sum + load<N>(dx + other * width + column);
+      }
     }
   }
   if (column < width)

@@ -1,4 +1,4 @@
-// Builds the cuDNN graphs of each shape once, and runs them over the parts of the op in turn.
+// Builds the cuDNN graph of each shape once, and runs it over the parts of the op in turn.
 #include "backend/cuda/fused_attention.h"
 
 #include <fmt/core.h>
@@ -39,37 +39,37 @@ Addresses addresses_of(const AttentionSlice& part) {
                       {Role::key_gradient, at(launch.outputs[0], key)},
                       {Role::value_gradient, at(launch.outputs[0], value)}});
   }
-  if (plan.form == AttentionForm::bias) addresses[Role::bias] = part.mask();
-  if (!plan.is_ragged()) return addresses;
+  if (plan.form != AttentionForm::ragged) return addresses;
   const DocumentTable table = part.table();
   addresses.insert({{Role::query_lengths, table.lengths},
                     {Role::key_lengths, table.lengths},
                     {Role::query_offsets, table.qkv_offsets},
                     {Role::key_offsets, table.qkv_offsets},
                     {Role::value_offsets, table.qkv_offsets},
-                    {Role::output_offsets, table.output_offsets}});
-  if (plan.form == AttentionForm::ragged) addresses[Role::stats_offsets] = table.stats_offsets;
+                    {Role::output_offsets, table.output_offsets},
+                    {Role::stats_offsets, table.stats_offsets}});
   return addresses;
 }
 
 std::string cause_of_refusal(const Cudnn::Built& built) {
   if (built.plan) {
     return fmt::format(
-        "unfused matmuls, since cuDNN wants a workspace of {}, which is more than planned",
+        "Grappe's own kernel, since cuDNN wants a workspace of {}, which is more than planned",
         format_bytes(built.workspace_bytes));
   }
   // Only the first line is kept; the others list each of cuDNN's engines.
   return fmt::format(
-      "unfused matmuls, since cuDNN refuses it ({:.300}). CUDNN_LOGLEVEL_DBG=2 shows more",
+      "Grappe's own kernel, since cuDNN refuses it ({:.300}). CUDNN_LOGLEVEL_DBG=2 shows more",
       built.refusal.substr(0, built.refusal.find('\n')));
 }
 
 }  // namespace
 
-AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
+AttentionGraph attention_graph(const AttentionPlan& plan) {
   const Heads heads = plan.shape.heads;
-  const int64_t entries = plan.entries(lengths);
-  const int64_t longest = lengths.end - 1;
+  const int64_t entries = plan.entries();
+  const int64_t longest = plan.shape.length;
+  const bool is_ragged = plan.form == AttentionForm::ragged;
   const int64_t query_heads = plan.query_heads();
   AttentionGraph graph{.tensors = {},
                        .scale = plan.shape.softmax_scale,
@@ -85,7 +85,7 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
     tensors[role] = {.type = DType::bf16,
                      .sizes = {entries, count, longest, heads.size},
                      .strides = {longest * columns, heads.size, columns, 1}};
-    if (plan.is_ragged()) {
+    if (is_ragged) {
       tensors[role].offsets = offsets;
       add_column(offsets, DType::i64, entries + 1);
     }
@@ -101,40 +101,43 @@ AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths) {
                           .sizes = {entries, query_heads, longest, 1},
                           .strides = {query_heads * longest, longest, 1, 1}};
 
-  if (plan.is_ragged()) {
+  if (is_ragged) {
     add_column(Role::query_lengths, DType::i32, entries);
     add_column(Role::key_lengths, DType::i32, entries);
-  }
-  if (plan.form == AttentionForm::ragged) {
     tensors[Role::stats].strides = {query_heads * longest, 1, query_heads, 1};
     tensors[Role::stats].offsets = Role::stats_offsets;
     add_column(Role::stats_offsets, DType::i64, entries + 1);
     graph.max_tokens = plan.rows();
   }
-  if (plan.form == AttentionForm::bias) {
-    const int64_t entry_stride = longest * plan.bias_columns();
-    tensors[Role::bias] = {.type = DType::bf16,
-                           .sizes = {entries, 1, longest, longest},
-                           .strides = {entry_stride, entry_stride, plan.bias_columns(), 1}};
-  }
   return graph;
 }
 
 FusedAttention::Prepared FusedAttention::prepare(const Launch& launch) {
-  Prepared prepared{plan_attention(AttentionShape::of(launch), gpu_)};
+  const AttentionPlan plan = plan_attention(AttentionShape::of(launch), gpu_);
+  if (!plan.uses_cudnn()) return {.plan = plan};
+  if (!cudnn_) cudnn_.emplace();
+  const Cudnn::Built built = cudnn_->build(attention_graph(plan));
+  if (built.plan && built.workspace_bytes <= plan.library_bytes())
+    return {.plan = plan, .graph = built.plan};
+  const SlowPath refusal{std::string(launch.op.name()), cause_of_refusal(built)};
+  if (std::ranges::count(refusals_, refusal) == 0) refusals_.push_back(refusal);
+  return {.plan = {.shape = plan.shape, .form = AttentionForm::flash}};
+}
+
+void FusedAttention::run_cudnn(const Launch& launch, const Prepared& prepared, const Queue& queue) {
   const AttentionPlan& plan = prepared.plan;
-  for (const Range lengths : plan.lengths) {
-    if (!cudnn_) cudnn_.emplace();
-    const Cudnn::Built built = cudnn_->build(attention_graph(plan, lengths));
-    if (built.plan && built.workspace_bytes <= plan.library_bytes()) {
-      prepared.graphs.push_back(built.plan);
-      continue;
+  const AttentionShape& shape = plan.shape;
+  for (int64_t sequence = 0; sequence < shape.sequences; sequence += plan.sequences) {
+    for (int64_t key_head = 0; key_head < shape.heads.key_value; key_head += plan.key_heads) {
+      const AttentionSlice part{
+          .launch = launch, .plan = plan, .first_sequence = sequence, .first_key_head = key_head};
+      if (plan.form == AttentionForm::ragged) list_documents(part, queue);
+      if (shape.is_backward) move_stats(part, queue);
+      cudnn_->execute(*prepared.graph, addresses_of(part), part.library_workspace(),
+                      queue.acquire_stream(kMaxCudnnLaunches));
+      if (!shape.is_backward) move_stats(part, queue);
     }
-    const SlowPath refusal{std::string(launch.op.name()), cause_of_refusal(built)};
-    if (std::ranges::count(refusals_, refusal) == 0) refusals_.push_back(refusal);
-    return {.plan = {.shape = plan.shape}};
   }
-  return prepared;
 }
 
 bool FusedAttention::run(const Launch& launch, const Queue& queue) {
@@ -142,27 +145,12 @@ bool FusedAttention::run(const Launch& launch, const Queue& queue) {
   const AttentionShape shape = AttentionShape::of(launch);
   auto found = prepared_.find(shape);
   if (found == prepared_.end()) found = prepared_.emplace(shape, prepare(launch)).first;
-  const auto& [plan, graphs] = found->second;
+  const AttentionPlan& plan = found->second.plan;
   if (plan.form == AttentionForm::matmuls) return false;
-  if (queue.is_dry_run) return true;
-
-  for (int64_t sequence = 0; sequence < shape.sequences; sequence += plan.sequences) {
-    for (int64_t key_head = 0; key_head < shape.heads.key_value; key_head += plan.key_heads) {
-      const AttentionSlice part{
-          .launch = launch, .plan = plan, .first_sequence = sequence, .first_key_head = key_head};
-      const Addresses addresses = addresses_of(part);
-      if (plan.form == AttentionForm::bias && key_head == 0) write_document_bias(part, queue);
-      for (size_t i = 0; i < graphs.size(); ++i) {
-        if (plan.is_ragged()) list_documents(part, plan.lengths[i], queue);
-        if (shape.is_backward) move_stats(part, plan.lengths[i], queue);
-        cudnn_->execute(*graphs[i], addresses, part.library_workspace(),
-                        queue.acquire_stream(kMaxCudnnLaunches));
-        if (!shape.is_backward) move_stats(part, plan.lengths[i], queue);
-      }
-    }
-  }
+  if (plan.uses_cudnn() && !queue.is_dry_run) run_cudnn(launch, found->second, queue);
   // It runs last, since move_stats also overwrites the rows of the short documents.
-  if (plan.is_ragged()) short_attention(launch, queue);
+  if (plan.form != AttentionForm::causal)
+    flash_attention(launch, plan.uses_cudnn() ? kShortestRagged : INT64_MAX, queue);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Runs attention through cuDNN's fused kernels.
+// Runs attention through fused kernels: cuDNN's, Grappe's own, or both.
 #pragma once
 
 #include "backend/attention_plan.h"
@@ -7,8 +7,8 @@
 
 namespace grappe::cuda {
 
-// The graph that computes those of a part's entries whose length is in the range.
-AttentionGraph attention_graph(const AttentionPlan& plan, Range lengths);
+// The graph that computes one of the plan's parts.
+AttentionGraph attention_graph(const AttentionPlan& plan);
 
 // Runs attention, forward and backward, as plan_attention says. For one stream.
 class FusedAttention {
@@ -22,9 +22,10 @@ class FusedAttention {
  private:
   struct Prepared {
     AttentionPlan plan;
-    std::vector<std::shared_ptr<Cudnn::Plan>> graphs{};  // for each of the plan's lengths
+    std::shared_ptr<Cudnn::Plan> graph{};
   };
   Prepared prepare(const Launch& launch);
+  void run_cudnn(const Launch& launch, const Prepared& prepared, const Queue& queue);
 
   GpuKind gpu_;
   std::optional<Cudnn> cudnn_;  // starts at its first use

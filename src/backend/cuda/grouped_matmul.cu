@@ -42,7 +42,8 @@ void grouped_matmul(const Launch& launch, const Queue& queue) {
   const bool is_aligned =
       allows_packs(launch, a.columns, 8) && b.columns % 8 == 0 && c.columns % 8 == 0;
   if (a.type == DType::bf16 && is_aligned && !launch.is_unfused)
-    return cutlass_grouped_matmul(launch, queue);
+    return (queue.gpu.sm_version == 90 ? hopper_grouped_matmul : ampere_grouped_matmul)(launch,
+                                                                                        queue);
 #endif
   auto* kernel = grouped_kernel<float, float>;
   if (a.type == DType::bf16)
@@ -52,7 +53,8 @@ void grouped_matmul(const Launch& launch, const Queue& queue) {
 }
 
 int64_t grouped_matmul_workspace(const Launch& launch) {
-  return launch.op.expert_groups().value().experts * kCutlassBytesPerExpert;
+  return kCutlassDescriptorBytes +
+         launch.op.expert_groups().value().experts * kCutlassBytesPerExpert;
 }
 
 }  // namespace grappe::cuda

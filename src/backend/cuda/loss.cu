@@ -8,22 +8,59 @@
 namespace grappe::cuda {
 namespace {
 
+constexpr int kPacksInFlight = 4;  // that a thread loads before it uses any
+
+// e^(x - highest). The hardware's approximation is far finer than logits in bf16.
+template <class T>
+__device__ float weight_of(float x, float highest, float scale = 1) {
+  if constexpr (std::is_same_v<T, Bf16>) return ptx::exp2((x - highest) * (scale * kLog2E));
+  return expf((x - highest) * scale);
+}
+
+// Calls use(column, pack) for this thread's packs of a row, which load(column) gives.
+template <int N, class Load, class Use>
+__device__ void for_packs_of_row(int width, const Load& load_at, const Use& use) {
+  const int stride = threads_in_block() * N;
+  for (int first = thread_in_block() * N; first < width; first += kPacksInFlight * stride) {
+    Pack<decltype(load_at(0)), kPacksInFlight> packs;
+#pragma unroll
+    for (int i = 0; i < kPacksInFlight; ++i)
+      packs[i] = load_at(first + i * stride < width ? first + i * stride : first);
+#pragma unroll
+    for (int i = 0; i < kPacksInFlight; ++i) {
+      if (first + i * stride < width) use(first + i * stride, packs[i]);
+    }
+  }
+}
+
+// The start of a row, in shared memory. Each thread reads only the packs that it wrote.
+template <class T>
+struct KeptLogits {
+  int width = 0;
+
+  __device__ T* data() const { return reinterpret_cast<T*>(ptx::dynamic_shared_memory()); }
+};
+
 // One pass: each thread keeps a running maximum, and rescales its sum when that rises. `scale`
 // multiplies the logits.
 template <class T, int N>
-__device__ RowStats row_stats(const T* logits, int width, int target, float scale = 1) {
+__device__ RowStats row_stats(const T* logits, int width, int target, float scale,
+                              KeptLogits<T> kept = {}) {
   const float target_logit = target >= 0 && target < width ? static_cast<float>(logits[target]) : 0;
   float thread_max = -FLT_MAX;
   float sum = 0;
-  for (int i = static_cast<int>(threadIdx.x) * N; i < width; i += kThreads * N) {
-    const Floats<N> v = load<N>(logits + i);
-    const float old_max = thread_max;
-    for (int j = 0; j < N; ++j) thread_max = fmaxf(thread_max, v[j]);
-    sum *= expf((old_max - thread_max) * scale);
-    for (int j = 0; j < N; ++j) sum += expf((v[j] - thread_max) * scale);
-  }
+  for_packs_of_row<N>(
+      width, [&](int i) { return load_stored<N>(logits + i); },
+      [&](int i, const Pack<T, N>& pack) {
+        if (i < kept.width) store_as_it_is(pack, kept.data() + i);
+        const Floats<N> v = widened(pack);
+        const float old_max = thread_max;
+        for (int j = 0; j < N; ++j) thread_max = fmaxf(thread_max, v[j]);
+        sum *= weight_of<T>(old_max, thread_max, scale);
+        for (int j = 0; j < N; ++j) sum += weight_of<T>(v[j], thread_max, scale);
+      });
   const float row_max = across_block(thread_max, Max());
-  return {scale * row_max, across_block(sum * expf((thread_max - row_max) * scale), Sum()),
+  return {scale * row_max, across_block(sum * weight_of<T>(thread_max, row_max, scale), Sum()),
           scale * target_logit};
 }
 
@@ -50,8 +87,9 @@ struct LossOperands {
 // The gradient may overwrite the logits, since row_stats reads the target's logit before its
 // barriers.
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads)
-    loss_kernel(const T* logits, LossOperands in, ops::CrossEntropy op, T* dlogits) {
+__global__ void __launch_bounds__(kMostThreads, 1)
+    loss_kernel(const T* logits, LossOperands in, ops::CrossEntropy op, KeptLogits<T> kept,
+                T* dlogits) {
   const int64_t begin = int64_t{blockIdx.x} * in.width;
   const int32_t id = in.targets[blockIdx.x];
   const int target = id - op.first_id;
@@ -59,7 +97,7 @@ __global__ void __launch_bounds__(kThreads)
   RowStats stats{.max = 0, .sum = 1, .target_logit = 0};
   if (has_target) {
     stats = in.parts != nullptr ? merge_row_stats(in.parts + blockIdx.x, in.part_count, in.rows)
-                                : row_stats<T, N>(logits + begin, in.width, target);
+                                : row_stats<T, N>(logits + begin, in.width, target, 1, kept);
   }
   if (has_target && threadIdx.x == 0) {
     const float loss = logf(stats.sum) + (stats.max - stats.target_logit);
@@ -70,15 +108,25 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
   if (dlogits == nullptr) return;
+  if (!has_target) {
+    for (int i = thread_in_block() * N; i < in.width; i += threads_in_block() * N)
+      store(Floats<N>{}, dlogits + begin + i);
+    return;
+  }
   const float scale = op.weighs_tokens ? in.token_weights[blockIdx.x] : in.scalars->loss_scale;
   const float scale_over_sum = scale / stats.sum;
-  for (int i = static_cast<int>(threadIdx.x) * N; i < in.width; i += kThreads * N) {
-    Floats<N> v = load<N>(logits + begin + i);
+  const auto write_gradient = [&](int i, const Pack<T, N>& pack) {
+    Floats<N> v = widened(pack);
     for (int j = 0; j < N; ++j)
-      v[j] = has_target ? fmaf(expf(v[j] - stats.max), scale_over_sum, i + j == target ? -scale : 0)
-                        : 0;
+      v[j] = fmaf(weight_of<T>(v[j], stats.max), scale_over_sum, i + j == target ? -scale : 0);
     store(v, dlogits + begin + i);
-  }
+  };
+  // What was not kept comes first, while the cache still has it.
+  for_packs_of_row<N>(
+      in.width - kept.width, [&](int i) { return load_stored<N>(logits + begin + kept.width + i); },
+      [&](int i, const Pack<T, N>& pack) { write_gradient(kept.width + i, pack); });
+  for (int i = thread_in_block() * N; i < kept.width; i += threads_in_block() * N)
+    write_gradient(i, load_stored<N>(kept.data() + i));
 }
 
 template <class T, int N>
@@ -166,9 +214,18 @@ void find_loss(const Launch& launch, const Queue& queue) {
                               .rows = in[0].rows,
                               .width = static_cast<int>(in[0].columns),
                               .totals = launch.outputs[0].as<StepTotals>()};
-  start(queue, loss_kernel<T, N>, in[0].rows, in[0].as<T>(), operands,
-        launch.op.as<ops::CrossEntropy>(),
-        launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr);
+  T* dlogits = launch.outputs.size() > 1 ? launch.outputs[1].as<T>() : nullptr;
+  // The gradient needs each logit a second time, and the rows in flight exceed the L2 cache.
+  const bool reads_twice = dlogits != nullptr && operands.parts == nullptr;
+  constexpr int kBytes = sizeof(T);
+  const KeptLogits<T> kept{
+      reads_twice ? std::min(operands.width, most_shared_bytes(queue.gpu) / kBytes) : 0};
+  // Wide rows leave room for few blocks, which then need more threads. The loss's bits depend on
+  // the threads, so only the width decides.
+  int threads = kThreads;
+  while (threads < kMostThreads && operands.width * kBytes > threads * 200) threads *= 2;
+  start(queue, loss_kernel<T, N>, Grid{in[0].rows, threads, kept.width * kBytes}, in[0].as<T>(),
+        operands, launch.op.as<ops::CrossEntropy>(), kept, dlogits);
 }
 
 }  // namespace

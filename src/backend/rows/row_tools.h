@@ -1,6 +1,6 @@
 // Row kernels are the light ones, which are written once for the CPU and the GPU. Each is a
 // function run(op, launch, runner). It calls runner(items, body), and the back end then calls
-// body(item, lanes) for each item: on one thread of the CPU, or on the 32 lanes of a warp.
+// body(item, lanes) for each item: on one thread of the CPU, or on the lanes of a warp or a block.
 //
 // Lanes have index() and count() to divide a loop, add() for integers that all items share, and
 // the reductions sum(), max(), min() and tally(), which all lanes must call together.

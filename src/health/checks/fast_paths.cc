@@ -92,14 +92,13 @@ int64_t document_length(Packing packing, size_t document, int64_t length) {
   switch (packing) {
     case Packing::mixed: return mixed.at(document % mixed.size());
     case Packing::whole: return length;
-    case Packing::dense: return kShortestRagged;
+    case Packing::dense: return std::min(kShortestRagged, length / 2 + 1);
     case Packing::padding: break;
   }
   return 1;
 }
 
-void upload_positions(Device& device, const Launch& launch, Packing packing) {
-  const int64_t length = launch.op.forward<ops::Attention>().seq_len;
+void upload_positions(Device& device, const Launch& launch, int64_t length, Packing packing) {
   std::vector<int32_t> positions;
   size_t document = 0;
   for (int64_t end = length; end <= launch.inputs[0].rows; end += length) {
@@ -142,7 +141,15 @@ std::string compare_vectors(const Operand& like, std::span<const std::byte> actu
   return "";
 }
 
-std::string compare_with_unfused(Device& device, const Launch& launch, int64_t workspace_bytes) {
+// For compare_vectors.
+struct Comparison {
+  int64_t width;
+  double tolerance;
+};
+
+// Has a comparison for each output.
+std::string compare_with_unfused(Device& device, const Launch& launch, int64_t workspace_bytes,
+                                 const std::vector<Comparison>& comparisons) {
   Launch unfused = launch;
   unfused.is_unfused = true;
   device.launch(unfused);
@@ -158,9 +165,7 @@ std::string compare_with_unfused(Device& device, const Launch& launch, int64_t w
   device.prepare({launch})();
   for (size_t i = 0; i < expected.size(); ++i) {
     const Operand& output = launch.outputs[i];
-    const bool is_stats = i == 1;
-    const int64_t width = is_stats ? 1 : launch.op.forward<ops::Attention>().heads.size;
-    const double tolerance = is_stats ? 0.005 : 0.05;
+    const auto [width, tolerance] = comparisons.at(i);
     const std::string error = compare_vectors(
         output, download_bytes(device, output.data, output.bytes()), expected[i], width, tolerance);
     if (!error.empty()) return error;
@@ -192,9 +197,10 @@ std::string check_attention(Device& device, const Launch& launch, int64_t worksp
           ? std::vector{Packing::mixed, Packing::whole, Packing::dense, Packing::padding}
           : std::vector{Packing::whole};
   for (const Packing packing : packings) {
-    if (attention.masks_documents) upload_positions(device, launch, packing);
+    if (attention.masks_documents) upload_positions(device, launch, attention.seq_len, packing);
     if (is_backward) run_forward(device, launch);
-    const std::string error = compare_with_unfused(device, launch, workspace_bytes);
+    const std::string error = compare_with_unfused(device, launch, workspace_bytes,
+                                                   {{attention.heads.size, 0.05}, {1, 0.005}});
     if (error.empty()) continue;
     const Heads heads = attention.heads;
     return fmt::format(
@@ -204,6 +210,29 @@ std::string check_attention(Device& device, const Launch& launch, int64_t worksp
         heads.query, heads.key_value, heads.size, error);
   }
   return "";
+}
+
+std::string check_delta_rule(Device& device, const Launch& launch, int64_t workspace_bytes) {
+  const auto& op = launch.op.forward<ops::DeltaRule>();
+  fill_with_noise(device, launch.inputs[0], 1);
+  // Betas below 1, and decays so slight that a state lasts for several chunks.
+  const RandomStream random(0, "gates");
+  std::vector<float> gates(launch.inputs[1].size());
+  for (int64_t i = 0; i < std::ssize(gates); ++i) {
+    const float fraction = static_cast<float>(random.bits(i) % 1000) / 1000;
+    gates[i] = i / op.heads.values % 2 == 0 ? fraction : -0.02F * fraction;
+  }
+  device.upload(std::as_bytes(std::span(gates)), launch.inputs[1].data);
+  if (launch.op.is<ops::DeltaRuleBackward>()) {
+    for (const int input : {2, 3}) fill_with_noise(device, launch.inputs[input], input + 2);
+  }
+  if (op.masks_documents) upload_positions(device, launch, op.seq_len, Packing::mixed);
+  const std::string error =
+      compare_with_unfused(device, launch, workspace_bytes,
+                           {{launch.outputs[0].columns, 0.05}, {launch.outputs[1].columns, 0.05}});
+  if (error.empty()) return "";
+  return fmt::format("{} on tensor cores differs from the plain kernel {}", launch.op.name(),
+                     error);
 }
 
 // Uneven loads: the first expert has no row, the second has one, and the last has half.
@@ -246,12 +275,13 @@ std::string check_grouped_matmul(Device& device, const Launch& launch) {
 }  // namespace
 
 bool has_fast_path(const Op& op) {
-  return op.is_matmul() || op.is_grouped_matmul() || op.is_attention();
+  return op.is_matmul() || op.is_grouped_matmul() || op.is_attention() || op.is_delta_rule();
 }
 
 std::string check_fast_path(Device& device, const Launch& launch, int64_t workspace_bytes) {
   if (launch.inputs[0].size() == 0 || launch.outputs[0].size() == 0) return "";
   if (launch.op.is_grouped_matmul()) return check_grouped_matmul(device, launch);
+  if (launch.op.is_delta_rule()) return check_delta_rule(device, launch, workspace_bytes);
   return launch.op.is_matmul() ? check_matmul(device, launch)
                                : check_attention(device, launch, workspace_bytes);
 }

@@ -13,6 +13,7 @@ namespace grappe::ops {
 // Neighbouring value heads share a query and a key.
 struct DeltaHeads {
   static constexpr float kLengthEps = 1e-6F;  // is added to the squared length of a query or a key
+  static constexpr int32_t kLargestTiled = 128;
 
   int32_t keys = 0;
   int32_t values = 0;
@@ -24,6 +25,11 @@ struct DeltaHeads {
   constexpr int64_t qkv_columns() const { return 2 * key_columns() + value_columns(); }
   constexpr int64_t state_rows() const { return int64_t{values} * key_size; }
   constexpr int32_t group() const { return values / keys; }
+  // Whether a GPU can use its tensor cores, given bf16.
+  constexpr bool fit_tiles() const {
+    return key_size % 8 == 0 && value_size % 8 == 0 && key_size <= kLargestTiled &&
+           value_size <= kLargestTiled;
+  }
 
   TensorType declare_inputs(Signature& s) const {
     const TensorType qkv = s.input("qkv", {.columns = qkv_columns()});

@@ -80,6 +80,28 @@ TEST_P(OpTest, MaskedDocumentsAreAsIfEachWereAlone) {
   for (int64_t row = 0; row < y.rows; ++row) EXPECT_EQ(y(row, 0) != out[0](row, 0), row == 95);
 }
 
+// A GPU has kernels for three ranges of head sizes.
+TEST_P(OpTest, PackedDocumentsWithWideHeads) {
+  constexpr int32_t kLength = 75;
+  std::vector<int32_t> counts;
+  for (const int size : {70, 1, 4, 9, 66}) {
+    for (int i = 0; i < size; ++i) counts.push_back(i);
+  }
+  const Matrix positions = Matrix::of(counts, DType::i32);
+  for (const Heads heads : {Heads{4, 2, 64}, Heads{1, 1, 96}, Heads{2, 1, 200}}) {
+    const ops::Attention attention{.heads = heads,
+                                   .seq_len = kLength,
+                                   .softmax_scale = heads.usual_softmax_scale(),
+                                   .masks_documents = true};
+    const Matrix qkv = random(positions.rows, heads.qkv_columns());
+    const Matrices out =
+        expect_reference(attention, {qkv, positions}, attention_outputs(qkv, heads, kLength), 2);
+    expect_reference(ops::AttentionBackward{.forward = attention, .deterministic = true},
+                     {random(qkv.rows, heads.query_columns()), qkv, out[0], out[1], positions},
+                     {unwritten(qkv)}, 10);
+  }
+}
+
 TEST_P(OpTest, AttentionWithAWindowSinksOrSomeQueries) {
   constexpr Heads kGrouped{2, 1, 8};
   constexpr int32_t kLength = 300;  // more than one work item of the CPU

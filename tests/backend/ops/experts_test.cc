@@ -58,6 +58,29 @@ TEST_P(OpTest, GarbageFromAnAbortedTransferGivesOffsetsWithinTheBuffer) {
   EXPECT_THAT(out[0].as<int32_t>(), testing::ElementsAre(0, 0, 3, 20, 20));
 }
 
+// From 2,048 tokens on, a GPU gives each item of these ops a whole block.
+TEST_P(OpTest, SortsAndSumsOverThousandsOfTokens) {
+  constexpr int32_t kTokens = 2100;
+  std::vector<int32_t> choices;
+  for (int32_t i = 0; i < 2 * kTokens; ++i)
+    choices.push_back(i / 2 % 31 == 0 ? ops::kUnrouted : i * i % 7 % 2 + 2 * (i % 2));
+  const Matrix experts = integers(choices, 2);
+  expect_reference(ops::SortByExpert{.experts = 4}, {experts},
+                   {experts, integers(std::vector<int32_t>(5, -1), 5)});
+
+  const Matrix x = random(kTokens, 4);
+  const Matrix sums = random(2, 1, DType::f32);
+  expect_reference(ops::DeltaGatesBackward{},
+                   {x, random(2, 1), random(2, 1), random(kTokens, 4, DType::f32)},
+                   {unwritten(x), sums, sums}, 3);
+  constexpr Heads kHeads{2, 1, 2};
+  expect_reference(ops::SinkGradient{{.heads = kHeads, .seq_len = kTokens, .softmax_scale = 1}},
+                   {x, random(kTokens, 4), random(2, kTokens, DType::f32), random(2, 1)}, {sums}, 3);
+  expect_reference(ops::ScaleQkWeightGradient{{.heads = kHeads, .all_heads = kHeads, .eps = 0.1F}},
+                   {random(kTokens, 8), filled(kTokens, 2, DType::f32, 3), random(kTokens, 8)},
+                   {random(6, 1, DType::f32)}, 3);
+}
+
 TEST_P(OpTest, GroupedMatmulsLeaveTheRowsThatAreNotInUse) {
   // Experts with no row, one row, and so many that all threads take part.
   const Matrix offsets = integers<int32_t>({0, 0, 1, 8, 8, 150, 153}, 7);

@@ -14,8 +14,8 @@ namespace grappe::test {
 namespace {
 
 constexpr float kEps = 1e-5F;
-constexpr std::array<std::pair<int64_t, int64_t>, 5> kSizes = {
-    {{0, 8}, {1, 1}, {7, 13}, {67, 64}, {35, 1043}}};
+constexpr std::array<std::pair<int64_t, int64_t>, 6> kSizes = {
+    {{0, 8}, {1, 1}, {7, 13}, {67, 64}, {35, 1043}, {18, 2176}}};
 constexpr std::array<Heads, 3> kHeads = {{{1, 1, 2}, {6, 2, 10}, {4, 1, 64}}};
 
 TEST_P(OpTest, RmsNorm) {
@@ -125,7 +125,7 @@ TEST_P(OpTest, Rope) {
 TEST_P(OpTest, Embedding) {
   for (const int64_t width : {13, 264}) {
     const Matrix table = random(11, width);
-    std::vector<int32_t> ids(300);
+    std::vector<int32_t> ids(600);
     for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<int32_t>(i * i % 23);
     const Matrix tokens = Matrix::of(ids, DType::i32);
     const Matrix dx = random(std::ssize(ids), width);

@@ -40,8 +40,10 @@ TEST_P(OpTest, TheDeltaRuleInChunksEqualsItsRecurrence) {
     int32_t sequences;
     bool masks_documents;
   };
-  for (const Case& c : {Case{{2, 4, 5, 7}, 141, 1, false}, Case{{1, 1, 3, 2}, 1, 3, false},
-                        Case{{1, 2, 70, 67}, 66, 1, false}, Case{{1, 1, 8, 8}, 200, 2, true}}) {
+  for (const Case& c :
+       {Case{{2, 4, 5, 7}, 141, 1, false}, Case{{1, 1, 3, 2}, 1, 3, false},
+        Case{{1, 2, 70, 67}, 66, 1, false}, Case{{1, 1, 8, 8}, 200, 2, true},
+        Case{{2, 4, 24, 16}, 70, 1, false}, Case{{1, 1, 128, 128}, 130, 1, false}}) {
     const ops::DeltaRule op{
         .heads = c.heads, .seq_len = c.length, .masks_documents = c.masks_documents};
     const auto with_positions = [&](Matrices inputs) {
@@ -50,8 +52,9 @@ TEST_P(OpTest, TheDeltaRuleInChunksEqualsItsRecurrence) {
     };
     const Matrix qkv = random(int64_t{c.length} * c.sequences, c.heads.qkv_columns());
     const Matrix gates = as_gates(random(qkv.rows, int64_t{2} * c.heads.values, DType::f32));
-    const Matrices out =
-        expect_reference(op, with_positions({qkv, gates}), delta_outputs(op, qkv), 2);
+    // Tensor cores also round each intermediate product to bf16.
+    const Matrices out = expect_reference(op, with_positions({qkv, gates}), delta_outputs(op, qkv),
+                                          type() == DType::bf16 ? 4 : 2);
     // The stored states are rounded to the activations' type, also for the fp32 gates' gradient.
     const Matrices inputs = with_positions({qkv, gates, random(qkv.rows, out[0].columns), out[1]});
     const Matrices blank = {unwritten(qkv), unwritten(gates)};
@@ -64,7 +67,7 @@ TEST_P(OpTest, TheDeltaRuleInChunksEqualsItsRecurrence) {
 }
 
 TEST_P(OpTest, ADocumentLeavesNoTraceInTheNextOnesDeltaRule) {
-  const ops::DeltaRule op{.heads = {1, 1, 6, 6}, .seq_len = 100, .masks_documents = true};
+  const ops::DeltaRule op{.heads = {1, 1, 8, 8}, .seq_len = 100, .masks_documents = true};
   const Matrix positions = document_positions({40, 60});
   Matrix qkv = random(100, op.heads.qkv_columns());
   Matrix gates = as_gates(random(100, 2, DType::f32));

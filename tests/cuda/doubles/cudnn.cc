@@ -96,12 +96,9 @@ class Entry {
 
   // Returns the causal scores: of each query with the keys up to its own position.
   std::vector<Row> scores(const std::vector<Row>& queries, const std::vector<Row>& keys) const {
-    const std::vector<Row> bias =
-        graph_.tensors.contains(Role::bias) ? read(Role::bias, 0) : std::vector<Row>();
     std::vector<Row> all(length_);
     for (int64_t i = 0; i < length_; ++i) {
-      for (int64_t j = 0; j <= i; ++j)
-        all[i].push_back(graph_.scale * dot(queries[i], keys[j]) + (bias.empty() ? 0 : bias[i][j]));
+      for (int64_t j = 0; j <= i; ++j) all[i].push_back(graph_.scale * dot(queries[i], keys[j]));
       for (int64_t j = 0; graph_.window > 0 && j <= i - graph_.window; ++j) all[i][j] = -HUGE_VAL;
     }
     return all;

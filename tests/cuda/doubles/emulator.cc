@@ -9,6 +9,8 @@
 #include <random>
 #include <vector>
 
+#include "cuda/doubles/runtime.h"
+
 // The linker's symbols for the bounds of the section that holds shared memory.
 extern "C" unsigned char __start_emulated_shared;  // NOLINT(readability-identifier-naming)
 extern "C" unsigned char __stop_emulated_shared;   // NOLINT(readability-identifier-naming)
@@ -17,7 +19,7 @@ namespace grappe::emulator {
 namespace {
 
 constexpr size_t kLanes = 32;
-constexpr size_t kMostThreads = 256;
+constexpr size_t kMostThreads = 1024;
 constexpr size_t kStackBytes = size_t{64} << 10;
 
 enum class State { ready, at_warp_barrier, at_block_barrier, done };
@@ -27,6 +29,7 @@ struct Thread {
   boost::context::fiber fiber;
   boost::context::fiber scheduler;
   State state = State::done;
+  std::vector<std::pair<void*, const void*>> copies;
 };
 
 // Kernels do not get their indices as arguments, so the emulated GPU has to be a global.
@@ -36,8 +39,9 @@ struct Machine {
   Indices indices{};
   const std::function<void()>* body = nullptr;
   std::array<Thread, kMostThreads> threads;
-  std::array<uint64_t, kMostThreads> brought{};
-  std::array<uint64_t, kMostThreads> exchanged{};
+  std::array<LaneWords, kMostThreads> brought{};
+  std::array<LaneWords, kMostThreads> exchanged{};
+  std::vector<uint4> dynamic_shared;
   bool is_shutting_down = false;
 
   ~Machine() {
@@ -55,6 +59,7 @@ Machine& machine() {
 
 void pause(State state) {
   Thread& self = machine().threads[machine().indices.thread.x];
+  if (state == State::done && !self.copies.empty()) break_rule("a thread ends before its copies");
   self.state = state;
   self.scheduler = std::move(self.scheduler).resume();
 }
@@ -115,21 +120,44 @@ const Indices& indices() { return machine().indices; }
 
 void synchronize_block() { pause(State::at_block_barrier); }
 
-const uint64_t* exchange_in_warp(uint64_t own) {
+const LaneWords* exchange_in_warp(const LaneWords& own) {
   const size_t index = indices().thread.x;
   machine().brought[index] = own;
   pause(State::at_warp_barrier);
   return &machine().exchanged[index - index % kLanes];
 }
 
-void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread) {
+std::byte* dynamic_shared_memory() {
+  return reinterpret_cast<std::byte*>(machine().dynamic_shared.data());
+}
+
+void start_copy(void* to, const void* from) {
+  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % sizeof(uint4) != 0)
+    break_rule("an asynchronous copy is not on 16 bytes");
+  std::memset(to, 0xff, sizeof(uint4));
+  machine().threads[indices().thread.x].copies.emplace_back(to, from);
+}
+
+void finish_copies() {
+  auto& copies = machine().threads[indices().thread.x].copies;
+  for (const auto& [to, from] : copies)
+    *static_cast<uint4*>(to) = from != nullptr ? *static_cast<const uint4*>(from) : uint4{};
+  copies.clear();
+}
+
+void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
+  const dim3 grid = config.gridDim;
+  const dim3 block = config.blockDim;
   Machine& m = machine();
+  m.indices.block_size = block;
+  m.dynamic_shared = std::vector<uint4>((config.dynamicSmemBytes + 15) / sizeof(uint4));
   m.body = &thread;
   const std::vector<unsigned> warps = turns(block.x / kLanes);
   const std::vector<unsigned> lanes = turns(kLanes);
   for (const unsigned index : turns(grid.x)) {
     m.indices.block.x = index;
     poison_shared_memory();
+    std::ranges::fill(m.dynamic_shared, uint4{~0U, ~0U, ~0U, ~0U});
     do {
       for (const unsigned warp : warps) run_warp(warp * kLanes, lanes);
     } while (common_state(0, block.x) != State::done);

@@ -6,6 +6,7 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -20,16 +21,24 @@ void set_order(Order order);
 struct Indices {
   uint3 thread;
   uint3 block;
+  uint3 block_size;
 };
 const Indices& indices();
 
 void synchronize_block();
-// Waits for the whole warp, and returns the value that each lane passed in.
-const uint64_t* exchange_in_warp(uint64_t own);
+// Waits for the whole warp, and returns the words that each lane passed in.
+using LaneWords = std::array<uint32_t, 6>;
+const LaneWords* exchange_in_warp(const LaneWords& own);
+
+// As large as the launch asked for.
+std::byte* dynamic_shared_memory();
+// The destination holds garbage until the thread awaits its copies. Without `from`, it gets zeros.
+void start_copy(void* to, const void* from);
+void finish_copies();
 
 cudaError_t enqueue_grid(const cudaLaunchConfig_t& config, const void* kernel,
                          std::function<void()> thread);
-void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread);
+void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
 template <class... Parameters, class... Arguments>
 cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
@@ -40,9 +49,9 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters..
 
 template <class T>
 T shuffle(unsigned /*all lanes*/, T value, int lane) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, &exchange_in_warp(bits)[lane], sizeof value);
+  LaneWords words{};
+  std::memcpy(words.data(), &value, sizeof value);
+  std::memcpy(&value, exchange_in_warp(words)[lane].data(), sizeof value);
   return value;
 }
 
@@ -52,15 +61,19 @@ T shuffle_xor(unsigned lanes, T value, int distance) {
 }
 
 inline unsigned ballot(unsigned /*all lanes*/, bool vote) {
-  const uint64_t* votes = exchange_in_warp(vote ? 1 : 0);
+  const LaneWords* votes = exchange_in_warp({vote ? 1U : 0U});
   unsigned mask = 0;
-  for (int lane = 0; lane < 32; ++lane) mask |= static_cast<unsigned>(votes[lane]) << lane;
+  for (int lane = 0; lane < 32; ++lane) mask |= votes[lane][0] << lane;
   return mask;
 }
 
 inline void atomic_add(unsigned long long* total, unsigned long long amount) { *total += amount; }
 
 }  // namespace grappe::emulator
+
+// No macro, since a launch's config has a member of this name.
+inline const uint3& blockDim =  // NOLINT(readability-identifier-naming,cert-err58-cpp)
+    grappe::emulator::indices().block_size;
 
 #undef __shared__
 #undef __launch_bounds__
@@ -74,6 +87,7 @@ inline void atomic_add(unsigned long long* total, unsigned long long amount) { *
 #define __shfl_xor_sync grappe::emulator::shuffle_xor
 #define __ballot_sync grappe::emulator::ballot
 #define __ffs __builtin_ffs
+#define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 #define __popc __builtin_popcount
 #define __stwb(address, value) (*(address) = (value))
 #define atomicAdd grappe::emulator::atomic_add

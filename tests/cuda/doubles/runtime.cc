@@ -75,6 +75,7 @@ struct Driver {
   std::map<const char*, Block> blocks;
   std::set<cudaStream_t> streams;
   std::set<const void*> loaded_kernels;
+  std::map<const void*, int> shared_bytes;  // that each kernel may have
   std::weak_ptr<void> runner;
   bool loads_eagerly = false;
   bool has_started = false;
@@ -193,12 +194,13 @@ void load_kernel(const void* kernel) {
 
 cudaError_t enqueue_grid(const cudaLaunchConfig_t& config, const void* kernel,
                          std::function<void()> thread) {
-  if (config.gridDim.x == 0 || config.gridDim.x > INT32_MAX || config.blockDim.x > 256)
+  if (config.gridDim.x == 0 || config.gridDim.x > INT32_MAX || config.blockDim.x > 1024)
     return cudaErrorInvalidConfiguration;
+  const auto lock = lock_gpu();
+  if (config.dynamicSmemBytes > std::max<size_t>(47 << 10, driver().shared_bytes[kernel]))
+    return cudaErrorInvalidValue;
   load_kernel(kernel);
-  return enqueue(config.stream, [config, thread = std::move(thread)] {
-    run_grid(config.gridDim, config.blockDim, thread);
-  });
+  return enqueue(config.stream, [config, thread = std::move(thread)] { run_grid(config, thread); });
 }
 
 }  // namespace grappe::emulator
@@ -231,6 +233,18 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->minor = settings.sm_version % 10;
   properties->multiProcessorCount = settings.multiprocessors;
   properties->totalGlobalMem = settings.memory_bytes;
+  return cudaSuccess;
+}
+
+// The limits are those of NVIDIA's programming guide, less the kernels' 1 KB of static memory.
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  const auto lock = lock_gpu();
+  const int sm_version = runtime().settings.sm_version;
+  int most_kb = sm_version == 80 ? 163 : 99;
+  if (sm_version == 90 || sm_version == 100) most_kb = 227;
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > (most_kb - 1) << 10)
+    return cudaErrorInvalidValue;
+  driver().shared_bytes[kernel] = value;
   return cudaSuccess;
 }
 

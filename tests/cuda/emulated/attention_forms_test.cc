@@ -11,8 +11,9 @@ class AttentionOnEachGpu : public OpTest {
  protected:
   void TearDown() override { runtime() = {}; }
 
-  void expect_right(Heads heads, int32_t length, const std::vector<int>& documents,
-                    bool masks_documents) {
+  // Returns how many of the three passes cuDNN took part in.
+  int expect_right(Heads heads, int32_t length, const std::vector<int>& documents,
+                   bool masks_documents) {
     std::vector<int32_t> counts;
     for (const int size : documents) {
       for (int i = 0; i < size; ++i) counts.push_back(i);
@@ -28,33 +29,40 @@ class AttentionOnEachGpu : public OpTest {
                                    .seq_len = length,
                                    .softmax_scale = 0.75F * heads.usual_softmax_scale(),
                                    .masks_documents = masks_documents};
-    const Matrices out =
-        expect_reference(attention, with_positions({qkv}), {unwritten(dy), stats}, 2);
-    for (const bool deterministic : {false, true}) {
+    int by_cudnn = 0;
+    const auto check = [&](const Op& op, const Matrices& in, const Matrices& out, double slack) {
       const int64_t before = runtime().fused_attentions;
-      expect_reference(ops::AttentionBackward{.forward = attention, .deterministic = deterministic},
-                       with_positions({dy, qkv, out[0], out[1]}), {unwritten(qkv)}, 10);
-      EXPECT_GT(runtime().fused_attentions, before);
+      Matrices results = expect_reference(op, with_positions(in), out, slack);
+      by_cudnn += runtime().fused_attentions > before ? 1 : 0;
+      return results;
+    };
+    const Matrices out = check(attention, {qkv}, {unwritten(dy), stats}, 2);
+    for (const bool deterministic : {false, true}) {
+      check(ops::AttentionBackward{.forward = attention, .deterministic = deterministic},
+            {dy, qkv, out[0], out[1]}, {unwritten(qkv)}, 10);
     }
+    return by_cudnn;
   }
 };
 
-// Three sequences, with padding and with document lengths on each side of the bucket bounds.
-TEST_P(AttentionOnEachGpu, PackedRecords) {
-  expect_right({4, 2, 16}, 141, {1, 31, 32, 35, 36, 2, 1, 1, 1, 1, 141, 33, 32, 32, 32, 12}, true);
+TEST_P(AttentionOnEachGpu, AnOddLength) {
+  EXPECT_GE(expect_right({4, 2, 8}, 141, {141, 141, 141}, false), 2);
 }
 
-TEST_P(AttentionOnEachGpu, AnOddLength) { expect_right({4, 2, 8}, 141, {141, 141, 141}, false); }
+// The shared memory of sm_120 is the smallest.
+using AttentionOnTheSmallestGpu = AttentionOnEachGpu;
+TEST_P(AttentionOnTheSmallestGpu, PackedRecordsNeedNoCudnn) {
+  for (const int32_t size : {16, 128, 256})
+    EXPECT_EQ(expect_right({2, 1, size}, 45, {1, 31, 13, 45}, true), 0);
+}
 
-// The table of documents is filled in rounds of 256.
-using AttentionOnOneGpu = AttentionOnEachGpu;
-TEST_P(AttentionOnOneGpu, ManyDocuments) {
-  std::vector<int> documents;
-  for (int sequence = 0; sequence < 135; ++sequence) {
-    const int first = 32 + sequence % 3;
-    documents.insert(documents.end(), {first, 66 - first});
-  }
-  expect_right({1, 1, 16}, 66, documents, true);
+// Only the deterministic backward pass has no ragged kernel there.
+using AttentionOnHopper = AttentionOnEachGpu;
+TEST_P(AttentionOnHopper, CudnnTakesTheLongDocuments) {
+  constexpr int kLong = kShortestRagged;
+  std::vector<int> documents = {1, 70, kLong};
+  documents.insert(documents.end(), 61, 33);
+  EXPECT_EQ(expect_right({1, 1, 16}, 2 * kLong + 36, documents, true), 2);
 }
 
 OpTarget gpu_target(int sm_version, int64_t memory_bytes) {
@@ -69,7 +77,7 @@ OpTarget gpu_target(int sm_version, int64_t memory_bytes) {
 
 std::vector<OpTarget> gpu_targets() {
   std::vector<OpTarget> targets;
-  for (const int sm_version : {80, 90, 100, 120}) {
+  for (const int sm_version : {80, 90}) {
     for (const int64_t bytes : {int64_t{1} << 36, int64_t{1} << 23})
       targets.push_back(gpu_target(sm_version, bytes));
   }
@@ -81,17 +89,19 @@ INSTANTIATE_TEST_SUITE_P(Emulated, AttentionOnEachGpu,
                                           testing::Values(DType::bf16)),
                          [](const auto& info) { return std::get<0>(info.param).name; });
 
-INSTANTIATE_TEST_SUITE_P(Emulated, AttentionOnOneGpu,
-                         testing::Values(std::tuple(gpu_target(100, int64_t{1} << 36),
+INSTANTIATE_TEST_SUITE_P(Emulated, AttentionOnTheSmallestGpu,
+                         testing::Values(std::tuple(gpu_target(120, int64_t{1} << 36),
+                                                    DType::bf16)));
+
+INSTANTIATE_TEST_SUITE_P(Emulated, AttentionOnHopper,
+                         testing::Values(std::tuple(gpu_target(90, int64_t{1} << 36),
                                                     DType::bf16)));
 
 TEST(AttentionForms, TheSmallGpusOfThoseTestsCutBySequencesAndHeads) {
-  const AttentionPlan plan = plan_attention({.heads = {4, 2, 16},
-                                             .sequences = 3,
-                                             .length = 141,
-                                             .is_backward = true,
-                                             .masks_documents = true},
-                                            {.sm_version = 80, .memory_bytes = 1 << 23});
+  const AttentionPlan plan =
+      plan_attention({.heads = {4, 2, 16}, .sequences = 3, .length = 141, .is_backward = true},
+                     {.sm_version = 80, .memory_bytes = 1 << 23});
+  EXPECT_EQ(plan.form, AttentionForm::causal);
   EXPECT_EQ(plan.sequences, 1);
   EXPECT_EQ(plan.key_heads, 1);
 }
