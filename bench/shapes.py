@@ -99,3 +99,12 @@ SHAPES["qwen3.5"] = Shape(
     family={"model_type": "qwen3_5_text", "head_dim": 256, "linear_num_value_heads": 16},
 )
 FAMILY_SHAPES = ["gemma3", "qwen3.5"]
+# The sizes of whole models, for a GPU.
+SHAPES["Qwen2.5-1.5B"] = Shape(1536, 8960, 28, 12, 2, 151936, 16, 1024, timed_steps=3)
+SHAPES["Llama 3 8B"] = Shape(
+    4096, 14336, 32, 32, 8, 128256, 2, 4096, timed_steps=3, family={"tie_word_embeddings": False}
+)
+SHAPES["Granite 1B-A400M"] = replace(
+    SHAPES["1B-A400M"], layers=24, vocabulary=49152, micro_batch=16
+)
+SHAPES["Qwen3.5-0.8B"] = replace(SHAPES["qwen3.5"], layers=24, vocabulary=248320, micro_batch=8)

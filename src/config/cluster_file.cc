@@ -64,7 +64,8 @@ constexpr double kLinkEfficiency = 0.8;
 constexpr double kComputeLostToTransfers = 0.15;
 constexpr double kSustained = 0.79;
 constexpr double kGroupedMatmulFraction = 0.75;
-constexpr double kUnfusedAttentionFraction = 0.125;
+constexpr double kOwnAttentionFraction = 0.5;
+constexpr double kDeltaRuleFraction = 0.2;
 constexpr double kSpeedDeviation = 0.01;
 
 struct ClusterKey {
@@ -139,7 +140,8 @@ std::optional<ClusterDescription> cluster_preset(std::string_view name) {
                 .compute_lost_to_transfers = kComputeLostToTransfers,
                 .sustained = kSustained,
                 .grouped_matmul_fraction = kGroupedMatmulFraction,
-                .unfused_attention_fraction = kUnfusedAttentionFraction,
+                .own_attention_fraction = kOwnAttentionFraction,
+                .delta_rule_fraction = kDeltaRuleFraction,
                 .speed_deviation = kSpeedDeviation}};
 }
 

@@ -36,9 +36,10 @@ struct Rates {
   // The part of the rates for matmuls and attention, which are those of a benchmark's best shape,
   // that a device keeps up over a whole step.
   double sustained = 1;
-  double grouped_matmul_fraction = 1;     // of matmul_flops
-  double unfused_attention_fraction = 1;  // of attention_flops
-  double speed_deviation = 0;             // between devices, as a fraction
+  double grouped_matmul_fraction = 1;  // of matmul_flops
+  double own_attention_fraction = 1;   // of attention_flops, over a part of the queries
+  double delta_rule_fraction = 1;      // of attention_flops
+  double speed_deviation = 0;          // between devices, as a fraction
 };
 
 struct Reliability {

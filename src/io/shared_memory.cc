@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/range.h"
 #include "base/text.h"
+#include "io/system.h"
 
 namespace grappe {
 namespace {
@@ -15,6 +17,9 @@ namespace {
 // MADV_COLLAPSE, of Linux 6.1. It is the only way to huge pages where a system has them off for
 // shared memory, as most do.
 constexpr int kCollapse = 25;
+
+constexpr int64_t kBytesPerShare = int64_t{1} << 29;
+constexpr int kMostThreads = 8;
 
 [[noreturn]] void fail_for_memory(int64_t bytes) {
   fail("out of memory: the system refused {}", format_bytes(bytes));
@@ -25,12 +30,19 @@ constexpr int kCollapse = 25;
 SharedMemory::SharedMemory(int64_t bytes) : file_(File::in_memory(0)) {
   file_.truncate(bytes);
   map(0);
-  for (int64_t at = 0; at + kHugePageBytes <= bytes; at += kHugePageBytes) {
-    // The kernel needs one page there to begin with.
-    if (::fallocate(file_.descriptor(), 0, at, 1) != 0) fail_for_memory(bytes);
-    bytes_[at] = {};
-    if (::madvise(&bytes_[at], kHugePageBytes, kCollapse) != 0) break;
-  }
+  // One thread clears only a few GB a second, which would be most of a GPU run's start.
+  const int64_t shares = ceil_div(bytes, kBytesPerShare);
+  for_each_index(shares, std::min(kMostThreads, static_cast<int>(usable_cores())),
+                 [&](int64_t share) {
+                   const int64_t end = std::min(bytes, (share + 1) * kBytesPerShare);
+                   for (int64_t at = share * kBytesPerShare; at + kHugePageBytes <= end;
+                        at += kHugePageBytes) {
+                     // The kernel needs one page there to begin with.
+                     if (::fallocate(file_.descriptor(), 0, at, 1) != 0) fail_for_memory(bytes);
+                     bytes_[at] = {};
+                     if (::madvise(&bytes_[at], kHugePageBytes, kCollapse) != 0) break;
+                   }
+                 });
   // This makes a lack of memory an error here, and not a page fault later.
   if (::fallocate(file_.descriptor(), 0, 0, bytes) != 0) fail_for_memory(bytes);
 }

@@ -54,8 +54,9 @@ double CostModel::kernel_s(const Instruction& instruction) const {
   double flops_per_s =
       rates.sustained * (cost.is_attention ? rates.attention_flops : rates.matmul_flops);
   if (op.is_grouped_matmul()) flops_per_s *= rates.grouped_matmul_fraction;
-  if (op.is_delta_rule() || (op.is_attention() && op.forward<ops::Attention>().query_parts > 1))
-    flops_per_s *= rates.unfused_attention_fraction;
+  if (op.is_delta_rule()) flops_per_s *= rates.delta_rule_fraction;
+  if (op.is_attention() && op.forward<ops::Attention>().query_parts > 1)
+    flops_per_s *= rates.own_attention_fraction;
   return fixed_s + (cost.flops + cost.repeated_flops) / flops_per_s;
 }
 

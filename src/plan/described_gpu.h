@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/attention_plan.h"
+#include "backend/tiled_delta_sizes.h"
 #include "base/error.h"
 #include "config/cluster_file.h"
 
@@ -15,8 +16,10 @@ class DescribedGpu : public Backend {
                        {.sm_version = cluster.sm_version, .memory_bytes = cluster.memory_bytes})) {}
 
   DeviceTraits traits() const override { return traits_; }
-  // Only attention's workspace is counted, since it is the largest.
+  // Only the workspaces of attention and of the delta rule are counted, since they are the largest.
   int64_t workspace_bytes(const Launch& launch) const override {
+    if (launch.op.is_delta_rule() && TiledDeltaSizes::fit(launch))
+      return TiledDeltaSizes(launch).workspace_bytes();
     if (!launch.op.is_attention()) return 0;
     return plan_attention(AttentionShape::of(launch), *traits_.gpu).workspace_bytes();
   }

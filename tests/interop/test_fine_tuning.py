@@ -84,15 +84,23 @@ def test_packed_records_match(tmp_path, workers, layout):
     assert_trains_as_unpacked(tmp_path, SETTINGS | layout, labelled_records(), workers)
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_packed_records_in_bf16_follow_autocast(tmp_path, exact):
-    """On a GPU, only bf16 uses fused attention."""
-    random_model("qwen3", head_dim=64).save_pretrained(tmp_path / "base")
+@pytest.mark.parametrize(
+    ("family", "changes", "exact", "steps"),
+    [
+        ("qwen3", {"head_dim": 64}, False, 8),
+        ("qwen3", {"head_dim": 64}, True, 8),
+        # Its gradient is so sensitive that any two roundings part after a few updates.
+        ("qwen3_5_text", {"linear_key_head_dim": 16, "linear_value_head_dim": 24}, False, 2),
+    ],
+)
+def test_packed_records_in_bf16_follow_autocast(tmp_path, family, changes, exact, steps):
+    """On a GPU, only bf16 uses tensor cores for attention and for the delta rule."""
+    random_model(family, **changes).save_pretrained(tmp_path / "base")
     write_lines(tmp_path / "records.jsonl", labelled_records())
-    settings = SETTINGS | {"train.precision": "bf16", "train.exact": exact, "train.steps": 8}
+    settings = SETTINGS | {"train.precision": "bf16", "train.exact": exact, "train.steps": steps}
     samples = int(grappe("prepare", write_run_file(tmp_path, settings)).split()[3])
     actual = train_with_grappe(tmp_path, settings | {"train.batch": samples})
-    assert "refuses" not in (tmp_path / "run/events.jsonl").read_text()
+    assert "slow_path" not in (tmp_path / "run/events.jsonl").read_text()
     replica = Replica(load_model(tmp_path / "base").to(DEVICE), settings)
     for step, ours in enumerate(actual, 1):
         with torch.autocast(DEVICE, torch.bfloat16):

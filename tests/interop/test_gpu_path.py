@@ -55,8 +55,9 @@ def cuobjdump(*options):
 
 
 def test_each_file_of_kernels_has_code_for_four_architectures():
-    files = len(list((ROOT / "src/backend/cuda").rglob("*.cu")))
+    files = len(list((ROOT / "src/backend/cuda").rglob("*.cu"))) - 1
     listing = cuobjdump("--list-elf")
+    assert listing.count(".sm_90a.") == 1  # which is that one more file
     for architecture in (80, 90, 100, 120):
         assert listing.count(f".sm_{architecture}.") == files
 
@@ -129,6 +130,8 @@ def test_each_stage_of_the_bundle_runs_with_only_the_documented_packages(bundle,
         tmp_path,
         "--shape",
         "tiny",
+        "--share",
+        "2",
         GRAPPE_PYTHON=str(python),
         PATH=write_sanitizer(tmp_path, starts_its_program),
         PYTEST_ADDOPTS="-k 'in_bf16 or killed'",  # this tier runs the others already
@@ -144,7 +147,7 @@ def test_stages_run_singly_and_all_report_after_a_failure(bundle, tmp_path):
     )
     assert (code, results) == (1, {"training": "FAILED", "ops": "passed"})
     assert "Set GRAPPE_PYTHON" in report
-    for slip in (["sped"], ["ops training"], ["--shape", "0.5b"]):
+    for slip in (["sped"], ["ops training"], ["--shape", "0.5b"], ["--share", "x"]):
         assert subprocess.run([bundle, "--device", "cpu", *slip], cwd=tmp_path).returncode == 2
 
 

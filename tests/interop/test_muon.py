@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from reference import (
+    DEVICE,
     MIXED,
     Replica,
     assert_same_metrics,
@@ -65,7 +66,7 @@ def train_both(folder, family, settings, workers):
     random_model(family).save_pretrained(folder / "base")
     ids = learnable_ids(47 * 41 + 9)
     np.save(folder / "ids.npy", ids)
-    replica = Replica(load_model(folder / "base"), settings)
+    replica = Replica(load_model(folder / "base").to(DEVICE), settings)
     replica.optimizer = MuonAndAdamW(replica.model)
     results = [replica.step(step, batch_of(ids, step, 5, 41)) for step in range(1, 13)]
     expected = [{"loss": loss, "grad_norm": norm} for loss, norm in results]

@@ -60,7 +60,7 @@ __device__ void sum_values(const T* cache, const PagedRows& paged, int64_t row, 
 
 // A block takes one head of one row.
 template <class T, int N>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     attend_kernel(const T* qkv, const T* cache, PagedRows paged, const T* sinks, float* all_scores,
                   T* y) {
   const Heads heads = paged.op.heads;

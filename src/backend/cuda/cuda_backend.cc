@@ -9,6 +9,7 @@
 #include "backend/cuda/cuda_device.h"
 #include "backend/cuda/kernel_table.h"
 #include "base/text.h"
+#include "io/system.h"
 
 namespace grappe::cuda {
 namespace {
@@ -29,6 +30,8 @@ class CudaBackend : public Backend {
     DeviceTraits traits = gpu_traits(gpus_.model, gpus_.free_bytes,
                                      std::ranges::max(gpus_.kinds, {}, &GpuKind::multiprocessors));
     traits.libraries = gpus_.libraries;
+    // They load the weights.
+    traits.threads = std::clamp(static_cast<int>(usable_cores()) / gpus_.count, traits.threads, 16);
     return traits;
   }
 

@@ -3,6 +3,7 @@
 // workspace.
 #include "backend/chunked_delta_rule.h"
 #include "backend/cuda/block_matmul.cuh"
+#include "backend/tiled_delta_sizes.h"
 
 namespace grappe::cuda {
 namespace {
@@ -84,22 +85,18 @@ void start_delta_rule(const Launch& launch, const Queue& queue) {
         DeltaRuleScratch(operands.op.heads, nullptr).floats());
 }
 
-bool fits_tiles(const Launch& launch) {
-  return launch.inputs[0].type == DType::bf16 &&
-         launch.op.forward<ops::DeltaRule>().heads.fit_tiles();
-}
-
 }  // namespace
 
 int64_t delta_rule_workspace(const Launch& launch) {
   const DeltaRuleOperands operands(launch);
   const int64_t bytes = std::min(operands.items, kMaxBlocks) *
                         DeltaRuleScratch(operands.op.heads, nullptr).floats() * size_of(DType::f32);
-  return std::max(bytes, fits_tiles(launch) ? tiled_delta_rule_workspace(launch) : 0);
+  return std::max(bytes,
+                  TiledDeltaSizes::fit(launch) ? TiledDeltaSizes(launch).workspace_bytes() : 0);
 }
 
 void delta_rule(const Launch& launch, const Queue& queue) {
-  if (fits_tiles(launch) && allows_packs(launch, 8, 8) && !launch.is_unfused)
+  if (TiledDeltaSizes::fit(launch) && allows_packs(launch, 8, 8) && !launch.is_unfused)
     return tiled_delta_rule(launch, queue);
   GRAPPE_DISPATCH_TYPE(start_delta_rule, inputs[0])
 }

@@ -102,8 +102,11 @@ struct OwnRows {
     first_column = block % kParts * T::kColumns;
     block_first = are_keys ? tile * T::kBlockRows : a.padded_rows() - (tile + 1) * T::kBlockRows;
     in_block = warp_index() * T::kWarpRows;
+  }
 
-    const Span* all = (are_keys ? a.queries_of_keys : a.keys_of_queries) + block_first;
+  // A step of its own, so that the block's fetches can start first.
+  __device__ void read_spans(const Span* of_all_rows) {
+    const Span* all = of_all_rows + block_first;
     for (int i = lane_index(); i < T::kBlockRows; i += kLanes) widen(of_block, all[i]);
     common = {0, INT32_MAX};
 #pragma unroll
@@ -166,8 +169,9 @@ struct ForwardMemory {
 template <class T>
 __global__ void __launch_bounds__(kTileThreads) flash_forward_kernel(Flash a) {
   auto& memory = shared_memory_as<ForwardMemory<T>>();
-  const OwnRows<T> own(a, /*are_keys=*/false);
+  OwnRows<T> own(a, /*are_keys=*/false);
   memory.queries.fetch(a.queries_in(a.qkv, own.head).from_row(own.block_first));
+  own.read_spans(a.keys_of_queries);
   const float scale = a.scale * kLog2E;
 
   Sums<T::kWarpRows, T::kSize> y;
@@ -268,9 +272,10 @@ __device__ QueryStats find_stats(const Flash& a, int row, int head, Span span) {
 template <class T>
 __global__ void __launch_bounds__(kTileThreads) flash_query_gradient_kernel(Flash a) {
   auto& memory = shared_memory_as<BackwardMemory<T>>();
-  const OwnRows<T> own(a, /*are_keys=*/false);
+  OwnRows<T> own(a, /*are_keys=*/false);
   memory.own_for_scores.fetch(a.queries_in(a.qkv, own.head).from_row(own.block_first));
   memory.own_for_weights.fetch(a.outputs_in(a.dy, own.head).from_row(own.block_first));
+  own.read_spans(a.keys_of_queries);
   QueryStats stats[T::kSlots];
 #pragma unroll
   for (int slot = 0; slot < T::kSlots; ++slot) {
@@ -299,9 +304,10 @@ __global__ void __launch_bounds__(kTileThreads) flash_query_gradient_kernel(Flas
 template <class T>
 __global__ void __launch_bounds__(kTileThreads) flash_key_gradient_kernel(Flash a) {
   auto& memory = shared_memory_as<BackwardMemory<T>>();
-  const OwnRows<T> own(a, /*are_keys=*/true);
+  OwnRows<T> own(a, /*are_keys=*/true);
   memory.own_for_scores.fetch(a.keys_in(a.qkv, own.head).from_row(own.block_first));
   memory.own_for_weights.fetch(a.values_in(a.qkv, own.head).from_row(own.block_first));
+  own.read_spans(a.queries_of_keys);
 
   Sums<T::kWarpRows, T::kColumns> dkeys;
   Sums<T::kWarpRows, T::kColumns> dvalues;
@@ -403,9 +409,9 @@ void flash_attention(const Launch& launch, int64_t shortest_for_cudnn, const Que
   const Flash a = operands_of(launch);
   find_spans(a, launch, shortest_for_cudnn, queue);
   if (a.heads.size <= 64) {
-    start_kernels<Tiling<64, 32, 64>, Tiling<64, 32, 32>, Tiling<64, 16, 64>>(a, queue);
+    start_kernels<Tiling<64, 16, 64>, Tiling<64, 16, 32>, Tiling<64, 16, 32>>(a, queue);
   } else if (a.heads.size <= 128) {
-    start_kernels<Tiling<128, 16, 64>, Tiling<128, 16, 32>, Tiling<128, 16, 32>>(a, queue);
+    start_kernels<Tiling<128, 16, 32>, Tiling<128, 16, 32>, Tiling<128, 16, 32>>(a, queue);
   } else {
     start_kernels<Tiling<256, 16, 32>, Tiling<256, 16, 16>, Tiling<256, 16, 16, 128>>(a, queue);
   }

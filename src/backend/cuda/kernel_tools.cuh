@@ -55,7 +55,8 @@ inline int most_shared_bytes(const GpuKind& gpu) {
 // A pack is `pack` consecutive elements that a thread loads or stores at once.
 inline bool allows_packs(const Launch& launch, int64_t width, int pack) {
   const auto is_aligned = [](const Operand& x) {
-    return reinterpret_cast<uintptr_t>(x.data) % 16 == 0;
+    // Indices are read singly. Their alignment varies with the micro-batch, and must change no bit.
+    return x.type == DType::i32 || reinterpret_cast<uintptr_t>(x.data) % 16 == 0;
   };
   return width % pack == 0 && std::ranges::all_of(launch.inputs, is_aligned) &&
          std::ranges::all_of(launch.outputs, is_aligned);

@@ -6,6 +6,7 @@
 // Queries and keys stay as they are stored, and their scales go into the other factors.
 #include "backend/chunked_delta_rule.h"
 #include "backend/cuda/tiles.cuh"
+#include "backend/tiled_delta_sizes.h"
 
 // As in kernel_tools.cuh.
 // NOLINTBEGIN(modernize-avoid-c-arrays)
@@ -34,6 +35,7 @@ struct ChunkFactors {
   TokenFactors tokens;
   alignas(16) float decay;  // of the state, over the whole chunk
 };
+static_assert(sizeof(ChunkFactors) == TiledDeltaSizes::kChunkBytes);
 
 struct TiledDeltaRule : DeltaRuleOperands {
   // The workspace has these in this order. The forward pass needs only the first.
@@ -588,35 +590,10 @@ void sum_value_heads(const TiledDeltaRule& in, int64_t rows, const Queue& queue)
   });
 }
 
-struct DeltaSizes {
-  explicit DeltaSizes(const Launch& launch) : rows(launch.inputs[0].rows) {
-    const auto& op = launch.op.forward<ops::DeltaRule>();
-    heads = rows / op.seq_len * op.heads.values;
-    chunks = heads * op.chunks();
-    if (launch.op.is<ops::DeltaRule>()) return;
-    dstates = chunks * op.heads.key_size * op.heads.value_size;
-    w = rows * op.heads.value_columns();
-    head_gradients = op.heads.group() > 1 ? rows * 2 * op.heads.state_rows() : 0;
-  }
-
-  int64_t rows;
-  int64_t heads = 0;  // these two count each value head of each sequence
-  int64_t chunks = 0;
-  int64_t dstates = 0;  // these three are elements of the workspace
-  int64_t w = 0;
-  int64_t head_gradients = 0;
-};
-
 }  // namespace
 
-int64_t tiled_delta_rule_workspace(const Launch& launch) {
-  const DeltaSizes sizes(launch);
-  return sizes.chunks * static_cast<int64_t>(sizeof(ChunkFactors)) +
-         (sizes.dstates + sizes.w + sizes.head_gradients) * size_of(DType::bf16);
-}
-
 void tiled_delta_rule(const Launch& launch, const Queue& queue) {
-  const DeltaSizes sizes(launch);
+  const TiledDeltaSizes sizes(launch);
   auto* factors = reinterpret_cast<ChunkFactors*>(launch.workspace);
   auto* dstates = reinterpret_cast<Bf16*>(factors + sizes.chunks);
   const TiledDeltaRule in{DeltaRuleOperands(launch), factors, dstates, dstates + sizes.dstates,

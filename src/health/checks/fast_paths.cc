@@ -15,7 +15,8 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kNoisePeriod = 262'139;  // a prime, so that no two rows repeat each other
-constexpr int kSampledLines = 12;          // rows of a matmul's result, and as many columns
+constexpr double kLeastTunedFlops = 1e10;
+constexpr int kSampledLines = 12;  // rows of a matmul's result, and as many columns
 
 // Standard normal values that repeat, so that the host knows each element of a large operand.
 struct Noise {
@@ -54,6 +55,7 @@ std::string check_matmul(Device& device, const Launch& launch) {
   const MatmulOperands p(launch);
   const Noise a = fill_with_noise(device, p.a, 1);
   const Noise b = fill_with_noise(device, p.b, 2);
+  if (2.0 * static_cast<double>(p.m * p.n * p.k) >= kLeastTunedFlops) device.tune(launch);
   const Noise before = fill_with_noise(device, p.c, 3);
   device.prepare({launch})();
   // Tensor cores truncate as they sum, even into fp32.
@@ -113,8 +115,9 @@ void upload_positions(Device& device, const Launch& launch, int64_t length, Pack
 // Compares vectors of `width` elements, such as one token's head. Describes the first whose error
 // exceeds `tolerance` times the sum of its expected norm and the RMS norm of all vectors.
 std::string compare_vectors(const Operand& like, std::span<const std::byte> actual,
-                            std::span<const std::byte> expected, int64_t width, double tolerance) {
-  const int64_t vectors = like.size() / width;
+                            std::span<const std::byte> expected, int64_t width, double tolerance,
+                            int64_t first_row = 0) {
+  const int64_t vectors = std::ssize(actual) / size_of(like.type) / width;
   std::vector<float> actual_values(width);
   std::vector<float> expected_values(width);
   std::vector<double> squared_norms(vectors);
@@ -135,8 +138,8 @@ std::string compare_vectors(const Operand& like, std::span<const std::byte> actu
                          (std::sqrt(squared_norms[index]) + std::sqrt(mean_squared_norm));
     if (squared_errors[index] == 0 || error <= tolerance) continue;
     return fmt::format("by {:.1f}%, from row {} and column {} of {} x {}", 100 * error,
-                       index * width / like.columns, index * width % like.columns, like.rows,
-                       like.columns);
+                       first_row + index * width / like.columns, index * width % like.columns,
+                       like.rows, like.columns);
   }
   return "";
 }
@@ -235,6 +238,19 @@ std::string check_delta_rule(Device& device, const Launch& launch, int64_t works
                      error);
 }
 
+// The rows to compare, as runs. Of a large result, they are spread from its first row to its last,
+// and lie around the `edges` between experts.
+std::vector<Range> runs_to_compare(int64_t rows, std::span<const int32_t> edges) {
+  constexpr int64_t kRuns = 256;
+  constexpr int64_t kRunRows = 16;
+  if (rows <= kRuns * kRunRows) return {{0, rows}};
+  std::vector<Range> runs;
+  for (int64_t run = 0; run < kRuns; ++run)
+    runs.push_back(Range{0, kRunRows}.shifted(run * (rows - kRunRows) / (kRuns - 1)));
+  for (const int32_t edge : edges) runs.push_back(Range{edge - 2, edge + 2}.intersect({0, rows}));
+  return runs;
+}
+
 // Uneven loads: the first expert has no row, the second has one, and the last has half.
 std::vector<int32_t> uneven_offsets(const ops::ExpertGroups& groups) {
   std::vector<int32_t> offsets(groups.offsets());
@@ -259,17 +275,31 @@ std::string check_grouped_matmul(Device& device, const Launch& launch) {
   fill_with_noise(device, in_use(launch.inputs[1], is_for_weights), 2);
   const std::vector<int32_t> offsets = uneven_offsets(groups);
   device.upload(std::as_bytes(std::span(offsets)), launch.inputs[2].data);
+  const std::vector<Range> runs =
+      runs_to_compare(result.rows, std::span(offsets).first(is_for_weights ? 0 : offsets.size()));
+  const int64_t row_bytes = result.columns * size_of(result.type);
   const auto run = [&](bool is_unfused) {
     Launch variant = launch;
     variant.is_unfused = is_unfused;
     fill_with_noise(device, result, 3);
     device.prepare({variant})();
-    return download_bytes(device, result.data, result.bytes());
+    std::vector<std::vector<std::byte>> parts;
+    parts.reserve(runs.size());
+    for (const Range rows : runs)
+      parts.push_back(
+          download_bytes(device, result.data + rows.begin * row_bytes, rows.size() * row_bytes));
+    return parts;
   };
-  const std::string error = compare_vectors(result, run(false), run(true), result.columns, 0.005);
-  if (error.empty()) return "";
-  return fmt::format("{} of {} experts on tensor cores differs from the plain kernel {}",
-                     launch.op.name(), groups.experts, error);
+  const auto actual = run(false);
+  const auto expected = run(true);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const std::string error =
+        compare_vectors(result, actual[i], expected[i], result.columns, 0.005, runs[i].begin);
+    if (error.empty()) continue;
+    return fmt::format("{} of {} experts on tensor cores differs from the plain kernel {}",
+                       launch.op.name(), groups.experts, error);
+  }
+  return "";
 }
 
 }  // namespace

@@ -75,7 +75,8 @@ TEST_P(OpTest, SortsAndSumsOverThousandsOfTokens) {
                    {unwritten(x), sums, sums}, 3);
   constexpr Heads kHeads{2, 1, 2};
   expect_reference(ops::SinkGradient{{.heads = kHeads, .seq_len = kTokens, .softmax_scale = 1}},
-                   {x, random(kTokens, 4), random(2, kTokens, DType::f32), random(2, 1)}, {sums}, 3);
+                   {x, random(kTokens, 4), random(2, kTokens, DType::f32), random(2, 1)}, {sums},
+                   3);
   expect_reference(ops::ScaleQkWeightGradient{{.heads = kHeads, .all_heads = kHeads, .eps = 0.1F}},
                    {random(kTokens, 8), filled(kTokens, 2, DType::f32, 3), random(kTokens, 8)},
                    {random(6, 1, DType::f32)}, 3);

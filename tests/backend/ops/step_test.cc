@@ -23,7 +23,8 @@ Matrix columns_of(const Matrix& whole, Range columns) {
 }
 
 TEST_P(OpTest, CrossEntropyWholeAndInPartsOfTheVocabulary) {
-  for (const int32_t width : {3, 101, 1536, 5003, 120'000}) {  // the last exceeds a GPU's shared memory
+  for (const int32_t width :
+       {3, 101, 1536, 5003, 120'000}) {  // the last exceeds a GPU's shared memory
     Matrix logits = random(5, width, 4);
     logits(4, 1) = 200;  // beyond the range of fp32's exp
     const std::vector<int32_t> ids = {0, width - 1, kNoTarget, width / 2, 2};

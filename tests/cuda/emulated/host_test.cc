@@ -79,6 +79,58 @@ TEST_F(CudaHost, ATraceHasEachKernelAndMakesNoFurtherWaitWithinTheStep) {
   });
 }
 
+TEST_F(CudaHost, TuningTakesTheFastestAlgorithmThatGivesTheSameBits) {
+  runtime().settings.fault = "algorithms";
+  const std::unique_ptr<Device> device = emulated_backend()->open(0);
+  const DeviceMemory memory = device->allocate(512);
+  const Operand x{memory.get(), DType::f32, 8, 8};
+  const Operand y{memory.get() + 256, DType::f32, 8, 8};
+  device->upload(reference::normal(8, 8, DType::f32, 1, 0).raw, x.data);
+  const Launch launch{ops::Linear{}, {x, x}, {y}};
+  device->launch(launch);
+  EXPECT_EQ(runtime().last_algorithm, 0);
+  device->tune(launch);
+  device->launch(launch);
+  EXPECT_EQ(runtime().last_algorithm, 2);
+  device->synchronize();
+}
+
+// A micro-batch's positions and targets lie wherever the micro-batches before it end.
+TEST_F(CudaHost, TheAlignmentOfIndicesChangesNoBit) {
+  const std::unique_ptr<Device> device = emulated_backend()->open(0);
+  std::vector<DeviceMemory> memory;
+  const auto place = [&](const Matrix& x, int64_t offset = 0) {
+    const std::vector<std::byte> bytes = x.encode();
+    std::byte* at =
+        memory.emplace_back(device->allocate(std::ssize(bytes) + offset)).get() + offset;
+    device->upload(bytes, at);
+    return Operand{at, x.type, x.rows, x.columns};
+  };
+  const auto run = [&](Launch launch) {
+    launch.workspace = memory.emplace_back(device->allocate(1 << 22)).get();
+    device->launch(launch);
+    std::vector<std::byte> bytes(launch.outputs[0].bytes());
+    device->download(launch.outputs[0].data, bytes);
+    return bytes;
+  };
+  const Matrix indices = Matrix::of(std::vector<int32_t>{0, 1, 2, 3}, DType::i32);
+  const auto results = [&](int64_t offset) {
+    const Operand at = place(indices, offset);
+    return std::pair(
+        run({ops::DeltaRule{.heads = {1, 1, 8, 8}, .seq_len = 4, .masks_documents = true},
+             {place(reference::normal(4, 24, DType::bf16, 1, 0)),
+              place(reference::normal(4, 2, DType::f32, 0.5, 1)), at},
+             {place(filled(4, 8, DType::bf16, 0)), place(filled(8, 8, DType::bf16, 0))}}),
+        run({ops::SoftmaxStats{},
+             {place(reference::normal(4, 4096, DType::f32, 1, 2)), at},
+             {place(filled(1, int64_t{4} * kRowStatsFloats, DType::f32, 0))}}));
+  };
+  const auto aligned = results(0);
+  const auto shifted = results(4);
+  EXPECT_TRUE(shifted.first == aligned.first);
+  EXPECT_TRUE(shifted.second == aligned.second);
+}
+
 TEST_F(CudaHost, CopiesLargerThanThePinnedBuffersArriveWhole) {
   const std::unique_ptr<Device> device = emulated_backend()->open(0);
   std::vector<uint64_t> words(4'500'000);

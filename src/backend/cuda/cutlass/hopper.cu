@@ -19,22 +19,20 @@ using cutlass::layout::ColumnMajor;
 using cutlass::layout::RowMajor;
 using Shape = cute::Shape<int, int, int>;
 
-template <class LayoutA, class LayoutB, class Result, int kRows = 128, int kColumns = 256,
-          int kPairRows = 1, int kPairColumns = 1, bool kAlternates = false>
+// On an H100, pairs of blocks and smaller tiles were slower for most shapes.
+template <class LayoutA, class LayoutB, class Result>
 struct Hopper {
   static constexpr int kResultPack = 16 / sizeof(Result);
-  using Tile = cute::Shape<cute::Int<kRows>, cute::Int<kColumns>, cute::_64>;
-  using Cluster = cute::Shape<cute::Int<kPairRows>, cute::Int<kPairColumns>, cute::_1>;
+  using Tile = cute::Shape<cute::_128, cute::_256, cute::_64>;
+  using Cluster = cute::Shape<cute::_1, cute::_1, cute::_1>;
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       Sm90, OpClassTensorOp, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float,
       float, Result, RowMajor*, kResultPack, Result, RowMajor*, kResultPack,
-      std::conditional_t<kAlternates, cutlass::epilogue::PtrArrayTmaWarpSpecializedPingpong,
-                         cutlass::epilogue::PtrArrayTmaWarpSpecializedCooperative>>::CollectiveOp;
+      cutlass::epilogue::PtrArrayTmaWarpSpecializedCooperative>::CollectiveOp;
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       Sm90, OpClassTensorOp, Element, LayoutA*, 8, Element, LayoutB*, 8, float, Tile, Cluster,
       cutlass::gemm::collective::StageCountAutoCarveout<sizeof(typename Epilogue::SharedStorage)>,
-      std::conditional_t<kAlternates, cutlass::gemm::KernelPtrArrayTmaWarpSpecializedPingpong,
-                         cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>>::CollectiveOp;
+      cutlass::gemm::KernelPtrArrayTmaWarpSpecializedCooperative>::CollectiveOp;
   using Device = cutlass::gemm::device::GemmUniversalAdapter<cutlass::gemm::kernel::GemmUniversal<
       cutlass::gemm::GroupProblemShape<Shape>, Mainloop, Epilogue>>;
 };
