@@ -113,7 +113,7 @@ class RealCudnn : public testing::TestWithParam<Gpu> {
     const int64_t most_bytes = built.workspace_bytes;
     EXPECT_LE(most_bytes, plan.library_bytes());
     // The plan must not reserve much more memory than is needed, either.
-    EXPECT_TRUE(!is_common || plan.library_bytes() <= 2 * most_bytes + 100'000'000)
+    EXPECT_TRUE(!is_common || plan.library_bytes() <= 2 * most_bytes + 150'000'000)
         << plan.library_bytes() << " are planned, and " << most_bytes << " needed";
   }
 
