@@ -32,17 +32,15 @@ SharedMemory::SharedMemory(int64_t bytes) : file_(File::in_memory(0)) {
   map(0);
   // One thread clears only a few GB a second, which would be most of a GPU run's start.
   const int64_t shares = ceil_div(bytes, kBytesPerShare);
-  for_each_index(shares, std::min(kMostThreads, static_cast<int>(usable_cores())),
-                 [&](int64_t share) {
-                   const int64_t end = std::min(bytes, (share + 1) * kBytesPerShare);
-                   for (int64_t at = share * kBytesPerShare; at + kHugePageBytes <= end;
-                        at += kHugePageBytes) {
-                     // The kernel needs one page there to begin with.
-                     if (::fallocate(file_.descriptor(), 0, at, 1) != 0) fail_for_memory(bytes);
-                     bytes_[at] = {};
-                     if (::madvise(&bytes_[at], kHugePageBytes, kCollapse) != 0) break;
-                   }
-                 });
+  for_each_index(shares, std::min(kMostThreads, usable_cores()), [&](int64_t share) {
+    const int64_t end = std::min(bytes, (share + 1) * kBytesPerShare);
+    for (int64_t at = share * kBytesPerShare; at + kHugePageBytes <= end; at += kHugePageBytes) {
+      // The kernel needs one page there to begin with.
+      if (::fallocate(file_.descriptor(), 0, at, 1) != 0) fail_for_memory(bytes);
+      bytes_[at] = {};
+      if (::madvise(&bytes_[at], kHugePageBytes, kCollapse) != 0) break;
+    }
+  });
   // This makes a lack of memory an error here, and not a page fault later.
   if (::fallocate(file_.descriptor(), 0, 0, bytes) != 0) fail_for_memory(bytes);
 }

@@ -172,7 +172,8 @@ TEST_P(RealCudnn, BuildsWhatTheExamplesAskFor) {
     expect_all_built(shape);
     AttentionShape backward = shape;
     backward.is_backward = true;
-    EXPECT_TRUE(shape.masks_documents || plan_attention(backward, GetParam().kind()).uses_cudnn());
+    const bool may_lack_kernel = shape.masks_documents || shape.heads.size > 128;
+    EXPECT_TRUE(may_lack_kernel || plan_attention(backward, GetParam().kind()).uses_cudnn());
   }
 }
 

@@ -93,11 +93,8 @@ __global__ void __launch_bounds__(kThreads, 2)
                    visible.empty() ? 0 : 1 / total, y + item * heads.size);
 }
 
-template <class T, int N>
-void store_and_attend(const Launch& launch, const Queue& queue) {
-  const PagedRows paged{launch.op.as<ops::CachedAttention>(), launch.inputs[1].as<int32_t>(),
-                        launch.inputs[2].as<int32_t>(), launch.inputs[3].as<int32_t>(),
-                        launch.inputs[3].columns};
+template <class T>
+void store_in_cache(const Launch& launch, const PagedRows& paged, const Queue& queue) {
   const Heads heads = paged.op.heads;
   const T* qkv = launch.inputs[0].as<T>();
   T* cache = launch.outputs[1].as<T>();
@@ -112,8 +109,17 @@ void store_and_attend(const Launch& launch, const Queue& queue) {
     cache[paged.key_at(row, head, paged.positions[row]) + i * kPageTokens] = *key;
     cache[paged.value_at(row, head, paged.positions[row]) + i] = key[heads.key_columns()];
   });
-  start(queue, attend_kernel<T, N>,
-        Grid{rows * heads.query, kThreads, kThreads * sizeof(Floats<N>)}, qkv, cache, paged,
+}
+
+template <class T, int N>
+void store_and_attend(const Launch& launch, const Queue& queue) {
+  const PagedRows paged{launch.op.as<ops::CachedAttention>(), launch.inputs[1].as<int32_t>(),
+                        launch.inputs[2].as<int32_t>(), launch.inputs[3].as<int32_t>(),
+                        launch.inputs[3].columns};
+  store_in_cache<T>(launch, paged, queue);
+  const int64_t blocks = launch.inputs[0].rows * paged.op.heads.query;
+  start(queue, attend_kernel<T, N>, Grid{blocks, kThreads, kThreads * sizeof(Floats<N>)},
+        launch.inputs[0].as<T>(), launch.outputs[1].as<T>(), paged,
         launch.inputs.size() > 4 ? launch.inputs[4].as<T>() : nullptr,
         reinterpret_cast<float*>(launch.workspace), launch.outputs[0].as<T>());
 }

@@ -31,7 +31,7 @@ class CudaBackend : public Backend {
                                      std::ranges::max(gpus_.kinds, {}, &GpuKind::multiprocessors));
     traits.libraries = gpus_.libraries;
     // They load the weights.
-    traits.threads = std::clamp(static_cast<int>(usable_cores()) / gpus_.count, traits.threads, 16);
+    traits.threads = std::clamp(usable_cores() / gpus_.count, traits.threads, 16);
     return traits;
   }
 

@@ -226,7 +226,7 @@ struct ScanMemory {
       keys.fetch(chunk.keys());
       t.fetch(chunk.t());
       p.fetch(chunk.p());
-      if (const int at = 16 * thread_in_block(); at < static_cast<int>(sizeof tokens)) {
+      if (const unsigned at = 16 * threadIdx.x; at < sizeof tokens) {
         ptx::copy_async(reinterpret_cast<std::byte*>(&tokens) + at,
                         reinterpret_cast<std::byte*>(&chunk.factors().tokens) + at, true);
       }
@@ -491,7 +491,7 @@ class ChunkGradients {
     // Token t's log is in the sums from t on within its document, and in f[j] for j before t.
     const bool reaches_end = x_.start[kChunk - 1] <= t;
     float sum = 0;
-    for (int warp = 0; warp < kTileWarps; ++warp) sum += memory_.dlog_decay_by_warp[warp];
+    for (const float of_warp : memory_.dlog_decay_by_warp) sum += of_warp;
 #pragma unroll 16
     for (int i = 0; i < kChunk; ++i) {
       if (i >= t && x_.start[i] <= t) sum += memory_.dlog_sums[i];
@@ -507,7 +507,9 @@ class ChunkGradients {
 
   __device__ GlobalTile dy() const { return chunk_.outputs_in(in_.y).from_row(first_); }
   __device__ GlobalTile w() const { return chunk_.outputs_in(in_.w).from_row(first_); }
-  __device__ static float* column_sums(int warp) { return block_scratch() + warp * kChunk; }
+  __device__ static float* column_sums(int warp) {
+    return block_scratch() + int64_t{warp} * kChunk;
+  }
 
   template <class OfToken>
   __device__ PerRow per_row(const OfToken& of) const {

@@ -80,7 +80,7 @@ struct SharedRows {
   Bf16* data;
 
   __device__ Bf16* address(int row, int column) const {
-    return data + row * kColumns + (column ^ (row % 8 * 8));
+    return data + (row * kColumns + (column ^ (row % 8 * 8)));
   }
   __device__ uint32_t* pair_at(Place at) const {
     return reinterpret_cast<uint32_t*>(

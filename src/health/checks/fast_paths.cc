@@ -245,6 +245,7 @@ std::vector<Range> runs_to_compare(int64_t rows, std::span<const int32_t> edges)
   constexpr int64_t kRunRows = 16;
   if (rows <= kRuns * kRunRows) return {{0, rows}};
   std::vector<Range> runs;
+  runs.reserve(kRuns + edges.size());
   for (int64_t run = 0; run < kRuns; ++run)
     runs.push_back(Range{0, kRunRows}.shifted(run * (rows - kRunRows) / (kRuns - 1)));
   for (const int32_t edge : edges) runs.push_back(Range{edge - 2, edge + 2}.intersect({0, rows}));

@@ -61,9 +61,9 @@ TEST_P(OpTest, GarbageFromAnAbortedTransferGivesOffsetsWithinTheBuffer) {
 // From 2,048 tokens on, a GPU gives each item of these ops a whole block.
 TEST_P(OpTest, SortsAndSumsOverThousandsOfTokens) {
   constexpr int32_t kTokens = 2100;
-  std::vector<int32_t> choices;
+  std::vector<int32_t> choices(size_t{2} * kTokens);
   for (int32_t i = 0; i < 2 * kTokens; ++i)
-    choices.push_back(i / 2 % 31 == 0 ? ops::kUnrouted : i * i % 7 % 2 + 2 * (i % 2));
+    choices[i] = i / 2 % 31 == 0 ? ops::kUnrouted : i * i % 7 % 2 + 2 * (i % 2);
   const Matrix experts = integers(choices, 2);
   expect_reference(ops::SortByExpert{.experts = 4}, {experts},
                    {experts, integers(std::vector<int32_t>(5, -1), 5)});

@@ -116,7 +116,7 @@ __attribute__((no_sanitize("address", "undefined"))) void poison_shared_memory()
 
 void set_order(Order order) { machine().order = order; }
 
-const Indices& indices() { return machine().indices; }
+const Indices& indices() noexcept { return machine().indices; }
 
 void synchronize_block() { pause(State::at_block_barrier); }
 

@@ -23,7 +23,7 @@ struct Indices {
   uint3 block;
   uint3 block_size;
 };
-const Indices& indices();
+const Indices& indices() noexcept;
 
 void synchronize_block();
 // Waits for the whole warp, and returns the words that each lane passed in.
@@ -72,7 +72,7 @@ inline void atomic_add(unsigned long long* total, unsigned long long amount) { *
 }  // namespace grappe::emulator
 
 // No macro, since a launch's config has a member of this name.
-inline const uint3& blockDim =  // NOLINT(readability-identifier-naming,cert-err58-cpp)
+inline const uint3& blockDim =  // NOLINT(readability-identifier-naming)
     grappe::emulator::indices().block_size;
 
 #undef __shared__
