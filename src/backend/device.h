@@ -134,9 +134,6 @@ class Device : public Interface<Device> {
 
   // Queues a kernel on the compute stream.
   virtual void launch(const Launch& launch) = 0;
-  // For a matmul whose inputs hold noise: times the library's algorithms, and from then on uses the
-  // fastest of those that give the same bits. It overwrites the output.
-  virtual void tune(const Launch& /*launch*/) {}
   // Prepares kernels that always run back to back: it does their allocations and look-ups once,
   // ahead of any launch. No KernelRun may be in progress. Once any has been run, later calls must
   // bring no new shapes.

@@ -49,11 +49,6 @@ if(CMAKE_CUDA_COMPILER)
   add_executable(gpu_tests gpu_test.cc against_cpu_test.cc)
   target_link_libraries(gpu_tests PRIVATE op_tests grappe_comm_nccl GTest::gmock_main)
 
-  add_library(shared_gpu MODULE preload/shared_gpu.cc)
-  target_include_directories(shared_gpu SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  target_link_libraries(shared_gpu PRIVATE ${CMAKE_DL_LIBS})
-  set_target_properties(shared_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
   add_library(stand_in_driver SHARED preload/driver.cc)
   target_include_directories(stand_in_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

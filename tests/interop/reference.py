@@ -19,7 +19,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 ROOT = Path(__file__).resolve().parents[2]
 GRAPPE = os.environ.get("GRAPPE", str(ROOT / "build/release/grappe"))
 DEVICE = os.environ.get("GRAPPE_TEST_DEVICE", "cpu")  # of both trainers
-SHARED_GPUS = int(os.environ.get("SHARED_GPUS", "0"))  # see tests/cuda/preload/shared_gpu.cc
 
 Ids = npt.NDArray[np.int64]
 Model = Any
@@ -137,7 +136,7 @@ def prepared_ids(folder: Path, settings: Settings) -> list[int]:
 
 
 def need_devices(workers: int) -> None:
-    if DEVICE == "cuda" and workers > (SHARED_GPUS or torch.cuda.device_count()):
+    if DEVICE == "cuda" and workers > torch.cuda.device_count():
         pytest.skip(f"needs {workers} GPUs")
 
 

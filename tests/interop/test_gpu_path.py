@@ -130,8 +130,6 @@ def test_each_stage_of_the_bundle_runs_with_only_the_documented_packages(bundle,
         tmp_path,
         "--shape",
         "tiny",
-        "--share",
-        "2",
         GRAPPE_PYTHON=str(python),
         PATH=write_sanitizer(tmp_path, starts_its_program),
         PYTEST_ADDOPTS="-k 'in_bf16 or killed'",  # this tier runs the others already
@@ -147,7 +145,7 @@ def test_stages_run_singly_and_all_report_after_a_failure(bundle, tmp_path):
     )
     assert (code, results) == (1, {"training": "FAILED", "ops": "passed"})
     assert "Set GRAPPE_PYTHON" in report
-    for slip in (["sped"], ["ops training"], ["--shape", "0.5b"], ["--share", "x"]):
+    for slip in (["sped"], ["ops training"], ["--shape", "0.5b"]):
         assert subprocess.run([bundle, "--device", "cpu", *slip], cwd=tmp_path).returncode == 2
 
 

@@ -1,7 +1,6 @@
 // Batched matmuls on the GPU, through cuBLASLt.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "backend/cuda/kernels.h"
@@ -47,16 +46,12 @@ class CublasMatmul {
   ~CublasMatmul();
 
   void multiply(const BatchedMatmul& matmul, const Queue& queue);
-  // As Device::tune. `digest` runs the matmul, and returns a checksum of the result.
-  void tune(const BatchedMatmul& matmul, const Queue& queue,
-            const std::function<int64_t()>& digest);
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-BatchedMatmul whole_matmul(const Launch& launch);
 Kernel matmul;
 
 }  // namespace grappe::cuda

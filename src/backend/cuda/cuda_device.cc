@@ -190,20 +190,6 @@ void CudaDevice::dispatch(const Launch& launch, bool is_dry_run) {
     row_kernel(launch, queue);
 }
 
-void CudaDevice::tune(const Launch& launch) {
-  const Queue queue{.stream = compute_, .matmuls = matmuls_, .gpu = kind_, .is_dry_run = false};
-  const DeviceMemory memory = allocate(sizeof(int64_t));
-  const Operand digest{.data = memory.get(), .type = DType::i64, .rows = 1, .columns = 1};
-  matmuls_.tune(whole_matmul(launch), queue, [&] {
-    fill_with_noise(launch.outputs[0], queue);  // algorithms may also differ in how they add to it
-    matmul(launch, queue);
-    digest_bits(launch.outputs[0], digest, queue);
-    int64_t value = 0;
-    download(digest.data, std::as_writable_bytes(std::span(&value, 1)));
-    return value;
-  });
-}
-
 KernelRun CudaDevice::prepare(std::vector<Launch> launches) {
   for (const Launch& launch : launches) dispatch(launch, /*is_dry_run=*/true);
   const bool as_graph = launches_dominate(launches);

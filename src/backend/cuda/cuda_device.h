@@ -40,7 +40,6 @@ class CudaDevice : public Device {
   }
 
   void launch(const Launch& launch) override { dispatch(launch, /*is_dry_run=*/false); }
-  void tune(const Launch& launch) override;
   KernelRun prepare(std::vector<Launch> launches) override;
 
  private:

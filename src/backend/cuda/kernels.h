@@ -42,10 +42,6 @@ Kernel to_fixed, sum_squares, adamw, outer_update;
 // Only for bf16. It leaves the rows of documents from that length on as they are.
 void flash_attention(const Launch& launch, int64_t shortest_for_cudnn, const Queue& queue);
 void fill_with_zeros(const Operand& x, const Queue& queue);
-// The same values each time, up to 64 in size.
-void fill_with_noise(const Operand& x, const Queue& queue);
-// Sets one integer to a checksum of x.
-void digest_bits(const Operand& x, const Operand& digest, const Queue& queue);
 
 int64_t column_sums_workspace(const Launch& launch);
 int64_t causal_conv_workspace(const Launch& launch);

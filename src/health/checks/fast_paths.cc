@@ -15,8 +15,7 @@ namespace grappe {
 namespace {
 
 constexpr int64_t kNoisePeriod = 262'139;  // a prime, so that no two rows repeat each other
-constexpr double kLeastTunedFlops = 1e10;
-constexpr int kSampledLines = 12;  // rows of a matmul's result, and as many columns
+constexpr int kSampledLines = 12;          // rows of a matmul's result, and as many columns
 
 // Standard normal values that repeat, so that the host knows each element of a large operand.
 struct Noise {
@@ -55,7 +54,6 @@ std::string check_matmul(Device& device, const Launch& launch) {
   const MatmulOperands p(launch);
   const Noise a = fill_with_noise(device, p.a, 1);
   const Noise b = fill_with_noise(device, p.b, 2);
-  if (2.0 * static_cast<double>(p.m * p.n * p.k) >= kLeastTunedFlops) device.tune(launch);
   const Noise before = fill_with_noise(device, p.c, 3);
   device.prepare({launch})();
   // Tensor cores truncate as they sum, even into fp32.

@@ -61,7 +61,6 @@ struct Preference {
   uint64_t workspace_bytes = 0;
   uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
   std::array<uint32_t, 4> alignments = {256, 256, 256, 256};
-  int index = 0;  // among those that were found
 };
 static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -212,7 +211,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t h
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
     cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t d,
-    cublasLtMatmulPreference_t preference, int wanted, cublasLtMatmulHeuristicResult_t* results,
+    cublasLtMatmulPreference_t preference, int /*wanted*/, cublasLtMatmulHeuristicResult_t* results,
     int* count) {
   const auto lock = grappe::emulator::lock_gpu();
   ++runtime().algorithm_searches;
@@ -222,13 +221,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   // Any other reduction may round partial sums to the output's type.
   if ((as<Preference>(preference).reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0)
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  *count = runtime().has_fault("algorithms") ? std::min(3, wanted) : 1;
-  for (int index = 0; index < *count; ++index) {
-    Preference found = as<Preference>(preference);
-    found.index = index;
-    results[index] = {};
-    std::memcpy(&results[index].algo, &found, sizeof found);
-  }
+  *results = {};
+  std::memcpy(&results->algo, preference, sizeof(Preference));
+  *count = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -251,12 +246,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       !is_device_memory(workspace, workspace_bytes)) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  runtime().last_algorithm = chosen.index;
-  // An emulated event's time counts the work that was queued before it.
-  for (int i = 0; runtime().has_fault("algorithms") && i < std::array{2, 0, 1}.at(chosen.index);
-       ++i)
-    grappe::emulator::enqueue(stream, [] {});
-  const float scale = *static_cast<const float*>(alpha) + (chosen.index == 1 ? 1e-6F : 0);
+  const float scale = *static_cast<const float*>(alpha);
   const float keep = *static_cast<const float*>(beta);
   const cudaError_t result = grappe::emulator::enqueue(stream, [=] {
     for (int batch = 0; batch < p.d.count; ++batch) p.multiply(a, b, d, batch, scale, keep);

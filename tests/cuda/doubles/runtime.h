@@ -25,7 +25,6 @@ struct Settings {
   //   "refusal"         cuDNN refuses backward passes
   //   "workspace"       cuDNN asks for a terabyte of workspace
   //   "matmul"          cuBLASLt drops the last term of sums of over 200 terms
-  //   "algorithms"      cuBLASLt offers three: the first is slowest, the fastest rounds otherwise
   //   "multiprocessor"  the last multiprocessor computes wrongly
   //   "pinning"         the driver refuses to pin memory
   std::string fault{};
@@ -48,7 +47,6 @@ struct RuntimeState {
   int64_t host_waits = 0;
   int64_t graph_launches = 0;
   int64_t algorithm_searches = 0;
-  int last_algorithm = 0;
   int64_t fused_attentions = 0;
   int64_t bytes_copied_to_pins = 0;  // straight into memory that cudaHostRegister has pinned
 

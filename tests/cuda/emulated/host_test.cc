@@ -79,22 +79,6 @@ TEST_F(CudaHost, ATraceHasEachKernelAndMakesNoFurtherWaitWithinTheStep) {
   });
 }
 
-TEST_F(CudaHost, TuningTakesTheFastestAlgorithmThatGivesTheSameBits) {
-  runtime().settings.fault = "algorithms";
-  const std::unique_ptr<Device> device = emulated_backend()->open(0);
-  const DeviceMemory memory = device->allocate(512);
-  const Operand x{memory.get(), DType::f32, 8, 8};
-  const Operand y{memory.get() + 256, DType::f32, 8, 8};
-  device->upload(reference::normal(8, 8, DType::f32, 1, 0).raw, x.data);
-  const Launch launch{ops::Linear{}, {x, x}, {y}};
-  device->launch(launch);
-  EXPECT_EQ(runtime().last_algorithm, 0);
-  device->tune(launch);
-  device->launch(launch);
-  EXPECT_EQ(runtime().last_algorithm, 2);
-  device->synchronize();
-}
-
 // A micro-batch's positions and targets lie wherever the micro-batches before it end.
 TEST_F(CudaHost, TheAlignmentOfIndicesChangesNoBit) {
   const std::unique_ptr<Device> device = emulated_backend()->open(0);
