@@ -91,9 +91,9 @@ if(CMAKE_CUDA_COMPILER)
   # The frontend only describes work, and takes half the time to compile this way.
   set_source_files_properties(backend/cuda/cudnn.cc PROPERTIES
     COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
-  # Its kernels spill a few addresses, and no sums.
-  set_source_files_properties(backend/cuda/tiled_delta_rule.cu PROPERTIES
-    COMPILE_OPTIONS -Xptxas=--disable-warnings)
+  # Their kernels spill a few addresses, and no sums.
+  set_source_files_properties(backend/cuda/tiled_delta_rule.cu backend/cuda/tiled_delta_gradients.cu
+    PROPERTIES COMPILE_OPTIONS -Xptxas=--disable-warnings)
   # The emulated GPU of the tests is built without CUTLASS. Hopper's instructions need a target of their own.
   add_library(grappe_hopper_kernels OBJECT backend/cuda/cutlass/hopper.cu)
   set_target_properties(grappe_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)

@@ -298,6 +298,7 @@ def test_bad_requests_get_a_reason_and_a_key_guards_the_server(tmp_path):
             ("{", {}, 400),
             ("[" * 10**5, {}, 400),
             (" " * 4_000_001, {}, 413),
+            (iter([b" " * 4_000_001]), {}, 413),
             (iter([b" " * 4_000_001] * 8), {}, 413),
             ({"prompt": "a"}, {"route": "/v1/embeddings"}, 404),
             ({"prompt": "a"}, {"headers": {"Host": "example.com"}}, 403),

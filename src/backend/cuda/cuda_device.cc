@@ -76,11 +76,7 @@ CudaDevice::Pinned::Pinned() {
 }
 
 CudaDevice::CudaDevice(int index, const GpuKind& kind, std::string numerics, HostWait wait)
-    : index_(index),
-      kind_(kind),
-      numerics_(std::move(numerics)),
-      wait_(std::move(wait)),
-      fused_attention_(kind) {}
+    : index_(index), kind_(kind), numerics_(std::move(numerics)), wait_(std::move(wait)) {}
 
 DeviceMemory CudaDevice::allocate(int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 1);

@@ -76,14 +76,14 @@ struct Flash {
 
 // A warp owns kWarpRows rows, and takes kStep other rows at a time. Smaller heads are padded to
 // kSize. The backward pass of keys may need several blocks, each for kColumns of the gradients.
-template <int size, int warp_rows, int step, int columns = size>
+template <int size, int step, int columns = size>
 struct Tiling {
   static constexpr int kSize = size;
-  static constexpr int kWarpRows = warp_rows;
+  static constexpr int kWarpRows = kFragment;
   static constexpr int kStep = step;
   static constexpr int kColumns = columns;
-  static constexpr int kBlockRows = kTileWarps * warp_rows;
-  static constexpr int kSlots = warp_rows / 8;
+  static constexpr int kBlockRows = kTileWarps * kWarpRows;
+  static constexpr int kSlots = kWarpRows / 8;
   static_assert(kFlashRows % kBlockRows == 0 && kFlashRows % kStep == 0);
 
   static constexpr int64_t blocks(const Flash& a) {
@@ -138,6 +138,13 @@ struct OwnRows {
     }
   }
 
+  // `row` is that of the scores' first column.
+  __device__ void mask(Sums<T::kWarpRows, T::kStep>& scores, int row) const {
+    scores.each([&](Place at, float& score) {
+      if (!spans[at.slot].contains(row + at.column)) score = -INFINITY;
+    });
+  }
+
   __device__ void store(Sums<T::kWarpRows, T::kColumns>& sums, const GlobalTile& to) const {
     const GlobalTile part = to.from_row(first()).from_column(first_column);
     sums.each_pair([&](Place at, const float* pair) {
@@ -186,11 +193,7 @@ __global__ void __launch_bounds__(kTileThreads) flash_forward_kernel(Flash a) {
       [&](int buffer, int row, bool masks) {
         Sums<T::kWarpRows, T::kStep> scores;
         scores.add_dots(memory.queries.from_row(own.in_block), memory.keys[buffer]);
-        if (masks) {
-          scores.each([&](Place at, float& score) {
-            if (!own.spans[at.slot].contains(row + at.column)) score = -INFINITY;
-          });
-        }
+        if (masks) own.mask(scores, row);
         const Floats<T::kSlots> before = highest;
         scores.each([&](Place at, float x) { highest[at.slot] = fmaxf(highest[at.slot], x); });
         Floats<T::kSlots> kept;
@@ -240,11 +243,7 @@ struct BackwardMemory {
                                 const StatsAt& stats_at, Square& weights, Square& dscores) {
     weights.add_dots(own_for_scores.from_row(own.in_block), for_scores[buffer]);
     dscores.add_dots(own_for_weights.from_row(own.in_block), for_weights[buffer]);
-    if (masks) {
-      weights.each([&](Place at, float& score) {
-        if (!own.spans[at.slot].contains(row + at.column)) score = -INFINITY;
-      });
-    }
+    if (masks) own.mask(weights, row);
     weights.each_with(dscores, [&](Place at, float& weight, float& dscore) {
       const QueryStats query = stats_at(at);
       weight = ptx::exp2(fmaf(weight, scale * kLog2E, -query.log2_sum));
@@ -409,11 +408,11 @@ void flash_attention(const Launch& launch, int64_t shortest_for_cudnn, const Que
   const Flash a = operands_of(launch);
   find_spans(a, launch, shortest_for_cudnn, queue);
   if (a.heads.size <= 64) {
-    start_kernels<Tiling<64, 16, 64>, Tiling<64, 16, 32>, Tiling<64, 16, 32>>(a, queue);
+    start_kernels<Tiling<64, 64>, Tiling<64, 32>, Tiling<64, 32>>(a, queue);
   } else if (a.heads.size <= 128) {
-    start_kernels<Tiling<128, 16, 32>, Tiling<128, 16, 32>, Tiling<128, 16, 32>>(a, queue);
+    start_kernels<Tiling<128, 32>, Tiling<128, 32>, Tiling<128, 32>>(a, queue);
   } else {
-    start_kernels<Tiling<256, 16, 32>, Tiling<256, 16, 16>, Tiling<256, 16, 16, 128>>(a, queue);
+    start_kernels<Tiling<256, 32>, Tiling<256, 16>, Tiling<256, 16, 128>>(a, queue);
   }
   if (a.dy != nullptr && a.heads.group() > 1) sum_groups(a, queue);
 }

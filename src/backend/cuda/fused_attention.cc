@@ -112,8 +112,8 @@ AttentionGraph attention_graph(const AttentionPlan& plan) {
   return graph;
 }
 
-FusedAttention::Prepared FusedAttention::prepare(const Launch& launch) {
-  const AttentionPlan plan = plan_attention(AttentionShape::of(launch), gpu_);
+FusedAttention::Prepared FusedAttention::prepare(const Launch& launch, const GpuKind& gpu) {
+  const AttentionPlan plan = plan_attention(AttentionShape::of(launch), gpu);
   if (!plan.uses_cudnn()) return {.plan = plan};
   if (!cudnn_) cudnn_.emplace();
   const Cudnn::Built built = cudnn_->build(attention_graph(plan));
@@ -144,7 +144,7 @@ bool FusedAttention::run(const Launch& launch, const Queue& queue) {
   if (launch.is_unfused) return false;
   const AttentionShape shape = AttentionShape::of(launch);
   auto found = prepared_.find(shape);
-  if (found == prepared_.end()) found = prepared_.emplace(shape, prepare(launch)).first;
+  if (found == prepared_.end()) found = prepared_.emplace(shape, prepare(launch, queue.gpu)).first;
   const AttentionPlan& plan = found->second.plan;
   if (plan.form == AttentionForm::matmuls) return false;
   if (plan.uses_cudnn() && !queue.is_dry_run) run_cudnn(launch, found->second, queue);

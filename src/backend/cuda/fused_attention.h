@@ -13,8 +13,6 @@ AttentionGraph attention_graph(const AttentionPlan& plan);
 // Runs attention, forward and backward, as plan_attention says. For one stream.
 class FusedAttention {
  public:
-  explicit FusedAttention(const GpuKind& gpu) : gpu_(gpu) {}
-
   // Returns false if the op must take the unfused path.
   bool run(const Launch& launch, const Queue& queue);
   const std::vector<SlowPath>& refusals() const { return refusals_; }
@@ -24,10 +22,9 @@ class FusedAttention {
     AttentionPlan plan;
     std::shared_ptr<Cudnn::Plan> graph{};
   };
-  Prepared prepare(const Launch& launch);
+  Prepared prepare(const Launch& launch, const GpuKind& gpu);
   void run_cudnn(const Launch& launch, const Prepared& prepared, const Queue& queue);
 
-  GpuKind gpu_;
   std::optional<Cudnn> cudnn_;  // starts at its first use
   std::map<AttentionShape, Prepared> prepared_;
   std::vector<SlowPath> refusals_;

@@ -54,7 +54,7 @@ TEST_P(OpTest, TheDeltaRuleInChunksEqualsItsRecurrence) {
     const Matrix gates = as_gates(random(qkv.rows, int64_t{2} * c.heads.values, DType::f32));
     // Tensor cores also round each intermediate product to bf16.
     const Matrices out = expect_reference(op, with_positions({qkv, gates}), delta_outputs(op, qkv),
-                                          type() == DType::bf16 ? 4 : 2);
+                                          type() == DType::bf16 && c.heads.fit_tiles() ? 4 : 2);
     // The stored states are rounded to the activations' type, also for the fp32 gates' gradient.
     const Matrices inputs = with_positions({qkv, gates, random(qkv.rows, out[0].columns), out[1]});
     const Matrices blank = {unwritten(qkv), unwritten(gates)};
